@@ -250,6 +250,7 @@ export interface GraphData {
     | "module"
     | "module_type"
     | "source"
+    | "code"
     | "origin",
     number[]
   >;

@@ -1,0 +1,46 @@
+import type { Cell } from "../protocol";
+
+const NOT_FINITE = new Map([
+  ["NaN", "NaN"],
+  ["Infinity", "∞"],
+  ["-Infinity", "-∞"],
+]);
+
+/** The number that a cell stands for, NaN and infinity included, or null where it is no number. */
+export function toNumber(cell: Cell | undefined): number | null {
+  if (typeof cell === "number") return cell;
+  return typeof cell === "string" && NOT_FINITE.has(cell) ? Number(cell) : null;
+}
+
+const GROUPED = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+
+/** Whole numbers in full, others to four significant digits. */
+export function formatNumber(value: number): string {
+  if (!Number.isFinite(value)) return NOT_FINITE.get(String(value)) ?? "";
+  if (value === 0) return "0";
+  const size = Math.abs(value);
+  if (size >= 1e15 || size < 1e-4) return Number(value.toPrecision(4)).toExponential();
+  if (size >= 10_000) return GROUPED.format(value);
+  return String(Number(value.toPrecision(4)));
+}
+
+export function formatCell(cell: Cell | undefined): string {
+  if (cell === null || cell === undefined) return "";
+  if (typeof cell === "boolean") return cell ? "yes" : "no";
+  const number = toNumber(cell);
+  return number === null ? String(cell) : formatNumber(number);
+}
+
+export function formatSeconds(seconds: number | null): string {
+  if (seconds === null) return "";
+  const rounded = (value: number) => Number(value.toPrecision(value < 100 ? 2 : 3));
+  if (seconds < 1e-3) return `${rounded(seconds * 1e6)} µs`;
+  if (seconds < 1) return `${rounded(seconds * 1e3)} ms`;
+  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  const whole = Math.round(seconds);
+  return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+}
+
+export function plural(count: number, one: string, many = `${one}${one.endsWith("s") ? "es" : "s"}`): string {
+  return `${GROUPED.format(count)} ${count === 1 ? one : many}`;
+}

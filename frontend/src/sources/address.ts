@@ -1,0 +1,17 @@
+import type { Selection } from "../protocol";
+
+/** The part of a report's address after `#`. */
+export function toHash(selection: Selection): string {
+  const fields = Object.entries(selection).filter(([, value]) => value !== null);
+  return `#${new URLSearchParams(fields.map(([name, value]) => [name, String(value)]))}`;
+}
+
+export function fromHash(hash: string): Selection | null {
+  const fields = new URLSearchParams(hash.replace(/^#/, ""));
+  const whole = (name: string) => (/^\d+$/.test(fields.get(name) ?? "") ? Number(fields.get(name)) : null);
+  const session = whole("session");
+  const record = whole("record");
+  const lens = fields.get("lens");
+  if (session === null && record === null && lens === null) return null;
+  return { session: session ?? 0, record, lens, method: fields.get("method"), node: fields.get("node") };
+}
