@@ -1,5 +1,6 @@
 """Try ExecuTorch's Qualcomm backend with neither the SDK nor a phone."""
 
 from observatory.testbed.qnn_sdk import Unavailable, qnn
+from observatory.testbed.simulated import Device, device
 
-__all__ = ["Unavailable", "qnn"]
+__all__ = ["Device", "Unavailable", "device", "qnn"]

@@ -1,0 +1,1 @@
+from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
