@@ -1,10 +1,113 @@
-import type { Source } from "../protocol";
-import { Pending } from "../shared/Notice";
+import "./explorer.css";
+import { useMemo, useRef, useState } from "preact/hooks";
+import type { Link, Outline, Selection, SessionOutline, Source } from "../protocol";
+import { classes } from "../shared/classes";
+import { Notice, Pending } from "../shared/Notice";
 import { useRequest } from "../shared/useRequest";
+import { ViewContext } from "../views/context";
+import { buildBranches, pathTo } from "./branches";
+import { Findings } from "./Findings";
+import { Header } from "./Header";
+import { Page, PageTabs } from "./Page";
+import { RecordPane } from "./RecordPane";
+import { Sidebar } from "./Sidebar";
+import { COMPARISON, following, pageOf, useSelection } from "./selection";
+import { Tree } from "./Tree";
 
 export function Explorer({ source }: { source: Source }) {
-  const { data, error } = useRequest(source, "outline", {});
+  const { data: outline, error } = useRequest(source, "outline", {});
+  const [chosen, select] = useSelection(source);
+  const session =
+    outline?.sessions.find(({ key }) => key === chosen?.session) ??
+    outline?.sessions.at(outline.comparing ? 0 : -1);
+
+  let content = <Pending source={source} error={error} />;
+  if (outline && session) {
+    const start = pageOf(session.key, source.lens ?? (outline.comparing ? COMPARISON : null));
+    const selection = chosen?.session === session.key ? chosen : start;
+    content = <SessionExplorer key={session.key} {...{ source, outline, session, selection, select }} />;
+  } else if (outline) {
+    content = <Notice>Nothing is recorded yet.</Notice>;
+  }
+  return <div class={classes("observatory", source.lens ? "obs-one-lens" : "obs-whole")}>{content}</div>;
+}
+
+interface Props {
+  source: Source;
+  outline: Outline;
+  session: SessionOutline;
+  selection: Selection;
+  select(selection: Selection): void;
+}
+
+function SessionExplorer({ source, outline, session, selection, select }: Props) {
+  const [treeShown, setTreeShown] = useState(true);
+  const branches = useMemo(() => buildBranches(session.tree, session.findings), [session]);
+  const path = useMemo(() => pathTo(branches, selection.record), [branches, selection.record]);
+  const pane = useRef<HTMLDivElement>(null);
+  const lens = source.lens ?? selection.lens;
+  const page = pageOf(session.key, lens);
+  const onRecord = selection.record !== null;
+
+  const go = (link: Link) => {
+    select(following(page, link));
+    // A lens's own widget shows the record under its views, which may be past the window's edge.
+    if (source.lens)
+      requestAnimationFrame(() => pane.current?.scrollIntoView({ block: "nearest", behavior: "smooth" }));
+  };
+  const recordPane = selection.record !== null && (
+    <RecordPane
+      {...{ source, session, selection, select, path }}
+      id={selection.record}
+      sessions={outline.sessions}
+      onClose={lens ? () => select(page) : null}
+    />
+  );
+
   return (
-    <div class="observatory">{data ? data.sessions[0]?.name : <Pending source={source} error={error} />}</div>
+    <ViewContext.Provider value={{ source, selection, go }}>
+      <Header {...{ source, outline, session, selection, select }} />
+      <Findings
+        findings={session.findings.filter(({ code }) => !source.lens || code.startsWith(`${source.lens}.`))}
+        status={session.status}
+        lens={source.lens}
+        go={go}
+      />
+      {source.lens ? (
+        <>
+          <Page source={source} session={session.key} lens={lens} />
+          <div ref={pane} class="obs-under" hidden={!onRecord}>
+            {recordPane}
+          </div>
+        </>
+      ) : (
+        <>
+          <PageTabs
+            lenses={session.lenses}
+            comparing={outline.comparing}
+            current={onRecord ? undefined : lens}
+            onPick={(picked) => select(pageOf(session.key, picked))}
+            treeShown={treeShown}
+            onToggleTree={() => setTreeShown(!treeShown)}
+          />
+          <div class="obs-body">
+            <Sidebar hidden={!treeShown}>
+              <Tree
+                branches={branches}
+                selected={selection.record}
+                onSelect={(record) => select({ ...pageOf(session.key, null), record })}
+              />
+            </Sidebar>
+            <div class="obs-main">
+              {/* A lens's page stays behind a record that it led to, so that going back finds it as it was. */}
+              {(lens || !onRecord) && (
+                <Page key={lens} source={source} session={session.key} lens={lens} hidden={onRecord} />
+              )}
+              {recordPane}
+            </div>
+          </div>
+        </>
+      )}
+    </ViewContext.Provider>
   );
 }

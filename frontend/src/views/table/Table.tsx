@@ -1,0 +1,157 @@
+import "./table.css";
+import { useMemo, useRef, useState } from "preact/hooks";
+import type { Cell, TableView } from "../../protocol";
+import { classes, toneClass } from "../../shared/classes";
+import { IconButton, SearchBox } from "../../shared/controls";
+import { download } from "../../shared/files";
+import { formatCell, formatNumber, plural, toNumber } from "../../shared/format";
+import { Icon, ToneIcon } from "../../shared/Icon";
+import { Notice } from "../../shared/Notice";
+import { Prose } from "../../shared/Prose";
+import { useRows } from "../../shared/useRows";
+import { isSelected, useSurroundings } from "../context";
+import { type Column, measureColumns, type Sorting, searchTexts, sortRows, toCsv } from "./rows";
+
+const ROW_HEIGHT = 26;
+const FILTER_FROM = 8;
+/** Text longer than this many characters may wrap. */
+const LONG_TEXT = 28;
+const WIDEST = 44;
+
+export function Table({ view }: { view: TableView }) {
+  const { selection, go } = useSurroundings();
+  const [query, setQuery] = useState("");
+  const [sorting, setSorting] = useState<Sorting | null>(null);
+  const columns = useMemo(() => measureColumns(view.columns, view.rows), [view]);
+  const sorted = useMemo(() => sortRows(view.rows, sorting), [view, sorting]);
+  const filtering = query.trim() !== "";
+  const texts = useMemo(() => (filtering ? searchTexts(view.rows) : []), [view, filtering]);
+  const shown = useMemo(() => {
+    const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+    return sorted.filter((row) => words.every((word) => texts[row].includes(word)));
+  }, [sorted, texts, query]);
+
+  const scroller = useRef<HTMLDivElement>(null);
+  const { indexes, above, below, windowed } = useRows(scroller, shown.length, ROW_HEIGHT);
+  const barred = view.columns.map((name) => view.bars.includes(name));
+
+  // Numbers start with the largest. A third click brings back the recorded order.
+  const sortBy = (column: number) => {
+    const first = columns[column].numeric;
+    if (sorting?.column !== column) setSorting({ column, descending: first });
+    else setSorting(sorting.descending === first ? { column, descending: !first } : null);
+    scroller.current?.scrollTo({ top: 0 });
+  };
+  const save = () =>
+    download(
+      `${view.title || "table"}.csv`,
+      "text/csv",
+      toCsv([view.columns, ...shown.map((row) => view.rows[row])]),
+    );
+  // Rows come and go as a long table scrolls, so they cannot be left to set the widths.
+  const widthOf = (index: number) =>
+    Math.min(WIDEST, Math.max(columns[index].length, view.columns[index].length + 2)) +
+    (barred[index] ? 12 : 4);
+  const total = plural(view.rows.length, "row");
+
+  return (
+    <>
+      {view.rows.length >= FILTER_FROM && (
+        <div class="obs-toolbar">
+          <SearchBox label="Filter rows" value={query} onInput={setQuery} />
+          <span class="obs-muted obs-spacer" role="status">
+            {filtering ? `${formatNumber(shown.length)} of ${total}` : total}
+          </span>
+          <IconButton icon="download" label="Download as CSV" text="CSV" onClick={save} />
+        </div>
+      )}
+      {view.rows.length > 0 && view.rows.length < FILTER_FROM && (
+        <div class="obs-corner">
+          <IconButton icon="download" label="Download as CSV" onClick={save} />
+        </div>
+      )}
+      <div ref={scroller} class={classes("obs-frame obs-table", windowed && "obs-windowed")}>
+        <table aria-rowcount={shown.length + 1}>
+          <thead>
+            <tr>
+              {view.columns.map((name, index) => {
+                const direction =
+                  sorting?.column === index && (sorting.descending ? "descending" : "ascending");
+                return (
+                  <th
+                    key={index}
+                    scope="col"
+                    class={classes(columns[index].numeric && "obs-number")}
+                    style={{ width: windowed ? `${widthOf(index)}ch` : "" }}
+                    aria-sort={direction || undefined}
+                  >
+                    <button type="button" onClick={() => sortBy(index)}>
+                      {name}
+                      {direction && <Icon name={direction === "descending" ? "down" : "up"} />}
+                    </button>
+                  </th>
+                );
+              })}
+            </tr>
+          </thead>
+          <tbody>
+            {above > 0 && <tr style={{ height: `${above}px` }} />}
+            {indexes.map((index) => {
+              const row = shown[index];
+              const link = view.links[row];
+              return (
+                <tr
+                  key={row}
+                  data-row={index}
+                  class={classes(toneClass(view.tones[row]), link && "obs-linked")}
+                  aria-rowindex={index + 2}
+                  aria-current={isSelected(link, selection)}
+                  onClick={link ? () => go(link) : undefined}
+                >
+                  {columns.map((column, position) => {
+                    const cell = view.rows[row][position];
+                    const content = <Content cell={cell} column={column} barred={barred[position]} />;
+                    return (
+                      <td
+                        key={position}
+                        class={classes(
+                          column.numeric && "obs-number",
+                          column.length > LONG_TEXT && "obs-long",
+                        )}
+                        title={windowed || typeof cell === "number" ? String(cell ?? "") : undefined}
+                      >
+                        {position === 0 && <ToneIcon tone={view.tones[row]} />}
+                        {position === 0 && link ? (
+                          <button type="button" class="obs-link">
+                            {content}
+                          </button>
+                        ) : (
+                          content
+                        )}
+                      </td>
+                    );
+                  })}
+                </tr>
+              );
+            })}
+            {below > 0 && <tr style={{ height: `${below}px` }} />}
+          </tbody>
+        </table>
+        {shown.length === 0 && <Notice>{filtering ? "No row matches." : "None."}</Notice>}
+      </div>
+    </>
+  );
+}
+
+function Content({ cell, column, barred }: { cell: Cell; column: Column; barred: boolean }) {
+  const number = toNumber(cell);
+  if (number === null) return <Prose text={formatCell(cell)} />;
+  const finite = Number.isFinite(number);
+  const share = finite && column.peak > 0 ? Math.abs(number) / column.peak : 0;
+  return (
+    <>
+      <span class={classes(!finite && "obs-not-finite")}>{formatNumber(number)}</span>
+      {barred && <span class="obs-bar" style={{ "--obs-share": `${100 * share}%` }} />}
+    </>
+  );
+}
