@@ -17,8 +17,8 @@ const TONES: Record<string, Tone> = { E: "error", W: "warning", D: "muted" };
 const LEVEL_CHOICES = [
   ["", "All levels"],
   ["EWI", "No debug"],
-  ["EW", "Warnings and errors"],
-  ["E", "Errors"],
+  ["EW", "Problems"],
+  ["E", "Errors only"],
 ];
 
 /** It opens at the first error. The arrows step through matches, or through errors while nothing is sought. */
@@ -68,7 +68,7 @@ export function Log({ view }: { view: LogView }) {
           <SearchBox label="Search the log" value={query} onInput={restart(setQuery)} onKeyDown={onKeyDown} />
           {stop >= 0 && <IconButton icon="up" label={`Previous ${noun}`} onClick={() => setStep(step - 1)} />}
           {stop >= 0 && <IconButton icon="down" label={`Next ${noun}`} onClick={() => setStep(step + 1)} />}
-          <span class="obs-muted obs-spacer" role="status">
+          <span class="obs-count" role="status">
             {stop >= 0
               ? `${formatNumber(stop + 1)} of ${found}`
               : searching

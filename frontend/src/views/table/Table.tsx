@@ -50,8 +50,8 @@ export function Table({ view }: { view: TableView }) {
     );
   // Rows come and go as a long table scrolls, so they cannot be left to set the widths.
   const widthOf = (index: number) =>
-    Math.min(WIDEST, Math.max(columns[index].length, view.columns[index].length + 2)) +
-    (barred[index] ? 12 : 4);
+    Math.min(WIDEST, Math.max(columns[index].length + (barred[index] ? 8 : 0), view.columns[index].length)) +
+    3;
   const total = plural(view.rows.length, "row");
 
   return (
@@ -59,7 +59,7 @@ export function Table({ view }: { view: TableView }) {
       {view.rows.length >= FILTER_FROM && (
         <div class="obs-toolbar">
           <SearchBox label="Filter rows" value={query} onInput={setQuery} />
-          <span class="obs-muted obs-spacer" role="status">
+          <span class="obs-count" role="status">
             {filtering ? `${formatNumber(shown.length)} of ${total}` : total}
           </span>
           <IconButton icon="download" label="Download as CSV" text="CSV" onClick={save} />

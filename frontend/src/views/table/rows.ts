@@ -14,8 +14,6 @@ export interface Column {
   length: number;
 }
 
-const TYPICAL_NUMBER_LENGTH = 9;
-
 export function measureColumns(names: string[], rows: Cell[][]): Column[] {
   return names.map((_, index) => {
     const column = { numeric: false, peak: 0, length: 0 };
@@ -26,8 +24,11 @@ export function measureColumns(names: string[], rows: Cell[][]): Column[] {
       if (number === null) worded ||= cell !== "";
       else column.numeric = true;
       if (number !== null && Number.isFinite(number)) column.peak = Math.max(column.peak, Math.abs(number));
-      column.length = Math.max(column.length, number === null ? String(cell).length : TYPICAL_NUMBER_LENGTH);
+      if (number === null || !Number.isInteger(number))
+        column.length = Math.max(column.length, formatCell(cell).length);
     }
+    // Of the whole numbers the largest is the longest, which saves formatting the others.
+    column.length = Math.max(column.length, formatCell(column.peak).length);
     return { ...column, numeric: column.numeric && !worded };
   });
 }
