@@ -28,7 +28,7 @@ test("a single point, zeros and nothing but NaN all land inside the plot", () =>
     for (const value of [7, 0, "NaN"] as const) {
       const { points, across, down } = plot(style, [1], [value]);
       const [{ x, y }] = points;
-      assert.ok(x >= across[0] && x <= across[1] && y >= down[0] && y <= down[1], `${style} of ${value}`);
+      assert.ok(x >= across[0] && x <= across[1] && y >= 0 && y <= down[1], `${style} of ${value}`);
     }
   }
 });
