@@ -9,9 +9,17 @@ function hideSummary(token: string): () => void {
   return () => style.remove();
 }
 
+/** Keeps keys and right-clicks inside the explorer, where `d` `d` must not delete the cell. */
+function shieldFromNotebook(element: HTMLElement): void {
+  element.dataset.lmSuppressShortcuts = "true";
+  element.dataset.jpSuppressContextMenu = "true";
+  // A click on plain text would otherwise focus the cell, and so would any key that reached the notebook.
+  element.tabIndex = -1;
+  element.addEventListener("keydown", (event) => event.stopPropagation());
+}
+
 function render({ model, el }: { model: Model; el: HTMLElement }): () => void {
-  // JupyterLab leaves keys alone inside an element with this mark.
-  el.dataset.lmSuppressShortcuts = "true";
+  shieldFromNotebook(el);
   el.classList.add("obs-widget");
   const showSummary = hideSummary(model.get("token"));
   const unmount = mount(el, kernelSource(model));

@@ -110,7 +110,7 @@ function FindingCard({ finding, first, go }: { finding: Finding; first: boolean;
         >
           <Prose text={finding.title} />
         </button>
-        <Where finding={finding} />
+        <Where finding={finding} open={open} />
         {open && finding.detail && (
           <p>
             <Prose text={finding.detail} />
@@ -129,7 +129,7 @@ function FindingCard({ finding, first, go }: { finding: Finding; first: boolean;
   );
 }
 
-function Where({ finding: { where, stage, code } }: { finding: Finding }) {
+function Where({ finding: { where, stage, code }, open }: { finding: Finding; open: boolean }) {
   const line = where.line === null ? "" : `:${where.line}`;
   const places = [
     ["module", where.module],
@@ -147,7 +147,7 @@ function Where({ finding: { where, stage, code } }: { finding: Finding }) {
             </span>
           ),
       )}
-      <span>{[stage, code].filter(Boolean).join(" · ")}</span>
+      {open && <span>{[stage, code].filter(Boolean).join(" · ")}</span>}
     </div>
   );
 }
