@@ -1,0 +1,1 @@
+"""The built-in lenses. They use only `observatory.lens`, as a third party's would."""

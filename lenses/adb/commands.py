@@ -1,0 +1,172 @@
+"""Read an adb command line: which device, what it does, and whether it runs a model."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+_TAKES_A_VALUE = ("-s", "-t", "-H", "-P", "-L")
+_WRAPPERS = ("env", "exec", "nice", "nohup", "su", "sudo", "taskset", "time", "timeout")
+_WRAPPER_ARGUMENT = re.compile(r"-.*|(0x)?(?!adb)[0-9a-f.]+[smh]?|root")
+_RUNNER = re.compile(r".*(_runner|-runner|llama_main|llava_main)")
+_ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class AdbCommand:
+    client: tuple[str, ...]
+    """`adb` and the options that choose the device."""
+    verb: str
+    args: tuple[str, ...]
+
+    @property
+    def operands(self) -> list[str]:
+        """The paths of a push or a pull."""
+        previous = ("", *self.args)
+        return [
+            arg for arg, last in zip(self.args, previous, strict=False) if arg[:1] != "-" and last != "-z"
+        ]
+
+    @property
+    def script(self) -> str:
+        """What it asks the device's shell to do."""
+        words = list(self.args) if self.verb in ("shell", "exec-out") else []
+        while words and words[0].startswith("-"):
+            del words[0]
+        return " ".join(words)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A runner as the device's shell starts it."""
+
+    runner: str = ""
+    cwd: str = "/"
+    flags: dict[str, str] = field(default_factory=dict)
+    model: str | None = None
+
+    def path(self, flag: str, default: str = "") -> str | None:
+        name = self.flags.get(flag, default)
+        return absolute(name, self.cwd) if name else None
+
+    @property
+    def is_qualcomms(self) -> bool:
+        return self.runner.startswith("qnn_executor")
+
+    @property
+    def outputs(self) -> str | None:
+        """The folder of `output_<sample>_<index>.raw` files."""
+        return self.path("output_folder_path", "outputs" if self.is_qualcomms else "")
+
+    @property
+    def input_list(self) -> str | None:
+        return self.path("input_list_path", "input_list.txt" if self.is_qualcomms else "")
+
+    @property
+    def results(self) -> list[str]:
+        """Patterns for every file that it is to write."""
+        prefix = self.path("output_file")
+        etdump = self.path("etdump_path", "etdump.etdp" if self.is_qualcomms else "model.etdump")
+        found = (
+            self.outputs and f"{self.outputs}/*",
+            prefix and f"{prefix}-*",
+            self.path("output_path"),
+            etdump,
+        )
+        return [pattern for pattern in found if pattern]
+
+
+def absolute(name: str, cwd: str = "/") -> str:
+    return posixpath.normpath(posixpath.join(cwd, name))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def words_of(args: Any) -> list[str]:
+    """What was given to `Popen`, as text."""
+    return [os.fsdecode(arg) for arg in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
+
+
+def adb_commands(argv: list[str]) -> list[AdbCommand]:
+    """The adb calls that a host command makes: one, several in a shell script, or mostly none."""
+    if not any("adb" in word for word in argv):
+        return []
+    found = []
+    for words in _unwrapped(argv):
+        if os.path.basename(words[0]) in ("adb", "adb.exe"):
+            at = 1
+            while at < len(words) and words[at].startswith("-"):
+                at += 2 if words[at] in _TAKES_A_VALUE else 1
+            found.append(AdbCommand(tuple(words[:at]), "".join(words[at : at + 1]), tuple(words[at + 1 :])))
+    return found
+
+
+def steps(script: str) -> Iterator[tuple[str, list[str]]]:
+    """Each simple command of a device script, with the folder in which it runs."""
+    cwd = "/"
+    for words in _unwrapped(["sh", "-c", script]):
+        if words[0] == "cd":
+            cwd = absolute(words[-1], cwd)
+        else:
+            yield cwd, words
+
+
+def launch_in(script: str) -> Launch | None:
+    """A program of the user's own that is given a `.pte`, or that is named as a runner."""
+    for cwd, (program, *args) in steps(script):
+        flags = _flags(args)
+        model = flags.get("model_path") or next(
+            (v for v in (*flags.values(), *args) if v.endswith(".pte")), None
+        )
+        pushed = "/" in program and not program.startswith(("/system/", "/bin/"))
+        asks_for_help = flags.keys() & {"help", "version"}
+        if (_RUNNER.fullmatch(program) or (pushed and model)) and not asks_for_help:
+            return Launch(posixpath.basename(program), cwd, flags, absolute(model or "model.pte", cwd))
+    return None
+
+
+def _flags(args: list[str]) -> dict[str, str]:
+    flags = {}
+    for arg, following in zip(args, [*args[1:], ""], strict=False):
+        if arg.startswith("-"):
+            name, equals, value = arg.lstrip("-").partition("=")
+            flags[name] = value if equals else "" if following.startswith("--") else following
+    return flags
+
+
+def _unwrapped(words: list[str]) -> Iterator[list[str]]:
+    """The simple commands behind `sh -c`, `timeout 5`, `A=b` and the like."""
+    while words and (_ASSIGNMENT.fullmatch(words[0]) or os.path.basename(words[0]) in _WRAPPERS):
+        words = list(itertools.dropwhile(_WRAPPER_ARGUMENT.fullmatch, words[1:]))
+    if len(words) > 2 and os.path.basename(words[0]) in ("sh", "bash", "dash", "zsh") and words[1] == "-c":
+        for command in _split(words[2]):
+            yield from _unwrapped(command)
+    elif words:
+        yield words
+
+
+def _split(script: str) -> list[list[str]]:
+    lexer = shlex.shlex(script.replace("\\\n", " "), posix=True, punctuation_chars="();<>|&\n")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    commands: list[list[str]] = [[]]
+    try:
+        for token in lexer:
+            if token and not token.strip("<>&") and token.strip("&"):  # A redirection, such as 2>&1.
+                if commands[-1][-1:] in (["1"], ["2"]):
+                    commands[-1].pop()
+                lexer.get_token()
+            elif token and not token.strip("();|&\n"):
+                commands.append([])
+            else:
+                commands[-1].append(token)
+    except ValueError:
+        pass  # A quote is not closed. The shell will say so.
+    return [command for command in commands if command]

@@ -1,0 +1,77 @@
+"""The figures that ExecuTorch's runners print."""
+
+from __future__ import annotations
+
+import json
+import re
+import statistics
+from dataclasses import dataclass, field
+
+_NUMBER = r"(\d+(?:\.\d+)?)"
+_SAMPLE = re.compile(rf"(?<!Total )\b(\d+) inferences? took {_NUMBER} ms")
+_ITERATION = re.compile(rf"Iteration \d+ of \d+: {_NUMBER} ms")
+_EXECUTED = re.compile(rf"Model executed successfully (\d+) time\(s\) in {_NUMBER} ms")
+_LOADED = re.compile(rf"Model loaded in {_NUMBER} ms")
+_GENERATION = re.compile(r"PyTorchObserver (\{.*?\})")
+_LAST_WORDS = re.compile(
+    r"Total \d+ inference took|inferences took|Model executed successfully|PyTorchObserver \{"
+)
+
+
+@dataclass
+class Timings:
+    latency_ms: float | None = None
+    """Of one inference, by the runner's own clock."""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+def timings_in(log: str) -> Timings:
+    # Not the "Total" line: its average is over samples, whatever the number of iterations.
+    batches = [(int(count), float(ms)) for count, ms in _SAMPLE.findall(log)]
+    batches = batches or [(1, float(ms)) for ms in _ITERATION.findall(log)]
+    batches = batches or [(int(count), float(ms)) for count, ms in _EXECUTED.findall(log)]
+    timings = Timings()
+    if count := sum(count for count, _ in batches):
+        timings.latency_ms = sum(ms for _, ms in batches) / count
+        timings.metrics["inferences"] = count
+        if len(batches) > 1:
+            each = [ms / count for count, ms in batches if count]
+            timings.metrics |= {"fastest (ms)": min(each), "slowest (ms)": max(each)}
+    if loaded := _LOADED.search(log):
+        timings.metrics["load (ms)"] = float(loaded[1])
+    generations = [figures for text in _GENERATION.findall(log) if (figures := _generation(text))]
+    for name in dict.fromkeys(name for figures in generations for name in figures):
+        timings.metrics[name] = statistics.fmean(figures[name] for figures in generations if name in figures)
+    if generations:
+        timings.latency_ms = timings.metrics.pop("generation (ms)")
+    return timings
+
+
+def said_goodbye(log: str) -> bool:
+    """Whether a known runner reached the line that it prints last."""
+    return bool(_LAST_WORDS.search(log))
+
+
+def _generation(text: str) -> dict[str, float]:
+    try:
+        stats = json.loads(text)
+        to_ms = 1000 / stats.get("SCALING_FACTOR_UNITS_PER_SECOND", 1000)
+
+        def between(start: str, end: str) -> float:
+            return float(stats[f"{end}_ms"] - stats[f"{start}_ms"]) * to_ms
+
+        figures = {
+            "generation (ms)": between("inference_start", "inference_end"),
+            "first token (ms)": between("inference_start", "first_token"),
+            "load (ms)": between("model_load_start", "model_load_end"),
+        }
+        for phase, tokens, ms in (
+            ("prefill", "prompt", between("inference_start", "prompt_eval_end")),
+            ("decode", "generated", between("prompt_eval_end", "inference_end")),
+        ):
+            figures[f"{tokens} tokens"] = float(stats[f"{tokens}_tokens"])
+            if ms > 0:
+                figures[f"{phase} (tokens/s)"] = figures[f"{tokens} tokens"] * 1000 / ms
+    except (ValueError, KeyError, TypeError, ZeroDivisionError):
+        return {}  # The model's own text can look like anything.
+    return {name: value for name, value in figures.items() if value >= 0 or name == "generation (ms)"}

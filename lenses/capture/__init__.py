@@ -1,0 +1,127 @@
+"""From a PyTorch model to an ExportedProgram."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
+
+from . import inputs, state
+from .failures import blame
+from .findings import export_findings
+from .records import EXPORT, HANDOVER, Export, Handover
+from .views import export_views, overview
+
+_PROGRAM = "torch.export.exported_program:ExportedProgram"
+_MOST_WARNINGS = 50
+_LONGEST_WARNING = 2000
+
+
+class CaptureLens(Lens):
+    """Each `torch.export.export`, and what it lost on the way."""
+
+    name = "capture"
+    order = -5
+
+    @dataclass
+    class Config:
+        state_seconds: float = 20.0
+        """The worker's time to look for state in plain attributes. 0 switches that off."""
+
+    @hook("torch.export:export")
+    def export(self, call: Call) -> Hook:
+        model, args, kwargs = (
+            call.argument(0, "mod"),
+            call.argument(1, "args"),
+            call.argument(2, "kwargs") or {},
+        )
+        if not self._is_the_users(model):
+            return
+        data = Export(type(model).__name__, bool(call.kwargs.get("strict")), inputs.training_modules(model))
+        data.state, data.state_unchecked = state.find(model, args, kwargs, self.config.state_seconds)
+        step = self.step("export", "torch.export.export", data, kind=EXPORT)
+        step.summary = data.model
+        for module in model.modules() if hasattr(model, "modules") else ():
+            step.consumes(module)
+        step.live.update(model=model, args=args, kwargs=kwargs)
+        with step:
+            try:
+                step.live["result"] = program = yield
+            except Exception as error:
+                data.blame = blame(error, model)
+                raise
+            step.stop_clock()
+            step.produces(program)
+            data.inputs = inputs.describe(program, model, args, kwargs, call.kwargs.get("dynamic_shapes"))
+            data.mutated_buffers = inputs.mutated_buffers(program)
+
+    def _is_the_users(self, model: Any) -> bool:
+        """Quantizers and passes export little patterns of their own."""
+        outer = self.current
+        if outer is None or not self.inside("prepare", "convert", "pass", "lowering", "program"):
+            return True
+        given = outer.live.get("given") if outer.kind == "lowering" else None
+        return any(model is each for each in (given.values() if isinstance(given, dict) else [given]))
+
+    # A warning comes here once it has passed the user's filters. A hook on `warn` would shift its stack level.
+    @hook("warnings:_showwarnmsg", optional=True)
+    def warning(self, call: Call) -> Hook:
+        step, message = self.inside(EXPORT), call.args[0]
+        if step and len(step.data.warnings) < _MOST_WARNINGS:
+            step.data.warnings.append(
+                f"{message.category.__name__}: {str(message.message)[:_LONGEST_WARNING]}"
+            )
+        yield
+
+    @hook(
+        f"{_PROGRAM}.module",
+        f"{_PROGRAM}.run_decompositions",
+        "torch.fx.graph_module:GraphModule.__deepcopy__",
+    )
+    def derive(self, call: Call) -> Hook:
+        """What is made from a recorded program descends from the same record."""
+        if (maker := self.maker(call.instance)) is not None:
+            self.attribute((yield), maker)
+
+    @hook("executorch.backends.qualcomm.utils.utils:to_edge_transform_and_lower_to_qnn")
+    def hand_over(self, call: Call) -> Hook:
+        given = call.argument(0, "module")
+        arguments = {
+            "inputs": call.argument(1, "inputs"),
+            "dynamic_shapes": call.argument(4, "dynamic_shapes"),
+        }
+        for method, program in given.items() if isinstance(given, dict) else [("forward", given)]:
+            as_it_was = isinstance(program, sys.modules["torch"].export.ExportedProgram)
+            passed = {
+                name: value.get(method, value) if isinstance(value, dict) else value
+                for name, value in arguments.items()
+            }
+            ignored = [name for name, value in passed.items() if as_it_was and value is not None]
+            step = self._handover(Handover(method, type(program).__name__, not as_it_was, ignored))
+            step.consumes(program)
+            step.finish()
+        yield
+
+    def _handover(self, data: Handover) -> Step:
+        step = self.step("edge", f"input of {data.method}", data, kind=HANDOVER)
+        step.summary = "exported again" if data.exported_again else "taken as it was"
+        return step
+
+    def findings(self, session: Session) -> Iterator[Finding]:
+        return export_findings(session)
+
+    def views(self, session: Session) -> Iterator[View]:
+        return overview(session)
+
+    def record_views(self, session: Session, record: Record) -> Iterator[View]:
+        if record.kind == EXPORT:
+            yield from export_views(record)
+
+    def metrics(self, session: Session) -> Iterator[Metric]:
+        for record in session.find(EXPORT, status="ok", last=1):
+            export = record.read(Export)
+            yield Metric("Export", "strict", str(export.strict))
+            yield from (Metric("Export", f"input {each.name}", each.obtained) for each in export.inputs)

@@ -1,0 +1,58 @@
+"""Trace a failed export to a line and a module of the user's model."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from typing import Any
+
+from observatory.lens import Where, causes, model_line
+
+from .records import Blame
+
+
+def blame(error: BaseException, model: Any) -> Blame | None:
+    for link in reversed(list(causes(error))):
+        # Strict export never runs the model, so its frames are on the exception and not in the traceback.
+        frames = getattr(link, "real_stack", None) or _frames(link)
+        if line := model_line("".join(traceback.format_list(frames))):
+            module = _running_module(link, model) or _only_module_with(frames, model)
+            return Blame(Where(module or None, file=line.file, line=line.line), line.code)
+    return None
+
+
+def _frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """Those below the export call, less the standard library's and our own."""
+    stack = traceback.walk_tb(error.__traceback__)
+    not_the_model = {"observatory", *sys.stdlib_module_names} - {"__main__"}
+    return traceback.StackSummary.extract(
+        (frame, line)
+        for frame, line in stack
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in not_the_model
+    )
+
+
+def _running_module(error: BaseException, model: Any) -> str | None:
+    paths = {id(module): path for path, module in getattr(model, "named_modules", tuple)()}
+    selves = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # Non-strict export may hand `forward` a proxy that shares the real module's dict.
+    paths |= {id(vars(module)): path for path, module in getattr(model, "named_modules", tuple)()}
+    known = (
+        paths.get(id(each)) or paths.get(id(getattr(each, "__dict__", None))) for each in reversed(selves)
+    )
+    return next(filter(None, known), None)
+
+
+def _only_module_with(frames: list[traceback.FrameSummary], model: Any) -> str | None:
+    """The module whose `forward` holds the innermost frame, if only one does."""
+    for frame in reversed(frames):
+        owners = [
+            path
+            for path, module in getattr(model, "named_modules", tuple)()
+            if (code := getattr(module.forward, "__code__", None))
+            and code.co_filename == frame.filename
+            and any(line == frame.lineno for _, _, line in code.co_lines())
+        ]
+        if len(owners) == 1:
+            return str(owners[0])
+    return None

@@ -1,0 +1,231 @@
+"""What an export got wrong, or lost without a word."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from observatory.lens import Finding, Graph, Node, Record, Session, Where, listed
+
+from .records import EXPORT, HANDOVER, Blame, Dimension, Export, Handover, Input
+
+_RANDOM = re.compile(r"aten\.(rand|bernoulli|normal|uniform)")
+_FAILURES = (
+    (
+        re.compile(r"data.dependent", re.IGNORECASE),
+        "capture.data-dependent",
+        "Export cannot follow Python code that depends on a tensor's values",
+        "Choose between values with `torch.where`, or between branches with `torch.cond`. For a size that comes "
+        "from data, state what is known with `torch._check`.",
+    ),
+    (
+        re.compile(r"Constraints violated|ConstraintViolation"),
+        "capture.dynamic-shape-refused",
+        "The model does not hold for the dynamic shapes that were asked for",
+        "Take the suggested ranges in the exception, or remove what fixes the size, such as `len(x)` or `int(size)`.",
+    ),
+)
+
+
+def export_findings(session: Session) -> Iterator[Finding]:
+    records = [record for record in session.find(EXPORT) if record.status in ("ok", "failed")]
+    ancestry = {record.id: [it for it in record.lineage() if it.kind == EXPORT] for record in records}
+    # A train-mode graph is in order while QAT is under way, and only the last export of a chain is lowered.
+    carried_on = {it.id for earlier in ancestry.values() for it in earlier}
+    carried_on |= {
+        it.id for record in session.find("prepare") if record.data.get("qat") for it in record.lineage()
+    }
+    for record in records:
+        export = record.read(Export)
+        if record.status == "failed":
+            yield _failed(record, export)
+            continue
+        yield from _plain_state(record, export)
+        yield from _specialized(record, export)
+        yield from _lost_dynamism(record, export, ancestry[record.id])
+        if record.id not in carried_on:
+            yield from _train_mode(record, [export, *(it.read(Export) for it in ancestry[record.id])])
+    for record in session.find(HANDOVER):
+        yield from _ignored(record, record.read(Handover))
+
+
+def _failed(record: Record, export: Export) -> Finding:
+    blame = export.blame or Blame(record.where())
+    said = (
+        " ".join(f"{raised.type} {raised.message}" for raised in record.error.chain) if record.error else ""
+    )
+    at = f"It stopped at `{blame.code}`. " if blame.code else ""
+    for pattern, code, title, fix in _FAILURES:
+        if pattern.search(said):
+            return Finding(code, "error", "export", title, f"{at}{record.error}", fix, record.id, blame.where)
+    fix = "Check that the model runs eagerly on the same inputs. `torch.export.draft_export` lists every obstacle."
+    return Finding(
+        "capture.failed",
+        "error",
+        "export",
+        f"Export failed: {record.error}",
+        at.strip(),
+        fix,
+        record.id,
+        blame.where,
+    )
+
+
+def _plain_state(record: Record, export: Export) -> Iterator[Finding]:
+    if export.state:
+        names = [".".join(filter(None, (it.where.module, it.name))) for it in export.state]
+        yield Finding(
+            "capture.state-not-captured",
+            "warning",
+            "export",
+            f"The state in {listed(names, 3)} is not part of the exported program",
+            "In PyTorch each call leaves a value in this plain attribute, and the next call uses it. Export froze "
+            "the value that it saw, so the first call is exact and later ones are wrong.",
+            "Keep the state in a buffer (`register_buffer`, updated with `copy_`), or pass it in and return it.",
+            record.id,
+            export.state[0].where,
+        )
+    elif export.state_unchecked:
+        title = "The model could not be checked for state in plain attributes"
+        detail = f"The check calls the model on its example in a worker, which {export.state_unchecked}."
+        yield Finding(
+            "capture.state-unchecked",
+            "note",
+            "export",
+            title,
+            detail,
+            "`capture.state_seconds` sets its time.",
+            record.id,
+        )
+
+
+def _specialized(record: Record, export: Export) -> Iterator[Finding]:
+    for given in export.inputs:
+        dimensions = given.dimensions or []
+        # Marking every dimension AUTO asks export to find out which can be dynamic.
+        exploring = all(it.asked == "Dim.AUTO" for it in dimensions) and any(it.obtained for it in dimensions)
+        for dimension in (it for it in dimensions if it.asked and not it.obtained):
+            detail, fix = _why_fixed(dimension)
+            yield Finding(
+                "capture.dynamic-shape-specialized",
+                "note" if exploring else "warning",
+                "export",
+                f"Dimension {dimension.index} of `{given.name}` was to be dynamic, but is fixed at {dimension.example}",
+                f"{detail} `{dimension.asked}` accepts that in silence, and any other size will fail at run time.",
+                fix,
+                record.id,
+                _near(record.graph, dimension.fixed_by.where)
+                if dimension.fixed_by
+                else replace(record.where(), node=given.name),
+            )
+
+
+def _why_fixed(dimension: Dimension) -> tuple[str, str]:
+    if dimension.example < 2:
+        return "Export always specializes sizes 0 and 1.", "Give an example that has size 2 or more there."
+    code = dimension.fixed_by.code if dimension.fixed_by else ""
+    return (
+        f"`{code}` specialized it." if code else "The model's code or a weight's shape specialized it.",
+        "Use `x.shape[i]` in place of `len(x)`, `int(...)` or a Python loop over the size. "
+        "`Dim.DYNAMIC` makes export raise instead of specializing.",
+    )
+
+
+def _near(graph: Graph | None, where: Where) -> Where:
+    """Adds the module of the first operator at or just after a line."""
+    later = [node.where for node in graph or () if node.role == "op" and node.where.file == where.file]
+    after = [it for it in later if 0 <= (it.line or 0) - (where.line or 0) <= 3]
+    nearest = min(after, key=lambda it: it.line or 0, default=Where())
+    return replace(where, module=nearest.module, node=nearest.node)
+
+
+def _lost_dynamism(record: Record, export: Export, earlier: list[Record]) -> Iterator[Finding]:
+    if not earlier or not (lost := _lost(earlier[0].read(Export).inputs, export.inputs)):
+        return
+    by_the_lowering = record.parent is not None
+    yield Finding(
+        "capture.dynamic-shapes-lost",
+        "warning",
+        "export",
+        "Dynamic shapes were lost when the model was exported again",
+        f"The first export had {', '.join(lost)}. "
+        + (
+            f"`{record.root.name}` was given a module and not an ExportedProgram, so it exported again"
+            if by_the_lowering
+            else "This export of its module was made"
+        )
+        + " without them, and the program takes only the example's size.",
+        "Pass the ExportedProgram itself, or repeat `dynamic_shapes=` in this call."
+        if by_the_lowering
+        else "Repeat `dynamic_shapes=` in this export, so that the new ExportedProgram has them too.",
+        record.id,
+        record.where(),
+    )
+
+
+def _lost(before: list[Input], after: list[Input]) -> list[str]:
+    return [
+        f"dimension {old.index} of `{given.name}` dynamic ({old.obtained})"
+        for given, again in (zip(before, after, strict=True) if len(before) == len(after) else ())
+        for old, new in zip(given.dimensions or (), again.dimensions or (), strict=False)
+        if old.obtained and not new.obtained and not new.asked
+    ]
+
+
+def _train_mode(record: Record, chain: list[Export]) -> Iterator[Finding]:
+    training = [path for export in chain for path in export.training]
+    graph = record.graph or Graph([])
+    nodes = [node for node in graph if node.role == "op" and _trains(node, training)]
+    if nodes:
+        modules = list(dict.fromkeys(node.module or chain[-1].model for node in nodes))
+        forgot_eval = any(_within(node, training) for node in nodes)
+        yield Finding(
+            "capture.train-mode",
+            "warning",
+            "export",
+            f"{listed(modules, 3)} {'was' if len(modules) == 1 else 'were'} exported in train mode",
+            f"The program keeps {listed(dict.fromkeys(node.op for node in nodes), 3)} as in training, so its results "
+            "are random or depend on the batch.",
+            "Call `model.eval()` before export. After QAT, call `move_exported_model_to_eval` on the converted model."
+            if forgot_eval
+            else "`model.eval()` does not reach this call: pass it `training=self.training`.",
+            record.id,
+            nodes[0].where,
+        )
+
+
+def _within(node: Node, modules: list[str]) -> bool:
+    return any(not path or f"{node.module}.".startswith(f"{path}.") for path in modules)
+
+
+def _trains(node: Node, training: list[str]) -> bool:
+    if "dropout" in node.args or "train" in node.args:
+        arguments = node.arguments
+        switched_on = arguments.get("train", arguments.get("training", True))
+        rate = arguments.get("p", arguments.get("dropout_p", arguments.get("dropout", 1)))
+        return bool(switched_on and rate and arguments.get("running_mean", True))
+    return bool(_RANDOM.match(node.op)) and _within(node, training)
+
+
+def _ignored(record: Record, handover: Handover) -> Iterator[Finding]:
+    if handover.ignored:
+        yield Finding(
+            "capture.arguments-ignored",
+            "warning" if "dynamic_shapes" in handover.ignored and not _has_dynamism(record) else "note",
+            "export",
+            f"The lowering of `{handover.method}` ignored {listed(handover.ignored)}",
+            "It was given an ExportedProgram, which it lowers as it was captured.",
+            "Give `dynamic_shapes` to `torch.export.export`."
+            if "dynamic_shapes" in handover.ignored
+            else "Pass `None` for the inputs.",
+            record.id,
+            record.where(),
+        )
+
+
+def _has_dynamism(record: Record) -> bool:
+    exports = [it.read(Export) for it in record.lineage() if it.kind == EXPORT][:1]
+    return any(
+        dim.obtained for export in exports for given in export.inputs for dim in given.dimensions or ()
+    )

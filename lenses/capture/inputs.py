@@ -1,0 +1,131 @@
+"""An export's inputs: which dimensions were asked to be dynamic, and which are."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from observatory.lens import Where, model_line
+
+from .records import Blame, Dimension, Input
+
+_LOCATION = re.compile(r"(\S+):(\d+) in (\S+)")
+
+
+def describe(program: Any, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> list[Input]:
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    asked = list(_asked(model, args, kwargs, dynamic_shapes))
+    names = [spec.arg.name for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
+    values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
+    inputs = []
+    for name, example in zip(names, tree_leaves((args, dict(kwargs))), strict=False):
+        if not isinstance(example, torch.Tensor) or not isinstance(traced := values.get(name), torch.Tensor):
+            inputs.append(Input(name, type(example).__name__))
+            continue
+        index = next((index for index, (tensor, _) in enumerate(asked) if tensor is example), None)
+        wishes = {} if index is None else asked.pop(index)[1]
+        dimensions = [
+            Dimension(
+                dim, int(example.shape[dim]), _wish(wishes.get(dim)), _range(size, program.range_constraints)
+            )
+            for dim, size in enumerate(traced.shape)
+        ]
+        for dimension in dimensions:
+            if dimension.asked and not dimension.obtained:
+                dimension.fixed_by = _fixed_by(traced, dimension)
+        inputs.append(Input(name, str(example.dtype).removeprefix("torch."), dimensions))
+    return inputs
+
+
+def _asked(model: Any, args: Any, kwargs: Any, spec: Any) -> Iterator[tuple[Any, dict[int, Any]]]:
+    """Each example tensor that `dynamic_shapes` mentions, with its entries by dimension."""
+    if hasattr(spec, "dynamic_shapes"):  # A ShapesCollection or AdditionalInputs.
+        spec = spec.dynamic_shapes(model, args, kwargs)
+    if isinstance(spec, Mapping):
+        yield from _paired(
+            {**kwargs, **inspect.signature(model.forward).bind(*args, **kwargs).arguments}, spec
+        )
+    elif spec:
+        bound = inspect.signature(model.forward).bind(*args, **kwargs).arguments
+        yield from _paired(
+            list(bound.values()) if len(bound) == len(spec) else [*args, *kwargs.values()], spec
+        )
+
+
+def _paired(value: Any, spec: Any) -> Iterator[tuple[Any, dict[int, Any]]]:
+    from torch.utils._pytree import tree_flatten
+
+    if not isinstance(spec, (Mapping, list, tuple)):
+        return
+    if hasattr(value, "shape"):
+        yield value, dict(spec if isinstance(spec, Mapping) else enumerate(spec))
+    elif isinstance(spec, Mapping):
+        for key, part in spec.items() if isinstance(value, Mapping) else ():
+            yield from _paired(value.get(key), part)
+    else:
+        children, _ = tree_flatten(value, is_leaf=lambda child: child is not value)
+        for child, part in zip((child for child in children if child is not value), spec, strict=False):
+            yield from _paired(child, part)
+
+
+def _wish(entry: Any) -> str:
+    if entry is None or isinstance(entry, int):
+        return ""
+    kind = getattr(getattr(entry, "type", entry), "name", None)
+    if kind == "STATIC":
+        return ""
+    name = f"Dim.{kind}" if kind else str(getattr(entry, "__name__", "Dim"))
+    return name + (f" up to {entry.max}" if isinstance(getattr(entry, "max", None), int) else "")
+
+
+def _range(size: Any, constraints: Any) -> str:
+    expression = getattr(getattr(size, "node", None), "expr", None)
+    if expression is None or expression.is_number:
+        return ""
+    bounds = constraints.get(expression)
+    return f"{bounds.lower}..{bounds.upper}".replace("int_oo", "∞") if bounds else str(expression)
+
+
+def _fixed_by(traced: Any, dimension: Dimension) -> Blame | None:
+    """torch notes where each symbol was replaced by a constant."""
+    shapes = getattr(getattr(traced, "fake_mode", None), "shape_env", None)
+    for symbol, place in getattr(shapes, "replacements_slocs", {}).items():
+        sources = str(shapes.var_to_sources.get(symbol))
+        if shapes.replacements.get(symbol) == dimension.example and f"idx={dimension.index})" in sources:
+            frame = place.framework_loc
+            if not hasattr(frame, "filename") or place.maybe_user_loc:
+                found = _LOCATION.search(str(place))
+                code = str(place).partition("  #")[0]
+                return Blame(Where(file=found[1], line=int(found[2])), code) if found else None
+            if line := model_line(
+                f'File "{frame.filename}", line {frame.lineno}, in {frame.name}\n {frame.line}'
+            ):
+                return Blame(Where(file=line.file, line=line.line), line.code)
+    return None
+
+
+def mutated_buffers(program: Any) -> list[str]:
+    """An export keeps in-place operators as they are, so the signature does not yet list these."""
+    signature = program.graph_signature
+    names = list(signature.buffers_to_mutate.values())
+    for node in program.graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        if schema is not None and schema.is_mutable and node.args:
+            written = node.args[0]
+            while getattr(getattr(written, "target", None), "is_view", False):
+                written = written.args[0]
+            names.append(signature.inputs_to_buffers.get(getattr(written, "name", None)))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def training_modules(model: Any) -> list[str]:
+    if hasattr(model, "graph") or not hasattr(model, "named_modules"):
+        return []  # A graph module's flag means nothing: its mode is in its operators' arguments.
+    training = {
+        path for path, module in model.named_modules() if module.training and not hasattr(module, "graph")
+    }
+    return sorted(path for path in training if not path or path.rpartition(".")[0] not in training)

@@ -1,0 +1,178 @@
+"""Find state that a model keeps in plain attributes, which export freezes at its first value.
+
+Only behaviour can tell such state from a cache or a value kept for debugging. So the worker calls the model
+twice, and an attribute counts if putting its old value back changes the second result.
+"""
+
+from __future__ import annotations
+
+import collections
+import copy
+import dis
+import functools
+import inspect
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from observatory.lens import Where, isolated, model_line
+
+from .records import Attribute
+
+_WRITES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE"})
+_MUTATORS = frozenset(
+    {"append", "appendleft", "extend", "insert", "pop", "popleft", "push", "setattr", "setdefault", "update"}
+)
+_MOST_TRIED = 24
+_DEEPEST = 4
+_ABSENT = object()
+
+_State = dict[tuple[str, str], Any]
+
+
+def find(model: Any, args: Any, kwargs: Any, seconds: float) -> tuple[list[Attribute], str]:
+    """The attributes, or why the search could not be made."""
+    kinds = {type(module) for module in getattr(model, "modules", tuple)()}
+    if seconds <= 0 or not any(_may_write(kind) for kind in kinds):
+        return [], ""
+    outcome = isolated(lambda: _carried_over(model, args, kwargs), seconds)
+    found = [
+        Attribute(name, _where(path, type(model.get_submodule(path)), name)) for path, name in outcome.results
+    ]
+    return found, "" if outcome.ending == "finished" else str(outcome)
+
+
+def _code_of(kind: type) -> Iterator[CodeType]:
+    """`forward`, and the class's methods that it names."""
+    waiting, seen = ["forward"], {"forward"}
+    while waiting:
+        method = inspect.getattr_static(kind, waiting.pop(), None)
+        code = getattr(inspect.unwrap(method), "__code__", None) if inspect.isfunction(method) else None
+        if (
+            code
+            and not str(method.__module__).startswith(("torch.", "torchao."))
+            and "<eval_" not in code.co_filename
+        ):
+            yield code
+            waiting += set(code.co_names) - seen
+            seen.update(code.co_names)
+
+
+def _may_write(kind: type) -> bool:
+    """A quick look at the bytecode, which spares most models the worker."""
+    return any(
+        not _MUTATORS.isdisjoint(code.co_names)
+        or any(step.opname in _WRITES for step in dis.get_instructions(code))
+        for code in _code_of(kind)
+    )
+
+
+def _where(path: str, kind: type, attribute: str) -> Where:
+    mentions = [
+        (step.opname != "STORE_ATTR", code.co_filename, line)
+        for code in _code_of(kind)
+        for step in dis.get_instructions(code)
+        for start, end, line in code.co_lines()
+        if step.argval == attribute and start <= step.offset < end and line
+    ]
+    _, file, number = min(mentions, default=(True, "", 0))
+    line = model_line(f'File "{file}", line {number}, in forward\n') if file else None
+    return Where(path or None, file=line and line.file, line=line and line.line)
+
+
+def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str]]:
+    import torch
+    from torch.utils._pytree import tree_leaves, tree_map_only
+
+    def lively(tensor: Any) -> Any:
+        """An example of zeros would leave a state of zeros, which shows nothing."""
+        return torch.randn_like(tensor) if tensor.is_floating_point() and not tensor.any() else tensor
+
+    example = tree_map_only(torch.Tensor, lively, (args, dict(kwargs)))
+    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+
+    @torch.no_grad()  # type: ignore[untyped-decorator]
+    def call(state: _State) -> Any:
+        for (path, name), value in state.items():
+            attributes = vars(model.get_submodule(path))
+            attributes.pop(name, None) if value is _ABSENT else attributes.update({name: _copied(value)})
+        for name, value in buffers.items():  # Export does keep these.
+            path, _, own = name.rpartition(".")
+            model.get_submodule(path)._buffers[own] = value.clone()
+        torch.manual_seed(0)
+        given, named = _copied(example)
+        return _copied(tree_leaves(model(*given, **named)))
+
+    def attempt(state: _State) -> Any:
+        try:
+            return call(state)
+        except Exception as error:
+            return type(error).__name__
+
+    fresh = _attributes(model)
+    first = call({})
+    used = _attributes(model)
+    changed = {key: value for key, value in used.items() if not _equal(value, fresh.get(key, _ABSENT))}
+    if not changed or _equal(second := attempt(changed), first):
+        return
+    tried = list(changed)[:_MOST_TRIED]
+    culprits = [
+        key for key in tried if not _equal(attempt({**changed, key: fresh.get(key, _ABSENT)}), second)
+    ]
+    yield from culprits or tried
+
+
+@functools.cache
+def _own_attributes() -> frozenset[str]:
+    import torch
+
+    return frozenset(vars(torch.nn.Module()))
+
+
+def _attributes(model: Any) -> _State:
+    return {
+        (path, name): _copied(value)
+        for path, module in model.named_modules()
+        for name, value in vars(module).items()
+        if name not in _own_attributes()
+    }
+
+
+def _copied(value: Any, depth: int = 0) -> Any:
+    """Unlike deepcopy, this takes tensors with a history, and shares what it does not know."""
+    if hasattr(type(value), "detach"):
+        return value.detach().clone()
+    if depth > _DEEPEST or callable(value) or inspect.ismodule(value):
+        return value
+    if type(value) is tuple:
+        return tuple(_copied(item, depth + 1) for item in value)
+    if type(value).__module__ == "numpy":
+        return value.copy() if hasattr(value, "copy") else value
+    if isinstance(value, (list, collections.deque, dict)):
+        twin = copy.copy(value)
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            twin[key] = _copied(value[key], depth + 1)
+        return twin
+    if isinstance(getattr(value, "__dict__", None), dict) and (twin := copy.copy(value)) is not value:
+        vars(twin).update(_copied(vars(value), depth + 1))
+        return twin
+    return value
+
+
+def _equal(left: Any, right: Any) -> bool:
+    import torch
+
+    if left is right:
+        return True
+    if type(left) is not type(right):
+        return False
+    if isinstance(left, torch.Tensor):
+        alike = (left.shape, left.dtype) == (right.shape, right.dtype)
+        return alike and bool(torch.allclose(left, right, rtol=1e-5, atol=1e-7, equal_nan=True))
+    if isinstance(left, dict):
+        return left.keys() == right.keys() and all(_equal(left[key], right[key]) for key in left)
+    if isinstance(left, (list, tuple, collections.deque)):
+        return len(left) == len(right) and all(map(_equal, left, right))
+    if type(left).__module__ == "numpy":
+        return bool(left.shape == right.shape and (left == right).all())
+    return _equal(vars(left), vars(right)) if hasattr(left, "__dict__") else bool(left == right)

@@ -1,0 +1,1 @@
+"""The shapes of the records through which lenses share what they know."""

@@ -1,0 +1,203 @@
+"""Inferences on the host, through `executorch.runtime` or its pybindings."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+from observatory.lens import (
+    Call,
+    Facts,
+    Finding,
+    Hook,
+    Lens,
+    Metric,
+    Record,
+    Session,
+    Step,
+    View,
+    hook,
+    isolated,
+)
+
+from ..common.inference import INFERENCE, Run, inference_views, latency_metrics, log_view, overview
+from ..common.programs import QNN, digest_of, program_with
+from . import probes
+from .explain import LOAD, explain
+
+_BINDINGS = "executorch.extension.pybindings.portable_lib"
+_REPLAY_SECONDS = 15
+_REPLAYS_PER_PROGRAM = 3
+_FAILURES_EXPLAINED = 50
+_RUNS_IN_METRICS = 2000
+
+
+@dataclass
+class _Loaded:
+    """What is known of a live program or method."""
+
+    digest: str = ""
+    program: int | None = None
+    label: str = ""
+    method: str = ""
+    instance: int = 0
+    native: Any = None
+    """The pybind program, from which the worker can load a method afresh."""
+    replays: Iterator[int] = field(default_factory=itertools.count)
+
+    def data(self) -> dict[str, Any]:
+        known = {"method": self.method, "program": self.program, "digest": self.digest, "label": self.label}
+        return {name: value for name, value in known.items() if value}
+
+
+class RuntimeLens(Lens):
+    """Each load and each `Method.execute`, and why one failed."""
+
+    name = "runtime"
+    order = -10
+
+    def __init__(self) -> None:
+        self._loaded: weakref.WeakKeyDictionary[Any, _Loaded] = weakref.WeakKeyDictionary()
+
+    def stop(self) -> None:
+        self._loaded.clear()
+
+    @hook("executorch.runtime:Runtime.load_program")
+    @hook(f"{_BINDINGS}:_load_for_executorch", f"{_BINDINGS}:_load_for_executorch_from_buffer", optional=True)
+    def load_program(self, call: Call) -> Hook:
+        pte = (
+            call.args[0]
+            if call.args
+            else next(
+                (
+                    call.kwargs[key]
+                    for key in ("data", "program_path", "path", "buffer")
+                    if key in call.kwargs
+                ),
+                None,
+            )
+        )
+        loaded = self._identify(pte)
+        with self._step("runtime.load_program", LOAD, loaded) as step:
+            try:
+                program = yield
+            except Exception:
+                self._investigate(step, loaded, functools.partial(call.function, *call.args, **call.kwargs))
+                raise
+            if not loaded.digest:  # A file object, which only the call itself may read.
+                loaded = self._identify(getattr(program, "_data", None))
+                step.data = loaded.data()
+            self._loaded[program] = replace(
+                loaded, native=getattr(program, "_program", None), instance=step.id
+            )
+
+    @hook("executorch.runtime:Program.load_method")
+    def load_method(self, call: Call) -> Hook:
+        name, program = call.argument(0, "name"), call.instance
+        if program._methods.get(name) is not None:
+            return
+        loaded = replace(
+            self._loaded.get(program) or self._identify(program._data), method=name, native=program._program
+        )
+        with self._step(f"runtime.load_method {name}", LOAD, loaded) as step:
+            try:
+                method = yield
+            except Exception:
+                step.data["methods"] = sorted(program.method_names)
+                self._investigate(step, loaded, functools.partial(program._program.load_method, name))
+                raise
+            self._loaded[method] = replace(loaded, instance=step.id)
+
+    @hook("executorch.runtime:Method.execute")
+    def execute(self, call: Call) -> Hook:
+        method, inputs = call.instance, call.argument(0, "inputs")
+        if (loaded := self._loaded.get(method)) is None:  # It was loaded before the session began.
+            loaded = self._loaded[method] = _Loaded(method=method.metadata.name())
+
+        def again() -> Any:
+            # The method at hand would wait for XNNPACK threads that a worker does not have.
+            return (loaded.native.load_method(loaded.method) if loaded.native else method._method)(inputs)
+
+        yield from self._infer(loaded, inputs, again, lambda: method.metadata)
+
+    @hook(
+        *(f"{_BINDINGS}:ExecuTorchModule.{name}" for name in ("forward", "__call__", "run_method")),
+        optional=True,
+    )
+    def execute_module(self, call: Call) -> Hook:
+        module, named = call.instance, isinstance(call.argument(0, "method_name"), str)
+        name = call.argument(0, "method_name") if named else "forward"
+        loaded = replace(self._loaded.setdefault(module, _Loaded()), method=name)
+        again = functools.partial(call.function, *call.args, **call.kwargs)
+        yield from self._infer(
+            loaded, call.argument(int(named), "inputs", ()), again, lambda: module.method_meta(name)
+        )
+
+    def _infer(
+        self, loaded: _Loaded, given: Any, again: Callable[[], Any], metadata: Callable[[], Any]
+    ) -> Hook:
+        inputs = list(given) if isinstance(given, (list, tuple)) else [given]
+        step = self._step(self.numbered("runtime.execute"), INFERENCE, loaded)
+        step.data["inputs"] = [probes.described(value) for value in inputs]
+        with step:
+            try:
+                outputs = yield
+                step.stop_clock()
+            except Exception:
+                step.stop_clock()
+                step.data["expected"] = probes.expected_inputs(metadata)
+                self._investigate(step, loaded, again)
+                raise
+            step.data["outputs"] = [probes.described(value) for value in outputs]
+            step.live["runs"] = [
+                Run(step.id, loaded.program, loaded.method, inputs, list(outputs), loaded.instance)
+            ]
+
+    def _identify(self, pte: Any) -> _Loaded:
+        digest = digest_of(pte) if isinstance(pte, (bytes, bytearray, str, PathLike)) else ""
+        if (record := program_with(self.session, digest)) is None:
+            return _Loaded(digest)
+        emulated = any(QNN in method["backends"] for method in record.data["methods"].values())
+        return _Loaded(digest, record.id, "HTP emulator" if emulated else "")
+
+    def _step(self, name: str, kind: str, loaded: _Loaded) -> Step:
+        step = self.step("device", name, loaded.data(), kind=kind)
+        step.summary = loaded.label
+        step.sources = [loaded.program] if loaded.program else []
+        return step
+
+    def _investigate(self, step: Step, loaded: _Loaded, again: Callable[[], Any]) -> None:
+        """The cause is in the native log. Repeating the call in the worker gets it without taking over stderr."""
+        if loaded.program:
+            step.data.update(probes.lacking(self.session.record(loaded.program), loaded.method))
+        if next(loaded.replays) < _REPLAYS_PER_PROGRAM:
+            step.log(isolated(lambda: [bool(again())], _REPLAY_SECONDS).log)
+
+    def findings(self, session: Session) -> Iterator[Finding]:
+        for record in session.find(lens=self.name, status="failed", last=_FAILURES_EXPLAINED):
+            yield from explain(session, record)
+
+    def views(self, session: Session) -> Iterator[View]:
+        if session.count(INFERENCE, lens=self.name):
+            yield from overview(session.find(INFERENCE, lens=self.name))
+
+    def record_views(self, session: Session, record: Record) -> Iterator[View]:
+        if record.lens != self.name:
+            return
+        if record.kind == INFERENCE:
+            yield from inference_views(record)
+            return
+        made_by = (
+            f"record {record.data['program']}" if "program" in record.data else "not lowered in this session"
+        )
+        yield Facts("Program", {"Made by": made_by, "SHA-256": record.data.get("digest", "unavailable")})
+        if log := record.log:
+            yield log_view("Output", log)
+
+    def metrics(self, session: Session) -> Iterator[Metric]:
+        return latency_metrics(session.find(INFERENCE, lens=self.name, last=_RUNS_IN_METRICS), "host")

@@ -1,0 +1,181 @@
+"""Why a load or an inference failed, from the error code, the native log and the recorded program."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from observatory.lens import Finding, Record, Session, Where, counted, listed, structure
+
+from ..common.error_codes import EXECUTORCH_ERRORS
+from ..common.inference import INFERENCE, Inference, level_of
+from ..common.programs import Program, Value, nodes_calling
+
+LOAD = "load"
+
+_CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
+_MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] (\S+)")
+_MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
+_FAILED_KERNEL = re.compile(r"KernelCall failed at instruction \d+:\d+ in operator (\S+?):? ")
+_LOG_PREFIX = re.compile(r"^(\w [\d:.]+ executorch:\S+\]|\[[\w.]+:\d+\]) ")
+
+
+def explain(session: Session, record: Record) -> list[Finding]:
+    program = session.record(record.data["program"]) if record.data.get("program") else None
+    found = [*_missing_kernels(record, program), *_missing_backends(record), *_missing_method(record)]
+    if not found and record.kind == INFERENCE:
+        found += _wrong_inputs(record, program)
+    return found or [_from_the_code(record, program)]
+
+
+def _missing_kernels(record: Record, program: Record | None) -> Iterator[Finding]:
+    for kernel in dict.fromkeys(record.data.get("missing_kernels") or _MISSING_KERNEL.findall(record.log)):
+        nodes = list(nodes_calling(program, kernel)) if program else []
+        unchecked = program and any(
+            it.data.get("verified") is False for it in program.lineage() if it.kind == "lowering"
+        )
+        detail = f"The program calls it {counted(len(nodes), 'time')}, outside any delegate." if nodes else ""
+        if nodes and nodes[0].code:
+            detail += f" It comes from `{nodes[0].code}`."
+        if unchecked:
+            detail += (
+                " `_check_ir_validity=False` let it through the check that would have stopped the lowering."
+            )
+        yield Finding(
+            "runtime.missing-kernel",
+            "error",
+            "edge" if program else "device",
+            f"The runtime has no kernel for `{kernel}`",
+            detail.strip(),
+            "Rewrite that operation in core ATen operators, give it to a delegate, or link a kernel for it. "
+            "For `quantized_decomposed` operators on the host, `import executorch.kernels.quantized` does that.",
+            record.id,
+            nodes[0].where if nodes else replace(record.where(), op=kernel),
+        )
+
+
+def _missing_backends(record: Record) -> Iterator[Finding]:
+    for backend in dict.fromkeys(record.data.get("missing_backends") or _MISSING_BACKEND.findall(record.log)):
+        yield Finding(
+            "runtime.missing-backend",
+            "error",
+            "device",
+            f"The runtime does not have the backend `{backend}`",
+            "Part of the program was delegated to it at lowering, and this build of the runtime does not link it.",
+            "Run it with a runtime that has the backend, or lower without that partitioner to test on the host.",
+            record.id,
+            record.where(),
+        )
+
+
+def _missing_method(record: Record) -> Iterator[Finding]:
+    methods, wanted = record.data.get("methods"), record.data.get("method")
+    if methods is not None and wanted not in methods:
+        title = f"The program has no method `{wanted}`"
+        yield Finding(
+            "runtime.missing-method",
+            "error",
+            "device",
+            title,
+            "",
+            f"Load one of {listed(methods, 12)}.",
+            record.id,
+            record.where(),
+        )
+
+
+def _wrong_inputs(record: Record, program: Record | None) -> Iterator[Finding]:
+    run = record.read(Inference)
+    method = program.read(Program).methods.get(run.method) if program else None
+    expected = method.inputs if method else structure(list[Value], record.data.get("expected"))
+    if expected is None:
+        return
+    faults = [
+        _fault(index, given, wanted, exact=bool(method))
+        for index, (given, wanted) in enumerate(zip(run.inputs, expected, strict=False))
+    ]
+    if len(run.inputs) != len(expected):
+        title = f"`{run.method}` takes {counted(len(expected), 'input')} and was given {len(run.inputs)}"
+        faults = [(title, "Pass one flat list, with keyword and nested inputs in the order of the export.")]
+    for title, fix in filter(None, faults):
+        detail = (
+            f"Given {'; '.join(map(str, run.inputs))}. The program takes {'; '.join(map(str, expected))}."
+        )
+        yield Finding(
+            "runtime.wrong-input",
+            "error",
+            "device",
+            title,
+            detail,
+            fix,
+            record.id,
+            record.where(),
+            ("capture.dynamic",),
+        )
+
+
+def _fault(index: int, given: Value, wanted: Value, exact: bool) -> tuple[str, str] | None:
+    """What is wrong with one input, and the fix. Unless `exact`, `wanted` has no layout."""
+    name = f"Input {index}" + (f" (`{wanted.name}`)" if wanted.name else "")
+    if wanted.shape is None or given.shape is None:
+        same_kind = (wanted.shape is None) == (given.shape is None)
+        return (
+            None
+            if same_kind
+            else (f"{name} is {given}, not {wanted}", "Pass what the export example had there.")
+        )
+    if wanted.dtype and given.dtype != wanted.dtype:
+        return (
+            f"{name} is {given.dtype}, and the program takes {wanted.dtype}",
+            f"Convert it with `.to(torch.{wanted.dtype})`.",
+        )
+    if len(given.shape) != len(wanted.shape):
+        title = (
+            f"{name} has {counted(len(given.shape), 'dimension')}, and the program takes {len(wanted.shape)}"
+        )
+        return title, "Reshape it like the export example; a missing batch dimension is the usual cause."
+    for dim, (size, bound) in enumerate(zip(given.shape, wanted.shape, strict=True)):
+        if dim in wanted.dynamic and size > bound:
+            return (
+                f"{name} has size {size} in dimension {dim}, above its bound of {bound}",
+                "Export with a larger `max` for that `Dim`, or split the input.",
+            )
+        if dim not in wanted.dynamic and size != bound:
+            title = f"{name} has size {size} in dimension {dim}, where the program takes only {bound}"
+            return title, "Pad or resize the input, or export that dimension as dynamic."
+    if given.dim_order != wanted.dim_order and (exact or given.dim_order == []):
+        form = "" if wanted.dim_order is None else "memory_format=torch.channels_last"
+        return f"{name} has another memory layout than the program takes", f"Pass `x.contiguous({form})`."
+    return None
+
+
+def _from_the_code(record: Record, program: Record | None) -> Finding:
+    code = _CODE.search(record.error.cause.message) if record.error else None
+    meaning = EXECUTORCH_ERRORS.get(int(code[1], 16)) if code else None
+    errors = [_LOG_PREFIX.sub("", line) for line in record.log.splitlines() if level_of(line) == "E"]
+    kernel = _FAILED_KERNEL.search(record.log)
+    nodes = list(nodes_calling(program, kernel[1])) if program and kernel else []
+    where = record.where()
+    if nodes:
+        where = nodes[0].where if len({node.module for node in nodes}) == 1 else Where(op=nodes[0].op)
+    what = "An inference" if record.kind == INFERENCE else "Loading the program"
+    return Finding(
+        "runtime.failed",
+        "error",
+        "device",
+        f"{what} failed{f' in `{kernel[1]}`' if kernel else ''}: {meaning.words if meaning else record.error}",
+        " ".join(
+            filter(
+                None,
+                (
+                    code and meaning and f"Error 0x{code[1]} is {meaning.name}.",
+                    errors and f"The runtime said: {errors[0]}",
+                ),
+            )
+        ),
+        meaning.fix if meaning else "",
+        record.id,
+        where,
+        ("capture.dynamic",),
+    )

@@ -1,0 +1,194 @@
+"""The SQLite file under an archive: its schema, how it is opened, and how damage is found."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from observatory.archive.codec import MAX_DEPTH, Malformed, checksum
+from observatory.errors import ArchiveError
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"OBSV", "big")
+TABLES = {
+    "sessions": "id INTEGER PRIMARY KEY, name TEXT, status TEXT, body TEXT, crc INTEGER",
+    "records": (
+        "session INTEGER, id INTEGER, parent INTEGER, kind TEXT, lens TEXT, status TEXT, name TEXT, "
+        "region TEXT, started_ns INTEGER, duration_ns INTEGER, body TEXT, crc INTEGER, "
+        "PRIMARY KEY (session, id)"
+    ),
+    "logs": (
+        "session INTEGER, record INTEGER, start INTEGER, text TEXT, crc INTEGER, "
+        "PRIMARY KEY (session, record, start)"
+    ),
+    "blobs": "key TEXT PRIMARY KEY, packed BLOB, crc INTEGER",
+}
+_SCHEMA = [
+    *(f"CREATE TABLE {name} ({columns})" for name, columns in TABLES.items()),
+    "CREATE INDEX records_by_kind ON records (session, kind, id)",
+]
+_SQLITE_MAGIC = b"SQLite format 3\0"
+_LOCK_SECONDS = 30
+_ROWS_AT_ONCE = 2000
+
+
+class Unwritable(Exception):
+    """The disk is full, the folder is read-only, or the like. The user's run goes on without recording."""
+
+
+class Database:
+    """One connection that any thread may use. Every statement commits by itself."""
+
+    def __init__(self, path: Path, address: str) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        self._connection = sqlite3.connect(
+            address, uri=True, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
+        )
+
+    def __del__(self) -> None:
+        if hasattr(self, "_connection"):
+            self._connection.close()
+
+    @classmethod
+    def for_reading(cls, path: Path) -> Database:
+        _check_header(path)
+        with _refusing(path):
+            # Not mode=ro: a killed writer's journal must be rolled back. SQLite copes with read-only files.
+            database = cls(path, f"{path.absolute().as_uri()}?mode=rw")
+        database._verify()
+        return database
+
+    @classmethod
+    def for_writing(cls, path: Path) -> Database:
+        try:
+            if path.exists() and (path.is_dir() or path.stat().st_size):
+                database = cls.for_reading(path)
+            else:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+                database = cls(path, path.absolute().as_uri())
+        except (OSError, sqlite3.Error) as error:
+            raise Unwritable(getattr(error, "strerror", None) or str(error)) from error
+        return database._prepared()
+
+    @classmethod
+    def in_memory(cls, path: Path) -> Database:
+        """What a session reads from when `path` could not be written."""
+        return cls(path, ":memory:")._prepared()
+
+    def _prepared(self) -> Database:
+        # A killed process loses nothing that the kernel was given, so fsync would only guard against power loss.
+        self.write("PRAGMA synchronous = OFF")
+        with self.transaction():
+            if not self.read("SELECT name FROM sqlite_master"):
+                for statement in _SCHEMA:
+                    self.write(statement)
+                self.write(f"PRAGMA application_id = {APPLICATION_ID}")
+                self.write(f"PRAGMA user_version = {FORMAT}")
+        return self
+
+    def read(self, query: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        with self._lock, self.refusing():
+            return self._connection.execute(query, values).fetchall()
+
+    def write(self, statement: str, values: Sequence[Any] = ()) -> None:
+        try:
+            with self._lock:
+                self._connection.execute(statement, values)
+        except sqlite3.DatabaseError as error:
+            raise Unwritable(str(error)) from error
+
+    def put(self, table: str, row: tuple[Any, ...]) -> None:
+        self.write(f"INSERT OR REPLACE INTO {table} VALUES (?{',?' * len(row)})", (*row, checksum(row)))
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                self.write("BEGIN IMMEDIATE")
+                yield
+                self.write("COMMIT")
+            finally:
+                self._connection.rollback()
+
+    def version(self) -> tuple[int, int]:
+        """Changes whenever this or another process has written."""
+        return self._connection.total_changes, self.read("PRAGMA data_version")[0][0]
+
+    def refusing(self) -> contextlib.AbstractContextManager[None]:
+        """Turns any sign of damage into an `ArchiveError` that names this file."""
+        return _refusing(self.path)
+
+    def _verify(self) -> None:
+        with self.refusing():
+            # Rolling back a journal can take the file back to before it had a header.
+            _check_format(self.path, self.read("PRAGMA application_id")[0][0], FORMAT)
+            # An exact match also keeps out views and triggers, which would run a stranger's SQL.
+            found = {sql for (sql,) in self.read("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL")}
+            if found != set(_SCHEMA):
+                raise Malformed("its tables are not those of an archive")
+            if (verdict := self.read("PRAGMA integrity_check(1)")[0][0]) != "ok":
+                raise Malformed(" ".join(verdict.split()))
+            for table in TABLES:
+                if any(checksum(row[:-1]) != row[-1] for row in self._scan(table)):
+                    raise Malformed(f"a row of its {table} was altered")
+            self._verify_tree()
+
+    def _scan(self, table: str) -> Iterator[tuple[Any, ...]]:
+        """In short reads, since a long one would hold up a writer."""
+        last = 0
+        query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
+        while rows := self.read(query, (last,)):
+            last = rows[-1][0]
+            yield from (row[1:] for row in rows)
+
+    def _verify_tree(self) -> None:
+        if self.read("SELECT session FROM records GROUP BY session HAVING count(*) != max(id)"):
+            raise Malformed("records are missing")
+        depths: dict[tuple[int, int], int] = {}
+        nested = "SELECT session, id, parent FROM records WHERE parent IS NOT NULL ORDER BY session, id"
+        for session, record, parent in self.read(nested):
+            depths[session, record] = depths.get((session, parent), 0) + 1
+            if not isinstance(parent, int) or not 0 < parent < record or depths[session, record] > MAX_DEPTH:
+                raise Malformed(f"its records are nested in a loop or more than {MAX_DEPTH} deep")
+
+
+@contextlib.contextmanager
+def _refusing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, Malformed, UnicodeDecodeError) as error:
+        if "locked" in str(error) or "readonly" in str(error):
+            raise ArchiveError(f"{path} cannot be read just now: {error}.") from None
+        raise ArchiveError(f"{path} is damaged: {error}. It was left as it is.") from None
+
+
+def _check_header(path: Path) -> None:
+    """Looks before SQLite does, which may write to a file that it takes for its own."""
+    try:
+        with path.open("rb") as file:
+            header = file.read(100)
+    except OSError as error:
+        raise ArchiveError(f"Cannot open {path}: {error.strerror}.") from None
+    if len(header) < 100 and header.startswith(_SQLITE_MAGIC):
+        raise ArchiveError(f"{path} is damaged: it is cut short. It was left as it is.")
+    version, _, application = struct.unpack(">III", header[60:72]) if len(header) == 100 else (0, 0, 0)
+    _check_format(path, application if header.startswith(_SQLITE_MAGIC) else 0, version)
+    if path.stat().st_size % 512:
+        raise ArchiveError(f"{path} is damaged: it ends in the middle of a page. It was left as it is.")
+
+
+def _check_format(path: Path, application: int, version: int) -> None:
+    if application != APPLICATION_ID or version < 1:
+        raise ArchiveError(f"{path} is not an observatory archive. It was left as it is.")
+    if version > FORMAT:
+        raise ArchiveError(
+            f"{path} has format {version}, which is newer than this observatory reads (format {FORMAT}). "
+            "Upgrade executorch-observatory to open it."
+        )

@@ -1,0 +1,80 @@
+"""Reads one session of an archive, which may still be growing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from observatory.archive import codec
+from observatory.archive.database import Database
+from observatory.archive.rows import RecordRow, SessionRow
+
+
+def session_ids(database: Database) -> list[int]:
+    return [session for (session,) in database.read("SELECT id FROM sessions ORDER BY id")]
+
+
+class Reader:
+    def __init__(self, database: Database, session: int) -> None:
+        self.database = database
+        self.session = session
+
+    def header(self) -> SessionRow:
+        query = "SELECT name, status, body FROM sessions WHERE id = ?"
+        name, status, body = self.database.read(query, (self.session,))[0]
+        return SessionRow(name, status, self.decode(body))
+
+    def records(self, *, after: int = 0, last: int | None = None, **equal: Any) -> list[RecordRow]:
+        """The rows whose columns equal those given, oldest first; only the newest `last` where that is set."""
+        where, values = self._where(after, equal)
+        query = f"SELECT {', '.join(RecordRow._fields)} FROM records {where} ORDER BY id DESC LIMIT ?"
+        rows = self.database.read(query, (*values, -1 if last is None else last))
+        return [RecordRow._make(row) for row in reversed(rows)]
+
+    def count(self, *, after: int = 0, **equal: Any) -> int:
+        where, values = self._where(after, equal)
+        return int(self.database.read(f"SELECT count(*) FROM records {where}", values)[0][0])
+
+    def _where(self, after: int, equal: dict[str, Any]) -> tuple[str, tuple[Any, ...]]:
+        given = {column: value for column, value in equal.items() if value is not None}
+        conditions = "".join(f" AND {column} = ?" for column in given)
+        return f"WHERE session = ? AND id > ?{conditions}", (self.session, after, *given.values())
+
+    def blob(self, key: str) -> str:
+        rows = self.database.read("SELECT packed FROM blobs WHERE key = ?", (key,))
+        with self.database.refusing():
+            if not rows:
+                raise codec.Malformed(f"blob {key} is missing")
+            text = codec.inflate(rows[0][0])
+            if codec.key_of(text) != key:
+                raise codec.Malformed(f"blob {key} was altered")
+            return text
+
+    def decode(self, text: str) -> Any:
+        with self.database.refusing():
+            return codec.decode(text)
+
+    def data(self, body: dict[str, Any]) -> Any:
+        """The `data` of a record's or a session's body, wherever it is kept."""
+        return self.decode(self.blob(body["data_blob"])) if "data_blob" in body else body.get("data", {})
+
+    def log_chunks(self, record: int | None = None) -> list[tuple[Any, ...]]:
+        only = "" if record is None else f"AND record = {record:d}"
+        query = f"SELECT record, start, text FROM logs WHERE session = ? {only} ORDER BY record, start"
+        return self.database.read(query, (self.session,))
+
+    def log(self, record: int) -> str:
+        parts, end = [], 0
+        for _, start, text in self.log_chunks(record):
+            if start > end:
+                parts.append(
+                    f"\n[observatory: {start - end:,} characters left out; the head and tail are kept]\n"
+                )
+            parts.append(text)
+            end = start + len(text)
+        return "".join(parts)
+
+    def first_ids(self) -> list[tuple[Any, ...]]:
+        """Each lens, with the id of its first record."""
+        return self.database.read(
+            "SELECT lens, min(id) FROM records WHERE session = ? GROUP BY lens", (self.session,)
+        )

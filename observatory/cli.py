@@ -1,0 +1,113 @@
+"""The `observatory` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from observatory.errors import ObservatoryError
+from observatory.findings import SEVERITIES
+from observatory.views.words import printable
+
+_ARCHIVE = "an archive, or ARCHIVE:NAME for one of its sessions"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    module, _, function = options.command.partition(":")
+    if not hasattr(options, "script") and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # The tree's lines are not in every encoding.
+    try:
+        # Imported late, so that each command pays only for itself.
+        return int(getattr(importlib.import_module(f"observatory.commands.{module}"), function)(options))
+    except ObservatoryError as error:
+        print(f"observatory: {printable(error)}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="observatory", description="Record an ExecuTorch pipeline, and see what went wrong and where."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, text: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        added.set_defaults(command=handler)
+        return added
+
+    demo = command("demo", "demo:demo", "take ResNet-18 through int8, XNNPACK and the runtime")
+    demo.add_argument("-o", "--output", type=Path, default=Path("demo.obs"), metavar="FILE")
+
+    run = command("run", "run:run", "run a script as python does, and record it")
+    run.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: the script's name with .obs")
+    _add_script_arguments(run)
+
+    show = command("show", "read:show", "print the findings and the tree")
+    show.add_argument("file", help=_ARCHIVE)
+    form = show.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="strict JSON")
+    form.add_argument("--markdown", action="store_true", help="Markdown to paste into a bug report")
+    form.add_argument("--all", action="store_true", help="every record, passes included")
+    form.add_argument("--lens", metavar="NAME", help="one lens's tables")
+
+    report = command("report", "read:report", "write the explorer as one offline HTML file")
+    report.add_argument("file", help=_ARCHIVE)
+    report.add_argument("-o", "--output", type=Path, metavar="OUT.html", help="default: beside the archive")
+
+    check = command("check", "check:check", "exit 1 on findings or regressions, for CI")
+    check.add_argument("file", help=f"{_ARCHIVE}; by default its newest")
+    check.add_argument(
+        "--severity",
+        "--fail-on",
+        type=str.lower,
+        choices=SEVERITIES,
+        default="warning",
+        help="the least that fails (default: warning)",
+    )
+    check.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="CODE",
+        help="a finding code or figure to let pass; takes commas and *",
+    )
+    check.add_argument(
+        "--baseline", metavar="FILE", help="also fail where a figure is worse than in this archive"
+    )
+
+    compare = command("compare", "read:compare", "show what differs between sessions")
+    compare.add_argument("files", nargs="+", metavar="FILE", help=_ARCHIVE)
+    compare.add_argument("-o", "--output", type=Path, metavar="OUT.html")
+
+    trace = command("trace", "read:trace", "write a trace that Perfetto opens")
+    trace.add_argument("file", help=_ARCHIVE)
+    trace.add_argument("-o", "--output", type=Path, metavar="OUT.json", help="default: beside the archive")
+
+    reduce = command(
+        "reduce", "reduce:reduce", "run a script, and shrink its first fault to a minimal script"
+    )
+    reduce.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
+    _add_script_arguments(reduce)
+
+    command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN and adb")
+    return parser
+
+
+def _add_script_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="LENS.KEY=VALUE", help="configure a lens"
+    )
+    parser.add_argument("--qnn", action="store_true", help="use the QNN libraries of the qnn extra")
+    parser.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARGS...], in place of a script"
+    )
+    parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS...]")

@@ -1,0 +1,57 @@
+"""The commands that only read archives: `show`, `report`, `compare` and `trace`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from observatory.analysis import comparison
+from observatory.sessions import Session
+from observatory.views import terminal, text
+from observatory.views.files import write_output
+from observatory.views.report import write_report
+from observatory.views.source import lens_views
+from observatory.views.trace import trace as trace_events
+from observatory.views.types import strict_json
+
+
+def _sessions(address: str) -> list[Session]:
+    return comparison.open_named(address)._shown()
+
+
+def show(options: argparse.Namespace) -> int:
+    sessions, out = _sessions(options.file), terminal.console()
+    if options.json:
+        print(json.dumps(strict_json(text.as_json(sessions)), allow_nan=False))
+        return 0
+    for session in sessions:
+        if session is not sessions[0]:
+            print()
+        if options.markdown:
+            print(text.as_markdown(session), end="")
+        elif options.lens:
+            terminal.print_views(out, lens_views(session, options.lens))
+        else:
+            terminal.print_session(out, session, options.all)
+    return 0
+
+
+def report(options: argparse.Namespace) -> int:
+    sessions = _sessions(options.file)
+    print("Wrote", write_report(sessions, options.output or sessions[0].path.with_suffix(".html")))
+    return 0
+
+
+def compare(options: argparse.Namespace) -> int:
+    compared = comparison.compare(*options.files)
+    terminal.print_views(terminal.console(), comparison.comparison_views(compared.sessions))
+    if options.output:
+        print("Wrote", compared.report(options.output))
+    return 0
+
+
+def trace(options: argparse.Namespace) -> int:
+    sessions = _sessions(options.file)
+    events = json.dumps(strict_json(trace_events(sessions)), allow_nan=False)
+    print("Wrote", write_output(options.output or sessions[0].path.with_suffix(".trace.json"), events))
+    return 0

@@ -1,0 +1,1 @@
+"""Recorded graphs, and how two of them differ. Nothing here imports torch."""

@@ -1,0 +1,112 @@
+"""`%observatory` and `%%observe`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_magic, magics_class
+from IPython.display import display
+
+from observatory import catalog
+from observatory.analysis.comparison import compare
+from observatory.errors import ObservatoryError, unknown
+from observatory.notebook.kernel import Kernel, say, shown_path
+from observatory.recording.api import default_folder
+from observatory.sessions import Archive, Session
+
+_COMMANDS = ("start", "stop", "save", "report", "open", "compare", "session")
+
+
+@magics_class
+class ObservatoryMagics(Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.kernel = Kernel(shell)
+
+    @line_magic  # type: ignore[untyped-decorator]
+    def observatory(self, line: str) -> Session | None:
+        """Show or steer the recording.
+
+        %observatory                  the explorer
+        %observatory LENS             one lens's page, such as `passes`
+        %observatory start [NAME] [LENS.KEY=VALUE ...]
+                                      end this session and begin another
+        %observatory stop             end this session
+        %observatory save FILE        add a copy of this session to an archive
+        %observatory report FILE      write this session as one HTML file
+        %observatory open [FILE]      show an archive; by default the newest that an earlier kernel left
+        %observatory compare A B      compare sessions, given by name, variable or file
+        s = %observatory session      the session itself
+
+        `%%observe NAME [LENS.KEY=VALUE ...]` records one cell as a session of its own.
+        """
+        try:
+            return self._run(*split(line))
+        except ObservatoryError as error:
+            raise UsageError(str(error)) from None
+
+    def _run(self, command: str = "", *arguments: str) -> Session | None:
+        kernel, rest = self.kernel, " ".join(arguments)
+        match command:
+            case "start":
+                kernel.start(*name_and_config(list(arguments), "notebook"))
+            case "stop":
+                session = kernel.newest()
+                kernel.stop()
+                say(f"{session.name!r} has ended. It is in {shown_path(session.path)}")
+            case "save":
+                say(f"saved to {shown_path(kernel.newest().save(_file(command, rest)).path)}")
+            case "report":
+                say(f"wrote {shown_path(kernel.newest().report(_file(command, rest)))}")
+            case "open":
+                display(Archive(rest) if rest else self._left_by_an_earlier_kernel())
+            case "compare":
+                display(compare(*(map(self._named, arguments) if arguments else kernel.sessions)))
+            case "session":
+                return kernel.newest()
+            case _:
+                if command and command not in catalog.names():
+                    raise unknown("command or lens", command, (*_COMMANDS, *catalog.names()))
+                display(kernel.newest().view(command or None))
+        return None
+
+    def _named(self, name: str) -> Any:
+        sessions = {session.name: session for session in self.kernel.sessions}
+        variable = self.kernel.shell.user_ns.get(name)
+        if name in sessions or isinstance(variable, (Session, Archive)):
+            return sessions.get(name, variable)
+        if ".obs" in name or os.path.exists(name):
+            return name
+        raise unknown("session", name, sessions)
+
+    def _left_by_an_earlier_kernel(self) -> Archive:
+        ours = {session.path for session in self.kernel.sessions}
+        for path in sorted(set(default_folder().glob("*.obs")) - ours, key=os.path.getmtime, reverse=True):
+            if any(session.count() for session in (archive := Archive(path))):
+                say(f"opened {shown_path(path)}")
+                return archive
+        raise ObservatoryError(
+            f"No earlier recording is in {shown_path(default_folder())}. Name a file to open."
+        )
+
+
+def split(line: str) -> list[str]:
+    try:
+        # Backslashes are Windows paths, not escapes.
+        return shlex.split(line.replace("\\", "\\\\"), comments=True)
+    except ValueError as error:
+        raise ObservatoryError(f"Cannot read {line!r}: {error}.") from None
+
+
+def name_and_config(arguments: list[str], default: str) -> tuple[str, dict[str, dict[str, Any]]]:
+    name = " ".join(word for word in arguments if "=" not in word and word != "--set")
+    return name or default, catalog.parse_settings([word for word in arguments if "=" in word])
+
+
+def _file(command: str, name: str) -> str:
+    if not name:
+        raise ObservatoryError(f"`%observatory {command}` needs a file name.")
+    return name

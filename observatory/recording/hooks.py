@@ -1,0 +1,146 @@
+"""Hooks: generators that run around a call which the core makes, so that no lens can change or swallow it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Hook = Generator[None, Any, None]
+"""A hook yields once. The `yield` gives the call's result, or raises its exception."""
+
+F = TypeVar("F", bound=Callable[..., Hook])
+
+
+class Call:
+    """The call that a hook runs around."""
+
+    __slots__ = ("args", "function", "instance", "kwargs", "stand_in")
+
+    def __init__(self, function: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function = function
+        """What is being called, bound and unhooked."""
+        self.instance = instance
+        """A method's `self`, which `args` leaves out."""
+        self.args = args
+        self.kwargs = kwargs
+        self.stand_in: Callable[[], Any] | None = None
+        """Called in place of the function. Only for output that cannot be seen otherwise; keep the contract."""
+
+    def argument(self, position: int | None, name: str, default: Any = None) -> Any:
+        """An argument, however it was passed. ExecuTorch's decorators hide many signatures."""
+        if position is not None and position < len(self.args):
+            return self.args[position]
+        return self.kwargs.get(name, default)
+
+
+@dataclass(frozen=True)
+class Target:
+    module: str
+    attribute: str
+    optional: bool
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.attribute}"
+
+
+def hook(*targets: str, optional: bool = False) -> Callable[[F], F]:
+    """Run a lens's generator method around every call of each `"package.module:Class.function"`.
+
+    A target that has moved is reported as a note, unless it is `optional`: one that only some versions have.
+    """
+
+    def mark(method: F) -> F:
+        if not inspect.isgeneratorfunction(method):
+            raise TypeError(f"The hook {method.__qualname__} must be a generator with one `yield`.")
+        found = list(getattr(method, "_targets", ()))
+        for target in targets:
+            module, _, attribute = target.partition(":")
+            if not module or not attribute:
+                raise ValueError(f"A hook's target reads 'package.module:function', not {target!r}.")
+            found.append(Target(module, attribute, optional))
+        setattr(method, "_targets", tuple(found))  # noqa: B010 - mypy allows no new attribute on a function
+        return method
+
+    return mark
+
+
+def declared_hooks(lens: type) -> Iterator[tuple[Target, str]]:
+    """Each target of a lens class, with the name of its method."""
+    for name, member in inspect.getmembers(lens, inspect.isfunction):
+        yield from ((target, name) for target in getattr(member, "_targets", ()))
+
+
+class _LensCode(threading.local):
+    running = False
+
+
+lens_code = _LensCode()
+
+
+@contextlib.contextmanager
+def unhooked() -> Iterator[None]:
+    """Calls that a lens itself makes are not the user's, so no hook sees them."""
+    outer, lens_code.running = lens_code.running, True
+    try:
+        yield
+    finally:
+        lens_code.running = outer
+
+
+@dataclass(frozen=True)
+class Subscription:
+    """One lens's hook on one target."""
+
+    order: int
+    start: Callable[[Call], Hook]
+    failed: Callable[[Exception], None]
+
+
+class Around:
+    """The hooks of one call: started in order, finished in reverse."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Subscription, Hook]] = []
+
+    def start(self, subscriptions: list[Subscription], call: Call) -> None:
+        with unhooked():
+            for subscription in subscriptions:
+                try:
+                    generator = subscription.start(call)
+                    next(generator)
+                    self._waiting.append((subscription, generator))
+                except StopIteration:
+                    continue  # It returned before its yield: this call is not for it.
+                except Exception as failure:
+                    subscription.failed(failure)
+
+    def finish(self, result: Any = None, error: BaseException | None = None) -> None:
+        with unhooked():
+            while self._waiting:
+                subscription, generator = self._waiting.pop()
+                try:
+                    _resume(generator, result, error)
+                except Exception as failure:
+                    subscription.failed(failure)
+
+
+def _resume(generator: Hook, result: Any, error: BaseException | None) -> None:
+    traceback = error.__traceback__ if error is not None else None
+    try:
+        generator.send(result) if error is None else generator.throw(error)
+    except StopIteration:
+        return
+    except BaseException as raised:
+        # Python turns a StopIteration that passes through a generator into a RuntimeError.
+        if raised is error or (isinstance(error, StopIteration) and raised.__cause__ is error):
+            return
+        raise
+    finally:
+        if error is not None:
+            error.__traceback__ = traceback
+    generator.close()
+    raise RuntimeError("A hook may yield only once.")

@@ -1,0 +1,155 @@
+"""The class that every lens extends."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from observatory.errors import ObservatoryError
+from observatory.recording import aliases, patches
+from observatory.recording.hooks import Call, Hook
+from observatory.recording.steps import Step
+
+if TYPE_CHECKING:
+    from observatory.analysis.metrics import Metric
+    from observatory.findings import Finding
+    from observatory.recording.recorder import Recorder
+    from observatory.records import Record
+    from observatory.sessions import Session
+    from observatory.views.types import Span, View
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def action(method: F) -> F:
+    """Offer a lens's method on the live session, as `session.reduce(...)` is. No hook sees what it calls."""
+    setattr(method, "_is_action", True)  # noqa: B010 - mypy allows no new attribute on a function
+    return method
+
+
+class Lens:
+    """A plug-in with one concern. Each session has its own instance.
+
+    Hooks, `start`, `on_record`, `flush` and `stop` run while recording and may touch live objects. The methods
+    that take a `session` may run anywhere, long after: they read its records, and import no torch.
+    """
+
+    name: ClassVar[str]
+    order: ClassVar[int] = 0
+    """Where several lenses hook one call, the lowest is outermost. The stage lenses have -10."""
+
+    Config: ClassVar[Any] = None
+    """A dataclass with a default for every field. Its fields are the lens's config keys."""
+
+    config: Any = None
+    _recorder: Recorder | None = None
+
+    def start(self) -> None:
+        """Recording has begun."""
+
+    def on_record(self, step: Step) -> None:
+        """Any lens has finished a record. `step.live` has the objects that it handed over."""
+
+    def flush(self) -> None:
+        """A cell or the session is ending, or findings were asked for: record what was put off."""
+
+    def stop(self) -> None:
+        """Recording is ending. Undo whatever `start` did, and let go of live objects."""
+
+    def findings(self, session: Session) -> Iterable[Finding]:
+        return ()
+
+    def views(self, session: Session) -> Iterable[View]:
+        """The lens's own page in the explorer."""
+        return ()
+
+    def record_views(self, session: Session, record: Record) -> Iterable[View]:
+        """What to show when `record`, which may be another lens's, is selected."""
+        return ()
+
+    def metrics(self, session: Session) -> Iterable[Metric]:
+        """What `compare` sets side by side, and `check --baseline` guards."""
+        return ()
+
+    def spans(self, session: Session) -> Iterable[Span]:
+        """What to add to `observatory trace` beside the records, in seconds after the session began."""
+        return ()
+
+    def respond(self, session: Session, question: dict[str, Any]) -> View:
+        """Answer an interactive view's question with a new view."""
+        raise ObservatoryError(f"The {self.name} lens answers no questions.")
+
+    @property
+    def session(self) -> Session:
+        """The session that is being recorded, to read what is already in it."""
+        return self._recording().session
+
+    @property
+    def current(self) -> Step | None:
+        """The innermost step that is open on this thread, whichever lens began it."""
+        steps = self._recording().open_steps()
+        return steps[-1] if steps else None
+
+    def inside(self, *kinds: str) -> Step | None:
+        """The innermost open step of one of these kinds."""
+        return next((step for step in reversed(self._recording().open_steps()) if step.kind in kinds), None)
+
+    def step(self, stage: str | None, name: str, data: Any = None, *, kind: str | None = None) -> Step:
+        """A record of something that takes time, for a `with` block. Inside another step it joins that one."""
+        return Step(self._recording(), self.name, stage, name, kind or self.name, data)
+
+    def record(self, stage: str | None, name: str, data: Any = None, *, kind: str | None = None) -> Step:
+        """Store a record of something that is already over."""
+        step = self.step(stage, name, data, kind=kind)
+        step.finish()
+        return step
+
+    def numbered(self, name: str) -> str:
+        """`name #1`, then `name #2`, and so on through the session."""
+        recorder = self._recording()
+        with recorder._lock:
+            recorder.counters[name] += 1
+            return f"{name} #{recorder.counters[name]}"
+
+    def maker(self, value: Any) -> int | None:
+        """The id of the record that produced a live object."""
+        return self._recording().lineage.maker(value)
+
+    def attribute(self, value: Any, record: int | None) -> None:
+        """Count a live object, such as a copy, as that record's product."""
+        if record is not None:
+            self._recording().lineage.note(value, record)
+
+    def watch(self, owner: Any, name: str, hook: Callable[[Call], Hook]) -> None:
+        """Hook an attribute of a class or module that is only known at run time, until the session ends."""
+        recorder = self._recording()
+        aliases.rebind_everywhere(recorder.patches.watch(owner, name, recorder.subscription(self, hook)))
+
+    def unwatch(self, owner: Any, name: str, hook: Callable[[Call], Hook]) -> None:
+        """End a `watch` early, which lets go of `owner`."""
+        self._recording().patches.unwatch(owner, name, hook)
+
+    def wrap(self, function: F, hook: Callable[[Call], Hook]) -> F:
+        """A stand-alone hooked `function`, for a callable that is no one's attribute."""
+        recorder = self._recording()
+        subscriptions = [recorder.subscription(self, hook)]
+        wrapper: F = patches.wrap(function, lambda: subscriptions if recorder.recording else None)
+        return wrapper
+
+    def _recording(self) -> Recorder:
+        if self._recorder is None:
+            raise ObservatoryError(f"The {self.name} lens is not recording; it can only read here.")
+        return self._recorder
+
+    def _listens(self) -> bool:
+        return type(self).on_record is not Lens.on_record
+
+    def _stored_config(self) -> dict[str, Any]:
+        """Only numbers, flags and text: samples and labels are the user's data."""
+        values = (
+            {field.name: getattr(self.config, field.name) for field in dataclasses.fields(self.config)}
+            if self.config
+            else {}
+        )
+        return {key: value for key, value in values.items() if isinstance(value, (bool, int, float, str))}

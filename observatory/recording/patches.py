@@ -1,0 +1,165 @@
+"""Put hooks on their targets for the length of a session, and take them off again."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from observatory.recording import active, aliases
+from observatory.recording.hooks import Around, Call, Hook, Subscription, Target, lens_code
+from observatory.recording.imports import ImportWatcher
+
+_lock = threading.RLock()
+
+
+class _Patch:
+    """The wrapper on one attribute. Sessions share it, and the last to leave takes it off."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
+        self.inherited = name not in vars(owner)
+        self.original = inspect.getattr_static(owner, name)
+        # The wrapper knows only the original, so one that the user still holds works in later sessions too.
+        self.wrapper = wrap(self.original, functools.partial(_subscribers, (id(owner), name)))
+        self.sessions = 0
+
+    def remove(self) -> None:
+        if vars(self.owner).get(self.name) is not self.wrapper:
+            return  # Someone has patched over it. Ours now passes calls straight through.
+        if self.inherited:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, self.original)
+
+
+_patches: dict[tuple[int, str], _Patch] = {}
+
+
+def _subscribers(key: tuple[int, str]) -> list[Subscription] | None:
+    recorder = active.recorder()
+    return recorder.patches.subscriptions.get(key) if recorder else None
+
+
+def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) -> Any:
+    """`function`, with whatever hooks `subscribers` gives at the time of each call."""
+
+    def dispatch(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        around = Around()
+        try:
+            call = Call(wrapped, instance, args, kwargs)
+            if not lens_code.running and (subscriptions := subscribers()):
+                around.start(subscriptions, call)
+            result = call.stand_in() if call.stand_in else wrapped(*args, **kwargs)
+            around.finish(result)
+        except BaseException as error:
+            # A bare `raise` adds no frame, so the user's traceback is the one they would have had.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            around.finish(error=error)
+            raise
+        return result
+
+    return wrapt.FunctionWrapper(function, dispatch)
+
+
+def resolve(module: ModuleType, target: Target) -> tuple[Any, str]:
+    """The owner and name of a target. Raises AttributeError if it has moved."""
+    *path, name = target.attribute.split(".")
+    owner = functools.reduce(getattr, path, module)
+    if not callable(getattr(owner, name)):
+        raise AttributeError(f"{target} is not callable")
+    return owner, name
+
+
+class Patches:
+    """One session's hooks."""
+
+    def __init__(self, missing: Callable[[Target, Subscription], None]) -> None:
+        self.subscriptions: dict[tuple[int, str], list[Subscription]] = {}
+        self._missing = missing
+        self._awaited: defaultdict[str, list[tuple[Target, Subscription]]] = defaultdict(list)
+        self._imports = ImportWatcher(self._imported)
+
+    def add(self, hooks: Iterable[tuple[Target, Subscription]]) -> None:
+        """Hooks what is imported now, and the rest once it is. Imports nothing."""
+        swaps: aliases.Swaps = {}
+        for target, subscription in hooks:
+            if module := sys.modules.get(target.module):
+                swaps |= self._attach(module, target, subscription)
+            else:
+                self._awaited[target.module].append((target, subscription))
+        self._imports.expect(self._awaited)
+        aliases.rebind_everywhere(swaps)
+
+    def watch(self, owner: Any, name: str, subscription: Subscription) -> aliases.Swaps:
+        """Returns the aliases that now need rebinding."""
+        key = id(owner), name
+        with _lock:
+            swaps = {}
+            if key not in _patches:
+                patch = _Patch(owner, name)
+                setattr(owner, name, patch.wrapper)
+                _patches[key] = patch
+                swaps = {id(patch.original): patch.wrapper} if isinstance(owner, ModuleType) else {}
+            _patches[key].sessions += key not in self.subscriptions
+            subscribed = self.subscriptions.get(key, [])
+            if all(other.start != subscription.start for other in subscribed):
+                self.subscriptions[key] = sorted([*subscribed, subscription], key=lambda each: each.order)
+            return swaps
+
+    def drop(self, unwanted: Callable[[Subscription], bool]) -> None:
+        for key, subscribed in self.subscriptions.items():
+            self.subscriptions[key] = [each for each in subscribed if not unwanted(each)]
+        for awaited in self._awaited.values():
+            awaited[:] = [(target, each) for target, each in awaited if not unwanted(each)]
+
+    def unresolved(self) -> list[tuple[Target, Subscription]]:
+        """Hooks whose module was never imported."""
+        return [hook for hooks in self._awaited.values() for hook in hooks]
+
+    def close(self) -> None:
+        self._imports.close()
+        self._awaited.clear()
+        self._release(list(self.subscriptions))
+
+    def unwatch(self, owner: Any, name: str, start: Callable[[Call], Hook]) -> None:
+        key = id(owner), name
+        if key in self.subscriptions:
+            self.subscriptions[key] = [each for each in self.subscriptions[key] if each.start != start]
+            self._release([] if self.subscriptions[key] else [key])
+
+    def _release(self, keys: list[tuple[int, str]]) -> None:
+        swaps = {}
+        with _lock:
+            for key in keys:
+                del self.subscriptions[key]
+                _patches[key].sessions -= 1
+                if not _patches[key].sessions:
+                    patch = _patches.pop(key)
+                    patch.remove()
+                    if isinstance(patch.owner, ModuleType):
+                        swaps[id(patch.wrapper)] = patch.original
+            aliases.rebind_everywhere(swaps)
+
+    def _attach(self, module: ModuleType, target: Target, subscription: Subscription) -> aliases.Swaps:
+        try:
+            return self.watch(*resolve(module, target), subscription)
+        except (AttributeError, TypeError):
+            if not target.optional:
+                self._missing(target, subscription)
+            return {}
+
+    def _imported(self, module: ModuleType, loaded_with_it: list[ModuleType]) -> None:
+        swaps: aliases.Swaps = {}
+        for target, subscription in self._awaited.pop(module.__name__, ()):
+            swaps |= self._attach(module, target, subscription)
+        if swaps:
+            homes = [sys.modules.get(getattr(wrapper, "__module__", "")) for wrapper in swaps.values()]
+            aliases.rebind_in([module, *loaded_with_it, *homes], swaps)

@@ -1,0 +1,47 @@
+"""Tell the user's code from the libraries', and name notebook cells as the user sees them."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from types import FrameType
+
+from observatory.records import Site
+
+_LIBRARIES = frozenset({"observatory", "torch", "torchao", "executorch", "wrapt"}) | sys.stdlib_module_names
+_LIBRARY_FILE = re.compile(
+    r"(^|/)(torch|torchao)/(?!.*/site-packages/)|^<(?!ipython|stdin|string)|/executorch/exir/"
+)
+_FRAME = re.compile(r'File "([^"]+)", line (\d+), in ([^\n]+)\n(?!\s*File ")[ \t]*([^\n]*)')
+
+
+def is_users(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__", "")).partition(".")[0]
+    return package == "__main__" or (
+        package not in _LIBRARIES and not frame.f_code.co_filename.startswith("<eval_")
+    )
+
+
+def call_site() -> Site | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not is_users(frame):
+        frame = frame.f_back
+    return Site(display_name(frame.f_code.co_filename), frame.f_lineno or 0) if frame else None
+
+
+def display_name(file: str) -> str:
+    """IPython compiles each cell under a made-up file name."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython and hasattr(ipython, "get_ipython") else None
+    label = shell.compile.format_code_name(file) if shell else None
+    return " ".join(label) if label else file
+
+
+@functools.lru_cache(maxsize=4096)
+def model_line(stack_trace: str) -> Site | None:
+    """The innermost line of the user's model in a stack trace as torch prints it."""
+    for file, line, function, code in reversed(_FRAME.findall(stack_trace)):
+        if not _LIBRARY_FILE.search(file.replace("\\", "/")):
+            return Site(display_name(file), int(line), function, code)
+    return None

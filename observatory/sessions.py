@@ -1,0 +1,317 @@
+"""A session and an archive, as users hold them. A live session is read from its archive, like any other."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from observatory import catalog
+from observatory.analysis import diagnosis, stored
+from observatory.archive import codec
+from observatory.archive.database import Database, Unwritable
+from observatory.archive.reader import Reader, session_ids
+from observatory.archive.rows import RecordRow
+from observatory.archive.writer import copy_session
+from observatory.errors import ArchiveError, ObservatoryError, unknown
+from observatory.findings import Finding
+from observatory.graphs.graph import Graph
+from observatory.recording import active
+from observatory.recording.environment import process_mark
+from observatory.recording.hooks import lens_code, unhooked
+from observatory.recording.lens_base import Lens
+from observatory.records import Failure, Record, Region, grow_tree
+
+if TYPE_CHECKING:
+    from observatory.notebook.widget import Explorer
+    from observatory.recording.recorder import Recorder
+
+_GRAPHS_KEPT = 8
+
+
+class Shown:
+    """Whatever can be displayed as the explorer and written as a report."""
+
+    _comparing = False
+
+    def _shown(self) -> list[Session]:
+        raise NotImplementedError
+
+    def view(self, lens: str | None = None) -> Explorer:
+        """The explorer, or one lens's page of it, as an ipywidgets widget."""
+        from observatory.notebook.widget import Explorer
+
+        for session in self._shown():
+            session._flush()
+        return Explorer(self._shown(), lens, self._comparing)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write the explorer as one HTML file that needs no network."""
+        from observatory.views.report import write_report
+
+        for session in self._shown():
+            session._flush()
+        return write_report(self._shown(), Path(path).expanduser(), self._comparing)
+
+    def _ipython_display_(self) -> None:
+        self.view()._ipython_display_()
+
+
+class Session(Shown):
+    """One recording."""
+
+    def __init__(self, database: Database, number: int) -> None:
+        self._reader = Reader(database, number)
+        self._recorder: Recorder | None = None
+        self._readers: dict[str, Lens] | None = None
+        self._diagnosed: tuple[object, list[Finding]] = (None, [])
+        self._graphs: dict[str, Graph] = {}
+        self._regions: dict[str, tuple[str, ...]] = {}
+        self.path = database.path
+        """The archive."""
+        self.name = self._reader.header().name
+
+    def __repr__(self) -> str:
+        return f"<Session {self.name!r}: {self.status}, {self.count()} records>"
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._recorder:
+            self._recorder.close(error)
+
+    def stop(self) -> None:
+        """End the recording and take every hook off. The session can still be read."""
+        self.__exit__(None, None, None)
+
+    @property
+    def status(self) -> str:
+        """One of ok, failed and interrupted; or running. One whose process died is interrupted."""
+        header = self._reader.header()
+        if header.status != "running":
+            return header.status
+        pid, mark = header.body.get("process") or (0, None)
+        if pid == os.getpid():
+            alive = any(each.recording and each.session == self for each in active.recorders)
+        else:
+            alive = mark is not None and process_mark(pid) == mark
+        return "running" if alive else "interrupted"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Session) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[str, int]:
+        return os.path.realpath(self.path), self._reader.session
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """`versions`, `platform`, `command`, `variables`, `began`, `seconds` and `lenses` with their config."""
+        body = self._reader.header().body
+        keys = ("versions", "platform", "command", "variables", "began", "seconds", "lenses")
+        return {key: body.get(key) for key in keys}
+
+    @property
+    def error(self) -> Failure | None:
+        """The exception that ended it."""
+        return codec.structure(Failure, self._reader.header().body.get("error"))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Most important first, and a cause before its consequences."""
+        self._flush()
+        return list(self._findings())
+
+    @property
+    def records(self) -> list[Record]:
+        """All of them, in the order in which they began."""
+        self._flush()
+        return self._find()
+
+    def record(self, number: int) -> Record:
+        for record in self._find(id=number):
+            return record
+        raise ObservatoryError(f"Session {self.name!r} has no record {number}.")
+
+    def find(
+        self,
+        kind: str | None = None,
+        *,
+        lens: str | None = None,
+        status: str | None = None,
+        last: int | None = None,
+    ) -> list[Record]:
+        """The records that match, oldest first; only the newest `last` where that is given."""
+        if status in ("running", "interrupted"):
+            # A dead writer's unfinished rows still say running.
+            rows = self._find(kind=kind, lens=lens, status="running") + self._find(
+                kind=kind, lens=lens, status="interrupted"
+            )
+            return sorted((row for row in rows if row.status == status), key=lambda row: row.id)[
+                -(last or 0) :
+            ]
+        return self._find(kind=kind, lens=lens, status=status, last=last)
+
+    def count(self, kind: str | None = None, *, lens: str | None = None) -> int:
+        return self._reader.count(kind=kind, lens=lens)
+
+    def tree(self) -> Region:
+        """The regions and the calls in them. Prints as a tree."""
+        return grow_tree(self.name, self.records)
+
+    def save(self, path: str | os.PathLike[str]) -> Session:
+        """Add a copy of the session, as it stands, to another archive."""
+        target = Path(path).expanduser().absolute()
+        if target.exists() and self.path.exists() and target.samefile(self.path):
+            raise ObservatoryError(
+                f"Session {self.name!r} is already in {path}; it is written as the run goes."
+            )
+        self._flush()
+        row = self._reader.header()
+        if self._recorder:
+            row = row._replace(status="ok", body={**row.body, "data": stored.freeze(self)})
+        try:
+            database = Database.for_writing(target)
+            return Session(database, copy_session(self._reader, database, row))
+        except Unwritable as why:
+            raise ArchiveError(f"Cannot write {path}: {why}.") from None
+
+    def __getattr__(self, name: str) -> Any:
+        """The actions that lenses offer, such as `reduce`."""
+        lens = None if name.startswith("_") else self._actions().get(name)
+        if lens is None:
+            raise AttributeError(f"A session has no attribute {name!r}, and none of its lenses offers one.")
+
+        @functools.wraps(getattr(lens, name))
+        def act(*args: Any, **kwargs: Any) -> Any:
+            if self._recorder is None:
+                raise ObservatoryError(
+                    f"{name}() works on live objects, so call it while the session is recording."
+                )
+            self._flush()
+            with unhooked():
+                return getattr(lens, name)(*args, **kwargs)
+
+        return act
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._actions()]
+
+    def _actions(self) -> dict[str, Lens]:
+        return {
+            name: lens
+            for lens in self._lenses().values()
+            for name in dir(type(lens))
+            if getattr(getattr(type(lens), name), "_is_action", False)
+        }
+
+    def _shown(self) -> list[Session]:
+        return [self]
+
+    def _flush(self) -> None:
+        if self._recorder and not lens_code.running and not self._recorder.open_steps():
+            self._recorder.flush()
+
+    def _recording_ended(self) -> None:
+        self._readers = self._lenses()
+        for lens in self._readers.values():
+            lens._recorder = None
+        self._recorder = None
+
+    def _lenses(self) -> dict[str, Lens]:
+        """The lenses that recorded it. One that is not installed here is stood in for by what it left."""
+        if self._recorder:
+            return dict(self._recorder.lenses)
+        if self._readers is None:
+            body = self._reader.header().body
+            left = self._reader.data(body)
+            self._readers = {}
+            for name, settings in body.get("lenses", {}).items():
+                try:
+                    self._readers[name] = catalog.configured(catalog.load(name), settings)
+                except Exception:
+                    self._readers[name] = stored.stand_in(name, left.get(name))
+        return self._readers
+
+    def _findings(self) -> list[Finding]:
+        state = self._reader.database.version(), self.status
+        if state != self._diagnosed[0]:
+            self._diagnosed = state, diagnosis.diagnose(self)
+        return self._diagnosed[1]
+
+    def _find(self, **criteria: Any) -> list[Record]:
+        rows: list[RecordRow] = self._reader.records(**criteria)
+        died = any(row.status == "running" for row in rows) and self.status != "running"
+        return [
+            Record(self, row, "interrupted" if died and row.status == "running" else row.status)
+            for row in rows
+        ]
+
+    def _graph(self, key: str) -> Graph:
+        graph = self._graphs.pop(key, None)
+        if graph is None:
+            columns = self._reader.decode(self._reader.blob(key))
+            with self._reader.database.refusing():
+                try:
+                    graph = Graph.from_columns(columns)
+                except (KeyError, IndexError, TypeError, ValueError):
+                    raise codec.Malformed(f"graph {key} has not the shape of a graph") from None
+        self._graphs = dict([*self._graphs.items(), (key, graph)][-_GRAPHS_KEPT:])
+        return graph
+
+    def _region_path(self, stored_path: str) -> tuple[str, ...]:
+        if stored_path not in self._regions:
+            path = tuple(map(str, self._reader.decode(stored_path)))
+            if len(path) > codec.MAX_DEPTH:
+                with self._reader.database.refusing():
+                    raise codec.Malformed(f"regions are nested more than {codec.MAX_DEPTH} deep")
+            self._regions[stored_path] = path
+        return self._regions[stored_path]
+
+
+class Archive(Shown, Sequence[Session]):
+    """The sessions of one `.obs` file, by index or name. `findings`, `tree()` and the like are the newest's."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        database = Database.for_reading(self.path)
+        self.path = database.path = self.path.absolute()
+        self.sessions = [Session(database, number) for number in session_ids(database)]
+        if not self.sessions:
+            raise ArchiveError(f"{path} holds no session.")
+
+    def __repr__(self) -> str:
+        return f"<Archive {self.path.name}: {', '.join(repr(session.name) for session in self)}>"
+
+    def __len__(self) -> int:
+        return len(self.sessions)
+
+    def __iter__(self) -> Iterator[Session]:
+        return iter(self.sessions)
+
+    def __getitem__(self, which: Any) -> Any:
+        if not isinstance(which, str):
+            return self.sessions[which]
+        for session in self.sessions:
+            if session.name == which:
+                return session
+        raise unknown("session", which, (session.name for session in self))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "sessions":
+            raise AttributeError(name)
+        return getattr(self.sessions[-1], name)
+
+    def _shown(self) -> list[Session]:
+        return self.sessions
+
+
+def open_archive(path: str | os.PathLike[str]) -> Archive:
+    """Read an archive. This imports no torch, and works while another process is still writing."""
+    return Archive(path)

@@ -1,0 +1,1 @@
+"""What lenses show, as data, and the renderers that draw it. Everything here only reads."""

@@ -1,0 +1,84 @@
+"""The views that the core gives every session and record."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from observatory.records import Record
+from observatory.views import words
+from observatory.views.types import Code, Facts, Link, Log, Span, Timeline, View
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
+
+_MOST_SPANS = 2000
+
+
+def session_views(session: Session) -> Iterator[View]:
+    info = session.info
+    spans = [
+        Span(
+            it.name,
+            it.started,
+            it.seconds,
+            it.stage or "other",
+            None,
+            "error" if it.status != "ok" else None,
+            Link(it.id),
+        )
+        for it in session.find(last=_MOST_SPANS)
+        if it.seconds and it.parent is None
+    ]
+    if spans:
+        cut = f"The last {_MOST_SPANS:,} records." if session.count() > _MOST_SPANS else ""
+        yield Timeline("Timeline", spans, note=cut)
+    facts = {
+        "Status": session.status,
+        "Began": info["began"],
+        "Duration": words.duration(info["seconds"]),
+        "Records": session.count(),
+        "Archive": session.path.name,
+        "Command": shlex.join(info["command"] or ()),
+        "Platform": info["platform"],
+        **(info["variables"] or {}),
+        "Lenses": ", ".join(info["lenses"] or ()),
+    }
+    yield Facts("Session", {name: value for name, value in facts.items() if value})
+    yield Facts("Versions", info["versions"] or {})
+    if session.error:
+        yield Log("Exception", session.error.traceback())
+
+
+def record_facts(record: Record) -> Facts:
+    facts = {
+        "Status": record.status,
+        "Duration": words.duration(record.seconds),
+        "Called from": str(record.site or ""),
+        "Region": " / ".join(record.region),
+        "Kind": f"{record.kind}, from the {record.lens} lens",
+        "Failed at": str(record.error.where) if record.error else "",
+    }
+    return Facts("Record", {name: value for name, value in facts.items() if value})
+
+
+def exception_view(record: Record) -> Iterator[View]:
+    if error := record.error:
+        text = error.traceback()
+        starts = tuple(f"{raised.type}:" for raised in error.chain)
+        levels = "".join("E" if line.startswith(starts) else "I" for line in text.split("\n"))
+        yield Log("Exception", text, levels, note=str(error))
+
+
+def raw_views(record: Record) -> Iterator[View]:
+    """For a record whose lens has no view of it."""
+    data = record.data
+    if isinstance(data, dict) and all(len(str(value)) < 200 for value in data.values()):
+        if data:
+            yield Facts("Data", data)
+    else:
+        yield Code("Data", json.dumps(data, indent=2, ensure_ascii=False))
+    if log := record.log:
+        yield Log("Log", log)

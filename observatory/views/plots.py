@@ -1,0 +1,132 @@
+"""Views as matplotlib figures. It uses the Figure API, so pyplot's state is never touched."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from observatory.views.types import Chart, Flow, Order, Table, Timeline, View
+
+_TONES = {"error": "#d55e00", "warning": "#e69f00", "good": "#009e73", "muted": "#999999", None: "#0072b2"}
+_MOST_BARS = 25
+
+
+class _Displayable(Figure):
+    """Shows itself in a notebook even where pyplot, which would set that up, was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def plottable(view: View) -> bool:
+    return isinstance(view, (Chart, Timeline, Order, Flow)) or (isinstance(view, Table) and bool(view.bars))
+
+
+def plot(view: View, axes: Axes | None = None) -> Figure:
+    axes = axes or _Displayable(figsize=(8, 4), layout="constrained").add_subplot()
+    match view:
+        case Chart():
+            _chart(axes, view)
+        case Timeline():
+            _timeline(axes, view)
+        case Order():
+            _ranked(axes, [(item.name, item.seconds or 0.0) for item in view.items], "seconds")
+        case Table():
+            column = list(view.columns).index(view.bars[0])
+            _ranked(axes, [(str(row[0]), row[column] or 0.0) for row in view.rows], view.bars[0])
+        case Flow():
+            _flow(axes, view)
+    axes.set_title(_literal(view.title), loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    return figure
+
+
+def _literal(text: object) -> str:
+    return str(text).replace("$", r"\$")
+
+
+def _chart(axes: Axes, chart: Chart) -> None:
+    names = list(dict.fromkeys(x for series in chart.series for x in series.x if isinstance(x, str)))
+    places = sorted({x for series in chart.series for x in series.x if not isinstance(x, str)})
+    step = min((b - a for a, b in zip(places, places[1:], strict=False)), default=1.0)
+    width = 0.8 * step / max(1, len(chart.series))
+    for index, series in enumerate(chart.series):
+        x = [names.index(value) if isinstance(value, str) else value for value in series.x]
+        y = [value if value is not None and math.isfinite(value) else math.nan for value in series.y]
+        label = _literal(series.name)
+        if chart.style == "bar":
+            axes.bar([at + (index - (len(chart.series) - 1) / 2) * width for at in x], y, width, label=label)
+        else:
+            axes.plot(
+                x,
+                y,
+                marker="." if len(x) < 200 or chart.style == "scatter" else "",
+                label=label,
+                linestyle="-" if chart.style == "line" else "",
+            )
+        for at, value, given, tone in zip(x, y, series.y, series.tones or [None] * len(x), strict=True):
+            if given is not None and math.isnan(value):
+                axes.annotate(str(given), (at, 0.95), xycoords=("data", "axes fraction"), ha="center")
+            elif tone in ("error", "warning"):
+                axes.plot(at, value, "x", color=_TONES[tone])
+    if names:
+        axes.set_xticks(
+            range(len(names)),
+            map(_literal, names),
+            rotation=45 * (len(names) > 6),
+            ha="right" if len(names) > 6 else "center",
+        )
+    axes.set(xlabel=_literal(chart.x_label), ylabel=_literal(chart.y_label))
+    if len(chart.series) > 1:
+        axes.legend(frameon=False)
+
+
+def _timeline(axes: Axes, timeline: Timeline) -> None:
+    lanes = list(dict.fromkeys(span.lane for span in timeline.spans if span.band is None))
+    for span in timeline.spans:
+        low, high = span.band or (lanes.index(span.lane) - 0.4, lanes.index(span.lane) + 0.4)
+        colour = _TONES[span.tone]
+        axes.add_patch(
+            Rectangle(
+                (span.start, low), span.length, high - low, facecolor=colour, edgecolor="white", linewidth=0.5
+            )
+        )
+    axes.autoscale()
+    if lanes:
+        axes.set_yticks(range(len(lanes)), map(_literal, lanes))
+        axes.invert_yaxis()
+    axes.set(xlabel=_literal(timeline.x_label), ylabel=_literal(timeline.y_label))
+
+
+def _ranked(axes: Axes, bars: Sequence[tuple[str, float]], unit: str) -> None:
+    largest = sorted((bar for bar in bars if math.isfinite(bar[1])), key=lambda bar: bar[1])[-_MOST_BARS:]
+    axes.barh(range(len(largest)), [value for _, value in largest], color=_TONES[None])
+    axes.set_yticks(range(len(largest)), [_literal(name) for name, _ in largest], fontsize="small")
+    axes.set_xlabel(
+        _literal(unit) + (f" (the largest {len(largest)} of {len(bars)})" if len(bars) > len(largest) else "")
+    )
+
+
+def _flow(axes: Axes, flow: Flow) -> None:
+    places: dict[str, tuple[int, int]] = {}
+    for box in flow.boxes:
+        places[box.id] = box.column, sum(column == box.column for column, _ in places.values())
+        frame = {"boxstyle": "round", "facecolor": "white", "edgecolor": _TONES[box.tone]}
+        axes.text(*places[box.id], _literal(box.label), ha="center", va="center", bbox=frame)
+    for start, end, tone in flow.edges:
+        axes.plot(*zip(places[start], places[end], strict=True), color=_TONES[tone])
+    axes.set_xticks(range(len(flow.columns)), map(_literal, flow.columns))
+    axes.set(
+        yticks=[],
+        xlim=(-0.5, len(flow.columns) - 0.5),
+        ylim=(max(row for _, row in places.values()) + 0.5, -0.5),
+    )

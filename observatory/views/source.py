@@ -1,0 +1,128 @@
+"""Answers the explorer's requests, for the widget and the report alike. See `frontend/src/protocol.ts`."""
+
+from __future__ import annotations
+
+import functools
+import json
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from observatory.analysis.asking import ask
+from observatory.analysis.comparison import comparison_views, labels
+from observatory.errors import ObservatoryError, unknown
+from observatory.recording.plain import plain
+from observatory.records import grow_tree
+from observatory.sessions import Session
+from observatory.views import general, outline
+from observatory.views.types import Facts, Overlay, View
+
+_STATIC = Path(__file__).parent.parent / "static"
+
+
+class Source:
+    def __init__(self, sessions: list[Session], comparing: bool = False) -> None:
+        self.sessions = sessions
+        self.comparing = comparing
+
+    def answer(self, what: str, params: dict[str, Any]) -> Any:
+        if what == "outline":
+            return self.outline()
+        if what == "comparison":
+            return _as_json(comparison_views(self.sessions) if self.comparing else ())
+        session = self.sessions[params["session"]]
+        match what:
+            case "session":
+                return _as_json(general.session_views(session))
+            case "record":
+                return _as_json(record_views(session, int(params["record"])))
+            case "lens":
+                return _as_json(lens_views(session, params["lens"]))
+            case "graph":
+                return session._reader.decode(session._reader.blob(params["key"]))
+            case "respond":
+                question = params["question"]
+                return session._lenses()[question["lens"]].respond(session, question).to_json()
+        raise ObservatoryError(f"The explorer asked for {what!r}, which this version does not have.")
+
+    def outline(self) -> dict[str, Any]:
+        names = labels(self.sessions)
+        sessions = [
+            {"key": key, "name": names[key], **_outline(each)} for key, each in enumerate(self.sessions)
+        ]
+        return {"sessions": sessions, "comparing": self.comparing}
+
+
+def _outline(session: Session) -> dict[str, Any]:
+    records = session.find()
+    return {
+        "status": session.status,
+        "archive": session.path.name,
+        "findings": [
+            {**it.to_json(), "link": plain(outline.link_of(session, it))} for it in session._findings()
+        ],
+        "tree": outline.tree_json(session, grow_tree(session.name, records), records),
+        "lenses": [name for name in lens_names(session) if _has_views(session, name)],
+    }
+
+
+def lens_names(session: Session) -> list[str]:
+    """In the order in which they first recorded something, which follows the pipeline."""
+    first = dict(session._reader.first_ids())
+    return sorted(session._lenses(), key=lambda name: first.get(name, float("inf")))
+
+
+def _has_views(session: Session, name: str) -> bool:
+    def first_view() -> list[bool]:
+        return [next(iter(session._lenses()[name].views(session) or ()), None) is not None]
+
+    return all(ask(first_view))
+
+
+def lens_views(session: Session, name: str) -> list[View]:
+    if name not in (lenses := session._lenses()):
+        raise unknown("lens", name, lenses)
+    return _views_of(name, functools.partial(lenses[name].views, session))
+
+
+def record_views(session: Session, number: int) -> list[View]:
+    record = session.record(number)
+    answers = {
+        name: _views_of(name, functools.partial(lens.record_views, session, record))
+        for name, lens in session._lenses().items()
+    }
+    own = answers.pop(record.lens, [])
+    if all(isinstance(view, Overlay) for view in own):
+        own += general.raw_views(record)
+    others = [view for views in answers.values() for view in views]
+    return [*general.exception_view(record), *own, *others, general.record_facts(record)]
+
+
+def _views_of(lens: str, question: Callable[[], Iterable[View]]) -> list[View]:
+    def checked() -> Iterable[View]:
+        for view in question() or ():
+            if not isinstance(view, View):
+                raise TypeError(f"it yielded a {type(view).__name__}, not a view")
+            yield view
+
+    return ask(checked, lambda error: Facts(f"The {lens} lens failed to make its views", {"Error": error}))
+
+
+def _as_json(views: Iterable[View]) -> list[dict[str, Any]]:
+    return [view.to_json() for view in views]
+
+
+def packed(answer: Any) -> bytes:
+    return zlib.compress(json.dumps(answer, separators=(",", ":"), allow_nan=False).encode())
+
+
+@functools.cache
+def bundled(name: str) -> str:
+    """A file of the built front end."""
+    try:
+        return (_STATIC / name).read_text(encoding="utf-8")
+    except FileNotFoundError:
+        raise ObservatoryError(
+            "The front end is not built. Reinstall the package, or run `npm ci && npm run build` in frontend/."
+        ) from None

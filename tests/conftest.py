@@ -1,0 +1,86 @@
+import fcntl
+import json
+import os
+from pathlib import Path
+
+os.environ["OBSERVATORY_STRICT"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are tiny, and tests run side by side.
+
+import pytest
+
+import observatory
+from observatory import testbed
+from observatory.recording import active
+from tests.support import processes
+
+CASES = Path(__file__).parent / "cases"
+
+try:
+    testbed.qnn()
+    NO_QNN = None
+except testbed.Unavailable as why:
+    NO_QNN = str(why)
+    os.environ["QNN_SDK_ROOT"] = os.devnull  # Or importing the backend would download an SDK.
+
+
+def pytest_runtest_setup(item):
+    if NO_QNN and item.get_closest_marker("qnn"):
+        pytest.skip(NO_QNN)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    required = item.get_closest_marker("qnn") or item.get_closest_marker("browser")
+    if report.skipped and required and os.environ.get("CI") and not item.get_closest_marker("adbd"):
+        report.outcome, report.longrepr = (
+            "failed",
+            f"CI may not skip a QNN or browser test: {report.longrepr}",
+        )
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _leave_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.setenv("OBSERVATORY_DIR", str(tmp_path / ".observatory"))
+    earlier = list(active.recorders)
+    yield
+    for recorder in active.recorders[::-1]:
+        if recorder not in earlier:
+            recorder.close()
+
+
+@pytest.fixture
+def session(tmp_path):
+    """A live session with every default lens."""
+    with observatory.session("test", tmp_path / "test.obs") as live:
+        yield live
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for all of a run's workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def record_case(shared_folder):
+    """`record_case(name)` is the archive of `tests/cases/NAME.py`, recorded once in a run.
+
+    Beside it, `outcome.json` has the script's exit code and output.
+    """
+
+    def record(name):
+        folder = shared_folder / f"case-{name}"
+        folder.mkdir(exist_ok=True)
+        with open(folder / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (folder / "outcome.json").exists():
+                run = processes.warm("run", "-o", f"{name}.obs", CASES / f"{name}.py", cwd=folder)
+                (folder / "outcome.json").write_text(
+                    json.dumps({"code": run.returncode, "output": run.stdout})
+                )
+        return folder / f"{name}.obs"
+
+    return record

@@ -1,0 +1,38 @@
+"""Run the `observatory` command in a process of its own."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_WARM = multiprocessing.get_context("forkserver")
+_WARM.set_forkserver_preload(["tests.support.warm"])
+
+
+def cold(*arguments, **options):
+    """As a user would, with nothing imported yet."""
+    command = [sys.executable, "-m", "observatory", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+
+
+def warm(*arguments, cwd):
+    """With torch and ExecuTorch imported already. stdout and stderr both come back as `stdout`."""
+    with tempfile.NamedTemporaryFile() as log:
+        child = _WARM.Process(target=_main, args=(list(map(str, arguments)), cwd, log.name))
+        child.start()
+        child.join(600)
+        child.kill()
+        output = Path(log.name).read_text(errors="replace")
+    return subprocess.CompletedProcess(arguments, child.exitcode, output)
+
+
+def _main(arguments, cwd, log):
+    from observatory.cli import main
+
+    os.chdir(cwd)
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    sys.exit(main(arguments))

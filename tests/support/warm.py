@@ -1,0 +1,20 @@
+"""Imported once by the fork server, so that no script that a test runs pays for imports."""
+
+import contextlib
+
+import torch
+
+from observatory import testbed
+
+with contextlib.suppress(testbed.Unavailable):
+    testbed.qnn()
+    import executorch.backends.qualcomm.quantizer.quantizer
+    import executorch.backends.qualcomm.utils.utils
+
+import executorch.backends.xnnpack.quantizer.xnnpack_quantizer  # noqa: F401
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+
+# A first lowering spends seconds on imports of its own.
+_exported = torch.export.export(torch.nn.Linear(2, 2).eval(), (torch.ones(1, 2),))
+to_edge_transform_and_lower(_exported, partitioner=[XnnpackPartitioner()]).to_executorch()
