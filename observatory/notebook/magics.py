@@ -85,7 +85,8 @@ class ObservatoryMagics(Magics):
     def _left_by_an_earlier_kernel(self) -> Archive:
         ours = {session.path for session in self.kernel.sessions}
         for path in sorted(set(default_folder().glob("*.obs")) - ours, key=os.path.getmtime, reverse=True):
-            if any(session.count() for session in (archive := Archive(path))):
+            archive = Archive(path)
+            if any(session.count() for session in archive):
                 say(f"opened {shown_path(path)}")
                 return archive
         raise ObservatoryError(
