@@ -51,7 +51,7 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
 
   const go = (link: Link) => {
     select(following(page, link));
-    // A lens's own widget shows the record under its views, which may be past the window's edge.
+    // A lens's own widget shows the record among its views, which may be past the window's edge.
     if (source.lens)
       requestAnimationFrame(() => pane.current?.scrollIntoView({ block: "nearest", behavior: "smooth" }));
   };
@@ -74,12 +74,13 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
         go={go}
       />
       {source.lens ? (
-        <>
-          <Page source={source} session={session.key} lens={lens} />
-          <div ref={pane} class="obs-under" hidden={!onRecord}>
-            {recordPane}
-          </div>
-        </>
+        <Page source={source} session={session.key} lens={lens}>
+          {onRecord && (
+            <div ref={pane} class="obs-inset">
+              {recordPane}
+            </div>
+          )}
+        </Page>
       ) : (
         <>
           <PageTabs

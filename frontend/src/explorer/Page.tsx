@@ -1,3 +1,4 @@
+import type { ComponentChildren } from "preact";
 import type { Requests, Source } from "../protocol";
 import { IconButton } from "../shared/controls";
 import { Pending } from "../shared/Notice";
@@ -11,17 +12,19 @@ interface PageProps {
   session: number;
   lens: string | null;
   hidden?: boolean;
+  /** Shown among the views, under the one that led to it. */
+  children?: ComponentChildren;
 }
 
 /** The views that belong to no one record: the session's overview, a lens's views, or the comparison. */
-export function Page({ source, session, lens, hidden }: PageProps) {
+export function Page({ source, session, lens, hidden, children }: PageProps) {
   const what = lens === null ? "session" : lens === COMPARISON ? "comparison" : "lens";
   const params: Requests[typeof what]["params"] =
     what === "comparison" ? {} : lens === null ? { session } : { session, lens };
   const { data, error } = useRequest(source, what, params);
   return (
     <div class="obs-page" hidden={hidden}>
-      {data ? <ViewList views={data} /> : <Pending source={source} error={error} />}
+      {data ? <ViewList views={data} inset={children} /> : <Pending source={source} error={error} />}
     </div>
   );
 }

@@ -1,50 +1,79 @@
 import "./views.css";
+import { type ComponentChildren, Fragment } from "preact";
+import { useState } from "preact/hooks";
 import { GraphDiff } from "../graph";
-import type { OverlayView, View } from "../protocol";
+import type { Link, OverlayView, View } from "../protocol";
 import { Boundary } from "../shared/Boundary";
-import { Notice } from "../shared/Notice";
 import { Prose } from "../shared/Prose";
 import { Chart } from "./chart/Chart";
 import { Timeline } from "./chart/Timeline";
-import { useSurroundings } from "./context";
+import { useSurroundings, ViewContext } from "./context";
 import { Flow } from "./Flow";
 import { Log } from "./log/Log";
 import { Order } from "./order/Order";
 import { Table } from "./table/Table";
 import { Code, Facts } from "./text";
 
-/** Views one under another. Overlays are left to the graph. */
-export function ViewList({ views }: { views: View[] }) {
+type Drawn = Exclude<View, OverlayView>;
+
+/** Keys that hold when an update puts another view first or changes a count in a title. */
+function keysOf(views: Drawn[]): string[] {
+  const names = views.map((view) => `${view.type} ${view.title.replace(/[\d,.]+/g, "")}`);
+  return names.map(
+    (name, index) => `${name} ${names.slice(0, index).filter((other) => other === name).length}`,
+  );
+}
+
+/**
+ * Views one under another. Overlays are left to the graph.
+ * `inset` goes under the view whose link was followed last, or on top where none was.
+ */
+export function ViewList({ views, inset }: { views: View[]; inset?: ComponentChildren }) {
+  const surroundings = useSurroundings();
+  const [followed, setFollowed] = useState("");
   const drawn = views.filter((view) => view.type !== "overlay");
-  if (drawn.length === 0) return <Notice>There is nothing to show here.</Notice>;
-  // A view keeps its sorting and scrolling when an update puts another before it or changes a count in its title.
-  const names = drawn.map((view) => `${view.type} ${view.title.replace(/[\d,.]+/g, "")}`);
-  const keyOf = (index: number) =>
-    `${names[index]} ${names.slice(0, index).filter((name) => name === names[index]).length}`;
+  const keys = keysOf(drawn);
+
+  const sections = drawn.map((view, index) => {
+    const go = (link: Link) => {
+      setFollowed(keys[index]);
+      surroundings.go(link);
+    };
+    return (
+      <ViewContext.Provider key={keys[index]} value={{ ...surroundings, go }}>
+        <Section view={view} />
+      </ViewContext.Provider>
+    );
+  });
   return (
     <div class="obs-views">
-      {drawn.map((view, index) => (
-        <section key={keyOf(index)} class="obs-view" data-view={view.type} aria-label={view.title}>
-          {view.title && (
-            <h4>
-              <Prose text={view.title} />
-            </h4>
-          )}
-          {view.note && (
-            <p class="obs-view-note">
-              <Prose text={view.note} />
-            </p>
-          )}
-          <Boundary>
-            <ViewBody view={view} />
-          </Boundary>
-        </section>
-      ))}
+      {sections.toSpliced(keys.indexOf(followed) + 1, 0, <Fragment key="inset">{inset}</Fragment>)}
+      {drawn.length === 0 && <p class="obs-muted">There is nothing to show here.</p>}
     </div>
   );
 }
 
-function ViewBody({ view }: { view: Exclude<View, OverlayView> }) {
+function Section({ view }: { view: Drawn }) {
+  return (
+    <section class="obs-view" data-view={view.type} aria-label={view.title}>
+      {view.title && (
+        <h4>
+          <Prose text={view.title} />
+        </h4>
+      )}
+      {view.note && (
+        <p class="obs-view-note">
+          <Prose text={view.note} />
+        </p>
+      )}
+      <Boundary>
+        <ViewBody view={view} />
+      </Boundary>
+    </section>
+  );
+}
+
+function ViewBody({ view }: { view: Drawn }) {
   const { source } = useSurroundings();
   switch (view.type) {
     case "facts":

@@ -7,6 +7,8 @@ const ROW = 19;
 const LANE_TITLE = 17;
 const LANE_GAP = 6;
 const BAND_HEIGHT = 230;
+/** The series colours that cannot be taken for a warning. */
+const LANE_COLOURS = [0, 2, 6, 3, 4, 7];
 
 export interface Placed {
   span: Span;
@@ -41,7 +43,8 @@ export function nest(spans: Span[]): Map<Span, number> {
 export function stackLanes(spans: Span[]): Lane[] {
   const names = [...new Set(spans.map((span) => span.lane))];
   let bottom = 0;
-  return names.map((name, colour) => {
+  return names.map((name, index) => {
+    const colour = LANE_COLOURS[index % LANE_COLOURS.length];
     const own = spans.filter((span) => span.lane === name);
     const top = bottom + (name ? LANE_TITLE : 0) + LANE_GAP;
     if (own.some((span) => span.band)) {
