@@ -6,6 +6,7 @@ import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from observatory.lens import (
@@ -74,6 +75,14 @@ class Run:
     outputs: list[Any]
     instance: int
     """Runs with the same number are consecutive calls of one loaded method, which keeps its buffers."""
+
+
+@dataclass
+class PulledETDump:
+    """A file that has just come from a device, handed over as `step.live["etdumps"]`, a list."""
+
+    path: Path
+    inference: int | None
 
 
 def is_harmless(line: str) -> bool:
