@@ -12,6 +12,7 @@ import observatory
 from observatory import testbed
 from observatory.recording import active
 from tests.support import processes
+from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
 
 CASES = Path(__file__).parent / "cases"
 
