@@ -26,13 +26,15 @@ from observatory.lens import (
     programs_in,
 )
 
+from .common.failures import innermost, place_of
+
 LOWERING = "lowering"
 """Its step's `live` has `given`, the first argument, and `result`."""
 
 _EXIR = "executorch.exir.program._program"
 _NOT_CORE = re.compile(r"not in Core ATen opset|not Aten Canonical", re.IGNORECASE)
 _NO_OUT_VARIANT = re.compile(r"Missing out variants: \{'([\w:]+)")
-_NAMED_OP = re.compile(r"\b(\w+)(?:\.|::)(\w+)")
+_EXPLAINED = (LOWERING, "program", "partition", "delegate")
 _DOING = {"partition": "Partitioning", "delegate": "Compiling a delegate"}
 
 
@@ -84,8 +86,8 @@ class LoweringLens(Lens):
 
     def findings(self, session: Session) -> Iterator[Finding]:
         for record in session.find(status="failed"):
-            if record.parent is None and record.kind in (LOWERING, "program") and record.error:
-                culprit = _innermost(record)
+            if record.parent is None and record.kind in _EXPLAINED and record.error:
+                culprit = innermost(record)
                 # The passes and capture lenses know more about their own records.
                 if culprit.kind not in ("pass", "schedule", "export"):
                     yield _failure(culprit, record.error)
@@ -122,18 +124,8 @@ class LoweringLens(Lens):
                 yield Metric("Graphs", f"operators in {method}", sum(node.role == "op" for node in graph))
 
 
-def _innermost(record: Record) -> Record:
-    """Follows the exception down. A failure that ExecuTorch caught on the way is another one."""
-    same = [
-        it
-        for it in record.children
-        if it.error and record.error and it.error.cause.message == record.error.cause.message
-    ]
-    return _innermost(same[-1]) if same else record
-
-
 def _failure(record: Record, error: Failure) -> Finding:
-    where, code = _place(record, error)
+    where, code = place_of(record, error)
     at = f" It comes from `{code}`." if code else ""
     if _NOT_CORE.search(error.cause.message):
         return Finding(
@@ -176,16 +168,3 @@ def _no_out_variant(record: Record, where: Where, at: str) -> Finding:
         record.id,
         where,
     )
-
-
-def _place(record: Record, error: Failure) -> tuple[Where, str]:
-    """The node on the stack; failing that, one whose operator the message names. With its line of code."""
-    nodes = [
-        node for each in (record, *record.ancestors()) for graph in each.before.values() for node in graph
-    ]
-    where = error.where
-    if where.op is None:
-        named = {f"{space}.{name}." for space, name in _NAMED_OP.findall(error.cause.message)}
-        where = next((node.where for node in nodes if node.op.startswith(tuple(named))), record.where())
-    source = f"{where.file}:{where.line}"
-    return where, next((node.code for node in nodes if node.source == source), "")

@@ -44,7 +44,7 @@ class Raised:
 class Failure:
     chain: list[Raised]
     """The exception that the user saw, then its cause, and so on."""
-    where: Where = Where()
+    where: Where = field(default_factory=Where)
     """The graph node that was being handled, if one was."""
 
     @property

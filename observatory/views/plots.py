@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -57,7 +58,7 @@ def _literal(text: object) -> str:
 def _chart(axes: Axes, chart: Chart) -> None:
     names = list(dict.fromkeys(x for series in chart.series for x in series.x if isinstance(x, str)))
     places = sorted({x for series in chart.series for x in series.x if not isinstance(x, str)})
-    step = min((b - a for a, b in zip(places, places[1:], strict=False)), default=1.0)
+    step = min((b - a for a, b in itertools.pairwise(places)), default=1.0)
     width = 0.8 * step / max(1, len(chart.series))
     for index, series in enumerate(chart.series):
         x = [names.index(value) if isinstance(value, str) else value for value in series.x]

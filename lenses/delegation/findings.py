@@ -1,0 +1,77 @@
+"""Fallbacks that matter. A healthy transformer has many, so they are judged by their share of the work."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from observatory.lens import Finding, Graph, Node, counted, listed
+
+from .reasons import ON_REQUEST
+from .split import Fallback, Split
+from .work import is_heavy
+
+# A portable kernel is ten or more times slower than a delegate's, so a tenth of the work can double the time.
+_HEAVY_SHARE = 0.1
+# Element counts are a rougher guide than multiply-adds, so other operators must have most of the work.
+_OTHER_SHARE = 0.5
+
+
+def fallback_findings(split: Split) -> Iterator[Finding]:
+    groups: defaultdict[tuple[str, str], list[Fallback]] = defaultdict(list)
+    for fallback in split.fallbacks:
+        groups[fallback.node.op, fallback.reason].append(fallback)
+    if split.fallbacks and not split.partitions:
+        yield _nothing_delegated(split)
+        return
+    for (op, reason), group in groups.items():
+        share, node = sum(fallback.share for fallback in group), group[0].node
+        if share >= (_HEAVY_SHARE if is_heavy(node) else _OTHER_SHARE):
+            modules = listed(dict.fromkeys(filter(None, (fallback.node.module for fallback in group))), 3)
+            yield Finding(
+                "delegation.costly-fallback",
+                "note" if reason == ON_REQUEST else "warning",
+                "edge",
+                f"`{op}`{modules and f' in {modules}'} was not delegated, and is about {share:.0%} of the work",
+                f"{counted(len(group), 'such node')} of `{split.method}` will run on the CPU's much slower kernels. "
+                f"The reason: {reason.rstrip('.')}."
+                + (f" It comes from `{node.code}`." if node.code else ""),
+                _fix(split.graph, node),
+                split.record.id,
+                node.where,
+            )
+
+
+def _nothing_delegated(split: Split) -> Finding:
+    largest = split.fallbacks[0]
+    matters = any(is_heavy(fallback.node) and fallback.reason != ON_REQUEST for fallback in split.fallbacks)
+    return Finding(
+        "delegation.nothing-delegated",
+        "warning" if matters else "note",
+        "edge",
+        f"Nothing of `{split.method}` was delegated",
+        f"{listed(dict.fromkeys(split.partitioners))} left every operator on the CPU. "
+        f"For the largest, `{largest.node.op}`, the reason: {largest.reason.rstrip('.')}.",
+        _fix(split.graph, largest.node),
+        split.record.id,
+        largest.node.where,
+    )
+
+
+def _fix(graph: Graph, node: Node) -> str:
+    operand = graph.argument(node, "mat2") or graph.argument(node, "other")
+    if is_heavy(node) and operand and _is_constant(graph, operand):
+        return "Write the product with a weight as `torch.nn.functional.linear(x, weight)`, which backends recognise."
+    if node.dtype in ("float64", "int64"):
+        return f"Few backends take {node.dtype}. Compute this in float32."
+    return "Rewrite it with operators and arguments that the backend supports. The delegation view lists every reason."
+
+
+def _is_constant(graph: Graph, node: Node, depth: int = 0) -> bool:
+    """A weight, or a few steps such as a transpose away from one, which a delegate may have taken."""
+    if node.role == "weight" or depth > 5:
+        return node.role == "weight"
+    if node.role == "getitem" and graph[node.inputs[0]].role == "delegate":
+        results = graph[node.inputs[0] - 1]  # A body ends with its output, just before the call.
+        return _is_constant(graph, graph[results.inputs[node.arguments["index"]]], depth + 1)
+    return node.role != "input" and all(_is_constant(graph, graph[index], depth + 1) for index in node.inputs)

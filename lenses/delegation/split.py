@@ -1,0 +1,116 @@
+"""How a lowered method is split between delegates and the CPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from observatory.lens import Graph, Node, Record, Session
+
+from .reasons import NO_REASON
+from .work import work
+
+PARTITION = "partition"
+DELEGATE = "delegate"
+
+_LOWERINGS_JUDGED = 20
+
+
+@dataclass
+class Partitioning:
+    method: str
+    reasons: dict[str, str] = field(default_factory=dict)
+    """By the name of each node that was left out."""
+
+
+@dataclass
+class Delegate:
+    methods: list[str]
+    options: dict[str, Any]
+    size: int = 0
+
+
+@dataclass
+class Partition:
+    node: Node
+    operators: list[Node] = field(default_factory=list)
+    share: float = 0.0
+
+    @property
+    def backend(self) -> str:
+        return self.node.label
+
+
+@dataclass
+class Fallback:
+    node: Node
+    share: float
+    reason: str
+
+
+@dataclass
+class Split:
+    record: Record
+    method: str
+    graph: Graph
+    partitioners: list[str]
+    partitions: list[Partition]
+    fallbacks: list[Fallback]
+    """The largest share of the work first."""
+
+    @property
+    def cpu_share(self) -> float:
+        return sum(fallback.share for fallback in self.fallbacks)
+
+
+def final_splits(session: Session) -> Iterator[Split]:
+    """Of each lowering that used a partitioner, unless another partitioner then went on with its result."""
+    roots = list(dict.fromkeys(record.root for record in session.find(PARTITION)))[-_LOWERINGS_JUDGED:]
+    continued = {earlier.id for root in roots for earlier in root.lineage()}
+    for root in roots:
+        if root.status == "ok" and root.id not in continued:
+            yield from splits_of(session, root)
+
+
+def splits_of(session: Session, record: Record) -> Iterator[Split]:
+    family = {each.root.id for each in (record, *record.root.lineage())}
+    choices = [it for it in session.find(PARTITION) if it.root.id in family]
+    for method, graph in record.graphs.items():
+        own = [it for it in choices if it.data["method"] == method]
+        if own or any(node.role == "delegate" for node in graph):
+            reasons = {name: why for it in own for name, why in it.data["reasons"].items()}
+            yield Split(record, method, graph, [it.name for it in own], *_divide(graph, reasons))
+
+
+def _divide(graph: Graph, reasons: dict[str, str]) -> tuple[list[Partition], list[Fallback]]:
+    costs = [work(graph, node) for node in graph]
+    total = sum(costs) or 1
+    partitions = {index: Partition(node) for index, node in enumerate(graph) if node.role == "delegate"}
+    fallbacks = []
+    for node, cost in zip(graph, costs, strict=True):
+        if node.role not in ("op", "quantize", "dequantize"):
+            continue
+        if (owner := delegate_of(graph, node)) is None:
+            fallbacks.append(Fallback(node, cost / total, reasons.get(node.name, NO_REASON)))
+        else:
+            partitions[owner].share += cost / total
+            partitions[owner].operators += [node] * (node.role == "op")
+    return list(partitions.values()), sorted(fallbacks, key=lambda fallback: -fallback.share)
+
+
+def delegate_of(graph: Graph, node: Node) -> int | None:
+    """The index of the delegate call that holds a node."""
+    while node.parent >= 0:
+        index, node = node.parent, graph[node.parent]
+        if node.role == "delegate":
+            return index
+    return None
+
+
+def commonest(nodes: list[Node], most: int = 4) -> str:
+    counts = Counter(node.op.split(".")[1] if "." in node.op else node.op for node in nodes)
+    return ", ".join(f"{name} ×{count}" for name, count in counts.most_common(most)) + ", …" * (
+        len(counts) > most
+    )

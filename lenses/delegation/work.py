@@ -1,0 +1,47 @@
+"""A rough count of each operator's work, in multiply-adds or elements touched."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from observatory.lens import Graph, Node
+
+DYNAMIC_SIZE = 64
+"""What a dynamic dimension counts as."""
+
+_FREE = re.compile(r"\.(view|_unsafe_view|alias|detach|squeeze|unsqueeze|reshape|sym_|_assert)|^[a-z_]+$")
+_CONVOLUTION = re.compile(r"\.(convolution|conv\dd)\.")
+_PRODUCT = re.compile(r"\.(linear|mm|bmm|matmul|addmm|baddbmm)\.")
+_ATTENTION = re.compile(r"scaled_dot_product|sdpa")
+
+
+def is_heavy(node: Node) -> bool:
+    return any(pattern.search(node.op) for pattern in (_CONVOLUTION, _PRODUCT, _ATTENTION))
+
+
+def work(graph: Graph, node: Node) -> int:
+    if node.role not in ("op", "quantize", "dequantize") or _FREE.search(node.op):
+        return 0
+    result = math.prod(_sizes(node))
+
+    def sizes(*names: str) -> list[int]:
+        return next((_sizes(given) for name in names if (given := graph.argument(node, name))), [])
+
+    if _CONVOLUTION.search(node.op):
+        moved = math.prod(sizes("input")) if node.arguments.get("transposed") else result
+        return moved * math.prod(sizes("weight")[1:])
+    if _PRODUCT.search(node.op):
+        return result * math.prod(sizes("mat1", "batch1", "input", "self")[-1:])
+    if _ATTENTION.search(node.op):
+        return 2 * result * math.prod(sizes("key")[-2:-1])
+    # A reduction reads more than it writes. A lookup or a slice does not read all that it is given.
+    return (
+        max(result, math.prod(sizes("self", "input")))
+        if re.search("mean|sum|max|min|pool|var", node.op)
+        else result
+    )
+
+
+def _sizes(node: Node) -> list[int]:
+    return [size if isinstance(size, int) else DYNAMIC_SIZE for size in node.sizes]

@@ -1,0 +1,37 @@
+"""What a hazard rule is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from observatory.lens import Graph, Node
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One operator of a lowered program."""
+
+    node: Node
+    graph: Graph
+    method: str
+    backend: str
+    """Such as `QnnBackend`; empty on the CPU."""
+    options: dict[str, Any]
+    """Its delegate's compile options, as the delegation lens lists them."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    """Its findings have the code `hazards.NAME`."""
+    title: str
+    matches: Callable[[Candidate], bool | str | None]
+    """Anything true is a match. Text is shown as the reason."""
+    conditions: str = ""
+    evidence: str = ""
+    source: str = ""
+    workaround: str = ""
+    error_codes: Sequence[int] = ()
+    """A device run that fails with one of these is traced to the match."""

@@ -1,0 +1,108 @@
+"""A schedule that went wrong, and a pass that raised."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from observatory.lens import Finding, Record, Session, listed
+
+from ..common.failures import innermost, place_of
+from .schedules import PASS, SCHEDULE, Edge, Schedule, reachable
+
+
+def problem(schedule: Schedule) -> str:
+    """What is wrong with an order, in a sentence, or nothing."""
+    if not schedule.order:
+        return f"The constraints form a cycle through {listed(_in_a_cycle(schedule), 8)}."
+    if late := schedule.stragglers:
+        return f"{listed(late, 12)} now follow{'s' * (len(late) == 1)} `{schedule.must_be_last}`, which must be last."
+    return " ".join(f"`{then}` now runs before `{first}`." for first, then in schedule.violated)
+
+
+def schedule_findings(record: Record) -> Iterator[Finding]:
+    schedule, failed = record.read(Schedule), record.status == "failed"
+    if edges := schedule.remedy if failed else schedule.violated:
+        yield Finding(
+            "passes.dropped-constraint",
+            "error" if failed else "warning",
+            "edge",
+            f"The pass order lost the constraint {listed((f'{first} → {then}' for first, then in edges), 3)}",
+            f"The backend's default table has it and yours does not; assigning to an entry replaces what was there. {problem(schedule)}"
+            + ("" if failed else " Nothing checks this, so the program may be wrong without any error."),
+            f"Append to the entry instead: {_appends(edges)}.",
+            record.id,
+            replace(record.where(), pass_=edges[0][1]),
+        )
+    elif failed:
+        late = [(name, schedule.must_be_last or "") for name in schedule.stragglers]
+        fix = (
+            f"Tell the solver so: {_appends(late)}."
+            if late
+            else ""
+            if schedule.order
+            else "Remove one constraint of the cycle."
+        )
+        detail = problem(schedule) if schedule.passes else ""
+        title = (
+            "The passes cannot be put in a valid order"
+            if detail
+            else f"Scheduling the passes failed: {record.error}"
+        )
+        yield Finding(
+            "passes.schedule-failed", "error", "edge", title, detail, fix, record.id, record.where()
+        )
+
+
+def _appends(edges: list[Edge]) -> str:
+    return listed((f"dep_table[{then}].append({first})" for first, then in edges), 4)
+
+
+def _in_a_cycle(schedule: Schedule) -> list[str]:
+    edges = [edge for edge in schedule.constraints if set(edge) <= set(schedule.passes)]
+    return list(dict.fromkeys(first for first, then in edges if first in reachable(then, edges)))
+
+
+def failed_passes(session: Session) -> Iterator[Finding]:
+    for root in session.find(status="failed"):
+        if (
+            root.parent is not None
+            or root.error is None
+            or (record := innermost(root)).kind in (SCHEDULE, "export")
+        ):
+            continue
+        if record.kind == PASS:
+            where, code = place_of(record, root.error)
+            during = f"It ran in `{record.data['pipeline']}`. " if record.data.get("pipeline") else ""
+            in_delegate = any(it.kind == "delegate" for it in record.ancestors())
+            yield Finding(
+                "passes.raised",
+                "error",
+                record.stage or "edge",
+                f"The pass `{record.name}` failed{f' at `{where.op}`' if where.op else ''}: {root.error}",
+                during
+                + (f"The node comes from `{code}`. " if code else "")
+                + _inputs_in_words(record, where.node)
+                + (
+                    "The partitioner accepted this node, but the backend cannot handle it."
+                    if in_delegate and where.op
+                    else ""
+                ),
+                "Give that operation the form that the message asks for, or keep it out of the delegate. "
+                "`observatory reduce` shrinks this to a script for a bug report."
+                if in_delegate
+                else "The record has the traceback, and the graph that the pass was given.",
+                record.id,
+                replace(where, pass_=record.name),
+                ("passes.dropped-constraint",),
+            )
+
+
+def _inputs_in_words(record: Record, name: str | None) -> str:
+    for graph in record.before.values():
+        if node := graph.find(name):
+            inputs = [
+                f"{graph[index].dtype}[{graph[index].shape}]" for index in node.inputs if graph[index].shape
+            ]
+            return f"Its input{' is' if len(inputs) == 1 else 's are'} {listed(inputs)}. " if inputs else ""
+    return ""
