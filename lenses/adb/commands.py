@@ -69,15 +69,23 @@ class Launch:
         return self.path("input_list_path", "input_list.txt" if self.is_qualcomms else "")
 
     @property
+    def etdump(self) -> str | None:
+        return self.path("etdump_path", "etdump.etdp" if self.is_qualcomms else "model.etdump")
+
+    def output(self, sample: int, index: int) -> str:
+        if self.outputs:
+            return f"{self.outputs}/output_{sample}_{index}.raw"
+        return f"{self.path('output_file')}-{index}.bin"
+
+    @property
     def results(self) -> list[str]:
         """Patterns for every file that it is to write."""
         prefix = self.path("output_file")
-        etdump = self.path("etdump_path", "etdump.etdp" if self.is_qualcomms else "model.etdump")
         found = (
             self.outputs and f"{self.outputs}/*",
             prefix and f"{prefix}-*",
             self.path("output_path"),
-            etdump,
+            self.etdump,
         )
         return [pattern for pattern in found if pattern]
 
@@ -91,8 +99,9 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def words_of(args: Any) -> list[str]:
-    """What was given to `Popen`, as text."""
-    return [os.fsdecode(arg) for arg in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
+    """What was given to `Popen`, as text. An iterator is not ours to read."""
+    words = args if isinstance(args, list | tuple) else [args]
+    return [os.fsdecode(word) for word in words if isinstance(word, str | bytes | os.PathLike)]
 
 
 def adb_commands(argv: list[str]) -> list[AdbCommand]:

@@ -6,7 +6,11 @@ import re
 import shlex
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from .records import Excerpt, Heat, Identity
+
+LATE = "no answer within"
 
 _MARK = "@observatory@"
 _PROPERTIES = {
@@ -17,6 +21,7 @@ _PROPERTIES = {
     "android": "ro.build.version.release",
     "simulated": "ro.observatory.simulated",
 }
+_HEAT = {"thermal": "dumpsys thermalservice", "battery": "dumpsys battery"}
 _SENSORS = {0: "CPU", 1: "GPU", 2: "battery", 3: "skin", 9: "NPU"}
 _TEMPERATURE = re.compile(r"mValue=(-?[\d.]+), mType=(-?\d+)")
 _LOGCAT_STAMP = re.compile(r"\s*(\d+\.\d+) ")
@@ -37,23 +42,6 @@ class Answer:
     @property
     def excuse(self) -> str:
         return self.text.partition("\n")[0][:200] or "the device gave no answer"
-
-
-@dataclass
-class Heat:
-    status: int | None = None
-    """Android's thermal status, from 0 for none to 6 for shutdown."""
-    degrees: dict[str, float] = field(default_factory=dict)
-    """The hottest sensor of each kind, in Celsius."""
-
-
-@dataclass
-class Excerpt:
-    """The lines of a device log that fall within one run."""
-
-    text: str = ""
-    unavailable: str = ""
-    """Why it could not be read."""
 
 
 @dataclass
@@ -98,7 +86,7 @@ class Prober:
                 result.stderr.decode(errors="replace").strip() or "the link dropped",
             )
         except subprocess.TimeoutExpired as late:
-            output, silence = late.stdout or b"", f"no answer within {self._seconds:g} s"
+            output, silence = late.stdout or b"", f"{LATE} {self._seconds:g} s"
         except OSError as error:
             output, silence = b"", str(error)
         parts = re.split(rf"{_MARK}(\d+)", output.decode(errors="backslashreplace").replace("\r\n", "\n"))
@@ -108,13 +96,12 @@ class Prober:
         answers = dict.fromkeys(questions, Answer(silence, False)) | dict(zip(questions, given, strict=False))
         return answers, "" if given else silence
 
-    def identity(self) -> dict[str, str | None] | None:
-        answers, silence = self.ask(**{name: f"getprop {key}" for name, key in _PROPERTIES.items()})
-        return None if silence else {name: answer.value for name, answer in answers.items()}
-
-    def heat(self) -> Heat:
-        answers, _ = self.ask(thermal="dumpsys thermalservice", battery="dumpsys battery")
-        return heat_in(answers["thermal"].text, answers["battery"].text)
+    def identity(self) -> Identity | None:
+        answers, silence = self.ask(**{name: f"getprop {key}" for name, key in _PROPERTIES.items()}, **_HEAT)
+        said = {name: answers[name].value or "" for name in _PROPERTIES}
+        simulated = said.pop("simulated") == "1"
+        heat = heat_in(answers["thermal"].text, answers["battery"].text)
+        return None if silence else Identity(heat=heat, simulated=simulated, **said)
 
     def sha256(self, path: str) -> str | None:
         found = re.match("[0-9a-f]{64}", self.ask(digest=f"sha256sum {shlex.quote(path)}")[0]["digest"].text)
@@ -128,8 +115,7 @@ class Prober:
         state = {
             "boot": "cat /proc/sys/kernel/random/boot_id",
             "files": _listing(patterns),
-            "thermal": "dumpsys thermalservice",
-            "battery": "dumpsys battery",
+            **_HEAT,
         }
         if logs:
             state["kernel"] = f"dmesg 2>&1 | tail -n {1 if since is None else _KERNEL_LINES}"

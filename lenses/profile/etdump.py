@@ -5,11 +5,12 @@ ExecuTorch's own reader goes through `flatc` and JSON and builds every run. This
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from observatory.lens import ObservatoryError
+
+from ..common.flat import DAMAGE, Flat
 
 _IDENTIFIER = b"ED00"
 # Field numbers of the tables in ExecuTorch's etdump_schema_flatcc.fbs.
@@ -21,7 +22,6 @@ class Event(NamedTuple):
     name: str
     instruction: int
     from_delegate: bool
-    start: int
     length: int
 
 
@@ -29,50 +29,19 @@ def read_runs(data: bytes, most: int) -> tuple[list[list[Event]], int]:
     """The last `most` executions, and how many there are in all."""
     if _IDENTIFIER not in (data[4:8], data[8:12]):
         raise ObservatoryError("it is not an ETDump")
-    base = 4 if data[8:12] == _IDENTIFIER else 0  # The runtime puts a size in front.
     try:
-        root = _table(data, base + struct.unpack_from("<I", data, base)[0])
-        runs = [run for run in _tables(root, _RUNS) if _text(run, _RUN_NAME) == "Execute"]
+        root = Flat(data, 4 if data[8:12] == _IDENTIFIER else 0)  # The runtime puts a size in front.
+        runs = [run for run in root.tables(_RUNS) if run.text(_RUN_NAME) == "Execute"]
         return [list(_events(run)) for run in runs[-most:]], len(runs)
-    except (struct.error, TypeError, IndexError, AssertionError):
+    except DAMAGE:
         raise ObservatoryError("it is cut short or damaged") from None
 
 
-def _events(run: Any) -> Iterator[Event]:
-    for entry in _tables(run, _EVENTS):
-        if at := _field(entry, _PROFILE_EVENT):
-            event = _table(entry.Bytes, entry.Indirect(at))
-            number = _number(event, _DELEGATE_NUMBER, "<i", -1)
-            theirs = _text(event, _DELEGATE_NAME) or (f"operation {number}" if number != -1 else "")
-            start, end = (_number(event, field, "<Q", 0) for field in (_START, _END))
-            instruction = _number(event, _INSTRUCTION, "<i", -1)
-            yield Event(theirs or _text(event, _NAME), instruction, bool(theirs), start, end - start)
-
-
-def _table(data: bytes, position: int) -> Any:
-    from flatbuffers.table import Table
-
-    return Table(data, position)
-
-
-def _field(table: Any, number: int) -> int:
-    """Where a field lies in the buffer, or 0 if it is absent."""
-    offset = table.Offset(4 + 2 * number)
-    return int(offset and table.Pos + offset)
-
-
-def _number(table: Any, field: int, form: str, default: int) -> int:
-    at = _field(table, field)
-    return int(struct.unpack_from(form, table.Bytes, at)[0]) if at else default
-
-
-def _text(table: Any, field: int) -> str:
-    at = _field(table, field)
-    return bytes(table.String(at)).decode(errors="replace") if at else ""
-
-
-def _tables(table: Any, field: int) -> Iterator[Any]:
-    if at := _field(table, field):
-        first = table.Vector(at - table.Pos)
-        for index in range(table.VectorLen(at - table.Pos)):
-            yield _table(table.Bytes, table.Indirect(first + 4 * index))
+def _events(run: Flat) -> Iterator[Event]:
+    for event in filter(None, (entry.table(_PROFILE_EVENT) for entry in run.tables(_EVENTS))):
+        number = event.number(_DELEGATE_NUMBER, "<i", -1)
+        theirs = event.text(_DELEGATE_NAME) or (f"operation {number}" if number != -1 else "")
+        start, end = event.number(_START, "<Q"), event.number(_END, "<Q")
+        yield Event(
+            theirs or event.text(_NAME), event.number(_INSTRUCTION, "<i", -1), bool(theirs), end - start
+        )

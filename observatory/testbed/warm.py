@@ -85,7 +85,9 @@ def _run(phone: Phone, run: Path, fault: str) -> NoReturn:
         Run(phone, request["cwd"], request["args"], fault).main()
         status = 0
     except Ended as ended:
-        status = _NEVER_ENDS if ended.status is None else ended.status
+        # From here, while the program is still alive: a run that aborts or hangs does not tidy up.
+        sys.stderr.flush()
+        os._exit(_NEVER_ENDS if ended.status is None else ended.status)
     except OSError as error:
         print(f"{RUNNER}: {error}".replace(str(phone.files), ""), file=sys.stderr)
     except Exception:

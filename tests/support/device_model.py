@@ -10,11 +10,12 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU())
+        self.mix = nn.Sequential(nn.Conv2d(8, 8, 1), nn.ReLU())
         self.head = nn.Linear(8, 4)
 
     def forward(self, x):
         features = torch.cumsum(self.stem(x), 1)
-        return self.head(features.mean((2, 3))), features
+        return self.head(self.mix(features).mean((2, 3))), features
 
 
 def model():

@@ -1,0 +1,215 @@
+"""Inferences on a device, and every other adb command."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import posixpath
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, counted, hook
+
+from ..common.inference import INFERENCE, latency_metrics
+from . import findings, views
+from .calls import AdbCall
+from .commands import AdbCommand, Launch, adb_commands, launch_in, words_of
+from .launches import Running
+from .mirror import Mirror
+from .probes import Prober
+from .records import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
+
+_SIMPLE_ADB = "executorch.backends.qualcomm.export_utils:SimpleADB"
+_NEED_A_DEVICE = ("push", "pull", "shell", "exec-out")
+_ATTEMPTS_TO_IDENTIFY = 3
+_RUNS_IN_METRICS = 500
+
+
+class AdbLens(Lens):
+    """Each run on a device with its output, logs and timings, whichever script started it."""
+
+    name = "adb"
+    order = -10
+
+    @dataclass
+    class Config:
+        logs: bool = True
+        """Read each run's logcat and dmesg lines."""
+        timeout: float = 10.0
+        """Seconds that each of observatory's own adb calls may take."""
+        max_input_mb: int = 256
+        """Pushed inputs kept in memory, to be paired with pulled outputs."""
+
+    def __init__(self) -> None:
+        self._calls: dict[Any, AdbCall] = {}
+        self._mirrors: dict[tuple[str, ...], Mirror] = {}
+        self._group: tuple[Step, int] | None = None
+        self._latest: Step | None = None
+
+    def flush(self) -> None:
+        # Not poll(): with asyncio, reaping the child is someone else's business.
+        for process in [it for it in list(self._calls) if it.returncode is not None]:
+            self._end(process)
+
+    def stop(self) -> None:
+        for call in self._calls.values():
+            call.step.summary = "nothing waited for its end"
+            call.step.finish()
+        self._calls.clear()
+        self._mirrors.clear()
+
+    def on_record(self, step: Step) -> None:
+        if step.parent is None and step.kind != DEVICE:
+            self._group = None
+
+    @hook(f"{_SIMPLE_ADB}.execute")
+    def execute(self, call: Call) -> Hook:
+        step = self._inference(call.instance.device_id)
+        with step:
+            step.live["preparation"] = f"mkdir -p {call.instance.output_folder}"
+            yield
+
+    @hook(*(f"{_SIMPLE_ADB}.{name}" for name in ("push", "pull", "pull_etdump", "pull_debug_output")))
+    @hook(f"{_SIMPLE_ADB}.pull_heap_output", optional=True)
+    def transfer(self, call: Call) -> Hook:
+        name = call.function.__name__
+        if name == "push" and getattr(call.instance, "skip_push", False):
+            return
+        with self.step("device", f"adb.{name}", kind=TRANSFER):
+            yield
+
+    @hook(f"{_SIMPLE_ADB}._adb")
+    def direct(self, call: Call) -> Hook:
+        self._latest = None
+        try:
+            yield
+        except Exception as error:
+            if self._latest and self._latest.status == "failed":
+                self._latest.fail(error)
+                self._latest.save()
+            raise
+
+    @hook("subprocess:Popen._execute_child")
+    def spawn(self, call: Call) -> Hook:
+        """Every way of starting a process with `subprocess` comes through here, once."""
+        argv = words_of(call.args[0])
+        if not any("adb" in word for word in argv):
+            return
+        given = inspect.signature(call.function).bind(*call.args, **call.kwargs)
+        shell = given.arguments["shell"]
+        if not (commands := adb_commands(["sh", "-c", argv[0]] if shell else argv)):
+            return
+        watched = self._watch(commands, argv[0] if shell else shlex.join(argv), given.arguments)
+        # Following a log has no end, and on a terminal adb draws progress or is interactive.
+        on_terminal = os.isatty(1 if given.arguments["c2pwrite"] == -1 else given.arguments["c2pwrite"])
+        if os.name == "posix" and (
+            watched.running or (commands[0].verb in _NEED_A_DEVICE and not on_terminal)
+        ):
+            call.stand_in = functools.partial(watched.relay.start_child, call, given)
+        try:
+            yield
+        except BaseException as error:
+            watched.running = None
+            watched.end(None, error)
+            raise
+        self._calls[call.instance] = watched
+
+    @hook("subprocess:Popen.wait", "subprocess:Popen.poll", "subprocess:Popen.communicate")
+    def wait(self, call: Call) -> Hook:
+        if call.instance not in self._calls:
+            return
+        try:
+            yield
+        except KeyboardInterrupt as interrupt:
+            self._end(call.instance, interrupt)
+            raise
+        if call.instance.returncode is not None:
+            self._end(call.instance)
+
+    def _watch(self, commands: list[AdbCommand], text: str, popen: dict[str, Any]) -> AdbCall:
+        launches = ((command, launch_in(command.script)) for command in commands)
+        command, launch = next((pair for pair in launches if pair[1]), (commands[0], None))
+        cwd = Path(os.fsdecode(popen["cwd"] or ".")).absolute()
+        env = dict(os.environ if popen["env"] is None else popen["env"])
+        prober = Prober(command.client, env, str(cwd), self.config.timeout)
+        # The same words reach another device once PATH leads to another adb.
+        key = (*command.client, *(str(env.get(name)) for name in ("PATH", "ANDROID_SERIAL")))
+        mirror = self._mirrors.setdefault(key, Mirror(self.config.max_input_mb * 2**20))
+        executing = self.inside(INFERENCE)
+        preparation = executing.live.get("preparation") if executing else None
+        if executing and preparation and command.script != preparation:
+            del executing.live["preparation"]
+            step, launch = executing, launch or Launch()
+        elif launch:
+            step = self._inference(command.client[-1] if len(command.client) > 1 else "device")
+        else:
+            step = self._command(command, text)
+        self._latest = step
+        watched = AdbCall(step, commands, cwd, mirror, prober)
+        watched.owns_step = step is not executing
+        if launch:
+            step.data.command = text
+            self._identify(mirror, prober)
+            if identity := mirror.identity:
+                step.data.target, step.data.soc = identity.model or step.data.target, identity.soc
+                step.summary = step.data.label = "simulated" if identity.simulated else ""
+            watched.running = Running(step, launch, mirror, prober, self.session, self.config.logs)
+        step.begin()
+        return watched
+
+    def _inference(self, target: str) -> Step:
+        return self.step("device", self.numbered("adb.execute"), DeviceInference(target), kind=INFERENCE)
+
+    def _command(self, command: AdbCommand, text: str) -> Step:
+        moved = command.operands[:1] if command.verb in ("push", "pull") else []
+        subject = (
+            posixpath.basename(moved[0].rstrip("/")) if moved else command.script or " ".join(command.args)
+        )
+        name = f"adb {command.verb} {subject}".strip()
+        step = self.step(
+            "device", name if len(name) <= 60 else f"{name[:59]}…", Command(text, command.verb), kind=COMMAND
+        )
+        if step.parent is None:
+            # A script's pushes come one by one. Those in a row share a parent, so they do not bury its runs.
+            if self._group is None or self._group[0].region != step.region:
+                self._group = self.record("device", "adb commands", kind=TRANSFER), 0
+            step.parent, count = self._group
+            self._group = step.parent, count + 1
+            step.parent.summary = counted(count + 1, "command")
+            step.parent.save()
+        return step
+
+    def _identify(self, mirror: Mirror, prober: Prober) -> None:
+        if mirror.identity or mirror.asked >= _ATTEMPTS_TO_IDENTIFY:
+            return
+        mirror.asked += 1
+        if identity := prober.identity():
+            mirror.identity = identity
+            step = self.step("device", identity.model or "device", identity, kind=DEVICE)
+            while step.parent and step.parent.lens == self.name:
+                step.parent = step.parent.parent
+            step.summary = ", ".join(filter(None, (identity.soc, identity.simulated and "simulated")))
+            step.finish()
+
+    def _end(self, process: Any, error: BaseException | None = None) -> None:
+        if call := self._calls.pop(process, None):
+            call.end(None if error else process.returncode, error)
+            if process.returncode == 0 and getattr(call.step.data, "verb", "") in _NEED_A_DEVICE:
+                self._identify(call.mirror, call.prober)
+
+    def findings(self, session: Session) -> Iterator[Finding]:
+        return findings.findings(session, self.name)
+
+    def views(self, session: Session) -> Iterator[View]:
+        return views.page(session, self.name)
+
+    def record_views(self, session: Session, record: Record) -> Iterator[View]:
+        if record.lens == self.name:
+            yield from views.of_record(record)
+
+    def metrics(self, session: Session) -> Iterator[Metric]:
+        return latency_metrics(session.find(INFERENCE, lens=self.name, last=_RUNS_IN_METRICS), "device")

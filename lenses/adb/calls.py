@@ -1,0 +1,80 @@
+"""One adb process of the user's, from start to finish."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from observatory.lens import Step, size
+
+from .commands import AdbCommand
+from .launches import Running
+from .mirror import Mirror
+from .probes import Prober
+from .pulls import Pull
+from .records import Command
+from .relay import Relay
+
+_OUTPUT_KEPT = 2**14
+
+
+class AdbCall:
+    def __init__(
+        self, step: Step, commands: list[AdbCommand], cwd: Path, mirror: Mirror, prober: Prober
+    ) -> None:
+        self.step, self.mirror, self.prober = step, mirror, prober
+        self.running: Running | None = None
+        self.owns_step = True
+        """False where the step is that of `SimpleADB.execute`, which ends it."""
+        self.relay = Relay(self._heard)
+        self._output = ""
+        self._pulls = [Pull(command, cwd) for command in commands if command.verb == "pull"]
+        self._pushed: int | None = None
+        for command in commands:
+            if command.verb == "push":
+                self._pushed = (self._pushed or 0) + mirror.note_push(command, cwd)
+            elif command.script:
+                mirror.note_script(command.script)
+
+    def _heard(self, text: str) -> None:
+        if self.running is None:
+            self._output = (self._output + text)[-_OUTPUT_KEPT:]
+        elif text:
+            self.step.log(text)
+
+    def end(self, code: int | None, error: BaseException | None = None) -> None:
+        step = self.step
+        if code is not None:
+            self.relay.wait()
+        step.stop_clock()
+        step.data.exit_code = code if code is not None and code >= 0 else None
+        try:
+            if self.running:
+                self.running.end(code)
+            elif code != 0 and self._output:
+                step.log(self._output)
+            if code == 0:
+                self._read_transfers()
+        finally:
+            if code is not None and code < 0:  # The caller killed it, as on a time-out.
+                step.status = "interrupted"
+            elif code:
+                step.fail()
+            if self.owns_step:
+                step.finish(error)
+
+    def _read_transfers(self) -> None:
+        step = self.step
+        data = step.data if isinstance(step.data, Command) else Command("", "")
+        data.bytes = self._pushed
+        # Other lenses hear of a pull once it is over as a whole, so that their records do not end up inside it.
+        whole = (
+            step.parent
+            if step.parent and step.parent.lens == step.lens and step.parent.status == "running"
+            else step
+        )
+        for pull in self._pulls:
+            for name, items in pull.read(self.mirror, self.prober, data).items():
+                if items:
+                    whole.live.setdefault(name, []).extend(items)
+        if data is step.data and data.bytes is not None:
+            step.summary = size(data.bytes)

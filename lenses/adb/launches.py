@@ -1,0 +1,122 @@
+"""One run of a model on a device, from just before its command starts until just after it ends."""
+
+from __future__ import annotations
+
+from observatory.lens import Session, Step
+
+from ..common.programs import Program, program_with
+from .commands import Launch
+from .mirror import Finished, Mirror
+from .output import said_goodbye, timings_in
+from .probes import LATE, Moment, Prober, dmesg_between, logcat_between
+from .pte import Pte, Signature
+from .records import DeviceInference
+
+# As Linux numbers them, whatever the host is.
+_SIGNALS = {
+    1: "HUP",
+    2: "INT",
+    4: "ILL",
+    5: "TRAP",
+    6: "ABRT",
+    7: "BUS",
+    8: "FPE",
+    9: "KILL",
+    11: "SEGV",
+    15: "TERM",
+}
+
+
+class Running:
+    def __init__(
+        self, step: Step, launch: Launch, mirror: Mirror, prober: Prober, session: Session, logs: bool
+    ) -> None:
+        self._step, self._launch, self._mirror, self._prober = step, launch, mirror, prober
+        self._session, self._logs = session, logs
+        self._data: DeviceInference = step.data
+        self._samples, self._shapes = mirror.samples(launch), mirror.shapes(launch)
+        self._stateful = False
+        self._signature = self._describe()
+        self._before = prober.moment(launch.results, logs=logs)
+        self._data.before = self._before.heat
+
+    def _describe(self) -> Signature | None:
+        data, launch = self._data, self._launch
+        data.runner, data.model = launch.runner, launch.model or ""
+        data.expects_outputs = bool(launch.outputs or launch.path("output_file"))
+        data.has_inputs = bool(self._samples)
+        if data.model and data.model not in self._mirror.programs:
+            # It was there before the session. Hashing it is slow, so once must do.
+            self._mirror.programs[data.model] = Pte(self._prober.sha256(data.model) or "")
+        pte = self._mirror.programs.get(data.model, Pte(""))
+        data.digest, data.compiled_for = pte.digest, pte.socs
+        methods = pte.methods
+        if record := program_with(self._session, pte.digest):
+            data.program, self._step.sources = record.id, [record.id]
+            made = record.read(Program).methods
+            methods = [Signature(name, method.inputs, method.outputs) for name, method in made.items()]
+            self._stateful = any(method.buffers for method in made.values())
+        index = launch.flags.get("method_index", "0")
+        chosen = (
+            it
+            for at, it in enumerate(methods)
+            if launch.flags.get("method_name", index) in (it.name, str(at))
+        )
+        if signature := next(chosen, None):
+            data.method, data.inputs, data.outputs = signature.name, signature.inputs, signature.outputs
+        return signature
+
+    def end(self, code: int | None) -> None:
+        """`code` is None, or negative, where adb itself was stopped."""
+        data, step, launch, before = self._data, self._step, self._launch, self._before
+        if code is not None and code - 128 in _SIGNALS:
+            data.signal = f"SIG{_SIGNALS[code - 128]} (exit code {code})"
+        log = self._session.record(step.id).log
+        timings = timings_in(log)
+        data.latency_ms, data.figures = timings.latency_ms, timings.metrics
+        step.save()  # The device may take its time.
+        after = self._prober.moment(launch.results, logs=self._logs, since=before.clock)
+        data.after = after.heat
+        data.logcat, data.dmesg = logcat_between(before, after), dmesg_between(before, after)
+        repeats = (
+            launch.flags.get("iteration", launch.flags.get("num_executions", "1")),
+            launch.flags.get("warm_up", "0"),
+        )
+        comparable = not self._stateful or repeats == ("1", "0")
+        run = Finished(
+            step.id,
+            launch,
+            False,
+            before.files,
+            after.files,
+            data.program,
+            self._signature,
+            self._samples,
+            self._shapes,
+            comparable,
+        )
+        if before.files is not None and after.files is not None:
+            data.outputs_written = sum(run.wrote(path) for path in after.files if path != launch.etdump)
+        elif "Input list not provided" in log:
+            data.outputs_written = 0
+        if code is not None and code >= 0 and not before.silence and not said_goodbye(log):
+            data.link_lost = self._sign_of_a_lost_link(code, log, after)
+        if data.link_lost:
+            step.fail()
+        run.ok = code == 0 and not data.link_lost and not (data.expects_outputs and data.outputs_written == 0)
+        self._mirror.note_run(run)
+
+    def _sign_of_a_lost_link(self, code: int, log: str, after: Moment) -> str:
+        if after.silence and not after.silence.startswith(LATE):
+            return f"Straight afterwards adb said: {after.silence.splitlines()[0]}"
+        if after.boot and self._before.boot and after.boot != self._before.boot:
+            return "The device has restarted since the run began"
+        if (
+            code == 0
+            and "Start inference" in log
+            and "inference took" not in log.rpartition("Start inference")[2]
+        ):
+            return (
+                "" if self._data.outputs_written else "The runner's log stops in the middle of an inference"
+            )
+        return ""

@@ -1,0 +1,111 @@
+"""Tie pulled files to the run that wrote them, and decode its outputs."""
+
+from __future__ import annotations
+
+import posixpath
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from observatory.lens import plain
+
+from ..common.inference import PulledETDump, Run
+from .commands import AdbCommand, absolute
+from .mirror import Finished, Mirror
+from .probes import Prober
+from .records import Command
+from .tensors import decode
+
+_OUTPUTS_DESCRIBED = 32
+_STALE_NAMED = 50
+
+
+class Pull:
+    """Made before the command runs, since where files land depends on which folders exist then."""
+
+    def __init__(self, command: AdbCommand, cwd: Path) -> None:
+        *sources, destination = command.operands if len(command.operands) > 1 else [*command.operands, "."]
+        target = cwd / destination
+        self.places = {
+            absolute(source): target / posixpath.basename(source.rstrip("/")) if target.is_dir() else target
+            for source in sources
+        }
+
+    def files(self) -> Iterator[tuple[str, Path]]:
+        """Each file's path on the device and on the host."""
+        for remote, local in self.places.items():
+            for file in sorted(local.rglob("*")) if local.is_dir() else [local]:
+                if file.is_file():
+                    yield absolute(file.relative_to(local).as_posix(), remote), file
+
+    def read(self, mirror: Mirror, prober: Prober, data: Command) -> dict[str, list[Any]]:
+        """Fills in `data`, and returns what other lenses are handed."""
+        files = dict(self.files())
+        data.bytes = sum(file.stat().st_size for file in files.values())
+        by_run: dict[int, tuple[Finished, dict[str, Path]]] = {}
+        for remote in self.places:  # Also where the folder is empty.
+            if run := mirror.run_behind(f"{remote}/*"):
+                by_run[run.record] = run, {}
+        etdumps = []
+        for remote, local in files.items():
+            if run := mirror.run_behind(remote):
+                by_run.setdefault(run.record, (run, {}))[1][remote] = local
+            elif remote.endswith((".etdp", ".etdump")):
+                etdumps.append(PulledETDump(local, None))
+        runs: list[Run] = []
+        for run, pulled in by_run.values():
+            data.inference = run.record
+            if run.after is None:  # The link was down when the run ended.
+                run.after = prober.files(run.launch.results)
+            fresh = {remote: local for remote, local in pulled.items() if run.wrote(remote)}
+            if not run.ok:
+                # A file that is not on the device was on the host already, and was not pulled at all.
+                data.stale += [
+                    it for it in pulled if it not in fresh and (run.after is None or it in run.after)
+                ]
+            if run.launch.etdump in fresh and "etdump" not in run.handed_over:
+                run.handed_over.add("etdump")
+                etdumps.append(PulledETDump(fresh[run.launch.etdump], run.record))
+            runs += _paired(run, fresh, data)
+        del data.stale[_STALE_NAMED:]
+        return {"runs": runs, "etdumps": etdumps}
+
+
+def _paired(run: Finished, fresh: dict[str, Path], data: Command) -> Iterator[Run]:
+    if (
+        run.signature is None or "torch" not in sys.modules
+    ):  # With no torch there is no model to compare with.
+        return
+    signature = run.signature
+    for sample, raw in enumerate(run.samples):
+        names = [run.launch.output(sample, index) for index in range(len(signature.outputs))]
+        if not all(name in fresh for name in names):
+            continue
+        try:
+            outputs = [
+                decode(fresh[name].read_bytes(), value, _shape(run, "output", index), as_laid_out=True)
+                for index, (name, value) in enumerate(zip(names, signature.outputs, strict=True))
+            ]
+            for name, output in list(zip(names, outputs, strict=True))[
+                : _OUTPUTS_DESCRIBED - len(data.decoded)
+            ]:
+                data.decoded.append({"file": posixpath.basename(name), **plain(output)})
+            if None in raw:
+                raise ValueError("their inputs were not seen being pushed, or are beyond adb.max_input_mb")
+            if not run.comparable:
+                raise ValueError("the model has state, and ran more than once on each input")
+            inputs = [
+                decode(content or b"", value, _shape(run, "input", index))
+                for index, (content, value) in enumerate(zip(raw, signature.inputs, strict=True))
+            ]
+        except ValueError as why:
+            data.undecoded = str(why)
+            continue
+        if sample not in run.handed_over:
+            run.handed_over.add(sample)
+            yield Run(run.record, run.program, signature.name, inputs, outputs, run.record)
+
+
+def _shape(run: Finished, side: str, index: int) -> list[int] | None:
+    return next(iter(run.shapes[side][index:]), None)

@@ -1,0 +1,73 @@
+"""Events as time by operator and by delegate call."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections import Counter, defaultdict
+
+from .etdump import Event
+from .records import CPU, DelegateCall, Operator, Profile
+
+# QNN puts figures of all kinds where a duration belongs, and their unit at the end of the name.
+_UNIT = re.compile(r"(.*) \((cycles|us|count|bytes)\)")
+_QNN_OPERATOR = re.compile(r"(.*?)[: ]OpId_\d+")
+_ON_THE_ACCELERATOR = "Accelerator (execute) time (us)"
+_KERNEL = "native_call_"
+
+
+def fill(profile: Profile, runs: list[list[Event]], ns_per_tick: float) -> None:
+    to_ms = ns_per_tick / 1e6
+    by_instruction: defaultdict[int, list[tuple[Event, float]]] = defaultdict(list)
+    for event, length in _medians(runs):
+        if event.name == "Method::execute":
+            profile.total_ms = length * to_ms
+        else:
+            by_instruction[event.instruction].append((event, length))
+    for instruction, events in sorted(by_instruction.items()):
+        own = {event.name: length * to_ms for event, length in events if not event.from_delegate}
+        if "DELEGATE_CALL" in own:
+            call = DelegateCall("delegate", instruction, own["DELEGATE_CALL"])
+            profile.delegates.append(call)
+            profile.operators += _inside(
+                call, [(it.name, length) for it, length in events if it.from_delegate], to_ms
+            )
+        elif "OPERATOR_CALL" in own:  # The kernel's own event lies within this one, and gives only the name.
+            name = next((name.removeprefix(_KERNEL) for name in own if name.startswith(_KERNEL)), "")
+            profile.operators.append(
+                Operator(name or f"instruction {instruction}", CPU, instruction, own["OPERATOR_CALL"])
+            )
+    # Medians of the parts can add up to more than the median of the whole.
+    profile.total_ms = max(profile.total_ms, sum(it.ms for it in (*profile.kernels, *profile.delegates)))
+    profile.runs_used = len(runs)
+
+
+def _medians(runs: list[list[Event]]) -> list[tuple[Event, float]]:
+    """An event that recurs within a run, as in a loop, counts with its sum."""
+    totals = []
+    for run in runs:
+        total: Counter[Event] = Counter()
+        for event in run:
+            total[event._replace(length=0)] += event.length
+        totals.append(total)
+    events = dict.fromkeys(event for total in totals for event in total)
+    return [(event, statistics.median(total[event] for total in totals)) for event in events]
+
+
+def _inside(call: DelegateCall, events: list[tuple[str, float]], to_ms: float) -> list[Operator]:
+    operators, cycles = [], defaultdict[str, float](float)
+    for name, length in events:
+        if not (unit := _UNIT.fullmatch(name)):
+            operators.append(Operator(name, call.backend, call.instruction, length * to_ms))
+        elif not (operator := _QNN_OPERATOR.fullmatch(unit[1])):
+            call.figures[name] = length
+        elif unit[2] == "cycles":
+            cycles[operator[1]] += length
+        elif unit[2] == "us":
+            operators.append(Operator(operator[1], call.backend, call.instruction, length / 1e3))
+    busy = min(call.ms, call.figures.get(_ON_THE_ACCELERATOR, 0) / 1e3 or call.ms)
+    per_cycle = busy / (sum(cycles.values()) or 1)
+    return operators + [
+        Operator(name, call.backend, call.instruction, count * per_cycle, count)
+        for name, count in cycles.items()
+    ]
