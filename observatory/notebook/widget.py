@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class Explorer(anywidget.AnyWidget):
     """Findings, the tree and the selected record; or, with `lens`, that lens's page alone."""
 
-    selection = traitlets.Dict(None, allow_none=True).tag(sync=True)
+    selection = traitlets.Dict(default_value=None, allow_none=True).tag(sync=True)
     """`session`, `record`, `lens`, `method` and `node`, as the user last clicked. Observe it like any trait."""
     lens = traitlets.Unicode(None, allow_none=True).tag(sync=True)
     revision = traitlets.Int(0).tag(sync=True)
