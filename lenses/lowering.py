@@ -148,7 +148,8 @@ def _failure(record: Record, error: Failure) -> Finding:
         "edge",
         f"{_DOING.get(record.kind, f'`{record.root.name}`')} failed{f' at `{where.op}`' if where.op else ''}: {error}",
         f"It was raised in `{raised_in}`, during `{record.name}`.{at}",
-        "Rewrite that operation, or keep it out of the delegate. `observatory reduce` shrinks this to a script for a bug report."
+        "Rewrite that operation, or keep it out of the delegate. `observatory reduce` shrinks this to a "
+        "script for a bug report."
         if where.op
         else "The record has the whole traceback. `observatory reduce` can find the operator behind it.",
         record.id,
@@ -164,7 +165,8 @@ def _no_out_variant(record: Record, where: Where, at: str) -> Finding:
         "edge",
         f"`{where.op or 'An operator'}` stayed on the CPU and has no out variant",
         f"The runtime calls only operators that write into planned memory.{at}",
-        "Delegate it or register an `.out` overload. For `quantized_decomposed` operators, `import executorch.kernels.quantized`.",
+        "Delegate it or register an `.out` overload. For `quantized_decomposed` operators, `import "
+        "executorch.kernels.quantized`.",
         record.id,
         where,
     )

@@ -30,6 +30,10 @@ class Site:
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
+    @property
+    def where(self) -> Where:
+        return Where(file=self.file, line=self.line)
+
 
 @dataclass(frozen=True)
 class Raised:
@@ -185,7 +189,7 @@ class Record:
         """The node at which it failed if that is known, and otherwise the call site."""
         if self.error and self.error.where != Where():
             return self.error.where
-        return Where(file=self.site.file, line=self.site.line) if self.site else Where()
+        return self.site.where if self.site else Where()
 
 
 @dataclass

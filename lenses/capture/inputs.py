@@ -92,7 +92,7 @@ def _range(size: Any, constraints: Any) -> str:
 
 def _fixed_by(traced: Any, dimension: Dimension) -> Blame | None:
     """torch notes where each symbol was replaced by a constant."""
-    shapes = getattr(getattr(traced, "fake_mode", None), "shape_env", None)
+    shapes: Any = getattr(getattr(traced, "fake_mode", None), "shape_env", None)
     for symbol, place in getattr(shapes, "replacements_slocs", {}).items():
         sources = str(shapes.var_to_sources.get(symbol))
         if shapes.replacements.get(symbol) == dimension.example and f"idx={dimension.index})" in sources:
@@ -104,7 +104,7 @@ def _fixed_by(traced: Any, dimension: Dimension) -> Blame | None:
             if line := model_line(
                 f'File "{frame.filename}", line {frame.lineno}, in {frame.name}\n {frame.line}'
             ):
-                return Blame(Where(file=line.file, line=line.line), line.code)
+                return Blame(line.where, line.code)
     return None
 
 

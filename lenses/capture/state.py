@@ -12,6 +12,7 @@ import dis
 import functools
 import inspect
 from collections.abc import Iterator
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
@@ -77,7 +78,7 @@ def _where(path: str, kind: type, attribute: str) -> Where:
     ]
     _, file, number = min(mentions, default=(True, "", 0))
     line = model_line(f'File "{file}", line {number}, in forward\n') if file else None
-    return Where(path or None, file=line and line.file, line=line and line.line)
+    return replace(line.where if line else Where(), module=path or None)
 
 
 def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str]]:

@@ -28,7 +28,8 @@ def schedule_findings(record: Record) -> Iterator[Finding]:
             "error" if failed else "warning",
             "edge",
             f"The pass order lost the constraint {listed((f'{first} → {then}' for first, then in edges), 3)}",
-            f"The backend's default table has it and yours does not; assigning to an entry replaces what was there. {problem(schedule)}"
+            "The backend's default table has it and yours does not; assigning to an entry replaces what "
+            f"was there. {problem(schedule)}"
             + ("" if failed else " Nothing checks this, so the program may be wrong without any error."),
             f"Append to the entry instead: {_appends(edges)}.",
             record.id,

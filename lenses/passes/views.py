@@ -175,10 +175,10 @@ def _order(session: Session, record: Record, schedule: Schedule, recorded: Sched
             name,
             state,
             0,
-            run and run.seconds,
+            run.seconds if run else None,
             run.summary if run else "",
             _why(name, schedule),
-            run and Link(run.id),
+            Link(run.id) if run else None,
         )
 
     listed_here = set(schedule.passes)

@@ -105,7 +105,8 @@ def _lost_state(record: Record) -> Iterator[Finding]:
             "program.zeros-not-stored",
             "note",
             "edge",
-            f"{listed((it.name for it in zeros), 3)} start{'s' * (len(zeros) == 1)} as zeros only if the runner clears its memory",
+            f"{listed((it.name for it in zeros), 3)} start{'s' * (len(zeros) == 1)} as zeros only if the "
+            "runner clears its memory",
             "That is harmless for a cache whose entries are written before they count.",
             _fix(zeros),
             record.id,

@@ -83,10 +83,8 @@ def _name(values: list[Value], names: list[str], graph: Graph) -> None:
     """The `.pte` says only that a tensor is dynamic. The graph says which dimensions are."""
     for value, name in zip(values[::-1], names[::-1], strict=False):
         value.name = name
-        if (node := graph.find(name)) and (
-            symbolic := [dim for dim, size in enumerate(node.sizes) if isinstance(size, str)]
-        ):
-            value.dynamic = symbolic
+        if node := graph.find(name):
+            value.dynamic = [dim for dim, size in enumerate(node.sizes) if isinstance(size, str)]
 
 
 def _planned(program: Any, graph: Graph) -> Iterator[PlannedTensor]:

@@ -76,7 +76,10 @@ def _memory_plan(record: Record, name: str, method: Method) -> Iterator[View]:
             link,
         )
 
-    note = f"{size(sum(method.arenas))} planned. The marked tensors, {size(sum(it.size for it in peak))} together, set the peak."
+    note = (
+        f"{size(sum(method.arenas))} planned. The marked tensors, {size(sum(it.size for it in peak))} "
+        "together, set the peak."
+    )
     if len(drawn) < len(method.tensors):
         note += f" The {counted(len(method.tensors) - len(drawn), 'smallest tensor')} are not drawn."
     yield Timeline(f"Memory plan of {name}", [span(tensor) for tensor in drawn], "node", "bytes", note=note)

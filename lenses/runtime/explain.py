@@ -170,7 +170,7 @@ def _from_the_code(record: Record, program: Record | None) -> Finding:
                 None,
                 (
                     code and meaning and f"Error 0x{code[1]} is {meaning.name}.",
-                    errors and f"The runtime said: {errors[0]}",
+                    f"The runtime said: {errors[0]}" if errors else "",
                 ),
             )
         ),

@@ -181,7 +181,7 @@ def _graph_changes(session: Session) -> Iterator[Record]:
 
 def _parting(first: Session, second: Session) -> tuple[Record | None, Record | None] | None:
     for left, right in itertools.zip_longest(_graph_changes(first), _graph_changes(second)):
-        if left is None or right is None or not left.graph.same_as(right.graph):
+        if not (left and right and left.graph and right.graph and left.graph.same_as(right.graph)):
             return left, right
     return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from observatory.archive.codec import structure
@@ -109,7 +110,7 @@ def unexplained(session: Session, findings: list[Finding]) -> Iterator[Finding]:
             next((record.stage for record in session.find(last=1)), None) or "export",
             f"The run ended with {error}",
             "It was raised outside any recorded call.",
-            where=Where(file=at.file, line=at.line) if at else Where(),
+            where=at.where if at else Where(),
             caused_by=("",),
         )
 
@@ -119,7 +120,4 @@ def _is_exit(error: Failure) -> bool:
 
 
 def _with_pass(record: Record) -> Where:
-    site = record.site
-    return Where(
-        pass_=record.name if record.kind == "pass" else None, file=site and site.file, line=site and site.line
-    )
+    return replace(record.where(), pass_=record.name if record.kind == "pass" else None)

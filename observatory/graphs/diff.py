@@ -1,24 +1,28 @@
-"""Which node of one graph became which node of another. `frontend/src/graph` matches in the same way."""
+"""Which node of one graph became which node of another. `frontend/src/graph/change/match.ts` is its twin."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 from observatory.graphs.graph import Graph, Node
 
 _Key = Callable[[Node], Hashable | None]
+_IndexKey = Callable[[int], Hashable | None]
 
 # From the surest evidence to the weakest. A key of None means that the node lacks this evidence.
-_EVIDENCE: tuple[_Key, ...] = (
+_PROVENANCE: tuple[_Key, ...] = (
     lambda node: (node.role, node.label) if node.label else None,
+    lambda node: node.body if node.role == "output" else None,
     lambda node: (node.op, node.module, node.source, node.origin) if node.origin else None,
-    lambda node: (node.op, node.handle) if node.handle else None,
-    lambda node: (node.op, node.module, node.source, node.args, node.shape),
-    lambda node: (node.op, node.module, node.source) if node.module or node.source else None,
+    lambda node: (node.op, node.module, node.handle) if node.handle else None,
+    lambda node: (node.op, node.module, node.source, node.args, node.shape) if not node.label else None,
+    lambda node: (node.op, node.module, node.source) if node.source and not node.label else None,
+)
+_LAST_RESORTS: tuple[_Key, ...] = (
     lambda node: (node.op, node.id),
-    lambda node: (node.role, node.module, node.origin) if node.origin and node.role == "op" else None,
+    # The operator was exchanged, as when `conv2d` becomes `convolution`.
+    lambda node: (node.module, node.origin or node.name, node.sizes) if node.role == "op" else None,
 )
 
 
@@ -55,37 +59,73 @@ def diff(before: Graph, after: Graph) -> Difference:
 
 
 def match(before: Graph, after: Graph) -> dict[int, int]:
-    """Index in `before` to index in `after`. Nodes with equal evidence pair up in graph order."""
-    pairs: dict[int, int] = {}
-    left, right = list(range(len(before))), list(range(len(after)))
+    """Index in `before` to index in `after`."""
+    matcher = _Matcher(before, after)
+    matcher.pair(before.signatures.__getitem__, after.signatures.__getitem__)
+    for key in _PROVENANCE:
+        matcher.pair_by(key, only_unique=True)
+    matcher.spread()
+    for key in (*_PROVENANCE, *_LAST_RESORTS):
+        matcher.pair_by(key)
+    return matcher.pairs
 
-    def pair_by(old_key: Callable[[int], Hashable | None], new_key: Callable[[int], Hashable | None]) -> None:
-        waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
-        for index in right:
-            waiting[new_key(index)].append(index)
-        for index in left:
-            if (key := old_key(index)) is not None and waiting.get(key):
-                pairs[index] = waiting[key].popleft()
-        taken = set(pairs.values())
-        left[:] = [index for index in left if index not in pairs]
-        right[:] = [index for index in right if index not in taken]
 
-    def by(key: _Key, graph: Graph) -> Callable[[int], Hashable | None]:
-        return lambda index: key(graph[index])
+class _Matcher:
+    def __init__(self, before: Graph, after: Graph) -> None:
+        self.before, self.after = before, after
+        self.pairs: dict[int, int] = {}
+        # Dicts serve as ordered sets of what is still unpaired.
+        self.left, self.right = dict.fromkeys(range(len(before))), dict.fromkeys(range(len(after)))
 
-    pair_by(before.signatures.__getitem__, after.signatures.__getitem__)
-    for key in _EVIDENCE:
-        pair_by(by(key, before), by(key, after))
-    return pairs
+    def join(self, old: int, new: int) -> None:
+        self.pairs[old] = new
+        del self.left[old], self.right[new]
+
+    def pair(self, old_key: _IndexKey, new_key: _IndexKey, only_unique: bool = False) -> None:
+        """Nodes with equal keys pair up in graph order."""
+        candidates = _grouped(self.right, new_key)
+        for key, olds in _grouped(self.left, old_key).items():
+            news = candidates.get(key, [])
+            if not only_unique or len(olds) == len(news) == 1:
+                for old, new in zip(olds, news, strict=False):
+                    self.join(old, new)
+
+    def pair_by(self, key: _Key, only_unique: bool = False) -> None:
+        self.pair(lambda old: key(self.before[old]), lambda new: key(self.after[new]), only_unique)
+
+    def spread(self) -> None:
+        """Tells look-alikes apart by their paired neighbours: first by what they read, then by what reads them."""
+        readers = _grouped(self.right, lambda new: (_look(self.after[new]), self.after[new].inputs))
+        for old in list(self.left):
+            node = self.before[old]
+            if node.inputs and (news := readers.get((_look(node), tuple(map(self.pairs.get, node.inputs))))):
+                self.join(old, news.pop(0))
+        for reader in reversed(range(len(self.before))):
+            if reader in self.pairs:
+                inputs = self.before[reader].inputs, self.after[self.pairs[reader]].inputs
+                for old, new in zip(*inputs, strict=False):
+                    free = old in self.left and new in self.right
+                    if free and _look(self.before[old]) == _look(self.after[new]):
+                        self.join(old, new)
+
+
+def _grouped(indexes: Iterable[int], key: _IndexKey) -> dict[Hashable, list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    for index in indexes:
+        if (value := key(index)) is not None:
+            groups.setdefault(value, []).append(index)
+    return groups
+
+
+def _look(node: Node) -> Hashable:
+    return node.op, node.label, node.module, node.args
 
 
 def _altered(old: Node, new: Node, pairs: dict[int, int]) -> bool:
-    if (old.op, old.args, old.shape, old.dtype, old.quant) != (
-        new.op,
-        new.args,
-        new.shape,
-        new.dtype,
-        new.quant,
-    ):
-        return True
-    return tuple(pairs.get(index) for index in old.inputs) != new.inputs
+    # A weight is the same weight as an attribute or a placeholder, and some stages note no shapes.
+    return (
+        (old.op != new.op and old.role != "weight")
+        or (old.args, old.quant) != (new.args, new.quant)
+        or (bool(old.shape and new.shape) and (old.shape, old.dtype) != (new.shape, new.dtype))
+        or tuple(map(pairs.get, old.inputs)) != new.inputs
+    )

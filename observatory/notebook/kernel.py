@@ -103,7 +103,7 @@ class Kernel:
         new = [it for it in session._findings() if it.severity != "note" and (it.record or 0) > told]
         parts = (
             ", ".join(names),
-            passes and words.counted(passes, "pass"),
+            words.counted(passes, "pass") if passes else "",
             words.tally(new) if new else "no warnings",
         )
         say(" · ".join(filter(None, parts)), new)

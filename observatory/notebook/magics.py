@@ -26,7 +26,7 @@ class ObservatoryMagics(Magics):
         super().__init__(shell)
         self.kernel = Kernel(shell)
 
-    @line_magic  # type: ignore[untyped-decorator]
+    @line_magic
     def observatory(self, line: str) -> Session | None:
         """Show or steer the recording.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import anywidget
@@ -124,7 +125,7 @@ class Explorer(anywidget.AnyWidget):
         rows = [[getattr(record, column) for column in columns] for record in sessions[-1].find()]
         return [Table("Records", columns, rows), *general.session_views(sessions[-1])]
 
-    def _titled(self, views: list[View], title: str | None, what: str) -> View:
+    def _titled(self, views: Sequence[View], title: str | None, what: str) -> View:
         for view in views:
             if title is None or view.title.lower() == title.lower():
                 return view

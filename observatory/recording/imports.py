@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import wrapt
 
@@ -42,7 +42,7 @@ class ImportWatcher(importlib.abc.MetaPathFinder):
         finally:
             self._asking.name = None
         if spec is not None and spec.loader is not None and name not in sys.modules:
-            spec.loader = _NotifyingLoader(spec.loader, self._imported)
+            spec.loader = cast("importlib.abc.Loader", _NotifyingLoader(spec.loader, self._imported))
         return spec
 
 

@@ -60,7 +60,9 @@ class Snapshots:
         owner = getattr(program, "graph_module", None) or graph.owning_module
         if (signature := getattr(program, "graph_signature", None)) is not None:
             # Passes get the bare graph module, in which a weight looks like any other placeholder.
-            self._weights.update((spec.arg.name, spec.target or "") for spec in signature.input_specs)
+            self._weights.update(
+                (spec.arg.name, spec.target) for spec in signature.input_specs if spec.target
+            )
         indexes: dict[Any, int] = {}
         for node in graph.nodes:
             about = self._describe(node, previous)
@@ -157,6 +159,6 @@ def _with_borrowed_places(rows: list[list[Any]]) -> list[Node]:
         elif node.parent >= 0 and nodes[node.parent].role == "control" and not places[index][0]:
             places[index] = [*places[node.parent][:2], *places[index][2:]]
     return [
-        Node(*row[:_MODULE], place[0] or "", *place[1:], *row[_PLACE.stop :])
+        Node._make((*row[:_MODULE], place[0] or "", *place[1:], *row[_PLACE.stop :]))
         for row, place in zip(rows, places, strict=True)
     ]

@@ -53,7 +53,7 @@ def tree_lines(session: Session, everything: bool = False) -> Iterator[Line]:
                 notes = (
                     words.duration(each.seconds),
                     one_line(each.summary),
-                    count and words.counted(count, "pass"),
+                    words.counted(count, "pass") if count else "",
                 )
                 status = [] if each.status == "ok" else [(f"  {each.status}", "bold red")]
                 yield [
