@@ -63,6 +63,23 @@ def test_a_later_cell_shows_up_and_the_place_is_kept(notebook, explorer):
     )
 
 
+def test_a_request_waits_for_a_busy_kernel(notebook, explorer):
+    cell = notebook.start("""
+        import os, time
+        print("busy", flush=True)
+        while not os.path.exists("go-on"):
+            time.sleep(0.05)
+    """)
+    try:
+        expect(notebook.page.locator(".jp-OutputArea").last).to_contain_text("busy")
+        explorer.get_by_role("tab", name="overview").click()
+        expect(explorer).to_contain_text("Waiting for the kernel")
+    finally:
+        (notebook.lab.root / "go-on").touch()
+    notebook.finish(cell)
+    expect(explorer.get_by_role("region", name="Versions")).to_contain_text("executorch")
+
+
 def test_it_follows_the_theme(notebook, explorer):
     expect(explorer).to_have_css("background-color", "rgb(255, 255, 255)")
     notebook.set_theme("JupyterLab Dark")

@@ -135,7 +135,9 @@ function BranchLine({ row: { branch, open }, query }: { row: Row; query: string 
         <Highlight text={branch.label} query={query} />
       </span>
       {!record && !open && <ToneIcon tone={trouble} />}
-      <span class="obs-branch-summary">{record?.summary}</span>
+      <span class="obs-branch-summary">
+        <span>{record?.summary}</span>
+      </span>
       <span class="obs-branch-time">{formatSeconds(branch.seconds)}</span>
     </>
   );

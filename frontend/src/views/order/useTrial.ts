@@ -4,7 +4,7 @@ import { describeError } from "../../shared/useRequest";
 import { useSurroundings } from "../context";
 import { sameArc } from "./constraints";
 
-interface Trial {
+export interface Trial {
   /** The switches as the user has set them, which the order lags behind while the solver is asked. */
   arcs: Arc[];
   solved: OrderView | null;
