@@ -153,7 +153,7 @@ def _rule_facts(name: str, rule: Rule | Hazard) -> Facts:
     return Facts(
         f"Rule: {name}",
         {label: text for label, text in facts.items() if text},
-        note=rule.title.capitalize() + ".",
+        note=f"{rule.title[:1].upper()}{rule.title[1:]}.",
     )
 
 
