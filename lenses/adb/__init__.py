@@ -47,7 +47,7 @@ class AdbLens(Lens):
     def __init__(self) -> None:
         self._calls: dict[Any, AdbCall] = {}
         self._mirrors: dict[tuple[str, ...], Mirror] = {}
-        self._group: tuple[Step, int] | None = None
+        self._group: Step | None = None
         self._latest: Step | None = None
 
     def flush(self) -> None:
@@ -175,12 +175,9 @@ class AdbLens(Lens):
         )
         if step.parent is None:
             # A script's pushes come one by one. Those in a row share a parent, so they do not bury its runs.
-            if self._group is None or self._group[0].region != step.region:
-                self._group = self.record("device", "adb commands", kind=TRANSFER), 0
-            step.parent, count = self._group
-            self._group = step.parent, count + 1
-            step.parent.summary = counted(count + 1, "command")
-            step.parent.save()
+            if self._group is None or self._group.region != step.region:
+                self._group = self.record("device", "adb commands", kind=TRANSFER)
+            step.parent = self._group
         return step
 
     def _identify(self, mirror: Mirror, prober: Prober) -> None:
@@ -196,10 +193,16 @@ class AdbLens(Lens):
             step.finish()
 
     def _end(self, process: Any, error: BaseException | None = None) -> None:
-        if call := self._calls.pop(process, None):
-            call.end(None if error else process.returncode, error)
-            if process.returncode == 0 and getattr(call.step.data, "verb", "") in _NEED_A_DEVICE:
-                self._identify(call.mirror, call.prober)
+        if (call := self._calls.pop(process, None)) is None:
+            return
+        call.end(None if error else process.returncode, error)
+        if process.returncode == 0 and getattr(call.step.data, "verb", "") in _NEED_A_DEVICE:
+            self._identify(call.mirror, call.prober)
+        if (group := call.step.parent) and group.kind == TRANSFER:
+            group.data["commands"] = count = group.data.get("commands", 0) + 1
+            simulated = call.mirror.identity and call.mirror.identity.simulated
+            group.summary = counted(count, "command") + (", simulated" if simulated else "")
+            group.save()
 
     def findings(self, session: Session) -> Iterator[Finding]:
         return findings.findings(session, self.name)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, Severity, Where, structure
+from observatory.lens import Finding, Record, Session, Severity, Where, listed, structure
 
 from ..common.error_codes import EXECUTORCH_ERRORS
 from ..common.inference import level_of
@@ -100,28 +100,33 @@ def qnn_errors(session: Session, record: Record, run: DeviceInference) -> Iterat
         record.where(),
         _CAUSES,
     )
-    yield pointing_at_a_hazard(session, run, finding) if code in WATCHDOG else finding
+    yield pointing_at_a_hazard(session, run, finding, WATCHDOG if code in WATCHDOG else codes)
 
 
-def pointing_at_a_hazard(session: Session, run: DeviceInference, finding: Finding) -> Finding:
-    """If the program has a layer that is known to hang the NPU, that is the place to look."""
-    if run.program is None:
+def pointing_at_a_hazard(
+    session: Session, run: DeviceInference, finding: Finding, codes: Iterable[int]
+) -> Finding:
+    """If the program has a layer that is known to end in one of these codes, that is the place to look."""
+    lowerings = {record.id for record in session.record(run.program).lineage()} if run.program else set()
+    suspects = [
+        hazard.data
+        for hazard in session.find("hazard")
+        if lowerings.intersection(hazard.sources)
+        and hazard.data["method"] == (run.method or hazard.data["method"])
+        and set(hazard.data["error_codes"]).intersection(codes)
+    ]
+    if not suspects:
         return finding
-    program = session.record(run.program)
-    family = {record.root.id for record in (program, *program.lineage())}
-    for hazard in session.find("hazard"):
-        if hazard.root.id in family or family.intersection(hazard.sources):
-            where = structure(Where, hazard.data["where"])
-            layer = where.module or where.node
-            return replace(
-                finding,
-                stage="edge",
-                detail=f"{finding.detail} The likely cause is `{layer}`, a layer of a kind that is known to hang the NPU.",
-                fix=hazard.data.get("fix") or finding.fix,
-                where=where,
-                caused_by=_CAUSES,
-            )
-    return finding
+    places = [structure(Where, suspect["where"]) for suspect in suspects]
+    layers = listed(dict.fromkeys(place.module or place.node for place in places))
+    return replace(
+        finding,
+        stage="edge",
+        detail=f"{finding.detail} The likely cause is {layers}: {suspects[0]['title']}.",
+        fix=suspects[0]["workaround"] or finding.fix,
+        where=places[0],
+        caused_by=_CAUSES,
+    )
 
 
 def failure(session: Session, record: Record, run: DeviceInference) -> Iterator[Finding]:

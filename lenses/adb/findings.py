@@ -10,6 +10,7 @@ from observatory.lens import Finding, Record, Session, Severity, duration, liste
 
 from ..common.inference import INFERENCE
 from .failures import failure, pointing_at_a_hazard, qnn_errors, unreachable
+from .qnn_codes import WATCHDOG
 from .records import COMMAND, THERMAL_STATUSES, Command, DeviceInference
 
 _RECENT = 200
@@ -52,7 +53,7 @@ def _ending(session: Session, record: Record, run: DeviceInference) -> Iterator[
             record.where(),
         )
     elif record.status == "interrupted" and run.command:
-        yield pointing_at_a_hazard(session, run, _hang(record, run))
+        yield pointing_at_a_hazard(session, run, _hang(record, run), WATCHDOG)
     elif record.status == "failed" and not reported:
         yield from failure(session, record, run)
 

@@ -69,7 +69,8 @@ class ProfileLens(Lens):
         pte = Path(given).absolute() if isinstance(given, str | os.PathLike) else program._data
         if step := self.inside("load"):
             self._loaded = step.data.get("digest") or digest_of(pte), pte
-            self._seen = {key for key in self._seen if self.config.host}
+            if not self.config.host:  # A program that is loaded again becomes the last one again.
+                self._seen.clear()
 
     def on_record(self, step: Step) -> None:
         for pulled in step.live.get("etdumps", ()):

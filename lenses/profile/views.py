@@ -23,7 +23,8 @@ def profile_views(profile: Profile, note: str = "") -> Iterator[View]:
     facts = {
         "From": profile.source,
         "Method": profile.method,
-        "Run time": f"{duration(profile.total_ms / 1e3)}, the median of {profile.runs_used} of {counted(profile.runs, 'run')}",
+        "Run time": duration(profile.total_ms / 1e3),
+        "Median of": f"the last {profile.runs_used} of {counted(profile.runs, 'run')}" * (profile.runs > 1),
         "CPU fallbacks": profile.delegates and f"{duration(on_cpu / 1e3)}, {profile.share(on_cpu)}%",
         "Graph": profile.program is None and "unavailable: no program of this session fits",
     }

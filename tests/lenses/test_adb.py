@@ -12,6 +12,7 @@ import torch
 
 import observatory
 from observatory.lens import Lens
+from observatory.lenses.hazards import Rule
 from observatory.views.source import lens_views, record_views
 from tests.support import device_model
 
@@ -259,3 +260,26 @@ def test_a_device_that_never_answers_costs_only_the_time_out(tmp_path):
         assert subprocess.check_output([mute, "shell", "./executor_runner"]) == b"ran\n"
     assert newest(session).data["logcat"]["unavailable"] == "no answer within 0.2 s"
     assert newest(session).status == "ok" and not alarms(session)
+
+
+@pytest.mark.qnn
+def test_a_watchdog_error_points_to_the_programs_hazard(simulated, session, tmp_path):
+    def run_into_the_watchdog(pte):
+        adb = simulated.simple_adb(pte)
+        adb.push(inputs=device_model.samples())
+        simulated.inject("watchdog")
+        with pytest.raises(RuntimeError):
+            adb.execute()
+        return [it for it in session.findings if it.code.startswith(("hazards.", "adb."))]
+
+    def matches(found):
+        return found.node.module == "mix.0"
+
+    session.add_hazard(Rule("mine", "it hangs", matches, workaround="Split it.", error_codes=(1007,)))
+    (tmp_path / "risky.pte").write_bytes(device_model.lower())
+    hazard, watchdog = run_into_the_watchdog(tmp_path / "risky.pte")
+    assert (hazard.code, watchdog.code) == ("hazards.mine", "adb.watchdog")
+    assert (watchdog.where.module, watchdog.stage, watchdog.fix) == ("mix.0", "edge", "Split it.")
+
+    (tmp_path / "other.pte").write_bytes((tmp_path / "risky.pte").read_bytes() + b"\0")
+    assert run_into_the_watchdog(tmp_path / "other.pte")[-1].where.module is None

@@ -125,9 +125,9 @@ class ConfinedAdbd:
     def _make_namespaces(self):
         """Their first process waits on a pipe. When that closes it ends, and all the others with it."""
         user = ["--user", "--map-root-user"] if os.geteuid() else []
+        fresh = [tool("unshare"), *user, "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
         holder = subprocess.Popen(
-            [tool("unshare"), *user, "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
-            + ["/bin/sh", "-c", "ip link set lo up && echo ready && exec cat"],
+            [*fresh, "/bin/sh", "-c", "ip link set lo up && echo ready && exec cat"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
