@@ -46,8 +46,8 @@ DILATED_FP16_CONVOLUTION = Rule(
     evidence="On an SM8850, 960→256 channels at dilation 36 hung until the watchdog gave error 1007; "
     "512 channels, dilation 24 and 16a8w all ran.",
     source="pytorch/executorch issue 23096",
-    workaround=("Split the input channels and sum the results, as "
-    "`observatory.lenses.hazards.split_input_channels(conv, parts)` ")
+    workaround="Split the input channels and sum the results, as "
+    "`observatory.lenses.hazards.split_input_channels(conv, parts)` "
     "does, or quantize the layer to 16a8w.",
     error_codes=(1007, 1011),
 )
