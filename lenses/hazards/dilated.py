@@ -47,8 +47,7 @@ DILATED_FP16_CONVOLUTION = Rule(
     "512 channels, dilation 24 and 16a8w all ran.",
     source="pytorch/executorch issue 23096",
     workaround="Split the input channels and sum the results, as "
-    "`observatory.lenses.hazards.split_input_channels(conv, parts)` "
-    "does, or quantize the layer to 16a8w.",
+    "`observatory.lenses.hazards.split_input_channels(conv, parts)` does, or quantize the layer to 16a8w.",
     error_codes=(1007, 1011),
 )
 
