@@ -8,7 +8,7 @@ import os
 import posixpath
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session,
 from ..common.inference import INFERENCE, latency_metrics
 from . import findings, views
 from .calls import AdbCall
-from .commands import AdbCommand, Launch, adb_commands, launch_in, words_of
+from .commands import AdbCommand, Launch, absolute, adb_commands, launch_in, words_of
 from .launches import Running
 from .mirror import Mirror
 from .probes import Prober
@@ -70,7 +70,7 @@ class AdbLens(Lens):
     def execute(self, call: Call) -> Hook:
         step = self._inference(call.instance.device_id)
         with step:
-            step.live["preparation"] = f"mkdir -p {call.instance.output_folder}"
+            step.live["adb"] = call.instance
             yield
 
     @hook(*(f"{_SIMPLE_ADB}.{name}" for name in ("push", "pull", "pull_etdump", "pull_debug_output")))
@@ -140,10 +140,11 @@ class AdbLens(Lens):
         key = (*command.client, *(str(env.get(name)) for name in ("PATH", "ANDROID_SERIAL")))
         mirror = self._mirrors.setdefault(key, Mirror(self.config.max_input_mb * 2**20))
         executing = self.inside(INFERENCE)
-        preparation = executing.live.get("preparation") if executing else None
-        if executing and preparation and command.script != preparation:
-            del executing.live["preparation"]
-            step, launch = executing, launch or Launch()
+        adb = executing.live.get("adb") if executing else None
+        if executing and adb and command.script != f"mkdir -p {adb.output_folder}":
+            del executing.live["adb"]  # Any further command is a callback's.
+            usual = f"{absolute(adb.output_folder)}/*", absolute(adb.etdump_path)
+            step, launch = executing, replace(launch or Launch(), usual_results=usual)
         elif launch:
             step = self._inference(command.client[-1] if len(command.client) > 1 else "device")
         else:
@@ -158,7 +159,9 @@ class AdbLens(Lens):
                 step.data.target, step.data.soc = identity.model or step.data.target, identity.soc
                 step.summary = step.data.label = "simulated" if identity.simulated else ""
             watched.running = Running(step, launch, mirror, prober, self.session, self.config.logs)
-        step.begin()
+        watched.routine = adb is not None and launch is None
+        if not watched.routine:
+            step.begin()
         return watched
 
     def _inference(self, target: str) -> Step:
@@ -189,7 +192,7 @@ class AdbLens(Lens):
             step = self.step("device", identity.model or "device", identity, kind=DEVICE)
             while step.parent and step.parent.lens == self.name:
                 step.parent = step.parent.parent
-            step.summary = ", ".join(filter(None, (identity.soc, identity.simulated and "simulated")))
+            step.summary = ", ".join(filter(None, (identity.soc, "simulated" * identity.simulated)))
             step.finish()
 
     def _end(self, process: Any, error: BaseException | None = None) -> None:

@@ -25,6 +25,8 @@ class AdbCall:
         self.running: Running | None = None
         self.owns_step = True
         """False where the step is that of `SimpleADB.execute`, which ends it."""
+        self.routine = False
+        """True for the `mkdir` before each of `SimpleADB`'s runs, which is recorded only if it fails."""
         self.relay = Relay(self._heard)
         self._output = ""
         self._pulls = [Pull(command, cwd) for command in commands if command.verb == "pull"]
@@ -59,7 +61,7 @@ class AdbCall:
                 step.status = "interrupted"
             elif code:
                 step.fail()
-            if self.owns_step:
+            if self.owns_step and not (self.routine and code == 0):
                 step.finish(error)
 
     def _read_transfers(self) -> None:

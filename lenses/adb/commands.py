@@ -50,6 +50,8 @@ class Launch:
     cwd: str = "/"
     flags: dict[str, str] = field(default_factory=dict)
     model: str | None = None
+    usual_results: tuple[str, ...] = ()
+    """Where `SimpleADB` will pull from, whatever the command is."""
 
     def path(self, flag: str, default: str = "") -> str | None:
         name = self.flags.get(flag, default)
@@ -87,7 +89,7 @@ class Launch:
             self.path("output_path"),
             self.etdump,
         )
-        return [pattern for pattern in found if pattern]
+        return list(dict.fromkeys(filter(None, (*found, *self.usual_results))))
 
 
 def absolute(name: str, cwd: str = "/") -> str:

@@ -12,6 +12,7 @@ from .pte import Pte, Signature, read_pte
 from .records import Identity
 from .tensors import shapes_in
 
+_RUNS_KEPT = 15
 _NO_INPUT = (".so", ".ptd", ".model", ".json", ".apk")
 
 
@@ -112,8 +113,10 @@ class Mirror:
         return {side: shapes_in(self.files.get(path)) for side, path in paths.items()}
 
     def note_run(self, run: Finished) -> None:
+        if run.ok and run.before is not None and run.before == run.after:
+            return  # It touched no result, so those of the earlier runs stand.
         earlier = [it for it in self.runs if not set(it.launch.results) <= set(run.launch.results)]
-        self.runs = [*earlier[-15:], run]
+        self.runs = [*earlier[-_RUNS_KEPT:], run]
 
     def run_behind(self, path: str) -> Finished | None:
         """The last run that was to write this file."""

@@ -55,7 +55,7 @@ def said_goodbye(log: str) -> bool:
 def _generation(text: str) -> dict[str, float]:
     try:
         stats = json.loads(text)
-        to_ms = 1000 / stats.get("SCALING_FACTOR_UNITS_PER_SECOND", 1000)
+        to_ms: float = 1000 / stats.get("SCALING_FACTOR_UNITS_PER_SECOND", 1000)
 
         def between(start: str, end: str) -> float:
             return float(stats[f"{end}_ms"] - stats[f"{start}_ms"]) * to_ms

@@ -51,7 +51,7 @@ class Pull:
         for remote, local in files.items():
             if run := mirror.run_behind(remote):
                 by_run.setdefault(run.record, (run, {}))[1][remote] = local
-            elif remote.endswith((".etdp", ".etdump")):
+            elif remote in self.places and remote.endswith((".etdp", ".etdump")):
                 etdumps.append(PulledETDump(local, None))
         runs: list[Run] = []
         for run, pulled in by_run.values():

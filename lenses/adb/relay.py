@@ -69,15 +69,17 @@ class Relay:
         decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         try:
             while chunk := os.read(source, 2**16):
-                try:
-                    self._heard(decoder.decode(chunk))
-                finally:
-                    _write_all(target, chunk)
-            self._heard(decoder.decode(b"", final=True))
+                self._tell(decoder.decode(chunk))
+                _write_all(target, chunk)
+            self._tell(decoder.decode(b"", final=True))
         except OSError:
             pass  # The reader has gone. Closing our end tells the child, as it would have been told.
         finally:
             _close(source, target)
+
+    def _tell(self, text: str) -> None:
+        with contextlib.suppress(Exception):  # Whatever befalls the record, the user's output must go on.
+            self._heard(text)
 
 
 def _pair(ends: dict[str, Any], name: str) -> tuple[int, int]:

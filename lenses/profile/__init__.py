@@ -119,14 +119,14 @@ class ProfileLens(Lens):
         if not file.is_file():
             raise ObservatoryError(f"There is no file {path}.")
         made = None if pte is None else program_with(self.session, digest_of(_as_pte(pte)))
-        profile = Profile(f"{file.name}, attached", program=made and made.id)
+        profile = Profile(f"{file.name}, attached", program=made.id if made else None)
         return self._checked(self._record(profile, file.read_bytes, certain=pte is not None))
 
     def _on_the_host(
         self, pte: bytes | Path, method: str, inputs: list[Any], inference: int | None = None
     ) -> Step:
         made = program_with(self.session, digest_of(pte))
-        profile = Profile(_ON_THE_HOST, inference, made and made.id, method)
+        profile = Profile(_ON_THE_HOST, inference, made.id if made else None, method)
         profile.label = "HTP emulator" if made and QNN in made.read(Program).backends else "host"
         return self._record(
             profile,

@@ -11,7 +11,7 @@ _EXECUTED = ("op", "quantize", "dequantize", "delegate")
 
 def place(profile: Profile, programs: list[Record], *, certain: bool) -> None:
     """Unless it is `certain` which program ran, only one in which every instruction has its node will do."""
-    parts: list[Operator | DelegateCall] = [*profile.kernels, *profile.delegates]
+    parts = profile.parts
     for program in programs:
         graphs = program.graphs
         for method in [profile.method] if profile.method in graphs else graphs:

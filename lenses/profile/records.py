@@ -53,6 +53,12 @@ class Profile:
     def kernels(self) -> list[Operator]:
         return [operator for operator in self.operators if operator.backend == CPU]
 
+    @property
+    def parts(self) -> list[Operator | DelegateCall]:
+        """The instructions that ran, in order."""
+        parts: list[Operator | DelegateCall] = [*self.kernels, *self.delegates]
+        return sorted(parts, key=lambda part: part.instruction)
+
     def inside(self, call: DelegateCall) -> list[Operator]:
         return [it for it in self.operators if it.instruction == call.instruction and it.backend != CPU]
 

@@ -38,7 +38,7 @@ def fill(profile: Profile, runs: list[list[Event]], ns_per_tick: float) -> None:
                 Operator(name or f"instruction {instruction}", CPU, instruction, own["OPERATOR_CALL"])
             )
     # Medians of the parts can add up to more than the median of the whole.
-    profile.total_ms = max(profile.total_ms, sum(it.ms for it in (*profile.kernels, *profile.delegates)))
+    profile.total_ms = max(profile.total_ms, sum(it.ms for it in profile.parts))
     profile.runs_used = len(runs)
 
 

@@ -122,7 +122,7 @@ def overlay(profile: Profile) -> Overlay:
 def spans(profile: Profile, start: float) -> Iterator[Span]:
     """One typical run, laid end to end: the device's clock is not the session's."""
     lane = f"operators ({profile.label})" if profile.label else "operators"
-    for part in sorted((*profile.kernels, *profile.delegates), key=lambda it: it.instruction):
+    for part in profile.parts:
         if isinstance(part, Operator):
             yield Span(
                 _label(part), start, part.ms / 1e3, lane, tone="warning" if profile.delegates else None

@@ -220,4 +220,4 @@ def _dtype(info: Any) -> torch.dtype:
 def _raw(tensor: torch.Tensor) -> bytes:
     """The tensor's memory, in the order in which it lies."""
     order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
-    return tensor.permute(order).reshape(-1).view(torch.uint8).numpy().tobytes()
+    return bytes(tensor.permute(order).reshape(-1).view(torch.uint8).numpy())

@@ -67,6 +67,7 @@ def test_a_healthy_run_is_one_record_with_its_whole_story(rig, tmp_path, capfd):
     first, second = session.find("inference")
     assert "Total 2 inference took" in streamed and first.log in streamed
     assert second.log == results[0].stdout and results[0].args[:3] == ["adb", "-s", rig.phone.serial]
+    assert not first.children
     run = first.data
     assert (run["exit_code"], run["label"], run["method"]) == (0, "simulated", "forward")
     assert (run["figures"]["inferences"], run["outputs_written"], run["compiled_for"]) == (4, 4, ["SM8650"])
@@ -119,6 +120,21 @@ def test_each_failure_gives_its_finding_and_the_same_exception(rig, tmp_path):
         "adb.stale-outputs",
         "adb.output-not-text",
     ]
+
+
+def test_a_custom_command_that_fails_leaves_stale_outputs_too(rig, tmp_path):
+    rig.adb.execute()
+    rig.adb.execute(custom_runner_cmd="ls")
+    rig.adb.pull(str(tmp_path))
+    assert len(rig.runs) == 2 and not alarms(rig.session)
+    with pytest.raises(RuntimeError):
+        rig.adb.execute(custom_runner_cmd="echo 'failed with status 0x21'; exit 3")
+    rig.adb.pull(str(tmp_path))
+    failed, stale = alarms(rig.session).values()
+    assert (failed.title, stale.code) == ("A run failed: memory ran out", "adb.stale-outputs")
+    with pytest.raises(RuntimeError):
+        rig.adb._adb(["shell", "exit 4"])
+    assert alarms(rig.session)["adb.command-failed"].severity == "error"
 
 
 def test_trouble_behind_exit_code_0_is_found(rig, tmp_path):

@@ -161,7 +161,7 @@ class Shell:
             self.cwd = on_device(folder, self.cwd)
             return 0
         if name == "export":
-            self.variables.update(m.groups() for arg in args if (m := _ASSIGNMENT.fullmatch(arg)))
+            self.variables.update((m[1], m[2]) for arg in args if (m := _ASSIGNMENT.fullmatch(arg)))
             return 0
         if name == "sh" and len(args) == 2 and args[0] == "-c":
             return self._subshell(_parse(_tokens(args[1])), process)
