@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -96,31 +95,16 @@ def as_markdown(session: Session) -> str:
     info, findings = session.info, session.findings
     versions = ", ".join(f"{name} {version}" for name, version in (info["versions"] or {}).items())
     parts = [
-        f"## {_markdown(session.name)}: {session.status}, {words.tally(findings)}",
-        _markdown(f"{versions}; {info['platform']}"),
+        f"## {words.markdown(session.name)}: {session.status}, {words.tally(findings)}",
+        words.markdown(f"{versions}; {info['platform']}"),
     ]
     for finding in findings:
-        parts.append(f"### {finding.severity.capitalize()}: {_markdown(finding.title)}")
+        parts.append(f"### {finding.severity.capitalize()}: {words.markdown(finding.title)}")
         lines = (f"`{finding.code}` {finding.where}", finding.detail, finding.fix and f"Fix: {finding.fix}")
-        parts += (_markdown(line) for line in lines if line)
-    parts.append(fenced("\n".join("".join(text for text, _ in line) for line in tree_lines(session))))
+        parts += (words.markdown(line) for line in lines if line)
+    parts.append(words.fenced("\n".join("".join(text for text, _ in line) for line in tree_lines(session))))
     if session.error:
         parts.append(
-            f"<details><summary>Traceback</summary>\n\n{fenced(session.error.traceback())}\n\n</details>"
+            f"<details><summary>Traceback</summary>\n\n{words.fenced(session.error.traceback())}\n\n</details>"
         )
     return "\n\n".join(parts) + "\n"
-
-
-def fenced(text: str, language: str = "text") -> str:
-    """A Markdown code block that no text can break out of."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", text)), default=0))
-    return f"{fence}{language}\n{words.printable(text).rstrip()}\n{fence}"
-
-
-def _markdown(text: str) -> str:
-    """One paragraph in which only `code` is markup."""
-    pieces = re.split(r"((?<!`)`[^`]+`(?!`))", " ".join(words.printable(text).split()))
-    return "".join(
-        piece if index % 2 else re.sub(r"([\\`*_<>\[\]#|!~&@$])", r"\\\1", piece)
-        for index, piece in enumerate(pieces)
-    )

@@ -52,3 +52,18 @@ def printable(text: object) -> str:
     """Recorded text that cannot steer a terminal: colours are dropped and other controls are spelt out."""
     plain = _ESCAPES.sub("", str(text)).replace("\r\n", "\n")
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), plain)
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """A Markdown code block that no text can break out of."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", text)), default=0))
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+
+
+def markdown(text: str) -> str:
+    """One paragraph in which only `code` is markup."""
+    pieces = re.split(r"((?<!`)`[^`]+`(?!`))", " ".join(printable(text).split()))
+    return "".join(
+        piece if index % 2 else re.sub(r"([\\`*_<>\[\]#|!~&@$])", r"\\\1", piece)
+        for index, piece in enumerate(pieces)
+    )

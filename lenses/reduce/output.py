@@ -1,0 +1,164 @@
+"""The folder that a reduction leaves: the script, its summary, and a report to paste into an issue."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from observatory.lens import ObservatoryError, duration, fenced, markdown, plain
+
+from .records import Reduction
+from .script import PREDICATE_HOLDS, TENSOR_FILE, Experiment, whole_script
+from .source import Constructions, Unwritable, Writer
+from .trials import Verdict
+
+if TYPE_CHECKING:
+    from .cuts import Cut
+
+_FILES = ("repro.py", "summary.json", "report.md", TENSOR_FILE)
+_IMPORT_SECONDS = 180
+
+
+def check_folder(folder: Path) -> None:
+    """It may be new, empty, or hold an earlier reduction and nothing else."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise ObservatoryError(f"{folder} is a file. Name a new or empty folder.")
+    names = {path.name for path in folder.iterdir()}
+    if names and not (names <= set(_FILES) and _is_as_we_left_it(folder)):
+        raise ObservatoryError(
+            f"{folder} has other content, so it was not touched. Name a new or empty folder."
+        )
+
+
+def _is_as_we_left_it(folder: Path) -> bool:
+    try:
+        summary, script = json.loads((folder / "summary.json").read_bytes()), folder / "repro.py"
+        return "ops" in summary and summary["script"] == (
+            script.read_text("utf-8") if script.exists() else ""
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def free_folder() -> Path:
+    folder, number = Path("repro"), 1
+    while folder.exists():
+        number += 1
+        folder = Path(f"repro-{number}")
+    return folder
+
+
+def write(
+    folder: Path,
+    result: Reduction,
+    cut: Cut,
+    experiment: Experiment,
+    symptom: Verdict,
+    constructions: Constructions,
+) -> None:
+    import torch
+
+    check_folder(folder)
+    try:
+        result.script = whole_script(
+            cut, experiment, Writer(constructions), result.title, symptom.kind == "hangs"
+        )
+        result.problem = "repro.py has not been run."
+    except Unwritable as why:
+        result.problem = f"No script was written: {why}."
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in _FILES:
+            (folder / name).unlink(missing_ok=True)
+        if result.script:
+            (folder / "repro.py").write_text(result.script, "utf-8")
+            if tensors := cut.real_tensors():
+                torch.save(tensors, folder / TENSOR_FILE)
+                result.holds_user_data = True
+    except OSError as error:
+        raise ObservatoryError(f"Cannot write {folder}: {error.strerror}.") from None
+    result.folder = str(folder)
+
+
+def verify(folder: Path, result: Reduction, experiment: Experiment, symptom: Verdict) -> None:
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    try:
+        run = subprocess.run(
+            [sys.executable, "repro.py"],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            timeout=experiment.seconds + _IMPORT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        result.problem = "repro.py did not end in a fresh process."
+        return
+    signs = {
+        "raises": symptom.signature.partition(" ")[0] in run.stdout and "in attempt" in run.stdout,
+        "differs": "dB is expected" in run.stdout,
+        "holds": PREDICATE_HOLDS in run.stdout,
+        "hangs": "Timeout (" in run.stdout,
+        "crashes": run.returncode < 0 or symptom.text == f"exit code {run.returncode}",
+    }
+    result.verified = run.returncode != 0 and signs[symptom.kind]
+    last = next(reversed(run.stdout.strip().splitlines()), "no output")
+    result.problem = (
+        ""
+        if result.verified
+        else f"In a fresh process repro.py does not show the fault (exit code {run.returncode}: {last})."
+    )
+
+
+def describe(folder: Path, result: Reduction, versions: Mapping[str, str]) -> None:
+    summary = {**plain(result), "matters": result.bracket.matters, "versions": dict(versions)}
+    del summary["folder"]
+    (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n", "utf-8")
+    (folder / "report.md").write_text(_report(result, versions), "utf-8")
+
+
+def _report(result: Reduction, versions: Mapping[str, str]) -> str:
+    parts = [
+        f"# {markdown(result.title)}",
+        "## Symptom",
+        markdown(
+            f"With {', '.join(f'`{op}`' for op in result.ops[:10])} alone, the script below {result.symptom}."
+        ),
+        markdown(result.problem),
+        "## Script" if result.script else "",
+        f"It reads `{TENSOR_FILE}`, which holds real weights or inputs. Check that you may share them."
+        * result.holds_user_data,
+        result.script and fenced(result.script, "python"),
+    ]
+    if variations := result.bracket.variations:
+        rows = [
+            [
+                f"{it.name} (was {result.bracket.found[it.name]})",
+                str(it.value),
+                it.outcome,
+                duration(it.seconds),
+            ]
+            for it in variations
+        ]
+        lines = [
+            " | ".join(markdown(cell).replace("|", "\\|").replace("\\\\|", "\\|") for cell in row)
+            for row in rows
+        ]
+        parts += [
+            "## One thing varied at a time",
+            "\n".join(
+                f"| {line} |" for line in ("Varied | To | Result | Time", "--- | --- | --- | ---", *lines)
+            ),
+        ]
+    parts += ["## Versions", "\n".join(f"- {name}: {version}" for name, version in versions.items())]
+    return "\n\n".join(filter(None, parts)) + "\n"

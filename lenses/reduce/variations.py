@@ -1,0 +1,146 @@
+"""The ways in which a bracket varies a cut, one thing at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from observatory.lens import ObservatoryError, listed
+
+from .cuts import Cut, Given
+from .model import Op
+from .script import Experiment
+
+_NOT_A_QUANTITY = frozenset({"dim", "dims", "dim0", "dim1", "axis", "size", "shape", "groups", "index"})
+_DTYPES = {"fp16": torch.float16, "fp32": torch.float32, "int32": torch.int32}
+
+Variant = tuple[Cut, Experiment]
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    found: Any
+    """Its value in the fault as it was found."""
+    others: Sequence[Any]
+    turn: Callable[[Any], Variant]
+
+
+def knobs_of(cut: Cut, experiment: Experiment, wanted: Mapping[str, Sequence[Any]]) -> list[Knob]:
+    """The user's values for a knob are tried beside the usual ones."""
+    knobs = {
+        knob.name: knob
+        for knob in (*_sizes(cut, experiment), *_arguments(cut, experiment), _precision(cut, experiment))
+    }
+    if unknown := set(wanted) - set(knobs):
+        raise ObservatoryError(f"{listed(unknown)} cannot be varied here. These can: {listed(knobs, 20)}.")
+    return [
+        replace(knob, others=[*knob.others, *(it for it in wanted.get(name, ()) if it not in knob.others)])
+        for name, knob in knobs.items()
+    ]
+
+
+def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
+    """Equal sizes change together, which keeps an input and its weight in step."""
+    data = next((given.value.shape for given in cut.given.values() if given.role == "input"), ())
+    weight = next(
+        (it.value.shape for it in cut.given.values() if it.role != "input" and it.value.dim() > 1), ()
+    )
+    channel = 1 if len(data) > 3 or len(weight) > 2 else len(data) - 1
+    sizes = {"input channels" if len(data) > 1 else "input size": data[channel]} if data else {}
+    sizes |= {"input size": data[-1] if channel == 1 else data[-2]} if len(data) > 2 else {}
+    sizes |= {"output channels": weight[0]} if weight else {}
+
+    def resized(name: str, old: int, new: int) -> Variant:
+        def resize(given: Given) -> Given:
+            value = given.value
+            for dim, size in enumerate(value.shape):
+                if size == old and _belongs(name, given, dim, channel):
+                    value = value.index_select(dim, torch.arange(new) % old)
+            return replace(given, value=value)
+
+        return replace(cut, given={key: resize(given) for key, given in cut.given.items()}), experiment
+
+    for name, size in sizes.items():
+        yield Knob(name, size, _smaller(size, (2, 4)), functools.partial(resized, name, size))
+
+
+def _belongs(knob: str, given: Given, dim: int, channel: int) -> bool:
+    if given.role == "input":
+        is_channel = dim == channel or given.value.dim() == 1
+        return knob != "output channels" and (
+            given.value.dim() == 1 or is_channel == (knob == "input channels")
+        )
+    if given.value.dim() == 1:
+        return knob != "input size"
+    return (knob, dim) in (("output channels", 0), ("input channels", 1))
+
+
+def _arguments(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
+    def changed(op: Op, position: int, name: str, value: Any) -> Variant:
+        old = op.kwargs[name] if name in op.kwargs else op.args[position]
+        value = (
+            [value] * len(old) if isinstance(old, list) and not isinstance(value, (list, tuple)) else value
+        )
+        if name in op.kwargs:
+            new = replace(op, kwargs={**op.kwargs, name: value})
+        else:
+            new = replace(op, args=(*op.args[:position], value, *op.args[position + 1 :]))
+        return replace(cut, ops=[new if each is op else each for each in cut.ops]), experiment
+
+    for op in cut.ops:
+        for position, argument in enumerate(getattr(getattr(op.target, "_schema", None), "arguments", ())):
+            given = op.args[position] if position < len(op.args) else op.kwargs.get(argument.name)
+            number = given[0] if isinstance(given, list) and given else given
+            if type(number) in (int, float) and argument.name not in _NOT_A_QUANTITY:
+                name = argument.name if len(cut.operators) == 1 else f"{argument.name} of {op.name}"
+                others = (
+                    _smaller(number, (1.5, 3, number))
+                    if type(number) is int and number > 1
+                    else [number * 2 or 1]
+                )
+                yield Knob(name, number, others, functools.partial(changed, op, position, argument.name))
+
+
+def _precision(cut: Cut, experiment: Experiment) -> Knob:
+    recipe = experiment.recipe
+    integers = any(given.role == "input" and given.value.dtype == torch.int64 for given in cut.given.values())
+    by_recipe = recipe.other_precisions()
+    by_dtype = (
+        [] if by_recipe else ["fp32", "int32"] if integers else ["fp16"] if recipe.precision == "fp32" else []
+    )
+
+    def turn(precision: str) -> Variant:
+        other = replace(experiment, recipe=replace(recipe, other_precision=precision))
+        if precision in by_recipe:
+            return cut, other
+        if precision not in _DTYPES:
+            raise ObservatoryError(
+                f"The precision is one of {listed([*by_recipe, *_DTYPES], 9)}, not {precision!r}."
+            )
+        given = {
+            name: replace(it, value=it.value.to(_DTYPES[precision]))
+            if (it.value.dtype == torch.int64 if integers else it.value.is_floating_point())
+            else it
+            for name, it in cut.given.items()
+        }
+        return replace(cut, given=given), other if precision.startswith("fp") else experiment
+
+    return Knob(
+        "precision",
+        "int64" if integers and not by_recipe else recipe.precision,
+        [*by_recipe, *by_dtype],
+        turn,
+    )
+
+
+def _smaller(number: int, divisors: Sequence[float]) -> list[int]:
+    return [
+        value
+        for value in dict.fromkeys(max(1, round(number / divisor)) for divisor in divisors)
+        if value != number
+    ]
