@@ -1,5 +1,22 @@
-import type { DiffView, OverlayView, RecordEntry, Selection, SessionOutline, Source } from "../protocol";
-import { Notice } from "../shared/Notice";
+import { useRef, useState } from "preact/hooks";
+import type {
+  DiffView,
+  GraphPlace,
+  Link,
+  OverlayView,
+  RecordEntry,
+  Selection,
+  SessionOutline,
+  Source,
+} from "../protocol";
+import { Pending } from "../shared/Notice";
+import { useRequest } from "../shared/useRequest";
+import { type Against, Chooser } from "./Chooser";
+import { changesGraph, entriesOf, methodsOf, placeOf } from "./change/records";
+import type { Graph, Node } from "./model/graph";
+import { useGraphs } from "./model/load";
+import { holds } from "./usePictures";
+import { Workspace } from "./Workspace";
 
 export interface GraphPanelProps {
   source: Source;
@@ -16,15 +33,115 @@ export interface GraphPanelProps {
  * Fills its parent, a flex column of definite height. It stays mounted while the selection moves from one
  * record with a graph to another.
  */
-export function GraphPanel({ record }: GraphPanelProps) {
-  return <Notice>The graph of {record.name}</Notice>;
+export function GraphPanel({
+  source,
+  sessions,
+  session,
+  record,
+  overlays,
+  selection,
+  onSelect,
+}: GraphPanelProps) {
+  const methods = methodsOf(record);
+  const method = methods.find((name) => name === selection.method) ?? methods[0];
+  // Another record stays the yardstick while the user moves on. The other choices hold for one record.
+  const [choice, setChoice] = useState<{ against: Against; on: number } | null>(null);
+  const natural = record.kind === "pass" && changesGraph(record) ? "input" : "nothing";
+  const against =
+    choice && (choice.on === record.id || typeof choice.against === "object") ? choice.against : natural;
+
+  const places = placesFor(sessions, session, record, method, against);
+  const { data, error } = useGraphs(source, places);
+  // What was on show stays until the next graphs have come, and so do the search and the open groups.
+  const shown = useRef<{ graphs: Graph[]; places: GraphPlace[] } | null>(null);
+  if (data) shown.current = { graphs: data, places };
+  // An id may name different nodes on the two sides, so the node that was clicked is kept as well.
+  const [clicked, setClicked] = useState<Node | null>(null);
+  if (!shown.current || error) return <Pending source={source} error={error} />;
+
+  const { graphs } = shown.current;
+  const id = data && selection.node;
+  const named = id ? graphs.map((graph) => graph.byId.get(id)) : [];
+  const selected = named.find((node) => node === clicked) ?? named.findLast(Boolean) ?? null;
+  const onPick = (node: Node | null) => {
+    setClicked(node);
+    onSelect({ ...selection, method, node: node?.id ?? null });
+  };
+  return (
+    <Workspace
+      {...{ source, sessions, selected, onPick }}
+      {...shown.current}
+      overlays={overlays.filter((overlay) => overlay.method === method)}
+      onGo={(key, link) => onSelect({ ...selection, ...link, session: key })}
+      chooser={
+        <Chooser
+          {...{ sessions, session, record, method, against }}
+          onAgainst={(picked) => setChoice({ against: picked, on: record.id })}
+          onMethod={(name) => onSelect({ ...selection, method: name, node: null })}
+          onStep={(to) => {
+            setChoice(null);
+            onSelect({ ...selection, record: to.id, node: null });
+          }}
+        />
+      }
+    />
+  );
+}
+
+/** The record's own graph comes last. A record that failed has only the graph that it was given. */
+function placesFor(
+  sessions: SessionOutline[],
+  session: SessionOutline,
+  record: RecordEntry,
+  method: string,
+  against: Against,
+): GraphPlace[] {
+  const resultOf = (key: number, it: RecordEntry) =>
+    placeOf(key, it, "graphs", method) ?? placeOf(key, it, "before", method);
+  const own = resultOf(session.key, record) as GraphPlace;
+  if (typeof against === "string") {
+    const given = against === "input" && placeOf(session.key, record, "before", method);
+    return given
+      ? [
+          { ...given, label: "Before" },
+          { ...own, label: `After ${own.label}` },
+        ]
+      : [own];
+  }
+  const other = sessions.find(({ key }) => key === against.session);
+  const entry = other && entriesOf(other).get(against.record);
+  const place = entry && resultOf(other.key, entry.record);
+  if (!place) return [own];
+  const named = (it: GraphPlace, { name }: SessionOutline) =>
+    other === session ? it : { ...it, label: `${name}: ${it.label}` };
+  return [named(place, other), named(own, session)];
 }
 
 /** Fills its parent, as `GraphPanel` does. The parent shows the view's title and note. */
-export function GraphDiff({ view }: { source: Source; view: DiffView }) {
+export function GraphDiff({ source, view }: { source: Source; view: DiffView }) {
+  // Following a node's history moves its side to that record.
+  const [moved, setMoved] = useState<(GraphPlace | undefined)[]>([]);
+  const [picked, setPicked] = useState<{ side: number; id: string | null } | null>(null);
+  const places = [moved[0] ?? view.left, moved[1] ?? view.right];
+  const { data: graphs, error } = useGraphs(source, places);
+  const { data: outline } = useRequest(source, "outline", {});
+  if (!graphs || !outline) return <Pending source={source} error={error} />;
+
+  const { sessions } = outline;
+  const onGo = (key: number, link: Link) => {
+    const session = sessions.find((each) => each.key === key);
+    const record = session && entriesOf(session).get(link.record)?.record;
+    if (!record || !picked) return;
+    const [place] = placesFor(sessions, session, record, link.method ?? "", "nothing");
+    setMoved(places.with(picked.side, { ...place, label: `${session.name}: ${record.name}` }));
+    setPicked({ ...picked, id: link.node });
+  };
   return (
-    <Notice>
-      {view.left.label} against {view.right.label}
-    </Notice>
+    <Workspace
+      {...{ source, sessions, graphs, places, onGo }}
+      selected={(picked && graphs[picked.side].byId.get(picked.id ?? "")) ?? null}
+      overlays={[]}
+      onPick={(node) => setPicked(node && { side: holds(graphs[1], node) ? 1 : 0, id: node.id })}
+    />
   );
 }

@@ -1,0 +1,214 @@
+import "./graph.css";
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { Link, OverlayView, Source } from "../protocol";
+import { classes } from "../shared/classes";
+import { Checkbox, IconButton } from "../shared/controls";
+import { download } from "../shared/files";
+import { consume } from "../shared/keys";
+import { Canvas } from "./canvas/Canvas";
+import { toSvg } from "./canvas/exporting";
+import type { Tether } from "./canvas/useCamera";
+import { type Difference, SIGNS } from "./change/diff";
+import type { Node } from "./model/graph";
+import { MARKS } from "./paint/colouring";
+import { Legend } from "./paint/Legend";
+import { Changes } from "./panel/Changes";
+import { History } from "./panel/History";
+import { Inspector, type Page } from "./panel/Inspector";
+import { NodePanel } from "./panel/NodePanel";
+import { Search } from "./panel/Search";
+import { holds, type Shown, usePictures } from "./usePictures";
+
+interface Props extends Shown {
+  source: Source;
+  overlays: OverlayView[];
+  /** The controls that choose which graphs are shown. */
+  chooser?: ComponentChildren;
+  onPick(node: Node | null): void;
+  onGo(session: number, link: Link): void;
+}
+
+/** One graph or two, with the toolbar above and the inspector beside. */
+export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }: Props) {
+  const { graphs, places, sessions, selected } = shown;
+  const root = useRef<HTMLDivElement>(null);
+  const [rawWanted, setRaw] = useState(false);
+  const [query, setQuery] = useState("");
+  const [colours, setColours] = useState({ title: "", only: null as string | null });
+  const overlay = overlays.find(({ title }) => title === colours.title);
+  const only = overlay || !colours.title ? colours.only : null;
+  const { pictures, focused, folds, difference, raw } = usePictures(shown, {
+    raw: rawWanted,
+    query,
+    overlay,
+    only,
+  });
+
+  // Where a selection was made decides whether the canvas jumps to it, and which page the inspector turns to.
+  const picked = useRef<{ node: Node | null; by: number | "list" | "other" }>({ node: null, by: "other" });
+  const pick = (by: typeof picked.current.by) => (node: Node | null) => {
+    picked.current = { node, by };
+    onPick(node);
+  };
+  const pickedBy = picked.current.node === selected ? picked.current.by : "other";
+  const [page, setPage] = useState<Page>("Node");
+  useLayoutEffect(() => {
+    if (selected) setPage((old) => (pickedBy === "list" ? "Changes" : old === "Changes" ? "Node" : old));
+  }, [selected]);
+
+  const tether = useMemo((): Tether => new Set(), []);
+  const extent = {
+    width: Math.max(...folds.scenes.map(({ width }) => width)),
+    height: Math.max(...folds.scenes.map(({ height }) => height)),
+  };
+  const matches = useMemo(() => {
+    const [last, first] = pictures.map((picture) => picture.matches).reverse();
+    return [...last, ...(first ?? []).filter((node) => first !== last && !difference?.twins.has(node))];
+  }, [pictures[0].matches]);
+  const side = selected ? graphs.findLastIndex((graph) => holds(graph, selected)) : 0;
+  const session = sessions.find(({ key }) => key === places[side].session);
+  const foldable = pictures.some(({ scene }) => scene.tree.groups.length);
+
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+    consume(event);
+    root.current?.querySelector<HTMLElement>("input[type=search]")?.focus();
+  };
+  const save = () =>
+    root.current && download(`${places.at(-1)?.label}.svg`, "image/svg+xml", toSvg(pictures, root.current));
+  const toggleFullScreen = () =>
+    document.fullscreenElement === root.current
+      ? document.exitFullscreen()
+      : root.current?.requestFullscreen();
+
+  return (
+    <div
+      ref={root}
+      class={classes("obs-graph", difference && "obs-graph-pair")}
+      role="group"
+      aria-label="Graph explorer"
+      onKeyDown={onKeyDown}
+    >
+      <div class="obs-graph-bar">
+        {chooser && <div class="obs-toolbar">{chooser}</div>}
+        <div class="obs-toolbar obs-graph-tools">
+          <Search {...{ query, matches, selected }} onQuery={setQuery} onPick={pick("other")} />
+          <span class="obs-spacer" />
+          <span title="Draw weights, quantize, dequantize and getitem nodes as boxes of their own">
+            <Checkbox
+              label="Raw"
+              checked={raw}
+              onChange={(checked) => {
+                setRaw(checked);
+                if (!checked && !rawWanted) onPick(null);
+              }}
+            />
+          </span>
+          <IconButton
+            icon="down"
+            label="Open every group"
+            disabled={!foldable}
+            onClick={() => folds.openAll(true)}
+          />
+          <IconButton
+            icon="up"
+            label="Shut every group"
+            disabled={!foldable}
+            onClick={() => folds.openAll(false)}
+          />
+          <IconButton icon="download" label="Save as SVG" onClick={save} />
+          {document.fullscreenEnabled && (
+            <IconButton icon="expand" label="Graph in full screen" onClick={toggleFullScreen} />
+          )}
+        </div>
+      </div>
+      <div class="obs-graph-middle">
+        <div class="obs-graph-sides">
+          {pictures.map((picture, at) => (
+            <div key={at} class="obs-graph-side">
+              {difference && <h5 title={places[at].label}>{places[at].label}</h5>}
+              <Canvas
+                {...{ picture, tether, extent }}
+                label={difference ? ["Left graph", "Right graph"][at] : "Graph"}
+                buttons={at === 0}
+                focus={focused[at]}
+                centre={pickedBy !== at && !(typeof pickedBy === "number" && !selected)}
+                toggled={folds.toggled}
+                onPick={pick(at)}
+                onToggle={(group) => folds.toggle(group, !picture.scene.boxes.get(group)?.open)}
+              />
+            </div>
+          ))}
+        </div>
+        <Inspector
+          wanted={page}
+          onPage={setPage}
+          onClose={selected && (() => pick(side)(null))}
+          extra={difference && <Tally difference={difference} />}
+          pages={{
+            Changes: difference && <Changes {...{ difference, selected }} onPick={pick("list")} />,
+            Node: selected && (
+              <NodePanel
+                key={selected.id}
+                node={selected}
+                findings={pictures[side].findings.get(selected) ?? []}
+                overlays={side === graphs.length - 1 ? overlays : []}
+                change={difference && { difference, earlier: side === 0 }}
+                onPick={pick("other")}
+              />
+            ),
+            History: selected && session && (
+              <History
+                {...{ source, session }}
+                place={places[side]}
+                node={selected}
+                onGo={(link) => onGo(session.key, link)}
+              />
+            ),
+          }}
+        />
+      </div>
+      {!difference && (
+        <div class="obs-graph-foot">
+          {overlays.length > 0 && (
+            <select
+              class="obs-input"
+              aria-label="Colour by"
+              value={overlay?.title ?? ""}
+              onChange={(event) => setColours({ title: event.currentTarget.value, only: null })}
+            >
+              <option value="">Op type</option>
+              {overlays.map(({ title }) => (
+                <option key={title} value={title}>
+                  {title}
+                </option>
+              ))}
+            </select>
+          )}
+          <Legend
+            legend={pictures[0].colouring.legend}
+            note={overlay?.note ?? ""}
+            only={only}
+            onOnly={(name) => setColours({ title: overlay?.title ?? "", only: name })}
+          />
+        </div>
+      )}
+    </div>
+  );
+}
+
+function Tally({ difference }: { difference: Difference }) {
+  return (
+    <span class="obs-graph-tally" role="status" aria-label="Totals">
+      {MARKS.map((mark) => {
+        const { length } = difference.changes.filter((change) => change.mark === mark);
+        return (
+          length > 0 && (
+            <span key={mark} class={`obs-graph-${mark}`}>{`${SIGNS[mark]}${length} ${mark}`}</span>
+          )
+        );
+      })}
+    </span>
+  );
+}

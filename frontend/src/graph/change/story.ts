@@ -1,0 +1,131 @@
+/** A node's history in words: the steps that did something to it, and what lenses know of what it became. */
+
+import type { GraphPlace, Link, OverlayView, SessionOutline, Source } from "../../protocol";
+import { formatCell } from "../../shared/format";
+import { unique } from "../model/collections";
+import { delegateOf, type Node } from "../model/graph";
+import { loadGraph } from "../model/load";
+import { clip, tally, titleOf } from "../model/words";
+import { amount, folded } from "../paint/numbers";
+import { alterations, differenceOf } from "./diff";
+import { type Step, type Stop, stepsOf } from "./history";
+import { methodsOf, outwards } from "./records";
+import { strangersBeside, trace } from "./trace";
+
+export interface Chapter {
+  title: string;
+  /** Plain text in which `backticks` mark code. */
+  lines: string[];
+  link: Link;
+}
+
+export interface Story {
+  /** The earliest node that tells the user's source line. */
+  birth: Node | null;
+  chapters: Chapter[];
+  /** How many passes saw it and left it alone. */
+  quiet: number;
+}
+
+const code = (nodes: Node[]) => `\`${tally(nodes)}\``;
+
+function whatHappened({ from, to, gap }: Step): string[] {
+  if (!from) return [`First seen as ${code(to.nodes)}`];
+  if (gap === "inserted")
+    return [`Inserted ${code(to.nodes)}${from.nodes.length ? ` after ${code(from.nodes)}` : ""}`];
+  if (gap === "dropped")
+    return [
+      `Removed ${code(from.nodes)}${to.nodes.length ? `; ${code(to.nodes)} gives its result from here on` : ""}`,
+    ];
+  if (to.delegate !== from.delegate) return ["Handed to the backend's compiler"];
+  if (to.graph === from.graph) return [];
+
+  const { twins } = differenceOf(from.graph, to.graph);
+  const holder = to.nodes.map(delegateOf).find(Boolean);
+  const moved = holder && !from.nodes.some(delegateOf);
+  const lines = moved ? [`Placed in \`${to.nodes.find(delegateOf)?.body}\` of \`${holder.label}\``] : [];
+  const stayed =
+    from.nodes.length === to.nodes.length &&
+    from.nodes.every((it) => to.nodes.some((now) => twins.get(it) === now));
+  if (!stayed) {
+    const sources = trace(to.nodes, from.graph, twins).nodes;
+    const others = sources.filter((node) => !from.nodes.includes(node) && !twins.has(node));
+    const together = others.length ? `, together with ${code(others)},` : "";
+    return [...lines, `${code(from.nodes)}${together} became ${code(to.nodes)}`];
+  }
+  for (const old of from.nodes) {
+    const who = from.nodes.length > 1 ? `${titleOf(old)}: ` : "";
+    for (const { field, before, after } of alterations(old, twins.get(old) ?? old, twins)) {
+      if (field === "op") lines.push(`\`${before}\` became \`${after}\``);
+      else if (field !== "reads")
+        lines.push(`${who}${field} \`${clip(before, 48)}\` → \`${clip(after, 48)}\``);
+    }
+  }
+  const [gone, come] = [strangersBeside(from.nodes, twins), strangersBeside(to.nodes, twins)];
+  if (gone.length && !moved) lines.push(`Removed beside it: ${code(gone)}`);
+  if (come.length && !moved) lines.push(`Added beside it: ${code(come)}`);
+  return unique(lines);
+}
+
+/** What differs before a record began was done by the call around it. */
+function authorOf({ entry, side, delegate }: Stop): string {
+  if (side === "graphs" || entry === delegate) return entry.record.name;
+  const around = outwards(entry.parent).find(({ record }) => methodsOf(record).length);
+  return around?.record.name ?? `before ${entry.record.name}`;
+}
+
+function linkTo({ from, to }: Step): Link {
+  return { record: to.entry.record.id, method: to.method, node: (to.nodes[0] ?? from?.nodes[0])?.id ?? null };
+}
+
+function valueIn(overlay: OverlayView, nodes: Node[]): string | null {
+  const valuesOf = (each: (Node | null)[]) =>
+    unique(each).flatMap((node) => (node && overlay.values[node.id]) ?? []);
+  const own = valuesOf(nodes);
+  const values = own.length ? own : valuesOf(nodes.map(delegateOf));
+  if (values.length === 0) return null;
+  const total = folded(values, overlay.fold);
+  const text = total === null ? unique(values.map(formatCell)).join(", ") : amount(total, overlay.unit);
+  return [own.length ? text : `${text}, shared with the rest of its delegate`, overlay.note]
+    .filter(Boolean)
+    .join(". ");
+}
+
+/** What overlays say of it, such as its delegate and its run time. The last word on each counts. */
+async function verdicts(source: Source, session: number, steps: Step[]): Promise<Chapter[]> {
+  const chapters = new Map<string, Chapter>();
+  for (const step of steps.filter(({ to }) => !to.entry.parent && to.side === "graphs")) {
+    const views = await source.request("record", { session, record: step.to.entry.record.id });
+    for (const view of views) {
+      const value = view.type === "overlay" && view.method === step.to.method && valueIn(view, step.to.nodes);
+      if (value) chapters.set(view.title, { title: view.title, lines: [value], link: linkTo(step) });
+    }
+  }
+  return [...chapters.values()];
+}
+
+export async function storyOf(
+  source: Source,
+  session: SessionOutline,
+  place: GraphPlace,
+  node: Node,
+  wanted: () => boolean,
+): Promise<Story> {
+  const graphs = new Map<string, Awaited<ReturnType<typeof loadGraph>>>();
+  const steps = await stepsOf(session, place, node, async (key) => {
+    if (!wanted()) throw new Error("Another node was selected.");
+    const graph = graphs.get(key) ?? (await loadGraph(source, session.key, key));
+    graphs.set(key, graph);
+    return graph;
+  });
+  const chapters: Chapter[] = [];
+  let quiet = 0;
+  for (const step of steps) {
+    const lines = whatHappened(step);
+    const { entry, side } = step.to;
+    if (lines.length) chapters.push({ title: authorOf(step.to), lines, link: linkTo(step) });
+    else if (side === "graphs" && entry.record.kind === "pass") quiet++;
+  }
+  const birth = steps.flatMap(({ to }) => to.nodes).find((each) => each.source) ?? null;
+  return { birth, chapters: [...chapters, ...(await verdicts(source, session.key, steps))], quiet };
+}
