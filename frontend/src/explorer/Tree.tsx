@@ -11,7 +11,7 @@ import { type Branch, filterBranches, listRows, pathTo, type Row } from "./branc
 import { StatusIcon } from "./StatusIcon";
 
 const ROW_HEIGHT = 24;
-const INDENT = 12;
+const INDENT = 10;
 
 interface Props {
   branches: Branch[];
