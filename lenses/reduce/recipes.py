@@ -143,12 +143,8 @@ class Recipe:
         def named(name: str) -> str:
             return namer.imported(f"{_QNN}.utils.utils", name)
 
-        soc = (
-            f"{namer.imported(f'{_QNN}.serialization.qc_schema', 'QcomChipset')}.{self.qnn_options['soc_info.soc_model']}"
-            f"{namer.imported(f'{_QNN}.serialization.qc_schema', 'QcomChipset')}.{self.qnn_options['soc_info.soc_model']}"
-            f"{namer.imported(f'{_QNN}.serialization.qc_schema', 'QcomChipset')}.{self.qnn_options['soc_info.soc_model']}"
-            f"{namer.imported(f'{_QNN}.serialization.qc_schema', 'QcomChipset')}.{self.qnn_options['soc_info.soc_model']}"
-        )
+        chipsets = namer.imported(f"{_QNN}.serialization.qc_schema", "QcomChipset")
+        soc = f"{chipsets}.{self.qnn_options['soc_info.soc_model']}"
         backend = f"{named('generate_htp_compiler_spec')}(use_fp16={not self.is_quantized})"
         return f"{named('generate_qnn_executorch_compiler_spec')}({soc}, {backend})"
 

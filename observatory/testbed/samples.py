@@ -1,0 +1,22 @@
+"""A real model and real inputs. torch is imported only when one is asked for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
+
+
+def resnet18() -> torch.nn.Module:
+    """ResNet-18 in eval mode with timm's ImageNet weights. Without a network it has seeded ones, and says so."""
+    from observatory.testbed import resnet
+
+    return resnet.resnet18()
+
+
+def photographs(size: int = 224) -> list[torch.Tensor]:
+    """Nine batches of one, normalised for ImageNet: three crops of the photographs in scikit-learn and matplotlib."""
+    from observatory.testbed import resnet
+
+    return resnet.photographs(size)
