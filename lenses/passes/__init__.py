@@ -61,7 +61,7 @@ class PassesLens(Lens):
         with step:
             result = yield
             step.stop_clock()
-            left = _graph_in(result, given)
+            step.live["result"] = left = _graph_in(result, given)
             step.graphs = self._by_method(step.snapshot(left))
             changes = [
                 diff(graph, step.graphs[method])

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
-from observatory.lens import Call, Hook, Lens, Step, counted, hook
+from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, counted, hook
+
+from ..common.inference import Run
+from . import views
+from .findings import quantization_findings
+from .records import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
 
 _PT2E = "torchao.quantization.pt2e.quantize_pt2e"
 # Every GraphModule has a class of its own, whose calls all pass through this attribute.
 _EVERY_CALL = "_wrapped_call"
+_FIRST_CALLS = 16
+_BYTES_HANDED_OVER = 64 * 2**20
 
 
 class QuantizationLens(Lens):
-    """Prepare, calibration and convert, and `quantize_`."""
+    """Prepare, calibration and convert, and `quantize_`; each tensor's scale, and what is wrong with it."""
 
     name = "quantization"
     order = -10
@@ -21,6 +30,10 @@ class QuantizationLens(Lens):
     def __init__(self) -> None:
         self._watched: dict[type, weakref.ref[Any]] = {}
         self._calibrations: dict[type, Step] = {}
+        self._inputs: dict[tuple[int, str], list[tuple[int, Tensor]]] = {}
+        """For a program's method, the conversion and the quantizer of each input that is still unreported."""
+        self._calls: Counter[tuple[int, str]] = Counter()
+        self._misfits: list[InputRange] = []
 
     @hook(f"{_PT2E}:prepare_pt2e")
     def prepare(self, call: Call) -> Hook:
@@ -47,6 +60,7 @@ class QuantizationLens(Lens):
             )
             step.consumes(prepared)
             step.begin()
+        _hand_over(step, call.args[1:], call.kwargs)
         try:
             yield
         except BaseException as error:
@@ -60,11 +74,16 @@ class QuantizationLens(Lens):
 
     @hook(f"{_PT2E}:convert_pt2e")
     def convert(self, call: Call) -> Hook:
+        from . import observers
+
         self.flush()
-        with self._step("convert_pt2e", "convert", call.argument(0, "model")) as step:
+        model = call.argument(0, "model")
+        data = Conversion(observers.observed(model) if hasattr(model, "graph") else [])
+        with self._step("convert_pt2e", CONVERT, model, data) as step:
             step.live["result"] = converted = yield
             step.stop_clock()
             step.produces(converted)
+            observers.add_scales(data.tensors, converted)
 
     @hook("torchao.quantization.quant_api:quantize_")
     def quantize_(self, call: Call) -> Hook:
@@ -80,7 +99,36 @@ class QuantizationLens(Lens):
         step.live["given"] = model
         return step
 
+    def on_record(self, step: Step) -> None:
+        for run in step.live.get("runs", ()):
+            key = run.program or 0, run.method
+            self._calls[key] += 1
+            count = self._calls[key]
+            if run.program and (count <= _FIRST_CALLS or not count & (count - 1)):
+                self._check_inputs(key, run)
+
+    def _check_inputs(self, key: tuple[int, str], run: Run) -> None:
+        if key not in self._inputs:
+            self._inputs[key] = _quantized_inputs(self.session.record(key[0]), run.method)
+        for convert, tensor in list(self._inputs[key]):
+            from .observers import misfit
+
+            given = (
+                run.inputs[tensor.input]
+                if (tensor.input or 0) < len(run.inputs) and tensor.input is not None
+                else None
+            )
+            if found := misfit(convert, run.inference, tensor, given):
+                self._misfits.append(found)
+                self._inputs[key].remove((convert, tensor))
+
     def flush(self) -> None:
+        self._calls.clear()
+        while self._misfits:
+            misfit = self._misfits.pop(0)
+            step = self.step("quantization", f"range of {misfit.tensor.node}", misfit, kind=INPUT_RANGE)
+            step.sources = [misfit.inference]
+            step.finish()
         for owner, reference in list(self._watched.items()):
             prepared = reference()
             if step := self._calibrations.pop(owner, None):
@@ -93,3 +141,50 @@ class QuantizationLens(Lens):
     def stop(self) -> None:
         self.flush()
         self._watched.clear()
+
+    def findings(self, session: Session) -> Iterator[Finding]:
+        return quantization_findings(session)
+
+    def views(self, session: Session) -> Iterator[View]:
+        for record in session.find(CONVERT, status="ok", last=1):
+            yield from views.conversion_views(session, record)
+
+    def record_views(self, session: Session, record: Record) -> Iterator[View]:
+        if record.kind == CONVERT and record.status == "ok":
+            yield from views.conversion_views(session, record)
+            yield views.overlay(record)
+
+    def metrics(self, session: Session) -> Iterator[Metric]:
+        return views.metrics(session)
+
+
+def _hand_over(step: Step, args: Any, kwargs: Any) -> None:
+    """A calibration step's `live["batches"]` has copies of the first arguments and keywords."""
+    import torch
+    from torch.utils._pytree import tree_leaves, tree_map_only
+
+    batches = step.live.setdefault("batches", [])
+    if len(batches) < _FIRST_CALLS:
+        size = sum(leaf.nbytes for leaf in tree_leaves((args, kwargs)) if type(leaf) is torch.Tensor)
+        if size * len(batches) < _BYTES_HANDED_OVER:
+            batches.append(tree_map_only(torch.Tensor, lambda it: it.detach().clone(), (args, kwargs)))
+
+
+def _quantized_inputs(program: Record, method: str) -> list[tuple[int, Tensor]]:
+    """In a program with several methods, an input is known by its scale."""
+    lineage = program.lineage()
+    converts = [record for record in lineage if record.kind == CONVERT]
+    tensors = [
+        (it.id, tensor)
+        for it in converts
+        for tensor in it.read(Conversion).tensors
+        if tensor.input is not None
+    ]
+    if len(program.graphs) == 1:
+        return tensors
+    scales = {
+        (node.arguments.get("scale"), node.arguments.get("zero_point"))
+        for node in program.graphs.get(method, ())
+        if node.role == "quantize"
+    }
+    return [(convert, tensor) for convert, tensor in tensors if (tensor.scale, tensor.zero_point) in scales]

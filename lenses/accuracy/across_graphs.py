@@ -1,0 +1,129 @@
+"""Find the module that export changed, and the pass that changed the numbers.
+
+Names and debug handles do not survive fusion and in-place operators. So values are matched by what they are: a
+value counts as reproduced if any operator on the other side computes it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from observatory.lens import Where
+
+from ..common.gaps import leaves
+from .replica import CALL, Player, Replica, Substitutes
+from .stages import Change, Eager, Sample, lead_up
+
+_TOLERANCE = 1e-4
+
+Mark = tuple[int, float, float, float]
+
+
+def _mark(value: Any) -> Mark:
+    """Figures that no change of layout alters."""
+    flat = value.flatten().double().nan_to_num(1e30, 1e30, -1e30)
+    return len(flat), float(flat.abs().sum()), float(flat.sum()), math.sqrt(float(flat.square().sum()))
+
+
+class _Values:
+    """Everything that a graph computes in one call."""
+
+    def __init__(
+        self, replica: Replica, samples: Sequence[Sample], at: int, how: Substitutes | None = None
+    ) -> None:
+        self._marks: defaultdict[int, list[Mark]] = defaultdict(list)
+        for _, mark in _marks(replica, samples, at, how):
+            self._marks[mark[0]].append(mark)
+
+    def __contains__(self, mark: Mark) -> bool:
+        count, size, total, norm = mark
+        return any(
+            max(abs(size - other[1]), abs(total - other[2])) <= _TOLERANCE * size
+            and abs(norm - other[3]) <= _TOLERANCE * norm
+            for other in self._marks[count]
+        )
+
+
+def player_before(
+    replica: Replica, samples: Sequence[Sample], at: int, how: Substitutes | None = None
+) -> Player:
+    """An instance in the state in which that sample finds it."""
+    player = replica.start(how)
+    for earlier in lead_up(samples, at) if replica.state else ():
+        player(earlier.inputs)
+    return player
+
+
+def _marks(
+    replica: Replica, samples: Sequence[Sample], at: int, how: Substitutes | None = None
+) -> Iterator[tuple[int, Mark]]:
+    player = player_before(replica, samples, at, how)
+    for index in player.walk(samples[at].inputs):
+        if type(value := player.values[index]) is torch.Tensor and not value.is_complex():
+            yield index, _mark(value)
+
+
+def first_changed_op(
+    before: Replica, after: Replica, samples: Sequence[Sample], at: int, how: Substitutes | None = None
+) -> Where:
+    """The first operator whose value is lost for good. One that was fused away is followed by one that is not."""
+    theirs = _Values(after, samples, at, how)
+    own = {index: mark in theirs for index, mark in _marks(before, samples, at)}
+    recovered = [False] * len(before.ops)
+    for index in reversed(range(len(before.ops))):
+        recovered[index] = own.get(index, False) or any(recovered[user] for user in before.users[index])
+    lost = (index for index in own if not recovered[index] and index not in before.fixed)
+    ops = (index for index in lost if before.ops[index].kind == CALL and not before.ops[index].role)
+    return next(map(before.where, ops), Where())
+
+
+def first_changed_module(eager: Eager, exported: Replica, samples: Sequence[Sample], at: int) -> Where:
+    theirs, model = _Values(exported, samples, at), eager.instance()
+    for earlier in lead_up(samples, at):
+        eager.call(model, earlier.inputs)
+    places = {node.module: node.where for node in reversed(exported.graph) if node.role == "op"}
+    running: list[str] = []
+    blamed: list[str] = []
+
+    def differs(values: Any) -> bool:
+        return any(_mark(it) not in theirs for it in leaves(values) if it.is_floating_point() and it.dim())
+
+    def enter(path: str, args: Any) -> None:
+        if running and path in places and differs(args[:1]):
+            blamed.append(running[-1])
+        running.append(path)
+
+    def leave(result: Any) -> None:
+        path = running.pop()
+        # A module that left no operator in the graph did not count towards the output.
+        if any(f"{each}.".startswith(f"{path}.") or not path for each in places) and differs(result):
+            blamed.append(path)
+
+    for path, module in model.named_modules():
+        module.register_forward_pre_hook(lambda _, args, path=path: enter(path, args))
+        module.register_forward_hook(lambda _, args, result: leave(result))
+    eager.call(model, samples[at].inputs)
+    if not blamed:
+        return Where()
+    place = places.get(blamed[0], Where())
+    return Where(blamed[0] or None, file=place.file, line=place.line)
+
+
+def first_wrong_change(
+    start: Replica, trail: Sequence[Change], is_wrong: Callable[[Replica], bool]
+) -> tuple[Replica, Change] | None:
+    """The change after which the graph stays wrong, and the last good graph. Passes may come in pairs."""
+    culprit = None
+    for change in reversed(trail):
+        try:
+            if not is_wrong(change.replica):
+                return (change.replica, culprit) if culprit else None
+        except Exception:
+            continue  # PyTorch cannot run every graph that lies between two passes.
+        culprit = change
+    return (start, culprit) if culprit else None

@@ -1,0 +1,213 @@
+"""Tell the ordinary loss of quantization from a fault, and find the quantizers behind a fault.
+
+The SQNR alone cannot: 20 dB is usual for a deep int8 network and dire for a shallow one. Ordinary loss is spread
+over all quantizers. A fault is a few that waste their bits, and whose removal wins most of the error back.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from observatory.lens import Where
+
+from ..common.gaps import QUANTIZED, Gap, compare, is_unexplained, leaves, rank, sqnr_of
+from ..common.ladder import Culprit, Layer, Usage
+from .quantizers import Quantizer, energy, poor_db, quantizers_of, survey, switched_off
+from .replica import Ref, Replica
+from .stages import Eager, Outputs, Sample, play
+
+HARMLESS_DB = 40.0
+"""An error of 1%, which is what a single 8-bit rounding of the output costs."""
+_BIT_DB = 6.0
+_MOST_TRIED = 12
+_ERASED_BRANCH_LEVELS = 8
+_WASTED_RANGE = 8
+_MOVES = {
+    "view",
+    "reshape",
+    "permute",
+    "transpose",
+    "flatten",
+    "squeeze",
+    "unsqueeze",
+    "contiguous",
+    "clone",
+    "cat",
+}
+
+Group = list[Quantizer]
+
+
+class Study:
+    """One converted graph on some samples."""
+
+    def __init__(self, replica: Replica, samples: Sequence[Sample]) -> None:
+        self.replica, self.samples = replica, samples
+        self.quantizers = quantizers_of(replica)
+        self.groups: list[Group] = [each.group for each in self.quantizers if each.group[0] is each]
+        self.exact: Outputs = survey(replica, self.quantizers, samples)
+
+    def gaps(self, off: Iterable[Quantizer]) -> list[Gap]:
+        """Against the same graph in float, with those quantizers switched off."""
+        return compare(self.exact, play(self.replica, self.samples, switched_off(off)))
+
+    def sqnr(self, off: Iterable[Quantizer], output: int | None = None) -> float:
+        """Of one output, or else of the worst."""
+        gaps = self.gaps(off)
+        floats = [gap for gap in gaps if gap.unequal is None] or gaps
+        return min((gap.sqnr for gap in (floats if output is None else [gaps[output]])), key=rank)
+
+    def all_but(self, kept: Iterable[Quantizer]) -> list[Quantizer]:
+        on = set(kept)
+        return [each for each in self.quantizers if each not in on]
+
+    def culprits(self, output: int, sqnr: float, is_garbage: bool) -> list[Culprit]:
+        """Those behind one output's error, the worst first. None where the loss is ordinary."""
+        suspects = [group for group in self.groups if any(map(_is_suspect, group))]
+        goal = -math.inf
+        if suspects and rank(sqnr) < HARMLESS_DB:
+            goal = rank(self.sqnr((each for group in suspects for each in group), output))
+        if not goal >= max(rank(sqnr), 0) + _gain_needed(sqnr):
+            if not is_garbage:
+                return []
+            suspects, goal = self.groups, HARMLESS_DB / 2
+        tried = sorted(suspects, key=_quality)[:_MOST_TRIED]
+        alone = [self.sqnr(self.all_but(group), output) for group in tried]
+        # Among those that do about the same harm, the first in the graph passes its trouble on to the others.
+        bound = max(min(map(rank, alone), default=0), -_BIT_DB) + _BIT_DB
+        order = sorted(range(len(tried)), key=lambda at: (max(rank(alone[at]), bound), tried[at][0].index))
+        found: list[Culprit] = []
+        off: list[Quantizer] = []
+        for at in order:
+            off += tried[at]
+            found.append(_culprit(tried[at], alone[at], self.sqnr(off, output)))
+            if rank(found[-1].without) >= min(goal - _BIT_DB / 2, HARMLESS_DB):
+                break
+        return found
+
+    def erased_outputs(self) -> Iterator[tuple[int, Culprit]]:
+        """A part of an output that a shared scale erases does harm, however little it moves the SQNR."""
+        for quantizer in self.quantizers:
+            if _erased_branch(quantizer) and (output := self._output_reached(quantizer.index)) is not None:
+                alone = self.sqnr(self.all_but(quantizer.group), output)
+                yield output, _culprit(quantizer.group, alone, self.sqnr(quantizer.group, output))
+
+    def _output_reached(self, index: int) -> int | None:
+        """The output that a value becomes with nothing but moves."""
+        outputs = [each for each in self.replica.outputs if each is not None]
+        if Ref(index) in outputs:
+            return outputs.index(Ref(index))
+        for user in self.replica.users[index]:
+            op = self.replica.ops[user]
+            moves = op.role or op.is_view or (op.schema and op.schema.name.rpartition(":")[2] in _MOVES)
+            if moves and (output := self._output_reached(user)) is not None:
+                return output
+        return None
+
+
+def _gain_needed(sqnr: float) -> float:
+    """One bit where the output is poor, which is three quarters of the error; two where it is nearly fine."""
+    return _BIT_DB * min(2, max(1, rank(sqnr) / 20))
+
+
+def _typical_db(usage: Usage) -> float:
+    """The SQNR of a typical value. Outliers hide its loss from the whole tensor's."""
+    is_probability = usage.low >= 0 and usage.high <= 1 and usage.limits and usage.limits[1] <= 1.01
+    if not usage.step or not usage.typical or is_probability:
+        return math.inf
+    return sqnr_of(usage.typical**2, usage.step**2 / 12) + _BIT_DB
+
+
+def _erased_branch(quantizer: Quantizer) -> Usage | None:
+    def is_erased(part: Usage) -> bool:
+        peak = max(part.high, -part.low)
+        others = max(max(each.high, -each.low) for each in quantizer.branches.values())
+        small = 0 < peak < _ERASED_BRANCH_LEVELS * part.step and peak * _WASTED_RANGE * 2 < others
+        return small and part.high > part.low and part.sqnr < poor_db(part.bits)
+
+    return min(filter(is_erased, quantizer.branches.values()), key=lambda it: rank(it.sqnr), default=None)
+
+
+def _has_poor_channels(usage: Usage) -> bool:
+    return usage.poor_channels * 10 >= usage.channels > 0
+
+
+def _is_suspect(quantizer: Quantizer) -> bool:
+    usage = quantizer.usage
+    poor = min(rank(usage.sqnr), math.inf if usage.weight else _typical_db(usage)) < poor_db(usage.bits)
+    return poor or _has_poor_channels(usage) or bool(_erased_branch(quantizer))
+
+
+def _quality(group: Group) -> float:
+    return min(min(rank(each.usage.sqnr), _typical_db(each.usage)) for each in group)
+
+
+def _culprit(group: Group, alone: float, without: float) -> Culprit:
+    for member in group:
+        if branch := _erased_branch(member):
+            return Culprit("shared", member.usage, alone, without, branch)
+    usage = min(group, key=lambda member: _quality([member])).usage
+    widest = max((each.usage for each in group), key=lambda it: it.high - it.low)
+    if usage.high - usage.low < (widest.high - widest.low) / _WASTED_RANGE and not widest.masked:
+        return Culprit("shared", widest, alone, without, usage)
+    usage = widest if widest.masked else usage
+    return Culprit(_fault_of(usage), usage, alone, without)
+
+
+def _fault_of(usage: Usage) -> str:
+    if usage.limits is None:
+        return ""
+    if usage.weight:
+        return "per-tensor" if _has_poor_channels(usage) else ""
+    if usage.masked > 0.01:
+        return "mask"
+    if usage.clipping_share > 0.5 and rank(usage.sqnr) < poor_db(usage.bits):
+        return "clipped"
+    return "outliers" if _typical_db(usage) < poor_db(usage.bits) else ""
+
+
+def is_garbage(gap: Gap, bits: int) -> bool:
+    """With fewer than 8 bits a large loss is expected, and only an output without signal counts."""
+    return is_unexplained(gap, QUANTIZED) and (bits >= 8 or rank(gap.sqnr) < 3)
+
+
+def module_errors(original: Eager, quantized: Eager, inputs: Sequence[Any]) -> list[Layer]:
+    """For `quantize_`, which swaps the weights of modules: each one's own and accumulated error."""
+    exact, rounded = original.instance(), quantized.instance()
+    twins = dict(rounded.named_modules())
+    wanted: dict[str, Any] = {}
+    layers: dict[str, Layer] = {}
+
+    def against(path: str, result: Any) -> float:
+        return sqnr_of(energy(wanted[path]), energy(leaves(result)[0] - wanted[path]))
+
+    def after_exact(path: str, args: Any, result: Any) -> None:
+        wanted[path] = leaves(result)[0].clone()
+        layers[path] = Layer(Where(path or None), against(path, twins[path].forward(*args)))
+
+    def after_rounded(path: str, result: Any) -> None:
+        layers[path].accumulated = against(path, result)
+
+    for path in swapped_modules(exact, rounded):
+        exact.get_submodule(path).register_forward_hook(
+            lambda _, args, out, at=path: after_exact(at, args, out)
+        )
+        twins[path].register_forward_hook(lambda _, args, out, at=path: after_rounded(at, out))
+    original.call(exact, inputs)
+    quantized.call(rounded, inputs)
+    return list(layers.values())
+
+
+def swapped_modules(exact: Any, rounded: Any) -> list[str]:
+    twins = dict(rounded.named_modules())
+    return [
+        path
+        for path, module in exact.named_modules()
+        if isinstance(weight := getattr(module, "weight", None), torch.Tensor)
+        and path in twins
+        and (type(twins[path]), type(getattr(twins[path], "weight", None))) != (type(module), type(weight))
+    ]

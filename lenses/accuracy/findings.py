@@ -1,0 +1,232 @@
+"""A drop on the ladder, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from observatory.lens import Finding, Record, Session, Where, counted, listed
+
+from ..common.gaps import FLOAT16, Gap, decibels, rank
+from ..common.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, ladders
+from .records import SKIPPED
+
+_WORTH_A_NOTE_DB = 20.0
+_REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
+_BACKENDS = {"": "portable kernel", "XnnpackBackend": "XNNPACK delegate", "QnnBackend": "QNN delegate"}
+_EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic")
+_RUNTIME_CAUSES = (
+    "program.initial-state-lost",
+    "registry.",
+    "hazards.",
+    "quantization.fp16",
+    *_EARLIER_CAUSES,
+)
+
+
+def accuracy_findings(session: Session) -> Iterator[Finding]:
+    newest: dict[tuple[object, ...], Finding] = {}
+    for record, ladder in ladders(session):
+        for drop in ladder.drops:
+            finding = _explained(session, record, ladder, drop)
+            if drop.doubt:
+                finding = replace(finding, severity="note", detail=f"{finding.detail} {drop.doubt}")
+            made_by = (
+                record.sources[0] if drop.rung in (RUNTIME, DEVICE) else drop.culprit_record or drop.record
+            )
+            key = (
+                finding.code,
+                finding.severity,
+                made_by,
+                ladder.method if drop.rung in (EDGE, RUNTIME, DEVICE) else "",
+            )
+            newest[key] = finding
+        for finding in _notes(record, ladder):
+            newest[finding.code, ladder.rungs[0].record if ladder.rungs else record.id] = finding
+    yield from newest.values()
+    for record in session.find(SKIPPED):
+        reasons = " ".join(record.data["reasons"])
+        yield Finding(
+            "accuracy.skipped",
+            "note",
+            "export",
+            "Accuracy was not checked throughout",
+            reasons,
+            record=record.id,
+        )
+
+
+def _at(where: Where) -> str:
+    op = f"`{where.op}`" if where.op else ""
+    return " in ".join(filter(None, (op, where.module and f"`{where.module}`")))
+
+
+def _measured(ladder: Ladder, drop: Drop) -> str:
+    gap = drop.gap
+    method = "" if ladder.method == "forward" else f" of `{ladder.method}`"
+    text = f"On {ladder.inputs}, the {drop.rung} {gap.output}{method} against the {drop.before} one: {gap}."
+    if gap.channels and rank(gap.sqnr) > _WORTH_A_NOTE_DB:
+        text += f" {_lost(gap)}"
+    if len(gap.by_sample) > 1 and rank(gap.by_sample[0]) > rank(gap.by_sample[gap.worst_sample]) + 30:
+        worst = decibels(gap.by_sample[gap.worst_sample])
+        text += f" The first call is right ({decibels(gap.by_sample[0])}); call {gap.worst_sample + 1} has {worst}."
+    return text
+
+
+def _lost(gap: Gap) -> str:
+    assert gap.channels
+    lost = gap.channels
+    return f"{lost.lost} of the {lost.count} channels along dimension {lost.axis} are lost, from channel {lost.first}."
+
+
+def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> Finding:
+    def finding(
+        code: str, stage: str, title: str, detail: str, fix: str, causes: tuple[str, ...] = ()
+    ) -> Finding:
+        detail = f"{measured} {detail}".strip()
+        return Finding(
+            f"accuracy.{code}", "warning", stage, title, detail, fix, record.id, drop.where, causes
+        )
+
+    measured, at = _measured(ladder, drop), _at(drop.where)
+    first = f"The first value to differ is that of {at}." if at else ""
+    if drop.rung == CONVERTED:
+        return finding(
+            "quantization", "quantization", *_quantization(drop), ("quantization.", *_EARLIER_CAUSES)
+        )
+    if drop.cause == "overflow":
+        if drop.rung == EDGE:
+            measured = f"On {ladder.inputs}, with such values cut off at the limit, the {drop.gap.output} has: {drop.gap}."
+        return finding(
+            "fp16-overflow",
+            "edge",
+            f"{at or 'An operator'} overflows fp16, in which the backend computes",
+            f"Its values reach {drop.figure:.3g}, and fp16 ends at 65,504.",
+            "Scale the values down before this operator and undo that after it, or keep it out of the delegate with `skip_node_id_set`.",
+        )
+    if drop.cause == "pass":
+        fix = "Its record shows what it changed in the graph. Correct the pass or leave it out."
+        return finding(
+            "pass", "edge", f"The pass `{drop.where.pass_}` changes the model's results", first, fix
+        )
+    if drop.cause == "edit":
+        call = session.record(drop.culprit_record or drop.record)
+        title = f"The model's results change in `{call.name}`, or just before it"
+        fix = (
+            "Look for an edit of the graph by hand; `observatory.observe_pass` records a function as a pass. "
+        )
+        stage = "export" if call.kind == "export" else "edge"
+        return finding(
+            "graph-changed",
+            stage,
+            title,
+            f"No recorded pass does it. {first}",
+            fix + _REDUCE,
+            _EARLIER_CAUSES,
+        )
+    if drop.cause == "rounding":
+        title = f"{drop.precision} is too coarse for this model"
+        detail = f"Rounding every value to {drop.precision} in PyTorch does as much harm. {first}"
+        fix = "Look for a difference of large, nearly equal values or a tiny epsilon, and keep that part in float32."
+        return finding("rounding", "device" if drop.rung in (RUNTIME, DEVICE) else "edge", title, detail, fix)
+    if drop.rung in (RUNTIME, DEVICE):
+        return finding("runtime", "device", *_runtime(ladder, drop), _RUNTIME_CAUSES)
+    if drop.rung == EDGE:
+        title = "The edge program does not compute what the exported one does"
+        return finding("graph-changed", "edge", title, _shortfalls(ladder), _REDUCE, _EARLIER_CAUSES)
+    return finding(
+        "export",
+        "export",
+        f"The exported program departs from the model{f' at {at}' if at else ''}",
+        "",
+        "Look there for what export freezes: state in plain attributes, a Python value that changes from call to "
+        "call, or a branch on `torch.compiler.is_exporting()`.",
+        _EARLIER_CAUSES,
+    )
+
+
+def _shortfalls(ladder: Ladder) -> str:
+    return " ".join((*ladder.skipped, ladder.unfinished)).strip()
+
+
+def _quantization(drop: Drop) -> tuple[str, str, str]:
+    at = _at(drop.where)
+    if drop.cause == "prepare":
+        return (
+            f"Preparing for quantization changed the float model{f' at {at}' if at else ''}",
+            "The results differ even with every quantizer switched off.",
+            "Look at the quantizer's `transform_for_annotation`, and at weights that were changed after `prepare_pt2e`.",
+        )
+    hidden = rank(drop.gap.sqnr) > _WORTH_A_NOTE_DB and drop.gap.channels
+    title = (
+        "Quantization erases channels of the output"
+        if hidden
+        else f"Quantization leaves the output with {drop.gap}".replace("with SQNR", "with an SQNR of")
+    )
+    detail = f"The layer with the largest error of its own is {at}." if at else ""
+    if drop.culprits:
+        places = listed(dict.fromkeys(it.usage.where.module or it.usage.tensor for it in drop.culprits), 3)
+        detail = f"Without {counted(len(drop.culprits), 'quantizer')}, at {places}, it is {decibels(drop.culprits[-1].without)}."
+    return (
+        title,
+        detail,
+        "`session.sensitivity()` names the layers to keep in float, and prints the setting for that.",
+    )
+
+
+def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
+    label = f" The {drop.rung} is a stand-in: {ladder.rungs[-1].label}." if ladder.rungs[-1].label else ""
+    if drop.cause != "operator":
+        return (
+            f"The {drop.rung}'s results differ from PyTorch's",
+            f"{_shortfalls(ladder)}{label}",
+            f"Check the initial values of buffers, and the order and memory layout of the inputs. {_REDUCE}",
+        )
+    kernel = _BACKENDS.get(drop.backend, drop.backend)
+    hint = " In fp16, very small values become zero." if drop.precision == FLOAT16 and drop.backend else ""
+    return (
+        f"The {kernel} computes {_at(drop.where)} wrongly",
+        f"It is the first operator to differ: from the same inputs, its result has {decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
+        f"Write that step with other operators{', or keep it out of the delegate' * bool(drop.backend)}. {_REDUCE}",
+    )
+
+
+def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
+    def note(code: str, stage: str, title: str, detail: str, fix: str = "") -> Finding:
+        return Finding(f"accuracy.{code}", "note", stage, title, detail, fix, record.id)
+
+    if ladder.not_finite:
+        title = f"The {ladder.rungs[0].name} model itself gives NaN"
+        found = note(
+            "nan",
+            "export",
+            title,
+            f"On {ladder.inputs}, {ladder.not_finite:,} output values are NaN, and those were not compared.",
+        )
+        yield found if ladder.inputs == FROM_EXAMPLE else replace(found, severity="warning")
+    failed = [
+        why for why in ladder.skipped if " was not " in why or " were not " in why or " stopped: " in why
+    ]
+    if failed or ladder.unfinished or record.status == "interrupted":
+        why = " ".join(
+            (*failed, ladder.unfinished, "It was interrupted." * (record.status == "interrupted"))
+        ).strip()
+        yield note(
+            "skipped",
+            record.stage or "export",
+            f"The accuracy of `{ladder.method}` was checked only in part",
+            why,
+        )
+    if any(drop.rung == CONVERTED for drop in ladder.drops):
+        return
+    for gap in (gap for rung in ladder.rungs if rung.name == CONVERTED for gap in rung.against_before):
+        if gap.unequal is None and not gap.mismatch and rank(gap.sqnr) < _WORTH_A_NOTE_DB:
+            detail = f"On {ladder.inputs}. No single quantizer is behind that; the error builds up through the layers."
+            fix = "Check your own metric with `session.accuracy(samples, labels)`. `session.sensitivity()` ranks the layers."
+            yield note(
+                "quantization-loss",
+                "quantization",
+                f"Quantization leaves the {gap.output} at {decibels(gap.sqnr)}",
+                detail,
+                fix,
+            )

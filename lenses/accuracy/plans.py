@@ -1,0 +1,130 @@
+"""Decide which ladders to climb, and on which samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from observatory.lens import Session, counted
+
+from ..common.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
+from .keeper import MOST_CALLS, Keeper, is_stateful
+from .replica import Replica
+from .stages import Sample, Shipped, Stage
+from .supplied import Scorer, Supplied
+
+_VALUES_FOR_NOTHING = 8 * 2**20
+"""Computing this many takes about as long as the fork, so a small model is given more samples."""
+
+
+@dataclass
+class Plan:
+    chain: list[Stage]
+    samples: list[Sample]
+    ladder: Ladder
+    shipped: Shipped | None = None
+    target: str = RUNTIME
+    label: str = ""
+    metric: Scorer | None = None
+    dig: bool = False
+
+    @property
+    def rungs(self) -> list[Stage]:
+        """The others are run only to find which of them is behind a drop."""
+        first_export = next((stage for stage in self.chain if stage.rung == EXPORTED), None)
+        converted = [
+            stage for stage in self.chain if stage.rung == CONVERTED and isinstance(stage.form, Replica)
+        ]
+        if converted and first_export and first_export.record > converted[0].record:
+            first_export = None
+        return [
+            it for it in self.chain if it.rung not in (EXPORTED, EDGE) or it in (first_export, self.chain[-1])
+        ]
+
+    @property
+    def is_small(self) -> bool:
+        return _affordable(self.chain[-1]) >= len(self.samples)
+
+    @property
+    def stage(self) -> str:
+        """The region that its record goes in."""
+        if self.shipped or self.chain[-1].rung == EDGE:
+            return "device" if self.shipped else "edge"
+        return "quantization" if any(stage.rung == CONVERTED for stage in self.chain) else "export"
+
+
+def _affordable(stage: Stage) -> int:
+    work = max((each.form.work for each in stage.chain() if isinstance(each.form, Replica)), default=0)
+    return _VALUES_FOR_NOTHING // max(work, 1)
+
+
+def _plan(top: Stage, samples: list[Sample], inputs: str) -> Plan:
+    ladder = Ladder(top.method, inputs, len(samples))
+    ladder.skipped = list(dict.fromkeys(remark for stage in top.chain() for remark in stage.remarks))
+    return Plan(top.chain(), samples, ladder)
+
+
+def due(keeper: Keeper, session: Session, calls: int, supplied: Supplied | None) -> list[Plan]:
+    """A ladder covers the stages below it, so only the last of each pipeline needs one."""
+    plans = []
+    for shipped in (each for each in keeper.shipped.values() if each.new):
+        plans += of_runs(shipped, session, calls)
+        shipped.new, shipped.runs = 0, shipped.runs if is_stateful(shipped.edge) else []
+    unchecked, keeper.unchecked = keeper.unchecked, []
+    covered = {stage for each in unchecked for stage in each.chain()[:-1]}
+    if not supplied:
+        covered.update(stage for plan in plans for stage in plan.chain)
+    for top in (stage for stage in unchecked if stage not in covered):
+        if supplied and (samples := supplied.samples_for(top, strictly=False)):
+            plans.append(of_supplied(keeper, top, samples, supplied))
+        elif not any(top in plan.chain for plan in plans):
+            plans += of_own_inputs(top, calls)
+    return plans
+
+
+def of_runs(shipped: Shipped, session: Session, calls: int) -> Iterator[Plan]:
+    most, runs = max(calls, _affordable(shipped.edge)), shipped.runs
+    if is_stateful(shipped.edge):
+        runs = sorted(runs, key=lambda run: -run.instance)[:most]
+    elif len(runs) > most:
+        runs = [*runs[: most - 1], runs[-1]]
+    by_place: dict[tuple[str, str], list[Sample]] = {}
+    for run in runs:
+        record = session.record(run.inference)
+        place = (RUNTIME if record.lens == "runtime" else DEVICE, record.data.get("label", ""))
+        samples = by_place.setdefault(place, [])
+        samples.append(replace(run, fresh=not samples or samples[-1].instance != run.instance))
+    for (target, label), samples in by_place.items():
+        plan = _plan(shipped.edge, samples, counted(len(samples), f"{target} call"))
+        if (made := shipped.calls if is_stateful(shipped.edge) else shipped.new) > len(runs):
+            plan.ladder.skipped.append(
+                f"{len(runs)} of {made:,} calls were compared. `session.accuracy(samples)` compares all that you give it."
+            )
+        yield replace(plan, shipped=shipped, target=target, label=label)
+
+
+def of_own_inputs(top: Stage, calls: int) -> Iterator[Plan]:
+    """Calibration batches come first: an export example is often noise."""
+    chain, most = top.chain(), min(max(calls, _affordable(top)), MOST_CALLS)
+    batches = [it for stage in chain for it in stage.batches if all(each.form.fits(it) for each in chain)][
+        :most
+    ]
+    examples = [stage.example for stage in reversed(chain) if stage.example is not None]
+    if batches:
+        plan = _plan(top, list(map(Sample, batches)), counted(len(batches), "calibration batch"))
+    elif examples:
+        twice = _affordable(top) > 1 or any(stage.carries_state or is_stateful(stage) for stage in chain)
+        plan = _plan(top, [Sample(examples[0])] * (1 + twice), FROM_EXAMPLE)
+    else:
+        return
+    if len(plan.rungs) > 1 or top.rung == CONVERTED:
+        yield plan
+
+
+def of_supplied(keeper: Keeper, top: Stage, samples: list[Sample], supplied: Supplied) -> Plan:
+    plan = _plan(top, samples, f"{counted(len(samples), 'sample')} of yours")
+    plan.metric, plan.ladder.metric = supplied.scorer, supplied.metric_name
+    plan.shipped = next((each for each in reversed(keeper.shipped.values()) if each.edge is top), None)
+    if isinstance(top.form, Replica) and "QnnBackend" in top.form.delegates:
+        plan.label = "HTP emulator"
+    return plan

@@ -1,0 +1,241 @@
+"""The quantizers of a converted graph: what each does to its tensor, and how to switch it off."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from observatory.lens import Where
+
+from ..common.gaps import sqnr_of
+from ..common.ladder import Layer, Usage
+from .replica import CALL, INPUT, Player, Ref, Replica
+from .stages import Outputs, Sample
+
+_JOINS = ("aten::cat", "aten::concat", "aten::concatenate", "aten::stack")
+_VALUES_FOR_A_MEDIAN = 2**14
+_SAME_SCALE = 1e-3
+_MASK_DISTANCE = 10
+
+
+@dataclass(eq=False)
+class Quantizer:
+    """A quantize node and its dequantize nodes."""
+
+    index: int
+    readers: list[int]
+    source: int
+    usage: Usage
+    branches: dict[int, Usage] = field(default_factory=dict)
+    """Where it follows a concatenation: what its scale does to each part."""
+    group: list[Quantizer] = field(default_factory=list)
+    """Itself and the neighbours that share its scale."""
+
+
+def poor_db(bits: int) -> float:
+    """A quantizer is poor if less than half of its bits carry signal. Nobody needs more than 30 dB of one."""
+    return min(3.0 * bits, 30.0)
+
+
+def quantizers_of(replica: Replica) -> list[Quantizer]:
+    found, by_reader = [], {}
+    for index, op in enumerate(replica.ops):
+        readers = [user for user in replica.users[index] if replica.ops[user].role == "dequantize"]
+        if op.role != "quantize" or not readers or readers != replica.users[index]:
+            continue
+        source = op.args[0].index
+        quantizer = Quantizer(index, readers, source, _blank_usage(replica, index, readers))
+        quantizer.group = [quantizer]
+        for other in (by_reader[it] for it in (source, *replica.ops[source].sources) if it in by_reader):
+            shared = other.usage.step and math.isclose(
+                other.usage.step, quantizer.usage.step, rel_tol=_SAME_SCALE
+            )
+            if shared and other.group is not quantizer.group and not other.usage.weight:
+                merged = sorted(other.group + quantizer.group, key=lambda each: each.index)
+                for member in merged:
+                    member.group = merged
+        found.append(quantizer)
+        by_reader.update(dict.fromkeys(readers, quantizer))
+    return found
+
+
+def _blank_usage(replica: Replica, index: int, readers: list[int]) -> Usage:
+    op = replica.ops[index]
+    given = {**dict(zip((each.name for each in op.schema.arguments), op.args, strict=False)), **op.kwargs}
+    source = op.args[0].index
+    weight = source in replica.fixed
+    least, most = given.get("quant_min"), given.get("quant_max")
+    bits = math.ceil(math.log2(most - least + 1)) if isinstance(least, int) and isinstance(most, int) else 8
+    usage = Usage(replica.ops[source].id, _place(replica, source, readers, weight), weight, bits)
+    if isinstance(step := given.get("scale"), float):
+        usage.step, usage.limits = (
+            step,
+            ((least - given["zero_point"]) * step, (most - given["zero_point"]) * step),
+        )
+    return usage
+
+
+def _place(replica: Replica, source: int, readers: list[int], weight: bool) -> Where:
+    """A weight or an input belongs to the operator that reads it."""
+    users = [user for reader in readers for user in replica.users[reader]]
+    return replica.where(
+        users[0] if users and (weight or replica.ops[source].kind != CALL) else origin(replica, source)
+    )
+
+
+def origin(replica: Replica, index: int) -> int:
+    """The operator that computed a value, before any quantize and dequantize nodes."""
+    while replica.ops[index].role:
+        index = replica.ops[index].args[0].index
+    return index
+
+
+def _unchanged(value: Any, *_: Any, **__: Any) -> Any:
+    return value
+
+
+def switched_off(quantizers: Iterable[Quantizer]) -> dict[int, Callable[..., Any]]:
+    return {index: _unchanged for each in quantizers for index in (each.index, *each.readers)}
+
+
+def survey(replica: Replica, quantizers: list[Quantizer], samples: Sequence[Sample]) -> Outputs:
+    """Runs the graph in float, fills in each quantizer's `usage` from the values that pass, and gives the outputs."""
+    tallies = {each.index: _Tally(each.usage) for each in quantizers}
+    by_index = {each.index: each for each in quantizers}
+    joins = {each.source: each for each in quantizers if each.usage.limits and _is_join(replica, each.source)}
+    branches: dict[tuple[int, int], _Tally] = {}
+    outputs, player = [], None
+    for sample in samples:
+        player = replica.start(switched_off(quantizers)) if sample.fresh or player is None else player
+        for index in player.walk(sample.inputs):
+            if (quantizer := by_index.get(index)) and not (quantizer.usage.weight and outputs):
+                tallies[index].add(player.values[index], *_round_trip(player, quantizer))
+            elif quantizer := joins.get(index):
+                for part in (it.index for it in replica.ops[index].args[0] if isinstance(it, Ref)):
+                    made_by = origin(replica, part)
+                    blank = replace(
+                        quantizer.usage, tensor=replica.ops[made_by].id, where=replica.where(made_by)
+                    )
+                    usage = quantizer.branches.setdefault(part, blank)
+                    tally = branches.setdefault((index, part), _Tally(usage))
+                    tally.add(player.values[part], *_rounded(player.values[part], usage))
+        outputs.append(player.outputs())
+    for tally in (*tallies.values(), *branches.values()):
+        tally.finish()
+    return outputs
+
+
+def _is_join(replica: Replica, index: int) -> bool:
+    return bool(replica.ops[index].schema) and replica.ops[index].schema.name in _JOINS
+
+
+def _round_trip(player: Player, quantizer: Quantizer) -> tuple[Any, Any]:
+    """The integers, and the values that they stand for."""
+    replica, reader = player.replica, quantizer.readers[0]
+    if reader in replica.constants:
+        return replica.constants[quantizer.index], replica.constants[reader]
+    forth, back = replica.ops[quantizer.index], replica.ops[reader]
+    integers = forth.target(*player.resolve(forth.args), **player.resolve(forth.kwargs))
+    return integers, back.target(integers, *player.resolve(back.args[1:]), **player.resolve(back.kwargs))
+
+
+def _rounded(values: Any, usage: Usage) -> tuple[Any, Any]:
+    integers = (values.clamp(*usage.limits or ()) / usage.step).round()
+    return integers, integers * usage.step
+
+
+def energy(values: Any) -> float:
+    """The sum of squares. Only a mask is large enough to need the slower double precision."""
+    norm = float(torch.linalg.vector_norm(values.float()))
+    return (norm if math.isfinite(norm) else float(torch.linalg.vector_norm(values.double()))) ** 2
+
+
+class _Tally:
+    def __init__(self, usage: Usage) -> None:
+        self.usage = usage
+        self.count = self.clipped = 0
+        self.signal = self.noise = self.clipping = 0.0
+        self.levels: set[int] = set()
+        self.thinned: list[Any] = []
+
+    def add(self, values: Any, integers: Any, restored: Any) -> None:
+        usage = self.usage
+        if not values.numel():
+            return
+        error = restored.float() - values.float()
+        low, high = map(float, torch.aminmax(values))
+        usage.low, usage.high = min(usage.low, low), max(usage.high, high)
+        self.count += values.numel()
+        self.signal += energy(values)
+        self.noise += energy(error)
+        if usage.limits and (low < usage.limits[0] - usage.step or high > usage.limits[1] + usage.step):
+            beyond = error[error.abs() > usage.step]
+            self.clipped += len(beyond)
+            self.clipping += energy(beyond)
+        if usage.bits <= 16:
+            flat = integers.flatten()
+            flat = flat.view(torch.uint8) if flat.dtype == torch.int8 else flat
+            flat = flat if flat.dtype == torch.uint8 else flat.float().nan_to_num().int() & 0xFFFF
+            self.levels.update(torch.bincount(flat).nonzero().flatten().tolist())
+        # An odd stride does not fall in step with the channels.
+        self.thinned.append(values.flatten()[:: values.numel() // _VALUES_FOR_A_MEDIAN | 1].float().clone())
+        if usage.weight and values.dim() > 1:
+            signal, noise = (torch.linalg.vector_norm(it.float().flatten(1), dim=1) for it in (values, error))
+            usage.channels = len(signal)
+            usage.poor_channels = int((signal < noise * 10 ** (poor_db(usage.bits) / 20)).sum())
+
+    def finish(self) -> None:
+        if not self.count:
+            return
+        usage, values = self.usage, torch.cat(self.thinned)
+        usage.sqnr, usage.levels = sqnr_of(self.signal, self.noise), len(self.levels) or None
+        usage.clipped = self.clipped / self.count
+        usage.clipping_share = (
+            self.clipping / self.noise if self.clipping and math.isfinite(self.noise) else 0.0
+        )
+        bottom = values <= usage.low * 0.8
+        rest = values[~bottom]
+        if usage.low < 0 and len(rest) and float(rest.abs().max()) * _MASK_DISTANCE < -usage.low:
+            usage.masked, values = float(bottom.float().mean()), rest
+        if len(magnitudes := values[values != 0].abs()):
+            usage.typical = float(magnitudes.median())
+            usage.erased = float((magnitudes < usage.step / 2).float().mean())
+
+
+def layer_errors(replica: Replica, quantizers: list[Quantizer], inputs: Sequence[Any]) -> Iterator[Layer]:
+    """Three runs in step: float, quantized, and quantized with every layer's inputs put right."""
+    exact, rounded, righted = players = (
+        replica.start(switched_off(quantizers)),
+        replica.start(),
+        replica.start(),
+    )
+    rounded_at = {
+        each.readers[0]: origin(replica, each.source) for each in quantizers if not each.usage.weight
+    }
+    own: dict[int, tuple[float, float]] = {}
+    accumulated: dict[int, float] = {}
+    for index, _, _ in zip(*(player.walk(inputs) for player in players), strict=True):
+        op, wanted = replica.ops[index], exact.values[index]
+        is_float = isinstance(wanted, torch.Tensor) and wanted.is_floating_point()
+        if index in replica.fixed or op.role == "quantize" or not is_float:
+            continue
+        layer = rounded_at.get(index, index)
+        if not op.role or index in rounded_at:
+            finite = wanted.isfinite()
+            signal = energy(wanted.where(finite, 0))
+            noises = [energy((it.values[index] - wanted).where(finite, 0)) for it in (righted, rounded)]
+            own[layer] = signal, own.get(layer, (0, 0))[1] + noises[0]
+            accumulated[layer] = sqnr_of(signal, noises[1])
+        if op.kind == CALL:
+            righted.values[index] = wanted.clone()
+    for index, (signal, noise) in sorted(own.items()):
+        if noise != 0:
+            where = replica.where(index)
+            is_input = replica.ops[index].kind == INPUT
+            yield Layer(
+                replace(where, op="input") if is_input else where, sqnr_of(signal, noise), accumulated[index]
+            )

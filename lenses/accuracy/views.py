@@ -1,0 +1,234 @@
+"""The ladder, the layers and the sensitivity ranking as views, and the figures that `compare` sets side by side."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from observatory.lens import (
+    Chart,
+    Code,
+    Facts,
+    Link,
+    Log,
+    Metric,
+    Overlay,
+    Record,
+    Series,
+    Session,
+    Table,
+    Tone,
+    View,
+)
+
+from ..common.gaps import rank, worst
+from ..common.ladder import LADDER, Ladder, Rung, ladders
+from .records import SENSITIVITY, SKIPPED, Sensitivity
+
+_EXACT_DB = 150.0
+"""Where a chart draws an exact result: just above all that float32 can tell apart."""
+_ONLY_ROUNDING_DB = 80.0
+_TOLERANCE_DB = 3.0
+_SCORE_TOLERANCE = 0.01
+
+
+def overview(session: Session) -> Iterator[View]:
+    every = ladders(session)
+    if len(every) > 1:
+        yield Table(
+            "Ladders",
+            ["method", "inputs", "last rung", "dropped at", "SQNR, dB"],
+            [
+                [it.method, it.inputs, it.rungs[-1].name if it.rungs else "", it.dropped, it.sqnr]
+                for _, it in every
+            ],
+            [Link(record.id) for record, _ in every],
+            ["warning" if it.drops else None for _, it in every],
+            note="The newest is shown below.",
+        )
+    for _, ladder in every[-1:]:
+        yield from _ladder_views(ladder)
+    for record in session.find(SENSITIVITY, last=1):
+        yield from _sensitivity_views(record)
+    if reasons := [why for record in session.find(SKIPPED) for why in record.data["reasons"]]:
+        yield Log("Not checked", "\n".join(reasons))
+
+
+def of_record(session: Session, record: Record) -> Iterator[View]:
+    if record.kind == LADDER:
+        yield from _ladder_views(record.read(Ladder))
+    elif record.kind == SENSITIVITY:
+        yield from _sensitivity_views(record)
+    elif record.kind == "convert":
+        for ladder in [it for _, it in ladders(session) if it.layers_record == record.id][-1:]:
+            yield from _overlays(ladder)
+
+
+def _drawn(sqnr: float | None) -> float | None:
+    return sqnr if sqnr is None or math.isnan(sqnr) else min(sqnr, _EXACT_DB)
+
+
+def _ladder_views(ladder: Ladder) -> Iterator[View]:
+    rungs = ladder.rungs[1:]
+    if rungs:
+        yield _chart(ladder, rungs)
+        yield _figures(ladder, rungs)
+    if ladder.metric:
+        yield Facts(
+            ladder.metric, {rung.name: rung.score for rung in ladder.rungs}, note=f"On {ladder.inputs}."
+        )
+    if shortfalls := "\n".join((*ladder.skipped, ladder.unfinished)).strip():
+        yield Log("Left out", shortfalls)
+    for drop in (drop for drop in ladder.drops if drop.culprits):
+        yield Table(
+            "Quantizers whose removal wins the accuracy back",
+            ["module", "tensor", "fault", "SQNR with only this, dB", "SQNR without it and those above, dB"],
+            [
+                [it.usage.where.module, it.usage.tensor, it.fault, it.alone, it.without]
+                for it in drop.culprits
+            ],
+            [Link(drop.record, it.usage.where.node) for it in drop.culprits],
+        )
+    yield from _layer_views(ladder)
+    if bins := ladder.histogram:
+        series = [
+            Series(ladder.rungs[0].name, bins.centres, bins.reference),
+            Series(rungs[-1].name, bins.centres, bins.actual),
+        ]
+        yield Chart(f"Values of the {bins.output}", series, "line", "value", "count")
+
+
+def _chart(ladder: Ladder, rungs: list[Rung]) -> Chart:
+    names, links = [rung.name for rung in rungs], [Link(rung.record) for rung in rungs]
+    tones: list[Tone] = [
+        "warning" if any(it.rung == rung.name for it in ladder.drops) else None for rung in rungs
+    ]
+    steps = [_drawn(gap.sqnr) if (gap := worst(rung.against_before)) else None for rung in rungs]
+    series = [
+        Series(f"against {ladder.rungs[0].name}", names, [_drawn(rung.sqnr) for rung in rungs], links),
+        Series("against the rung before", names, steps, links, tones),
+    ]
+    stand_in = f" The {rungs[-1].name} is a stand-in: {rungs[-1].label}." if rungs[-1].label else ""
+    note = f"The worst output, on {ladder.inputs}. Higher is better, and an exact result is drawn at {_EXACT_DB:g}.{stand_in}"
+    return Chart(f"Accuracy of {ladder.method}", series, "bar", "rung", "SQNR, dB", note=note)
+
+
+def _figures(ladder: Ladder, rungs: list[Rung]) -> Table:
+    rows, tones = [], list[Tone]()
+    for before, rung in zip(ladder.rungs, rungs, strict=False):
+        for reference, gaps in {
+            ladder.rungs[0].name: rung.against_first,
+            before.name: rung.against_before,
+        }.items():
+            for gap in gaps:
+                lost = f"{gap.channels.lost} of {gap.channels.count}" if gap.channels else ""
+                figures = [
+                    gap.sqnr,
+                    gap.cosine,
+                    gap.psnr,
+                    gap.mse,
+                    gap.max_error,
+                    gap.nan,
+                    gap.inf,
+                    gap.top1,
+                    gap.worst_sample + 1,
+                    lost,
+                ]
+                rows.append(
+                    [rung.name, reference, gap.output, *([None] * len(figures) if gap.mismatch else figures)]
+                )
+                dropped = any(
+                    (it.rung, it.before, it.gap.output) == (rung.name, reference, gap.output)
+                    for it in ladder.drops
+                )
+                tones.append("warning" if dropped else "muted" if gap.mismatch else None)
+    columns = [
+        "rung",
+        "against",
+        "output",
+        "SQNR, dB",
+        "cosine",
+        "PSNR, dB",
+        "MSE",
+        "max error",
+        "NaN",
+        "infinite",
+    ]
+    return Table("Figures", [*columns, "top-1 agreement", "worst sample", "channels lost"], rows, tones=tones)
+
+
+def _layer_views(ladder: Ladder) -> Iterator[View]:
+    if not ladder.layers:
+        if ladder.usage:
+            yield Facts(
+                "Layers", {"Not measured": "No rung dropped. `session.accuracy()` measures every layer."}
+            )
+        return
+    blamed = [it.usage.where.module for drop in ladder.drops for it in drop.culprits[:1]]
+    ranked = sorted(ladder.layers, key=lambda it: (it.where.module not in blamed, rank(it.own)))
+    links = {
+        id(it): Link(ladder.layers_record, it.where.node) if ladder.layers_record else None for it in ranked
+    }
+    yield Table(
+        "Layers",
+        ["module", "operator", "own SQNR, dB", "accumulated SQNR, dB"],
+        [[it.where.module, it.where.op, it.own, it.accumulated] for it in ranked],
+        [links[id(it)] for it in ranked],
+        ["warning" if it.where.module in blamed else None for it in ranked],
+        note="The worst first, on the worst sample. A layer's own error is what it makes of exact inputs.",
+    )
+    depth, in_order = range(1, len(ranked) + 1), [links[id(it)] for it in ladder.layers]
+    series = [
+        Series("own", depth, [_drawn(it.own) for it in ladder.layers], in_order),
+        Series("accumulated", depth, [_drawn(it.accumulated) for it in ladder.layers], in_order),
+    ]
+    yield Chart("Error along the depth", series, "line", "layer", "SQNR, dB")
+
+
+def _overlays(ladder: Ladder) -> Iterator[View]:
+    by_quantizer = sorted(ladder.usage, key=lambda it: -rank(it.sqnr))  # A node's worst is written last.
+    painted = {
+        "Own SQNR": {it.where.node: it.own for it in ladder.layers}
+        or {it.where.node: it.sqnr for it in by_quantizer},
+        "Accumulated SQNR": {it.where.node: it.accumulated for it in ladder.layers},
+    }
+    for title, values in painted.items():
+        drawn = {
+            node: max(-_EXACT_DB, min(rank(it), _EXACT_DB))
+            for node, it in values.items()
+            if node and it is not None
+        }
+        if drawn:
+            yield Overlay(title, drawn, unit="dB", fold="min")
+
+
+def _sensitivity_views(record: Record) -> Iterator[View]:
+    result = record.read(Sensitivity)
+    yield Table(
+        "Sensitivity",
+        ["layer", "weights, dB", "activations, dB", "both, dB"],
+        [[cost.name, cost.weights, cost.activations, cost.both] for cost in result.costs],
+        [Link(record.sources[0], cost.where.node) for cost in result.costs],
+        ["warning" if cost.name in result.keep else None for cost in result.costs],
+        note=f"The output's SQNR when one layer is quantized, on {result.inputs}. {result.verdict}",
+    )
+    if result.setting:
+        yield Code("Setting", result.setting)
+
+
+def metrics(session: Session) -> Iterator[Metric]:
+    newest: dict[str, Metric] = {}
+    for _, ladder in ladders(session):
+        for rung in ladder.rungs:
+            if rung.sqnr is not None:
+                # Beyond this, a change is one of rounding and no regression.
+                sqnr = rung.sqnr if math.isnan(rung.sqnr) else min(rung.sqnr, _ONLY_ROUNDING_DB)
+                name = f"SQNR of {ladder.method}, {rung.name}, dB (up to {_ONLY_ROUNDING_DB:g})"
+                newest[name] = Metric("Accuracy", name, sqnr, "higher", _TOLERANCE_DB)
+            if rung.score is not None:
+                name = f"{ladder.metric} of {ladder.method}, {rung.name}"
+                built_in = ladder.metric.startswith(("top", "masked"))
+                newest[name] = Metric(
+                    "Accuracy", name, rung.score, "higher" if built_in else None, _SCORE_TOLERANCE
+                )
+    yield from newest.values()

@@ -1,0 +1,233 @@
+"""The ways in which quantization goes wrong, each with its fix.
+
+Some show in the observers alone. The others are the culprits that the accuracy lens found by replaying the model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from observatory.lens import Finding, Graph, Record, Session, Where, counted
+
+from ..common.gaps import decibels, rank
+from ..common.ladder import Culprit, Drop, Ladder, Usage, ladders
+from .records import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
+
+_UNCALIBRATED = "quantization.uncalibrated"
+_INPUT_RANGE = "quantization.input-range"
+_PER_TENSOR = "quantization.per-tensor-weights"
+_PER_CHANNEL = (
+    "Quantize weights per channel: `get_symmetric_quantization_config(is_per_channel=True)` for XNNPACK, or "
+    "`set_default_quant_config(..., is_conv_per_channel=True, is_linear_per_channel=True)` for QNN."
+)
+_CALIBRATE = "Calibrate on real inputs, prepared exactly as they are at run time."
+_NEARLY_AS_BAD_DB = 10.0
+
+
+def quantization_findings(session: Session) -> Iterator[Finding]:
+    converts = [record for record in session.find(CONVERT, status="ok") if record.parent is None]
+    replayed = ladders(session) if converts else []
+    misfits = [(record, record.read(InputRange)) for record in session.find(INPUT_RANGE)]
+    for convert in converts:
+        tensors = convert.read(Conversion).tensors
+        # Without calibration every range is wrong, and to list them would only hide that.
+        if found := list(_uncalibrated(convert, tensors)):
+            yield from found
+            continue
+        wrong_inputs = [
+            _input_range(record, it, convert) for record, it in misfits if it.convert == convert.id
+        ][-1:]
+        by_place = {
+            (it.code, it.where.module): it for it in (*wrong_inputs, *_erased_weights(convert, tensors))
+        }
+        for record, ladder in replayed:
+            for drop in (drop for drop in ladder.drops if drop.record == convert.id):
+                for finding in _faults(record, ladder, drop, bool(wrong_inputs)):
+                    by_place[finding.code, finding.where.module] = finding
+        yield from by_place.values()
+    yield from _float_lowered(session, converts)
+
+
+def _span(low: float, high: float) -> str:
+    return f"{low:.3g} to {high:.3g}"
+
+
+def _place(convert: Record, tensor: Tensor) -> Where:
+    node = convert.graph and convert.graph.find(tensor.reader)
+    return node.where if node else Where()
+
+
+def _uncalibrated(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]:
+    fix = "Run the prepared model on a few batches of real data before `convert_pt2e`."
+    inputs = [it.observed for it in tensors if it.input is not None and it.observed]
+    if empty := [tensor for tensor in tensors if tensor.unobserved]:
+        title = "The model was converted without calibration"
+        detail = f"{len(empty)} of its {counted(len(tensors), 'observer')} saw no data, so their scales are defaults that have nothing to do with the model."
+        yield Finding(
+            _UNCALIBRATED,
+            "warning",
+            "quantization",
+            title,
+            detail,
+            fix,
+            convert.id,
+            _place(convert, empty[0]),
+        )
+    elif inputs and all(low == high for low, high in inputs):
+        title = "The model was calibrated on a constant input"
+        detail = f"Every input value was {inputs[0][0]:g}, so real data will lie outside the ranges and be clipped."
+        yield Finding(
+            _UNCALIBRATED, "warning", "quantization", title, detail, fix, convert.id, convert.where()
+        )
+
+
+def _input_range(record: Record, misfit: InputRange, convert: Record) -> Finding:
+    tensor = misfit.tensor
+    if misfit.clipped:
+        title = f"{misfit.clipped:.0%} of the input `{tensor.node}` lies outside the calibrated range, and is clipped"
+    else:
+        title = f"The input `{tensor.node}` uses a sliver of the calibrated range"
+    detail = (
+        f"Calibration saw {_span(*tensor.observed or tensor.limits or (0, 0))}, but the program was given "
+        f"{_span(misfit.low, misfit.high)}. Quantizing the input alone leaves it with {decibels(misfit.sqnr)}."
+    )
+    fix = f"{_CALIBRATE} Look for a normalization that only one of the two has."
+    return Finding(
+        _INPUT_RANGE, "warning", "quantization", title, detail, fix, record.id, _place(convert, tensor)
+    )
+
+
+def _erased_weights(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]:
+    """Trained networks have a few dead channels. That most are erased needs no replay to be believed."""
+    for tensor in (it for it in tensors if it.erased_channels * 2 > it.channels):
+        where = _place(convert, tensor)
+        detail = (
+            f"The largest channel sets the scale of {tensor.scale or 0:.3g}. {tensor.erased_channels} of {tensor.channels} "
+            f"channels are left with five levels or fewer, and {tensor.erased_weights:.0%} of the weights round to zero."
+        )
+        yield Finding(
+            _PER_TENSOR, "warning", "quantization", _one_scale(where), detail, _PER_CHANNEL, convert.id, where
+        )
+
+
+def _one_scale(where: Where) -> str:
+    return f"One scale for all weights of `{where.module or where.node}` erases its smaller channels"
+
+
+def _faults(record: Record, ladder: Ladder, drop: Drop, inputs_are_wrong: bool) -> Iterator[Finding]:
+    """The first culprit of each kind. The others are in the ladder's table."""
+    told = {"", *(("clipped", "outliers") if inputs_are_wrong else ())}
+    for culprit in drop.culprits:
+        as_bad = rank(culprit.alone) <= max(rank(drop.culprits[0].alone), 0) + _NEARLY_AS_BAD_DB
+        if culprit.fault in told or not (as_bad or culprit.fault == "shared"):
+            continue
+        told.add(culprit.fault)
+        code, title, detail, fix = _FAULTS[culprit.fault](culprit, culprit.usage)
+        if culprit.fault != "shared":
+            detail += f" On {ladder.inputs}, this quantizer alone brings the output down to {decibels(culprit.alone)}."
+        finding = Finding(code, "warning", "quantization", title, detail, fix, record.id, culprit.usage.where)
+        yield replace(finding, severity="note", detail=f"{detail} {drop.doubt}") if drop.doubt else finding
+
+
+def _named(usage: Usage) -> str:
+    return f"`{usage.tensor}`" + (f" in `{usage.where.module}`" if usage.where.module else "")
+
+
+def _per_tensor(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
+    detail = (
+        f"The largest channel sets the scale of {usage.step:.3g}. {usage.poor_channels} of {usage.channels} channels "
+        f"keep less than half of their {usage.bits} bits, and {usage.erased:.0%} of the weights round to zero."
+    )
+    return _PER_TENSOR, _one_scale(usage.where), detail, _PER_CHANNEL
+
+
+def _shared(culprit: Culprit, usage: Usage) -> tuple[str, str, str, str]:
+    small = culprit.branch or usage
+    return (
+        "quantization.shared-scale",
+        f"A shared scale at {_named(usage)} erases the branch `{small.tensor}`",
+        f"Its values ({_span(small.low, small.high)}) share one {usage.bits}-bit scale with values of "
+        f"{_span(usage.low, usage.high)}. With a step of {usage.step:.3g} they keep {counted(small.levels or 0, 'level')} "
+        f"and {decibels(small.sqnr)}, which the SQNR of the whole tensor does not show.",
+        "Bring the branches to a like range and scale them outside the model, or return them as separate outputs.",
+    )
+
+
+def _clipped(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
+    return (
+        "quantization.clipped",
+        f"{_named(usage)} goes outside its calibrated range, and is clipped",
+        f"The range is {_span(*usage.limits or (0, 0))}, but its values span {_span(usage.low, usage.high)}, and {usage.clipped:.1%} of them are cut off.",
+        f"{_CALIBRATE} If these were in the calibration data, the observer cut them off as outliers: use a `MinMaxObserver` or 16 bits there.",
+    )
+
+
+def _mask(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
+    return (
+        "quantization.mask-range",
+        f"A mask value of {usage.low:.3g} blows up the calibrated range of {_named(usage)}",
+        f"The step is {usage.step:.3g}, while the values that are not masked are about {usage.typical:.3g}; {usage.erased:.0%} of them round to zero.",
+        "Mask with the smallest value that still works, such as -20 before a softmax, or leave this operator in float.",
+    )
+
+
+def _outliers(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
+    least, most = usage.limits or (0, 0)
+    only_then = (usage.high - usage.low) * 4 < most - least
+    return (
+        "quantization.outliers",
+        f"Outliers blow up the calibrated range of {_named(usage)}",
+        f"The range is {_span(least, most)} and the step {usage.step:.3g}, while a typical value is {usage.typical:.3g}; {usage.erased:.0%} round to zero.",
+        f"These inputs reach only {_span(usage.low, usage.high)}, so look for a calibration batch that is unlike the rest."
+        if only_then
+        else "Give this tensor 16 bits or leave it in float, or move the large channels' scale into the weights (SmoothQuant).",
+    )
+
+
+_FAULTS = {
+    "per-tensor": _per_tensor,
+    "shared": _shared,
+    "clipped": _clipped,
+    "mask": _mask,
+    "outliers": _outliers,
+}
+
+
+def _is_quantized(graph: Graph) -> bool:
+    return any(node.quant for node in graph)
+
+
+def _weights(record: Record) -> set[tuple[str, str]]:
+    """Of the first export behind a record: two exports of one model have the same."""
+    exports = [it for it in (*record.children, *record.lineage()) if it.kind == "export"]
+    first = min(exports, key=lambda it: it.id, default=None)
+    return {(node.label, node.shape) for node in (first and first.graph) or () if node.role == "weight"}
+
+
+def _float_lowered(session: Session, converts: list[Record]) -> Iterator[Finding]:
+    lowerings = (
+        [record for record in session.find("lowering", status="ok") if record.parent is None]
+        if converts
+        else []
+    )
+    quantized = [it for it in lowerings if any(map(_is_quantized, it.graphs.values()))]
+    for convert in converts:
+        if (
+            not convert.graph
+            or not _is_quantized(convert.graph)
+            or any(it.id > convert.id for it in quantized)
+        ):
+            continue
+        later = (it for it in lowerings if it.id > convert.id and convert not in it.lineage())
+        for lowering in [it for it in later if _weights(it) == _weights(convert)][:1]:
+            yield Finding(
+                "quantization.float-lowered",
+                "warning",
+                "quantization",
+                "The float model was lowered, and the quantized one was never used",
+                f"`convert_pt2e` returns the quantized model and leaves the float one as it was. `{lowering.name}` was given the float one, so the program is neither smaller nor faster.",
+                "Lower `torch.export.export(converted, example)`, where `converted` is what `convert_pt2e` returned.",
+                lowering.id,
+                lowering.where(),
+            )

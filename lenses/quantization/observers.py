@@ -1,0 +1,97 @@
+"""Read a prepared model's observers, and the scales that `convert_pt2e` made of them."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+
+from ..common.gaps import sqnr_of
+from .records import InputRange, Tensor
+
+_ERASED_LEVELS = 2.5
+"""A channel whose largest weight is below this many steps has at most two levels on either side of zero."""
+_SPOILED_INPUT_DB = 15.0
+"""Of the 8 bits or more that an input has, fewer than three are left."""
+_FEWEST_CLIPPED = 0.05
+_WASTED_RANGE = 16
+_VALUES_LOOKED_AT = 2**16
+
+
+def observed(prepared: Any) -> list[Tensor]:
+    """Call it before `convert_pt2e`, which removes the observers."""
+    inputs = [node for node in prepared.graph.nodes if node.op == "placeholder"]
+    tensors = []
+    for node in prepared.graph.nodes:
+        module = prepared.get_submodule(node.target) if node.op == "call_module" else None
+        if not hasattr(module, "calculate_qparams") or not node.all_input_nodes:
+            continue
+        source, observer = node.all_input_nodes[0], getattr(module, "activation_post_process", module)
+        dtype = getattr(module, "dtype", None) or getattr(module, "target_dtype", "")
+        scheme = (
+            "dynamic"
+            if getattr(module, "is_dynamic", False)
+            else getattr(module, "qscheme", None) or "affine"
+        )
+        words = (str(each).removeprefix("torch.").replace("_", " ") for each in (dtype, scheme))
+        tensor = Tensor(source.name, next(iter(node.users), source).name, source.op == "get_attr", *words)
+        if scheme != "dynamic" and torch.is_tensor(low := getattr(observer, "min_val", None)):
+            tensor.unobserved = not low.numel() or bool((low > observer.max_val).any())
+            tensor.observed = None if tensor.unobserved else (float(low.min()), float(observer.max_val.max()))
+        tensor.input = inputs.index(source) if source in inputs else None
+        if tensor.weight and tensor.observed and tensor.scheme.startswith("per tensor"):
+            _count_erased(tensor, operator.attrgetter(source.target)(prepared).detach(), module)
+        tensors.append(tensor)
+    return tensors
+
+
+def _count_erased(tensor: Tensor, weight: Any, observer: Any) -> None:
+    levels = observer.quant_max - observer.quant_min
+    if weight.dim() < 2 or not weight.numel() or not 2**7 < levels < 2**16:
+        return
+    peaks = torch.linalg.vector_norm(weight.flatten(1), torch.inf, dim=1)
+    step = 2 * float(peaks.max()) / levels
+    tensor.channels = len(peaks)
+    tensor.erased_channels = int(((peaks > 0) & (peaks < _ERASED_LEVELS * step)).sum())
+    if tensor.erased_channels:
+        tensor.erased_weights = float(((weight != 0) & (weight.abs() < step / 2)).float().mean())
+
+
+def add_scales(tensors: list[Tensor], converted: Any) -> None:
+    """From the graph, since asking a histogram observer again would take as long as the conversion."""
+    by_node, by_reader = {}, {}
+    for node in converted.graph.nodes:
+        if "dequantize_per" in getattr(node.target, "__name__", ""):
+            integers = node.args[0]
+            made_from = integers.args[0].name if integers.args else None
+            by_node[made_from] = node
+            for user in node.users if integers.op == "get_attr" else ():
+                by_reader.setdefault(user.name, []).append(node)
+    for tensor in tensors:
+        waiting = by_reader.get(tensor.reader) if tensor.weight else None
+        if (node := by_node.get(tensor.node) or (waiting.pop(0) if waiting else None)) is None:
+            continue
+        scale, zero_point = node.args[1:3]
+        if isinstance(scale, float):
+            tensor.scale, tensor.zero_point = scale, zero_point
+            tensor.limits = (node.args[3] - zero_point) * scale, (node.args[4] - zero_point) * scale
+        elif getattr(scale, "op", "") == "get_attr":
+            tensor.scale = float(operator.attrgetter(scale.target)(converted).max())
+
+
+def misfit(convert: int, inference: int, tensor: Tensor, given: Any) -> InputRange | None:
+    if not (tensor.limits and tensor.scale and torch.is_tensor(given) and given.is_floating_point()):
+        return None
+    values = given.detach().flatten()[:: given.numel() // _VALUES_LOOKED_AT | 1].double()
+    values = values[values.isfinite()]
+    if not len(values) or values.min() == values.max():
+        return None  # A constant input is a warm-up.
+    (least, most), (low, high) = tensor.limits, map(float, torch.aminmax(values))
+    error = (values.clamp(least, most) / tensor.scale).round() * tensor.scale - values
+    sqnr = sqnr_of(float(values.square().sum()), float(error.square().sum()))
+    clipped = float((error.abs() > tensor.scale).double().mean())
+    too_small = (high - low) * _WASTED_RANGE < most - least and len(values) >= _WASTED_RANGE
+    if sqnr < _SPOILED_INPUT_DB and (clipped >= _FEWEST_CLIPPED or too_small):
+        return InputRange(convert, inference, tensor, low, high, clipped, sqnr)
+    return None
