@@ -39,7 +39,7 @@ export function RecordPane({ source, sessions, session, id, path, selection, sel
   const [picked, setPicked] = useState<Tab | null>(null);
   useLayoutEffect(() => {
     if (selection.node) setPicked((old) => old && "graph");
-  }, [selection.node, id]);
+  }, [selection]);
   const natural = selection.node || record?.status !== "failed" ? "graph" : "details";
   const graphed = record && hasGraph(record);
   const tab = graphed ? (picked ?? natural) : "details";

@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useMemo, useState } from "preact/hooks";
 import type { Link, Selection, Source } from "../protocol";
 
 /** Stands in `Selection.lens` for the views that compare sessions. */
@@ -25,5 +25,6 @@ export function useSelection(source: Source): [Selection | null, (selection: Sel
     source.selection.set(next);
   };
   // Python may name only some of the fields.
-  return [selection && { ...pageOf(0, null), ...selection }, select];
+  const whole = useMemo(() => selection && { ...pageOf(0, null), ...selection }, [selection]);
+  return [whole, select];
 }
