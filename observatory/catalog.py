@@ -46,6 +46,12 @@ def _check(lens: Any) -> None:
         raise TypeError(
             f"{lens.__name__} needs a `name` of letters, digits, - and _, such as name = 'memory'."
         )
+    try:
+        _defaults(lens)
+    except TypeError:
+        raise TypeError(
+            f"{lens.__name__}.Config must be a dataclass with a default for every field."
+        ) from None
 
 
 @functools.cache
@@ -119,6 +125,8 @@ def _defaults(lens: type[Lens]) -> dict[str, Any]:
 
 
 def _typed(key: str, value: Any, default: Any) -> Any:
+    if isinstance(default, (list, tuple)) and isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
     if not isinstance(default, (bool, int, float)):
         return value
     text = str(value).strip().strip("'\"").lower()

@@ -6,6 +6,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from observatory.printable import printable
+
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 STAGES = ("export", "quantization", "edge", "device")
@@ -54,10 +56,14 @@ class Finding:
             )
         if self.stage not in STAGES:
             raise ValueError(f"A finding's stage is one of {', '.join(STAGES)}, not {self.stage!r}.")
+        if not isinstance(self.where, Where):
+            raise TypeError(f"A finding's where is a Where, not {self.where!r}.")
+        causes = (self.caused_by,) if isinstance(self.caused_by, str) else tuple(self.caused_by)
+        object.__setattr__(self, "caused_by", causes)
 
     def __str__(self) -> str:
         lines = (f"{self.severity}: {self.title} [{self.code}]", str(self.where), self.detail)
-        return "\n  ".join(filter(None, (*lines, self.fix and f"Fix: {self.fix}")))
+        return printable("\n  ".join(filter(None, (*lines, self.fix and f"Fix: {self.fix}"))))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

@@ -11,6 +11,7 @@ from observatory.archive import codec
 from observatory.archive.rows import RecordRow
 from observatory.findings import STAGES, Where
 from observatory.graphs.graph import Graph
+from observatory.printable import printable
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
@@ -99,7 +100,7 @@ class Record:
 
     @functools.cached_property
     def _body(self) -> dict[str, Any]:
-        return dict(self._session._reader.decode(self._row.body))
+        return self._session._reader.body(self._row.body)
 
     @property
     def region(self) -> tuple[str, ...]:
@@ -210,7 +211,7 @@ class Region:
         return iter(self.children)
 
     def __str__(self) -> str:
-        return "\n".join((self.name, *self._lines()))
+        return printable("\n".join((self.name, *self._lines())))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from observatory.recording.recorder import Recorder
 
 _GRAPHS_KEPT = 8
+# By archive, so that a notebook's many sessions do not each keep their own.
+_graphs: weakref.WeakKeyDictionary[Database, dict[str, Graph]] = weakref.WeakKeyDictionary()
 
 
 class Shown:
@@ -68,7 +71,8 @@ class Session(Shown):
         self._recorder: Recorder | None = None
         self._readers: dict[str, Lens] | None = None
         self._diagnosed: tuple[object, list[Finding]] = (None, [])
-        self._graphs: dict[str, Graph] = {}
+        self._lenses_with_views: set[str] = set()
+        self._stopped = ""
         self._regions: dict[str, tuple[str, ...]] = {}
         self.path = database.path
         """The archive."""
@@ -135,7 +139,7 @@ class Session(Shown):
         return self._find()
 
     def record(self, number: int) -> Record:
-        for record in self._find(id=number):
+        for record in self._find(id=number) if number is not None else ():
             return record
         raise ObservatoryError(f"Session {self.name!r} has no record {number}.")
 
@@ -174,7 +178,7 @@ class Session(Shown):
             )
         self._flush()
         row = self._reader.header()
-        if self._recorder:
+        if self.status == "running":
             row = row._replace(status="ok", body={**row.body, "data": stored.freeze(self)})
         try:
             database = Database.for_writing(target)
@@ -231,6 +235,7 @@ class Session(Shown):
         if self._readers is None:
             body = self._reader.header().body
             left = self._reader.data(body)
+            left = left if isinstance(left, dict) else {}
             self._readers = {}
             for name, settings in body.get("lenses", {}).items():
                 try:
@@ -239,14 +244,21 @@ class Session(Shown):
                     self._readers[name] = stored.stand_in(name, left.get(name))
         return self._readers
 
+    def _version(self) -> object:
+        """Changes whenever there is something new to read."""
+        status = self.status
+        return self._reader.database.version() if status == "running" else status
+
     def _findings(self) -> list[Finding]:
-        state = self._reader.database.version(), self.status
+        state = self._version()
         if state != self._diagnosed[0]:
             self._diagnosed = state, diagnosis.diagnose(self)
         return self._diagnosed[1]
 
     def _find(self, **criteria: Any) -> list[Record]:
-        rows: list[RecordRow] = self._reader.records(**criteria)
+        return self._records_of(self._reader.records(**criteria))
+
+    def _records_of(self, rows: list[RecordRow]) -> list[Record]:
         died = any(row.status == "running" for row in rows) and self.status != "running"
         return [
             Record(self, row, "interrupted" if died and row.status == "running" else row.status)
@@ -254,24 +266,27 @@ class Session(Shown):
         ]
 
     def _graph(self, key: str) -> Graph:
-        graph = self._graphs.pop(key, None)
+        kept = _graphs.get(self._reader.database, {})
+        graph = kept.pop(key, None)
         if graph is None:
             columns = self._reader.decode(self._reader.blob(key))
             with self._reader.database.refusing():
                 try:
                     graph = Graph.from_columns(columns)
-                except (KeyError, IndexError, TypeError, ValueError):
+                except (AttributeError, LookupError, TypeError, ValueError):
                     raise codec.Malformed(f"graph {key} has not the shape of a graph") from None
-        self._graphs = dict([*self._graphs.items(), (key, graph)][-_GRAPHS_KEPT:])
+        _graphs[self._reader.database] = dict([*kept.items(), (key, graph)][-_GRAPHS_KEPT:])
         return graph
 
     def _region_path(self, stored_path: str) -> tuple[str, ...]:
         if stored_path not in self._regions:
-            path = tuple(map(str, self._reader.decode(stored_path)))
-            if len(path) > codec.MAX_DEPTH:
-                with self._reader.database.refusing():
+            with self._reader.database.refusing():
+                path = codec.decode(stored_path)
+                if not isinstance(path, list):
+                    raise codec.Malformed("a region is no list of names")
+                if len(path) > codec.MAX_DEPTH:
                     raise codec.Malformed(f"regions are nested more than {codec.MAX_DEPTH} deep")
-            self._regions[stored_path] = path
+            self._regions[stored_path] = tuple(map(str, path))
         return self._regions[stored_path]
 
 

@@ -12,12 +12,17 @@ from observatory.recording.hooks import unhooked
 T = TypeVar("T")
 
 
-def ask(question: Callable[[], Iterable[T]], instead: Callable[[str], T] | None = None) -> list[T]:
-    """All that `question` yields. If it raises, `instead` makes one more item that says so."""
+def ask(
+    question: Callable[[], Iterable[T]], kind: type[T], instead: Callable[[str], T] | None = None
+) -> list[T]:
+    """All that `question` yields, each a `kind`. If it raises, `instead` makes one more item that says so."""
     answers: list[T] = []
     try:
         with unhooked():
-            answers.extend(question() or ())
+            for answer in question() or ():
+                if not isinstance(answer, kind):
+                    raise TypeError(f"it yielded a {type(answer).__name__}, not a {kind.__name__}")
+                answers.append(answer)
     except ArchiveError:
         raise
     except Exception as error:

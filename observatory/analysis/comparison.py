@@ -6,14 +6,16 @@ import difflib
 import functools
 import itertools
 import os
+import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from observatory.analysis.asking import ask
 from observatory.analysis.metrics import Metric
 from observatory.errors import ObservatoryError
 from observatory.findings import SEVERITIES, Finding
 from observatory.graphs.diff import diff
+from observatory.graphs.graph import Graph
 from observatory.records import Record
 from observatory.sessions import Archive, Session, Shown
 from observatory.views.types import Diff, Facts, GraphPlace, Table, Tone, View
@@ -29,6 +31,8 @@ class Comparison(Shown):
 
     def __init__(self, sessions: list[Session]) -> None:
         self.sessions = sessions
+        for session in sessions:
+            session._flush()
 
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(labels(self.sessions))}>"
@@ -60,10 +64,12 @@ def compare(*runs: Session | Archive | str | os.PathLike[str]) -> Comparison:
 
 
 def open_named(address: str) -> Session | Archive:
-    path, _, name = address.rpartition(":")
-    if not os.path.exists(address) and os.path.isfile(path):
-        session: Session = Archive(path)[name]
-        return session
+    """`FILE`, or `FILE:NAME` for one session. Either part may have colons of its own."""
+    address = os.path.expanduser(address)
+    for colon in () if os.path.exists(address) else re.finditer(":", address):
+        if os.path.isfile(address[: colon.start()]):
+            session: Session = Archive(address[: colon.start()])[address[colon.end() :]]
+            return session
     return Archive(address)
 
 
@@ -82,8 +88,9 @@ def metrics_of(session: Session) -> dict[tuple[str, str], Metric]:
     info = session.info
     metrics = [Metric("Versions", name, version) for name, version in (info["versions"] or {}).items()]
     metrics.append(Metric("Versions", "platform", info["platform"] or ""))
+    metrics.append(Metric("Outcome", "status", "ok" if session.status == "running" else session.status))
     for lens in session._lenses().values():
-        metrics += ask(functools.partial(lens.metrics, session))
+        metrics += ask(functools.partial(lens.metrics, session), Metric)
     return {(metric.section, metric.name): metric for metric in metrics}
 
 
@@ -110,7 +117,7 @@ def comparison_views(sessions: list[Session]) -> Iterator[View]:
             "Differs": ", ".join(changed) or "no version, option or figure",
             "The same": ", ".join(section for section in sections if section not in changed) or "nothing",
             **{
-                f"Graphs of {names[index]}": _in_words(parting, names[0])
+                f"Graphs of {names[index]}": _in_words(parting, names[0], names[index])
                 for index, parting in partings.items()
             },
         },
@@ -121,8 +128,9 @@ def comparison_views(sessions: list[Session]) -> Iterator[View]:
         yield Table(section, ["", *names], rows, note="Only rows that differ are listed.")
     for index, parting in partings.items():
         yield from _pass_order(sessions[0], sessions[index], names[0], names[index])
-        if parting and parting[0] and parting[1]:
-            left, right = _place(0, parting[0], names[0]), _place(index, parting[1], names[index])
+        if parting and parting.left and parting.right:
+            left = _place(0, parting.left, parting.methods[0], names[0])
+            right = _place(index, parting.right, parting.methods[1], names[index])
             yield Diff(f"Where the graphs of {names[0]} and {names[index]} part", left, right)
 
 
@@ -171,32 +179,52 @@ def _graph_changes(session: Session) -> Iterator[Record]:
     """The records that left another graph than the one before, in the order in which they finished."""
     made = [record for record in session.find() if record.kind != "inference" and record._keys("graphs")]
     made.sort(key=lambda record: record.started + (record.seconds or 0))
-    last = None
+    last: dict[str, Graph] = {}
     for record in made:
-        graph = record.graph
-        if graph is not None and (last is None or not graph.same_as(last)):
+        graphs = record.graphs
+        if not all(method in last and graph.same_as(last[method]) for method, graph in graphs.items()):
             yield record
-        last = graph
+        last |= graphs
 
 
-def _parting(first: Session, second: Session) -> tuple[Record | None, Record | None] | None:
+class _Parting(NamedTuple):
+    """A side is None where that session had come to its end, and both are where neither has a graph."""
+
+    left: Record | None
+    right: Record | None
+    methods: tuple[str, str] = ("", "")
+
+
+def _parting(first: Session, second: Session) -> _Parting | None:
+    parting: _Parting | None = _Parting(None, None)
     for left, right in itertools.zip_longest(_graph_changes(first), _graph_changes(second)):
-        if not (left and right and left.graph and right.graph and left.graph.same_as(right.graph)):
-            return left, right
-    return None
+        if left is None or right is None:
+            return _Parting(left, right)
+        ours, theirs = left.graphs, right.graphs
+        if ours.keys() != theirs.keys() and len(ours) + len(theirs) > 2:
+            return _Parting(left, right, (next(iter(ours)), next(iter(theirs))))
+        for method, graph in ours.items():
+            other = method if method in theirs else next(iter(theirs))
+            if not graph.same_as(theirs[other]):
+                return _Parting(left, right, (method, other))
+        parting = None
+    return parting
 
 
-def _in_words(parting: tuple[Record | None, Record | None] | None, first_name: str) -> str:
+def _in_words(parting: _Parting | None, first_name: str, name: str) -> str:
     if parting is None:
         return f"the same as those of {first_name} at every step"
-    left, right = parting
+    left, right, (ours, theirs) = parting
     if left is None or right is None:
-        return f"the same until one goes on alone with {next(filter(None, parting)).name}"
-    assert left.graph is not None and right.graph is not None
+        alone = left or right
+        if alone is None:
+            return "none were recorded"
+        return f"the same until {first_name if left else name} goes on alone with {alone.name}"
     at = right.name if left.name == right.name else f"{right.name}, where {first_name} has {left.name}"
-    return f"part at {at} ({diff(left.graph, right.graph)} nodes)"
+    change = diff(left.graphs[ours], right.graphs[theirs])
+    within = f" of {theirs}" if len(right.graphs) > 1 else ""
+    return f"part at {at} ({f'{change} nodes{within}' if change else 'other methods'})"
 
 
-def _place(index: int, record: Record, name: str) -> GraphPlace:
-    method, key = next(iter(record._keys("graphs").items()))
-    return GraphPlace(index, record.id, method, key, f"{name}: {record.name}")
+def _place(index: int, record: Record, method: str, name: str) -> GraphPlace:
+    return GraphPlace(index, record.id, method, record._keys("graphs")[method], f"{name}: {record.name}")

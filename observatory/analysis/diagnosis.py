@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from observatory.analysis import problems
 from observatory.analysis.asking import ask
+from observatory.archive.codec import structure
 from observatory.findings import SEVERITIES, STAGES, Finding
+from observatory.recording.plain import plain
 
 if TYPE_CHECKING:
     from observatory.recording.lens_base import Lens
@@ -17,11 +19,14 @@ if TYPE_CHECKING:
 
 
 def diagnose(session: Session) -> list[Finding]:
-    findings = [*problems.recording_problems(session), *problems.ending(session)]
+    failed = functools.partial(problems.lens_failure, "session")
+    findings = [
+        *ask(lambda: problems.recording_problems(session), Finding, failed),
+        *problems.ending(session),
+    ]
     for name, lens in session._lenses().items():
-        findings += ask(
-            functools.partial(_checked, lens, session), functools.partial(problems.lens_failure, name)
-        )
+        failed = functools.partial(problems.lens_failure, name)
+        findings += ask(functools.partial(_checked, lens, session), Finding, failed)
     findings += problems.unexplained(session, findings)
     findings.sort(key=lambda finding: finding.record or 0)
     newest = {(finding.code, finding.title, finding.where): finding for finding in findings}
@@ -31,30 +36,36 @@ def diagnose(session: Session) -> list[Finding]:
 
 
 def _checked(lens: Lens, session: Session) -> Iterator[Finding]:
-    count = session.count()
     for finding in lens.findings(session) or ():
         if not isinstance(finding, Finding):
             raise TypeError(f"findings() yielded a {type(finding).__name__}, not a Finding")
-        if finding.record is not None and not 0 < finding.record <= max(count, session.count()):
+        if finding.record is not None and not 0 < finding.record <= session.count():
             raise ValueError(f"{finding.code} points at record {finding.record}, which does not exist")
-        yield finding
+        yield structure(Finding, plain(finding))  # A path or a numpy integer in it would not be JSON.
 
 
 def _with_reruns_as_notes(session: Session, findings: list[Finding]) -> list[Finding]:
-    """Once a cell has been run again, what its earlier run showed is history."""
+    """Once a cell has been run again, what its earlier runs showed is history, and is told once at most."""
     latest_runs = session._reader.header().body.get("cells", {})
 
-    def aged(finding: Finding) -> Finding:
-        if finding.severity == "note" or finding.record is None:
-            return finding
+    def is_history(finding: Finding) -> bool:
+        if not latest_runs or finding.record is None:
+            return False
         cell, run = session.record(finding.record).root._body.get("cell") or ("", 0)
-        if latest_runs.get(cell, run) <= run:
-            return finding
-        return dataclasses.replace(
-            finding, severity="note", title=f"In an earlier run of its cell: {finding.title}"
-        )
+        return bool(latest_runs.get(cell, run) > run)
 
-    return [aged(finding) for finding in findings] if latest_runs else findings
+    current, history = [], {}
+    for finding in findings:
+        if is_history(finding):
+            history[finding.code, finding.where.module] = finding
+        else:
+            current.append(finding)
+    standing = {(finding.code, finding.where.module) for finding in current}
+    return current + [
+        dataclasses.replace(finding, severity="note", title=f"In an earlier run of its cell: {finding.title}")
+        for key, finding in history.items()
+        if key not in standing
+    ]
 
 
 def _causes_first(session: Session, findings: list[Finding]) -> list[Finding]:

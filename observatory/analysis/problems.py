@@ -54,32 +54,39 @@ def recording_problems(session: Session) -> Iterator[Finding]:
 
 def ending(session: Session) -> Iterator[Finding]:
     """Names what was running when the process died or the user pressed Ctrl-C."""
+    header = session._reader.header()
+    stage = next((record.stage for record in session.find(last=1)), None) or "export"
+    if why := session._stopped or header.body.get("stopped"):
+        title = f"The recording stopped early: {why}"
+        yield Finding(
+            "session.cut-off", "note", stage, title, "The run went on, but the rest of it is not here."
+        )
+        return
     cut = session.find(status="interrupted")
     parents = {record.parent for record in cut}
-    for record in (record for record in cut if record.id not in parents):
-        path = " > ".join(each.name for each in (*reversed(record.ancestors()), record))
-        died = record._row.status == "running"
-        yield Finding(
-            "session.crashed" if died else "session.interrupted",
-            "error" if died else "note",
-            record.stage or "export",
-            f"{'The process died' if died else 'Interrupted'} during `{record.name}`",
-            f"This was running: {path}. Everything that had finished is in the archive.",
-            "A segfault points at native code, and a kill often at memory. `observatory reduce` can shrink a crash."
-            if died
-            else "",
-            record.id,
-            _with_pass(record),
+    never_closed = header.status == "running" and session.status == "interrupted"
+    innermost = [record for record in cut if record.id not in parents]
+    for record in innermost:
+        yield _cut_short(record, died=never_closed and record._row.status == "running")
+    if never_closed and not any(record._row.status == "running" for record in innermost):
+        detail = (
+            "Its process ended, or its disk filled, outside any recorded call. What had finished is here."
         )
-    if not cut and session.status == "interrupted" and session._reader.header().status == "running":
-        last = session.find(last=1)
-        yield Finding(
-            "session.cut-off",
-            "note",
-            (last and last[0].stage) or "export",
-            "The recording was cut off",
-            "Its process ended, or its disk filled, outside any recorded call. Everything that had finished is here.",
-        )
+        yield Finding("session.cut-off", "note", stage, "The recording was cut off", detail)
+
+
+def _cut_short(record: Record, died: bool) -> Finding:
+    path = " > ".join(each.name for each in (*reversed(record.ancestors()), record))
+    detail = f"This was running: {path}. Everything that had finished is in the archive."
+    stage, where = record.stage or "export", _with_pass(record)
+    if died:
+        fix = "A segfault points at native code, and a kill often at memory. `observatory reduce` can shrink a crash."
+        title = f"The process died during `{record.name}`"
+        return Finding("session.crashed", "error", stage, title, detail, fix, record.id, where)
+    how = "The recording ended" if record._row.status == "running" else "Interrupted"
+    return Finding(
+        "session.interrupted", "note", stage, f"{how} during `{record.name}`", detail, "", record.id, where
+    )
 
 
 def unexplained(session: Session, findings: list[Finding]) -> Iterator[Finding]:
@@ -92,8 +99,14 @@ def unexplained(session: Session, findings: list[Finding]) -> Iterator[Finding]:
         record for record in session.find(status="failed", last=_UNEXPLAINED_SHOWN) if record.parent is None
     ]
     told = {(record.kind, str(record.error)) for record in failed if record.id in explained}
+    # A lens that trips inside its own step fails that step, which is no failure of the user's call.
+    tripped = {
+        record.data.get("lens") for record in session.find(LENS_FAILED) if isinstance(record.data, dict)
+    }
     for record in failed:
-        if (record.kind, str(record.error)) not in told:
+        if (record.kind, str(record.error)) not in told and not (
+            record.lens in tripped and record._body.get("own")
+        ):
             told.add((record.kind, str(record.error)))
             title = f"`{record.name}` failed" + (f": {record.error}" if record.error else "")
             stage = record.stage or "export"

@@ -32,15 +32,15 @@ def freeze(session: Session) -> dict[str, Any]:
 
 def _frozen(lens: Lens, session: Session) -> dict[str, Any]:
     def tagged(views: list[View]) -> list[dict[str, Any]]:
-        return [{"type": view.type, **plain(view)} for view in views if isinstance(view, View)]
+        return [{"type": view.type, **plain(view)} for view in views]
 
-    findings = ask(functools.partial(lens.findings, session))
+    findings = ask(functools.partial(lens.findings, session), Finding)
     return {
-        "findings": [plain(finding) for finding in findings if isinstance(finding, Finding)],
-        "metrics": plain(ask(functools.partial(lens.metrics, session))),
-        "views": tagged(ask(functools.partial(lens.views, session))),
+        "findings": plain(findings),
+        "metrics": plain(ask(functools.partial(lens.metrics, session), Metric)),
+        "views": tagged(ask(functools.partial(lens.views, session), View)),
         "records": {
-            str(record.id): tagged(ask(functools.partial(lens.record_views, session, record)))
+            str(record.id): tagged(ask(functools.partial(lens.record_views, session, record), View))
             for record in session.find(lens=lens.name, last=_RECORDS_WITH_VIEWS)
         },
     }

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import sqlite3
 import struct
 import threading
@@ -28,13 +30,21 @@ TABLES = {
     ),
     "blobs": "key TEXT PRIMARY KEY, packed BLOB, crc INTEGER",
 }
-_SCHEMA = [
-    *(f"CREATE TABLE {name} ({columns})" for name, columns in TABLES.items()),
+_TABLES = [f"CREATE TABLE {name} ({columns})" for name, columns in TABLES.items()]
+_INDEXES = [
     "CREATE INDEX records_by_kind ON records (session, kind, id)",
+    "CREATE INDEX records_by_parent ON records (session, parent, id) WHERE parent IS NOT NULL",
 ]
+_NULLABLE = ("parent", "duration_ns")
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _LOCK_SECONDS = 30
 _ROWS_AT_ONCE = 2000
+
+# One for the process: closing any descriptor of a file drops every thread's lock on it, and a fork must not
+# copy a transaction.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Unwritable(Exception):
@@ -46,7 +56,6 @@ class Database:
 
     def __init__(self, path: Path, address: str) -> None:
         self.path = path
-        self._lock = threading.RLock()
         self._connection = sqlite3.connect(
             address, uri=True, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -67,7 +76,7 @@ class Database:
     @classmethod
     def for_writing(cls, path: Path) -> Database:
         try:
-            if path.exists() and (path.is_dir() or path.stat().st_size):
+            if path.exists() and (not path.is_file() or path.stat().st_size):
                 database = cls.for_reading(path)
             else:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,29 +96,36 @@ class Database:
         self.write("PRAGMA synchronous = OFF")
         with self.transaction():
             if not self.read("SELECT name FROM sqlite_master"):
-                for statement in _SCHEMA:
+                for statement in (*_TABLES, *_INDEXES):
                     self.write(statement)
                 self.write(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.write(f"PRAGMA user_version = {FORMAT}")
         return self
 
     def read(self, query: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        with self._lock, self.refusing():
+        with _lock, self.refusing():
             return self._connection.execute(query, values).fetchall()
 
     def write(self, statement: str, values: Sequence[Any] = ()) -> None:
         try:
-            with self._lock:
+            with _lock:
                 self._connection.execute(statement, values)
         except sqlite3.DatabaseError as error:
-            raise Unwritable(str(error)) from error
+            # SQLite calls a file that has gone from under it read-only.
+            raise Unwritable(
+                str(error) if os.path.exists(self.path) else "it was moved or deleted"
+            ) from error
 
     def put(self, table: str, row: tuple[Any, ...]) -> None:
         self.write(f"INSERT OR REPLACE INTO {table} VALUES (?{',?' * len(row)})", (*row, checksum(row)))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._lock:
+        """One that is begun inside another is part of that one."""
+        with _lock:
+            if self._connection.in_transaction:
+                yield
+                return
             try:
                 self.write("BEGIN IMMEDIATE")
                 yield
@@ -131,13 +147,15 @@ class Database:
             _check_format(self.path, self.read("PRAGMA application_id")[0][0], FORMAT)
             # An exact match also keeps out views and triggers, which would run a stranger's SQL.
             found = {sql for (sql,) in self.read("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL")}
-            if found != set(_SCHEMA):
+            if found - set(_INDEXES) != set(_TABLES):
                 raise Malformed("its tables are not those of an archive")
             if (verdict := self.read("PRAGMA integrity_check(1)")[0][0]) != "ok":
                 raise Malformed(" ".join(verdict.split()))
             for table in TABLES:
                 if any(checksum(row[:-1]) != row[-1] for row in self._scan(table)):
                     raise Malformed(f"a row of its {table} was altered")
+                if self.read(f"SELECT 1 FROM {table} WHERE {_wrongly_typed(table)} LIMIT 1"):
+                    raise Malformed(f"a row of its {table} has a value of the wrong type")
             self._verify_tree()
 
     def _scan(self, table: str) -> Iterator[tuple[Any, ...]]:
@@ -149,7 +167,9 @@ class Database:
             yield from (row[1:] for row in rows)
 
     def _verify_tree(self) -> None:
-        if self.read("SELECT session FROM records GROUP BY session HAVING count(*) != max(id)"):
+        if self.read(
+            "SELECT session FROM records GROUP BY session HAVING count(*) != max(id) OR min(id) != 1"
+        ):
             raise Malformed("records are missing")
         depths: dict[tuple[int, int], int] = {}
         nested = "SELECT session, id, parent FROM records WHERE parent IS NOT NULL ORDER BY session, id"
@@ -159,28 +179,39 @@ class Database:
                 raise Malformed(f"its records are nested in a loop or more than {MAX_DEPTH} deep")
 
 
+def _wrongly_typed(table: str) -> str:
+    return " OR ".join(
+        f"typeof({name}) NOT IN ('{kind.lower()}', '{'null' if name in _NULLABLE else ''}')"
+        for name, kind in re.findall(r"(\w+) (INTEGER|TEXT|BLOB)", TABLES[table])
+    )
+
+
 @contextlib.contextmanager
 def _refusing(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, Malformed, UnicodeDecodeError) as error:
-        if "locked" in str(error) or "readonly" in str(error):
+        if re.search("locked|readonly|unable to open|disk I/O", str(error)):
             raise ArchiveError(f"{path} cannot be read just now: {error}.") from None
         raise ArchiveError(f"{path} is damaged: {error}. It was left as it is.") from None
 
 
 def _check_header(path: Path) -> None:
     """Looks before SQLite does, which may write to a file that it takes for its own."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ArchiveError(f"{path} is {'a folder' if path.is_dir() else 'no regular file'}, not an archive.")
     try:
-        with path.open("rb") as file:
+        with _lock, path.open("rb") as file:
             header = file.read(100)
     except OSError as error:
         raise ArchiveError(f"Cannot open {path}: {error.strerror}.") from None
+    if not header:
+        raise ArchiveError(f"{path} is empty, so it is not an observatory archive.")
     if len(header) < 100 and header.startswith(_SQLITE_MAGIC):
         raise ArchiveError(f"{path} is damaged: it is cut short. It was left as it is.")
     version, _, application = struct.unpack(">III", header[60:72]) if len(header) == 100 else (0, 0, 0)
     _check_format(path, application if header.startswith(_SQLITE_MAGIC) else 0, version)
-    if path.stat().st_size % 512:
+    if path.stat().st_size % 512 and not os.path.exists(f"{path}-journal"):
         raise ArchiveError(f"{path} is damaged: it ends in the middle of a page. It was left as it is.")
 
 

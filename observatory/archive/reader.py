@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from observatory.archive import codec
+from observatory.archive import codec, shapes
 from observatory.archive.database import Database
 from observatory.archive.rows import RecordRow, SessionRow
 
@@ -21,7 +22,7 @@ class Reader:
     def header(self) -> SessionRow:
         query = "SELECT name, status, body FROM sessions WHERE id = ?"
         name, status, body = self.database.read(query, (self.session,))[0]
-        return SessionRow(name, status, self.decode(body))
+        return SessionRow(name, status, self.body(body, shapes.SESSION))
 
     def records(self, *, after: int = 0, last: int | None = None, **equal: Any) -> list[RecordRow]:
         """The rows whose columns equal those given, oldest first; only the newest `last` where that is set."""
@@ -30,7 +31,33 @@ class Reader:
         rows = self.database.read(query, (*values, -1 if last is None else last))
         return [RecordRow._make(row) for row in reversed(rows)]
 
+    def skeleton(self) -> list[tuple[Any, ...]]:
+        """The id, parent, kind, status and region of every record: enough to choose which to show."""
+        query = "SELECT id, parent, kind, status, region FROM records WHERE session = ? ORDER BY id"
+        return self.database.read(query, (self.session,))
+
+    def records_among(self, ids: Iterable[int]) -> list[RecordRow]:
+        query = f"SELECT {', '.join(RecordRow._fields)} FROM records WHERE session = ? AND id IN"
+        rows = self.database.read(f"{query} ({','.join(map(str, ids))}) ORDER BY id", (self.session,))
+        return list(map(RecordRow._make, rows))
+
+    def calls(self, after: int) -> dict[str, int]:
+        """How often each top-level name occurs, whatever its ` #N`, in the order of their first records."""
+        query = (
+            "SELECT substr(name, 1, instr(name || ' #', ' #') - 1) AS stem, count(*) FROM records "
+            "WHERE session = ? AND id > ? AND parent IS NULL GROUP BY stem ORDER BY min(id)"
+        )
+        return dict(self.database.read(query, (self.session, after)))
+
+    def last_id(self) -> int:
+        """Ids have no gaps, so this is also how many records there are."""
+        return int(
+            self.database.read("SELECT max(id) FROM records WHERE session = ?", (self.session,))[0][0] or 0
+        )
+
     def count(self, *, after: int = 0, **equal: Any) -> int:
+        if all(value is None for value in equal.values()):
+            return max(0, self.last_id() - after)
         where, values = self._where(after, equal)
         return int(self.database.read(f"SELECT count(*) FROM records {where}", values)[0][0])
 
@@ -52,6 +79,10 @@ class Reader:
     def decode(self, text: str) -> Any:
         with self.database.refusing():
             return codec.decode(text)
+
+    def body(self, text: str, fields: dict[str, Any] = shapes.RECORD) -> dict[str, Any]:
+        with self.database.refusing():
+            return shapes.checked(codec.decode(text), fields)
 
     def data(self, body: dict[str, Any]) -> Any:
         """The `data` of a record's or a session's body, wherever it is kept."""

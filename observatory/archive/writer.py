@@ -42,6 +42,10 @@ class Writer:
         if len(text) <= _INLINE_CHARACTERS or "data" not in fields:
             return text
         rest = {name: value for name, value in fields.items() if name != "data"}
+        if len(text) >= codec.MAX_BLOB_BYTES:  # No reader would take it.
+            return codec.encode(
+                {**rest, "data": {"left out": f"{len(text):,} bytes, more than a record holds"}}
+            )
         return codec.encode({**rest, "data_blob": self.blob(codec.encode(fields["data"]))})
 
     def log(self, record: int, start: int, text: str) -> None:
@@ -59,16 +63,16 @@ class Writer:
 
 def copy_session(source: Reader, target: Database, session: SessionRow) -> int:
     """Adds `source`'s records to `target` under the row `session`, and returns its id there."""
-    writer = Writer(target, session)
     rows, logs = source.records(), source.log_chunks()
-    bodies = [session.body, *(source.decode(row.body) for row in rows)]
+    bodies = [session.body, *(source.body(row.body) for row in rows)]
     keys = {body["data_blob"] for body in bodies if "data_blob" in body}
     keys.update(
         key for body in bodies for side in ("graphs", "before") for key in body.get(side, {}).values()
     )
-    for key in keys:
-        writer.blob(source.blob(key))
     with target.transaction():
+        writer = Writer(target, session)
+        for key in keys:
+            writer.blob(source.blob(key))
         for row in rows:
             writer.record(row)
         for chunk in logs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import contextlib
 import os
 import shlex
 import sys
@@ -11,6 +12,7 @@ import threading
 from pathlib import Path
 
 from observatory.commands.script import Script, exit_as_python_would
+from observatory.errors import ObservatoryError
 from observatory.sessions import Session
 from observatory.views import words
 
@@ -36,10 +38,15 @@ def run(options: argparse.Namespace) -> int:
 def _end(session: Session, path: Path, error: BaseException | None) -> None:
     recording = session.status == "running"
     session.__exit__(None, error, None)
-    if not recording or sys.stderr.closed:
-        return
+    # The script may have closed its streams or removed the archive, and its exit code is still its own.
+    with contextlib.suppress(OSError, ValueError, ObservatoryError):
+        if recording:
+            _sum_up(session, path)
+
+
+def _sum_up(session: Session, path: Path) -> None:
     findings = session.findings
-    if not sys.stdout.closed:
+    if sys.stdout and not sys.stdout.closed:
         sys.stdout.flush()
     if alarms := [finding for finding in findings if finding.severity != "note"]:
         from observatory.views import terminal

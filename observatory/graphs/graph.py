@@ -100,7 +100,7 @@ class Graph(Sequence[Node]):
     def argument(self, node: Node, name: str) -> Node | None:
         """The node that gives `node` its argument `name`."""
         value = node.arguments.get(name)
-        if isinstance(value, str) and value.startswith("%"):
+        if isinstance(value, str) and value.startswith("%") and value[1:].isdigit():
             return self._nodes[node.inputs[int(value[1:])]]
         return None
 
@@ -146,4 +146,12 @@ class Graph(Sequence[Node]):
         columns.update(
             inputs=list(map(tuple, stored["inputs"])), parent=stored["parent"], handle=stored["handle"]
         )
-        return cls([Node._make(row) for row in zip(*(columns[field] for field in Node._fields), strict=True)])
+        nodes = [Node._make(row) for row in zip(*(columns[field] for field in Node._fields), strict=True)]
+        if not all(isinstance(text, str) for text in strings) or any(
+            not -1 <= node.parent < len(nodes)
+            or 0 <= node.parent <= index
+            or (node.inputs and not 0 <= min(node.inputs) <= max(node.inputs) < index)
+            for index, node in enumerate(nodes)
+        ):
+            raise ValueError("Inputs come before their node, and a body before its owner.")
+        return cls(nodes)

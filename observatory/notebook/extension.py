@@ -40,7 +40,7 @@ class _Observe:
     def __call__(self, line: str, cell: str) -> None:
         """Reached where another cell magic follows, or through `run_cell_magic`."""
         self.begin(line)
-        self.kernel.shell.run_cell(cell)
+        self.kernel.end_observing(self.kernel.shell.run_cell(cell))
 
 
 def load(shell: Any) -> None:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from IPython.display import display
 
 from observatory import catalog
-from observatory.errors import ObservatoryError
-from observatory.findings import Finding
+from observatory.findings import Finding, Where
 from observatory.notebook import live
 from observatory.recording import active, api
 from observatory.recording.recorder import Recorder
@@ -27,86 +25,100 @@ class Kernel:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.sessions: list[Session] = []
+        """All that began since the extension was loaded, those of `observatory.session` included."""
         self._path = api.default_path()
-        self._main: Session | None = None
         self._observed: Session | None = None
-        self._records_told: dict[Session, int] = {}
+        self._cells_running = 0
+        self._records_told = 0
+        self._findings_told: set[tuple[str, int | None, Where]] = set()
 
     def attach(self) -> None:
-        self.start("notebook", {})
+        self._begin("notebook", {})
+        self.sessions.append(self._main)
+        active.watchers.append(self.sessions.append)
         self.shell.events.register("pre_run_cell", self._before_cell)
         self.shell.events.register("post_run_cell", self._after_cell)
 
     def detach(self) -> None:
         self.shell.events.unregister("pre_run_cell", self._before_cell)
         self.shell.events.unregister("post_run_cell", self._after_cell)
+        active.watchers.remove(self.sessions.append)
+        self.end_observing(None)
+        self.stop()
         Recorder.cell = None
-        for session in self.sessions[::-1]:
-            session.stop()
 
     def start(self, name: str, config: catalog.Config) -> None:
         catalog.check_config(config)  # A typing error must not end the session that is running.
         self.stop()
-        self._main = self._begin(name, config)
+        self._begin(name, config)
+
+    def stop(self) -> Session:
+        self._main.stop()
+        self._sum_up()
+        return self._main
+
+    def observe_this_cell(self, name: str, config: catalog.Config) -> None:
+        self.end_observing(None)
+        self._observed = api.session(name, self._path, config)
+
+    def end_observing(self, result: Any) -> None:
+        observed, self._observed = self._observed, None
+        if observed is not None:
+            observed.__exit__(None, _error_of(result), None)
+            display(observed)
+
+    def newest(self) -> Session:
+        """The notebook's own session; if that is empty, the last one since that recorded something."""
+        later = self.sessions[self.sessions.index(self._main) + 1 :]
+        return next((session for session in (self._main, *later[::-1]) if session.count()), self._main)
+
+    def _begin(self, name: str, config: catalog.Config) -> None:
+        self._main = api.session(name, self._path, config)
+        self._records_told, self._findings_told = 0, set()
         if self._main.status == "running":
             say(f"recording {self._main.name!r} to {shown_path(self._path)}. %observatory shows it.")
 
-    def stop(self) -> None:
-        if self._main is not None:
-            self._main.stop()
-
-    def observe_this_cell(self, name: str, config: catalog.Config) -> None:
-        self._observed = self._begin(name, config)
-
-    def newest(self) -> Session:
-        """The notebook's own session; if that is empty, the last `%%observe`."""
-        if self._main is None:
-            raise ObservatoryError("Nothing has been recorded. `%observatory start` begins a session.")
-        later = self.sessions[self.sessions.index(self._main) :]
-        return (
-            self._main if self._main.count() else next((it for it in later[::-1] if it.count()), self._main)
-        )
-
-    def _begin(self, name: str, config: catalog.Config) -> Session:
-        self.sessions.append(api.session(name, self._path, config))
-        return self.sessions[-1]
-
     def _before_cell(self, info: Any) -> None:
-        cell = getattr(info, "cell_id", None)
-        Recorder.cell = (cell, self.shell.execution_count) if cell else None
-        for recorder in active.recorders:
-            recorder.cell_began()
+        self._cells_running += 1
+        if self._cells_running == 1:  # %%capture and %run have cells of their own inside the user's.
+            cell = getattr(info, "cell_id", None)
+            Recorder.cell = (str(cell), self.shell.execution_count) if cell else None
+            for recorder in active.recorders:
+                recorder.cell_began()
 
     def _after_cell(self, result: Any) -> None:
-        observed, self._observed = self._observed, None
-        error = result and (result.error_before_exec or result.error_in_exec)
-        if observed is not None:
-            observed.__exit__(None, error, None)
-            display(observed)
-        if self._main is not None:
-            if not isinstance(error, KeyboardInterrupt):
-                self._main._flush()
-            self._sum_up(self._main)
+        if result is not None and not result.info.raw_cell.strip():
+            return  # An empty cell ends without having begun.
+        self._cells_running = max(0, self._cells_running - 1)
+        if self._cells_running:
+            return
+        self.end_observing(result)
+        if not isinstance(_error_of(result), KeyboardInterrupt):
+            self._main._flush()
+        self._sum_up()
         live.refresh()
 
-    def _sum_up(self, session: Session) -> None:
-        told = self._records_told.get(session, 0)
-        records = session._find(after=told)
-        if not records:
+    def _sum_up(self) -> None:
+        session, told = self._main, self._records_told
+        if session._stopped or (count := session.count()) == told:
             return
-        self._records_told = {session: records[-1].id}
-        calls = Counter(record.name.partition(" #")[0] for record in records if record.parent is None)
-        names = [name if count == 1 else f"{name} ×{count:,}" for name, count in calls.items()]
+        self._records_told = count
+        calls = session._reader.calls(after=told)
+        names = [name if times == 1 else f"{name} ×{times:,}" for name, times in calls.items()]
         if len(names) > _CALLS_NAMED:
             names[_CALLS_NAMED:] = [f"{len(names) - _CALLS_NAMED} more"]
-        passes = sum(record.kind == "pass" for record in records)
-        new = [it for it in session._findings() if it.severity != "note" and (it.record or 0) > told]
-        parts = (
-            ", ".join(names),
-            words.counted(passes, "pass") if passes else "",
-            words.tally(new) if new else "no warnings",
-        )
+        passes = session._reader.count(after=told, kind="pass")
+        # A later cell can show that an earlier record was at fault, so new does not mean of a new record.
+        alarms = [finding for finding in session._findings() if finding.severity != "note"]
+        new = [it for it in alarms if (it.code, it.record, it.where) not in self._findings_told]
+        self._findings_told = {(it.code, it.record, it.where) for it in alarms}
+        verdict = words.tally(new) if new else "no new warnings" if alarms else "no warnings"
+        parts = (", ".join(names), words.counted(passes, "pass") if passes else "", verdict)
         say(" · ".join(filter(None, parts)), new)
+
+
+def _error_of(result: Any) -> BaseException | None:
+    return (result.error_before_exec or result.error_in_exec) if result is not None else None
 
 
 def say(line: str, findings: list[Finding] | None = None) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from typing import TYPE_CHECKING
 
 from IPython.core.getipython import get_ipython
+
+from observatory.errors import ArchiveError
 
 if TYPE_CHECKING:
     from observatory.notebook.widget import Explorer
@@ -25,4 +28,5 @@ def follow(explorer: Explorer) -> None:
 def refresh(result: object = None) -> None:
     for reference in _explorers:
         if (explorer := reference()) is not None:
-            explorer.refresh()
+            with contextlib.suppress(ArchiveError):  # Its file has gone; it keeps what it shows.
+                explorer.refresh()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 import shlex
 from typing import Any
 
@@ -11,7 +13,7 @@ from IPython.core.magic import Magics, line_magic, magics_class
 from IPython.display import display
 
 from observatory import catalog
-from observatory.analysis.comparison import compare
+from observatory.analysis.comparison import compare, open_named
 from observatory.errors import ObservatoryError, unknown
 from observatory.notebook.kernel import Kernel, say, shown_path
 from observatory.recording.api import default_folder
@@ -54,17 +56,17 @@ class ObservatoryMagics(Magics):
             case "start":
                 kernel.start(*name_and_config(list(arguments), "notebook"))
             case "stop":
-                session = kernel.newest()
-                kernel.stop()
+                session = kernel.stop()
                 say(f"{session.name!r} has ended. It is in {shown_path(session.path)}")
             case "save":
                 say(f"saved to {shown_path(kernel.newest().save(_file(command, rest)).path)}")
             case "report":
                 say(f"wrote {shown_path(kernel.newest().report(_file(command, rest)))}")
             case "open":
-                display(Archive(rest) if rest else self._left_by_an_earlier_kernel())
+                display(open_named(rest) if rest else self._left_by_an_earlier_kernel())
             case "compare":
-                display(compare(*(map(self._named, arguments) if arguments else kernel.sessions)))
+                recorded = (session for session in kernel.sessions if session.count())
+                display(compare(*([self._named(name, arguments) for name in arguments] or recorded)))
             case "session":
                 return kernel.newest()
             case _:
@@ -73,8 +75,11 @@ class ObservatoryMagics(Magics):
                 display(kernel.newest().view(command or None))
         return None
 
-    def _named(self, name: str) -> Any:
+    def _named(self, name: str, others: tuple[str, ...]) -> Any:
+        """A name that was used again, as by running its cell again, is its newest session that no other names."""
         sessions = {session.name: session for session in self.kernel.sessions}
+        free = (session for session in self.kernel.sessions if session.name not in others)
+        sessions |= {re.sub(r" \(\d+\)$", "", session.name): session for session in free}
         variable = self.kernel.shell.user_ns.get(name)
         if name in sessions or isinstance(variable, (Session, Archive)):
             return sessions.get(name, variable)
@@ -95,9 +100,11 @@ class ObservatoryMagics(Magics):
 
 
 def split(line: str) -> list[str]:
+    words = shlex.shlex(line, posix=True)
+    # Backslashes are Windows paths, and a # inside a word begins no comment.
+    words.whitespace_split, words.escape, words.commenters = True, "", ""
     try:
-        # Backslashes are Windows paths, not escapes.
-        return shlex.split(line.replace("\\", "\\\\"), comments=True)
+        return list(itertools.takewhile(lambda word: not word.startswith("#"), words))
     except ValueError as error:
         raise ObservatoryError(f"Cannot read {line!r}: {error}.") from None
 

@@ -64,6 +64,10 @@ class Explorer(anywidget.AnyWidget):
         if node is not None:
             link = _node_link(self._source.sessions[key], link, node)
         if link is None:
+            if isinstance(target, Finding):
+                raise ObservatoryError(
+                    f"{target.code} is about the whole session, so it has no record to go to."
+                )
             raise ObservatoryError("Say what to select: a finding, a record or a node.")
         self.selection = {
             "session": key,
@@ -92,8 +96,7 @@ class Explorer(anywidget.AnyWidget):
         """The main chart, or the view with that title, as a matplotlib figure."""
         from observatory.views import plots
 
-        views = sorted(filter(plots.plottable, self._views()), key=lambda view: isinstance(view, Table))
-        return plots.plot(self._titled(views, title, "chart"), ax)
+        return plots.plot(self._titled(plots.plottable(self._views()), title, "chart"), ax)
 
     def __repr__(self) -> str:
         sessions = (
@@ -112,6 +115,8 @@ class Explorer(anywidget.AnyWidget):
 
     def _views(self) -> list[View]:
         sessions = self._source.sessions
+        for session in sessions:
+            session._flush()
         if self.lens:
             return [
                 view
@@ -153,7 +158,7 @@ class Explorer(anywidget.AnyWidget):
         raise ObservatoryError(f"{target!r} is not in this explorer.")
 
     def _state_now(self) -> list[object]:
-        return [(session._reader.database.version(), session.status) for session in self._source.sessions]
+        return [session._version() for session in self._source.sessions]
 
     def _answer(self, widget: object, request: dict[str, Any], buffers: object) -> None:
         try:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from observatory.recording.recorder import Recorder
+    from observatory.sessions import Session
 
 recorders: list[Recorder] = []
+watchers: list[Callable[[Session], None]] = []
+"""Each is told of every session that begins."""
 _inherited: list[Recorder] = []
 
 
@@ -31,8 +36,10 @@ def _leave_to_the_parent() -> None:
 
 @atexit.register
 def _close_all() -> None:
+    # At a prompt the last exception is only the last that the user saw.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for each in recorders[::-1]:
-        each.close()
+        each.close(error)
 
 
 if hasattr(os, "register_at_fork"):

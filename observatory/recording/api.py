@@ -51,18 +51,28 @@ def session(
     }
     row, trouble = SessionRow(name, "running", header), None
     try:
-        writer = Writer(database := Database.for_writing(target), row)
+        writer = Writer(database := _database_at(target), row)
     except Unwritable as why:
         writer, trouble = Writer(database := Database.in_memory(target), row), why
     recording = Session(database, writer.session)
     recorder = recording._recorder = Recorder(recording, writer, header, settings)
     active.recorders.append(recorder)
     try:
-        recorder.give_up(trouble) if trouble else _attach_lenses(recorder)
+        recorder.give_up(str(trouble)) if trouble else _attach_lenses(recorder)
     except BaseException as error:
         recorder.close(error)
         raise
+    for watcher in active.watchers:
+        watcher(recording)
     return recording
+
+
+def _database_at(path: Path) -> Database:
+    """An archive that is being written here already needs no second connection and no second check."""
+    for recorder in active.recorders:
+        if recorder.recording and recorder.session.path == path and path.exists():
+            return recorder.session._reader.database
+    return Database.for_writing(path)
 
 
 def _attach_lenses(recorder: Recorder) -> None:
@@ -104,6 +114,8 @@ def region(name: str) -> Iterator[None]:
 
 def collect(name: str, value: Any) -> Record | None:
     """Record a graph, a program, a tensor's statistics or plain data. Does nothing while no session records."""
+    if (torch := sys.modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling():
+        return None  # Dynamo would try to trace the recorder.
     if not isinstance(name, str):
         raise TypeError(f"collect(name, value) takes the name first, and got a {type(name).__name__}.")
     recorder = active.recorder()

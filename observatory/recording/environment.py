@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import importlib.metadata
+import itertools
 import os
 import platform
+import re
 import sys
 from typing import Any
 
@@ -14,6 +16,9 @@ import psutil
 DISTRIBUTION = "executorch-observatory"
 _PACKAGES = (DISTRIBUTION, "executorch", "torch", "torchao", "onnxruntime-qnn")
 _VARIABLES = ("QNN_SDK_ROOT", "ANDROID_NDK_ROOT", "ANDROID_SERIAL", "OMP_NUM_THREADS")
+_SECRET = re.compile(
+    r"-*([\w.-]*[-_.])?((?<!os[-_])(?<!pad[-_])token|password|passwd|secret|api[-_]?key)", re.IGNORECASE
+)
 
 
 def versions() -> dict[str, str]:
@@ -31,9 +36,20 @@ def describe_process() -> dict[str, Any]:
     return {
         "versions": versions(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "command": list(sys.argv),
+        "command": _without_secrets(sys.argv),
         "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
     }
+
+
+def _without_secrets(command: list[str]) -> list[str]:
+    shown = []
+    for before, word in itertools.pairwise(["", *map(str, command)]):
+        name, equals, _ = word.partition("=")
+        if before.startswith("-") and _SECRET.fullmatch(before):
+            shown.append("***")
+        else:
+            shown.append(f"{name}=***" if equals and _SECRET.fullmatch(name) else word)
+    return shown
 
 
 def process_mark(pid: int) -> str | None:

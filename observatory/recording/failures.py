@@ -21,8 +21,12 @@ _NAMES_FOR_THE_NODE_AT_HAND = ("node", "n")
 
 def failure_of(error: BaseException) -> Failure:
     chain = list(causes(error))
-    node = next((node for link in reversed(chain) if (node := _node_at_hand(link)) is not None), None)
-    return Failure([_raised(link) for link in chain], Where() if node is None else where_of(node))
+    try:
+        node = next((node for link in reversed(chain) if (node := _node_at_hand(link)) is not None), None)
+        where = Where() if node is None else where_of(node)
+    except Exception:  # A pass that failed may have left its graph in any state.
+        where = Where()
+    return Failure([raised(link) for link in chain], where)
 
 
 def status_of(error: BaseException | None) -> str:
@@ -40,12 +44,12 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
 
 
-def _raised(error: BaseException) -> Raised:
+def raised(error: BaseException, own_frames: bool = False) -> Raised:
     frames = [
-        Site(display_name(file), line, frame.f_code.co_name, linecache.getline(file, line or 0).strip())
+        Site(display_name(file), line or 0, frame.f_code.co_name, linecache.getline(file, line or 0).strip())
         for frame, line in traceback.walk_tb(error.__traceback__)
         if (file := frame.f_code.co_filename)
-        and not str(frame.f_globals.get("__name__")).startswith("observatory.")
+        and (own_frames or not str(frame.f_globals.get("__name__")).startswith("observatory."))
     ]
     del frames[_FRAMES_AT_EACH_END:-_FRAMES_AT_EACH_END]
     try:

@@ -76,6 +76,8 @@ def declared_hooks(lens: type) -> Iterator[tuple[Target, str]]:
 
 class _LensCode(threading.local):
     running = False
+    outcome: tuple[BaseException | None] | None = None
+    """While hooks are being resumed, what their call raised."""
 
 
 lens_code = _LensCode()
@@ -109,6 +111,7 @@ class Around:
     def start(self, subscriptions: list[Subscription], call: Call) -> None:
         with unhooked():
             for subscription in subscriptions:
+                stand_in = call.stand_in
                 try:
                     generator = subscription.start(call)
                     next(generator)
@@ -116,16 +119,20 @@ class Around:
                 except StopIteration:
                     continue  # It returned before its yield: this call is not for it.
                 except Exception as failure:
+                    call.stand_in = stand_in
                     subscription.failed(failure)
 
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
-        with unhooked():
-            while self._waiting:
-                subscription, generator = self._waiting.pop()
+        while self._waiting:
+            subscription, generator = self._waiting.pop()
+            outer, lens_code.outcome = lens_code.outcome, (error,)
+            with unhooked():
                 try:
                     _resume(generator, result, error)
                 except Exception as failure:
                     subscription.failed(failure)
+                finally:
+                    lens_code.outcome = outer
 
 
 def _resume(generator: Hook, result: Any, error: BaseException | None) -> None:

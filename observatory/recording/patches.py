@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
-import wrapt
-
 from observatory.recording import active, aliases
 from observatory.recording.hooks import Around, Call, Hook, Subscription, Target, lens_code
 from observatory.recording.imports import ImportWatcher
+from observatory.recording.wrappers import Wrapper
 
 _lock = threading.RLock()
 
@@ -45,7 +44,7 @@ _patches: dict[tuple[int, str], _Patch] = {}
 
 def _subscribers(key: tuple[int, str]) -> list[Subscription] | None:
     recorder = active.recorder()
-    return recorder.patches.subscriptions.get(key) if recorder else None
+    return recorder.patches.subscriptions.get(key) if recorder and recorder.recording else None
 
 
 def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) -> Any:
@@ -54,7 +53,7 @@ def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) ->
     def dispatch(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         around = Around()
         try:
-            call = Call(wrapped, instance, args, kwargs)
+            call = Call(wrapped, instance, args, dict(kwargs))
             if not lens_code.running and (subscriptions := subscribers()):
                 around.start(subscriptions, call)
             result = call.stand_in() if call.stand_in else wrapped(*args, **kwargs)
@@ -66,7 +65,7 @@ def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) ->
             raise
         return result
 
-    return wrapt.FunctionWrapper(function, dispatch)
+    return Wrapper(function, dispatch)
 
 
 def resolve(module: ModuleType, target: Target) -> tuple[Any, str]:

@@ -15,7 +15,7 @@ _MAX_DEPTH = 40
 _AS_THEY_ARE = frozenset({str, int, float, bool, type(None)})
 _SAFE_TO_PRINT = frozenset(
     {"dtype", "device", "layout", "memory_format", "qscheme", "SymInt", "SymFloat", "OpOverload"}
-    | {"complex", "range", "slice", "datetime", "date", "timedelta", "Decimal", "UUID"}
+    | {"range", "slice", "datetime", "date", "timedelta", "Decimal", "UUID"}
 )
 _ELEMENTS_AT_ONCE = 2**22
 
@@ -43,10 +43,14 @@ def _plain_leaf(value: Any) -> Any:
         return value.name
     if is_tensor(value):
         return statistics(value)
-    if type(value).__module__ == "numpy" and hasattr(value, "shape"):
-        return _array_statistics(value) if value.shape else plain(value.item())
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ())):
+        return _array_statistics(value) if value.shape else plain(value[()])
+    if type(value).__module__ == "numpy" and type(value).__name__ in ("bool", "bool_"):
+        return bool(value)
+    if isinstance(value, numbers.Complex):
+        return str(value)
     if isinstance(value, (str, os.PathLike)) or type(value).__name__ in _SAFE_TO_PRINT:
         return str(value)
     if isinstance(value, (bytes, bytearray, memoryview)):
@@ -64,14 +68,23 @@ def dtype_name(dtype: Any) -> str:
 
 def statistics(tensor: Any) -> dict[str, Any]:
     """Shape, dtype and device; where there are values, their spread and how many are NaN or infinite."""
-    import torch
     from torch._subclasses.fake_tensor import is_fake
 
     shape = ["ragged"] if tensor.is_nested else plain(tuple(tensor.shape))
     facts = {"shape": shape, "dtype": dtype_name(tensor.dtype), "device": str(tensor.device)}
     if tensor.is_meta or is_fake(tensor):
         return {**facts, "values": "unavailable: the tensor has no data"}
-    values = tensor.detach()
+    try:
+        return {**facts, **_of_values(tensor)}
+    except Exception as error:  # Some dtypes and subclasses have no arithmetic.
+        return {**facts, "values": f"unavailable: {type(error).__name__} on reading them"}
+
+
+def _of_values(tensor: Any) -> dict[str, Any]:
+    import torch
+
+    facts = {}
+    values = tensor.detach().to_dense() if tensor.is_mkldnn else tensor.detach()
     if values.is_quantized or type(values).__module__.startswith("torchao"):
         values = values.dequantize()
     if values.is_nested or values.layout != torch.strided:
@@ -80,7 +93,7 @@ def statistics(tensor: Any) -> dict[str, Any]:
     if values.is_complex():
         values, facts["values"] = values.abs(), "of the magnitudes"
     # In parts, so that a large tensor is never copied whole; on the CPU, since not every device has float64.
-    parts = (part.cpu().double().numpy() for part in values.reshape(-1).split(_ELEMENTS_AT_ONCE))
+    parts = (part.cpu().double().numpy(force=True) for part in values.reshape(-1).split(_ELEMENTS_AT_ONCE))
     return {**facts, **_spread(parts)}
 
 

@@ -21,9 +21,10 @@ from observatory.archive import codec
 from observatory.archive.database import Unwritable
 from observatory.archive.rows import RecordRow
 from observatory.archive.writer import Writer
+from observatory.errors import ArchiveError
 from observatory.graphs.graph import Graph
 from observatory.recording import active
-from observatory.recording.failures import failure_of, status_of
+from observatory.recording.failures import failure_of, raised, status_of
 from observatory.recording.hooks import Call, Hook, Subscription, Target, declared_hooks, unhooked
 from observatory.recording.lineage import Lineage
 from observatory.recording.patches import Patches
@@ -31,7 +32,7 @@ from observatory.recording.plain import plain
 from observatory.recording.sites import call_site
 from observatory.recording.snapshot import Snapshots
 from observatory.recording.steps import Step, open_steps
-from observatory.records import Site
+from observatory.records import Failure, Site
 
 if TYPE_CHECKING:
     from observatory.catalog import Config
@@ -115,7 +116,8 @@ class Recorder:
     def lens_failed(self, lens: str, error: Exception) -> None:
         if strict():
             raise error
-        failure = failure_of(error)
+        # Not its chain: that may lead to the user's own exception, during which the hook ran.
+        failure = Failure([raised(error, own_frames=True)])
         if self._first_time(lens, f"{failure.cause.type} at {failure.cause.frames[-1:]}"):
             self._note(LENS_FAILED, f"the {lens} lens failed", {"lens": lens, "failure": failure})
 
@@ -168,9 +170,10 @@ class Recorder:
             "site": step.site and {"file": step.site.file, "line": step.site.line},
             "cell": None if step.parent else self.cell,
             "error": step.error and plain(step.error),
-            "sources": step.sources,
-            "graphs": {method: self._graph_key(graph, writer) for method, graph in step.graphs.items()},
-            "before": {method: self._graph_key(graph, writer) for method, graph in step.before.items()},
+            "own": step._own_failure,
+            "sources": [int(source) for source in step.sources if source],
+            "graphs": {str(method): self._graph_key(graph, writer) for method, graph in step.graphs.items()},
+            "before": {str(method): self._graph_key(graph, writer) for method, graph in step.before.items()},
         }
         return {**{name: value for name, value in fields.items() if value}, "data": plain(step.data)}
 
@@ -186,7 +189,6 @@ class Recorder:
 
     def finished(self, step: Step) -> None:
         if step.parent is None:
-            self.snapshots.forget()
             self._cells_with_records.update(self.cell[:1] if self.cell else ())
         try:
             for lens in self._listeners if self.recording else ():
@@ -194,6 +196,8 @@ class Recorder:
                     lens.on_record(step)
         finally:
             step.live = {}
+            if step.parent is None:
+                self.snapshots.forget()
 
     def _write(self, action: Callable[[Writer], None]) -> None:
         if os.getpid() != self._pid:
@@ -203,15 +207,20 @@ class Recorder:
                 return
             try:
                 action(self._writer)
-            except Unwritable as why:
-                self.give_up(why)
+            except (Unwritable, ArchiveError) as why:
+                self.give_up(str(why).rstrip("."))
 
-    def give_up(self, why: Unwritable) -> None:
-        self._writer = None
-        print(
-            f"observatory: cannot write {self.session.path}: {why}. Recording has stopped; your run goes on.",
-            file=sys.stderr,
+    def give_up(self, why: str) -> None:
+        writer, self._writer = self._writer, None
+        self.session._stopped = why
+        with contextlib.suppress(Unwritable):
+            if writer and "locked" not in why:  # There may be room for this much.
+                writer.update("interrupted", {**self.header, "stopped": why})
+        message = (
+            f"observatory: cannot write {self.session.path}: {why}. Recording has stopped; your run goes on."
         )
+        with contextlib.suppress(OSError, ValueError):  # stderr may be on the same full disk.
+            print(message, file=sys.stderr)
 
     def cell_began(self) -> None:
         """Notes that a cell which has records is being run again, which makes history of their findings."""
@@ -239,10 +248,12 @@ class Recorder:
         finally:
             active.recorders.remove(self)
             self.patches.close()
-            self._write(functools.partial(self._write_ending, error))
-            self._writer = None
-            self.snapshots.forget()
-            self.session._recording_ended()
+            try:
+                self._write(functools.partial(self._write_ending, error))
+            finally:
+                self._writer = None
+                self.snapshots.forget()
+                self.session._recording_ended()
 
     def _report_vanished_modules(self) -> None:
         """A module that is gone is never imported, so no hook would ever find that out."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import sys
 from types import FrameType
@@ -10,9 +11,7 @@ from types import FrameType
 from observatory.records import Site
 
 _LIBRARIES = frozenset({"observatory", "torch", "torchao", "executorch", "wrapt"}) | sys.stdlib_module_names
-_LIBRARY_FILE = re.compile(
-    r"(^|/)(torch|torchao)/(?!.*/site-packages/)|^<(?!ipython|stdin|string)|/executorch/exir/"
-)
+_LIBRARY_FILE = re.compile(r"(^|-packages/)(torch|torchao)/|^<(?!ipython|stdin|string)|/executorch/exir/")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in ([^\n]+)\n(?!\s*File ")[ \t]*([^\n]*)')
 
 
@@ -38,10 +37,22 @@ def display_name(file: str) -> str:
     return " ".join(label) if label else file
 
 
-@functools.lru_cache(maxsize=4096)
 def model_line(stack_trace: str) -> Site | None:
     """The innermost line of the user's model in a stack trace as torch prints it."""
+    found = _innermost(stack_trace)
+    # A cell that is run again keeps its file name and gets another number, so the name is not cached.
+    return found and Site(display_name(found[0]), *found[1:])
+
+
+@functools.lru_cache(maxsize=4096)
+def _innermost(stack_trace: str) -> tuple[str, int, str, str] | None:
+    # Built from source, torch is in no site-packages.
+    homes = tuple(
+        folder + os.sep
+        for name in ("torch", "torchao")
+        for folder in getattr(sys.modules.get(name), "__path__", ())
+    )
     for file, line, function, code in reversed(_FRAME.findall(stack_trace)):
-        if not _LIBRARY_FILE.search(file.replace("\\", "/")):
-            return Site(display_name(file), int(line), function, code)
+        if not (file.startswith(homes) or _LIBRARY_FILE.search(file.replace("\\", "/"))):
+            return file, int(line), function, code
     return None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import sys
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,10 +31,10 @@ def programs_in(value: Any) -> dict[str, Any]:
 
 def _fx_graph(value: Any) -> Any:
     graph = getattr(value, "graph", value)
-    return graph if hasattr(graph, "owning_module") and hasattr(graph, "nodes") else None
+    return graph if isinstance(graph, getattr(sys.modules.get("torch.fx"), "Graph", ())) else None
 
 
-class Snapshots:
+class Snapshots(threading.local):
     """Takes snapshots. Most passes touch few nodes, so it remembers what it saw in the last one."""
 
     def __init__(self) -> None:

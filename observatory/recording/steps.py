@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.archive.codec import storable
 from observatory.graphs.graph import Graph
 from observatory.recording.failures import failure_of, status_of
+from observatory.recording.hooks import lens_code
 from observatory.recording.snapshot import programs_in
 from observatory.records import Failure, Site
 
@@ -52,6 +53,8 @@ class Step:
         self._duration_ns: int | None = None
         self._timed = False
         self._logged = 0
+        self._entered_during = lens_code.outcome
+        self._own_failure = False
 
     def __enter__(self) -> Step:
         self.begin()
@@ -60,6 +63,13 @@ class Step:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         open_steps.set(tuple(step for step in open_steps.get() if step is not self))
+        if isinstance(error, Exception):
+            if (outcome := lens_code.outcome) and outcome is not self._entered_during:
+                error = outcome[
+                    0
+                ]  # The block spans a call, and ends as that did, whatever its lens raised since.
+            else:
+                self._own_failure = lens_code.running
         self.finish(error)
 
     def begin(self) -> None:
@@ -79,7 +89,16 @@ class Step:
             self.fail(error)
         elif self.status == "running":
             self.status = "ok"
-        self.save()
+        try:
+            self.save()
+        except Exception:
+            self.data, self.summary = (
+                {},
+                "its data could not be stored",
+            )  # Or it would look as if it never ended.
+            self.graphs, self.before, self.sources = {}, {}, []
+            self.save()
+            raise
         self._recorder.finished(self)
 
     def fail(self, error: BaseException | None = None) -> None:

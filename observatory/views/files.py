@@ -11,7 +11,6 @@ from observatory.errors import ObservatoryError
 def write_output(path: Path, text: str) -> Path:
     """Never replaces an archive, and leaves an earlier file whole if the disk fills."""
     encoded = text.encode(errors="backslashreplace")
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         if path.exists() and not path.is_file():
             path.write_bytes(encoded)  # Such as /dev/stdout.
@@ -23,9 +22,11 @@ def write_output(path: Path, text: str) -> Path:
                         f"{path} is an archive, so it was not overwritten. Choose another name."
                     )
         path.parent.mkdir(parents=True, exist_ok=True)
+        real = path.resolve()
+        draft = real.with_name(f".observatory-{os.getpid()}.tmp")
         try:
             draft.write_bytes(encoded)
-            draft.replace(path.resolve())
+            draft.replace(real)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:

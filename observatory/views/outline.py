@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Container
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from observatory.findings import Finding
-from observatory.records import Record, Region
+from observatory.records import Record
 from observatory.views.types import Link
 
 if TYPE_CHECKING:
@@ -25,42 +25,72 @@ class Gap:
     kind: str
 
 
-def abridged(
-    siblings: Sequence[Region | Record], keep: set[int | None], each_end: int = _KEPT_AT_EACH_END
-) -> Iterator[Region | Record | Gap]:
-    """The first and last of each kind and status, and those to `keep`. Passes are never left out."""
-    totals = Counter((each.kind, each.status) for each in siblings if isinstance(each, Record))
-    seen: Counter[tuple[str, str]] = Counter()
-    skipped: Counter[str] = Counter()
-    for each in siblings:
-        if isinstance(each, Record) and each.kind != "pass":
-            seen[group := (each.kind, each.status)] += 1
-            if each_end < seen[group] <= totals[group] - each_end and each.id not in keep:
-                skipped[each.kind] += 1
-                continue
-        yield from (Gap(count, kind) for kind, count in skipped.items())
-        skipped.clear()
-        yield each
+@dataclass
+class Branch:
+    """A record, a gap or a region's name, with what is shown below it."""
+
+    item: Record | Gap | str
+    children: list[Branch] = field(default_factory=list)
+    passes: int = 0
+    """How many ran during it."""
 
 
-def tree_json(session: Session, root: Region, records: list[Record]) -> list[dict[str, Any]]:
-    keep = {session.record(it.record).root.id if it.record else None for it in session._findings()}
-    keep |= {finding.record for finding in session._findings()}
-    children: defaultdict[int | None, list[Record]] = defaultdict(list)
-    for record in records:
-        children[record.parent].append(record)
+def branches(session: Session, each_end: int | None, keep: Container[int | None] = ()) -> list[Branch]:
+    """The tree, with only the first and last `each_end` of like siblings. Passes and `keep` are never left out.
 
-    def branches(siblings: Sequence[Region | Record]) -> list[dict[str, Any]]:
-        return [branch(each) for each in abridged(siblings, keep)]
+    Only the records that are shown are read, since a session may hold a loop of 100,000.
+    """
+    rows = session._reader.skeleton()
+    totals = Counter(row[1:] for row in rows)
+    seen: Counter[tuple[Any, ...]] = Counter()
+    regions: dict[tuple[str, ...], Branch] = {(): Branch("")}
+    shown: dict[int, Branch] = {}
+    gaps: dict[tuple[Any, ...], tuple[Branch, int]] = {}
 
-    def branch(each: Region | Record | Gap) -> dict[str, Any]:
-        if isinstance(each, Gap):
-            return {"type": "gap", "count": each.count, "kind": each.kind}
-        if isinstance(each, Region):
-            return {"type": "region", "name": each.name, "children": branches(each.children)}
-        return {"type": "record", "record": entry(each), "children": branches(children.get(each.id, ()))}
+    def region_at(path: tuple[str, ...]) -> Branch:
+        if path not in regions:
+            regions[path] = Branch(path[-1])
+            region_at(path[:-1]).children.append(regions[path])
+        return regions[path]
 
-    return branches(root.children)
+    for row in rows:
+        number, parent, kind, _, region = row
+        if parent is not None and parent not in shown:
+            continue
+        seen[alike := row[1:]] += 1
+        in_the_middle = each_end is not None and each_end < seen[alike] <= totals[alike] - each_end
+        left_out = in_the_middle and kind != "pass" and number not in keep
+        if left_out and alike in gaps:
+            continue
+        holder = region_at(session._region_path(region)) if parent is None else shown[parent]
+        holder.children.append(branch := Branch(kind))
+        if left_out:
+            gaps[alike] = branch, seen[alike]
+            continue
+        shown[number] = branch
+        if alike in gaps:
+            gap, first = gaps.pop(alike)
+            gap.item = Gap(seen[alike] - first, kind)
+    for record in reversed(session._records_of(session._reader.records_among(shown))):
+        shown[record.id].item = record
+        if record.parent is not None:
+            shown[record.parent].passes += shown[record.id].passes + (record.kind == "pass")
+    return regions[()].children
+
+
+def tree_json(session: Session) -> list[dict[str, Any]]:
+    cited = [session.record(finding.record) for finding in session._findings() if finding.record]
+    keep = {each.id for record in cited for each in (record, *record.ancestors())}
+
+    def as_json(branch: Branch) -> dict[str, Any]:
+        item, children = branch.item, [as_json(child) for child in branch.children]
+        if isinstance(item, Gap):
+            return {"type": "gap", "count": item.count, "kind": item.kind}
+        if isinstance(item, str):
+            return {"type": "region", "name": item, "children": children}
+        return {"type": "record", "record": entry(item), "children": children}
+
+    return [as_json(branch) for branch in branches(session, _KEPT_AT_EACH_END, keep)]
 
 
 def entry(record: Record) -> dict[str, Any]:

@@ -5,16 +5,21 @@ from __future__ import annotations
 import io
 import itertools
 import math
-from collections.abc import Sequence
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from observatory.views.types import Chart, Flow, Order, Table, Timeline, View
+from observatory.views.text import cell_text
+from observatory.views.types import Chart, Facts, Flow, Order, Table, Timeline, View
 
 _TONES = {"error": "#d55e00", "warning": "#e69f00", "good": "#009e73", "muted": "#999999", None: "#0072b2"}
 _MOST_BARS = 25
+_MOST_ROWS = 15
+_LONGEST_CELL = 40
 
 
 class _Displayable(Figure):
@@ -26,8 +31,12 @@ class _Displayable(Figure):
         return buffer.getvalue()
 
 
-def plottable(view: View) -> bool:
-    return isinstance(view, (Chart, Timeline, Order, Flow)) or (isinstance(view, Table) and bool(view.bars))
+def plottable(views: Iterable[View]) -> list[View]:
+    """Those that can be drawn, with true charts first, then tables that have figures, then bare text."""
+    drawn = [view for view in views if isinstance(view, (Chart, Timeline, Order, Flow, Table, Facts))]
+    return sorted(
+        drawn, key=lambda view: isinstance(view, (Table, Facts)) * (1 if getattr(view, "bars", ()) else 2)
+    )
 
 
 def plot(view: View, axes: Axes | None = None) -> Figure:
@@ -39,9 +48,13 @@ def plot(view: View, axes: Axes | None = None) -> Figure:
             _timeline(axes, view)
         case Order():
             _ranked(axes, [(item.name, item.seconds or 0.0) for item in view.items], "seconds")
-        case Table():
+        case Table() if view.bars:
             column = list(view.columns).index(view.bars[0])
-            _ranked(axes, [(str(row[0]), row[column] or 0.0) for row in view.rows], view.bars[0])
+            _ranked(axes, [(str(row[0]), row[column]) for row in view.rows], view.bars[0])
+        case Table():
+            _cells(axes, list(view.columns), view.to_json()["rows"])
+        case Facts():
+            _cells(axes, None, view.to_json()["items"])
         case Flow():
             _flow(axes, view)
     axes.set_title(_literal(view.title), loc="left")
@@ -108,13 +121,32 @@ def _timeline(axes: Axes, timeline: Timeline) -> None:
     axes.set(xlabel=_literal(timeline.x_label), ylabel=_literal(timeline.y_label))
 
 
-def _ranked(axes: Axes, bars: Sequence[tuple[str, float]], unit: str) -> None:
-    largest = sorted((bar for bar in bars if math.isfinite(bar[1])), key=lambda bar: bar[1])[-_MOST_BARS:]
+def _ranked(axes: Axes, bars: Sequence[tuple[str, Any]], unit: str) -> None:
+    figures = (bar for bar in bars if isinstance(bar[1], numbers.Real) and math.isfinite(bar[1]))
+    largest = sorted(figures, key=lambda bar: bar[1])[-_MOST_BARS:]
     axes.barh(range(len(largest)), [value for _, value in largest], color=_TONES[None])
     axes.set_yticks(range(len(largest)), [_literal(name) for name, _ in largest], fontsize="small")
     axes.set_xlabel(
         _literal(unit) + (f" (the largest {len(largest)} of {len(bars)})" if len(bars) > len(largest) else "")
     )
+
+
+def _cells(axes: Axes, columns: list[str] | None, rows: list[list[Any]]) -> None:
+    def short(cell: Any) -> str:
+        text = cell_text(cell)
+        return _literal(text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…")
+
+    axes.set_axis_off()
+    if not rows:
+        axes.text(0, 0.9, "none")
+        return
+    cells = [list(map(short, row)) for row in rows[:_MOST_ROWS]]
+    table = axes.table(
+        cells, colLabels=columns and list(map(short, columns)), loc="upper left", cellLoc="left"
+    )
+    table.auto_set_column_width(range(len(cells[0])))
+    if len(rows) > _MOST_ROWS:
+        axes.text(0, 0, f"The first {_MOST_ROWS} of {len(rows):,} rows.")
 
 
 def _flow(axes: Axes, flow: Flow) -> None:
@@ -129,5 +161,5 @@ def _flow(axes: Axes, flow: Flow) -> None:
     axes.set(
         yticks=[],
         xlim=(-0.5, len(flow.columns) - 0.5),
-        ylim=(max(row for _, row in places.values()) + 0.5, -0.5),
+        ylim=(max((row for _, row in places.values()), default=0) + 0.5, -0.5),
     )

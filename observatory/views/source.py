@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from observatory import catalog
 from observatory.analysis.asking import ask
 from observatory.analysis.comparison import comparison_views, labels
 from observatory.errors import ObservatoryError, unknown
+from observatory.recording.lens_base import Lens
 from observatory.recording.plain import plain
-from observatory.records import grow_tree
 from observatory.sessions import Session
 from observatory.views import general, outline
 from observatory.views.types import Facts, Overlay, View
@@ -55,14 +56,13 @@ class Source:
 
 
 def _outline(session: Session) -> dict[str, Any]:
-    records = session.find()
     return {
         "status": session.status,
         "archive": session.path.name,
         "findings": [
             {**it.to_json(), "link": plain(outline.link_of(session, it))} for it in session._findings()
         ],
-        "tree": outline.tree_json(session, grow_tree(session.name, records), records),
+        "tree": outline.tree_json(session),
         "lenses": [name for name in lens_names(session) if _has_views(session, name)],
     }
 
@@ -77,19 +77,22 @@ def _has_views(session: Session, name: str) -> bool:
     def first_view() -> list[bool]:
         return [next(iter(session._lenses()[name].views(session) or ()), None) is not None]
 
-    return all(ask(first_view))
+    # Making a view of a long session takes time, and a lens that has had one keeps it.
+    if name not in session._lenses_with_views and all(ask(first_view, bool)):
+        session._lenses_with_views.add(name)
+    return name in session._lenses_with_views
 
 
 def lens_views(session: Session, name: str) -> list[View]:
     if name not in (lenses := session._lenses()):
         raise unknown("lens", name, lenses)
-    return _views_of(name, functools.partial(lenses[name].views, session))
+    return _views_of(lenses[name], functools.partial(lenses[name].views, session))
 
 
 def record_views(session: Session, number: int) -> list[View]:
     record = session.record(number)
     answers = {
-        name: _views_of(name, functools.partial(lens.record_views, session, record))
+        name: _views_of(lens, functools.partial(lens.record_views, session, record))
         for name, lens in session._lenses().items()
     }
     own = answers.pop(record.lens, [])
@@ -99,14 +102,15 @@ def record_views(session: Session, number: int) -> list[View]:
     return [*general.exception_view(record), *own, *others, general.record_facts(record)]
 
 
-def _views_of(lens: str, question: Callable[[], Iterable[View]]) -> list[View]:
+def _views_of(lens: Lens, question: Callable[[], Iterable[View]]) -> list[View]:
     def checked() -> Iterable[View]:
         for view in question() or ():
-            if not isinstance(view, View):
-                raise TypeError(f"it yielded a {type(view).__name__}, not a view")
+            if isinstance(view, View) and not catalog.is_built_in(lens):
+                view.to_json()  # One that cannot be sent must not take the whole report with it.
             yield view
 
-    return ask(checked, lambda error: Facts(f"The {lens} lens failed to make its views", {"Error": error}))
+    title = f"The {lens.name} lens failed to make its views"
+    return ask(checked, View, lambda error: Facts(title, {"Error": error}))
 
 
 def _as_json(views: Iterable[View]) -> list[dict[str, Any]]:

@@ -26,7 +26,9 @@ def console(stderr: bool = False) -> Console:
 def print_session(out: Console, session: Session, everything: bool = False) -> None:
     findings = session.findings
     out.print(
-        Text.assemble((one_line(session.name), "bold"), f"  {session.status} · {words.tally(findings)}")
+        Text.assemble(
+            (one_line(session.name), "bold"), f"  {one_line(session.status)} · {words.tally(findings)}"
+        )
     )
     print_findings(out, findings)
     out.print()

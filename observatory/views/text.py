@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from observatory.archive.database import FORMAT
-from observatory.records import Record, Region, grow_tree
+from observatory.records import Record
 from observatory.sessions import Session
 from observatory.views import words
-from observatory.views.outline import Gap, abridged
+from observatory.views.outline import Branch, Gap, branches
 
 Line = list[tuple[str, str]]
 """Pieces of text, each with the style that a terminal gives it."""
@@ -29,46 +29,33 @@ def cell_text(value: Any) -> str:
 
 def tree_lines(session: Session, everything: bool = False) -> Iterator[Line]:
     """The user's calls, and below them only what failed, unless `everything` is asked for."""
-    records = session.find()
-    children: dict[int | None, list[Record]] = {}
-    for record in records:
-        children.setdefault(record.parent, []).append(record)
 
-    def passes_in(record: Record) -> int:
-        return sum((child.kind == "pass") + passes_in(child) for child in children.get(record.id, ()))
+    def lines(siblings: list[Branch], stem: str) -> Iterator[Line]:
+        for branch in siblings:
+            fork, below = ("└── ", "    ") if branch is siblings[-1] else ("├── ", "│   ")
+            yield [(stem + fork, "dim"), *_label(branch)]
+            inner = [child for child in branch.children if everything or _is_told(child, branch)]
+            yield from lines(inner, stem + below)
 
-    def lines(siblings: Sequence[Region | Record], stem: str) -> Iterator[Line]:
-        shown = list(siblings if everything else abridged(siblings, set(), _KEPT_AT_EACH_END))
-        for each in shown:
-            branch, below = ("└── ", "    ") if each is shown[-1] else ("├── ", "│   ")
-            start = (stem + branch, "dim")
-            if isinstance(each, Gap):
-                yield [start, (f"… {words.counted(each.count, f'more {one_line(each.kind)} record')}", "dim")]
-            elif isinstance(each, Region):
-                yield [start, (f"{one_line(each.name)}/", "bold")]
-                yield from lines(each.children, stem + below)
-            else:
-                count = passes_in(each)
-                notes = (
-                    words.duration(each.seconds),
-                    one_line(each.summary),
-                    words.counted(count, "pass") if count else "",
-                )
-                status = [] if each.status == "ok" else [(f"  {each.status}", "bold red")]
-                yield [
-                    start,
-                    (one_line(each.name), ""),
-                    *status,
-                    (f"  {' · '.join(filter(None, notes))}".rstrip(), "dim"),
-                ]
-                inner = [
-                    it
-                    for it in children.get(each.id, ())
-                    if everything or "ok" not in (it.status, each.status)
-                ]
-                yield from lines(inner, stem + below)
+    return lines(branches(session, None if everything else _KEPT_AT_EACH_END), "")
 
-    return lines(grow_tree(session.name, records).children, "")
+
+def _is_told(child: Branch, holder: Branch) -> bool:
+    if not isinstance(holder.item, Record):
+        return True
+    return isinstance(child.item, Record) and "ok" not in (child.item.status, holder.item.status)
+
+
+def _label(branch: Branch) -> Line:
+    item = branch.item
+    if isinstance(item, Gap):
+        return [(f"… {words.counted(item.count, f'more {one_line(item.kind)} record')}", "dim")]
+    if isinstance(item, str):
+        return [(f"{one_line(item)}/", "bold")]
+    passes = words.counted(branch.passes, "pass") if branch.passes else ""
+    notes = " · ".join(filter(None, (words.duration(item.seconds), one_line(item.summary), passes)))
+    status = [] if item.status == "ok" else [(f"  {one_line(item.status)}", "bold red")]
+    return [(one_line(item.name), ""), *status, (f"  {notes}".rstrip(), "dim")]
 
 
 def as_json(sessions: list[Session]) -> dict[str, Any]:
@@ -95,7 +82,7 @@ def as_markdown(session: Session) -> str:
     info, findings = session.info, session.findings
     versions = ", ".join(f"{name} {version}" for name, version in (info["versions"] or {}).items())
     parts = [
-        f"## {words.markdown(session.name)}: {session.status}, {words.tally(findings)}",
+        f"## {words.markdown(session.name)}: {words.markdown(session.status)}, {words.tally(findings)}",
         words.markdown(f"{versions}; {info['platform']}"),
     ]
     for finding in findings:

@@ -8,6 +8,7 @@ from typing import Any
 
 from observatory.analysis.asking import ask
 from observatory.sessions import Session
+from observatory.views.types import Span
 
 
 def trace(sessions: list[Session]) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def _events(process: int, session: Session) -> Iterator[dict[str, Any]]:
             it.name, it.kind, lane, it.started, it.seconds, record=it.id, status=it.status, summary=it.summary
         )
     for name, lens in session._lenses().items():
-        for span in ask(functools.partial(lens.spans, session)):
+        for span in ask(functools.partial(lens.spans, session), Span):
             yield event(span.label, name, span.lane or name, span.start, span.length)
     yield {"name": "process_name", "ph": "M", "pid": process, "args": {"name": session.name}}
     for lane, thread in lanes.items():

@@ -7,9 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from observatory.findings import SEVERITIES, Finding
-
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from observatory.printable import printable as printable
 
 
 def counted(number: int, noun: str) -> str:
@@ -46,12 +44,6 @@ def tally(findings: Iterable[Finding]) -> str:
         ", ".join(counted(counts[severity], severity) for severity in SEVERITIES if counts[severity])
         or "no findings"
     )
-
-
-def printable(text: object) -> str:
-    """Recorded text that cannot steer a terminal: colours are dropped and other controls are spelt out."""
-    plain = _ESCAPES.sub("", str(text)).replace("\r\n", "\n")
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), plain)
 
 
 def fenced(text: str, language: str = "text") -> str:
