@@ -118,6 +118,8 @@ def link_of(session: Session, finding: Finding) -> Link | None:
                     for node in within
                     if node.role == "op" and where.module and where.op in (None, node.op)
                 ]
-                for node in named or alike:
+                # The graph that had the very operator may never have been finished.
+                line = f"{where.file}:{where.line}"
+                for node in named or alike or [it for it in within if it.role == "op" and it.source == line]:
                     return Link(record.id, node.id, method)
     return Link(own.id)
