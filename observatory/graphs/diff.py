@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
@@ -14,15 +15,15 @@ _IndexKey = Callable[[int], Hashable | None]
 _PROVENANCE: tuple[_Key, ...] = (
     lambda node: (node.role, node.label) if node.label else None,
     lambda node: node.body if node.role == "output" else None,
-    lambda node: (node.op, node.module, node.source, node.origin) if node.origin else None,
+    lambda node: (node.op, node.module, _line(node), node.origin) if node.origin else None,
     lambda node: (node.op, node.module, node.handle) if node.handle else None,
-    lambda node: (node.op, node.module, node.source, node.args, node.shape) if not node.label else None,
-    lambda node: (node.op, node.module, node.source) if node.source and not node.label else None,
+    lambda node: (node.op, node.module, _line(node), node.args, node.shape) if not node.label else None,
+    lambda node: (node.op, node.module, _line(node)) if node.source and not node.label else None,
 )
 _LAST_RESORTS: tuple[_Key, ...] = (
-    lambda node: (node.op, node.id),
-    # The operator was exchanged, as when `conv2d` becomes `convolution`.
-    lambda node: (node.module, node.origin or node.name, node.sizes) if node.role == "op" else None,
+    lambda node: (node.op, node.module, node.args, node.shape) if not node.label else None,
+    lambda node: (node.op, node.module, node.id),
+    lambda node: (_stem(node), node.module, node.origin or node.name) if node.role == "op" else None,
 )
 
 
@@ -67,6 +68,7 @@ def match(before: Graph, after: Graph) -> dict[int, int]:
     matcher.spread()
     for key in (*_PROVENANCE, *_LAST_RESORTS):
         matcher.pair_by(key)
+    matcher.pair_by(_exchanged, only_unique=True)
     return matcher.pairs
 
 
@@ -115,6 +117,21 @@ def _grouped(indexes: Iterable[int], key: _IndexKey) -> dict[Hashable, list[int]
         if (value := key(index)) is not None:
             groups.setdefault(value, []).append(index)
     return groups
+
+
+def _line(node: Node) -> str:
+    """A line's text outlasts edits above it and a move of the file."""
+    return node.code or node.source
+
+
+def _stem(node: Node) -> str:
+    """`aten.view.default` and `aten.view_copy.out` are forms of one operator."""
+    return re.sub(r"(_copy|_)?\.\w+$", "", node.op)
+
+
+def _exchanged(node: Node) -> Hashable | None:
+    """One operator was exchanged for one other, as when `conv2d` becomes `convolution`."""
+    return (node.module, node.origin or node.name) if node.role == "op" and node.shape else None
 
 
 def _look(node: Node) -> Hashable:

@@ -42,11 +42,9 @@ export function Chooser({ sessions, session, record, method, against, onAgainst,
         value={JSON.stringify(against)}
         onChange={(event) => onAgainst(JSON.parse(event.currentTarget.value))}
       >
-        <option value={JSON.stringify("nothing")}>
-          {against === "nothing" ? "Compare with…" : "This graph alone"}
-        </option>
+        <option value={JSON.stringify("nothing")}>{against === "nothing" ? "Compare…" : "This graph"}</option>
         {record.before[method] && record.graphs[method] && (
-          <option value={JSON.stringify("input")}>Before and after</option>
+          <option value={JSON.stringify("input")}>Before, after</option>
         )}
         {sessions.map((other) => (
           <optgroup key={other.key} label={other.name}>

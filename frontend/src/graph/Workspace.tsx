@@ -105,18 +105,10 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
               }}
             />
           </span>
-          <IconButton
-            icon="down"
-            label="Open every group"
-            disabled={!foldable}
-            onClick={() => folds.openAll(true)}
-          />
-          <IconButton
-            icon="up"
-            label="Shut every group"
-            disabled={!foldable}
-            onClick={() => folds.openAll(false)}
-          />
+          {[true, false].map((open) => (
+            <FoldButton key={open} open={open} disabled={!foldable} onClick={() => folds.openAll(open)} />
+          ))}
+
           <IconButton icon="download" label="Save as SVG" onClick={save} />
           {document.fullscreenEnabled && (
             <IconButton icon="expand" label="Graph in full screen" onClick={toggleFullScreen} />
@@ -195,6 +187,25 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
         </div>
       )}
     </div>
+  );
+}
+
+function FoldButton({ open, ...rest }: { open: boolean; disabled: boolean; onClick(): void }) {
+  const label = open ? "Open every group" : "Shut every group";
+  return (
+    <button type="button" class="obs-button" title={label} aria-label={label} {...rest}>
+      <svg
+        width="14"
+        height="14"
+        viewBox="0 0 16 16"
+        fill="none"
+        stroke="currentColor"
+        stroke-width="1.5"
+        aria-hidden="true"
+      >
+        <path d={open ? "M2 8h12M5 4.5l3-3 3 3M5 11.5l3 3 3-3" : "M2 8h12M5 2l3 3 3-3M5 14l3-3 3 3"} />
+      </svg>
+    </button>
   );
 }
 

@@ -58,6 +58,7 @@ export function BoxShape({ box, paint, trouble, selected, found, cursor, pillCla
         "obs-graph-box",
         `obs-graph-${end ? "end" : item.kind}`,
         open && "obs-graph-open",
+        !open && (paint.strength ?? 0) > 30 && "obs-graph-strong",
         found && "obs-graph-found",
       )}
       transform={`translate(${box.x} ${box.y})`}
@@ -73,7 +74,7 @@ export function BoxShape({ box, paint, trouble, selected, found, cursor, pillCla
         <rect class="obs-graph-glow" x="-5" y="-5" width={width + 10} height={height + 10} rx={rx + 4} />
       )}
       {group && !open && <rect class="obs-graph-behind" x="3" y="3" {...{ width, height, rx }} />}
-      <rect class="obs-graph-body" {...{ width, height, rx }} style={open ? undefined : tint(paint)} />
+      <rect class="obs-graph-shape" {...{ width, height, rx }} style={open ? undefined : tint(paint)} />
       {!open && paint.shares && (
         <Shares shares={paint.shares} width={width - start - PAD} x={start} y={height - 7} />
       )}
@@ -103,7 +104,7 @@ export function BoxShape({ box, paint, trouble, selected, found, cursor, pillCla
             pill={pill}
             x={x}
             y={23}
-            kind={`obs-graph-badge ${pillClass(pill.nodes)}`}
+            kind={`obs-graph-badge ${pillClass(pill.nodes.filter((node) => node !== item.node))}`}
           />
         );
       })}
@@ -136,13 +137,13 @@ export function BoxShape({ box, paint, trouble, selected, found, cursor, pillCla
       {paint.tag && (
         <Tag
           text={paint.tag}
-          right={width + (open ? -6 : 8)}
-          y={open ? -7 : -10}
+          end={open ? width - 8 : width / 2 - 8}
+          open={open}
           colour={open ? undefined : paint.colour}
         />
       )}
       {trouble && (
-        <g class="obs-graph-trouble" transform="translate(-8 -8)">
+        <g class="obs-graph-trouble" transform={`translate(${width - 7} -5)`}>
           <circle cx="7" cy="7" r="9" />
           <Icon name={trouble} tone={trouble === "note" ? "muted" : trouble} label={trouble} />
         </g>
@@ -172,10 +173,14 @@ function PillShape({ pill, x, y, kind }: { pill: Pill; x: number; y: number; kin
   );
 }
 
-function Tag({ text, right, y, colour }: { text: string; right: number; y: number; colour?: string }) {
+/** On a box it keeps to the left, clear of the line that comes in and of that line's label. */
+function Tag({ text, end, open, colour }: { text: string; end: number; open: boolean; colour?: string }) {
   const width = textWidth(text, SMALL_SIZE - 1, 600) + 10;
   return (
-    <g class="obs-graph-tag" transform={`translate(${right - width} ${y})`}>
+    <g
+      class="obs-graph-tag"
+      transform={`translate(${open ? end - width : Math.max(-16, Math.min(-6, end - width))} ${open ? 5 : -10})`}
+    >
       <rect width={width} height="14" rx="7" style={{ stroke: colour }} />
       <text x="5" y="10.5" font-size={SMALL_SIZE - 1} font-weight="600">
         {text}

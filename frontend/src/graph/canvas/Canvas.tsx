@@ -125,7 +125,7 @@ export function Canvas({ label, picture, buttons, onPick, onToggle, ...aim }: Pr
       >
         {camera && <g transform={`translate(${camera.x} ${camera.y}) scale(${camera.zoom})`}>{drawing}</g>}
       </svg>
-      {sight && !whole && <Minimap picture={picture} sight={sight} onLook={look} />}
+      {sight && !whole && <Minimap {...{ picture, sight, view }} onLook={look} />}
       {buttons && (
         <div class="obs-graph-zoom">
           <IconButton icon="plus" label="Zoom in (Ctrl and the wheel)" onClick={() => zoomBy(ZOOM_STEP)} />

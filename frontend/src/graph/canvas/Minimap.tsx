@@ -1,10 +1,12 @@
 import { useMemo } from "preact/hooks";
-import type { Point, Rect } from "../layout/arrange";
+import type { Point, Rect, Size } from "../layout/arrange";
 import type { Box } from "../layout/scene";
 import { groupBy } from "../model/collections";
+import { HEAT } from "../paint/colouring";
 import type { Picture } from "./Drawing";
 
-const [WIDEST, TALLEST, NARROWEST] = [84, 132, 30];
+/** Its share of the canvas, at most, and its least size in pixels. */
+const [WIDEST, TALLEST, NARROWEST] = [0.13, 0.3, 24];
 
 const outline = (boxes: Box[]) =>
   boxes.map(({ x, y, width, height }) => `M${x} ${y}h${width}v${height}h${-width}z`).join("");
@@ -13,18 +15,23 @@ const outline = (boxes: Box[]) =>
 export function Minimap({
   picture,
   sight,
+  view,
   onLook,
 }: {
   picture: Picture;
   sight: Rect;
+  view: Size;
   onLook(point: Point): void;
 }) {
   const { scene, colouring } = picture;
-  const scale = Math.min(WIDEST / scene.width, TALLEST / scene.height);
+  const scale = Math.min((WIDEST * view.width) / scene.width, (TALLEST * view.height) / scene.height);
   const [width, height] = [scene.width, scene.height].map((length) => Math.max(NARROWEST, length * scale));
   const shapes = useMemo(() => {
-    const fillOf = ({ open, item }: Box) =>
-      open ? "var(--obs-hover)" : (colouring.paint(item).colour ?? "var(--obs-graph-faint)");
+    const fillOf = ({ open, item }: Box) => {
+      const { colour, strength = 0 } = colouring.paint(item);
+      if (open || !colour) return open ? "var(--obs-hover)" : "var(--obs-graph-faint)";
+      return colour === HEAT ? `color-mix(in srgb, ${HEAT} ${strength + 20}%, var(--obs-bg))` : colour;
+    };
     const layers = [
       ...groupBy(
         [...scene.boxes.values()].sort((a, b) => +b.open - +a.open),

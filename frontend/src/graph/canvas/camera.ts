@@ -8,6 +8,7 @@ export interface Camera extends Point {
 
 /** Below this, labels cannot be read. */
 const LEGIBLE = 0.62;
+const SMALLISH = 0.74;
 export const READING_ZOOM = 0.85;
 const [FARTHEST, NEAREST] = [0.02, 3];
 const AIR = 24;
@@ -19,7 +20,7 @@ export function fittingZoom(scene: Size, view: Size): number {
 /** The zoom at which all of it fits, unless that would be too small to read. */
 export function firstZoom(scene: Size, view: Size): number {
   const fitting = fittingZoom(scene, view);
-  return fitting >= LEGIBLE ? fitting : Math.max(LEGIBLE, Math.min(READING_ZOOM, view.width / scene.width));
+  return fitting >= LEGIBLE ? fitting : Math.max(SMALLISH, Math.min(READING_ZOOM, view.width / scene.width));
 }
 
 /** Puts `point` in the middle, but shows no more emptiness than it must. */

@@ -72,6 +72,9 @@ export function differenceOf(before: Graph, after: Graph): Difference {
   return differences(before)(after);
 }
 
+const named = (json: string, node: Node) =>
+  json.replace(/"%(\d+)"/g, (_, at) => titleOf(node.inputs[Number(at)]));
+
 export function alterations(old: Node, now: Node, twins: Map<Node, Node>): Alteration[] {
   const found: Alteration[] = [];
   const note = (field: string, before: string, after: string) =>
@@ -83,7 +86,7 @@ export function alterations(old: Node, now: Node, twins: Map<Node, Node>): Alter
     const [was, is] = [argumentsOf(old), argumentsOf(now)];
     for (const name of Object.keys({ ...was, ...is })) {
       const [first, second] = [was, is].map((values) => JSON.stringify(values[name] ?? undefined) ?? "");
-      if (first !== second) note(name, first, second);
+      if (first !== second) note(name, named(first, old), named(second, now));
     }
   }
   if (reshaped(old, now)) note("result", tensorText(old), tensorText(now));
@@ -102,7 +105,7 @@ export function nearestTwin(start: Node, twins: Map<Node, Node>): Node | null {
   for (const node of reached) {
     const twin = twins.get(node);
     if (twin) return twin;
-    for (const next of [...node.users, ...node.inputs]) reached.add(next);
+    for (const next of [...node.inputs, ...node.users]) reached.add(next);
   }
   return null;
 }

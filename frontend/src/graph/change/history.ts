@@ -104,6 +104,7 @@ async function walk({ start, trunk, moments, forwards, method, load }: Walk): Pr
           ? { from, to: latest, gap: gap ? "dropped" : null }
           : { from: latest, to: from, gap: gap ? "inserted" : null },
       );
+      if (gap && !forwards) return steps;
       if (!delegate) trunk = latest;
       arrived = true;
       break;
@@ -130,17 +131,18 @@ export async function stepsOf(
   const start = { ...moments[at], method: place.method, graph: await load(place.key), nodes: [node] };
   const earlier = moments.slice(0, at).filter(({ delegate }) => !delegate || delegate === start.delegate);
   const back = await walk({ start, trunk: start, moments: earlier.reverse(), forwards: false, method, load });
-  const trunk = [start, ...back.map(({ from }) => from)].find((stop) => !stop?.delegate) ?? start;
+  const inserted = back.at(-1)?.gap === "inserted";
+  const seen = [start, ...back.flatMap(({ from, gap }) => (gap ? [] : (from ?? [])))];
+  // A node that a delegate's own pass made is in no graph outside that delegate.
+  const trunk = seen.find(({ delegate }) => !delegate) ?? { ...start, nodes: [] };
   const onward = await walk({ start, trunk, moments: moments.slice(at + 1), forwards: true, method, load });
-  const first = back.at(-1)?.from ?? start;
+
   const steps = [
-    ...(first.nodes.length ? [{ from: null, to: first, gap: null }] : []),
+    ...(inserted ? [] : [{ from: null, to: seen[seen.length - 1], gap: null }]),
     ...back.reverse(),
     ...onward,
   ];
-  return start.delegate || !trunk.nodes.length
-    ? steps
-    : withCompilation(steps, moments.slice(0, at), method, load);
+  return start.delegate ? steps : withCompilation(steps, moments.slice(0, at), method, load);
 }
 
 /** Going backwards passes the delegates' compilations by, so they are walked from the graph before each. */
@@ -155,7 +157,7 @@ async function withCompilation(
     const { from, to } = step;
     const indexOf = (stop: Stop) =>
       earlier.findIndex(({ entry, side }) => entry === stop.entry && side === stop.side);
-    if (from && indexOf(from) >= 0) {
+    if (from && step.gap !== "inserted" && indexOf(from) >= 0) {
       const between = earlier.slice(indexOf(from) + 1, indexOf(to) < 0 ? undefined : indexOf(to));
       const moments = between.filter(({ delegate }) => delegate);
       all.push(...(await walk({ start: from, trunk: from, moments, forwards: true, method, load })));

@@ -7,23 +7,29 @@ import { signaturesOf } from "./signatures";
 type Key = (node: Node) => string | number | null;
 
 const all = (...parts: unknown[]) => parts.join("\0");
-const firstSizes = (node: Node) => node.shape.split(";")[0].replace("()", "");
+/** `aten.view.default` and `aten.view_copy.out` are forms of one operator. */
+const stem = (node: Node) => node.op.replace(/(_copy|_)?\.\w+$/, "");
+// A line's text outlasts edits above it and a move of the file.
+const line = (node: Node) => node.code || node.source;
 const look = (node: Node) => all(node.op, node.label, node.module, node.args);
 
 // From the surest evidence to the weakest. A key of null means that the node lacks this evidence.
 const PROVENANCE: Key[] = [
   (node) => (node.label ? all(node.role, node.label) : null),
   (node) => (node.role === "output" ? node.body : null),
-  (node) => (node.origin ? all(node.op, node.module, node.source, node.origin) : null),
+  (node) => (node.origin ? all(node.op, node.module, line(node), node.origin) : null),
   (node) => (node.handle ? all(node.op, node.module, node.handle) : null),
-  (node) => (node.label ? null : all(node.op, node.module, node.source, node.args, node.shape)),
-  (node) => (node.source && !node.label ? all(node.op, node.module, node.source) : null),
+  (node) => (node.label ? null : all(node.op, node.module, line(node), node.args, node.shape)),
+  (node) => (node.source && !node.label ? all(node.op, node.module, line(node)) : null),
 ];
 const LAST_RESORTS: Key[] = [
-  (node) => all(node.op, node.id),
-  // The operator was exchanged, as when `conv2d` becomes `convolution`.
-  (node) => (node.role === "op" ? all(node.module, node.origin || node.name, firstSizes(node)) : null),
+  (node) => (node.label ? null : all(node.op, node.module, node.args, node.shape)),
+  (node) => all(node.op, node.module, node.id),
+  (node) => (node.role === "op" ? all(stem(node), node.module, node.origin || node.name) : null),
 ];
+// One operator was exchanged for one other, as when `conv2d` becomes `convolution`.
+const EXCHANGED: Key = (node) =>
+  node.role === "op" && node.shape ? all(node.module, node.origin || node.name) : null;
 
 /** Each node of `before` that stayed, to what it is in `after`. */
 export function match(before: Graph, after: Graph): Map<Node, Node> {
@@ -70,5 +76,6 @@ export function match(before: Graph, after: Graph): Map<Node, Node> {
   for (const key of PROVENANCE) pair(key, key, true);
   spread();
   for (const key of [...PROVENANCE, ...LAST_RESORTS]) pair(key, key);
+  pair(EXCHANGED, EXCHANGED, true);
   return pairs;
 }

@@ -2,8 +2,8 @@
 
 import type { GraphPlace, Link, OverlayView, SessionOutline, Source } from "../../protocol";
 import { formatCell } from "../../shared/format";
-import { unique } from "../model/collections";
-import { delegateOf, type Node } from "../model/graph";
+import { groupBy, unique } from "../model/collections";
+import { delegateOf, type Graph, type Node } from "../model/graph";
 import { loadGraph } from "../model/load";
 import { clip, tally, titleOf } from "../model/words";
 import { amount, folded } from "../paint/numbers";
@@ -85,7 +85,10 @@ function valueIn(overlay: OverlayView, nodes: Node[]): string | null {
   const values = own.length ? own : valuesOf(nodes.map(delegateOf));
   if (values.length === 0) return null;
   const total = folded(values, overlay.fold);
-  const text = total === null ? unique(values.map(formatCell)).join(", ") : amount(total, overlay.unit);
+  const kinds = [...groupBy(nodes, (node) => overlay.values[node.id] ?? null)];
+  const mixed = kinds.length > 1 && kinds.map(([value, each]) => `${formatCell(value)}: ${code(each)}`);
+  const text =
+    total === null ? (mixed || unique(values.map(formatCell))).join("; ") : amount(total, overlay.unit);
   return [own.length ? text : `${text}, shared with the rest of its delegate`, overlay.note]
     .filter(Boolean)
     .join(". ");
@@ -111,7 +114,7 @@ export async function storyOf(
   node: Node,
   wanted: () => boolean,
 ): Promise<Story> {
-  const graphs = new Map<string, Awaited<ReturnType<typeof loadGraph>>>();
+  const graphs = new Map<string, Graph>();
   const steps = await stepsOf(session, place, node, async (key) => {
     if (!wanted()) throw new Error("Another node was selected.");
     const graph = graphs.get(key) ?? (await loadGraph(source, session.key, key));
@@ -123,7 +126,12 @@ export async function storyOf(
   for (const step of steps) {
     const lines = whatHappened(step);
     const { entry, side } = step.to;
-    if (lines.length) chapters.push({ title: authorOf(step.to), lines, link: linkTo(step) });
+    const title = authorOf(step.to);
+    // A call's own work shows in several stretches between its passes.
+    const continued =
+      lines.length && (side === "before" || entry.record.kind !== "pass") && chapters.at(-1)?.title === title;
+    if (continued) lines.unshift(...(chapters.pop()?.lines ?? []));
+    if (lines.length) chapters.push({ title, lines: unique(lines), link: linkTo(step) });
     else if (side === "graphs" && entry.record.kind === "pass") quiet++;
   }
   const birth = steps.flatMap(({ to }) => to.nodes).find((each) => each.source) ?? null;

@@ -1,7 +1,7 @@
 /** Follows nodes across one rewrite, forwards or backwards, also where they are split, merged or dropped. */
 
 import { unique } from "../model/collections";
-import { computes, type Graph, type Node } from "../model/graph";
+import { computes, type Graph, isPlumbing, type Node } from "../model/graph";
 import { redefined } from "./diff";
 
 export interface Traced {
@@ -17,11 +17,12 @@ const REGION_LIMIT = 40;
 export function trace(nodes: Node[], other: Graph, twins: Map<Node, Node>): Traced {
   const found = new Set<Node>();
   const standIns = new Set<Node>();
-  const fresh = other.nodes.filter((node) => computes(node) && !twins.has(node));
+  let fresh: Node[] | undefined;
   for (const node of nodes) {
     const twin = twins.get(node);
     if (twin) found.add(twin);
     if (twin && !redefined(node, twin)) continue;
+    fresh ??= other.nodes.filter((each) => computes(each) && !twins.has(each));
     const kin = computes(node) ? fresh.filter((candidate) => related(node, candidate)) : [];
     for (const each of kin) found.add(each);
     if (twin || kin.length) continue;
@@ -75,5 +76,7 @@ function workBehind(start: Node): Node {
 export function strangersBeside(nodes: Node[], twins: Map<Node, Node>): Node[] {
   const neighbours = unique(nodes.flatMap((node) => [...node.inputs, ...node.users]));
   const plumbing = /^(input|output|getitem|delegate)$/;
-  return neighbours.filter((node) => !twins.has(node) && !nodes.includes(node) && !plumbing.test(node.role));
+  return neighbours.filter(
+    (node) => !twins.has(node) && !nodes.includes(node) && !plumbing.test(node.role) && !isPlumbing(node),
+  );
 }

@@ -33,6 +33,7 @@ export interface Arrangement extends Size {
 
 const LABEL_HEIGHT = 10;
 const LABEL_OFFSET = 5;
+const TALLEST_BOX = 60;
 const kept = new Recent<Arrangement>(20_000);
 
 export function arrange(sizes: Size[], connections: Connection[]): Arrangement {
@@ -41,8 +42,9 @@ export function arrange(sizes: Size[], connections: Connection[]): Arrangement {
 }
 
 function runDagre(sizes: Size[], connections: Connection[]): Arrangement {
-  const branching = connections.length >= sizes.length;
-  const graph = new Graph().setGraph({ ranksep: branching ? 24 : 14, nodesep: 20, edgesep: 14 });
+  // Lines that run sideways, to a branch or to a place on an open group's frame, need room to bend.
+  const bending = connections.length >= sizes.length || sizes.some(({ height }) => height > TALLEST_BOX);
+  const graph = new Graph().setGraph({ ranksep: bending ? 30 : 16, nodesep: 20, edgesep: 14 });
   for (const [index, size] of sizes.entries()) graph.setNode(`n${index}`, { ...size });
   for (const { from, to, label, weight } of connections) {
     const room = { width: label, height: label && LABEL_HEIGHT, labeloffset: label && LABEL_OFFSET };
@@ -68,7 +70,7 @@ function runDagre(sizes: Size[], connections: Connection[]): Arrangement {
     const via = points.flatMap(({ x, y }) => {
       const half = rows.get(y);
       if (half !== undefined) return [y - half, y + half].map((end) => ({ x, y: end }));
-      return label && y === edge.y ? [{ x, y }] : [];
+      return label && y === edge.y ? [-1, 1].map((side) => ({ x, y: y + (side * LABEL_HEIGHT) / 2 })) : [];
     });
     const at = label ? points.find(({ y }) => y === edge.y) : undefined;
     return { via, label: { x: (at ?? points[0]).x + (at ? LABEL_OFFSET : 0), y: (at ?? points[0]).y } };

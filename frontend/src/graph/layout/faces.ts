@@ -1,7 +1,7 @@
 /** What is written on each box, and how much room that takes. */
 
 import { plural } from "../../shared/format";
-import { remembered, unique } from "../model/collections";
+import { groupBy, remembered, unique } from "../model/collections";
 import { isObserver, type Node } from "../model/graph";
 import { clip, shapeText, shortType, storedType, tally, titleOf } from "../model/words";
 import { type Item, isGroup, type Tree } from "./tree";
@@ -74,10 +74,17 @@ function groupNames(item: Item): [title: string, aside: string] {
   return [localName(item), calls.length > 1 ? `part ${calls.indexOf(item) + 1} of ${calls.length}` : ""];
 }
 
+function commonest(nodes: Node[]): string {
+  const kinds = [...groupBy(nodes, titleOf).values()].sort((a, b) => b.length - a.length);
+  return clip(tally(kinds.flat(), 2), LONGEST);
+}
+
 function aboutGroup(item: Item): string {
+  if (item.kind === "chunk") return commonest(leaves(item));
   const own = item.children.find(({ node }) => node?.module === item.module && node.moduleType);
   const type = item.kind === "module" ? own?.node?.moduleType : item.node?.role === "delegate" && "delegate";
-  const holds = item.size <= 2 ? tally(leaves(item)) : plural(item.size, "node");
+  const few = item.size <= 2 && tally(leaves(item));
+  const holds = few && few.length <= LONGEST - 10 ? few : plural(item.size, "node");
   return clip(type ? `${type} · ${holds}` : holds, LONGEST + 6);
 }
 
@@ -104,7 +111,8 @@ function badgesOf(tree: Tree, node: Node): Pill[] {
   return badges;
 }
 
-function stubsOf({ stubs }: Item): Pill[] {
+function stubsOf(item: Item): Pill[] {
+  const stubs = item.stubs.filter((tensor) => !item.wires.some((wire) => wire.tensor === tensor));
   const named = stubs.length > MOST_STUBS ? stubs.slice(0, MOST_STUBS - 1) : stubs;
   const rest = stubs.slice(named.length);
   const pills = named.map((tensor) => pill(clip(tensor.label || tensor.name, 18), [tensor]));

@@ -1,7 +1,7 @@
 /** Decides what is drawn. Weights, quantize/dequantize pairs and plumbing ride on the nodes that they serve. */
 
 import { append, groupBy, least } from "../model/collections";
-import { argumentsOf, type Graph, isObserver, type Node, referredTo } from "../model/graph";
+import { argumentsOf, type Graph, isObserver, isPlumbing, type Node, referredTo } from "../model/graph";
 
 export interface Wire {
   from: Node;
@@ -55,12 +55,17 @@ export function simplify(graph: Graph, raw: boolean): Simplified {
       for (const node of [...way, ...nodes]) if (!hosts.has(node)) hosts.set(node, to);
       if (nodes.length) append(riders, to, { weight, quantizer: quantizers[0] ?? null, nodes });
       const last = way.at(-1);
-      const tensor = last?.role === "getitem" && last.inputs[0] === from ? last : from;
-      if (!weight) wires.push({ from, to, tensor, stub: false });
+      const tensor = last?.role === "getitem" && last.inputs[0] === from ? last : (picked(way) ?? from);
+      if (!weight && from !== to) wires.push({ from, to, tensor, stub: false });
     }
   }
   markStubs(graph, wires);
   return { drawn, wires, riders, hosts };
+}
+
+/** One of the several results that an operator wrote into planned memory. */
+function picked(way: Node[]): Node | undefined {
+  return way.find((node) => node.role === "getitem" && isPlumbing(node.inputs[0]));
 }
 
 function quantizes(node: Node): boolean {
@@ -77,7 +82,13 @@ function passedThrough(graph: Graph, hosts: Map<Node, Node>): Map<Node, Node> {
   const constant = new Set<Node>();
   for (const node of graph.nodes) {
     const [input, ...scales] = node.inputs;
-    if (input && !passed.has(node)) {
+    if (isPlumbing(node)) {
+      // The first operator to be given memory writes it, and whatever is given it later reads that result.
+      const users = node.users.flatMap((user) => (user.role === "getitem" ? user.users : user));
+      const owner = least(users, ({ index }) => index) ?? input;
+      if (owner) hosts.set(node, owner);
+      if (owner) passed.set(node, owner);
+    } else if (input && !passed.has(node)) {
       if (node.role === "getitem" && input.role !== "weight") {
         passed.set(node, input);
         if (!passed.has(input)) hosts.set(node, input);

@@ -39,6 +39,7 @@ export interface Tree {
 const MOST_CHILDREN = 64;
 const CHUNK_LENGTH = 40;
 const MOST_CHUNKS = 10;
+const SHORT_RUN = 8;
 const MOST_LOOSE_ENDS = 8;
 
 const trees = remembered((_: Graph) => new Map<boolean, Tree>());
@@ -167,10 +168,30 @@ function chunked(
   };
   const [first, last] = [endsOf("input"), endsOf("output")];
   const middle = clusters.filter((cluster) => !first.includes(cluster) && !last.includes(cluster));
-  const chunks = cut(middle, Math.min(MOST_CHUNKS, Math.ceil(middle.length / CHUNK_LENGTH))).map((stretch) =>
-    newItem("chunk", module, chunked(stretch, toItem, module)),
-  );
-  return [...first.map(toItem), ...chunks, ...last.map(toItem)];
+  const partsOf = ({ length }: unknown[]) => Math.min(MOST_CHUNKS, Math.ceil(length / CHUNK_LENGTH));
+  const split = (run: Cluster<Node>[]) =>
+    cut(run, partsOf(run)).map((stretch) => newItem("chunk", module, chunked(stretch, toItem, module)));
+
+  // The user's modules stay in sight too, if folding the long runs of loose nodes between them is enough.
+  const runs = looseRuns(middle);
+  const long = (run: unknown[]) => run.length > SHORT_RUN;
+  const count = runs.reduce((sum, run) => sum + (long(run) ? partsOf(run) : run.length), 0);
+  const items =
+    count <= MOST_CHILDREN
+      ? runs.flatMap((run) => (long(run) ? split(run) : run.map(toItem)))
+      : split(middle);
+  return [...first.map(toItem), ...items, ...last.map(toItem)];
+}
+
+/** Neighbouring clusters of one node each make a run. Any other cluster is a run of its own. */
+function looseRuns(clusters: Cluster<Node>[]): Cluster<Node>[][] {
+  const runs: Cluster<Node>[][] = [];
+  for (const cluster of clusters) {
+    const run = runs.at(-1);
+    if (run?.[0].members.length === 1 && cluster.members.length === 1) run.push(cluster);
+    else runs.push([cluster]);
+  }
+  return runs;
 }
 
 /** Gives every item its parent, key and counts. Returns the groups, outer before inner. */

@@ -80,9 +80,14 @@ export function isObserver(node: Node): boolean {
   return node.role === "op" && /^\w*(Observer|FakeQuantize)\w*$/.test(node.op);
 }
 
+/** The planned memory that an operator writes into, and the check of a module's inputs. */
+export function isPlumbing(node: Node): boolean {
+  return node.op === "alloc" || node.op === "GuardsFn";
+}
+
 /** Whether it is a step of the model's own work, rather than data or plumbing. */
 export function computes(node: Node): boolean {
-  return node.role === "op" && !isObserver(node);
+  return node.role === "op" && !isObserver(node) && !isPlumbing(node);
 }
 
 export function delegateOf(node: Node): Node | null {

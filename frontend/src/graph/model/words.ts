@@ -1,7 +1,7 @@
 /** Short names for nodes and tensors. */
 
 import { groupBy } from "./collections";
-import type { Node } from "./graph";
+import { isObserver, type Node } from "./graph";
 
 /** `aten.add.Tensor` is `add`. */
 export function shortOp(op: string): string {
@@ -32,12 +32,17 @@ export function tensorText(node: Node, name = shortType): string {
   const results = node.shape
     .split(";")
     .map((shape, index) => `${shapeText(shape)} ${name(dtypes[index] ?? "")}`);
-  return results.map((result) => result.trim()).join(", ");
+  return results
+    .map((result) => result.trim())
+    .filter(Boolean)
+    .join(", ");
 }
 
 /** Such as `2 view, bmm`. */
 export function tally(nodes: Node[], most = 4): string {
-  const kinds = [...groupBy(nodes, (node) => (node.role === "weight" ? "weight" : titleOf(node)))];
+  const kindOf = (node: Node) =>
+    isObserver(node) ? "observer" : /^(weight|(de)?quantize)$/.test(node.role) ? node.role : titleOf(node);
+  const kinds = [...groupBy(nodes, kindOf)];
   const parts = kinds.map(([title, { length }]) => (length > 1 ? `${length} ${title}` : title));
   return parts.slice(0, most).join(", ") + (parts.length > most ? ", …" : "");
 }

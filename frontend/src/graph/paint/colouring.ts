@@ -155,7 +155,10 @@ function byNumber(scene: Scene, sums: Map<Item, number>, { fold, unit }: Overlay
     min: "groups show their lowest",
     max: "groups show their highest",
   };
-  return { legend: { from: amount(best, unit), to: amount(worst, unit), about: about[fold] }, paint };
+  return {
+    legend: { from: best ? amount(best, unit) : "0", to: amount(worst, unit), about: about[fold] },
+    paint,
+  };
 }
 
 export const MARKS: Mark[] = ["added", "removed", "altered"];

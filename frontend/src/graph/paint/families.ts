@@ -1,6 +1,6 @@
 /** Operators by what they do, for the built-in overlay. */
 
-import { isObserver, type Node } from "../model/graph";
+import { isObserver, isPlumbing, type Node } from "../model/graph";
 import { shortOp } from "../model/words";
 
 const PATTERNS: [string, RegExp][] = [
@@ -33,7 +33,7 @@ export const FAMILIES = [...PATTERNS.map(([family]) => family), "other"];
 const known = new Map<string, string>();
 
 export function familyOf(node: Node): string | null {
-  if (!/^(op|quantize|dequantize)$/.test(node.role)) return null;
+  if (!/^(op|quantize|dequantize)$/.test(node.role) || isPlumbing(node)) return null;
   if (!known.has(node.op)) {
     const name = isObserver(node) ? "quantize" : shortOp(node.op).replace(/^_+|(_copy)?_*$/g, "");
     known.set(node.op, PATTERNS.find(([, pattern]) => pattern.test(name))?.[0] ?? "other");

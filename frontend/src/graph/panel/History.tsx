@@ -20,7 +20,7 @@ export function History({ source, session, place, node, onGo }: Props) {
   const { data: story, error } = useOutcome(about, (wanted) => storyOf(source, session, place, node, wanted));
   if (!story) return <Pending source={source} error={error} />;
   return (
-    <div class="obs-graph-node">
+    <div class="obs-graph-about">
       <SourceLine node={story.birth ?? node} />
       <ol class="obs-graph-history" aria-label="History">
         {story.chapters.map(({ title, lines, link }, at) => (

@@ -42,7 +42,7 @@ export function NodePanel({ node, findings, overlays, change, onPick }: Props) {
     : node.inputs.map((input, at): Row => [`${at}`, link(input)]);
 
   return (
-    <div class="obs-graph-node">
+    <div class="obs-graph-about">
       {findings.map(({ severity, title, fix }, at) => (
         <div key={at} class={`obs-graph-finding obs-tone-${severity === "note" ? "muted" : severity}`}>
           <Icon name={severity} tone={severity === "note" ? "muted" : severity} label={severity} />{" "}
@@ -62,7 +62,7 @@ export function NodePanel({ node, findings, overlays, change, onPick }: Props) {
           ["Result", tensorText(node, String)],
           ["Quantized", node.quant],
           ["Module", node.module && `${node.module}${node.moduleType ? ` (${node.moduleType})` : ""}`],
-          ["Inside", holder && link(holder)],
+          ["Inside", holder && <NodeLink node={holder} about={node.body} onPick={onPick} />],
           ...painted,
           ["Handle", node.handle || ""],
         ]}
@@ -111,11 +111,11 @@ export function SourceLine({ node }: { node: Node }) {
   );
 }
 
-function NodeLink({ node, onPick }: { node: Node; onPick(node: Node): void }) {
+function NodeLink({ node, about, onPick }: { node: Node; about?: string; onPick(node: Node): void }) {
   return (
     <button type="button" class="obs-graph-jump" title={node.name} onClick={() => onPick(node)}>
       <span class="obs-link">{titleOf(node)}</span>{" "}
-      <span class="obs-muted">{[tensorText(node), node.quant].filter(Boolean).join(" · ")}</span>
+      <span class="obs-muted">{about ?? [tensorText(node), node.quant].filter(Boolean).join(" · ")}</span>
     </button>
   );
 }

@@ -31,11 +31,13 @@ export function Search({ query, matches, selected, onQuery, onPick }: Props) {
   };
   return (
     <div class="obs-graph-search">
-      <SearchBox label="Name, op, module or shape" value={query} onInput={onQuery} onKeyDown={onKeyDown} />
-      <div class="obs-graph-matches" hidden={!query.trim()}>
+      <SearchBox label="Find a node" value={query} onInput={onQuery} onKeyDown={onKeyDown} />
+      <div class="obs-graph-matches">
         <p class="obs-muted" role="status">
           {current >= 0 && `${current + 1} of `}
-          {plural(matches.length, "match", "matches")}
+          {query.trim()
+            ? plural(matches.length, "match", "matches")
+            : "By name, op, module, dtype or shape, as in: conv layer2 1x128"}
         </p>
         <div ref={list} class="obs-graph-changes" role="listbox" aria-label="Matches" onMouseDown={consume}>
           <div style={{ height: `${rows.above}px` }} />
