@@ -113,9 +113,9 @@ def _changes(record: Record) -> Iterator[View]:
     for method, after in record.graphs.items():
         change = diff(record.before.get(method, after), after)
         entries: list[tuple[str, Node, str, Tone]] = [
-            *(("added", node, "", "good") for node in change.added),
-            *(("removed", node, "", "error") for node in change.removed),
-            *(("altered", new, _what_changed(old, new), "warning") for old, new in change.altered),
+            *(("added", node, "", None) for node in change.added),
+            *(("removed", node, "", "muted") for node in change.removed),
+            *(("altered", new, _what_changed(old, new), None) for old, new in change.altered),
         ]
         for kind, node, what, tone in entries:
             rows.append([kind, node.name, node.op, node.module, what])

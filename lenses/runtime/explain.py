@@ -18,6 +18,7 @@ _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] (\S+)")
 _MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
 _FAILED_KERNEL = re.compile(r"KernelCall failed at instruction \d+:\d+ in operator (\S+?):? ")
+_LAYOUT = re.compile(r"layout|dim.order|contiguous", re.IGNORECASE)
 _LOG_PREFIX = re.compile(r"^(\w [\d:.]+ executorch:\S+\]|\[[\w.]+:\d+\]) ")
 
 
@@ -91,8 +92,9 @@ def _wrong_inputs(record: Record, program: Record | None) -> Iterator[Finding]:
     expected = method.inputs if method else structure(list[Value], record.data.get("expected"))
     if expected is None:
         return
+    about_layout = bool(method and _LAYOUT.search(f"{record.error} {record.log}"))
     faults = [
-        _fault(index, given, wanted, exact=bool(method))
+        _fault(index, given, wanted, about_layout)
         for index, (given, wanted) in enumerate(zip(run.inputs, expected, strict=False))
     ]
     if len(run.inputs) != len(expected):
@@ -115,8 +117,8 @@ def _wrong_inputs(record: Record, program: Record | None) -> Iterator[Finding]:
         )
 
 
-def _fault(index: int, given: Value, wanted: Value, exact: bool) -> tuple[str, str] | None:
-    """What is wrong with one input, and the fix. Unless `exact`, `wanted` has no layout."""
+def _fault(index: int, given: Value, wanted: Value, about_layout: bool) -> tuple[str, str] | None:
+    """What is wrong with one input, and the fix. Newer runtimes reorder a dense tensor by themselves."""
     name = f"Input {index}" + (f" (`{wanted.name}`)" if wanted.name else "")
     if wanted.shape is None or given.shape is None:
         same_kind = (wanted.shape is None) == (given.shape is None)
@@ -144,7 +146,7 @@ def _fault(index: int, given: Value, wanted: Value, exact: bool) -> tuple[str, s
         if dim not in wanted.dynamic and size != bound:
             title = f"{name} has size {size} in dimension {dim}, where the program takes only {bound}"
             return title, "Pad or resize the input, or export that dimension as dynamic."
-    if given.dim_order != wanted.dim_order and (exact or given.dim_order == []):
+    if given.dim_order != wanted.dim_order and (about_layout or given.dim_order == []):
         form = "" if wanted.dim_order is None else "memory_format=torch.channels_last"
         return f"{name} has another memory layout than the program takes", f"Pass `x.contiguous({form})`."
     return None

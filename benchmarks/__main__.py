@@ -1,0 +1,32 @@
+"""Run the benchmarks, and print their tables as Markdown."""
+
+import argparse
+
+from benchmarks import drawing, overhead, small_costs
+from benchmarks.workloads import WORKLOADS
+
+PARTS = ("overhead", "small-costs", "drawing")
+
+
+def print_table(title, columns):
+    rows = dict.fromkeys(name for figures in columns.values() for name in figures)
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for name in rows:
+        values = (figures[name] for figures in columns.values())
+        print(
+            f"| {name} | {' | '.join(f'{it:,.0f}' if it >= 100 else f'{it:.3g}' for it in values)} |",
+            flush=True,
+        )
+
+
+parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+parser.add_argument("--only", choices=PARTS, action="append")
+parser.add_argument("--repeats", type=int, default=1, help="of each pipeline; the median is printed")
+options = parser.parse_args()
+parts = options.only or PARTS
+if "overhead" in parts:
+    print_table("Pipeline", {name: overhead.measure(name, options.repeats) for name in WORKLOADS})
+if "small-costs" in parts:
+    print_table("Small costs", {"measured": small_costs.measure()})
+if "drawing" in parts:
+    print_table("Drawing", {"measured": drawing.measure()})

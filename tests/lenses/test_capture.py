@@ -1,0 +1,159 @@
+import collections
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+from tests.support.models import Apply, Net, alarms, example, export, finding, qnn_spec, to_qnn
+
+
+def test_an_export_records_its_inputs_and_settings(session):
+    class Keyed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(1))
+
+        def forward(self, pair, scale, *, mask):
+            self.calls.add_(1)
+            return (pair[0] + pair[1]) * scale * mask
+
+    batch = Dim("batch", max=9)
+    shapes = {"pair": [{0: batch}, {0: batch}], "scale": None, "mask": None}
+    pair = [torch.ones(3, 2), torch.ones(3, 2)]
+    torch.export.export(
+        Keyed().eval(), (pair, 2), {"mask": torch.ones(2)}, dynamic_shapes=shapes, strict=True
+    )
+
+    view = session.view("capture")
+    inputs = view.to_frame("Inputs")
+    assert list(inputs["obtained"]) == ["float32[0..9, 2]"] * 2 + ["int, a constant", "float32[2]"]
+    assert list(inputs["asked for"]) == ["0: batch up to 9"] * 2 + ["static"] * 2
+    settings = dict(view.to_frame("Settings").values)
+    assert (settings["Strict"], settings["Mutated buffers"]) == (True, "calls")
+    assert alarms(session) == []
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_branch_on_data_is_traced_to_its_line_and_module(session, strict):
+    class Gate(nn.Module):
+        def forward(self, x):
+            while x.sum() > 0:
+                x = x - 1
+            return x
+
+    with pytest.raises(Exception, match=r"(?i)data.dependent"):
+        export(Gate(), strict=strict)
+
+    found = finding(session, "capture.data-dependent")
+    assert (found.where.module, found.where.line) == ("mix.1", Gate.forward.__code__.co_firstlineno + 1)
+    assert "while x.sum() > 0" in found.detail
+
+
+def test_any_other_failed_export_names_its_line(session):
+    with pytest.raises(RuntimeError):
+        export(Apply(lambda x: x @ torch.ones(5, 5)))
+
+    found = finding(session, "capture.failed")
+    assert (found.where.module, found.where.file) == ("mix.1", __file__)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_silently_specialized_dimension_names_the_line(session, strict):
+    class Rows(nn.Module):
+        def forward(self, x):
+            return torch.stack([x[row] for row in range(x.shape[0])])
+
+    export(Rows(), dynamic_shapes=({0: Dim.AUTO},), strict=strict)
+
+    found = finding(session, "capture.dynamic-shape-specialized")
+    assert found.severity == "warning" and "fixed at 3" in found.title
+    assert found.where.line == Rows.forward.__code__.co_firstlineno + 1
+
+
+def test_marking_every_dimension_auto_is_no_alarm(session):
+    export(dynamic_shapes=([Dim.AUTO, Dim.AUTO],))
+    assert [each.severity for each in session.findings] == ["note"]
+
+
+def test_exporting_again_without_the_dynamic_shapes_is_a_warning(session):
+    shapes = ({0: Dim("rows", max=7)},)
+    module = export(dynamic_shapes=shapes).module()
+    torch.export.export(module, example(), dynamic_shapes=shapes)
+    assert alarms(session) == []
+
+    torch.export.export(module, example())
+    assert "dimension 0 of `x`" in finding(session, "capture.dynamic-shapes-lost").detail
+
+
+@pytest.mark.qnn
+def test_a_lowering_says_which_arguments_it_ignored(session):
+    to_qnn(export(), example(), qnn_spec(), dynamic_shapes=({0: Dim("rows", max=7)},))
+
+    taken = session.view("capture").to_frame("What each lowering took").iloc[0]
+    assert (taken["it was"], taken["ignored"]) == ("taken as it was", "inputs, dynamic_shapes")
+    assert finding(session, "capture.arguments-ignored").severity == "warning"
+
+
+@pytest.mark.parametrize("block", [nn.BatchNorm1d(8), nn.AlphaDropout(0.2)])
+def test_one_module_left_in_train_mode_is_found(session, block):
+    model = Net(block).eval()
+    block.train()
+    torch.export.export(model, example())
+    assert finding(session, "capture.train-mode").where.module == "mix.1"
+
+
+def test_functional_dropout_that_eval_does_not_reach_has_its_own_fix(session):
+    export(Apply(lambda x: nn.functional.dropout(x, 0.5)))
+    assert "training=self.training" in finding(session, "capture.train-mode").fix
+
+
+@pytest.mark.parametrize("block", [nn.ReLU(), nn.Dropout(0.0), nn.BatchNorm1d(8, track_running_stats=False)])
+def test_train_mode_that_changes_nothing_is_no_alarm(session, block):
+    torch.export.export(Net(block).train(), example())
+    assert alarms(session) == []
+
+
+class Counter(nn.Module):
+    position = 0
+
+    def forward(self, x):
+        self.position += 1
+        return x * self.position
+
+
+class History(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.seen = collections.deque(maxlen=2)
+        self.last_shape = None
+
+    def remember(self, x):
+        self.seen.append(x.detach())
+
+    def forward(self, x):
+        self.last_shape = tuple(x.shape)
+        self.remember(x)
+        return sum(self.seen)
+
+
+class LazyTable(nn.Module):
+    table = None
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(8.0)
+        return x + self.table
+
+
+@pytest.mark.parametrize(("block", "attribute"), [(Counter, "position"), (History, "seen")])
+def test_state_in_a_plain_attribute_is_named(session, block, attribute):
+    export(block())
+    found = finding(session, "capture.state-not-captured")
+    assert found.title.startswith(f"The state in `mix.1.{attribute}` is")
+
+
+def test_a_cache_is_not_state(session):
+    export(LazyTable())
+    assert [each for each in session.findings if each.code.startswith("capture.")] == []
+    assert "table" in session.find("export")[0].data["warnings"][0]

@@ -1,0 +1,95 @@
+import pytest
+import torch
+from executorch.exir import EdgeCompileConfig, to_edge
+from executorch.extension.pybindings import portable_lib
+from executorch.runtime import Runtime
+from torch import nn
+
+import observatory
+from tests.lenses.test_delegation import ToyPartitioner
+from tests.support.models import Apply, alarms, example, export, finding, load
+
+
+@pytest.fixture
+def program(session):
+    return to_edge(export(dynamic_shapes=({0: torch.export.Dim("rows", max=6)},))).to_executorch()
+
+
+def test_each_inference_is_a_record_under_device_linked_to_its_program(session, program, tmp_path):
+    (tmp_path / "model.pte").write_bytes(program.buffer)
+    load(program).execute(example())
+    Runtime.get().load_program(tmp_path / "model.pte").load_method("forward").execute(example())
+    portable_lib._load_for_executorch_from_buffer(program.buffer).forward(example())
+
+    inferences = session.find("inference")
+    assert [record.name for record in inferences] == [f"runtime.execute #{n}" for n in (1, 2, 3)]
+    for record in inferences:
+        assert (record.region, record.parent, record.sources) == (
+            ("device",),
+            None,
+            [session.find("program")[0].id],
+        )
+        assert record.data["outputs"] == [{"dtype": "float32", "shape": [3, 2]}]
+    assert list(session.view("runtime").to_frame()["status"]) == ["ok"] * 3
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        ([torch.ones(9, 4)], "size 9 in dimension 0, above its bound of 6"),
+        ([torch.ones(3, 2)], "size 2 in dimension 1, where the program takes only 4"),
+        ([torch.ones(4)], "1 dimension, and the program takes 2"),
+        ([torch.ones(3, 4).double()], "is float64, and the program takes float32"),
+        ([torch.ones(3, 8)[:, ::2]], "another memory layout"),
+        ([torch.ones(3, 4)] * 2, "takes 1 input and was given 2"),
+    ],
+)
+def test_a_wrong_input_is_named_with_what_it_broke(session, program, inputs, words):
+    with pytest.raises((RuntimeError, ValueError)):
+        load(program).execute(inputs)
+    assert words in finding(session, "runtime.wrong-input").title
+
+
+def test_a_program_from_elsewhere_is_explained_from_the_runtime_itself():
+    pte = to_edge(export()).to_executorch()
+    with observatory.session() as session, pytest.raises((RuntimeError, ValueError)):
+        load(pte).execute([torch.ones(3, 4, dtype=torch.int64)])
+    assert "is int64, and the program takes float32" in finding(session, "runtime.wrong-input").title
+
+
+def test_a_missing_kernel_is_traced_to_the_model(session):
+    unchecked = EdgeCompileConfig(_check_ir_validity=False)
+    with pytest.raises(RuntimeError):
+        load(to_edge(export(Apply(lambda x: x.digamma())), compile_config=unchecked).to_executorch())
+
+    [found] = alarms(session)
+    assert (found.code, found.where.module) == ("runtime.missing-kernel", "mix.1")
+    assert "digamma" in session.record(found.record).log
+
+
+def test_a_missing_backend_is_named(session):
+    with pytest.raises(RuntimeError):
+        load(to_edge(export()).to_backend(ToyPartitioner("addmm")).to_executorch())
+    assert "ToyBackend" in finding(session, "runtime.missing-backend").title
+
+
+def test_a_missing_method_lists_those_there_are(session, program):
+    with pytest.raises(KeyError):
+        load(program, "decode")
+    assert "`forward`" in finding(session, "runtime.missing-method").fix
+
+
+def test_a_kernel_that_fails_is_traced_through_the_native_log(session):
+    model = nn.Sequential(nn.Embedding(5, 3)).eval()
+    program = to_edge(torch.export.export(model, (torch.tensor([1, 2]),))).to_executorch()
+    with pytest.raises(RuntimeError):
+        load(program).execute([torch.tensor([1, 9])])
+
+    found = finding(session, "runtime.failed")
+    assert found.where.module == "0" and "embedding" in found.title and "InvalidArgument" in found.detail
+
+
+def test_a_truncated_file_is_said_to_be_no_whole_pte(session, program):
+    with pytest.raises(RuntimeError):
+        Runtime.get().load_program(program.buffer[:200])
+    assert "not a whole `.pte`" in finding(session, "runtime.failed").title

@@ -1,0 +1,48 @@
+"""Each script in tests/cases fails as a public report describes, or is healthy. expected.json has the answers."""
+
+import json
+import re
+
+import pytest
+
+import observatory
+from tests.conftest import CASES
+from tests.support.models import alarms
+
+EXPECTED = json.loads((CASES / "expected.json").read_text())
+
+
+def cases():
+    for name in EXPECTED:
+        needs_qnn = "qualcomm" in (CASES / f"{name}.py").read_text()
+        yield pytest.param(name, marks=[pytest.mark.qnn] * needs_qnn)
+
+
+def inside(finding, module):
+    return f"{finding.where.module}.".startswith(f"{module}.")
+
+
+def diagnoses(finding, expected):
+    text = f"{finding.title} {finding.detail} {finding.fix}"
+    return (
+        finding.stage in expected["stage"]
+        and ("module" not in expected or inside(finding, expected["module"]))
+        and expected.get("op", "") in (finding.where.op or "")
+        and expected.get("line", finding.where.line) == finding.where.line
+        and all(re.search(word, text, re.IGNORECASE) for word in expected.get("mentions", ()))
+    )
+
+
+@pytest.mark.parametrize("name", list(cases()))
+def test_the_first_finding_is_the_cause(name, record_case):
+    expected, archive = EXPECTED[name], record_case(name)
+    outcome = json.loads(archive.with_name("outcome.json").read_text())
+    found = alarms(observatory.open(archive))
+
+    assert outcome["code"] == expected["exit_code"], outcome["output"]
+    if expected.get("healthy"):
+        assert found == []
+    else:
+        assert found and diagnoses(found[0], expected), found
+        assert found[0].fix
+        assert not [each for each in found for module in expected.get("innocent", ()) if inside(each, module)]
