@@ -16,6 +16,9 @@ from observatory.recording.hooks import Around, Call, Hook, Subscription, Target
 from observatory.recording.imports import ImportWatcher
 from observatory.recording.wrappers import Wrapper
 
+# `warnings` and `logging` step over frames from such a file, so a `stacklevel` still reaches the user's line.
+_UNSEEN_FILE = "<observatory hook, unseen like importlib._bootstrap>"
+
 _lock = threading.RLock()
 
 
@@ -65,6 +68,7 @@ def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) ->
             raise
         return result
 
+    dispatch.__code__ = dispatch.__code__.replace(co_filename=_UNSEEN_FILE)
     return Wrapper(function, dispatch)
 
 
