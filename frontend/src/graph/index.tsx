@@ -1,4 +1,4 @@
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type {
   DiffView,
   GraphPlace,
@@ -57,6 +57,12 @@ export function GraphPanel({
   if (data) shown.current = { graphs: data, places };
   // An id may name different nodes on the two sides, so the node that was clicked is kept as well.
   const [clicked, setClicked] = useState<Node | null>(null);
+  // A link may name a node that the record removed, which only its diff can show.
+  const removed = !!selection.node && against === "nothing" && data?.[0].byId.has(selection.node) === false;
+  useLayoutEffect(() => {
+    if (removed && choice?.on !== record.id && changesGraph(record))
+      setChoice({ against: "input", on: record.id });
+  }, [removed, record.id]);
   if (!shown.current || error) return <Pending source={source} error={error} />;
 
   const { graphs } = shown.current;

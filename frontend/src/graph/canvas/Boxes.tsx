@@ -50,7 +50,7 @@ export function BoxShape({ box, paint, trouble, selected, found, cursor, pillCla
   const rx = end ? Math.min(12.5, height / 2) : 6;
   const about = item.node && [item.node.name, item.node.op, tensorText(item.node, String)];
   const heading = face.titleWidth + (face.aside ? textWidth(face.aside) + 7 : 0);
-  const left = end ? (width - heading) / 2 : start;
+  const left = end || (!group && face.badges.length === 0) ? (width - heading) / 2 : start;
   let badgeStart = PAD;
   return (
     <g

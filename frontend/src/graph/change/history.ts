@@ -4,7 +4,15 @@ import type { GraphPlace, SessionOutline } from "../../protocol";
 import { remembered } from "../model/collections";
 import type { Graph, Node } from "../model/graph";
 import { differenceOf } from "./diff";
-import { callsThrough, type Entry, methodsOf, outwards, type Side } from "./records";
+import {
+  callsThrough,
+  type Entry,
+  methodsOf,
+  methodThrough,
+  outwards,
+  type Side,
+  wholeMethod,
+} from "./records";
 import { type Traced, trace } from "./trace";
 
 /** A moment at which a graph was recorded. */
@@ -88,7 +96,7 @@ async function walk({ start, trunk, moments, forwards, method, load }: Walk): Pr
     // What a record leaves is surely made of what it was given. Anything else may be another graph altogether.
     const sure = entered.has(entry) || !entry.parent;
     const methods = methodsOf(entry.record);
-    const fits = methods.filter((name) => entry === delegate || name === method || methods.length === 1);
+    const fits = methods.filter((name) => wholeMethod(name) === method || methods.length === 1);
     let arrived = false;
     for (const name of fits.filter((each) => entry.record[side][each])) {
       const graph = await load(entry.record[side][name]);
@@ -121,8 +129,17 @@ export async function stepsOf(
   node: Node,
   load: Load,
 ): Promise<Step[]> {
-  const method = place.method.replace(/, partition \d+$/, "");
-  const moments = callsThrough(session, place.record, method).flatMap((call) => momentsOf(call));
+  const calls = callsThrough(session, place.record, wholeMethod(place.method));
+  const method = methodThrough(calls, place);
+  const others = new Set(
+    calls.flatMap(({ record }) => (methodsOf(record).length > 1 ? methodsOf(record) : [])),
+  );
+  others.delete(method);
+  const ours = ({ entry }: Moment) =>
+    !entry.parent || methodsOf(entry.record).some((name) => !others.has(wholeMethod(name)));
+  const moments = calls
+    .flatMap((call) => momentsOf(call))
+    .filter((moment) => ours(moment) || moment.entry.record.id === place.record);
   const shows = ({ entry, side }: Moment) => Object.values(entry.record[side]).includes(place.key);
   const within = ({ entry }: Moment) => outwards(entry).some(({ record }) => record.id === place.record);
   const at = moments.findLastIndex((moment) => within(moment) && shows(moment));

@@ -37,6 +37,11 @@ export function methodsOf(record: RecordEntry): string[] {
   return Object.keys({ ...record.graphs, ...record.before });
 }
 
+/** A delegate that compiles several partitions at once lists each as a method. */
+export function wholeMethod(method: string): string {
+  return method.replace(/, partition \d+$/, "");
+}
+
 /** The graph of `method`, or the record's first where it has no such method. */
 export function placeOf(session: number, record: RecordEntry, side: Side, wanted: string): GraphPlace | null {
   const methods = methodsOf(record);
@@ -56,6 +61,17 @@ export function changingPasses(session: SessionOutline): RecordEntry[] {
   return records.filter((record) => record.kind === "pass" && changesGraph(record));
 }
 
+/** An export calls its graph `forward`. The method gets its own name in the first call that takes several. */
+export function methodThrough(calls: Entry[], place: GraphPlace): string {
+  const own = wholeMethod(place.method);
+  const at = calls.findIndex(({ record }) => methodsOf(record).length > 1);
+  if (at < 1 || calls[at].record.id <= place.record) return own;
+  const [{ record }, given] = [calls[at], calls[at - 1].record];
+  const methods = methodsOf(record);
+  const same = methods.find((name) => Object.values(given.graphs).includes(record.before[name]));
+  return same ?? methods[record.sources.indexOf(given.id)] ?? own;
+}
+
 /** The user's calls that led to this record and that followed from it. At a fork, the longest and latest branch. */
 export function callsThrough(session: SessionOutline, record: number, method: string): Entry[] {
   const entries = entriesOf(session);
@@ -73,7 +89,7 @@ export function callsThrough(session: SessionOutline, record: number, method: st
   for (;;) {
     const sources = [...new Set(sourcesOf(calls[0]))];
     const methods = methodsOf(calls[0].record);
-    // Methods that are exported one by one come in the order of their names.
+    // Methods that are exported one by one are consumed in the order in which they are listed.
     const source = (sources.length === methods.length && sources[methods.indexOf(method)]) || sources[0];
     if (!source) break;
     calls.unshift(source);

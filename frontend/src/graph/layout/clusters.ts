@@ -1,8 +1,8 @@
-/** Gathers the members of a scope by name, and cuts long scopes, without ever making a cycle. */
-
-import { least } from "../model/collections";
+/** Gathers the members of a scope by name, without ever making a cycle. */
 
 export interface Cluster<T> {
+  /** Undefined for a lone member that has no name. */
+  name: string | undefined;
   members: T[];
   before: Set<Cluster<T>>;
   after: Set<Cluster<T>>;
@@ -28,7 +28,7 @@ export function clustered<T>(
     const sources = inputsOf(member).flatMap((input) => homes.get(input) ?? []);
     let home = latest.get(name);
     if (!home || leadsTo(home, sources)) {
-      home = { members: [], before: new Set(), after: new Set() };
+      home = { name, members: [], before: new Set(), after: new Set() };
       clusters.push(home);
       if (name !== undefined) latest.set(name, home);
     }
@@ -67,26 +67,4 @@ function inputsFirst<T>(clusters: Cluster<T>[]): Cluster<T>[] {
     }
   }
   return [...placed];
-}
-
-/** Cuts into `count` stretches of about equal length, where the fewest lines cross. */
-export function cut<T>(clusters: Cluster<T>[], count: number): Cluster<T>[][] {
-  const places = new Map(clusters.map((cluster, at) => [cluster, at]));
-  const crossing = new Int32Array(clusters.length + 1);
-  clusters.forEach((cluster, at) => {
-    for (const source of cluster.before) {
-      crossing[(places.get(source) ?? at) + 1]++;
-      crossing[at + 1]--;
-    }
-  });
-  for (let at = 1; at < crossing.length; at++) crossing[at] += crossing[at - 1];
-
-  const length = clusters.length / count;
-  const slack = Math.floor(length / 5);
-  const ends = Array.from({ length: count - 1 }, (_, part) => {
-    const even = Math.round((part + 1) * length);
-    const near = Array.from({ length: 2 * slack + 1 }, (_, offset) => even - slack + offset);
-    return least(near, (at) => crossing[at] + Math.abs(at - even) / length) ?? even;
-  });
-  return [0, ...ends].map((start, part) => clusters.slice(start, ends[part]));
 }

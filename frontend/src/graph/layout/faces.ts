@@ -111,11 +111,16 @@ function badgesOf(tree: Tree, node: Node): Pill[] {
   return badges;
 }
 
+/** An input has a name of its own. For the rest, the module that made it says the most. */
+function stubName({ label, module, name }: Node): string {
+  return label || (module ? `${module.replace(/.*\.(?=\D)/, "")}: ${name.replace(/^aten_/, "")}` : name);
+}
+
 function stubsOf(item: Item): Pill[] {
   const stubs = item.stubs.filter((tensor) => !item.wires.some((wire) => wire.tensor === tensor));
   const named = stubs.length > MOST_STUBS ? stubs.slice(0, MOST_STUBS - 1) : stubs;
   const rest = stubs.slice(named.length);
-  const pills = named.map((tensor) => pill(clip(tensor.label || tensor.name, 18), [tensor]));
+  const pills = named.map((tensor) => pill(clip(stubName(tensor), 24), [tensor]));
   return rest.length ? [...pills, pill(`${rest.length} more`, rest)] : pills;
 }
 

@@ -75,7 +75,9 @@ function quantizes(node: Node): boolean {
 /** The nodes that only hand a value on, each to the node that it has the value from. */
 function passedThrough(graph: Graph, hosts: Map<Node, Node>): Map<Node, Node> {
   const passed = new Map<Node, Node>();
-  const ends = groupBy(graph.nodes, (node) => (/^(in|out)put$/.test(node.role) ? node.parent : null));
+  const ends = groupBy(graph.nodes, (node) =>
+    /^(input|output|weight)$/.test(node.role) ? node.parent : null,
+  );
   for (const [caller, nodes] of ends)
     if (caller.role === "delegate") seeThrough(caller, nodes, passed, hosts);
 
@@ -110,11 +112,19 @@ function passedThrough(graph: Graph, hosts: Map<Node, Node>): Map<Node, Node> {
 function seeThrough(delegate: Node, ends: Node[], passed: Map<Node, Node>, hosts: Map<Node, Node>): void {
   const inputs = ends.filter((node) => node.role === "input");
   const output = ends.find((node) => node.role === "output");
-  if (!output || inputs.length !== delegate.inputs.length) return;
+  // A buffer that is handed in is a weight on both sides of the frame.
+  const buffers = new Map(ends.filter((node) => node.role === "weight").map((node) => [node.label, node]));
+  const inside = (node: Node) => (node.role === "weight" ? buffers.get(node.label) : undefined);
+  const given = delegate.inputs.filter((node) => !inside(node));
+  if (!output || inputs.length !== given.length) return;
+  for (const node of delegate.inputs) {
+    const buffer = inside(node);
+    if (buffer) passed.set(buffer, node);
+  }
   // Buffers that the body updates come first among its results, and the delegate does not return them.
   const results = Object.values(argumentsOf(output)).flat().slice(-delegate.shape.split(";").length);
   inputs.forEach((input, at) => {
-    passed.set(input, delegate.inputs[at]);
+    passed.set(input, given[at]);
     if (!input.users.length) hosts.set(input, delegate);
   });
   hosts.set(output, delegate);
@@ -127,8 +137,10 @@ function seeThrough(delegate: Node, ends: Node[], passed: Map<Node, Node>, hosts
 
 /** A tensor that is read at many depths, as a mask is by every layer, keeps only its first line. */
 function markStubs(graph: Graph, wires: Wire[]): void {
+  // Counted back from the outputs, as each layer may begin by reshaping the tensor alone.
   const depths = new Int32Array(graph.nodes.length);
-  for (const { from, to } of wires) depths[to.index] = Math.max(depths[to.index], depths[from.index] + 1);
+  for (const { from, to } of wires.toReversed())
+    depths[from.index] = Math.min(depths[from.index], depths[to.index] - 1);
   for (const fan of groupBy(wires, (wire) => wire.tensor).values()) {
     if (fan.length < STUB_LEVELS) continue;
     const depthOf = (wire: Wire) => depths[wire.to.index];

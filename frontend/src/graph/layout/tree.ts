@@ -2,7 +2,8 @@
 
 import { append, groupBy, remembered } from "../model/collections";
 import type { Graph, Node } from "../model/graph";
-import { type Cluster, clustered, cut } from "./clusters";
+import { chunked, type Piece } from "./chunks";
+import { type Cluster, clustered } from "./clusters";
 import { type Rider, simplify, type Wire } from "./simplify";
 
 export interface Item {
@@ -34,13 +35,6 @@ export interface Tree {
   /** The box that shows a node, as itself or as a badge. */
   itemOf(node: Node): Item | undefined;
 }
-
-/** More children than this are slow to lay out and too many to take in. */
-const MOST_CHILDREN = 64;
-const CHUNK_LENGTH = 40;
-const MOST_CHUNKS = 10;
-const SHORT_RUN = 8;
-const MOST_LOOSE_ENDS = 8;
 
 const trees = remembered((_: Graph) => new Map<boolean, Tree>());
 
@@ -102,7 +96,9 @@ function grow(graph: Graph, raw: boolean): Tree {
       return children.length === 1 ? children[0] : newItem("module", inner, children);
     };
     const clusters = clustered(nodes, nameOf, (node) => inputs.get(node) ?? []);
-    return chunked(clusters, toItem, module);
+    const build = (piece: Piece): Item =>
+      Array.isArray(piece) ? newItem("chunk", module, piece.map(build)) : toItem(piece);
+    return chunked(clusters, (node) => bodies.get(node)?.length ?? 1).map(build);
   }
 
   for (const node of drawn) {
@@ -153,45 +149,6 @@ function commonStart(paths: string[][]): string[] {
   const [first = []] = paths;
   const end = first.findIndex((part, at) => paths.some((path) => path[at] !== part));
   return end < 0 ? first : first.slice(0, end);
-}
-
-/** Splits a long scope into chunks, and those again. The graph's own inputs and output stay in sight. */
-function chunked(
-  clusters: Cluster<Node>[],
-  toItem: (cluster: Cluster<Node>) => Item,
-  module: string,
-): Item[] {
-  if (clusters.length <= MOST_CHILDREN) return clusters.map(toItem);
-  const endsOf = (role: string) => {
-    const ends = clusters.filter(({ members }) => members[0].role === role);
-    return ends.length <= MOST_LOOSE_ENDS ? ends : [];
-  };
-  const [first, last] = [endsOf("input"), endsOf("output")];
-  const middle = clusters.filter((cluster) => !first.includes(cluster) && !last.includes(cluster));
-  const partsOf = ({ length }: unknown[]) => Math.min(MOST_CHUNKS, Math.ceil(length / CHUNK_LENGTH));
-  const split = (run: Cluster<Node>[]) =>
-    cut(run, partsOf(run)).map((stretch) => newItem("chunk", module, chunked(stretch, toItem, module)));
-
-  // The user's modules stay in sight too, if folding the long runs of loose nodes between them is enough.
-  const runs = looseRuns(middle);
-  const long = (run: unknown[]) => run.length > SHORT_RUN;
-  const count = runs.reduce((sum, run) => sum + (long(run) ? partsOf(run) : run.length), 0);
-  const items =
-    count <= MOST_CHILDREN
-      ? runs.flatMap((run) => (long(run) ? split(run) : run.map(toItem)))
-      : split(middle);
-  return [...first.map(toItem), ...items, ...last.map(toItem)];
-}
-
-/** Neighbouring clusters of one node each make a run. Any other cluster is a run of its own. */
-function looseRuns(clusters: Cluster<Node>[]): Cluster<Node>[][] {
-  const runs: Cluster<Node>[][] = [];
-  for (const cluster of clusters) {
-    const run = runs.at(-1);
-    if (run?.[0].members.length === 1 && cluster.members.length === 1) run.push(cluster);
-    else runs.push([cluster]);
-  }
-  return runs;
 }
 
 /** Gives every item its parent, key and counts. Returns the groups, outer before inner. */

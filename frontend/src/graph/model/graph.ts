@@ -80,9 +80,11 @@ export function isObserver(node: Node): boolean {
   return node.role === "op" && /^\w*(Observer|FakeQuantize)\w*$/.test(node.op);
 }
 
-/** The planned memory that an operator writes into, and the check of a module's inputs. */
+/** The planned memory that an operator writes into, and checks that give no result. */
 export function isPlumbing(node: Node): boolean {
-  return node.op === "alloc" || node.op === "GuardsFn";
+  return (
+    node.op === "alloc" || (/^GuardsFn$|^aten\.(_assert|sym_constrain)/.test(node.op) && !node.users.length)
+  );
 }
 
 /** Whether it is a step of the model's own work, rather than data or plumbing. */
