@@ -1,6 +1,7 @@
 import fcntl
 import json
 import os
+import signal
 from pathlib import Path
 
 os.environ["OBSERVATORY_STRICT"] = "1"
@@ -13,6 +14,9 @@ from observatory import testbed
 from observatory.recording import active
 from tests.support import processes
 from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
+
+# A job that a shell started in the background ignores Ctrl-C, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 CASES = Path(__file__).parent / "cases"
 

@@ -115,13 +115,22 @@ def whole_script(cut: Cut, experiment: Experiment, writer: Namer, title: str, ha
         "import torch",
         *set_up,
     ]
-    imports += filter(None, ["\n".join(sorted(writer.imports - own - {"import torch"}))])
+    imports += filter(None, [_merged(writer.imports - own - {"import torch"})])
     return (
         "\n\n\n".join(
             ["\n\n".join([head[0] + '\n"""', *imports]), *writer.definitions.values(), *parts, main]
         )
         + "\n"
     )
+
+
+def _merged(imports: set[str]) -> str:
+    """One line for each module."""
+    names: dict[str, list[str]] = {}
+    for line in sorted(imports):
+        start, _, name = line.partition(" import ")
+        names.setdefault(start, []).append(name)
+    return "\n".join(f"{start} import {', '.join(each)}" if each[0] else start for start, each in names.items())
 
 
 def _docstring(text: str) -> str:

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -182,7 +183,7 @@ def test_a_spent_budget_or_an_interrupt_gives_the_best_so_far(session, tmp_path,
 
     def predicate(trial):
         if interrupt and len(operators(trial)) == 2:
-            os.kill(parent, 2)
+            os.kill(parent, signal.SIGINT)
             time.sleep(60)
         return has_erf(trial)
 
