@@ -26,6 +26,7 @@ _BIT_DB = 6.0
 _MOST_TRIED = 12
 _ERASED_BRANCH_LEVELS = 8
 _WASTED_RANGE = 8
+_CLIPPED_BY_CHANCE = 16
 _MOVES = {
     "view",
     "reshape",
@@ -67,16 +68,27 @@ class Study:
 
     def culprits(self, output: int, sqnr: float, is_garbage: bool) -> list[Culprit]:
         """Those behind one output's error, the worst first. None where the loss is ordinary."""
-        suspects = [group for group in self.groups if any(map(_is_suspect, group))]
+        suspects, sqnr = [group for group in self.groups if any(map(_is_poor, group))], rank(sqnr)
+        ruined = [each for group in suspects if any(map(_is_ruined, group)) for each in group]
+        # Any deep network has some poor quantizers, and together they make most of its error. They count as a fault
+        # only if that is worth two bits. One bit is enough where a ruined one makes a good part of it.
+        needed = _BIT_DB * (min(2, max(1, sqnr / 20)) if ruined else 2)
         goal = -math.inf
-        if suspects and rank(sqnr) < HARMLESS_DB:
+        if suspects and sqnr < HARMLESS_DB:
             goal = rank(self.sqnr((each for group in suspects for each in group), output))
-        if not goal >= max(rank(sqnr), 0) + _gain_needed(sqnr):
+        gain = goal - max(sqnr, 0)
+        if needed <= gain < 2 * _BIT_DB and rank(self.sqnr(self.all_but(ruined), output)) > sqnr + _BIT_DB:
+            gain = 0
+        if not gain >= needed:
             if not is_garbage:
                 return []
             suspects, goal = self.groups, HARMLESS_DB / 2
-        tried = sorted(suspects, key=_quality)[:_MOST_TRIED]
+        tried = sorted(suspects, key=lambda group: (not any(map(_is_ruined, group)), _quality(group)))[
+            :_MOST_TRIED
+        ]
         alone = [self.sqnr(self.all_but(group), output) for group in tried]
+        if not is_garbage and min(map(rank, alone)) > sqnr + _BIT_DB:
+            return []  # None of them makes even a quarter of the error.
         # Among those that do about the same harm, the first in the graph passes its trouble on to the others.
         bound = max(min(map(rank, alone), default=0), -_BIT_DB) + _BIT_DB
         order = sorted(range(len(tried)), key=lambda at: (max(rank(alone[at]), bound), tried[at][0].index))
@@ -109,15 +121,10 @@ class Study:
         return None
 
 
-def _gain_needed(sqnr: float) -> float:
-    """One bit where the output is poor, which is three quarters of the error; two where it is nearly fine."""
-    return _BIT_DB * min(2, max(1, rank(sqnr) / 20))
-
-
 def _typical_db(usage: Usage) -> float:
     """The SQNR of a typical value. Outliers hide its loss from the whole tensor's."""
     is_probability = usage.low >= 0 and usage.high <= 1 and usage.limits and usage.limits[1] <= 1.01
-    if not usage.step or not usage.typical or is_probability:
+    if usage.weight or not usage.step or not usage.typical or is_probability:
         return math.inf
     return sqnr_of(usage.typical**2, usage.step**2 / 12) + _BIT_DB
 
@@ -136,10 +143,21 @@ def _has_poor_channels(usage: Usage) -> bool:
     return usage.poor_channels * 10 >= usage.channels > 0
 
 
-def _is_suspect(quantizer: Quantizer) -> bool:
+def _is_poor(quantizer: Quantizer) -> bool:
     usage = quantizer.usage
-    poor = min(rank(usage.sqnr), math.inf if usage.weight else _typical_db(usage)) < poor_db(usage.bits)
-    return poor or _has_poor_channels(usage) or bool(_erased_branch(quantizer))
+    # New data always go a little beyond a calibrated range, and in a small tensor one such value weighs a lot.
+    by_chance = usage.clipping_share > 0.5 and usage.clipped * usage.values < _CLIPPED_BY_CHANCE
+    poor = _quality([quantizer]) < poor_db(usage.bits) and not by_chance
+    return poor or _has_poor_channels(usage) or _is_ruined(quantizer)
+
+
+def _is_ruined(quantizer: Quantizer) -> bool:
+    """A quarter of its bits are left, or most of its channels are poor."""
+    usage = quantizer.usage
+    most_channels = usage.poor_channels * 2 > usage.channels and usage.limits is not None
+    by_chance = usage.clipping_share > 0.5 and usage.clipped * usage.values < _CLIPPED_BY_CHANCE / 4
+    ruined = _quality([quantizer]) < poor_db(usage.bits) / 2 and not by_chance
+    return ruined or most_channels or bool(_erased_branch(quantizer))
 
 
 def _quality(group: Group) -> float:
@@ -152,7 +170,8 @@ def _culprit(group: Group, alone: float, without: float) -> Culprit:
             return Culprit("shared", member.usage, alone, without, branch)
     usage = min(group, key=lambda member: _quality([member])).usage
     widest = max((each.usage for each in group), key=lambda it: it.high - it.low)
-    if usage.high - usage.low < (widest.high - widest.low) / _WASTED_RANGE and not widest.masked:
+    is_dwarfed = (usage.high - usage.low) * 2 * _WASTED_RANGE < widest.high - widest.low
+    if is_dwarfed and rank(usage.sqnr) < poor_db(usage.bits) and not widest.masked:
         return Culprit("shared", widest, alone, without, usage)
     usage = widest if widest.masked else usage
     return Culprit(_fault_of(usage), usage, alone, without)

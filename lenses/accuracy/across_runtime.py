@@ -27,6 +27,7 @@ FLOAT16_MAX = 65504.0
 _XNNPACK = "XnnpackBackend"
 _ONE_ROUNDING_DB = 30.0
 _ROUNDING_STEPS = 2.5
+"""From equal inputs, a right integer kernel may be a step or two away from PyTorch's result."""
 
 
 @dataclass

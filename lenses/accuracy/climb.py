@@ -1,51 +1,28 @@
-"""The worker's part: run the samples up the ladder, and dig where a rung drops."""
+"""The worker's part: run the samples up the ladder, and compare each rung with the first and the one before."""
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-
 import torch
 
-from observatory.lens import Where, failure_of
-
 from ..common import gaps
-from ..common.gaps import FLOAT32, QUANTIZED, Gap, coarsest, compare, is_unexplained, rank, worst
-from ..common.ladder import CONVERTED, EAGER, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Histogram, Ladder, Rung
-from . import across_graphs, across_quantization, across_runtime
+from ..common.gaps import FLOAT32, compare, worst
+from ..common.ladder import CONVERTED, EDGE, Histogram, Rung
+from . import across_runtime
+from .judge import Judge, Progress, Reached, attempt
 from .plans import Plan
-from .quantizers import layer_errors, quantizers_of, switched_off
+from .quantizers import quantizers_of, switched_off
 from .replica import Replica
-from .stages import Change, Eager, Outputs, Stage, play
+from .stages import Change, Eager, Stage, play
 from .vault import NotReplayable
 
-Progress = Iterator[Ladder | str]
-"""The ladder as it stands, or what is being done."""
-
 _BINS = 40
-_ROUNDING_MARGIN_DB = 12.0
-_TOO_COARSE_DB = 20.0
-
-
-@dataclass(eq=False)
-class _Reached:
-    rung: Rung
-    outputs: Outputs
-    stage: Stage | None = None
-    """None for the runtime."""
-    is_random: bool = False
-    trail: list[Change] = field(default_factory=list)
-    """Every kept graph since the rung before."""
 
 
 class Climb:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.samples, self.ladder = plan, plan.samples, plan.ladder
-        self.reached: list[_Reached] = []
+        self.reached: list[Reached] = []
         self.names: list[str] = []
-        self.quantization_db: dict[str, float] = {}
         self.peaks: across_runtime.Peaks | None = None
 
     def __call__(self) -> Progress:
@@ -57,12 +34,12 @@ class Climb:
                 trail.append(Change(stage.record, stage.name, stage.form))
             if stage in self.plan.rungs:
                 yield f"running the {stage.rung} model"
-                with self._attempt(f"The {stage.rung} model was not replayed"):
+                with attempt(self.ladder, f"The {stage.rung} model was not replayed"):
                     self._reach(stage, trail)
                     trail = []
                 yield self.ladder
         if self.plan.shipped:
-            with self._attempt("The program was not run"):
+            with attempt(self.ladder, "The program was not run"):
                 self._reach_runtime()
         if self.reached:
             self.ladder.not_finite = sum(
@@ -71,16 +48,8 @@ class Climb:
             self.ladder.histogram = self._histogram()
             self.ladder.sqnr = self.reached[-1].rung.sqnr
         yield self.ladder
-        yield from self._judge()
+        yield from Judge(self.plan, self.reached, self.names, self.peaks).judge()
         yield self.ladder
-
-    @contextlib.contextmanager
-    def _attempt(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            why = error if isinstance(error, NotReplayable) else failure_of(error)
-            self.ladder.skipped.append(f"{what}: {str(why).rstrip('.')}.")
 
     def _reach(self, stage: Stage, trail: list[Change]) -> None:
         form = stage.form
@@ -88,7 +57,7 @@ class Climb:
             raise NotReplayable("it takes inputs of other shapes or dtypes")
         if not self.reached and stage.rung == CONVERTED and isinstance(form, Replica):
             exact = play(form, self.samples, switched_off(quantizers_of(form)))
-            self._add(_Reached(Rung("float", stage.record, FLOAT32), exact, stage))
+            self._add(Reached(Rung("float", stage.record, FLOAT32), exact, stage))
         how = []
         if stage.rung == EDGE and isinstance(form, Replica):
             self.peaks = across_runtime.Peaks(form)
@@ -100,7 +69,7 @@ class Climb:
         self.names = self.names or (form.output_names if isinstance(form, Eager) else [])
         again = any(each.rung.name == stage.rung for each in self.reached)
         rung = Rung(f"re-{stage.rung}" if again else stage.rung, stage.record, form.precision)
-        self._add(_Reached(rung, outputs, stage, is_random, trail))
+        self._add(Reached(rung, outputs, stage, is_random, trail))
 
     def _reach_runtime(self) -> None:
         shipped = self.plan.shipped
@@ -116,207 +85,25 @@ class Climb:
         precision = across_runtime.precision_of(shipped.edge.form)
         record = self.samples[0].inference or shipped.record
         self._add(
-            _Reached(Rung(self.plan.target, record, precision, self.plan.label), outputs, trail=shipped.trail)
+            Reached(Rung(self.plan.target, record, precision, self.plan.label), outputs, trail=shipped.trail)
         )
 
-    def _add(self, new: _Reached) -> None:
+    def _add(self, new: Reached) -> None:
         if self.reached:
             new.rung.against_first = compare(self.reached[0].outputs, new.outputs, self.names)
             same = len(self.reached) == 1
-            new.rung.against_before = new.rung.against_first if same else self._between(self.reached[-1], new)
+            new.rung.against_before = (
+                new.rung.against_first if same else compare(self.reached[-1].outputs, new.outputs, self.names)
+            )
             for gap in (gap for gap in new.rung.against_before if gap.mismatch):
                 self.ladder.skipped.append(
                     f"The {new.rung.name} {gap.output} was not compared: {gap.mismatch}."
                 )
         if self.plan.metric:
-            with self._attempt(f"The {new.rung.name} model was not scored"):
+            with attempt(self.ladder, f"The {new.rung.name} model was not scored"):
                 new.rung.score = self.plan.metric(new.outputs, [sample.label for sample in self.samples])
         self.reached.append(new)
         self.ladder.rungs.append(new.rung)
-
-    def _between(self, before: _Reached, after: _Reached) -> list[Gap]:
-        return compare(before.outputs, after.outputs, self.names)
-
-    def _dropped(self, found: list[Gap], precision: str) -> Gap | None:
-        return worst(
-            gap for gap in found if is_unexplained(gap, precision, self.quantization_db.get(gap.output))
-        )
-
-    def _drop_between(self, before: _Reached, after: _Reached) -> Drop | None:
-        precision = coarsest([before.rung.precision, after.rung.precision])
-        adjacent = self.reached[self.reached.index(after) - 1] is before
-        gap = self._dropped(
-            after.rung.against_before if adjacent else self._between(before, after), precision
-        )
-        return gap and Drop(after.rung.name, before.rung.name, after.rung.record, precision, gap)
-
-    def _judge(self) -> Progress:
-        if any(each.is_random for each in self.reached):
-            self.ladder.skipped.append("The model draws random numbers, so its rungs were not judged.")
-            return
-        before = self.reached[0] if self.reached else None
-        for reached in self.reached[1:]:
-            assert before
-            with self._attempt(f"The search for what the {reached.rung.name} rung changed stopped"):
-                if reached.rung.name == CONVERTED:
-                    yield from self._judge_quantization(before, reached)
-                elif drop := self._drop_between(before, reached):
-                    last = self.reached[-1]
-                    if reached.stage and not last.stage and not self._drop_between(before, last):
-                        self.ladder.skipped.append(
-                            f"The {drop.rung} graph means something else in PyTorch than in the runtime, which is right."
-                        )
-                        continue
-                    yield from self._dig(drop, before, reached)
-                elif reached.rung.name == EDGE and reached is self.reached[-1]:
-                    self._foresee_overflow(reached)
-            before = reached
-
-    def _note(self, drop: Drop) -> None:
-        self.ladder.drops.append(drop)
-        self.ladder.dropped, self.ladder.sqnr = self.ladder.drops[0].rung, self.ladder.drops[0].gap.sqnr
-
-    def _judge_quantization(self, before: _Reached, reached: _Reached) -> Progress:
-        assert reached.stage and before.stage
-        found, form = reached.rung.against_before, reached.stage.form
-        self.quantization_db = {gap.output: gap.sqnr for gap in found}
-        if (gap := worst(it for it in found if it.unequal is None) or worst(found)) is None:
-            return
-        drop = Drop(CONVERTED, before.rung.name, reached.rung.record, QUANTIZED, gap)
-        inputs = self.samples[gap.worst_sample].inputs
-        if isinstance(form, Eager):
-            assert isinstance(before.stage.form, Eager)
-            if (garbage := across_quantization.is_garbage(gap, 4)) or self.plan.dig:
-                self.ladder.layers = across_quantization.module_errors(before.stage.form, form, inputs)
-            if garbage:
-                drop.where = (
-                    min(self.ladder.layers, key=lambda it: rank(it.own)).where
-                    if self.ladder.layers
-                    else Where()
-                )
-                self._note(drop)
-            return
-        yield "measuring each quantizer"
-        chosen = range(len(self.samples)) if self.plan.is_small or form.state else [gap.worst_sample]
-        study = across_quantization.Study(form, [self.samples[at] for at in chosen])
-        self.ladder.usage = [each.usage for each in study.quantizers]
-        self.ladder.layers_record = reached.rung.record
-        bits = min((each.bits for each in self.ladder.usage), default=8)
-        garbage = across_quantization.is_garbage(gap, bits)
-        rewritten = self._dropped(
-            compare([before.outputs[at] for at in chosen], study.exact, self.names), gaps.FLOAT16
-        )
-        if rewritten and isinstance(before.stage.form, Replica) and rank(rewritten.sqnr) < rank(gap.sqnr) + 6:
-            drop.cause = "prepare"
-            drop.where = across_graphs.first_changed_op(
-                before.stage.form, form, self.samples, gap.worst_sample, switched_off(study.quantizers)
-            )
-        else:
-            sqnr = gap.sqnr if len(chosen) > 1 else gap.by_sample[gap.worst_sample]
-            drop.culprits = study.culprits(found.index(gap), sqnr, garbage)
-            for output, culprit in study.erased_outputs():
-                if not any(each.usage is culprit.usage for each in drop.culprits):
-                    drop.gap = drop.gap if drop.culprits else found[output]
-                    drop.culprits.append(culprit)
-        if drop.culprits:
-            drop.cause, drop.where = "quantizer", drop.culprits[0].usage.where
-            if self.ladder.inputs == FROM_EXAMPLE and drop.culprits[0].fault in ("clipped", "outliers"):
-                drop.doubt = "The export example was the only input, and it may be unlike real data."
-        if drop.cause or garbage:
-            self._note(drop)
-        if drop.cause or garbage or self.plan.dig:
-            yield self.ladder
-            yield "measuring each layer"
-            self.ladder.layers = list(layer_errors(form, study.quantizers, inputs))
-
-    def _foresee_overflow(self, edge: _Reached) -> None:
-        precision = coarsest([edge.rung.precision, gaps.FLOAT16])
-        drop = Drop(EDGE, EDGE, edge.rung.record, precision, Gap(""))
-        if self._overflows(drop, edge):
-            self._note(drop)
-
-    def _overflows(self, drop: Drop, edge: _Reached) -> bool:
-        if not (self.peaks and edge.stage and self.peaks.edge is edge.stage.form):
-            return False
-        found = self.peaks.overflow(
-            self.samples, edge.outputs, lambda gap: bool(self._dropped([gap], drop.precision))
-        )
-        if found:
-            drop.cause, drop.where, drop.figure = "overflow", self.peaks.edge.where(found.index), found.peak
-            drop.gap, drop.culprit_record = drop.gap if drop.gap.output else found.gap, edge.rung.record
-        return bool(found)
-
-    def _dig(self, drop: Drop, before: _Reached, reached: _Reached) -> Progress:
-        start, at = before.stage and before.stage.form, drop.gap.worst_sample
-        replica = start if isinstance(start, Replica) else reached.stage and reached.stage.form
-        exact = before if isinstance(start, Replica) else reached
-        if isinstance(replica, Replica) and self._is_rounding(drop, replica, exact.outputs):
-            if drop.precision == FLOAT32 or rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
-                self.ladder.skipped.append(
-                    f"At the {drop.rung} rung ({drop.gap}), this model amplifies rounding as much by itself."
-                )
-                return
-            drop.cause = "rounding"
-        self._note(drop)
-        yield self.ladder
-        yield f"looking for what the {drop.rung} rung changed"
-        if isinstance(start, Eager) and reached.trail:
-            drop.where = across_graphs.first_changed_module(start, reached.trail[0].replica, self.samples, at)
-            drop.cause = "module"
-        elif isinstance(start, Replica) and self._blame_a_change(drop, start, before, reached):
-            return
-        elif not reached.stage and not self._overflows(drop, before):
-            self._blame_an_operator(drop)
-
-    def _is_rounding(self, drop: Drop, replica: Replica, exact: Outputs) -> bool:
-        if drop.precision == QUANTIZED or not math.isfinite(drop.gap.sqnr):
-            return False
-        try:
-            found = across_runtime.rounding_error(replica, drop.precision, self.samples, exact)
-        except Exception:
-            return False  # Not every operator has a kernel for doubles.
-        own = worst(found)
-        noticed = own and is_unexplained(replace(own, sqnr=own.sqnr - _ROUNDING_MARGIN_DB), drop.precision)
-        return bool(own and noticed and own.sqnr - _ROUNDING_MARGIN_DB < drop.gap.sqnr)
-
-    def _blame_a_change(self, drop: Drop, start: Replica, before: _Reached, reached: _Reached) -> bool:
-        def is_wrong(replica: Replica) -> bool:
-            found = compare(before.outputs, play(replica, self.samples), self.names)
-            if any(gap.mismatch for gap in found):
-                raise NotReplayable("its outputs have another form")
-            return bool(self._dropped(found, drop.precision))
-
-        if (found := across_graphs.first_wrong_change(start, reached.trail, is_wrong)) is None:
-            return False
-        good, change = found
-        drop.cause, drop.culprit_record = "pass" if change.is_pass else "edit", change.record
-        drop.where = Where(pass_=change.name if change.is_pass else None)
-        if change.by_backend and self.reached[-1].stage:
-            drop.doubt = "A backend's pass may leave a graph that only the backend reads rightly. Run the program to be sure."
-        place = across_graphs.first_changed_op(good, change.replica, self.samples, drop.gap.worst_sample)
-        drop.where = replace(place, pass_=drop.where.pass_)
-        return True
-
-    def _blame_an_operator(self, drop: Drop) -> None:
-        assert self.plan.shipped
-        edge = self.plan.shipped.edge
-        source = [stage for stage in edge.chain() if stage.rung not in (EAGER, EDGE)][-1]
-        assert isinstance(source.form, Replica) and isinstance(edge.form, Replica)
-        found = across_runtime.first_wrong_op(
-            source.form, edge.form, edge.recipe, self.samples, drop.gap.worst_sample
-        )
-        if found is None:
-            place = "" if drop.rung == RUNTIME else " on this machine"
-            self.ladder.skipped.append(
-                f"Lowered again and run{place} with its intermediate values as outputs, every operator was right."
-            )
-            return
-        drop.where, drop.culprit_record = source.form.where(found.index), source.record
-        drop.backend = _backend_at(edge.form, drop.where)
-        if drop.precision == gaps.FLOAT16 and found.peak > across_runtime.FLOAT16_MAX:
-            drop.cause, drop.figure = "overflow", found.peak
-        else:
-            drop.cause, drop.figure = drop.cause or "operator", found.gap.sqnr
 
     def _histogram(self) -> Histogram | None:
         found = self.reached[-1].rung.against_first
@@ -336,17 +123,3 @@ class Climb:
         centres = [low + (high - low) * (at + 0.5) / _BINS for at in range(_BINS)]
         reference, actual = (torch.histc(values, _BINS, low, high).long().tolist() for values in both)
         return Histogram(gap.output, centres, reference, actual)
-
-
-def _backend_at(edge: Replica, where: Where) -> str:
-    """The backend that took an operator of the exported graph; empty for the portable kernels."""
-    places = ((op, edge.graph.find(op.id)) for op in edge.ops if op.kind == "call" and not op.role)
-    nearby = [
-        (op, node)
-        for op, node in places
-        if node and (node.where.module, node.where.line) == (where.module, where.line)
-    ]
-    name = (where.op or ".").split(".")[1].rstrip("_")
-    return next(
-        (op.backend for op, node in nearby if name in node.op), nearby[0][0].backend if nearby else ""
-    )

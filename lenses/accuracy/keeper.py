@@ -138,7 +138,7 @@ class Keeper:
             eager.spec = spec
         with self._trying(f"The export of `{step.summary}`"):
             replica = Replica(program, step.graphs.get("forward"), self.vault.keep)
-            stage = Stage(EXPORTED, step.id, step.name, replica, parent, spec=spec)
+            stage = Stage(EXPORTED, step.id, step.name, replica, parent, parameters=_parameters(program))
             stage.example, stage.carries_state = self.vault.values(example), bool(step.data.state)
             stage.recipe = {"strict": step.data.strict}
             self._add(stage)
@@ -197,7 +197,7 @@ class Keeper:
             stage = Stage(CONVERTED, step.id, step.name, replica, parent, recipe=before.recipe)
             stage.batches, stage.remarks = self._batches.get(prepare, []), list(before.remarks)
             if parent and before.recipe is None:
-                stage.parent, stage.example, stage.spec = None, parent.example, parent.spec
+                stage.parent, stage.example, stage.parameters = None, parent.example, parent.parameters
                 _stop_training(replica)
             self._add(stage)
 
@@ -223,10 +223,8 @@ class Keeper:
             EXPORTED, 0, "the lowering's input", Replica(program, None, self.vault.keep), None, method
         )
         if program.example_inputs:
-            example, stage.spec = pytree.tree_flatten(
-                (tuple(program.example_inputs[0]), dict(program.example_inputs[1]))
-            )
-            stage.example = self.vault.values(example)
+            stage.parameters = _parameters(program)
+            stage.example = self.vault.values(stage.flattened(*program.example_inputs))
         return stage
 
     def lowering(self, step: Step) -> None:
@@ -313,6 +311,10 @@ class Keeper:
 
 def is_stateful(stage: Stage) -> bool:
     return isinstance(stage.form, Replica) and bool(stage.form.state)
+
+
+def _parameters(program: Any) -> list[str]:
+    return list(getattr(program.module_call_graph[0].signature, "forward_arg_names", None) or ())
 
 
 def _by_method(given: Any) -> dict[str, Any]:

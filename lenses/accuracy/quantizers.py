@@ -193,7 +193,7 @@ class _Tally:
             return
         usage, values = self.usage, torch.cat(self.thinned)
         usage.sqnr, usage.levels = sqnr_of(self.signal, self.noise), len(self.levels) or None
-        usage.clipped = self.clipped / self.count
+        usage.values, usage.clipped = self.count, self.clipped / self.count
         usage.clipping_share = (
             self.clipping / self.noise if self.clipping and math.isfinite(self.noise) else 0.0
         )

@@ -116,8 +116,8 @@ class Stage:
     parent: Stage | None
     method: str = "forward"
     example: list[Any] | None = None
-    spec: Any = None
-    """How the arguments are flattened."""
+    parameters: list[str] = field(default_factory=list)
+    """The names of the arguments, as they were given to the export."""
     batches: list[list[Any]] = field(default_factory=list)
     trail: list[Change] = field(default_factory=list)
     """The passes that led here from the parent."""
@@ -131,10 +131,9 @@ class Stage:
         return [*(self.parent.chain() if self.parent else ()), self]
 
     def flattened(self, args: Any, kwargs: dict[str, Any]) -> list[Any]:
-        """Keywords go in the order of the export, whatever the order here."""
-        spec = next((stage.spec for stage in self.chain() if stage.spec is not None), None)
-        order = list(pytree.tree_unflatten([None] * spec.num_leaves, spec)[1]) if spec else []
-        ordered = {**{name: kwargs[name] for name in order if name in kwargs}, **kwargs}
+        """Keywords go where the export had them, whatever their order here."""
+        names = next((stage.parameters for stage in self.chain() if stage.parameters), [])
+        ordered = {**{name: kwargs[name] for name in names if name in kwargs}, **kwargs}
         return list(pytree.tree_leaves((tuple(args), ordered)))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from observatory.lens import ObservatoryError
+from observatory.lens import ObservatoryError, counted
 
 from .stages import Outputs, Sample, Stage
 
@@ -31,7 +31,7 @@ class Supplied:
             raise ObservatoryError("`samples` is empty.")
         if len(self._labels) != len(self._samples):
             raise ObservatoryError(
-                f"There are {len(self._samples)} samples and {len(self._labels)} labels; each call needs one entry."
+                f"That is {counted(len(self._samples), 'sample')} and {counted(len(self._labels), 'label')}; each call needs one entry."
             )
         metric = metric or (None if labels is None else "top1")
         if isinstance(metric, str) and labels is None:

@@ -61,6 +61,8 @@ class CaptureLens(Lens):
     def _is_the_users(self, model: Any) -> bool:
         """Quantizers and passes export little patterns of their own."""
         outer = self.current
+        if type(model).__module__.startswith("torchao.quantization.pt2e."):
+            return False  # `move_exported_model_to_eval` does so outside any recorded call.
         if outer is None or not self.inside("prepare", "convert", "pass", "lowering", "program"):
             return True
         given = outer.live.get("given") if outer.kind == "lowering" else None

@@ -53,6 +53,7 @@ class Usage:
     limits: tuple[float, float] | None = None
     """What it can represent, if it has one fixed scale."""
     step: float = 0.0
+    values: int = 0
     low: float = math.inf
     high: float = -math.inf
     typical: float = 0.0
@@ -68,6 +69,7 @@ class Usage:
     levels: int | None = None
     channels: int = 0
     poor_channels: int = 0
+    """Those of a weight in which less than half of the bits carry signal."""
 
 
 @dataclass

@@ -1,0 +1,284 @@
+"""Decide which rungs have dropped, and send the right search after each."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from observatory.lens import Where, failure_of
+
+from ..common import gaps
+from ..common.gaps import FLOAT32, QUANTIZED, Gap, coarsest, compare, is_unexplained, rank, worst
+from ..common.ladder import CONVERTED, EAGER, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, Rung
+from . import across_graphs, across_quantization, across_runtime
+from .plans import Plan
+from .quantizers import layer_errors, switched_off
+from .replica import CALL, Replica
+from .stages import Change, Eager, Outputs, Stage, play
+from .vault import NotReplayable
+
+Progress = Iterator[Ladder | str]
+"""The ladder as it stands, or what is being done."""
+
+_ROUNDING_MARGIN_DB = 12.0
+_TOO_COARSE_DB = 20.0
+_WORTH_A_LOOK_DB = 12.0
+
+
+@dataclass(eq=False)
+class Reached:
+    rung: Rung
+    outputs: Outputs
+    stage: Stage | None = None
+    """None for the runtime."""
+    is_random: bool = False
+    trail: list[Change] = field(default_factory=list)
+    """Every kept graph since the rung before."""
+
+
+@contextlib.contextmanager
+def attempt(ladder: Ladder, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        why = error if isinstance(error, NotReplayable) else failure_of(error)
+        ladder.skipped.append(f"{what}: {str(why).rstrip('.')}.")
+
+
+class Judge:
+    def __init__(
+        self, plan: Plan, reached: list[Reached], names: list[str], peaks: across_runtime.Peaks | None
+    ) -> None:
+        self.plan, self.samples, self.ladder = plan, plan.samples, plan.ladder
+        self.reached, self.names, self.peaks = reached, names, peaks
+        self.quantization_db: dict[str, float] = {}
+
+    def _dropped(self, found: list[Gap], precision: str) -> Gap | None:
+        return worst(it for it in found if is_unexplained(it, precision, self.quantization_db.get(it.output)))
+
+    def _odd(self, found: list[Gap]) -> Gap | None:
+        """Four times the quantization's own error. That is no proof of a fault, but a reason to look for one."""
+        bounds = {
+            name: min(across_quantization.HARMLESS_DB, it - _WORTH_A_LOOK_DB)
+            for name, it in self.quantization_db.items()
+        }
+        return worst(it for it in found if it.unequal is None and it.sqnr < bounds.get(it.output, -math.inf))
+
+    def _drop_between(self, before: Reached, after: Reached) -> Drop | None:
+        precision = coarsest([before.rung.precision, after.rung.precision])
+        adjacent = self.reached[self.reached.index(after) - 1] is before
+        gap = self._dropped(
+            after.rung.against_before if adjacent else compare(before.outputs, after.outputs, self.names),
+            precision,
+        )
+        return gap and Drop(after.rung.name, before.rung.name, after.rung.record, precision, gap)
+
+    def judge(self) -> Progress:
+        if any(each.is_random for each in self.reached):
+            self.ladder.skipped.append("The model draws random numbers, so its rungs were not judged.")
+            return
+        before = self.reached[0] if self.reached else None
+        for reached in self.reached[1:]:
+            assert before
+            with attempt(self.ladder, f"The search for what the {reached.rung.name} rung changed stopped"):
+                if reached.rung.name == CONVERTED:
+                    yield from self._judge_quantization(before, reached)
+                elif drop := self._drop_between(before, reached):
+                    last = self.reached[-1]
+                    if drop.rung == EDGE and not last.stage and not self._drop_between(before, last):
+                        self.ladder.skipped.append(
+                            f"The {drop.rung} graph means something else in PyTorch than in the runtime, which is right."
+                        )
+                        continue
+                    yield from self._dig(drop, before, reached)
+                elif gap := self._odd(reached.rung.against_before):
+                    yield f"taking a closer look at the {reached.rung.name} rung"
+                    self._look_closer(
+                        Drop(reached.rung.name, before.rung.name, reached.rung.record, QUANTIZED, gap),
+                        before,
+                        reached,
+                    )
+                elif reached.rung.name == EDGE and reached is self.reached[-1]:
+                    self._foresee_overflow(reached)
+            before = reached
+
+    def _note(self, drop: Drop) -> None:
+        self.ladder.drops.append(drop)
+        self.ladder.dropped, self.ladder.sqnr = self.ladder.drops[0].rung, self.ladder.drops[0].gap.sqnr
+
+    def _judge_quantization(self, before: Reached, reached: Reached) -> Progress:
+        assert reached.stage and before.stage
+        found, form = reached.rung.against_before, reached.stage.form
+        self.quantization_db = {gap.output: gap.sqnr for gap in found}
+        if (gap := worst(it for it in found if it.unequal is None) or worst(found)) is None:
+            return
+        drop = Drop(CONVERTED, before.rung.name, reached.rung.record, QUANTIZED, gap)
+        inputs = self.samples[gap.worst_sample].inputs
+        if isinstance(form, Eager):
+            assert isinstance(before.stage.form, Eager)
+            if (garbage := across_quantization.is_garbage(gap, 4)) or self.plan.dig:
+                self.ladder.layers = across_quantization.module_errors(before.stage.form, form, inputs)
+            if garbage:
+                drop.where = (
+                    min(self.ladder.layers, key=lambda it: rank(it.own)).where
+                    if self.ladder.layers
+                    else Where()
+                )
+                self._note(drop)
+            return
+        yield "measuring each quantizer"
+        chosen = range(len(self.samples)) if self.plan.is_small or form.state else [gap.worst_sample]
+        study = across_quantization.Study(form, [self.samples[at] for at in chosen])
+        self.ladder.usage = [each.usage for each in study.quantizers]
+        self.ladder.layers_record = reached.rung.record
+        bits = min((each.bits for each in self.ladder.usage), default=8)
+        garbage = across_quantization.is_garbage(gap, bits)
+        rewritten = self._dropped(
+            compare([before.outputs[at] for at in chosen], study.exact, self.names), gaps.FLOAT16
+        )
+        if rewritten and isinstance(before.stage.form, Replica) and rank(rewritten.sqnr) < rank(gap.sqnr) + 6:
+            drop.cause = "prepare"
+            drop.where = across_graphs.first_changed_op(
+                before.stage.form, form, self.samples, gap.worst_sample, switched_off(study.quantizers)
+            )
+        else:
+            sqnr = gap.sqnr if len(chosen) > 1 else gap.by_sample[gap.worst_sample]
+            drop.culprits = study.culprits(found.index(gap), sqnr, garbage)
+            for output, culprit in study.erased_outputs():
+                if not any(each.usage is culprit.usage for each in drop.culprits):
+                    drop.gap = drop.gap if drop.culprits else found[output]
+                    drop.culprits.append(culprit)
+        if drop.culprits:
+            drop.cause, drop.where = "quantizer", drop.culprits[0].usage.where
+            if self.ladder.inputs == FROM_EXAMPLE and drop.culprits[0].fault in ("clipped", "outliers"):
+                drop.doubt = "The export example was the only input, and it may be unlike real data."
+        if drop.cause or garbage:
+            self._note(drop)
+        if drop.cause or garbage or self.plan.dig:
+            yield self.ladder
+            yield "measuring each layer"
+            self.ladder.layers = list(layer_errors(form, study.quantizers, inputs))
+
+    def _look_closer(self, drop: Drop, before: Reached, reached: Reached) -> None:
+        start = before.stage and before.stage.form
+        if isinstance(start, Replica):
+            self._blame_a_change(drop, start, before, reached, self._odd)
+        if not drop.cause and not reached.stage:
+            self._blame_an_operator(drop)
+        if drop.cause and not drop.doubt:
+            self._note(drop)
+
+    def _foresee_overflow(self, edge: Reached) -> None:
+        precision = coarsest([edge.rung.precision, gaps.FLOAT16])
+        drop = Drop(EDGE, EDGE, edge.rung.record, precision, Gap(""))
+        if self._overflows(drop, edge):
+            self._note(drop)
+
+    def _overflows(self, drop: Drop, edge: Reached) -> bool:
+        if not (self.peaks and edge.stage and self.peaks.edge is edge.stage.form):
+            return False
+        found = self.peaks.overflow(
+            self.samples, edge.outputs, lambda gap: bool(self._dropped([gap], drop.precision))
+        )
+        if found:
+            drop.cause, drop.where, drop.figure = "overflow", self.peaks.edge.where(found.index), found.peak
+            drop.gap, drop.culprit_record = drop.gap if drop.gap.output else found.gap, edge.rung.record
+        return bool(found)
+
+    def _dig(self, drop: Drop, before: Reached, reached: Reached) -> Progress:
+        start, at = before.stage and before.stage.form, drop.gap.worst_sample
+        replica = start if isinstance(start, Replica) else reached.stage and reached.stage.form
+        exact = before if isinstance(start, Replica) else reached
+        if isinstance(replica, Replica) and self._is_rounding(drop, replica, exact.outputs):
+            if drop.precision == FLOAT32 or rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
+                self.ladder.skipped.append(
+                    f"At the {drop.rung} rung ({drop.gap}), this model amplifies rounding as much by itself."
+                )
+                return
+            drop.cause = "rounding"
+        self._note(drop)
+        yield self.ladder
+        yield f"looking for what the {drop.rung} rung changed"
+        if isinstance(start, Eager) and reached.trail:
+            drop.where = across_graphs.first_changed_module(start, reached.trail[0].replica, self.samples, at)
+            drop.cause = "module"
+        elif isinstance(start, Replica) and self._blame_a_change(
+            drop, start, before, reached, lambda it: self._dropped(it, drop.precision)
+        ):
+            return
+        elif not reached.stage and not self._overflows(drop, before):
+            self._blame_an_operator(drop)
+
+    def _is_rounding(self, drop: Drop, replica: Replica, exact: Outputs) -> bool:
+        if drop.precision == QUANTIZED or not math.isfinite(drop.gap.sqnr):
+            return False
+        try:
+            found = across_runtime.rounding_error(replica, drop.precision, self.samples, exact)
+        except Exception:
+            return False  # Not every operator has a kernel for doubles.
+        own = worst(found)
+        noticed = own and is_unexplained(replace(own, sqnr=own.sqnr - _ROUNDING_MARGIN_DB), drop.precision)
+        return bool(own and noticed and own.sqnr - _ROUNDING_MARGIN_DB < drop.gap.sqnr)
+
+    def _blame_a_change(
+        self,
+        drop: Drop,
+        start: Replica,
+        before: Reached,
+        reached: Reached,
+        wrong: Callable[[list[Gap]], Gap | None],
+    ) -> bool:
+        def is_wrong(replica: Replica) -> bool:
+            found = compare(before.outputs, play(replica, self.samples), self.names)
+            if any(gap.mismatch for gap in found):
+                raise NotReplayable("its outputs have another form")
+            return bool(wrong(found))
+
+        if (found := across_graphs.first_wrong_change(start, reached.trail, is_wrong)) is None:
+            return False
+        good, change = found
+        drop.cause, drop.culprit_record = "pass" if change.is_pass else "edit", change.record
+        drop.where = Where(pass_=change.name if change.is_pass else None)
+        last = self.reached[-1]
+        if change.by_backend and (last.stage or wrong(last.rung.against_before)):
+            drop.doubt = "A backend's pass may leave a graph that only the backend reads rightly, and no run of the program confirms this."
+        place = across_graphs.first_changed_op(good, change.replica, self.samples, drop.gap.worst_sample)
+        drop.where = replace(place, pass_=drop.where.pass_)
+        return True
+
+    def _blame_an_operator(self, drop: Drop) -> None:
+        assert self.plan.shipped
+        edge = self.plan.shipped.edge
+        source = [stage for stage in edge.chain() if stage.rung not in (EAGER, EDGE)][-1]
+        assert isinstance(source.form, Replica) and isinstance(edge.form, Replica)
+        found = across_runtime.first_wrong_op(
+            source.form, edge.form, edge.recipe, self.samples, drop.gap.worst_sample
+        )
+        if found is None:
+            place = "" if drop.rung == RUNTIME else " on this machine"
+            self.ladder.skipped.append(
+                f"Lowered again and run{place} with its intermediate values as outputs, every operator was right."
+            )
+            return
+        drop.where, drop.culprit_record = source.form.where(found.index), source.record
+        drop.backend = _backend_at(edge.form, drop.where)
+        if drop.precision == gaps.FLOAT16 and found.peak > across_runtime.FLOAT16_MAX:
+            drop.cause, drop.figure = "overflow", found.peak
+        else:
+            drop.cause, drop.figure = drop.cause or "operator", found.gap.sqnr
+
+
+def _backend_at(edge: Replica, where: Where) -> str:
+    """The backend that took an operator of the exported graph; empty for the portable kernels."""
+    places = ((op, edge.graph.find(op.id)) for op in edge.ops if op.kind == CALL and not op.role)
+    nearby = [
+        (op, node)
+        for op, node in places
+        if node and (node.where.module, node.where.line) == (where.module, where.line)
+    ]
+    name = (where.op or ".").split(".")[1].rstrip("_")
+    return next(
+        (op.backend for op, node in nearby if name in node.op), nearby[0][0].backend if nearby else ""
+    )
