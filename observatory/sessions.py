@@ -77,6 +77,7 @@ class Session(Shown):
         self.path = database.path
         """The archive."""
         self.name = self._reader.header().name
+        self._reader.check_complete()
 
     def __repr__(self) -> str:
         return f"<Session {self.name!r}: {self.status}, {self.count()} records>"
@@ -152,14 +153,15 @@ class Session(Shown):
         last: int | None = None,
     ) -> list[Record]:
         """The records that match, oldest first; only the newest `last` where that is given."""
-        if status in ("running", "interrupted"):
+        if status in ("running", "interrupted") and self.status != "running":
             # A dead writer's unfinished rows still say running.
-            rows = self._find(kind=kind, lens=lens, status="running") + self._find(
-                kind=kind, lens=lens, status="interrupted"
-            )
-            return sorted((row for row in rows if row.status == status), key=lambda row: row.id)[
-                -(last or 0) :
+            cut = [
+                it
+                for each in ("running", "interrupted")
+                for it in self._find(kind=kind, lens=lens, status=each)
             ]
+            found = sorted((it for it in cut if it.status == status), key=lambda it: it.id)
+            return found if last is None else found[max(0, len(found) - last) :]
         return self._find(kind=kind, lens=lens, status=status, last=last)
 
     def count(self, kind: str | None = None, *, lens: str | None = None) -> int:

@@ -10,7 +10,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are tiny, and tests 
 import pytest
 
 import observatory
-from observatory import testbed
+from observatory import catalog, testbed
 from observatory.recording import active
 from tests.support import processes
 from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
@@ -48,6 +48,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True)
 def _leave_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setenv("OBSERVATORY_DIR", str(tmp_path / ".observatory"))
+    monkeypatch.setattr(catalog, "_registered", dict(catalog._registered))
     earlier = list(active.recorders)
     yield
     for recorder in active.recorders[::-1]:

@@ -30,10 +30,12 @@ TABLES = {
     ),
     "blobs": "key TEXT PRIMARY KEY, packed BLOB, crc INTEGER",
 }
+IN_TROUBLE = "status IN ('failed', 'interrupted')"
 _TABLES = [f"CREATE TABLE {name} ({columns})" for name, columns in TABLES.items()]
 _INDEXES = [
     "CREATE INDEX records_by_kind ON records (session, kind, id)",
     "CREATE INDEX records_by_parent ON records (session, parent, id) WHERE parent IS NOT NULL",
+    f"CREATE INDEX records_in_trouble ON records (session, status, id) WHERE {IN_TROUBLE}",
 ]
 _NULLABLE = ("parent", "duration_ns")
 _SQLITE_MAGIC = b"SQLite format 3\0"

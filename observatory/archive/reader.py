@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from observatory.archive import codec, shapes
-from observatory.archive.database import Database
+from observatory.archive.database import IN_TROUBLE, Database
 from observatory.archive.rows import RecordRow, SessionRow
 
 
@@ -18,11 +18,19 @@ class Reader:
     def __init__(self, database: Database, session: int) -> None:
         self.database = database
         self.session = session
+        self._spans: dict[str, tuple[int, int]] = {}
 
     def header(self) -> SessionRow:
         query = "SELECT name, status, body FROM sessions WHERE id = ?"
         name, status, body = self.database.read(query, (self.session,))[0]
         return SessionRow(name, status, self.body(body, shapes.SESSION))
+
+    def check_complete(self) -> None:
+        """A session that has ended says how many records it has."""
+        expected = self.header().body.get("records", 0)
+        with self.database.refusing():
+            if self.last_id() < expected:
+                raise codec.Malformed("records are missing")
 
     def records(self, *, after: int = 0, last: int | None = None, **equal: Any) -> list[RecordRow]:
         """The rows whose columns equal those given, oldest first; only the newest `last` where that is set."""
@@ -63,8 +71,15 @@ class Reader:
 
     def _where(self, after: int, equal: dict[str, Any]) -> tuple[str, tuple[Any, ...]]:
         given = {column: value for column, value in equal.items() if value is not None}
-        conditions = "".join(f" AND {column} = ?" for column in given)
-        return f"WHERE session = ? AND id > ?{conditions}", (self.session, after, *given.values())
+        terms = [f"{column} = ?" for column in given]
+        if given.get("status") in ("failed", "interrupted"):
+            # SQLite uses a partial index only where a query repeats its condition. The + keeps it off the other.
+            terms = [*(term.replace("kind", "+kind") for term in terms), IN_TROUBLE]
+        elif "lens" in given:
+            first, last = self.lens_spans().get(given["lens"], (0, 0))
+            after = max(after, first - 1)
+            terms.append(f"id <= {last}")
+        return " AND ".join(("WHERE session = ? AND id > ?", *terms)), (self.session, after, *given.values())
 
     def blob(self, key: str) -> str:
         rows = self.database.read("SELECT packed FROM blobs WHERE key = ?", (key,))
@@ -104,8 +119,12 @@ class Reader:
             end = start + len(text)
         return "".join(parts)
 
-    def first_ids(self) -> list[tuple[Any, ...]]:
-        """Each lens, with the id of its first record."""
-        return self.database.read(
-            "SELECT lens, min(id) FROM records WHERE session = ? GROUP BY lens", (self.session,)
-        )
+    def lens_spans(self) -> dict[str, tuple[int, int]]:
+        """Each lens, with the ids of its first and last record. Only new rows are read."""
+        spans = dict(self._spans)
+        known = max((last for _, last in spans.values()), default=0)
+        query = "SELECT lens, min(id), max(id) FROM records WHERE session = ? AND id > ? GROUP BY lens"
+        for lens, first, last in self.database.read(query, (self.session, known)):
+            spans[lens] = spans.get(lens, (first,))[0], last
+        self._spans = spans
+        return spans

@@ -31,6 +31,7 @@ SESSION = {
     "process": (int, str | None),
     "lenses": {str: dict},
     "cells": {str: int},
+    "records": int,
     "stopped": str,
     "error": _FAILURE,
     "data": dict,

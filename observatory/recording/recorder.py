@@ -263,6 +263,7 @@ class Recorder:
 
     def _write_ending(self, error: BaseException | None, writer: Writer) -> None:
         self.header["seconds"] = (time.perf_counter_ns() - self._began_ns) / 1e9
+        self.header["records"] = self._last_id
         if error is not None and status_of(error) != "ok":
             self.header["error"] = plain(failure_of(error))
         writer.update(status_of(error), self.header)

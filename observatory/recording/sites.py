@@ -8,6 +8,7 @@ import re
 import sys
 from types import FrameType
 
+from observatory.recording import hooks
 from observatory.records import Site
 
 _LIBRARIES = frozenset({"observatory", "torch", "torchao", "executorch", "wrapt"}) | sys.stdlib_module_names
@@ -24,6 +25,10 @@ def is_users(frame: FrameType) -> bool:
 
 def call_site() -> Site | None:
     frame: FrameType | None = sys._getframe(1)
+    # A third party's lens looks like the user's code, so the search begins where its hook was run from.
+    while frame and frame.f_globals is not vars(hooks):
+        frame = frame.f_back
+    frame = frame or sys._getframe(1)
     while frame and not is_users(frame):
         frame = frame.f_back
     return Site(display_name(frame.f_code.co_filename), frame.f_lineno or 0) if frame else None

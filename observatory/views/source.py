@@ -69,8 +69,8 @@ def _outline(session: Session) -> dict[str, Any]:
 
 def lens_names(session: Session) -> list[str]:
     """In the order in which they first recorded something, which follows the pipeline."""
-    first = dict(session._reader.first_ids())
-    return sorted(session._lenses(), key=lambda name: first.get(name, float("inf")))
+    spans = session._reader.lens_spans()
+    return sorted(session._lenses(), key=lambda name: spans.get(name, (float("inf"),)))
 
 
 def _has_views(session: Session, name: str) -> bool:

@@ -20,6 +20,7 @@ _COLOURS = {
 }
 _ROWS_SHOWN = 10
 _FINDINGS_SHOWN = 10
+_LONGEST_CELL = 160
 
 
 def escaped(text: object) -> str:
@@ -81,7 +82,7 @@ def _table(columns: list[str], rows: list[list[Any]]) -> str:
     def row(cells: list[Any], tag: str) -> str:
         return (
             "<tr>"
-            + "".join(f'<{tag} style="text-align:left">{escaped(cell_text(cell))}</{tag}>' for cell in cells)
+            + "".join(f'<{tag} style="text-align:left">{escaped(_short(cell))}</{tag}>' for cell in cells)
             + "</tr>"
         )
 
@@ -90,3 +91,8 @@ def _table(columns: list[str], rows: list[list[Any]]) -> str:
     )
     body = "".join(row(cells, "td") for cells in rows[:_ROWS_SHOWN])
     return f"<table>{row(columns, 'th') if columns else ''}{body}</table>{more}" if rows else ""
+
+
+def _short(cell: Any) -> str:
+    text = cell_text(cell)
+    return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…"

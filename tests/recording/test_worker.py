@@ -1,0 +1,35 @@
+import ctypes
+import os
+import time
+
+from observatory.lens import isolated
+
+
+def test_results_and_output_come_back_and_changes_do_not():
+    state = []
+
+    def work():
+        state.append(1)
+        print("from Python")
+        os.write(2, b"native \xff")
+        yield from (1, 2)
+
+    outcome = isolated(work, 60)
+    assert (outcome.ending, outcome.results, outcome.log, state) == (
+        "finished",
+        [1, 2],
+        "from Python\nnative �",
+        [],
+    )
+
+
+def test_an_exception_a_segfault_and_a_hang_are_results():
+    def ending_with(action):
+        yield "begun"
+        action()
+
+    raised = isolated(lambda: ending_with(lambda: 1 / 0), 60)
+    crashed = isolated(lambda: ending_with(lambda: ctypes.string_at(0)), 60)
+    assert str(raised) == "raised: ZeroDivisionError: division by zero"
+    assert (str(crashed), crashed.results) == ("crashed: SIGSEGV", ["begun"])
+    assert isolated(lambda: ending_with(lambda: time.sleep(600)), 0.1).ending == "timed out"
