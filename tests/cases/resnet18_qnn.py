@@ -17,8 +17,6 @@ x = torch.randn(1, 3, 32, 32)
 
 prepared = prepare_pt2e(torch.export.export(model, (x,)).module(), QnnQuantizer())
 prepared(x)
-for _ in range(3):
-    prepared(torch.randn_like(x))
 converted = convert_pt2e(prepared)
 
 spec = generate_qnn_executorch_compiler_spec(

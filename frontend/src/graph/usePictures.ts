@@ -51,14 +51,17 @@ export function usePictures({ graphs, places, sessions, selected }: Shown, setti
       const rewired = difference?.marks.get(node) === "altered";
       return item ? item.start + (computes(node) ? 0 : 2) + (rewired ? 2 : 0) : Infinity;
     };
-    return { keys: new Set(open.map(({ key }) => key)), firstChange: least(changed.flat(), earliness) };
+    // Both sides open on one node that they share, next to the first change, so that they line up.
+    const first = least(changed.flat(), earliness);
+    const anchor = first && difference && nearestTwin(first, difference.twins);
+    return { keys: new Set(open.map(({ key }) => key)), anchor };
   }, [trees]);
 
   const onEachSide = (node: Node | null | undefined, across: (node: Node) => Node | null | undefined) =>
     graphs.map((graph) => (node && (holds(graph, node) ? node : across(node))) ?? null);
   const chosen = onEachSide(selected, (node) => difference?.twins.get(node));
   const focus = onEachSide(
-    selected ?? opening.firstChange,
+    selected ?? opening.anchor,
     (node) => difference && nearestTwin(node, difference.twins),
   );
   const focused = focus.map((node, side) => (node ? trees[side].itemOf(node) : undefined));

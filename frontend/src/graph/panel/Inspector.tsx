@@ -20,7 +20,7 @@ export function Inspector({ pages, wanted, extra, onPage, onClose }: Props) {
   if (names.length === 0) return null;
   const current = names.includes(wanted) ? wanted : names[0];
   return (
-    <aside class="obs-graph-inspector" aria-label="Inspector">
+    <aside class="obs-graph-inspector" aria-label="Inspector" data-page={current}>
       <header>
         <Tabs label="Inspector" tabs={names.map((name) => [name, name])} current={current} onPick={onPage} />
         {extra}
