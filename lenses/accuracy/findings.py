@@ -183,7 +183,7 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
             f"Check the initial values of buffers, and the order and memory layout of the inputs. {_REDUCE}",
         )
     kernel = _BACKENDS.get(drop.backend, drop.backend)
-    hint = " In fp16, very small values become zero." if drop.precision == FLOAT16 and drop.backend else ""
+    hint = " It computes in fp16, where a sum inside it may overflow 65,504 and tiny values become zero." if drop.precision == FLOAT16 and drop.backend else ""
     return (
         f"The {kernel} computes {_at(drop.where)} wrongly",
         f"It is the first operator to differ: from the same inputs, its result has {decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
@@ -221,7 +221,7 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
         return
     for gap in (gap for rung in ladder.rungs if rung.name == CONVERTED for gap in rung.against_before):
         if gap.unequal is None and not gap.mismatch and rank(gap.sqnr) < _WORTH_A_NOTE_DB:
-            detail = f"On {ladder.inputs}. No single quantizer is behind that; the error builds up through the layers."
+            detail = f"On {ladder.inputs}. No quantizer stands out as faulty."
             fix = "Check your own metric with `session.accuracy(samples, labels)`. `session.sensitivity()` ranks the layers."
             yield note(
                 "quantization-loss",

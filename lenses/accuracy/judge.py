@@ -24,7 +24,6 @@ Progress = Iterator[Ladder | str]
 
 _ROUNDING_MARGIN_DB = 12.0
 _TOO_COARSE_DB = 20.0
-_WORTH_A_LOOK_DB = 12.0
 
 
 @dataclass(eq=False)
@@ -59,9 +58,9 @@ class Judge:
         return worst(it for it in found if is_unexplained(it, precision, self.quantization_db.get(it.output)))
 
     def _odd(self, found: list[Gap]) -> Gap | None:
-        """Four times the quantization's own error. That is no proof of a fault, but a reason to look for one."""
+        """A small gap, but more than rounding makes. That is no proof of a fault, only a reason to look for one."""
         bounds = {
-            name: min(across_quantization.HARMLESS_DB, it - _WORTH_A_LOOK_DB)
+            name: min(across_quantization.HARMLESS_DB, it - gaps.TWO_ROUNDINGS_DB)
             for name, it in self.quantization_db.items()
         }
         return worst(it for it in found if it.unequal is None and it.sqnr < bounds.get(it.output, -math.inf))
@@ -154,6 +153,8 @@ class Judge:
             drop.cause, drop.where = "quantizer", drop.culprits[0].usage.where
             if self.ladder.inputs == FROM_EXAMPLE and drop.culprits[0].fault in ("clipped", "outliers"):
                 drop.doubt = "The export example was the only input, and it may be unlike real data."
+            elif reached.stage.trained and not garbage:
+                drop.doubt = "Training may have adapted the model to this, so its float form is no sure reference."
         if drop.cause or garbage:
             self._note(drop)
         if drop.cause or garbage or self.plan.dig:

@@ -167,6 +167,7 @@ class Keeper:
     def prepare(self, step: Step) -> None:
         if step.data["qat"]:  # Training will change the weights, so the float model is no reference.
             self._now.recipe = None
+            self.unchecked = [stage for stage in self.unchecked if stage not in self._now.parents.values()]
         self._prepared[step.id] = self._now
         self._batches[step.id] = []
 
@@ -198,6 +199,7 @@ class Keeper:
             stage.batches, stage.remarks = self._batches.get(prepare, []), list(before.remarks)
             if parent and before.recipe is None:
                 stage.parent, stage.example, stage.parameters = None, parent.example, parent.parameters
+                stage.trained = True
                 _stop_training(replica)
             self._add(stage)
 

@@ -65,7 +65,7 @@ def quantizers_of(replica: Replica) -> list[Quantizer]:
 
 def _blank_usage(replica: Replica, index: int, readers: list[int]) -> Usage:
     op = replica.ops[index]
-    given = {**dict(zip((each.name for each in op.schema.arguments), op.args, strict=False)), **op.kwargs}
+    given = op.arguments
     source = op.args[0].index
     weight = source in replica.fixed
     least, most = given.get("quant_min"), given.get("quant_max")

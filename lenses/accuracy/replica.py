@@ -56,6 +56,11 @@ class Op:
         return getattr(schema, "schema", schema)
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that were given, by the schema's names."""
+        return {**dict(zip((each.name for each in self.schema.arguments), self.args, strict=False)), **self.kwargs}
+
+    @property
     def is_view(self) -> bool:
         return bool(self.schema and self.schema.is_mutable is False and _returns_alias(self.schema))
 
@@ -185,10 +190,13 @@ class Replica:
             if any(body.written for body in bodies):
                 written.update(roots[source] for source in op.sources)
             if op.schema and op.schema.is_mutable:
-                for position, argument in enumerate(op.schema.arguments):
-                    value = op.args[position] if position < len(op.args) else op.kwargs.get(argument.name)
+                for argument in op.schema.arguments:
+                    value = op.arguments.get(argument.name)
                     if argument.alias_info and argument.alias_info.is_write and isinstance(value, Ref):
                         written.add(roots[value.index])
+            if op.schema and "norm" in op.schema.name and (given := op.arguments).get("training"):
+                statistics = (given.get("running_mean"), given.get("running_var"))  # Its schema does not say so.
+                written.update(each.index for each in statistics if isinstance(each, Ref))
             if op.sources and (op.target is operator.getitem or (op.schema and _returns_alias(op.schema))):
                 roots[index] = roots[op.sources[0]]
         return written

@@ -123,6 +123,8 @@ class Stage:
     """The passes that led here from the parent."""
     remarks: list[str] = field(default_factory=list)
     carries_state: bool = False
+    trained: bool = False
+    """With its quantizers in place."""
     recipe: Any = None
     """What would make it again: the quantizer, or the options of an export or a lowering."""
 

@@ -13,13 +13,13 @@ FLOOR_DB = {FLOAT32: 60.0, FLOAT16: 30.0, BFLOAT16: 21.0, QUANTIZED: 10.0}
 """Finest first. A bit is 6 dB, and rounding alone leaves far more than these: a little under half of a float
 format's significant bits. For a quantized model it is where the error reaches a third of the signal."""
 
-_TWO_ROUNDINGS_DB = 9.0
+TWO_ROUNDINGS_DB = 9.0
 """Two kernels that round independently differ by twice the noise of one (3 dB). One more bit is allowed."""
 _BEST_ASKED_OF_INTEGER_KERNELS_DB = 20.0
 """They use lookup tables and fixed-point multipliers that PyTorch's simulation has not."""
 _LOST_CHANNEL_DB = 6.0
 _FEW_VALUES = 8
-_FEW_VALUES_DB = 10.0
+_FEW_VALUES_DB = 6.0
 """A handful of values may all lie near zero, which lowers their SQNR by chance."""
 
 
@@ -108,7 +108,7 @@ def is_unexplained(gap: Gap, precision: str, quantization_db: float | None = Non
         )
     floor = FLOOR_DB[precision]
     if precision == QUANTIZED and quantization_db is not None:
-        floor = min(_BEST_ASKED_OF_INTEGER_KERNELS_DB, rank(quantization_db) - _TWO_ROUNDINGS_DB)
+        floor = min(_BEST_ASKED_OF_INTEGER_KERNELS_DB, rank(quantization_db) - TWO_ROUNDINGS_DB)
     elif precision != QUANTIZED and gap.channels and gap.channels.level > -1.5 * floor:
         return True
     return rank(gap.sqnr) < floor - _FEW_VALUES_DB * (gap.values < _FEW_VALUES)

@@ -84,6 +84,7 @@ class QuantizationLens(Lens):
             step.stop_clock()
             step.produces(converted)
             observers.add_scales(data.tensors, converted)
+            data.in_float = observers.in_float(converted)
 
     @hook("torchao.quantization.quant_api:quantize_")
     def quantize_(self, call: Call) -> Hook:

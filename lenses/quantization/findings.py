@@ -159,7 +159,7 @@ def _clipped(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
         "quantization.clipped",
         f"{_named(usage)} goes outside its calibrated range, and is clipped",
         f"The range is {_span(*usage.limits or (0, 0))}, but its values span {_span(usage.low, usage.high)}, and {usage.clipped:.1%} of them are cut off.",
-        f"{_CALIBRATE} If these were in the calibration data, the observer cut them off as outliers: use a `MinMaxObserver` or 16 bits there.",
+        f"{_CALIBRATE} If these were in the calibration data, the observer averaged or cut them away: use a `MinMaxObserver` or 16 bits there.",
     )
 
 

@@ -80,6 +80,16 @@ def add_scales(tensors: list[Tensor], converted: Any) -> None:
             tensor.scale = float(operator.attrgetter(scale.target)(converted).max())
 
 
+def in_float(converted: Any) -> list[str]:
+    def is_passed_over(node: Any) -> bool:
+        values = (node.meta.get("val"),) if torch.is_tensor(node.meta.get("val")) else node.meta.get("val")
+        is_float = isinstance(values, (list, tuple)) and any(torch.is_tensor(it) and it.is_floating_point() for it in values)
+        is_operator = hasattr(node.target, "_schema") and node.target.namespace not in ("quantized_decomposed", "torchao")
+        return is_float and is_operator and not getattr(node.meta.get("quantization_annotation"), "_annotated", False)
+
+    return [node.name for node in converted.graph.nodes if is_passed_over(node)]
+
+
 def misfit(convert: int, inference: int, tensor: Tensor, given: Any) -> InputRange | None:
     if not (tensor.limits and tensor.scale and torch.is_tensor(given) and given.is_floating_point()):
         return None

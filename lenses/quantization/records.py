@@ -36,6 +36,8 @@ class Tensor:
 @dataclass
 class Conversion:
     tensors: list[Tensor] = field(default_factory=list)
+    in_float: list[str] = field(default_factory=list)
+    """The nodes that compute float values and that the quantizer passed over."""
 
 
 @dataclass

@@ -26,12 +26,12 @@ _COLUMNS = [
 def conversion_views(session: Session, convert: Record) -> Iterator[View]:
     graph, tensors, lineage = convert.graph or Graph([]), convert.read(Conversion).tensors, convert.lineage()
     prepare = next((it.data for it in lineage if it.kind == "prepare"), {})
-    floats = in_float(graph)
+    floats = _in_float(convert)
     yield Facts(
         "Quantization",
         {
             "Quantizer": prepare.get("quantizer", "not seen") + " (QAT)" * bool(prepare.get("qat")),
-            "Calibration batches": batches(convert),
+            "Calibration batches": _batches(convert),
             "Quantized tensors": ", ".join(
                 f"{count} {dtype}" for dtype, count in Counter(it.dtype for it in tensors).items()
             ),
@@ -71,58 +71,22 @@ def conversion_views(session: Session, convert: Record) -> Iterator[View]:
 
 
 def overlay(convert: Record) -> Overlay:
-    graph = convert.graph or Graph([])
-    floats = {node.id for node in in_float(graph)}
-    return Overlay(
-        "Precision", {it.id: "float" if it.id in floats else "quantized" for it in _computing(graph)}
-    )
+    floats = {node.id for node in _in_float(convert)}
+    operators = (node for node in convert.graph or () if node.role == "op" and "float" in node.dtype)
+    return Overlay("Precision", {it.id: "float" if it.id in floats else "quantized" for it in operators})
 
 
-def batches(convert: Record) -> int:
+def _batches(convert: Record) -> int:
     return sum(it.data["batches"] for it in convert.lineage() if it.kind == "calibration")
 
 
-def _computing(graph: Graph) -> list[Node]:
-    return [
-        node
-        for node in graph
-        if node.role == "op" and "float" in node.dtype and "choose_qparams" not in node.op
-    ]
-
-
-def in_float(graph: Graph) -> list[Node]:
-    """Those that read a float activation or leave one, apart from an activation that is fused into its layer."""
-    users: dict[str, list[Node]] = {node.id: [] for node in graph}
-    for node in graph:
-        for index in node.inputs:
-            users[graph[index].id].append(node)
-
-    def is_rounded(node: Node) -> bool:
-        return bool(users[node.id]) and all(
-            it.role == "quantize" or (it.role == "getitem" and is_rounded(it)) for it in users[node.id]
-        )
-
-    def has_quantized_weights(node: Node) -> bool:
-        feeds = (graph[index] for index in node.inputs)
-        return any(it.role == "dequantize" and graph[it.inputs[0]].role == "weight" for it in feeds)
-
-    def reads_rounded(node: Node) -> bool:
-        return any(graph[index].role == "dequantize" for index in node.inputs)
-
-    def is_quantized(node: Node) -> bool:
-        if has_quantized_weights(node):
-            return True
-        if reads_rounded(node):
-            return is_rounded(node) or [is_rounded(it) and len(it.inputs) == 1 for it in users[node.id]] == [
-                True
-            ]
-        return is_rounded(node) and len(node.inputs) == 1 and reads_rounded(graph[node.inputs[0]])
-
-    return [node for node in _computing(graph) if not is_quantized(node)]
+def _in_float(convert: Record) -> list[Node]:
+    names = set(convert.data.get("in_float", ()))
+    return [node for node in convert.graph or () if node.id in names]
 
 
 def metrics(session: Session) -> Iterator[Metric]:
     for convert in session.find(CONVERT, status="ok", last=1):
-        yield Metric("Quantization", "calibration batches", batches(convert))
+        yield Metric("Quantization", "calibration batches", _batches(convert))
         yield Metric("Quantization", "quantized tensors", len(convert.data.get("tensors", ())))
-        yield Metric("Quantization", "operators left in float", len(in_float(convert.graph or Graph([]))))
+        yield Metric("Quantization", "operators left in float", len(_in_float(convert)))
