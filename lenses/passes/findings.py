@@ -31,7 +31,7 @@ def schedule_findings(record: Record) -> Iterator[Finding]:
             "The backend's default table has it and yours does not; assigning to an entry replaces what "
             f"was there. {problem(schedule)}"
             + ("" if failed else " Nothing checks this, so the program may be wrong without any error."),
-            f"Append to the entry instead: {_appends(edges)}.",
+            f"Append to the entry instead of assigning to it, or put back what it had: {_appends(edges)}.",
             record.id,
             replace(record.where(), pass_=edges[0][1]),
         )
