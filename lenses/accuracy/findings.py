@@ -101,7 +101,7 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             "fp16-overflow",
             "edge",
             f"{at or 'An operator'} overflows fp16, in which the backend computes",
-            f"Its values reach {drop.figure:.3g}, and fp16 ends at 65,504.",
+            f"The operator's values reach {drop.figure:.3g}, and fp16 ends at 65,504.",
             "Scale the values down before this operator and undo that after it, or keep it out of the delegate with `skip_node_id_set`.",
         )
     if drop.cause == "pass":
@@ -183,7 +183,11 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
             f"Check the initial values of buffers, and the order and memory layout of the inputs. {_REDUCE}",
         )
     kernel = _BACKENDS.get(drop.backend, drop.backend)
-    hint = " It computes in fp16, where a sum inside it may overflow 65,504 and tiny values become zero." if drop.precision == FLOAT16 and drop.backend else ""
+    hint = (
+        " It computes in fp16, where a sum inside it may overflow 65,504 and tiny values become zero."
+        if drop.precision == FLOAT16 and drop.backend
+        else ""
+    )
     return (
         f"The {kernel} computes {_at(drop.where)} wrongly",
         f"It is the first operator to differ: from the same inputs, its result has {decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
@@ -223,6 +227,8 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
         if gap.unequal is None and not gap.mismatch and rank(gap.sqnr) < _WORTH_A_NOTE_DB:
             detail = f"On {ladder.inputs}. No quantizer stands out as faulty."
             fix = "Check your own metric with `session.accuracy(samples, labels)`. `session.sensitivity()` ranks the layers."
+            if any(it.weight and it.channels > 1 and it.limits for it in ladder.usage):
+                fix = f"The weights of a layer share one scale, so first try one for each channel. {fix}"
             yield note(
                 "quantization-loss",
                 "quantization",
