@@ -33,10 +33,12 @@ def versions() -> dict[str, str]:
 
 
 def describe_process() -> dict[str, Any]:
+    # A kernel's command line is only the paths of its launcher and its connection file.
+    in_a_kernel = "ipykernel_launcher" in "".join(sys.argv[:1])
     return {
         "versions": versions(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "command": _without_secrets(sys.argv),
+        "command": ["ipykernel"] if in_a_kernel else _without_secrets(sys.argv),
         "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
     }
 
