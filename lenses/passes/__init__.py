@@ -83,7 +83,20 @@ class PassesLens(Lens):
     def _is_of_interest(self, callee: Any) -> bool:
         """torch's own passes are part of tracing."""
         home = getattr(getattr(callee, "func", callee), "__module__", None) or ""
-        return not home.startswith("torch.") and not self.inside("export")
+        outer = self.inside(PASS)
+        return not (
+            home.startswith("torch.") or self.inside("export") or (outer and outer.live.get("on_a_pattern"))
+        )
+
+    @hook(f"{_EXIR}.program._program:to_edge", f"{_EXIR}.program._program:EdgeProgramManager.transform")
+    def lower_a_pattern(self, call: Call) -> Hook:
+        """Some passes lower a little module of their own to match against. Its passes are not the user's."""
+        if (outer := self.inside(PASS)) and not outer.live.get("on_a_pattern"):
+            outer.live["on_a_pattern"] = True
+            try:
+                yield
+            finally:
+                del outer.live["on_a_pattern"]
 
     @hook(f"{_FX}.pass_manager:PassManager.__call__")
     @hook(f"{_EXIR}.pass_manager:ExportedProgramPassManager.__call__", optional=True)
