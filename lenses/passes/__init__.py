@@ -154,9 +154,7 @@ class PassesLens(Lens):
                 yield
             finally:
                 # Read afterwards: the call itself may switch a job on.
-                jobs = call.argument(1, "passes_job") or schedules.qnn_defaults(
-                    call.instance, "get_capture_program_passes"
-                )
+                jobs = call.argument(1, "passes_job") or call.instance.get_capture_program_passes()
                 schedule.inactive = schedules.inactive_jobs(jobs)
                 schedule.remedy = schedules.remedy_for(schedule)
                 step.summary = schedule.summary()

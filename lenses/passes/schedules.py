@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,6 @@ Edge = tuple[str, str]
 """The constraint that the first runs before the second."""
 
 _QNN_LAST = "ResolveDebugHandle"
-_QNN_HELPERS = ("qnn_pass_manager", "utils")
 
 
 @dataclass
@@ -127,15 +125,9 @@ def _pairs(constraint: Any, members: list[Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def for_qnn(manager: Any, method: str) -> Schedule:
-    table = qnn_defaults(manager, "get_passes_dependency_for_capture_program")
+    table = manager.get_passes_dependency_for_capture_program()
     default = [(name_of(this), name_of(that)) for that, these in table.items() for this in these]
-    return Schedule(type(manager).__name__, method, default=default or None, must_be_last=_QNN_LAST)
-
-
-def qnn_defaults(manager: Any, getter: str) -> Mapping[Any, Any]:
-    """A method of the backend's own manager, or in older versions a function beside it."""
-    modules = (sys.modules.get(f"executorch.backends.qualcomm._passes.{name}") for name in _QNN_HELPERS)
-    return next((getattr(owner, getter)() for owner in (manager, *modules) if hasattr(owner, getter)), {})
+    return Schedule(type(manager).__name__, method, default=default, must_be_last=_QNN_LAST)
 
 
 def inactive_jobs(jobs: Mapping[Any, Any]) -> list[str]:

@@ -1,0 +1,56 @@
+"""Whole pipelines as people write them. Those that download a model run only with OBSERVATORY_WORKLOADS=1."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+
+import observatory
+from tests.support import processes
+from tests.support.models import alarms
+
+WORKLOADS = Path(__file__).parent / "workloads"
+
+
+def recorded(name, folder):
+    run = processes.warm("run", "-o", "run.obs", WORKLOADS / f"{name}.py", cwd=folder)
+    assert run.returncode == 0, run.stdout
+    session = observatory.open(folder / "run.obs")[-1]
+    assert alarms(session) == []
+    return session
+
+
+def stages(session):
+    return {region.name for region in session.tree()}
+
+
+def test_the_recipe_api_is_recorded_from_export_to_inference(tmp_path):
+    session = recorded("recipe", tmp_path)
+    assert stages(session) == {"export", "quantization", "edge", "device"}
+    assert [each.kind for each in session.find("inference")[0].lineage()][-1] == "export"
+
+
+def test_qat_in_a_multi_method_program_raises_no_alarm(tmp_path):
+    session = recorded("qat_methods", tmp_path)
+    assert list(session.find("program")[0].graphs) == ["encode", "decode"]
+    assert session.find("calibration")[0].data["batches"] == 10
+    assert [each.data["method"] for each in session.find("inference")] == ["encode", "decode"]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tosa_serializer"), reason="tosa-tools is not installed")
+def test_a_backend_with_no_lens_of_its_own_gets_passes_partitions_and_reasons(tmp_path):
+    session = recorded("arm_tosa", tmp_path)
+    view = session.view("delegation")
+    assert set(view.to_frame("Partitions of forward")["backend"]) == {"TOSABackend"}
+    assert list(view.to_frame("Left on the CPU in forward")["module"]) == ["4"]
+    assert sum("delegate" in [it.kind for it in run.ancestors()] for run in session.find("pass")) > 50
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not os.environ.get("OBSERVATORY_WORKLOADS"), reason="it takes minutes: OBSERVATORY_WORKLOADS=1"
+)
+@pytest.mark.parametrize("name", ["distilbert", "dinov2", "distilgpt2"])
+def test_a_pretrained_model_raises_no_false_alarm(name, tmp_path):
+    assert {"export", "edge", "device"} <= stages(recorded(name, tmp_path))
