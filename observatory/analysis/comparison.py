@@ -35,7 +35,7 @@ class Comparison(Shown):
             session._flush()
 
     def __repr__(self) -> str:
-        return f"<Comparison of {', '.join(labels(self.sessions))}>"
+        return f"<Comparison of {', '.join(map(repr, labels(self.sessions)))}>"
 
     def to_frame(self) -> pandas.DataFrame:
         """Every version, option and figure, with a column for each session."""

@@ -48,7 +48,8 @@ def _sum_up(session: Session, path: Path) -> None:
     findings = session.findings
     if sys.stdout and not sys.stdout.closed:
         sys.stdout.flush()
-    if alarms := [finding for finding in findings if finding.severity != "note"]:
+    # An exception outside any recorded call has just been printed, and there is nothing to add to it.
+    if alarms := [it for it in findings if it.severity != "note" and it.code != "session.failed"]:
         from observatory.views import terminal
 
         terminal.print_findings(terminal.console(stderr=True), alarms[:_FINDINGS_SHOWN])

@@ -64,6 +64,8 @@ class Script:
                 error.__traceback__ = error.__traceback__.tb_next
             if not isinstance(error, SystemExit):
                 sys.excepthook(type(error), error, error.__traceback__)
+            elif not isinstance(error.code, int | None):
+                print(error.code, file=sys.stderr)
             return error
         return None
 
@@ -85,7 +87,7 @@ class Script:
 
 def exit_as_python_would(error: BaseException | None) -> int:
     if isinstance(error, SystemExit):
-        raise SystemExit(error.code)
+        raise SystemExit(error.code if isinstance(error.code, int | None) else 1)
     if isinstance(error, KeyboardInterrupt):
         # Python dies of SIGINT, after its atexit functions, when one goes unhandled. It has been printed already.
         sys.excepthook = lambda *_: None

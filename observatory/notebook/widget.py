@@ -102,7 +102,7 @@ class Explorer(anywidget.AnyWidget):
         sessions = (
             f"{session.name}: {words.tally(session._findings())}" for session in self._source.sessions
         )
-        return f"<observatory {self.lens or 'explorer'}; {'; '.join(sessions)}>"
+        return words.printable(f"<observatory {self.lens or 'explorer'}; {'; '.join(sessions)}>")
 
     def _ipython_display_(self) -> None:
         """A saved widget shows nothing on a fresh kernel, so a plain summary goes out beside it."""

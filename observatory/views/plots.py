@@ -89,6 +89,7 @@ def _chart(axes: Axes, chart: Chart) -> None:
             )
         for at, value, given, tone in zip(x, y, series.y, series.tones or [None] * len(x), strict=True):
             if given is not None and math.isnan(value):
+                axes.axvline(at, color=_TONES["muted"], linestyle=":")
                 axes.annotate(str(given), (at, 0.95), xycoords=("data", "axes fraction"), ha="center")
             elif tone in ("error", "warning"):
                 axes.plot(at, value, "x", color=_TONES[tone])
