@@ -9,10 +9,16 @@ from typing import Any
 
 from observatory.lens import ObservatoryError, isolated
 
+from ..common.emulator import emulate, needs_emulator
+
 
 def _trace(pte: bytes | Path, method: str, inputs: list[Any], runs: int, folder: str) -> Iterator[bytes]:
     from executorch.runtime import Runtime
 
+    if needs_emulator(data := pte if isinstance(pte, bytes) else Path(pte).read_bytes()):
+        emulate(data, method, [inputs] * runs, Path(folder, "etdump"))
+        yield Path(folder, "etdump").read_bytes()
+        return
     program = Runtime.get().load_program(pte, enable_etdump=True)
     if method not in program.method_names:
         raise ValueError(

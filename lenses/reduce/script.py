@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..common.gaps import FLOAT16, FLOAT32, FLOOR_DB, QUANTIZED
 from .model import GETITEM, Body, Op, Ref
 from .recipes import Device, Predicate, Recipe
 from .source import Namer, Unwritable, literal
@@ -19,10 +20,6 @@ if TYPE_CHECKING:
 
 TENSOR_FILE = "tensors.pt"
 PREDICATE_HOLDS = "The predicate holds."
-
-# Well below what each precision gives when all is well, so that rounding never counts as the fault.
-_LEAST_SQNR = {"fp32": 70, "fp16": 30}
-_LEAST_QUANTIZED_SQNR = 15
 
 _SQNR = '''def sqnr(expected, actual):
     """The worst output's signal-to-noise ratio in dB. Integers must be equal."""
@@ -69,7 +66,8 @@ class Experiment:
 
     @property
     def least_sqnr(self) -> int:
-        return _LEAST_SQNR.get(self.recipe.precision, _LEAST_QUANTIZED_SQNR)
+        """The accuracy lens's own floor, below which rounding does not explain a gap."""
+        return round(FLOOR_DB[{"fp32": FLOAT32, "fp16": FLOAT16}.get(self.recipe.precision, QUANTIZED)])
 
 
 def functions(cut: Cut, experiment: Experiment, namer: Namer) -> list[str]:
@@ -130,7 +128,9 @@ def _merged(imports: set[str]) -> str:
     for line in sorted(imports):
         start, _, name = line.partition(" import ")
         names.setdefault(start, []).append(name)
-    return "\n".join(f"{start} import {', '.join(each)}" if each[0] else start for start, each in names.items())
+    return "\n".join(
+        f"{start} import {', '.join(each)}" if each[0] else start for start, each in names.items()
+    )
 
 
 def _docstring(text: str) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from observatory.lens import Outcome, isolated
 
+from ..common.emulator import emulate, needs_emulator
 from .script import Experiment, functions
 from .source import Namer
 
@@ -80,6 +81,13 @@ def defined(cut: Cut, experiment: Experiment) -> dict[str, Any]:
     return namespace
 
 
+def _on_the_host(execute: Callable[..., Any]) -> Callable[..., Any]:
+    def run(pte: bytes, inputs: Any, expected: Any) -> Any:
+        return emulate(pte, "forward", [inputs])[0] if needs_emulator(pte) else execute(pte, inputs, expected)
+
+    return run
+
+
 def _attempt(cut: Cut, experiment: Experiment) -> Iterator[Any]:
     script = defined(cut, experiment)
     script["Repro"]()(*script["example"]())
@@ -96,6 +104,6 @@ def _attempt(cut: Cut, experiment: Experiment) -> Iterator[Any]:
         return call
 
     if "execute" in script:
-        script["execute"] = timed(script["execute"])
+        script["execute"] = timed(script["execute"] if experiment.device else _on_the_host(script["execute"]))
     fails = timed(script["attempt"])()
     yield bool(fails), took[0]

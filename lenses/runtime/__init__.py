@@ -175,7 +175,8 @@ class RuntimeLens(Lens):
         """The cause is in the native log. Repeating the call in the worker gets it without taking over stderr."""
         if loaded.program:
             step.data.update(probes.lacking(self.session.record(loaded.program), loaded.method))
-        if next(loaded.replays) < _REPLAYS_PER_PROGRAM:
+        # A fork cannot use the emulator while this process does.
+        if not (loaded.label and step.kind == INFERENCE) and next(loaded.replays) < _REPLAYS_PER_PROGRAM:
             step.log(isolated(lambda: [bool(again())], _REPLAY_SECONDS).log)
 
     def findings(self, session: Session) -> Iterator[Finding]:
