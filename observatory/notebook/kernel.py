@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,30 +20,38 @@ from observatory.views.summary import escaped, finding_html
 
 _FINDINGS_SHOWN = 3
 _CALLS_NAMED = 6
+_SESSIONS_KEPT = 50
+
+
+@dataclass
+class _Told:
+    """What the lines after earlier cells have said of a session."""
+
+    records: int = 0
+    findings: set[tuple[str, int | None, Where]] = field(default_factory=set)
 
 
 class Kernel:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.sessions: list[Session] = []
-        """All that began since the extension was loaded, those of `observatory.session` included."""
+        """The newest that began since the extension was loaded, those of `observatory.session` included."""
         self._path = api.default_path()
         self._observed: Session | None = None
         self._cells_running = 0
-        self._records_told = 0
-        self._findings_told: set[tuple[str, int | None, Where]] = set()
+        self._told: dict[Session, _Told] = {}
 
     def attach(self) -> None:
         self._begin("notebook", {})
-        self.sessions.append(self._main)
-        active.watchers.append(self.sessions.append)
+        self._follow(self._main)
+        active.watchers.append(self._follow)
         self.shell.events.register("pre_run_cell", self._before_cell)
         self.shell.events.register("post_run_cell", self._after_cell)
 
     def detach(self) -> None:
         self.shell.events.unregister("pre_run_cell", self._before_cell)
         self.shell.events.unregister("post_run_cell", self._after_cell)
-        active.watchers.remove(self.sessions.append)
+        active.watchers.remove(self._follow)
         self.end_observing(None)
         self.stop()
         Recorder.cell = None
@@ -60,6 +69,7 @@ class Kernel:
     def observe_this_cell(self, name: str, config: catalog.Config) -> None:
         self.end_observing(None)
         self._observed = api.session(name, self._path, config)
+        del self._told[self._observed]  # Its explorer says more than a line would.
 
     def end_observing(self, result: Any) -> None:
         observed, self._observed = self._observed, None
@@ -74,9 +84,13 @@ class Kernel:
 
     def _begin(self, name: str, config: catalog.Config) -> None:
         self._main = api.session(name, self._path, config)
-        self._records_told, self._findings_told = 0, set()
         if self._main.status == "running":
             say(f"recording {self._main.name!r} to {shown_path(self._path)}. %observatory shows it.")
+
+    def _follow(self, session: Session) -> None:
+        older = self.sessions[:-_SESSIONS_KEPT]  # Each may hold a file open.
+        self.sessions = [*(it for it in older if it is self._main), *self.sessions[-_SESSIONS_KEPT:], session]
+        self._told[session] = _Told()
 
     def _before_cell(self, info: Any) -> None:
         self._cells_running += 1
@@ -94,27 +108,32 @@ class Kernel:
             return
         self.end_observing(result)
         if not isinstance(_error_of(result), KeyboardInterrupt):
-            self._main._flush()
+            for session in list(self._told):
+                session._flush()
         self._sum_up()
         live.refresh()
 
     def _sum_up(self) -> None:
-        session, told = self._main, self._records_told
-        if session._stopped or (count := session.count()) == told:
-            return
-        self._records_told = count
-        calls = session._reader.calls(after=told)
+        for session, told in list(self._told.items()):
+            if session._recorder is None:
+                del self._told[session]
+            if not session._stopped and session.count() > told.records:
+                self._tell(session, told)
+
+    def _tell(self, session: Session, told: _Told) -> None:
+        after, told.records = told.records, session.count()
+        calls = session._reader.calls(after=after)
         names = [name if times == 1 else f"{name} ×{times:,}" for name, times in calls.items()]
         if len(names) > _CALLS_NAMED:
             names[_CALLS_NAMED:] = [f"{len(names) - _CALLS_NAMED} more"]
-        passes = session._reader.count(after=told, kind="pass")
+        passes = session._reader.count(after=after, kind="pass")
         # A later cell can show that an earlier record was at fault, so new does not mean of a new record.
         alarms = [finding for finding in session._findings() if finding.severity != "note"]
-        new = [it for it in alarms if (it.code, it.record, it.where) not in self._findings_told]
-        self._findings_told = {(it.code, it.record, it.where) for it in alarms}
+        new = [it for it in alarms if (it.code, it.record, it.where) not in told.findings]
+        told.findings = {(it.code, it.record, it.where) for it in alarms}
         verdict = words.tally(new) if new else "no new warnings" if alarms else "no warnings"
         parts = (", ".join(names), words.counted(passes, "pass") if passes else "", verdict)
-        say(" · ".join(filter(None, parts)), new)
+        say(("" if session is self._main else f"{session.name}: ") + " · ".join(filter(None, parts)), new)
 
 
 def _error_of(result: Any) -> BaseException | None:

@@ -45,9 +45,9 @@ def _plain_leaf(value: Any) -> Any:
         return statistics(value)
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
-    if isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ())):
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
         return _array_statistics(value) if value.shape else plain(value[()])
-    if type(value).__module__ == "numpy" and type(value).__name__ in ("bool", "bool_"):
+    if numpy and isinstance(value, numpy.bool_):
         return bool(value)
     if isinstance(value, numbers.Complex):
         return str(value)

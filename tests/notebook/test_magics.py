@@ -25,6 +25,13 @@ def test_one_quiet_line_follows_a_cell_that_recorded(notebook):
     assert str(notebook.session.records[-1].site) == "Cell In[4]:2"
 
 
+def test_a_session_begun_by_hand_gets_its_line_too(notebook):
+    notebook.run("mine = observatory.session('mine')")
+    assert notebook.run(WARN).startswith("observatory: mine: work · 1 warning")
+    assert notebook.run("toy.work()\nmine.stop()") == "observatory: mine: work · no new warnings"
+    assert notebook.session == notebook.names["mine"]
+
+
 def test_a_warning_is_shown_once(notebook):
     assert "1 warning\nwarning: Something odd" in notebook.run(WARN)
     assert notebook.run("toy.work()") == "observatory: work · no new warnings"
