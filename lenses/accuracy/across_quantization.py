@@ -143,20 +143,26 @@ def _has_poor_channels(usage: Usage) -> bool:
     return usage.poor_channels * 10 >= usage.channels > 0
 
 
+def _is_below(usage: Usage, bound: float, clipped_by_chance: float) -> bool:
+    # New data always go a little beyond a calibrated range, and in a small tensor one such value weighs a lot.
+    by_chance = usage.clipping_share > 0.5 and usage.clipped * usage.values < clipped_by_chance
+    return _typical_db(usage) < bound or (rank(usage.sqnr) < bound and not by_chance)
+
+
 def _is_poor(quantizer: Quantizer) -> bool:
     usage = quantizer.usage
-    # New data always go a little beyond a calibrated range, and in a small tensor one such value weighs a lot.
-    by_chance = usage.clipping_share > 0.5 and usage.clipped * usage.values < _CLIPPED_BY_CHANCE
-    poor = _quality([quantizer]) < poor_db(usage.bits) and not by_chance
-    return poor or _has_poor_channels(usage) or _is_ruined(quantizer)
+    return (
+        _is_below(usage, poor_db(usage.bits), _CLIPPED_BY_CHANCE)
+        or _has_poor_channels(usage)
+        or _is_ruined(quantizer)
+    )
 
 
 def _is_ruined(quantizer: Quantizer) -> bool:
     """A quarter of its bits are left, or most of its channels are poor."""
     usage = quantizer.usage
     most_channels = usage.poor_channels * 2 > usage.channels and usage.limits is not None
-    by_chance = usage.clipping_share > 0.5 and usage.clipped * usage.values < _CLIPPED_BY_CHANCE / 4
-    ruined = _quality([quantizer]) < poor_db(usage.bits) / 2 and not by_chance
+    ruined = _is_below(usage, poor_db(usage.bits) / 2, _CLIPPED_BY_CHANCE / 4)
     return ruined or most_channels or bool(_erased_branch(quantizer))
 
 

@@ -11,15 +11,17 @@ import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
 
 from ..common.compile_specs import options_of
+from ..common.emulator import emulate, needs_emulator
 from ..common.gaps import FLOAT16, FLOAT32, QUANTIZED, Gap, coarsest, compare, leaves, unexplained, worst
 from ..common.programs import QNN
 from .across_graphs import player_before
-from .replica import CALL, Player, Replica
+from .replica import CALL, Op, Player, Replica
 from .stages import Outputs, Sample, play
 from .vault import NotReplayable
 
@@ -45,6 +47,12 @@ def precision_of(edge: Replica) -> str:
 def run_pte(pte: bytes, method: str, samples: Sequence[Sample]) -> Outputs:
     from executorch.runtime import Runtime
 
+    if needs_emulator(pte):
+        starts = [at for at, sample in enumerate(samples) if sample.fresh or not at]
+        series = (samples[start:end] for start, end in pairwise([*starts, len(samples)]))
+        return [
+            leaves(each) for calls in series for each in emulate(pte, method, [it.inputs for it in calls])
+        ]
     outputs, loaded = [], None
     for sample in samples:
         if sample.fresh or loaded is None:
@@ -164,23 +172,28 @@ def _taps(player: Player, inputs: Sequence[Any]) -> Iterator[int]:
 def _first_difference(
     player: Player, inputs: Sequence[Any], taps: dict[int, Any], precision: str
 ) -> WrongOp | None:
-    replica, righted = player.replica, {}
+    replica = player.replica
+    righted: dict[int, Any] = {}
     for index in player.walk(inputs):
         op, wanted = replica.ops[index], player.values[index]
         if op.role == "dequantize" and op.sources[0] in righted:
             player.values[index] = righted[op.sources[0]].clone()
         if index not in taps:
             continue
-        gap = unexplained(
-            wanted, taps[index], precision, _ONE_ROUNDING_DB if precision == QUANTIZED else None
-        )
-        if gap and not (op.role and gap.max_error <= _ROUNDING_STEPS * op.args[1]):
+        if gap := _difference(op, wanted, taps[index], precision):
             return WrongOp(_computed_by(replica, index, taps), gap, float(wanted.double().abs().max()))
         if taps[index].shape == wanted.shape and not op.is_view and op.target is not operator.getitem:
             wanted.copy_(taps[index])  # In place, so that its views follow.
             if op.role:
                 righted[op.sources[0]] = wanted.clone()
     return None
+
+
+def _difference(op: Op, wanted: Any, got: Any, precision: str) -> Gap | None:
+    if not op.role:
+        return unexplained(wanted, got, precision, _ONE_ROUNDING_DB)
+    [gap] = compare([[wanted]], [[got]])
+    return gap if gap.max_error > _ROUNDING_STEPS * op.args[1] and gap.sqnr < _ONE_ROUNDING_DB else None
 
 
 def _computed_by(replica: Replica, index: int, taps: dict[int, Any]) -> int:

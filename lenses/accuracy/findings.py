@@ -15,13 +15,7 @@ _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
 _BACKENDS = {"": "portable kernel", "XnnpackBackend": "XNNPACK delegate", "QnnBackend": "QNN delegate"}
 _EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic")
-_RUNTIME_CAUSES = (
-    "program.initial-state-lost",
-    "registry.",
-    "hazards.",
-    "quantization.fp16",
-    *_EARLIER_CAUSES,
-)
+_RUNTIME_CAUSES = ("program.initial-state-lost", "registry.", "hazards.", *_EARLIER_CAUSES)
 
 
 def accuracy_findings(session: Session) -> Iterator[Finding]:
@@ -96,13 +90,17 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
         )
     if drop.cause == "overflow":
         if drop.rung == EDGE:
-            measured = f"On {ladder.inputs}, with such values cut off at the limit, the {drop.gap.output} has: {drop.gap}."
+            measured = (
+                f"On {ladder.inputs}, with such values cut off at the limit, the {drop.gap.output} has: "
+                f"{drop.gap}."
+            )
         return finding(
             "fp16-overflow",
             "edge",
             f"{at or 'An operator'} overflows fp16, in which the backend computes",
             f"The operator's values reach {drop.figure:.3g}, and fp16 ends at 65,504.",
-            "Scale the values down before this operator and undo that after it, or keep it out of the delegate with `skip_node_id_set`.",
+            "Scale the values down before this operator and undo that after it, or keep it out of the "
+            "delegate with `skip_node_id_set`.",
         )
     if drop.cause == "pass":
         fix = "Its record shows what it changed in the graph. Correct the pass or leave it out."
@@ -127,7 +125,10 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
     if drop.cause == "rounding":
         title = f"{drop.precision} is too coarse for this model"
         detail = f"Rounding every value to {drop.precision} in PyTorch does as much harm. {first}"
-        fix = "Look for a difference of large, nearly equal values or a tiny epsilon, and keep that part in float32."
+        fix = (
+            "Look for a difference of large, nearly equal values or a tiny epsilon, and keep that part in "
+            "float32."
+        )
         return finding("rounding", "device" if drop.rung in (RUNTIME, DEVICE) else "edge", title, detail, fix)
     if drop.rung in (RUNTIME, DEVICE):
         return finding("runtime", "device", *_runtime(ladder, drop), _RUNTIME_CAUSES)
@@ -139,7 +140,8 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
         "export",
         f"The exported program departs from the model{f' at {at}' if at else ''}",
         "",
-        "Look there for what export freezes: state in plain attributes, a Python value that changes from call to "
+        "Look there for what export freezes: state in plain attributes, a Python value that changes from "
+        "call to "
         "call, or a branch on `torch.compiler.is_exporting()`.",
         _EARLIER_CAUSES,
     )
@@ -155,7 +157,8 @@ def _quantization(drop: Drop) -> tuple[str, str, str]:
         return (
             f"Preparing for quantization changed the float model{f' at {at}' if at else ''}",
             "The results differ even with every quantizer switched off.",
-            "Look at the quantizer's `transform_for_annotation`, and at weights that were changed after `prepare_pt2e`.",
+            "Look at the quantizer's `transform_for_annotation`, and at weights that were changed after "
+            "`prepare_pt2e`.",
         )
     hidden = rank(drop.gap.sqnr) > _WORTH_A_NOTE_DB and drop.gap.channels
     title = (
@@ -166,7 +169,10 @@ def _quantization(drop: Drop) -> tuple[str, str, str]:
     detail = f"The layer with the largest error of its own is {at}." if at else ""
     if drop.culprits:
         places = listed(dict.fromkeys(it.usage.where.module or it.usage.tensor for it in drop.culprits), 3)
-        detail = f"Without {counted(len(drop.culprits), 'quantizer')}, at {places}, it is {decibels(drop.culprits[-1].without)}."
+        detail = (
+            f"Without {counted(len(drop.culprits), 'quantizer')}, at {places}, it is "
+            f"{decibels(drop.culprits[-1].without)}."
+        )
     return (
         title,
         detail,
@@ -190,8 +196,10 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
     )
     return (
         f"The {kernel} computes {_at(drop.where)} wrongly",
-        f"It is the first operator to differ: from the same inputs, its result has {decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
-        f"Write that step with other operators{', or keep it out of the delegate' * bool(drop.backend)}. {_REDUCE}",
+        "It is the first operator to differ: from the same inputs, its result has "
+        f"{decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
+        f"Write that step with other operators{', or keep it out of the delegate' * bool(drop.backend)}. "
+        f"{_REDUCE}",
     )
 
 
@@ -226,7 +234,10 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
     for gap in (gap for rung in ladder.rungs if rung.name == CONVERTED for gap in rung.against_before):
         if gap.unequal is None and not gap.mismatch and rank(gap.sqnr) < _WORTH_A_NOTE_DB:
             detail = f"On {ladder.inputs}. No quantizer stands out as faulty."
-            fix = "Check your own metric with `session.accuracy(samples, labels)`. `session.sensitivity()` ranks the layers."
+            fix = (
+                "Check your own metric with `session.accuracy(samples, labels)`. `session.sensitivity()` "
+                "ranks the layers."
+            )
             if any(it.weight and it.channels > 1 and it.limits for it in ladder.usage):
                 fix = f"The weights of a layer share one scale, so first try one for each channel. {fix}"
             yield note(

@@ -58,7 +58,7 @@ class Judge:
         return worst(it for it in found if is_unexplained(it, precision, self.quantization_db.get(it.output)))
 
     def _odd(self, found: list[Gap]) -> Gap | None:
-        """A small gap, but more than rounding makes. That is no proof of a fault, only a reason to look for one."""
+        """A small gap, but more than rounding makes: no proof of a fault, only a reason to look for one."""
         bounds = {
             name: min(across_quantization.HARMLESS_DB, it - gaps.TWO_ROUNDINGS_DB)
             for name, it in self.quantization_db.items()
@@ -72,7 +72,7 @@ class Judge:
             after.rung.against_before if adjacent else compare(before.outputs, after.outputs, self.names),
             precision,
         )
-        return gap and Drop(after.rung.name, before.rung.name, after.rung.record, precision, gap)
+        return Drop(after.rung.name, before.rung.name, after.rung.record, precision, gap) if gap else None
 
     def judge(self) -> Progress:
         if any(each.is_random for each in self.reached):
@@ -82,26 +82,31 @@ class Judge:
         for reached in self.reached[1:]:
             assert before
             with attempt(self.ladder, f"The search for what the {reached.rung.name} rung changed stopped"):
-                if reached.rung.name == CONVERTED:
-                    yield from self._judge_quantization(before, reached)
-                elif drop := self._drop_between(before, reached):
-                    last = self.reached[-1]
-                    if drop.rung == EDGE and not last.stage and not self._drop_between(before, last):
-                        self.ladder.skipped.append(
-                            f"The {drop.rung} graph means something else in PyTorch than in the runtime, which is right."
-                        )
-                        continue
-                    yield from self._dig(drop, before, reached)
-                elif gap := self._odd(reached.rung.against_before):
-                    yield f"taking a closer look at the {reached.rung.name} rung"
-                    self._look_closer(
-                        Drop(reached.rung.name, before.rung.name, reached.rung.record, QUANTIZED, gap),
-                        before,
-                        reached,
+                if self._is_misread(before, reached):
+                    self.ladder.skipped.append(
+                        "PyTorch misreads the backend's edge graph; the runtime is right."
                     )
-                elif reached.rung.name == EDGE and reached is self.reached[-1]:
-                    self._foresee_overflow(reached)
+                    continue
+                yield from self._judge_rung(before, reached)
             before = reached
+
+    def _is_misread(self, before: Reached, reached: Reached) -> bool:
+        last = self.reached[-1]
+        if reached.rung.name != EDGE or last.stage or not self._drop_between(before, reached):
+            return False
+        return not self._drop_between(before, last)
+
+    def _judge_rung(self, before: Reached, reached: Reached) -> Progress:
+        rung = reached.rung
+        if reached.stage and reached.stage.rung == CONVERTED:
+            yield from self._judge_quantization(before, reached)
+        elif drop := self._drop_between(before, reached):
+            yield from self._dig(drop, before, reached)
+        elif gap := self._odd(rung.against_before):
+            yield f"taking a closer look at the {rung.name} rung"
+            self._look_closer(Drop(rung.name, before.rung.name, rung.record, QUANTIZED, gap), before, reached)
+        elif rung.name == EDGE and reached is self.reached[-1]:
+            self._foresee_overflow(reached)
 
     def _note(self, drop: Drop) -> None:
         self.ladder.drops.append(drop)
@@ -110,23 +115,33 @@ class Judge:
     def _judge_quantization(self, before: Reached, reached: Reached) -> Progress:
         assert reached.stage and before.stage
         found, form = reached.rung.against_before, reached.stage.form
-        self.quantization_db = {gap.output: gap.sqnr for gap in found}
+        self.quantization_db = {gap.output: gap.sqnr for gap in reached.rung.against_first}
         if (gap := worst(it for it in found if it.unequal is None) or worst(found)) is None:
             return
         drop = Drop(CONVERTED, before.rung.name, reached.rung.record, QUANTIZED, gap)
-        inputs = self.samples[gap.worst_sample].inputs
-        if isinstance(form, Eager):
-            assert isinstance(before.stage.form, Eager)
-            if (garbage := across_quantization.is_garbage(gap, 4)) or self.plan.dig:
-                self.ladder.layers = across_quantization.module_errors(before.stage.form, form, inputs)
-            if garbage:
-                drop.where = (
-                    min(self.ladder.layers, key=lambda it: rank(it.own)).where
-                    if self.ladder.layers
-                    else Where()
-                )
-                self._note(drop)
-            return
+        if isinstance(form, Replica):
+            yield from self._judge_quantizers(drop, form, before, reached)
+        elif isinstance(before.stage.form, Eager):
+            self._judge_modules(drop, before.stage.form, form)
+
+    def _judge_modules(self, drop: Drop, original: Eager, quantized: Eager) -> None:
+        """`quantize_` does not say how many bits it leaves, but even four give a module 20 dB of its own."""
+        poor = is_unexplained(drop.gap, QUANTIZED)
+        if poor or self.plan.dig:
+            inputs = self.samples[drop.gap.worst_sample].inputs
+            self.ladder.layers = across_quantization.module_errors(original, quantized, inputs)
+        layer = min(self.ladder.layers, key=lambda it: rank(it.own), default=None)
+        if (
+            poor
+            and layer
+            and (rank(layer.own) < gaps.FLOOR_DB[QUANTIZED] or across_quantization.is_garbage(drop.gap, 4))
+        ):
+            drop.where = layer.where
+            self._note(drop)
+
+    def _judge_quantizers(self, drop: Drop, form: Replica, before: Reached, reached: Reached) -> Progress:
+        assert reached.stage and before.stage
+        found, gap = reached.rung.against_before, drop.gap
         yield "measuring each quantizer"
         chosen = range(len(self.samples)) if self.plan.is_small or form.state else [gap.worst_sample]
         study = across_quantization.Study(form, [self.samples[at] for at in chosen])
@@ -154,13 +169,17 @@ class Judge:
             if self.ladder.inputs == FROM_EXAMPLE and drop.culprits[0].fault in ("clipped", "outliers"):
                 drop.doubt = "The export example was the only input, and it may be unlike real data."
             elif reached.stage.trained and not garbage:
-                drop.doubt = "Training may have adapted the model to this, so its float form is no sure reference."
+                drop.doubt = (
+                    "Training may have adapted the model to this, so its float form is no sure reference."
+                )
         if drop.cause or garbage:
             self._note(drop)
         if drop.cause or garbage or self.plan.dig:
             yield self.ladder
             yield "measuring each layer"
-            self.ladder.layers = list(layer_errors(form, study.quantizers, inputs))
+            self.ladder.layers = list(
+                layer_errors(form, study.quantizers, self.samples[gap.worst_sample].inputs)
+            )
 
     def _look_closer(self, drop: Drop, before: Reached, reached: Reached) -> None:
         start = before.stage and before.stage.form
@@ -244,7 +263,10 @@ class Judge:
         drop.where = Where(pass_=change.name if change.is_pass else None)
         last = self.reached[-1]
         if change.by_backend and (last.stage or wrong(last.rung.against_before)):
-            drop.doubt = "A backend's pass may leave a graph that only the backend reads rightly, and no run of the program confirms this."
+            drop.doubt = (
+                "A backend's pass may leave a graph that only the backend reads rightly, and no run of the "
+                "program confirms this."
+            )
         place = across_graphs.first_changed_op(good, change.replica, self.samples, drop.gap.worst_sample)
         drop.where = replace(place, pass_=drop.where.pass_)
         return True
@@ -260,7 +282,8 @@ class Judge:
         if found is None:
             place = "" if drop.rung == RUNTIME else " on this machine"
             self.ladder.skipped.append(
-                f"Lowered again and run{place} with its intermediate values as outputs, every operator was right."
+                f"Lowered again and run{place} with its intermediate values as outputs, every operator was "
+                "right."
             )
             return
         drop.where, drop.culprit_record = source.form.where(found.index), source.record

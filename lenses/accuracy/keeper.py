@@ -303,6 +303,7 @@ class Keeper:
             earlier = sum(each.instance == run.instance for each in shipped.runs)
             if earlier >= MOST_CALLS or len(shipped.runs) >= 2 * MOST_CALLS or run.instance in shipped.broken:
                 shipped.broken.add(run.instance)
+                shipped.new -= 1
                 return
         elif shipped.new > MOST_CALLS and shipped.new & (shipped.new - 1):
             return

@@ -42,6 +42,10 @@ class Plan:
         ]
 
     @property
+    def reaches_all(self) -> bool:
+        return all(stage.form.fits(self.samples[0].inputs) for stage in self.rungs)
+
+    @property
     def is_small(self) -> bool:
         return _affordable(self.chain[-1]) >= len(self.samples)
 
@@ -66,18 +70,18 @@ def _plan(top: Stage, samples: list[Sample], inputs: str) -> Plan:
 
 def due(keeper: Keeper, session: Session, calls: int, supplied: Supplied | None) -> list[Plan]:
     """A ladder covers the stages below it, so only the last of each pipeline needs one."""
-    plans = []
+    plans: list[Plan] = []
     for shipped in (each for each in keeper.shipped.values() if each.new):
         plans += of_runs(shipped, session, calls)
         shipped.new, shipped.runs = 0, shipped.runs if is_stateful(shipped.edge) else []
     unchecked, keeper.unchecked = keeper.unchecked, []
     covered = {stage for each in unchecked for stage in each.chain()[:-1]}
-    if not supplied:
-        covered.update(stage for plan in plans for stage in plan.chain)
+    # A program with quantized inputs is given integers, which say nothing about the stages before it.
+    ran = {stage for plan in plans if plan.reaches_all for stage in plan.chain}
     for top in (stage for stage in unchecked if stage not in covered):
         if supplied and (samples := supplied.samples_for(top, strictly=False)):
             plans.append(of_supplied(keeper, top, samples, supplied))
-        elif not any(top in plan.chain for plan in plans):
+        elif top not in ran:
             plans += of_own_inputs(top, calls)
     return plans
 
@@ -98,7 +102,8 @@ def of_runs(shipped: Shipped, session: Session, calls: int) -> Iterator[Plan]:
         plan = _plan(shipped.edge, samples, counted(len(samples), f"{target} call"))
         if (made := shipped.calls if is_stateful(shipped.edge) else shipped.new) > len(runs):
             plan.ladder.skipped.append(
-                f"{len(runs)} of {made:,} calls were compared. `session.accuracy(samples)` compares all that you give it."
+                f"{len(runs)} of {made:,} calls were compared. `session.accuracy(samples)` compares all "
+                "that you give it."
             )
         yield replace(plan, shipped=shipped, target=target, label=label)
 
@@ -106,9 +111,12 @@ def of_runs(shipped: Shipped, session: Session, calls: int) -> Iterator[Plan]:
 def of_own_inputs(top: Stage, calls: int) -> Iterator[Plan]:
     """Calibration batches come first: an export example is often noise."""
     chain, most = top.chain(), min(max(calls, _affordable(top)), MOST_CALLS)
-    batches = [it for stage in chain for it in stage.batches if all(each.form.fits(it) for each in chain)][
-        :most
-    ]
+    batches = [
+        it
+        for stage in chain
+        for it in stage.batches
+        if all(each.form.fits(it) for each in chain if each.rung != EDGE)
+    ][:most]
     examples = [stage.example for stage in reversed(chain) if stage.example is not None]
     if batches:
         plan = _plan(top, list(map(Sample, batches)), counted(len(batches), "calibration batch"))

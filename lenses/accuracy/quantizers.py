@@ -42,7 +42,8 @@ def poor_db(bits: int) -> float:
 
 
 def quantizers_of(replica: Replica) -> list[Quantizer]:
-    found, by_reader = [], {}
+    found: list[Quantizer] = []
+    by_reader: dict[int, Quantizer] = {}
     for index, op in enumerate(replica.ops):
         readers = [user for user in replica.users[index] if replica.ops[user].role == "dequantize"]
         if op.role != "quantize" or not readers or readers != replica.users[index]:
@@ -108,7 +109,8 @@ def survey(replica: Replica, quantizers: list[Quantizer], samples: Sequence[Samp
     by_index = {each.index: each for each in quantizers}
     joins = {each.source: each for each in quantizers if each.usage.limits and _is_join(replica, each.source)}
     branches: dict[tuple[int, int], _Tally] = {}
-    outputs, player = [], None
+    outputs: Outputs = []
+    player = None
     for sample in samples:
         player = replica.start(switched_off(quantizers)) if sample.fresh or player is None else player
         for index in player.walk(sample.inputs):

@@ -58,7 +58,10 @@ class Op:
     @property
     def arguments(self) -> dict[str, Any]:
         """Those that were given, by the schema's names."""
-        return {**dict(zip((each.name for each in self.schema.arguments), self.args, strict=False)), **self.kwargs}
+        return {
+            **dict(zip((each.name for each in self.schema.arguments), self.args, strict=False)),
+            **self.kwargs,
+        }
 
     @property
     def is_view(self) -> bool:
@@ -92,7 +95,7 @@ class Replica:
         self.delegates: dict[str, Any] = {}
         """Compile specs by backend."""
         self.work = 0
-        """How many values one call computes."""
+        """One call's cost: the values that it computes, and a share of the weights that it reads."""
         self.constants: dict[int, Any] = {}
         self._precisions = {FLOAT32}
         self.outputs = self._add(program, signed or program, keep, "", "", None)
@@ -139,6 +142,7 @@ class Replica:
             self._precisions.add(value.precision)
         elif isinstance(value, torch.Tensor):
             value = self.weights[target] = keep(value)
+            self.work += value.numel() // 8
             if type(value).__module__.startswith("torchao"):
                 self._precisions.add(QUANTIZED)
         return self._append(Op(name, WEIGHT, value))
@@ -195,7 +199,10 @@ class Replica:
                     if argument.alias_info and argument.alias_info.is_write and isinstance(value, Ref):
                         written.add(roots[value.index])
             if op.schema and "norm" in op.schema.name and (given := op.arguments).get("training"):
-                statistics = (given.get("running_mean"), given.get("running_var"))  # Its schema does not say so.
+                statistics = (
+                    given.get("running_mean"),
+                    given.get("running_var"),
+                )  # Its schema does not say so.
                 written.update(each.index for each in statistics if isinstance(each, Ref))
             if op.sources and (op.target is operator.getitem or (op.schema and _returns_alias(op.schema))):
                 roots[index] = roots[op.sources[0]]

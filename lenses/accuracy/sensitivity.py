@@ -65,7 +65,8 @@ def _sqnr(exact: Outputs, outputs: Outputs) -> float:
 
 
 def _layers(study: Study) -> dict[str, _Layer]:
-    replica, layers = study.replica, {}
+    replica = study.replica
+    layers: dict[str, _Layer] = {}
     layer_of: dict[int, _Layer] = {}
     for index, op in enumerate(replica.ops):
         if op.kind != CALL or op.role or index in replica.fixed:

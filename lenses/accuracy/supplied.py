@@ -23,7 +23,8 @@ class Supplied:
     def __init__(self, samples: Any, labels: Any = None, metric: Any = None) -> None:
         if isinstance(samples, (torch.Tensor, Mapping, str)) or not isinstance(samples, Iterable):
             raise ObservatoryError(
-                "`samples` is a list with an entry for each call: a tensor, a tuple of arguments or a dict of keywords."
+                "`samples` is a list with an entry for each call: a tensor, a tuple of arguments or a dict "
+                "of keywords."
             )
         self._samples = list(samples)
         self._labels = [None] * len(self._samples) if labels is None else list(labels)
@@ -31,7 +32,8 @@ class Supplied:
             raise ObservatoryError("`samples` is empty.")
         if len(self._labels) != len(self._samples):
             raise ObservatoryError(
-                f"That is {counted(len(self._samples), 'sample')} and {counted(len(self._labels), 'label')}; each call needs one entry."
+                f"That is {counted(len(self._samples), 'sample')} and "
+                f"{counted(len(self._labels), 'label')}; each call needs one entry."
             )
         metric = metric or (None if labels is None else "top1")
         if isinstance(metric, str) and labels is None:
@@ -58,7 +60,8 @@ class Supplied:
                     return []
                 example = next((stage.example for stage in reversed(top.chain()) if stage.example), [])
                 raise ObservatoryError(
-                    f"Sample {number} is {_described(inputs)}, but `{top.method}` was exported for {_described(example)}."
+                    f"Sample {number} is {_described(inputs)}, but `{top.method}` was exported for "
+                    f"{_described(example)}."
                 )
             samples.append(Sample(inputs, label=label))
         return samples
@@ -84,7 +87,8 @@ def _scorer(metric: Any) -> Scorer:
     if found := re.fullmatch(r"top-?([1-9]\d*)|masked[-_]token", str(metric)):
         return functools.partial(_top_k, int(found[1] or 1))
     raise ObservatoryError(
-        f"`metric` is 'top1', 'top5' or another top-k, 'masked_token', or a function of output and label; not {metric!r}."
+        "`metric` is 'top1', 'top5' or another top-k, 'masked_token', or a function of output and label; "
+        f"not {metric!r}."
     )
 
 

@@ -109,7 +109,10 @@ def _chart(ladder: Ladder, rungs: list[Rung]) -> Chart:
         Series("against the rung before", names, steps, links, tones),
     ]
     stand_in = f" The {rungs[-1].name} is a stand-in: {rungs[-1].label}." if rungs[-1].label else ""
-    note = f"The worst output, on {ladder.inputs}. Higher is better, and an exact result is drawn at {_EXACT_DB:g}.{stand_in}"
+    note = (
+        f"The worst output, on {ladder.inputs}. Higher is better, and an exact result is drawn at "
+        f"{_EXACT_DB:g}.{stand_in}"
+    )
     return Chart(f"Accuracy of {ladder.method}", series, "bar", "rung", "SQNR, dB", note=note)
 
 
@@ -187,7 +190,7 @@ def _layer_views(ladder: Ladder) -> Iterator[View]:
 
 def _overlays(ladder: Ladder) -> Iterator[View]:
     by_quantizer = sorted(ladder.usage, key=lambda it: -rank(it.sqnr))  # A node's worst is written last.
-    painted = {
+    painted: dict[str, dict[str | None, float | None]] = {
         "Own SQNR": {it.where.node: it.own for it in ladder.layers}
         or {it.where.node: it.sqnr for it in by_quantizer},
         "Accumulated SQNR": {it.where.node: it.accumulated for it in ladder.layers},

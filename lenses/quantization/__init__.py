@@ -114,22 +114,20 @@ class QuantizationLens(Lens):
         for convert, tensor in list(self._inputs[key]):
             from .observers import misfit
 
-            given = (
-                run.inputs[tensor.input]
-                if (tensor.input or 0) < len(run.inputs) and tensor.input is not None
-                else None
-            )
+            given = dict(enumerate(run.inputs)).get(tensor.input or 0)
             if found := misfit(convert, run.inference, tensor, given):
                 self._misfits.append(found)
                 self._inputs[key].remove((convert, tensor))
 
+    def _record_misfit(self, misfit: InputRange) -> None:
+        step = self.step("quantization", f"range of {misfit.tensor.node}", misfit, kind=INPUT_RANGE)
+        step.sources = [misfit.inference]
+        step.finish()
+
     def flush(self) -> None:
         self._calls.clear()
         while self._misfits:
-            misfit = self._misfits.pop(0)
-            step = self.step("quantization", f"range of {misfit.tensor.node}", misfit, kind=INPUT_RANGE)
-            step.sources = [misfit.inference]
-            step.finish()
+            self._record_misfit(self._misfits.pop(0))
         for owner, reference in list(self._watched.items()):
             prepared = reference()
             if step := self._calibrations.pop(owner, None):

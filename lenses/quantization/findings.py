@@ -63,7 +63,10 @@ def _uncalibrated(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]:
     inputs = [it.observed for it in tensors if it.input is not None and it.observed]
     if empty := [tensor for tensor in tensors if tensor.unobserved]:
         title = "The model was converted without calibration"
-        detail = f"{len(empty)} of its {counted(len(tensors), 'observer')} saw no data, so their scales are defaults that have nothing to do with the model."
+        detail = (
+            f"{len(empty)} of its {counted(len(tensors), 'observer')} saw no data, so their scales are "
+            "defaults that have nothing to do with the model."
+        )
         yield Finding(
             _UNCALIBRATED,
             "warning",
@@ -76,7 +79,10 @@ def _uncalibrated(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]:
         )
     elif inputs and all(low == high for low, high in inputs):
         title = "The model was calibrated on a constant input"
-        detail = f"Every input value was {inputs[0][0]:g}, so real data will lie outside the ranges and be clipped."
+        detail = (
+            f"Every input value was {inputs[0][0]:g}, so real data will lie outside the ranges and be "
+            "clipped."
+        )
         yield Finding(
             _UNCALIBRATED, "warning", "quantization", title, detail, fix, convert.id, convert.where()
         )
@@ -85,12 +91,16 @@ def _uncalibrated(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]:
 def _input_range(record: Record, misfit: InputRange, convert: Record) -> Finding:
     tensor = misfit.tensor
     if misfit.clipped:
-        title = f"{misfit.clipped:.0%} of the input `{tensor.node}` lies outside the calibrated range, and is clipped"
+        title = (
+            f"{misfit.clipped:.0%} of the input `{tensor.node}` lies outside the calibrated range, and is "
+            "clipped"
+        )
     else:
         title = f"The input `{tensor.node}` uses a sliver of the calibrated range"
     detail = (
         f"Calibration saw {_span(*tensor.observed or tensor.limits or (0, 0))}, but the program was given "
-        f"{_span(misfit.low, misfit.high)}. Quantizing the input alone leaves it with {decibels(misfit.sqnr)}."
+        f"{_span(misfit.low, misfit.high)}. Quantizing the input alone leaves it with "
+        f"{decibels(misfit.sqnr)}."
     )
     fix = f"{_CALIBRATE} Look for a normalization that only one of the two has."
     return Finding(
@@ -103,8 +113,10 @@ def _erased_weights(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]
     for tensor in (it for it in tensors if it.erased_channels * 2 > it.channels):
         where = _place(convert, tensor)
         detail = (
-            f"The largest channel sets the scale of {tensor.scale or 0:.3g}. {tensor.erased_channels} of {tensor.channels} "
-            f"channels are left with five levels or fewer, and {tensor.erased_weights:.0%} of the weights round to zero."
+            f"The largest channel sets the scale of {tensor.scale or 0:.3g}. {tensor.erased_channels} of "
+            f"{tensor.channels} "
+            f"channels are left with five levels or fewer, and {tensor.erased_weights:.0%} of the weights "
+            "round to zero."
         )
         yield Finding(
             _PER_TENSOR, "warning", "quantization", _one_scale(where), detail, _PER_CHANNEL, convert.id, where
@@ -136,8 +148,10 @@ def _named(usage: Usage) -> str:
 
 def _per_tensor(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
     detail = (
-        f"The largest channel sets the scale of {usage.step:.3g}. {usage.poor_channels} of {usage.channels} channels "
-        f"keep less than half of their {usage.bits} bits, and {usage.erased:.0%} of the weights round to zero."
+        f"The largest channel sets the scale of {usage.step:.3g}. {usage.poor_channels} of {usage.channels} "
+        "channels "
+        f"keep less than half of their {usage.bits} bits, and {usage.erased:.0%} of the weights round to "
+        "zero."
     )
     return _PER_TENSOR, _one_scale(usage.where), detail, _PER_CHANNEL
 
@@ -148,9 +162,11 @@ def _shared(culprit: Culprit, usage: Usage) -> tuple[str, str, str, str]:
         "quantization.shared-scale",
         f"A shared scale at {_named(usage)} erases the branch `{small.tensor}`",
         f"Its values ({_span(small.low, small.high)}) share one {usage.bits}-bit scale with values of "
-        f"{_span(usage.low, usage.high)}. With a step of {usage.step:.3g} they keep {counted(small.levels or 0, 'level')} "
+        f"{_span(usage.low, usage.high)}. With a step of {usage.step:.3g} they keep "
+        f"{counted(small.levels or 0, 'level')} "
         f"and {decibels(small.sqnr)}, which the SQNR of the whole tensor does not show.",
-        "Bring the branches to a like range and scale them outside the model, or return them as separate outputs.",
+        "Bring the branches to a like range and scale them outside the model, or return them as separate "
+        "outputs.",
     )
 
 
@@ -158,8 +174,10 @@ def _clipped(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
     return (
         "quantization.clipped",
         f"{_named(usage)} goes outside its calibrated range, and is clipped",
-        f"The range is {_span(*usage.limits or (0, 0))}, but its values span {_span(usage.low, usage.high)}, and {usage.clipped:.1%} of them are cut off.",
-        f"{_CALIBRATE} If these were in the calibration data, the observer averaged or cut them away: use a `MinMaxObserver` or 16 bits there.",
+        f"The range is {_span(*usage.limits or (0, 0))}, but its values span "
+        f"{_span(usage.low, usage.high)}, and {usage.clipped:.1%} of them are cut off.",
+        f"{_CALIBRATE} If these were in the calibration data, the observer averaged or cut them away: use a "
+        "`MinMaxObserver` or 16 bits there.",
     )
 
 
@@ -167,8 +185,10 @@ def _mask(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
     return (
         "quantization.mask-range",
         f"A mask value of {usage.low:.3g} blows up the calibrated range of {_named(usage)}",
-        f"The step is {usage.step:.3g}, while the values that are not masked are about {usage.typical:.3g}; {usage.erased:.0%} of them round to zero.",
-        "Mask with the smallest value that still works, such as -20 before a softmax, or leave this operator in float.",
+        f"The step is {usage.step:.3g}, while the values that are not masked are about {usage.typical:.3g}; "
+        f"{usage.erased:.0%} of them round to zero.",
+        "Mask with the smallest value that still works, such as -20 before a softmax, or leave this "
+        "operator in float.",
     )
 
 
@@ -178,10 +198,13 @@ def _outliers(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
     return (
         "quantization.outliers",
         f"Outliers blow up the calibrated range of {_named(usage)}",
-        f"The range is {_span(least, most)} and the step {usage.step:.3g}, while a typical value is {usage.typical:.3g}; {usage.erased:.0%} round to zero.",
-        f"These inputs reach only {_span(usage.low, usage.high)}, so look for a calibration batch that is unlike the rest."
+        f"The range is {_span(least, most)} and the step {usage.step:.3g}, while a typical value is "
+        f"{usage.typical:.3g}; {usage.erased:.0%} round to zero.",
+        f"These inputs reach only {_span(usage.low, usage.high)}, so look for a calibration batch that is "
+        "unlike the rest."
         if only_then
-        else "Give this tensor 16 bits or leave it in float, or move the large channels' scale into the weights (SmoothQuant).",
+        else "Give this tensor 16 bits or leave it in float, or move the large channels' scale into the "
+        "weights (SmoothQuant).",
     )
 
 
@@ -226,8 +249,10 @@ def _float_lowered(session: Session, converts: list[Record]) -> Iterator[Finding
                 "warning",
                 "quantization",
                 "The float model was lowered, and the quantized one was never used",
-                f"`convert_pt2e` returns the quantized model and leaves the float one as it was. `{lowering.name}` was given the float one, so the program is neither smaller nor faster.",
-                "Lower `torch.export.export(converted, example)`, where `converted` is what `convert_pt2e` returned.",
+                "`convert_pt2e` returns the quantized model and leaves the float one as it was. "
+                f"`{lowering.name}` was given the float one, so the program is neither smaller nor faster.",
+                "Lower `torch.export.export(converted, example)`, where `converted` is what `convert_pt2e` "
+                "returned.",
                 lowering.id,
                 lowering.where(),
             )

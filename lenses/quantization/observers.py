@@ -24,7 +24,7 @@ def observed(prepared: Any) -> list[Tensor]:
     inputs = [node for node in prepared.graph.nodes if node.op == "placeholder"]
     tensors = []
     for node in prepared.graph.nodes:
-        module = prepared.get_submodule(node.target) if node.op == "call_module" else None
+        module: Any = prepared.get_submodule(node.target) if node.op == "call_module" else None
         if not hasattr(module, "calculate_qparams") or not node.all_input_nodes:
             continue
         source, observer = node.all_input_nodes[0], getattr(module, "activation_post_process", module)
@@ -34,9 +34,12 @@ def observed(prepared: Any) -> list[Tensor]:
             if getattr(module, "is_dynamic", False)
             else getattr(module, "qscheme", None) or "affine"
         )
-        words = (str(each).removeprefix("torch.").replace("_", " ") for each in (dtype, scheme))
-        tensor = Tensor(source.name, next(iter(node.users), source).name, source.op == "get_attr", *words)
-        if scheme != "dynamic" and torch.is_tensor(low := getattr(observer, "min_val", None)):
+        dtype, scheme = (str(each).removeprefix("torch.").replace("_", " ") for each in (dtype, scheme))
+        tensor = Tensor(
+            source.name, next(iter(node.users), source).name, source.op == "get_attr", dtype, scheme
+        )
+        low: Any = getattr(observer, "min_val", None)
+        if scheme != "dynamic" and torch.is_tensor(low):
             tensor.unobserved = not low.numel() or bool((low > observer.max_val).any())
             tensor.observed = None if tensor.unobserved else (float(low.min()), float(observer.max_val.max()))
         tensor.input = inputs.index(source) if source in inputs else None
@@ -60,7 +63,8 @@ def _count_erased(tensor: Tensor, weight: Any, observer: Any) -> None:
 
 def add_scales(tensors: list[Tensor], converted: Any) -> None:
     """From the graph, since asking a histogram observer again would take as long as the conversion."""
-    by_node, by_reader = {}, {}
+    by_node: dict[str | None, Any] = {}
+    by_reader: dict[str, list[Any]] = {}
     for node in converted.graph.nodes:
         if "dequantize_per" in getattr(node.target, "__name__", ""):
             integers = node.args[0]
@@ -83,9 +87,18 @@ def add_scales(tensors: list[Tensor], converted: Any) -> None:
 def in_float(converted: Any) -> list[str]:
     def is_passed_over(node: Any) -> bool:
         values = (node.meta.get("val"),) if torch.is_tensor(node.meta.get("val")) else node.meta.get("val")
-        is_float = isinstance(values, (list, tuple)) and any(torch.is_tensor(it) and it.is_floating_point() for it in values)
-        is_operator = hasattr(node.target, "_schema") and node.target.namespace not in ("quantized_decomposed", "torchao")
-        return is_float and is_operator and not getattr(node.meta.get("quantization_annotation"), "_annotated", False)
+        is_float = isinstance(values, (list, tuple)) and any(
+            torch.is_tensor(it) and it.is_floating_point() for it in values
+        )
+        is_operator = hasattr(node.target, "_schema") and node.target.namespace not in (
+            "quantized_decomposed",
+            "torchao",
+        )
+        return (
+            is_float
+            and is_operator
+            and not getattr(node.meta.get("quantization_annotation"), "_annotated", False)
+        )
 
     return [node.name for node in converted.graph.nodes if is_passed_over(node)]
 

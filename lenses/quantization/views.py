@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from observatory.lens import Facts, Graph, Link, Metric, Node, Overlay, Record, Session, Table, Tone, View
 
@@ -25,7 +26,7 @@ _COLUMNS = [
 
 def conversion_views(session: Session, convert: Record) -> Iterator[View]:
     graph, tensors, lineage = convert.graph or Graph([]), convert.read(Conversion).tensors, convert.lineage()
-    prepare = next((it.data for it in lineage if it.kind == "prepare"), {})
+    prepare: dict[str, Any] = next((it.data for it in lineage if it.kind == "prepare"), {})
     floats = _in_float(convert)
     yield Facts(
         "Quantization",
