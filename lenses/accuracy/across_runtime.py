@@ -18,7 +18,7 @@ import torch
 
 from ..common.compile_specs import options_of
 from ..common.emulator import emulate, needs_emulator
-from ..common.gaps import FLOAT16, FLOAT32, QUANTIZED, Gap, coarsest, compare, leaves, unexplained, worst
+from ..common.gaps import FLOAT16, FLOAT32, Gap, coarsest, compare, leaves, unexplained, worst
 from ..common.programs import QNN
 from .across_graphs import player_before
 from .replica import CALL, Op, Player, Replica
@@ -28,6 +28,8 @@ from .vault import NotReplayable
 FLOAT16_MAX = 65504.0
 _XNNPACK = "XnnpackBackend"
 _ONE_ROUNDING_DB = 30.0
+_LOOKUP_TABLE_DB = 20.0
+"""Kernels that use one are inexact by design: the HTP's 8-bit softmax has about 28 dB."""
 _ROUNDING_STEPS = 2.5
 """From equal inputs, a right integer kernel may be a step or two away from PyTorch's result."""
 
@@ -193,7 +195,7 @@ def _difference(op: Op, wanted: Any, got: Any, precision: str) -> Gap | None:
     if not op.role:
         return unexplained(wanted, got, precision, _ONE_ROUNDING_DB)
     [gap] = compare([[wanted]], [[got]])
-    return gap if gap.max_error > _ROUNDING_STEPS * op.args[1] and gap.sqnr < _ONE_ROUNDING_DB else None
+    return gap if gap.max_error > _ROUNDING_STEPS * op.args[1] and gap.sqnr < _LOOKUP_TABLE_DB else None
 
 
 def _computed_by(replica: Replica, index: int, taps: dict[int, Any]) -> int:

@@ -175,7 +175,7 @@ def test_the_first_wrong_operator_inside_qnn(session, monkeypatch, fp16):
 
     monkeypatch.setattr(op_sub, "OpElementWiseSubtract", qnn_constants.OpElementWiseAdd)
     torch.manual_seed(0)
-    model, batches = Net(Apply(lambda x: x.tanh() - x.relu())).eval(), noise(16, 4)
+    model, batches = Net(Apply(lambda x: x.tanh() - x.sigmoid())).eval(), noise(16, 4)
     given = model if fp16 else quantize(model, batches, qnn_quantizer())
     load(models.to_qnn(given, batches[0], models.qnn_spec(fp16)).to_executorch()).execute(batches[0])
     [found] = alarms(session)
