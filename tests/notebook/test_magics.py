@@ -173,8 +173,13 @@ del model, edge
 """
 
 
-def test_a_pipeline_cell_that_is_run_again_and_again_holds_no_more(notebook):
-    def held():
+def test_a_pipeline_cell_that_is_run_again_and_again_holds_no_more(notebook, monkeypatch):
+    # These lenses keep the newest pipelines. With less room they are full after a few runs.
+    monkeypatch.setattr("observatory.lenses.accuracy.keeper._MOST_STAGES", 4)
+    monkeypatch.setattr("observatory.lenses.reduce._STAGES_KEPT", 4)
+
+    def held_after_a_run():
+        assert "no warnings" in notebook.run(PIPELINE, cell="pipeline")
         gc.collect()
         kinds = Counter(map(type, gc.get_objects()))
         return sum(count for kind, count in kinds.items() if str(kind.__module__).startswith("observatory."))
@@ -182,10 +187,10 @@ def test_a_pipeline_cell_that_is_run_again_and_again_holds_no_more(notebook):
     notebook.run(
         "import torch, weakref\nfrom executorch import exir\nfrom tests.support import models\nmade = []"
     )
-    counts = []
-    for runs in (13, 3):  # Lenses keep the newest few pipelines, so the first runs fill that room.
-        for _ in range(runs):
-            assert "runtime.execute" in notebook.run(PIPELINE, cell="pipeline")
-        counts.append(held())
-    assert counts[1] <= counts[0]
-    assert [reference() for reference in notebook.names["made"][:-1]] == [None] * 15
+    gc.freeze()  # Spares each collection the walk through torch.
+    try:
+        counts = [held_after_a_run() for _ in range(12)]
+    finally:
+        gc.unfreeze()
+    assert max(counts[8:]) <= max(counts[4:8])
+    assert [reference() for reference in notebook.names["made"][:-1]] == [None] * 11
