@@ -154,7 +154,7 @@ def _failure(record: Record, error: Failure) -> Finding:
         else "The record has the whole traceback. `observatory reduce` can find the operator behind it.",
         record.id,
         where,
-        ("passes.",),
+        ("passes.", "capture.constant-mutated"),
     )
 
 

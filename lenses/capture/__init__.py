@@ -57,6 +57,7 @@ class CaptureLens(Lens):
             step.produces(program)
             data.inputs = inputs.describe(program, model, args, kwargs, call.kwargs.get("dynamic_shapes"))
             data.mutated_buffers = inputs.mutated_buffers(program)
+            data.mutated_constants = inputs.mutated_constants(program)
 
     def _is_the_users(self, model: Any) -> bool:
         """Quantizers and passes export little patterns of their own."""

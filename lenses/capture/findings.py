@@ -86,6 +86,19 @@ def _plain_state(record: Record, export: Export) -> Iterator[Finding]:
             record.id,
             export.state[0].where,
         )
+    elif export.mutated_constants:
+        yield Finding(
+            "capture.constant-mutated",
+            "warning",
+            "export",
+            f"The model changes {listed((it.name for it in export.mutated_constants), 3)} in place, which "
+            "export took for a constant",
+            "It is reached through a plain attribute and not as a buffer. Lowering fails on that, or loses the state.",
+            "Register it with `register_buffer` and use it under that name. If it is a buffer already, "
+            "export with `strict=True`.",
+            record.id,
+            export.mutated_constants[0].where,
+        )
     elif export.state_unchecked:
         title = "The model could not be checked for state in plain attributes"
         detail = f"The check calls the model on its example in a worker, which {export.state_unchecked}."

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from observatory.lens import Where, model_line
+from observatory.lens import Where, model_line, where_of
 
-from .records import Blame, Dimension, Input
+from .records import Attribute, Blame, Dimension, Input
 
 _LOCATION = re.compile(r"(\S+):(\d+) in (\S+)")
 
@@ -111,15 +111,26 @@ def _fixed_by(traced: Any, dimension: Dimension) -> Blame | None:
 def mutated_buffers(program: Any) -> list[str]:
     """An export keeps in-place operators as they are, so the signature does not yet list these."""
     signature = program.graph_signature
-    names = list(signature.buffers_to_mutate.values())
+    written = (signature.inputs_to_buffers.get(name) for name, _ in _writes(program))
+    return list(dict.fromkeys(filter(None, (*signature.buffers_to_mutate.values(), *written))))
+
+
+def mutated_constants(program: Any) -> list[Attribute]:
+    """Tensors that are changed in place, and that export took for constants."""
+    constants = program.graph_signature.inputs_to_lifted_tensor_constants
+    first = {name: node for name, node in reversed(list(_writes(program))) if name in constants}
+    return [Attribute(constants[name], where_of(node)) for name, node in reversed(first.items())]
+
+
+def _writes(program: Any) -> Iterator[tuple[str, Any]]:
+    """Each in-place operator, after the name of the node whose tensor it changes."""
     for node in program.graph.nodes:
         schema = getattr(node.target, "_schema", None)
-        if schema is not None and schema.is_mutable and node.args:
+        if schema is not None and schema.is_mutable and node.args and "detach" not in schema.name:
             written = node.args[0]
             while getattr(getattr(written, "target", None), "is_view", False):
                 written = written.args[0]
-            names.append(signature.inputs_to_buffers.get(getattr(written, "name", None)))
-    return list(dict.fromkeys(filter(None, names)))
+            yield getattr(written, "name", ""), node
 
 
 def training_modules(model: Any) -> list[str]:

@@ -61,6 +61,8 @@ class Export:
     """The outermost modules that were in train mode; the model itself is the empty path."""
     inputs: list[Input] = field(default_factory=list)
     mutated_buffers: list[str] = field(default_factory=list)
+    mutated_constants: list[Attribute] = field(default_factory=list)
+    """Here `name` is the whole path, and `where` the operator that writes."""
     warnings: list[str] = field(default_factory=list)
     state: list[Attribute] = field(default_factory=list)
     state_unchecked: str = ""

@@ -1,4 +1,5 @@
 import collections
+import types
 
 import pytest
 import torch
@@ -151,6 +152,20 @@ def test_state_in_a_plain_attribute_is_named(session, block, attribute):
     export(block())
     found = finding(session, "capture.state-not-captured")
     assert found.title.startswith(f"The state in `mix.1.{attribute}` is")
+
+
+def test_a_buffer_that_is_written_through_an_alias_is_named(session):
+    class Aliased(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("keys", torch.zeros(3, 8))
+            self.cache = types.SimpleNamespace(keys=self.keys)
+
+        def forward(self, x):
+            return self.cache.keys.copy_(x.detach()) + x
+
+    export(Aliased())
+    assert finding(session, "capture.constant-mutated").where.module == "mix.1"
 
 
 def test_a_cache_is_not_state(session):

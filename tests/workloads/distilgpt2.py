@@ -13,10 +13,9 @@ tokenizer, model = AutoTokenizer.from_pretrained(NAME), AutoModelForCausalLM.fro
 model.generation_config.update(use_cache=True, cache_implementation="static")
 decoder = TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=16).eval()
 
+example = {"input_ids": torch.tensor([[1]]), "cache_position": torch.tensor([0])}
 with torch.no_grad():
-    exported = torch.export.export(
-        decoder, (), {"input_ids": torch.tensor([[1]]), "cache_position": torch.tensor([0])}
-    )
+    exported = torch.export.export(decoder, (), example, strict=True)
 edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
 program = edge.to_executorch(
     ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["cache", "length"])])
