@@ -53,7 +53,10 @@ class Climb:
 
     def _reach(self, stage: Stage, trail: list[Change]) -> None:
         form = stage.form
-        if not all(form.fits(sample.inputs) for sample in self.samples):
+        # A module takes anything, so its export says what it was meant for.
+        graphs = (each.form for each in self.plan.chain if isinstance(each.form, Replica))
+        signed = form if isinstance(form, Replica) else next(graphs, form)
+        if not all(signed.fits(sample.inputs) for sample in self.samples):
             raise NotReplayable("it takes inputs of other shapes or dtypes")
         if not self.reached and stage.rung == CONVERTED and isinstance(form, Replica):
             exact = play(form, self.samples, switched_off(quantizers_of(form)))

@@ -18,7 +18,7 @@ from torch import nn
 import observatory
 from observatory.lens import ObservatoryError
 from observatory.lenses.common.ladder import ladders
-from tests.support import models
+from tests.support import device_model, models
 from tests.support.models import Apply, Net, alarms, example, finding, load
 from tests.support.quantizing import ladder, noise, quantize, sqnr
 
@@ -285,3 +285,17 @@ def test_bad_requests_name_their_cause(session):
             session.accuracy(*arguments)
     with pytest.raises(ObservatoryError, match="no quantized model"):
         session.sensitivity()
+
+
+@pytest.mark.qnn
+def test_outputs_pulled_from_a_device_are_the_last_rung(simulated, session, tmp_path):
+    (pte := tmp_path / "net.pte").write_bytes(device_model.lower())
+    adb = simulated.simple_adb(pte)
+    adb.push(inputs=device_model.samples(2))
+    adb.execute()
+    adb.pull(str(tmp_path))
+    last = ladder(session).rungs[-1]
+    assert (last.name, len(last.against_first), ladder(session).samples) == ("device", 2, 2)
+    assert "simulated" in last.label
+    assert 40 < last.sqnr < 90
+    assert not alarms(session)
