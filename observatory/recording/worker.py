@@ -106,7 +106,8 @@ def _end(pid: int) -> int:
 
 def _serve(work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], seconds: float) -> NoReturn:
     def send(what: str, value: object) -> None:
-        sys.stdout.flush()
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # The work may have closed it.
+            sys.stdout.flush()
         # Not pipe.send: torch makes that share tensors through files that die with this process.
         pipe.send_bytes(pickle.dumps((what, value)))
 
@@ -139,7 +140,8 @@ def _settle_in(log: IO[bytes], seconds: float) -> None:
     sys.stdout = sys.stderr = stream = os.fdopen(2, "w", buffering=1, errors="replace", closefd=False)
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     for handler in (handler for logger in loggers for handler in getattr(logger, "handlers", ())):
-        if isinstance(handler, logging.StreamHandler):
+        # One that has no stream is off, as torch's trace log is, and must stay so.
+        if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is not None:
             _parents_streams.append(handler.stream)
             handler.stream = stream
     if torch := sys.modules.get("torch"):

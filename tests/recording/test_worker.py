@@ -1,5 +1,7 @@
 import ctypes
+import logging
 import os
+import sys
 import time
 
 from observatory.lens import isolated
@@ -21,6 +23,18 @@ def test_results_and_output_come_back_and_changes_do_not():
         "from Python\nnative �",
         [],
     )
+
+
+def test_a_dormant_log_handler_stays_off_and_a_closed_stream_is_no_crash(tmp_path, monkeypatch):
+    dormant = logging.FileHandler(tmp_path / "unused.log", delay=True)
+    monkeypatch.setattr(logging.root, "handlers", [dormant])
+
+    def work():
+        sys.stdout.close()
+        yield dormant.stream is None
+
+    outcome = isolated(work, 60)
+    assert (outcome.ending, outcome.results) == ("finished", [True])
 
 
 def test_an_exception_a_segfault_and_a_hang_are_results():
