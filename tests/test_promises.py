@@ -9,6 +9,7 @@ import sys
 import traceback
 import weakref
 import zlib
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -18,7 +19,7 @@ from executorch.exir import to_edge
 from torchao.quantization.pt2e import quantize_pt2e
 
 import observatory
-from observatory.lens import Lens, hook
+from observatory.lens import Lens, hook, isolated
 from observatory.recording.wrappers import Wrapper
 from tests.support import models, processes, toy
 
@@ -44,13 +45,16 @@ def pipeline():
     ).to_executorch()
     return {
         "pte": program.buffer,
-        "output": models.load(program).execute(inputs)[0].tolist(),
         "observers": observers,
         "weights": {name: value.tolist() for name, value in model.state_dict().items()},
         "modules": [(it.training, sorted(vars(it)), len(it._forward_hooks)) for it in model.modules()],
         "random": (torch.rand(1).item(), random.random(), numpy.random.rand()),
-        "torch": (torch.is_grad_enabled(), torch.get_num_threads()),
+        "grad": torch.is_grad_enabled(),
     }
+
+
+def output_of(pte):
+    return models.load(SimpleNamespace(buffer=pte)).execute(models.example())[0].tolist()
 
 
 def wrappers():
@@ -67,19 +71,25 @@ def wrappers():
 
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
+    # In a fork, so that both runs start alike: a first lowering draws random numbers that later ones do not.
+    outcome = isolated(lambda: [pipeline()], 600)
+    assert outcome.ending == "finished", outcome
+    [bare] = outcome.results
     with observatory.session("watched", tmp_path_factory.mktemp("promises") / "run.obs") as session:
-        results, during = pipeline(), wrappers()
-    return session, results, during
+        results, state = pipeline(), torch.get_rng_state()
+        results["output"], during = output_of(results["pte"]), wrappers()
+    results["drew at the end"] = not torch.equal(state, torch.get_rng_state())
+    bare |= {"output": output_of(bare["pte"]), "drew at the end": False}
+    return SimpleNamespace(session=session, results=results, bare=bare, wrappers=during)
 
 
 def test_watching_changes_nothing(watched):
-    session, results, _ = watched
-    assert [region.name for region in session.tree()] == ["export", "quantization", "edge", "device"]
-    assert results == pipeline()
+    assert [region.name for region in watched.session.tree()] == ["export", "quantization", "edge", "device"]
+    assert watched.results == watched.bare
 
 
 def test_every_patch_is_gone_afterwards(watched):
-    assert "to_edge" in watched[2] and "execute" in watched[2]
+    assert "to_edge" in watched.wrappers and "execute" in watched.wrappers
     assert wrappers() == []
     assert not any("observatory.recording" in type(finder).__module__ for finder in sys.meta_path)
 
