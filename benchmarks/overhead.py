@@ -1,5 +1,6 @@
 """What recording a whole pipeline costs, beside a bare run and beside ETRecord with Inspector."""
 
+import compileall
 import json
 import os
 import statistics
@@ -41,6 +42,8 @@ def side_by_side(name, modes, folder):
 
 
 def measure(name, repeats=1, etrecord=True):
+    for package in ("observatory", "lenses"):  # As they are once installed.
+        compileall.compile_dir(ROOT / package, quiet=1)
     modes = ["bare", "recorded", "everything", *["etrecord"] * etrecord]
     with tempfile.TemporaryDirectory() as scratch:
         rounds = []
@@ -68,7 +71,7 @@ def reading(archive):
     Source(list(opened)).outline()
     seconds = time.process_time() - start
     return {
-        "passes": opened.count("pass"),
+        "passes": opened[-1].count("pass"),
         "archive MB": archive.stat().st_size / 1e6,
         "report MB": opened.report(archive.with_suffix(".html")).stat().st_size / 1e6,
         "archive opens, CPU s": seconds,

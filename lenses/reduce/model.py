@@ -115,7 +115,7 @@ def model_of(program: Any, example: Iterable[Any], graph: Graph, budget: int) ->
     model = Model(body.ops, [ref.name for ref in refs_in(body.result)], {})
     for spec in program.graph_signature.input_specs:
         role = {"USER_INPUT": "input", "PARAMETER": "parameter"}.get(spec.kind.name, "buffer")
-        value = next(given, None) if role == "input" else stored.get(spec.target)
+        value: Any = next(given, None) if role == "input" else stored.get(spec.target)
         if hasattr(value, "nbytes") and hasattr(value, "detach"):
             budget -= value.nbytes
             model.tensors[spec.arg.name] = hold(value, role, budget >= 0)

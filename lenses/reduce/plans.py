@@ -91,7 +91,7 @@ def _family(session: Session, record: Record) -> list[Record]:
     """The user's calls on the way to a record, and on from it to a program, oldest first."""
     family = {each.root for start in (record, record.root) for each in (start, *start.lineage())}
     if not any(it.kind == "program" for it in family):
-        newest = max((it.id for it in family if it.kind in ("export", "convert", "lowering")), default=None)
+        newest = max((it.id for it in family if it.kind in ("export", "convert", "lowering")), default=0)
         for program in reversed(session.find("program") + session.find("lowering")):
             if program.parent is None and newest in (it.id for it in program.lineage()):
                 return (

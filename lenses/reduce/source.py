@@ -192,7 +192,7 @@ def _state(value: Any) -> Any:
     """What can be compared of an object that has no `==` of its own."""
     return (
         {key: item for key, item in vars(value).items() if literal(item, str)}
-        if type(value).__eq__ is object.__eq__ and hasattr(value, "__dict__")
+        if inspect.getattr_static(value, "__eq__") is object.__eq__ and hasattr(value, "__dict__")
         else value
     )
 

@@ -46,8 +46,10 @@ def knobs_of(cut: Cut, experiment: Experiment, wanted: Mapping[str, Sequence[Any
 
 def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
     """Equal sizes change together, which keeps an input and its weight in step."""
-    data = next((given.value.shape for given in cut.given.values() if given.role == "input"), ())
-    weight = next(
+    data: Sequence[int] = next(
+        (given.value.shape for given in cut.given.values() if given.role == "input"), ()
+    )
+    weight: Sequence[int] = next(
         (it.value.shape for it in cut.given.values() if it.role != "input" and it.value.dim() > 1), ()
     )
     channel = 1 if len(data) > 3 or len(weight) > 2 else len(data) - 1
@@ -95,7 +97,7 @@ def _arguments(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
     for op in cut.ops:
         for position, argument in enumerate(getattr(getattr(op.target, "_schema", None), "arguments", ())):
             given = op.args[position] if position < len(op.args) else op.kwargs.get(argument.name)
-            number = given[0] if isinstance(given, list) and given else given
+            number: Any = given[0] if isinstance(given, list) and given else given
             if type(number) in (int, float) and argument.name not in _NOT_A_QUANTITY:
                 name = argument.name if len(cut.operators) == 1 else f"{argument.name} of {op.name}"
                 others = (

@@ -70,8 +70,8 @@ def photographs(size: int = 224) -> list[torch.Tensor]:
     from matplotlib import cbook, image
     from sklearn.datasets import load_sample_images
 
-    with cbook.get_sample_data("grace_hopper.jpg") as portrait:
-        pictures = [*load_sample_images().images, image.imread(portrait)]
+    portrait = str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    pictures = [*load_sample_images().images, image.imread(portrait)]
     mean, deviation = (torch.tensor(values).view(1, 3, 1, 1) for values in (_MEAN, _DEVIATION))
     batches = []
     for place in (0.5, 0.0, 1.0):
