@@ -10,6 +10,7 @@ from observatory.lens import Finding, Graph, Node, Record, Session, Where, liste
 
 from .records import EXPORT, HANDOVER, Blame, Dimension, Export, Handover, Input
 
+_TRAINING_ARGUMENT = re.compile(r'"(train|training|dropout_p)":')
 _RANDOM = re.compile(r"aten\.(rand|bernoulli|normal|uniform)")
 _FAILURES = (
     (
@@ -213,7 +214,7 @@ def _within(node: Node, modules: list[str]) -> bool:
 
 
 def _trains(node: Node, training: list[str]) -> bool:
-    if "dropout" in node.args or "train" in node.args:
+    if _TRAINING_ARGUMENT.search(node.args):
         arguments = node.arguments
         switched_on = arguments.get("train", arguments.get("training", True))
         rate = arguments.get("p", arguments.get("dropout_p", arguments.get("dropout", 1)))

@@ -158,12 +158,12 @@ def _findings_table(sessions: list[Session], names: list[str]) -> Table:
 
 def _pass_order(first: Session, second: Session, first_name: str, second_name: str) -> Iterator[Table]:
     left, right = ([record.name for record in session.find("pass")] for session in (first, second))
+    changes = difflib.SequenceMatcher(None, left, right, autojunk=False).get_opcodes()
     rows = [
-        [start + 1, ", ".join(left[start:end]), ", ".join(right[other_start:other_end])]
-        for change, start, end, other_start, other_end in difflib.SequenceMatcher(
-            None, left, right, False
-        ).get_opcodes()
+        [start + 1, *pair]
+        for change, start, end, other_start, other_end in changes
         if change != "equal"
+        for pair in itertools.zip_longest(left[start:end], right[other_start:other_end], fillvalue="")
     ]
     if rows:
         note = f"{len(left)} passes against {len(right)}. Stretches that both ran in the same order are left out."

@@ -19,7 +19,7 @@ from observatory.views import words
 from observatory.views.summary import escaped, finding_html
 
 _FINDINGS_SHOWN = 3
-_CALLS_NAMED = 6
+_CALLS_AT_EACH_END = 3
 _SESSIONS_KEPT = 50
 
 
@@ -124,8 +124,8 @@ class Kernel:
         after, told.records = told.records, session.count()
         calls = session._reader.calls(after=after)
         names = [name if times == 1 else f"{name} ×{times:,}" for name, times in calls.items()]
-        if len(names) > _CALLS_NAMED:
-            names[_CALLS_NAMED:] = [f"{len(names) - _CALLS_NAMED} more"]
+        if len(names) > 2 * _CALLS_AT_EACH_END + 1:
+            names[_CALLS_AT_EACH_END:-_CALLS_AT_EACH_END] = [f"{len(names) - 2 * _CALLS_AT_EACH_END} more"]
         passes = session._reader.count(after=after, kind="pass")
         # A later cell can show that an earlier record was at fault, so new does not mean of a new record.
         alarms = [finding for finding in session._findings() if finding.severity != "note"]

@@ -12,11 +12,11 @@ from observatory.graphs.graph import Graph, Node
 from observatory.recording.nodes import Description, attribute, describe, describe_value
 from observatory.recording.plain import is_tensor
 
-_MODULE = Node._fields.index("module")
-_PLACE = slice(_MODULE, Node._fields.index("code") + 1)
-_PARENT = Node._fields.index("parent")
 _DESCRIBED_META = ("val", "quant_attrs", "debug_handle", "nn_module_stack", "stack_trace")
-_BORROWS_ITS_PLACE = frozenset({"quantize", "dequantize", "weight", "getitem"})
+_HAS_NO_PLACE = frozenset({"input", "output", "delegate"})
+_SERVES_ANOTHER = frozenset({"quantize", "dequantize", "getitem"})
+_UNSAID = "\0"
+"""Stands for the module of a node that does not say, until it has borrowed one."""
 
 
 def programs_in(value: Any) -> dict[str, Any]:
@@ -44,19 +44,17 @@ class Snapshots(threading.local):
         """Let go of live nodes, which keep their whole model alive."""
         self._seen: dict[Any, tuple[tuple[Any, ...], Description]] = {}
         self._weights: dict[str, str] = {}
-        self._last: tuple[list[list[Any]], Graph] = ([], Graph([]))
+        self._last: tuple[list[Node], Graph] = ([], Graph([]))
 
     def take(self, program: Any) -> Graph:
         previous, self._seen = self._seen, {}
-        rows: list[list[Any]] = []
+        rows: list[Node] = []
         self._add_body(program, "", rows, previous)
         if rows != (last := self._last)[0]:
             last = self._last = rows, Graph(_with_borrowed_places(rows))
         return last[1]
 
-    def _add_body(
-        self, program: Any, body: str, rows: list[list[Any]], previous: dict[Any, Any]
-    ) -> list[int]:
+    def _add_body(self, program: Any, body: str, rows: list[Node], previous: dict[Any, Any]) -> list[int]:
         """Appends the rows of one graph and of the bodies that it calls. Returns the indexes of its own."""
         graph = _fx_graph(program)
         owner = getattr(program, "graph_module", None) or graph.owning_module
@@ -89,23 +87,11 @@ class Snapshots(threading.local):
             args = about.args if len(inputs) == len(about.inputs) else ""
             indexes[node] = len(rows)
             for index in inner:
-                rows[index][_PARENT] = len(rows)
-            rows.append(
-                [
-                    node.name,
-                    body,
-                    about.op,
-                    role,
-                    label,
-                    args,
-                    shape,
-                    dtype,
-                    *about[5:11],
-                    inputs,
-                    -1,
-                    about.handle,
-                ]
-            )
+                rows[index] = rows[index]._replace(parent=len(rows))
+            own = (node.name, body, about.op, role, label, args, shape, dtype, about.quant)
+            module = _UNSAID if about.module is None else about.module
+            place = (module, about.module_type, about.source, about.code)
+            rows.append(Node(*own, *place, about.origin, inputs, -1, about.handle))
         return list(indexes.values())
 
     def _describe(self, node: Any, previous: dict[Any, Any]) -> Description:
@@ -123,44 +109,42 @@ def _body_of(value: Any) -> Any:
     return body if not is_tensor(body) and _fx_graph(body) is not None else None
 
 
-def _with_borrowed_places(rows: list[list[Any]]) -> list[Node]:
-    """Weights, quantize nodes and whatever a pass inserted take the module of the operator that they serve."""
-    nodes = [Node._make(row) for row in rows]
-    places = [row[_PLACE] for row in rows]
-    lacking = [
-        node.role not in ("input", "output", "delegate")
-        and (
-            node.module is None
-            or node.role == "weight"
-            or (not node.module and node.role in _BORROWS_ITS_PLACE)
-        )
-        for node in nodes
-    ]
+def _with_borrowed_places(nodes: list[Node]) -> list[Node]:
+    """Weights, quantize nodes and whatever a pass inserted take the place of the operator that they serve."""
+    places = {index: node for index, node in enumerate(nodes) if _knows_its_place(node)}
 
     def borrow(index: int, lender: int) -> None:
-        if (
-            lacking[index]
-            and not lacking[lender]
-            and nodes[lender].role not in ("input", "output", "delegate")
-        ):
-            places[index], lacking[index] = places[lender], False
+        if index not in places and lender in places and nodes[index].role not in _HAS_NO_PLACE:
+            places[index] = places[lender]
 
-    def from_producers(roles: tuple[str, ...]) -> None:
+    def borrow_from_producers(*roles: str) -> None:
         for index, node in enumerate(nodes):
-            if lacking[index] and node.role in roles and node.inputs:
+            if node.role in roles and node.inputs:
                 borrow(index, node.inputs[0])
 
-    from_producers(("quantize", "getitem"))
+    borrow_from_producers("quantize", "getitem")
     for index in reversed(range(len(nodes))):
         for source in nodes[index].inputs:
             borrow(source, index)
-    from_producers(("quantize", "dequantize", "getitem", "op", "control"))
-    for index, node in enumerate(nodes):
-        if node.role == "delegate":
-            places[index] = ["", "", "", ""]  # It stands for many places.
-        elif node.parent >= 0 and nodes[node.parent].role == "control" and not places[index][0]:
-            places[index] = [*places[node.parent][:2], *places[index][2:]]
-    return [
-        Node._make((*row[:_MODULE], place[0] or "", *place[1:], *row[_PLACE.stop :]))
-        for row, place in zip(rows, places, strict=True)
-    ]
+    borrow_from_producers("quantize", "dequantize", "getitem", "op", "control")
+    placed = [_at(node, places.get(index, node)) for index, node in enumerate(nodes)]
+    for index, node in reversed(list(enumerate(placed))):
+        if not node.module and node.parent >= 0 and (caller := placed[node.parent]).role == "control":
+            placed[index] = node._replace(module=caller.module, module_type=caller.module_type)
+    return placed
+
+
+def _knows_its_place(node: Node) -> bool:
+    if node.role in _HAS_NO_PLACE or node.role == "weight" or node.module == _UNSAID:
+        return False
+    return bool(node.module) or node.role not in _SERVES_ANOTHER
+
+
+def _at(node: Node, place: Node) -> Node:
+    if node.role == "delegate":  # It stands for many places.
+        return node._replace(module="", module_type="", source="", code="")
+    if place is node:
+        return node._replace(module="") if node.module == _UNSAID else node
+    return node._replace(
+        module=place.module, module_type=place.module_type, source=place.source, code=place.code
+    )

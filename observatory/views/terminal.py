@@ -40,12 +40,18 @@ def print_findings(out: Console, findings: Iterable[Finding]) -> None:
     for finding in findings:
         out.print()
         out.print(
-            Text.assemble((f"{finding.severity}: ", _STYLES[finding.severity]), _prose(finding.title, "bold"))
+            Text.assemble(
+                (f"{finding.severity}: ", _STYLES[finding.severity]), _prose(finding.title, "bold")
+            ),
+            soft_wrap=True,
         )
         place = " · ".join(filter(None, (str(finding.where), finding.code)))
         fix = Text.assemble(("Fix: ", "bold green"), _prose(finding.fix)) if finding.fix else None
         for line in filter(None, (Text(one_line(place), "dim"), _prose(finding.detail), fix)):
-            out.print(Padding(line, (0, 0, 0, 2), expand=False))
+            if out.is_terminal:
+                out.print(Padding(line, (0, 0, 0, 2), expand=False))
+            else:  # A log or a pipe has no width, and a broken path cannot be searched for.
+                out.print(Text.assemble("  ", line), soft_wrap=True)
 
 
 def print_views(out: Console, views: Iterable[View]) -> None:
