@@ -11,6 +11,7 @@ from observatory.lens import Finding, Graph, Node, Record, Session, Where, liste
 from .records import EXPORT, HANDOVER, Blame, Dimension, Export, Handover, Input
 
 _TRAINING_ARGUMENT = re.compile(r'"(train|training|dropout_p)":')
+_PYTHON_NUMBER = re.compile(r"\b(len|int|range)\(")
 _RANDOM = re.compile(r"aten\.(rand|bernoulli|normal|uniform)")
 _FAILURES = (
     (
@@ -121,9 +122,10 @@ def _specialized(record: Record, export: Export) -> Iterator[Finding]:
         exploring = all(it.asked == "Dim.AUTO" for it in dimensions) and any(it.obtained for it in dimensions)
         for dimension in (it for it in dimensions if it.asked and not it.obtained):
             detail, fix = _why_fixed(dimension)
+            by_accident = dimension.fixed_by and _PYTHON_NUMBER.search(dimension.fixed_by.code)
             yield Finding(
                 "capture.dynamic-shape-specialized",
-                "note" if exploring else "warning",
+                "note" if exploring and not by_accident else "warning",
                 "export",
                 f"Dimension {dimension.index} of `{given.name}` was to be dynamic, but is fixed at {dimension.example}",
                 f"{detail} `{dimension.asked}` accepts that in silence, and any other size will fail at run time.",
@@ -158,9 +160,13 @@ def _lost_dynamism(record: Record, export: Export, earlier: list[Record]) -> Ite
     if not earlier or not (lost := _lost(earlier[0].read(Export).inputs, export.inputs)):
         return
     by_the_lowering = record.parent is not None
+    # Calibrating on batches of any size, and then exporting for the one size that ships, is a choice.
+    chosen = any(it.kind == "convert" for it in record.lineage()) and _examples(
+        earlier[0].read(Export)
+    ) != _examples(export)
     yield Finding(
         "capture.dynamic-shapes-lost",
-        "warning",
+        "note" if chosen else "warning",
         "export",
         "Dynamic shapes were lost when the model was exported again",
         f"The first export had {', '.join(lost)}. "
@@ -176,6 +182,10 @@ def _lost_dynamism(record: Record, export: Export, earlier: list[Record]) -> Ite
         record.id,
         record.where(),
     )
+
+
+def _examples(export: Export) -> list[int]:
+    return [dimension.example for given in export.inputs for dimension in given.dimensions or ()]
 
 
 def _lost(before: list[Input], after: list[Input]) -> list[str]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import copy
-import dis
 import functools
 import inspect
 from collections.abc import Iterator
@@ -18,12 +17,9 @@ from typing import Any
 
 from observatory.lens import Where, isolated, model_line
 
+from .bytecode import line_that_names, may_write, reachable_code
 from .records import Attribute
 
-_WRITES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE"})
-_MUTATORS = frozenset(
-    {"append", "appendleft", "extend", "insert", "pop", "popleft", "push", "setattr", "setdefault", "update"}
-)
 _MOST_TRIED = 24
 _DEEPEST = 4
 _ABSENT = object()
@@ -33,50 +29,21 @@ _State = dict[tuple[str, str], Any]
 
 def find(model: Any, args: Any, kwargs: Any, seconds: float) -> tuple[list[Attribute], str]:
     """The attributes, or why the search could not be made."""
-    kinds = {type(module) for module in getattr(model, "modules", tuple)()}
-    if seconds <= 0 or not any(_may_write(kind) for kind in kinds):
+    codes = list(reachable_code(model)) if seconds > 0 and hasattr(model, "modules") else []
+    if not any(map(may_write, codes)):
         return [], ""
     outcome = isolated(lambda: _carried_over(model, args, kwargs), seconds)
-    found = [
-        Attribute(name, _where(path, type(model.get_submodule(path)), name)) for path, name in outcome.results
-    ]
+    found = [Attribute(name, _where(model, path, name, codes)) for path, name in outcome.results]
     return found, "" if outcome.ending == "finished" else str(outcome)
 
 
-def _code_of(kind: type) -> Iterator[CodeType]:
-    """`forward`, and the class's methods that it names."""
-    waiting, seen = ["forward"], {"forward"}
-    while waiting:
-        method = inspect.getattr_static(kind, waiting.pop(), None)
-        code = getattr(inspect.unwrap(method), "__code__", None) if inspect.isfunction(method) else None
-        if (
-            code
-            and not str(method.__module__).startswith(("torch.", "torchao."))
-            and "<eval_" not in code.co_filename
-        ):
-            yield code
-            waiting += set(code.co_names) - seen
-            seen.update(code.co_names)
-
-
-def _may_write(kind: type) -> bool:
-    """A quick look at the bytecode, which spares most models the worker."""
-    return any(
-        not _MUTATORS.isdisjoint(code.co_names)
-        or any(step.opname in _WRITES for step in dis.get_instructions(code))
-        for code in _code_of(kind)
-    )
-
-
-def _where(path: str, kind: type, attribute: str) -> Where:
-    mentions = [
-        (step.opname != "STORE_ATTR", code.co_filename, line)
-        for code in _code_of(kind)
-        for step in dis.get_instructions(code)
-        for start, end, line in code.co_lines()
-        if step.argval == attribute and start <= step.offset < end and line
-    ]
-    _, file, number = min(mentions, default=(True, "", 0))
+def _where(model: Any, path: str, attribute: str, codes: list[CodeType]) -> Where:
+    own = {
+        getattr(member, "__code__", None)
+        for kind in type(model.get_submodule(path)).__mro__
+        for member in vars(kind).values()
+    }
+    file, number = line_that_names(attribute, [code for code in codes if code in own] or codes)
     line = model_line(f'File "{file}", line {number}, in forward\n') if file else None
     return replace(line.where if line else Where(), module=path or None)
 
@@ -85,15 +52,17 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
     import torch
     from torch.utils._pytree import tree_leaves, tree_map_only
 
-    def lively(tensor: Any) -> Any:
-        """An example of zeros would leave a state of zeros, which shows nothing."""
-        return torch.randn_like(tensor) if tensor.is_floating_point() and not tensor.any() else tensor
+    def varied(tensor: Any) -> Any:
+        """An example of zeros leaves a state of zeros, and one that the model has just seen leaves the same state."""
+        if not tensor.is_floating_point():
+            return tensor
+        return tensor * (0.5 + torch.rand_like(tensor)) if tensor.any() else torch.randn_like(tensor)
 
-    example = tree_map_only(torch.Tensor, lively, (args, dict(kwargs)))
+    earlier, later = (tree_map_only(torch.Tensor, varied, (args, dict(kwargs))) for _ in range(2))
     buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
-    def call(state: _State) -> Any:
+    def call(example: Any, state: _State) -> Any:
         for (path, name), value in state.items():
             attributes = vars(model.get_submodule(path))
             attributes.pop(name, None) if value is _ABSENT else attributes.update({name: _copied(value)})
@@ -106,20 +75,19 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
 
     def attempt(state: _State) -> Any:
         try:
-            return call(state)
+            return call(later, state)
         except Exception as error:
             return type(error).__name__
 
     fresh = _attributes(model)
-    first = call({})
+    call(earlier, {})
     used = _attributes(model)
     changed = {key: value for key, value in used.items() if not _equal(value, fresh.get(key, _ABSENT))}
-    if not changed or _equal(second := attempt(changed), first):
+    before = {key: fresh.get(key, _ABSENT) for key in changed}
+    if not changed or _equal(second := attempt(changed), attempt(before)):
         return
     tried = list(changed)[:_MOST_TRIED]
-    culprits = [
-        key for key in tried if not _equal(attempt({**changed, key: fresh.get(key, _ABSENT)}), second)
-    ]
+    culprits = [key for key in tried if not _equal(attempt({**changed, key: before[key]}), second)]
     yield from culprits or tried
 
 

@@ -6,6 +6,7 @@ wait for ever. So the program runs in a new process, which starts in a fraction 
 
 from __future__ import annotations
 
+import mmap
 import os
 import pickle
 import subprocess
@@ -18,8 +19,14 @@ from typing import Any
 from .programs import QNN
 
 
-def needs_emulator(pte: bytes) -> bool:
-    return QNN.encode() in pte
+def needs_emulator(pte: bytes | bytearray | str | os.PathLike[str]) -> bool:
+    if isinstance(pte, (bytes, bytearray)):
+        return QNN.encode() in pte
+    try:
+        with open(pte, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+            return contents.find(QNN.encode()) >= 0
+    except (OSError, ValueError):  # Missing or empty, which the runtime will report.
+        return False
 
 
 def emulate(

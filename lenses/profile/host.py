@@ -15,7 +15,8 @@ from ..common.emulator import emulate, needs_emulator
 def _trace(pte: bytes | Path, method: str, inputs: list[Any], runs: int, folder: str) -> Iterator[bytes]:
     from executorch.runtime import Runtime
 
-    if needs_emulator(data := pte if isinstance(pte, bytes) else Path(pte).read_bytes()):
+    if needs_emulator(pte):
+        data = pte if isinstance(pte, bytes) else Path(pte).read_bytes()
         emulate(data, method, [inputs] * runs, Path(folder, "etdump"))
         yield Path(folder, "etdump").read_bytes()
         return

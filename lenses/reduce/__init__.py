@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,8 +39,9 @@ __all__ = ["Irreducible", "ReduceLens", "Reduction"]
 _EXIR = "executorch.exir.program._program"
 _QNN = "executorch.backends.qualcomm"
 _XNNPACK = "executorch.backends.xnnpack"
-_MODELS_KEPT, _STAGES_KEPT, _INPUTS_KEPT = 4, 24, 4
-_LARGEST_INPUT_KEPT = 2**25
+_MODELS_KEPT, _STAGES_KEPT, _INPUTS_KEPT = 4, 24, 6
+_CALLS_SAMPLED = 3
+_LARGEST_INPUT_KEPT = 2**24
 
 
 class _Nesting(threading.local):
@@ -65,7 +67,7 @@ class ReduceLens(Lens):
         self._memory = Memory()
         self._constructions = Constructions()
         self._nesting = _Nesting()
-        self._sampled: set[tuple[int | None, str]] = set()
+        self._calls: Counter[tuple[int | None, str, str]] = Counter()
 
     def stop(self) -> None:
         self._memory = Memory()
@@ -175,15 +177,15 @@ class ReduceLens(Lens):
                 step.live["result"], example, step.graphs["forward"], int(self.config.keep_mb * 1e6)
             )
             _keep(self._memory.models, step.id, model, _MODELS_KEPT)
-        for run in step.live.get("runs", ()):
-            if (run.program, run.method) not in self._sampled:
-                self._sampled.add((run.program, run.method))
+        for run in (*step.live.get("runs", ()), *step.live.get("refused", ())):
+            self._calls[call := (run.program, run.method, step.status)] += 1
+            if self._calls[call] <= _CALLS_SAMPLED:
                 held = [
                     hold(it, "input", it.nbytes <= _LARGEST_INPUT_KEPT)
                     for it in run.inputs
                     if hasattr(it, "detach")
                 ]
-                _keep(self._memory.inputs, run.inference, held, _INPUTS_KEPT)
+                _keep(self._memory.inputs, run.inference, (run.program, held), _INPUTS_KEPT)
 
     def _derives_from_an_export(self, step: Step) -> bool:
         return bool(step.sources) and any(

@@ -21,6 +21,11 @@ class Given:
     """False where seeded random values of the same spread stand in for `value`."""
 
     def random_source(self) -> str:
+        if _layout_of(self.value) == torch.channels_last:
+            return f"({self._random_values()}).contiguous(memory_format=torch.channels_last)"
+        return self._random_values()
+
+    def _random_values(self) -> str:
         value, shape = self.value, tuple(self.value.shape)
         if value.dtype == torch.bool:
             return f"torch.rand({shape}) < {value.float().mean().item():.2f}"
@@ -72,7 +77,7 @@ def cut_out(model: Model, units: Collection[str]) -> Cut:
         if not isinstance(value := values[leaf.name], torch.Tensor):
             return value  # A size, or the like, becomes a constant.
         role = "input" if leaf.name in sources else model.tensors[leaf.name].role
-        given.setdefault(leaf.name, Given(role, value.clone(memory_format=torch.contiguous_format)))
+        given.setdefault(leaf.name, Given(role, value.clone(memory_format=_layout_of(value))))
         return leaf
 
     torch.manual_seed(0)
@@ -95,6 +100,11 @@ def cut_out(model: Model, units: Collection[str]) -> Cut:
     wanted = {name for op in model.ops if op.name not in kept for name in op.needs()} | set(model.results)
     results = [op.name for op in ops if op.name in tensors and (op.name in wanted or op.name not in last_use)]
     return Cut(ops, given, results)
+
+
+def _layout_of(tensor: torch.Tensor) -> torch.memory_format:
+    channels_last = not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
+    return torch.channels_last if channels_last else torch.contiguous_format
 
 
 def _value(held: Held) -> torch.Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from observatory.lens import Finding, Record, Session
 
@@ -23,8 +22,8 @@ class Memory:
 
     models: dict[int, Model] = field(default_factory=dict)
     stages: dict[int, Stage] = field(default_factory=dict)
-    inputs: dict[int, list[Held | Any]] = field(default_factory=dict)
-    """What an inference was given."""
+    inputs: dict[int, tuple[int | None, list[Held]]] = field(default_factory=dict)
+    """The program that an inference ran, and what it was given."""
     device: Device | None = None
 
 
@@ -36,7 +35,7 @@ def plan(
     device: Device | None,
     seconds: float,
 ) -> tuple[list[tuple[Model, Experiment]], Callable[[Verdict], bool]]:
-    """An experiment for each method that the finding may be about, and how the fault is to be recognised."""
+    """An experiment for each method and input that the finding may be about, and how the fault is to be recognised."""
     if finding.record is None:
         raise Irreducible("It is about no recorded call.")
     record = session.record(finding.record)
@@ -52,9 +51,9 @@ def plan(
                 raise Irreducible(
                     "The calls that led to it were not recorded in a form that can be repeated."
                 )
-            choices.append(
-                (_as_it_was_run(model, memory, family), Experiment(recipe, test, seconds, device, predicate))
-            )
+            experiment = Experiment(recipe, test, seconds, device, predicate)
+            variants = _as_it_was_run(model, memory, family) if test in ("run", "quantize") else []
+            choices += [(each, experiment) for each in (*variants, model)]
     if not choices:
         raise Irreducible(
             "Its export failed, was not recorded, or is older than the few that are kept. There is no graph to cut."
@@ -68,7 +67,7 @@ def _test(
     def fails(verdict: Verdict) -> bool:
         return verdict.kind not in (RUNS, INVALID)
 
-    test = "run" if record.stage == "device" or device else "lower"
+    test = {"device": "run", "quantization": "quantize"}.get(record.stage or "", "lower")
     if predicate:
         return "predicate", lambda verdict: verdict.kind in ("holds", "hangs", "crashes")
     if device:
@@ -76,7 +75,9 @@ def _test(
     if record.root.status == "interrupted" or record.status == "interrupted":
         return test, lambda verdict: verdict.kind in ("hangs", "crashes")
     if error := record.root.error:
-        return test, lambda verdict: verdict.signature.partition(" ")[0] == error.cause.type
+        # The runtime has several Python front doors, so there the line says nothing.
+        at = [f"{frame.function}:{frame.line}" for frame in error.cause.frames[-1:] if test != "run"]
+        return test, lambda verdict: verdict.signature.split()[: 1 + len(at)] == [error.cause.type, *at]
     if finding.code.startswith(_NUMERICAL):
         return (
             "quantize" if finding.stage == "quantization" else "run",
@@ -128,13 +129,12 @@ def _recipe(memory: Memory, family: list[Record], export: Record, method: str) -
     return Recipe(quantize, (*lower, *[Stage("to_executorch")] * (lower[-1].name != "to_executorch")))
 
 
-def _as_it_was_run(model: Model, memory: Memory, family: list[Record]) -> Model:
+def _as_it_was_run(model: Model, memory: Memory, family: list[Record]) -> list[Model]:
     """Some faults show only on what was given to `execute`, and not on the export's example."""
-    names = [name for name, held in model.tensors.items() if held.role == "input"]
-    for record in reversed(family):
-        given = [held for held in memory.inputs.get(record.id, ()) if isinstance(held, Held)]
-        if given and [(it.shape, it.dtype) for it in given] == [
-            (model.tensors[name].shape, model.tensors[name].dtype) for name in names
-        ]:
-            return replace(model, tensors={**model.tensors, **dict(zip(names, given, strict=True))})
-    return model
+    inputs = {name: held for name, held in model.tensors.items() if held.role == "input"}
+    ids = {record.id for record in family}
+    return [
+        replace(model, tensors={**model.tensors, **dict(zip(inputs, given, strict=True))})
+        for program, given in reversed(memory.inputs.values())
+        if program in ids and [held.dtype for held in given] == [held.dtype for held in inputs.values()]
+    ]

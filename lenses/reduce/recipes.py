@@ -57,7 +57,12 @@ class Stage:
         given = {**dict(zip(names, args, strict=False)), **kwargs}
         left_out = _NOT_CARRIED_OVER | {names[0]}
         return cls(
-            name, {key: value for key, value in given.items() if key not in left_out and value is not None}
+            name,
+            {
+                key: _without_programs(value)
+                for key, value in given.items()
+                if key not in left_out and value is not None
+            },
         )
 
     def for_method(self, method: str) -> Stage:
@@ -164,6 +169,13 @@ class Device:
 
 
 Predicate = Callable[[Any], bool]
+
+
+def _without_programs(value: Any) -> Any:
+    """QNN writes the program, weights and all, into the pass jobs that it is given."""
+    if isinstance(value, dict):
+        return {key: _without_programs(item) for key, item in value.items()}
+    return None if type(value).__name__ == "ExportedProgram" else value
 
 
 def _taken(statements: list[str]) -> list[str]:

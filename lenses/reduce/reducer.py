@@ -42,7 +42,7 @@ class Reducer:
         self._deadline = time.monotonic() + budget.seconds
 
     def reproduce(self, choices: list[tuple[Model, Experiment]], expected: Callable[[Verdict], bool]) -> None:
-        """Settles on the first choice, one for each method, that fails as the finding says."""
+        """Settles on the first choice that fails as the finding says."""
         for model, experiment in choices:
             self._model, self._experiment, self._units = model, experiment, model.units()
             self._symptom = self._try(

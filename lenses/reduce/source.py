@@ -19,6 +19,7 @@ from typing import Any
 
 from observatory.lens import ObservatoryError
 
+_EDGE_OPS = "from executorch.exir.dialects._ops import ops"
 _IMPORTABLE = {"torch", "torchao", "executorch", "numpy", *sys.stdlib_module_names} - {"__main__"}
 
 
@@ -95,8 +96,9 @@ class Writer(Namer):
             return f"{self.expression(type(value))}.{value.name}"
         if inspect.isclass(value) or inspect.isroutine(value):
             return self._named(inspect.unwrap(value))
-        if type(value).__name__ == "ExportedProgram":
-            return "None"  # QNN's pass jobs hold the program that they last ran on.
+        if type(value).__name__ == "EdgeOpOverload":
+            self.imports.add(f"{_EDGE_OPS} as exir_ops")
+            return f"exir_ops.edge.{value.__name__}"
         if dataclasses.is_dataclass(value):
             changed = {
                 it.name: getattr(value, it.name)
@@ -149,7 +151,9 @@ class Writer(Namer):
             raise Unwritable(f"the set-up names `{name}`, which is part of your model")
         self.definitions[name] = ""
         for needed, target in _referred_to(value, compile(text, name, "exec")):
-            if inspect.ismodule(target):
+            if inspect.ismodule(target) and target.__name__ == "exir.ops":
+                self.imports.add(f"{_EDGE_OPS} as {needed}")
+            elif inspect.ismodule(target):
                 if target.__name__.partition(".")[0] not in _IMPORTABLE:
                     raise Unwritable(f"`{name}` uses `{target.__name__}`, which a maintainer may not have")
                 self.imports.add(f"import {target.__name__}" + f" as {needed}" * (needed != target.__name__))

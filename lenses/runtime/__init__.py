@@ -25,8 +25,9 @@ from observatory.lens import (
     isolated,
 )
 
+from ..common.emulator import needs_emulator
 from ..common.inference import INFERENCE, Run, inference_views, latency_metrics, log_view, overview
-from ..common.programs import QNN, digest_of, program_with
+from ..common.programs import digest_of, program_with
 from . import probes
 from .explain import LOAD, explain
 
@@ -150,6 +151,9 @@ class RuntimeLens(Lens):
                 step.stop_clock()
             except Exception:
                 step.stop_clock()
+                step.live["refused"] = [
+                    Run(step.id, loaded.program, loaded.method, inputs, [], loaded.instance)
+                ]
                 step.data["expected"] = probes.expected_inputs(metadata)
                 self._investigate(step, loaded, again)
                 raise
@@ -159,11 +163,10 @@ class RuntimeLens(Lens):
             ]
 
     def _identify(self, pte: Any) -> _Loaded:
-        digest = digest_of(pte) if isinstance(pte, (bytes, bytearray, str, PathLike)) else ""
-        if (record := program_with(self.session, digest)) is None:
-            return _Loaded(digest)
-        emulated = any(QNN in method["backends"] for method in record.data["methods"].values())
-        return _Loaded(digest, record.id, "HTP emulator" if emulated else "")
+        if not isinstance(pte, (bytes, bytearray, str, PathLike)):
+            return _Loaded()
+        record = program_with(self.session, digest := digest_of(pte))
+        return _Loaded(digest, record.id if record else None, "HTP emulator" if needs_emulator(pte) else "")
 
     def _step(self, name: str, kind: str, loaded: _Loaded) -> Step:
         step = self.step("device", name, loaded.data(), kind=kind)

@@ -77,6 +77,12 @@ def test_marking_every_dimension_auto_is_no_alarm(session):
     assert [each.severity for each in session.findings] == ["note"]
 
 
+def test_a_len_is_to_blame_even_where_every_dimension_is_auto(session):
+    model = Apply(lambda x: x + torch.arange(len(x[0]))).eval()
+    torch.export.export(model, example(), dynamic_shapes=([Dim.AUTO, Dim.AUTO],))
+    assert finding(session, "capture.dynamic-shape-specialized").severity == "warning"
+
+
 def test_exporting_again_without_the_dynamic_shapes_is_a_warning(session):
     shapes = ({0: Dim("rows", max=7)},)
     module = export(dynamic_shapes=shapes).module()
@@ -138,6 +144,29 @@ class History(nn.Module):
         return sum(self.seen)
 
 
+class Tail(nn.Module):
+    """Its state depends on the last input alone, and it has already seen the example."""
+
+    def __init__(self):
+        super().__init__()
+        self.delay = Delay()
+
+    def forward(self, x):
+        return shifted(self.delay, x)
+
+
+class Delay:
+    last = 0
+
+    def swap(self, x):
+        last, self.last = self.last, x.detach()
+        return last
+
+
+def shifted(delay, x):
+    return x + delay.swap(x)
+
+
 class LazyTable(nn.Module):
     table = None
 
@@ -147,9 +176,11 @@ class LazyTable(nn.Module):
         return x + self.table
 
 
-@pytest.mark.parametrize(("block", "attribute"), [(Counter, "position"), (History, "seen")])
+@pytest.mark.parametrize(("block", "attribute"), [(Counter, "position"), (History, "seen"), (Tail, "delay")])
 def test_state_in_a_plain_attribute_is_named(session, block, attribute):
-    export(block())
+    model = Net(block()).eval()
+    model(*example())
+    torch.export.export(model, example())
     found = finding(session, "capture.state-not-captured")
     assert found.title.startswith(f"The state in `mix.1.{attribute}` is")
 

@@ -9,6 +9,7 @@ import time
 import pytest
 import torch
 from executorch.exir import to_edge
+from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import PassResult
 from torch import nn
 
@@ -56,7 +57,9 @@ def test_a_case_reduces_to_a_script_that_fails_on_its_own(case, op, tmp_path):
 
 
 def refuse_erf(module):
-    assert not any("erf" in node.name for node in module.graph.nodes), "erf is not supported"
+    for node in module.graph.nodes:
+        if node.target == exir_ops.edge.aten.erf.default:
+            raise NotImplementedError("erf is not supported")
     return PassResult(module, False)
 
 
@@ -69,8 +72,30 @@ def test_the_script_carries_the_users_pass_and_exits_0_once_the_fault_is_gone(se
     assert not result.holds_user_data and not (tmp_path / "out/tensors.pt").exists()
     assert list(session.view("reduce").to_frame("Trials")["tried"])[:2] == ["the whole model", "1 operator"]
     mended = tmp_path / "mended.py"
-    mended.write_text(result.script.replace('"erf" in', '"nothing" in'))
+    mended.write_text(result.script.replace("edge.aten.erf", "edge.aten.sin"))
     assert subprocess.run([sys.executable, mended]).returncode == 0
+
+
+def test_a_fault_that_only_the_executed_input_shows_is_reduced(session, tmp_path, unverified):
+    model = nn.Sequential(Apply(lambda x: x + 1), Apply(lambda x: x % 8), Apply(lambda x: x * 2)).eval()
+    method = load(to_edge(torch.export.export(model, (torch.arange(12),))).to_executorch())
+    method.execute([torch.arange(12)])
+    method.execute([torch.arange(12) - 9])
+    assert session.reduce(folder=tmp_path / "out", bracket=False).ops == ["aten.remainder.Scalar"]
+
+
+def test_a_failure_in_the_quantizer_is_reduced(session, tmp_path, unverified):
+    from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer
+    from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
+
+    class Fussy(XNNPACKQuantizer):
+        def annotate(self, model):
+            if "erf" in model.code:
+                raise KeyError("erf")
+
+    with pytest.raises(KeyError):
+        prepare_pt2e(export(Apply(torch.erf)).module(), Fussy())
+    assert session.reduce(folder=tmp_path / "out", bracket=False).ops == ["aten.erf.default"]
 
 
 def test_one_bad_operator_among_500_is_isolated_in_30_trials(session, tmp_path, unverified):

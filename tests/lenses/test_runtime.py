@@ -7,7 +7,7 @@ from torch import nn
 
 import observatory
 from tests.lenses.test_delegation import ToyPartitioner
-from tests.support.models import Apply, alarms, example, export, finding, load
+from tests.support.models import Apply, alarms, example, export, finding, load, to_qnn
 
 
 @pytest.fixture
@@ -55,6 +55,14 @@ def test_a_program_from_elsewhere_is_explained_from_the_runtime_itself():
     with observatory.session() as session, pytest.raises((RuntimeError, ValueError)):
         load(pte).execute([torch.ones(3, 4, dtype=torch.int64)])
     assert "is int64, and the program takes float32" in finding(session, "runtime.wrong-input").title
+
+
+@pytest.mark.qnn
+def test_the_emulator_is_labelled_for_a_program_from_elsewhere(tmp_path):
+    (tmp_path / "model.pte").write_bytes(to_qnn(export(), None).to_executorch().buffer)
+    with observatory.session() as session:
+        Runtime.get().load_program(tmp_path / "model.pte").load_method("forward").execute(example())
+    assert session.find("inference")[0].data["label"] == "HTP emulator"
 
 
 def test_a_missing_kernel_is_traced_to_the_model(session):
