@@ -88,8 +88,8 @@ class LoweringLens(Lens):
         for record in session.find(status="failed"):
             if record.parent is None and record.kind in _EXPLAINED and record.error:
                 culprit = innermost(record)
-                # The passes and capture lenses know more about their own records.
-                if culprit.kind not in ("pass", "schedule", "export"):
+                # Other lenses know more about their own records.
+                if culprit.kind not in ("pass", "schedule", "export", "manager lookup"):
                     yield _failure(culprit, record.error)
 
     def views(self, session: Session) -> Iterator[View]:

@@ -12,7 +12,7 @@ from observatory.lens import Call, Finding, Hook, Lens, Record, Session, View, h
 
 from ..common.compile_specs import options_of, qnn_options
 from ..common.methods import method_at_hand
-from .findings import first_spec_for_all, shared_managers
+from .findings import failed_start, first_spec_for_all, shared_managers
 from .records import DESTROYED, LOOKUP, SPECS, Lookup, Spec, Specs
 from .views import lookup_views, overview
 
@@ -82,6 +82,7 @@ class RegistryLens(Lens):
         return f"{method_at_hand(step)}: {role}"
 
     def findings(self, session: Session) -> Iterator[Finding]:
+        yield from map(failed_start, session.find(LOOKUP, status="failed"))
         yield from shared_managers(session.find(LOOKUP, status="ok"))
         for record in session.find(SPECS):
             yield from first_spec_for_all(record)

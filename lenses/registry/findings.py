@@ -34,6 +34,20 @@ def shared_managers(records: list[Record]) -> Iterator[Finding]:
             )
 
 
+def failed_start(record: Record) -> Finding:
+    return Finding(
+        "registry.qnn-did-not-start",
+        "error",
+        "edge",
+        "QNN's libraries did not start",
+        str(record.error),
+        "Set `QNN_SDK_ROOT`, and put its `lib/x86_64-linux-clang` on `LD_LIBRARY_PATH` before Python "
+        "starts. Without an SDK, call `observatory.testbed.qnn()` first.",
+        record.id,
+        record.where(),
+    )
+
+
 def first_spec_for_all(record: Record) -> Iterator[Finding]:
     first, *others = record.read(Specs).specs
     for spec in others:

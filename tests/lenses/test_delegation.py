@@ -58,12 +58,13 @@ def test_a_convolution_that_xnnpack_lacks_is_a_costly_fallback(session):
 
 @pytest.mark.qnn
 def test_qnn_gives_its_reasons_and_a_skip_on_request_is_no_warning(session):
-    block = Apply(lambda x: x.cumsum(0).double().sin().float())
+    block = Apply(lambda x: x.cumsum(0).digamma().reshape(3, 1, 1, 2, 2, 2).sin().reshape(3, 8))
     to_qnn(export(block), None, skip_node_op_set={"aten.cumsum.default"})
 
     left = session.view("delegation").to_frame("Left on the CPU in forward").set_index("operator")["why"]
     assert left["aten.cumsum.default"] == "it is skipped on request"
-    assert "dtype" in left["aten.sin.default"]
+    assert "No node visitor" in left["aten.digamma.default"]
+    assert left["aten.sin.default"].startswith("QNN's validator refused it: ")
     assert alarms(session) == []
 
 

@@ -65,3 +65,15 @@ def test_equal_specs_raise_nothing(session):
     assert alarms(session) == []
     assert {record.data["manager"] for record in session.find("manager lookup")} == {"manager #1"}
     assert {method for record in session.find("pass") for method in record.before} == {"a", "b"}
+
+
+def test_libraries_that_do_not_load_are_named_as_the_cause(session):
+    spec = qnn_spec()
+    from executorch.backends.qualcomm.serialization import qc_schema_serialize as serialize
+
+    options = serialize.flatbuffer_to_option(spec[0].value)
+    options.library_path, options.soc_info.soc_model = "nowhere.so", type(options.soc_info.soc_model).SM8450
+    spec[0].value = serialize.option_to_flatbuffer(options)
+    with pytest.raises(RuntimeError, match="Failed to initialize"):
+        to_qnn(export(), None, spec)
+    assert [each.code for each in alarms(session)] == ["registry.qnn-did-not-start"]

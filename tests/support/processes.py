@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from multiprocessing import forkserver
 from pathlib import Path
+
+import pytest
 
 _WARM = multiprocessing.get_context("forkserver")
 _WARM.set_forkserver_preload(["tests.support.warm"])
@@ -19,6 +22,9 @@ def cold(*arguments, **options):
 
 def warm(*arguments, cwd):
     """With torch and ExecuTorch imported already. stdout and stderr both come back as `stdout`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(Path(__file__).parents[2])  # Only from there can the server import what it preloads.
+        forkserver.ensure_running()
     with tempfile.NamedTemporaryFile() as log:
         child = _WARM.Process(target=_main, args=(list(map(str, arguments)), cwd, log.name))
         child.start()
