@@ -65,7 +65,7 @@ class Inference:
 class Run:
     """Live tensors of one call, handed to other lenses as `step.live["runs"]`, a list. Never stored.
 
-    A failed inference on the host hands over its inputs as `step.live["refused"]`.
+    A failed inference on the host hands over its inputs as `step.live["failed_runs"]`.
     The tensors may be the user's own: copy what is kept.
     """
 

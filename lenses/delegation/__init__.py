@@ -38,7 +38,9 @@ class DelegationLens(Lens):
             left = [
                 node for node in nodes if node.op == "call_function" and "delegation_tag" not in node.meta
             ]
-            known = data.reasons | reasons.from_qnn(step.live.get("support"), step.live.get("refused", []))
+            known = data.reasons | reasons.from_qnn(
+                step.live.get("support"), step.live.get("unsupported", [])
+            )
             data.reasons = {
                 node.name: known.get(node.name) or reasons.unsaid(call.instance, node) for node in left
             }
@@ -61,7 +63,7 @@ class DelegationLens(Lens):
                 step.data.reasons[node.name] = reasons.DROPPED  # Holds only if it is then left out.
             else:
                 step.live["support"] = call.instance
-                step.live.setdefault("refused", []).append(node)
+                step.live.setdefault("unsupported", []).append(node)
 
     @hook(f"{_BACKEND}.backend_api:to_backend")
     def find_backends(self, call: Call) -> Hook:

@@ -177,7 +177,7 @@ class ReduceLens(Lens):
                 step.live["result"], example, step.graphs["forward"], int(self.config.keep_mb * 1e6)
             )
             _keep(self._memory.models, step.id, model, _MODELS_KEPT)
-        for run in (*step.live.get("runs", ()), *step.live.get("refused", ())):
+        for run in (*step.live.get("runs", ()), *step.live.get("failed_runs", ())):
             self._calls[call := (run.program, run.method, step.status)] += 1
             if self._calls[call] <= _CALLS_SAMPLED:
                 held = [

@@ -151,7 +151,7 @@ class RuntimeLens(Lens):
                 step.stop_clock()
             except Exception:
                 step.stop_clock()
-                step.live["refused"] = [
+                step.live["failed_runs"] = [
                     Run(step.id, loaded.program, loaded.method, inputs, [], loaded.instance)
                 ]
                 step.data["expected"] = probes.expected_inputs(metadata)
