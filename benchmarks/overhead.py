@@ -1,6 +1,5 @@
 """What recording a whole pipeline costs, beside a bare run and beside ETRecord with Inspector."""
 
-import compileall
 import json
 import os
 import statistics
@@ -11,10 +10,9 @@ import time
 from pathlib import Path
 
 import observatory
+from benchmarks import ROOT
 from benchmarks.workloads import WORKLOADS
 from observatory.views.source import Source
-
-ROOT = Path(__file__).parent.parent
 
 
 def side_by_side(name, modes, folder):
@@ -42,8 +40,6 @@ def side_by_side(name, modes, folder):
 
 
 def measure(name, repeats=1, etrecord=True):
-    for package in ("observatory", "lenses"):  # As they are once installed.
-        compileall.compile_dir(ROOT / package, quiet=1)
     modes = ["bare", "recorded", "everything", *["etrecord"] * etrecord]
     with tempfile.TemporaryDirectory() as scratch:
         rounds = []
