@@ -29,7 +29,8 @@ def _trace(pte: bytes | Path, method: str, inputs: list[Any], runs: int, folder:
     for _ in range(runs):
         loaded.execute(inputs)
     program.write_etdump_result_to_file(f"{folder}/etdump", f"{folder}/debug")
-    yield Path(folder, "etdump").read_bytes()
+    written = Path(folder, "etdump")
+    yield written.read_bytes() if written.exists() else b""
 
 
 def etdump_of(pte: bytes | Path, method: str, inputs: list[Any], runs: int, seconds: float) -> bytes:
@@ -37,4 +38,9 @@ def etdump_of(pte: bytes | Path, method: str, inputs: list[Any], runs: int, seco
         outcome = isolated(lambda: _trace(pte, method, inputs, runs, folder), seconds)
     if not outcome.results:
         raise ObservatoryError(f"its run in the worker {outcome}")
+    if not outcome.results[0]:
+        raise ObservatoryError(
+            "this ExecuTorch was built without its event tracer. "
+            "Install 1.6 or newer, or build it with EXECUTORCH_ENABLE_EVENT_TRACER=ON"
+        )
     return outcome.results[0]

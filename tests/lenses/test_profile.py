@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 import pytest
 import torch
 
@@ -6,6 +8,9 @@ from observatory.lens import ObservatoryError
 from observatory.views.source import record_views
 from observatory.views.trace import trace
 from tests.support import device_model
+
+NO_TRACER = version("executorch").startswith("1.4.")
+traces = pytest.mark.skipif(NO_TRACER, reason="this wheel has no event tracer")
 
 
 def lower_to_xnnpack():
@@ -60,6 +65,13 @@ def test_a_pulled_etdump_gives_time_by_operator_on_the_graph_and_in_the_trace(si
     assert all(run.started <= it["ts"] / 1e6 <= run.started + run.seconds for it in events)
 
 
+@pytest.mark.skipif(not NO_TRACER, reason="this wheel has the event tracer")
+def test_a_runtime_that_cannot_trace_says_what_to_install(session):
+    with pytest.raises(ObservatoryError, match=r"without its event tracer\. Install 1\.6"):
+        session.profile(lower_to_xnnpack(), device_model.samples()[0])
+
+
+@traces
 def test_a_profile_on_the_host_and_attached_etdumps(session, tmp_path):
     from executorch.runtime import Runtime
 
@@ -93,6 +105,7 @@ def test_a_profile_on_the_host_and_attached_etdumps(session, tmp_path):
         session.profile(program, inputs, method="decode")
 
 
+@traces
 def test_every_program_on_the_host_is_profiled_once_when_asked(tmp_path):
     from executorch.exir import to_edge
     from executorch.runtime import Runtime
