@@ -141,8 +141,7 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
         f"The exported program departs from the model{f' at {at}' if at else ''}",
         "",
         "Look there for what export freezes: state in plain attributes, a Python value that changes from "
-        "call to "
-        "call, or a branch on `torch.compiler.is_exporting()`.",
+        "call to call, or a branch on `torch.compiler.is_exporting()`.",
         _EARLIER_CAUSES,
     )
 

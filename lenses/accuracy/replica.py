@@ -199,10 +199,8 @@ class Replica:
                     if argument.alias_info and argument.alias_info.is_write and isinstance(value, Ref):
                         written.add(roots[value.index])
             if op.schema and "norm" in op.schema.name and (given := op.arguments).get("training"):
-                statistics = (
-                    given.get("running_mean"),
-                    given.get("running_var"),
-                )  # Its schema does not say so.
+                # A norm in training writes to these, though its schema does not say so.
+                statistics = given.get("running_mean"), given.get("running_var")
                 written.update(each.index for each in statistics if isinstance(each, Ref))
             if op.sources and (op.target is operator.getitem or (op.schema and _returns_alias(op.schema))):
                 roots[index] = roots[op.sources[0]]

@@ -25,11 +25,8 @@ def reachable_code(model: Any) -> Iterator[CodeType]:
     seen: set[CodeType] = set()
     while waiting:
         function = waiting.pop()
-        function = (
-            getattr(function, "__func__", function)
-            if isinstance(function, (staticmethod, classmethod))
-            else function
-        )
+        if isinstance(function, (staticmethod, classmethod)):
+            function = function.__func__
         if not inspect.isfunction(function) or not _is_the_users(function := inspect.unwrap(function)):
             continue
         code = getattr(function, "__code__", None)

@@ -157,13 +157,12 @@ def _near(graph: Graph | None, where: Where) -> Where:
 
 
 def _lost_dynamism(record: Record, export: Export, earlier: list[Record]) -> Iterator[Finding]:
-    if not earlier or not (lost := _lost(earlier[0].read(Export).inputs, export.inputs)):
+    first = earlier[0].read(Export) if earlier else None
+    if first is None or not (lost := _lost(first.inputs, export.inputs)):
         return
     by_the_lowering = record.parent is not None
     # Calibrating on batches of any size, and then exporting for the one size that ships, is a choice.
-    chosen = any(it.kind == "convert" for it in record.lineage()) and _examples(
-        earlier[0].read(Export)
-    ) != _examples(export)
+    chosen = _examples(first) != _examples(export) and any(it.kind == "convert" for it in record.lineage())
     yield Finding(
         "capture.dynamic-shapes-lost",
         "note" if chosen else "warning",

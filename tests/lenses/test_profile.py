@@ -7,18 +7,15 @@ import observatory
 from observatory.lens import ObservatoryError
 from observatory.views.source import record_views
 from observatory.views.trace import trace
-from tests.support import device_model
+from tests.support import device_model, models
 
 NO_TRACER = version("executorch").startswith("1.4.")
 traces = pytest.mark.skipif(NO_TRACER, reason="this wheel has no event tracer")
 
 
 def lower_to_xnnpack():
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-    from executorch.exir import to_edge_transform_and_lower
-
     exported = torch.export.export(device_model.model(), device_model.samples()[0])
-    return to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()]).to_executorch()
+    return models.to_xnnpack(exported).to_executorch()
 
 
 def shown(session, record):
