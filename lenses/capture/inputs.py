@@ -128,9 +128,21 @@ def _writes(program: Any) -> Iterator[tuple[str, Any]]:
         schema = getattr(node.target, "_schema", None)
         if schema is not None and schema.is_mutable and node.args and "detach" not in schema.name:
             written = node.args[0]
-            while getattr(getattr(written, "target", None), "is_view", False):
+            while getattr(getattr(written, "target", None), "is_view", False) and not _copied(written):
                 written = written.args[0]
             yield getattr(written, "name", ""), node
+
+
+def _copied(view: Any) -> bool:
+    """`to`, `reshape` and the like are views by their schema, but copy where they must."""
+    from torch._prims_common import is_contiguous_or_false  # It adds no guard to the user's dynamic shapes.
+
+    source, result = view.args[0].meta.get("val"), view.meta.get("val")
+    if not (hasattr(source, "untyped_storage") and hasattr(result, "untyped_storage")):
+        return False
+    # Export traces a constant's views with storages of their own, so that alone proves no copy.
+    apart = result.untyped_storage() is not source.untyped_storage()
+    return apart and (result.dtype != source.dtype or not is_contiguous_or_false(source))
 
 
 def training_modules(model: Any) -> list[str]:

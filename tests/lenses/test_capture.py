@@ -199,6 +199,24 @@ def test_a_buffer_that_is_written_through_an_alias_is_named(session):
     assert finding(session, "capture.constant-mutated").where.module == "mix.1"
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    ("row_of", "codes"),
+    [
+        (lambda table: table.double()[0], []),
+        (lambda table: table.t().reshape(-1)[:8], []),
+        (lambda table: table.float()[0], ["capture.constant-mutated"]),
+        (lambda table: table.t()[0], ["capture.constant-mutated"]),
+        (lambda table: table.reshape(-1)[:8], ["capture.constant-mutated"]),
+    ],
+    ids=["converted", "reshaped with a copy", "same dtype", "transposed", "reshaped in place"],
+)
+def test_a_write_counts_through_a_view_of_a_constant_and_not_through_a_copy(session, row_of, codes, strict):
+    table = torch.ones(8, 8)
+    export(Apply(lambda x: x + row_of(table).add_(x.detach()[0]).float()), strict=strict)
+    assert [each.code for each in alarms(session) if each.code.startswith("capture.")] == codes
+
+
 def test_a_cache_is_not_state(session):
     export(LazyTable())
     assert [each for each in session.findings if each.code.startswith("capture.")] == []
