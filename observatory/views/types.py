@@ -81,6 +81,10 @@ class Series:
     links: Sequence[Link | None] = ()
     tones: Sequence[Tone] = ()
 
+    def __post_init__(self) -> None:
+        # A range or an array would go to the browser as a description of itself.
+        self.x, self.y = list(self.x), list(self.y)
+
 
 @dataclass
 class Chart(View):

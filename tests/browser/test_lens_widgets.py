@@ -111,6 +111,21 @@ def test_hazards_gives_the_rule_and_leads_to_the_layer(show, notebook):
     assert "conv" in notebook.value("widget.selection")["node"]
 
 
+def test_accuracy_draws_its_charts_and_keeps_them_through_a_change_of_theme(show, notebook):
+    widget = show("per_tensor_depthwise_weights", "accuracy")
+    for theme in ("JupyterLab Dark", "JupyterLab Light"):
+        notebook.set_theme(theme)
+        for title in ("Accuracy of forward", "Error along the depth"):
+            expect(view(widget, title).locator(".obs-plot > svg")).to_be_visible()
+    expect(widget).not_to_contain_text("could not be drawn")
+
+
+def test_quantization_lists_each_tensor(show):
+    widget = show("per_tensor_depthwise_weights", "quantization")
+    expect(view(widget, "Tensors")).to_contain_text("per tensor symmetric")
+    expect(widget).not_to_contain_text("could not be drawn")
+
+
 def test_a_comparison_opens_on_what_differs(notebook, record_case):
     archives = [str(record_case(case)) for case in ("matmul_not_delegated", "train_mode_dropout")]
     widget = notebook.explorer(f"import observatory\nobservatory.compare(*{archives!r})")

@@ -3,6 +3,7 @@ import io
 import json
 import math
 
+import numpy
 import pytest
 
 from observatory.lens import Box, Chart, Facts, Flow, Order, OrderItem, Series, Span, Table, Timeline
@@ -29,6 +30,11 @@ VIEWS = [
 def test_every_view_is_strict_json_and_can_be_drawn(view):
     json.dumps(view.to_json(), allow_nan=False)
     plots.plot(view).savefig(io.BytesIO(), format="svg")
+
+
+def test_a_series_takes_a_range_or_an_array():
+    [series] = Chart("Depth", [Series("a", range(1, 3), numpy.array([0.5, 2]))]).to_json()["series"]
+    assert (series["x"], series["y"]) == ([1, 2], [0.5, 2])
 
 
 def test_nan_stays_nan():

@@ -9,6 +9,8 @@ export function useSize(ref: RefObject<HTMLElement | null>): { width: number; he
     if (!element) return;
     const measure = () => {
       const { clientWidth: width, clientHeight: height } = element;
+      // A hidden element keeps its size: the observer may not tell when it is back, as after a change of theme.
+      if (width === 0 && height === 0) return;
       setSize((old) => (old.width === width && old.height === height ? old : { width, height }));
     };
     measure();
