@@ -121,7 +121,7 @@ class LoweringLens(Lens):
     def metrics(self, session: Session) -> Iterator[Metric]:
         for record in [it for it in session.find(LOWERING, status="ok") if it.parent is None][-1:]:
             for method, graph in record.graphs.items():
-                yield Metric("Graphs", f"operators in {method}", sum(node.role == "op" for node in graph))
+                yield Metric("Operators", f"operators in {method}", sum(node.role == "op" for node in graph))
 
 
 def _failure(record: Record, error: Failure) -> Finding:

@@ -114,9 +114,8 @@ def _erased_weights(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]
         where = _place(convert, tensor)
         detail = (
             f"The largest channel sets the scale of {tensor.scale or 0:.3g}. {tensor.erased_channels} of "
-            f"{tensor.channels} "
-            f"channels are left with five levels or fewer, and {tensor.erased_weights:.0%} of the weights "
-            "round to zero."
+            f"{tensor.channels} channels are left with five levels or fewer, and "
+            f"{tensor.erased_weights:.0%} of the weights round to zero."
         )
         yield Finding(
             _PER_TENSOR, "warning", "quantization", _one_scale(where), detail, _PER_CHANNEL, convert.id, where
@@ -149,9 +148,8 @@ def _named(usage: Usage) -> str:
 def _per_tensor(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
     detail = (
         f"The largest channel sets the scale of {usage.step:.3g}. {usage.poor_channels} of {usage.channels} "
-        "channels "
-        f"keep less than half of their {usage.bits} bits, and {usage.erased:.0%} of the weights round to "
-        "zero."
+        f"channels keep less than half of their {usage.bits} bits, and {usage.erased:.0%} of the weights "
+        "round to zero."
     )
     return _PER_TENSOR, _one_scale(usage.where), detail, _PER_CHANNEL
 
@@ -163,19 +161,20 @@ def _shared(culprit: Culprit, usage: Usage) -> tuple[str, str, str, str]:
         f"A shared scale at {_named(usage)} erases the branch `{small.tensor}`",
         f"Its values ({_span(small.low, small.high)}) share one {usage.bits}-bit scale with values of "
         f"{_span(usage.low, usage.high)}. With a step of {usage.step:.3g} they keep "
-        f"{counted(small.levels or 0, 'level')} "
-        f"and {decibels(small.sqnr)}, which the SQNR of the whole tensor does not show.",
+        f"{counted(small.levels or 0, 'level')} and {decibels(small.sqnr)}, which the SQNR of the whole "
+        "tensor does not show.",
         "Bring the branches to a like range and scale them outside the model, or return them as separate "
         "outputs.",
     )
 
 
 def _clipped(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
+    share = f"{usage.clipped:.1%}" if usage.clipped >= 0.001 else "under 0.1%"
     return (
         "quantization.clipped",
         f"{_named(usage)} goes outside its calibrated range, and is clipped",
         f"The range is {_span(*usage.limits or (0, 0))}, but its values span "
-        f"{_span(usage.low, usage.high)}, and {usage.clipped:.1%} of them are cut off.",
+        f"{_span(usage.low, usage.high)}, and {share} of them are cut off.",
         f"{_CALIBRATE} If these were in the calibration data, the observer averaged or cut them away: use a "
         "`MinMaxObserver` or 16 bits there.",
     )
