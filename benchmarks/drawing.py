@@ -15,9 +15,9 @@ from typing import Any
 from playwright.sync_api import Browser, CDPSession, sync_playwright
 
 import observatory
-from observatory.graphs.graph import Graph, Node
 from observatory.recording import active
 from observatory.recording.steps import Step
+from observatory.schema.graph import Graph, Node
 
 SIZES = (3_500, 30_000)
 REPEATS = 3

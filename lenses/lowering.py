@@ -23,13 +23,11 @@ from observatory.lens import (
     Where,
     duration,
     hook,
+    innermost,
+    place_of,
     programs_in,
 )
-
-from .common.failures import innermost, place_of
-
-LOWERING = "lowering"
-"""Its step's `live` has `given`, the first argument, and `result`."""
+from observatory.schema.lowering import LOWERING
 
 _EXIR = "executorch.exir.program._program"
 _NOT_CORE = re.compile(r"not in Core ATen opset|not Aten Canonical", re.IGNORECASE)
@@ -42,6 +40,7 @@ class LoweringLens(Lens):
     """Each lowering call, and the node at which one failed."""
 
     name = "lowering"
+    provides = ("lowering",)
     order = -10
 
     @hook(f"{_EXIR}:to_edge")
@@ -77,9 +76,9 @@ class LoweringLens(Lens):
         step = self.step("edge", name, data, kind=LOWERING)
         step.consumes(given)
         step.before = step.snapshot(given)
-        step.live["given"] = given
+        step.live.given = given
         with step:
-            step.live["result"] = result = yield
+            step.live.result = result = yield
             step.stop_clock()
             step.produces(result)
             step.summary = ", ".join(step.graphs) if len(step.graphs) > 1 else ""

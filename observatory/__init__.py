@@ -2,12 +2,12 @@
 
 from typing import Any as _Any
 
-from observatory.analysis.comparison import Comparison, compare
-from observatory.catalog import register_lens
+from observatory.api import collect, observe_pass, region, session
+from observatory.archive.records import Record, Region
+from observatory.comparisons import Comparison, compare
 from observatory.errors import ArchiveError, ConfigError, ObservatoryError
-from observatory.findings import Finding
-from observatory.recording.api import collect, observe_pass, region, session
-from observatory.records import Record, Region
+from observatory.recording.catalog import register_lens
+from observatory.schema.findings import Finding
 from observatory.sessions import Archive, Session
 from observatory.sessions import open_archive as open
 

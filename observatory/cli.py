@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from observatory.errors import ObservatoryError
-from observatory.findings import SEVERITIES
-from observatory.views.words import printable
+from observatory.schema.findings import SEVERITIES
+from observatory.schema.words import printable
 
 _ARCHIVE = "an archive, or ARCHIVE:NAME for one of its sessions"
 

@@ -1,23 +1,27 @@
 """All that a lens needs, and all that the built-in lenses use. docs/writing-a-lens.md is the guide."""
 
-from observatory.analysis.metrics import Metric
+from observatory.analysis.diff import diff
+from observatory.analysis.failures import innermost, place_of
+from observatory.analysis.log_levels import is_harmless, level_of
+from observatory.analysis.programs import nodes_calling, program_with
 from observatory.archive.codec import structure
+from observatory.archive.records import Record
 from observatory.errors import ObservatoryError
-from observatory.findings import Finding, Severity, Where
-from observatory.graphs.diff import diff
-from observatory.graphs.graph import Graph, Node
 from observatory.recording.failures import causes, failure_of
 from observatory.recording.hooks import Call, Hook, hook
 from observatory.recording.lens_base import Lens, action
+from observatory.recording.methods import method_at_hand
 from observatory.recording.nodes import where_of
-from observatory.recording.plain import plain
 from observatory.recording.sites import model_line
 from observatory.recording.snapshot import programs_in
 from observatory.recording.steps import Step
 from observatory.recording.worker import Outcome, isolated
-from observatory.records import Failure, Record
-from observatory.sessions import Session
-from observatory.views.types import (
+from observatory.schema.failures import Failure
+from observatory.schema.findings import Finding, Severity, Where
+from observatory.schema.graph import Graph, Node
+from observatory.schema.metrics import Metric
+from observatory.schema.plain import plain
+from observatory.schema.views import (
     Arc,
     Box,
     Chart,
@@ -36,7 +40,9 @@ from observatory.views.types import (
     Tone,
     View,
 )
-from observatory.views.words import counted, duration, fenced, listed, markdown, size
+from observatory.schema.words import counted, duration, fenced, listed, markdown, size
+from observatory.sessions import Session
+from observatory.views.inferences import inference_overview, inference_views, latency_metrics, log_view
 
 __all__ = [
     "Arc",
@@ -79,11 +85,22 @@ __all__ = [
     "failure_of",
     "fenced",
     "hook",
+    "inference_overview",
+    "inference_views",
+    "innermost",
+    "is_harmless",
     "isolated",
+    "latency_metrics",
+    "level_of",
     "listed",
+    "log_view",
     "markdown",
+    "method_at_hand",
     "model_line",
+    "nodes_calling",
+    "place_of",
     "plain",
+    "program_with",
     "programs_in",
     "size",
     "structure",

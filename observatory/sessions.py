@@ -4,35 +4,28 @@ from __future__ import annotations
 
 import functools
 import os
-import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from observatory import catalog
-from observatory.analysis import diagnosis, stored
-from observatory.archive import codec
+from observatory.analysis import diagnosis
+from observatory.analysis.unchecked import unchecked
 from observatory.archive.database import Database, Unwritable
-from observatory.archive.reader import Reader, session_ids
-from observatory.archive.rows import RecordRow
+from observatory.archive.reader import session_ids
+from observatory.archive.records import Record, Region, grow_tree
+from observatory.archive.session import StoredSession
 from observatory.archive.writer import copy_session
 from observatory.errors import ArchiveError, ObservatoryError, unknown
-from observatory.findings import Finding
-from observatory.graphs.graph import Graph
-from observatory.recording import active
+from observatory.lens_code import lens_code, unhooked
+from observatory.recording import active, catalog, stored
 from observatory.recording.environment import process_mark
-from observatory.recording.hooks import lens_code, unhooked
 from observatory.recording.lens_base import Lens
-from observatory.records import Failure, Record, Region, grow_tree
+from observatory.schema.findings import Finding
 
 if TYPE_CHECKING:
-    from observatory.notebook.widget import Explorer
     from observatory.recording.recorder import Recorder
-
-_GRAPHS_KEPT = 8
-# By archive, so that a notebook's many sessions do not each keep their own.
-_graphs: weakref.WeakKeyDictionary[Database, dict[str, Graph]] = weakref.WeakKeyDictionary()
+    from observatory.views.widget import Explorer
 
 
 class Shown:
@@ -45,7 +38,7 @@ class Shown:
 
     def view(self, lens: str | None = None) -> Explorer:
         """The explorer, or one lens's page of it, as an ipywidgets widget."""
-        from observatory.notebook.widget import Explorer
+        from observatory.views.widget import Explorer
 
         for session in self._shown():
             session._flush()
@@ -63,21 +56,16 @@ class Shown:
         self.view()._ipython_display_()
 
 
-class Session(Shown):
+class Session(StoredSession, Shown):
     """One recording."""
 
     def __init__(self, database: Database, number: int) -> None:
-        self._reader = Reader(database, number)
+        super().__init__(database, number)
         self._recorder: Recorder | None = None
         self._readers: dict[str, Lens] | None = None
         self._diagnosed: tuple[object, list[Finding]] = (None, [])
         self._lenses_with_views: set[str] = set()
         self._stopped = ""
-        self._regions: dict[str, tuple[str, ...]] = {}
-        self.path = database.path
-        """The archive."""
-        self.name = self._reader.header().name
-        self._reader.check_complete()
 
     def __repr__(self) -> str:
         return f"<Session {self.name!r}: {self.status}, {self.count()} records>"
@@ -94,78 +82,22 @@ class Session(Shown):
         self.__exit__(None, None, None)
 
     @property
-    def status(self) -> str:
-        """One of ok, failed and interrupted; or running. One whose process died is interrupted."""
-        header = self._reader.header()
-        if header.status != "running":
-            return header.status
-        pid, mark = header.body.get("process") or (0, None)
-        if pid == os.getpid():
-            alive = any(each.recording and each.session == self for each in active.recorders)
-        else:
-            alive = mark is not None and process_mark(pid) == mark
-        return "running" if alive else "interrupted"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Session) and self._identity() == other._identity()
-
-    def __hash__(self) -> int:
-        return hash(self._identity())
-
-    def _identity(self) -> tuple[str, int]:
-        return os.path.realpath(self.path), self._reader.session
-
-    @property
-    def info(self) -> dict[str, Any]:
-        """`versions`, `platform`, `command`, `variables`, `began`, `seconds` and `lenses` with their config."""
-        body = self._reader.header().body
-        keys = ("versions", "platform", "command", "variables", "began", "seconds", "lenses")
-        return {key: body.get(key) for key in keys}
-
-    @property
-    def error(self) -> Failure | None:
-        """The exception that ended it."""
-        return codec.structure(Failure, self._reader.header().body.get("error"))
-
-    @property
     def findings(self) -> list[Finding]:
         """Most important first, and a cause before its consequences."""
         self._flush()
         return list(self._findings())
 
     @property
+    def unchecked(self) -> list[str]:
+        """Whatever was not checked, a sentence for each. Only where this is empty does silence mean sound."""
+        self._flush()
+        return unchecked(self)
+
+    @property
     def records(self) -> list[Record]:
         """All of them, in the order in which they began."""
         self._flush()
         return self._find()
-
-    def record(self, number: int) -> Record:
-        for record in self._find(id=number) if number is not None else ():
-            return record
-        raise ObservatoryError(f"Session {self.name!r} has no record {number}.")
-
-    def find(
-        self,
-        kind: str | None = None,
-        *,
-        lens: str | None = None,
-        status: str | None = None,
-        last: int | None = None,
-    ) -> list[Record]:
-        """The records that match, oldest first; only the newest `last` where that is given."""
-        if status in ("running", "interrupted") and self.status != "running":
-            # A dead writer's unfinished rows still say running.
-            cut = [
-                it
-                for each in ("running", "interrupted")
-                for it in self._find(kind=kind, lens=lens, status=each)
-            ]
-            found = sorted((it for it in cut if it.status == status), key=lambda it: it.id)
-            return found if last is None else found[max(0, len(found) - last) :]
-        return self._find(kind=kind, lens=lens, status=status, last=last)
-
-    def count(self, kind: str | None = None, *, lens: str | None = None) -> int:
-        return self._reader.count(kind=kind, lens=lens)
 
     def tree(self) -> Region:
         """The regions and the calls in them. Prints as a tree."""
@@ -220,6 +152,12 @@ class Session(Shown):
     def _shown(self) -> list[Session]:
         return [self]
 
+    def _writer_is_alive(self) -> bool:
+        pid, mark = self._reader.header().body.get("process") or (0, None)
+        if pid == os.getpid():
+            return any(each.recording and each.session == self for each in active.recorders)
+        return mark is not None and process_mark(pid) == mark
+
     def _flush(self) -> None:
         if self._recorder and not lens_code.running and not self._recorder.open_steps():
             self._recorder.flush()
@@ -246,50 +184,11 @@ class Session(Shown):
                     self._readers[name] = stored.stand_in(name, left.get(name))
         return self._readers
 
-    def _version(self) -> object:
-        """Changes whenever there is something new to read."""
-        status = self.status
-        return self._reader.database.version() if status == "running" else status
-
     def _findings(self) -> list[Finding]:
         state = self._version()
         if state != self._diagnosed[0]:
             self._diagnosed = state, diagnosis.diagnose(self)
         return self._diagnosed[1]
-
-    def _find(self, **criteria: Any) -> list[Record]:
-        return self._records_of(self._reader.records(**criteria))
-
-    def _records_of(self, rows: list[RecordRow]) -> list[Record]:
-        died = any(row.status == "running" for row in rows) and self.status != "running"
-        return [
-            Record(self, row, "interrupted" if died and row.status == "running" else row.status)
-            for row in rows
-        ]
-
-    def _graph(self, key: str) -> Graph:
-        kept = _graphs.get(self._reader.database, {})
-        graph = kept.pop(key, None)
-        if graph is None:
-            columns = self._reader.decode(self._reader.blob(key))
-            with self._reader.database.refusing():
-                try:
-                    graph = Graph.from_columns(columns)
-                except (AttributeError, LookupError, TypeError, ValueError):
-                    raise codec.Malformed(f"graph {key} has not the shape of a graph") from None
-        _graphs[self._reader.database] = dict([*kept.items(), (key, graph)][-_GRAPHS_KEPT:])
-        return graph
-
-    def _region_path(self, stored_path: str) -> tuple[str, ...]:
-        if stored_path not in self._regions:
-            with self._reader.database.refusing():
-                path = codec.decode(stored_path)
-                if not isinstance(path, list):
-                    raise codec.Malformed("a region is no list of names")
-                if len(path) > codec.MAX_DEPTH:
-                    raise codec.Malformed(f"regions are nested more than {codec.MAX_DEPTH} deep")
-            self._regions[stored_path] = tuple(map(str, path))
-        return self._regions[stored_path]
 
 
 class Archive(Shown, Sequence[Session]):

@@ -10,8 +10,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are tiny, and tests 
 import pytest
 
 import observatory
-from observatory import catalog, testbed
-from observatory.recording import active
+from observatory import testbed
+from observatory.recording import active, catalog
 from tests.support import processes
 from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
 

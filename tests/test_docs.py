@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from observatory import catalog
+from observatory.recording import catalog
 
 ROOT = Path(__file__).parent.parent
 BUILT_IN = [path.stem for path in (ROOT / "lenses").iterdir() if path.stem in catalog.names()]

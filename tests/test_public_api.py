@@ -2,13 +2,14 @@
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 import observatory
 from observatory import cli, lens
 from observatory.notebook import extension, magics
-from observatory.notebook.widget import Explorer
 from observatory.views import text
+from observatory.views.widget import Explorer
 from tests.support import toy
 
 
@@ -57,9 +58,16 @@ def keys(path, value):
             yield from keys(f"{path}{key}.", item)
 
 
+def earlier_forms(line):
+    """A signature may gain parameters at its end, if they have defaults."""
+    yield line
+    if shorter := re.fullmatch(r"(.+), \w+=(?:[^,()]+|\(\))\)", line):
+        yield from earlier_forms(f"{shorter[1]})")
+
+
 def test_nothing_public_has_changed_or_gone():
     promised = Path(__file__).with_name("public_api.txt").read_text().splitlines()
-    assert sorted(set(promised) - set(surface())) == []
+    assert sorted(set(promised) - {form for line in surface() for form in earlier_forms(line)}) == []
 
 
 def test_all_that_is_public_is_listed():

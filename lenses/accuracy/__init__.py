@@ -25,12 +25,12 @@ from observatory.lens import (
     isolated,
     programs_in,
 )
+from observatory.schema.gaps import decibels
+from observatory.schema.ladder import CONVERTED, LADDER, Ladder
+from observatory.schema.sensitivity import SENSITIVITY, SKIPPED, Sensitivity
 
-from ..common.gaps import decibels
-from ..common.ladder import CONVERTED, LADDER, Ladder
 from . import views
 from .findings import accuracy_findings
-from .records import SENSITIVITY, SKIPPED, Sensitivity
 
 if TYPE_CHECKING:
     from .keeper import Keeper
@@ -49,6 +49,18 @@ class AccuracyLens(Lens):
     """The same inputs through every stage, and the layer, pass or operator at which they part."""
 
     name = "accuracy"
+    provides = ("ladder",)
+    needs = (
+        "export",
+        "prepare",
+        "calibration",
+        "convert",
+        "lowering",
+        "pass",
+        "program",
+        "load",
+        "inference",
+    )
     order = -20  # Its copies are taken before a stage's clock starts.
 
     @dataclass
@@ -87,7 +99,7 @@ class AccuracyLens(Lens):
     @hook("torch.export:export")
     def export(self, call: Call) -> Hook:
         model, outer = call.argument(0, "mod"), self.current
-        given = outer.live.get("given") if outer and outer.kind == "lowering" else None
+        given = outer.live.given if outer and outer.kind == "lowering" else None
         if any(model is each for each in (given.values() if isinstance(given, dict) else [given])):
             self.keeper.before_export(call)
             yield
@@ -140,7 +152,7 @@ class AccuracyLens(Lens):
     def on_record(self, step: Step) -> None:
         if self._keeper is None or step.status != "ok" or step.lens == self.name:
             return
-        for run in step.live.get("runs", ()):
+        for run in step.live.runs:
             self._keeper.run(run)
         if step.kind == "pass":
             self._keeper.graph_pass(step)

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
+from observatory.pipeline.measure import leaves
 
-from ..common.gaps import leaves
 from .replica import CALL, Player, Replica, Substitutes
 from .stages import Change, Eager, Sample, lead_up
 

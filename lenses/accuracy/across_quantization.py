@@ -13,9 +13,11 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
+from observatory.pipeline.criterion import is_unexplained
+from observatory.pipeline.measure import compare, leaves
+from observatory.schema.gaps import QUANTIZED, Gap, rank, sqnr_of
+from observatory.schema.ladder import Culprit, Layer, Usage
 
-from ..common.gaps import QUANTIZED, Gap, compare, is_unexplained, leaves, rank, sqnr_of
-from ..common.ladder import Culprit, Layer, Usage
 from .quantizers import Quantizer, energy, poor_db, quantizers_of, survey, switched_off
 from .replica import Ref, Replica
 from .stages import Eager, Outputs, Sample, play

@@ -16,10 +16,13 @@ from typing import Any
 
 import torch
 
-from ..common.compile_specs import options_of
-from ..common.emulator import emulate, needs_emulator
-from ..common.gaps import FLOAT16, FLOAT32, Gap, coarsest, compare, leaves, unexplained, worst
-from ..common.programs import QNN
+from observatory.backends.compile_specs import options_of
+from observatory.pipeline.criterion import unexplained
+from observatory.pipeline.emulator import emulate, needs_emulator
+from observatory.pipeline.measure import compare, leaves
+from observatory.schema.gaps import FLOAT16, FLOAT32, Gap, coarsest, worst
+from observatory.schema.programs import QNN
+
 from .across_graphs import player_before
 from .replica import CALL, Op, Player, Replica
 from .stages import Outputs, Sample, play

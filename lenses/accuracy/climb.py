@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import torch
 
-from ..common import gaps
-from ..common.gaps import FLOAT32, compare, worst
-from ..common.ladder import CONVERTED, EDGE, Histogram, Rung
+from observatory.pipeline.measure import compare, leaves
+from observatory.schema.gaps import FLOAT32, worst
+from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
+
 from . import across_runtime
 from .judge import Judge, Progress, Reached, attempt
 from .plans import Plan
@@ -80,7 +81,7 @@ class Climb:
         if shipped.shares_state and shipped.edge.form.state:
             raise NotReplayable("its methods share buffers, which a replay of one method cannot follow")
         if self.samples[0].outputs is not None:
-            outputs = [gaps.leaves(sample.outputs) for sample in self.samples]
+            outputs = [leaves(sample.outputs) for sample in self.samples]
         elif shipped.pte is None:
             raise NotReplayable("its bytes were not kept")
         else:

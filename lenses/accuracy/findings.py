@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from observatory.lens import Finding, Record, Session, Where, counted, listed
-
-from ..common.gaps import FLOAT16, Gap, decibels, rank
-from ..common.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, ladders
-from .records import SKIPPED
+from observatory.schema.gaps import FLOAT16, Gap, decibels, rank
+from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, ladders
+from observatory.schema.sensitivity import SKIPPED
 
 _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from observatory.lens import Where, failure_of
+from observatory.pipeline.criterion import TWO_ROUNDINGS_DB, is_unexplained
+from observatory.pipeline.measure import compare
+from observatory.schema import gaps
+from observatory.schema.gaps import FLOAT32, QUANTIZED, Gap, coarsest, rank, worst
+from observatory.schema.ladder import CONVERTED, EAGER, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, Rung
 
-from ..common import gaps
-from ..common.gaps import FLOAT32, QUANTIZED, Gap, coarsest, compare, is_unexplained, rank, worst
-from ..common.ladder import CONVERTED, EAGER, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, Rung
 from . import across_graphs, across_quantization, across_runtime
 from .plans import Plan
 from .quantizers import layer_errors, switched_off
@@ -60,7 +62,7 @@ class Judge:
     def _odd(self, found: list[Gap]) -> Gap | None:
         """A small gap, but more than rounding makes: no proof of a fault, only a reason to look for one."""
         bounds = {
-            name: min(across_quantization.HARMLESS_DB, it - gaps.TWO_ROUNDINGS_DB)
+            name: min(across_quantization.HARMLESS_DB, it - TWO_ROUNDINGS_DB)
             for name, it in self.quantization_db.items()
         }
         return worst(it for it in found if it.unequal is None and it.sqnr < bounds.get(it.output, -math.inf))

@@ -13,9 +13,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from observatory.lens import Call, Lens, Step, programs_in
+from observatory.schema.handovers import Run
+from observatory.schema.ladder import CONVERTED, EAGER, EDGE, EXPORTED
 
-from ..common.inference import Run
-from ..common.ladder import CONVERTED, EAGER, EDGE, EXPORTED
 from .replica import CALL, Replica
 from .stages import Change, Eager, Sample, Shipped, Stage, tensors_of
 from .vault import NotReplayable, Vault, same
@@ -126,9 +126,9 @@ class Keeper:
                 now.eager = Eager(model, self.vault, quantized=parent is not None)
 
     def export(self, step: Step) -> None:
-        now, program, model = self._now, step.live["result"], step.live["model"]
+        now, program, model = self._now, step.live.result, step.live.model
         parent, eager = now.parents.pop("", None), now.eager
-        example, spec = pytree.tree_flatten((tuple(step.live["args"]), dict(step.live["kwargs"])))
+        example, spec = pytree.tree_flatten((tuple(step.live.args), dict(step.live.kwargs)))
         if eager:
             if parent and isinstance(parent.form, Eager):  # The model as it was before `quantize_`.
                 parent.form.spec = spec
@@ -142,7 +142,7 @@ class Keeper:
             stage.example, stage.carries_state = self.vault.values(example), bool(step.data.state)
             stage.recipe = {"strict": step.data.strict}
             self._add(stage)
-            given = _by_method(step.parent.live.get("given")) if step.parent else {}
+            given = _by_method(step.parent.live.given) if step.parent else {}
             for method in (name for name, each in given.items() if each is model):
                 now.parents[method], now.programs[method] = stage, program
 
@@ -175,7 +175,7 @@ class Keeper:
         prepare = self._prepare_of(step)
         parent = self._prepared[prepare].parents.get("forward") if prepare else None
         with self._trying("A calibration batch"):
-            for args, kwargs in step.live.get("batches", ()) if prepare else ():
+            for args, kwargs in step.live.batches if prepare else ():
                 flat = parent.flattened(args, kwargs) if parent else pytree.tree_leaves((args, kwargs))
                 self._batches[prepare] = [*self._batches[prepare], self.vault.values(flat)][:MOST_CALLS]
 
@@ -192,7 +192,7 @@ class Keeper:
         prepare = self._prepare_of(step)
         before = self._prepared.get(prepare, _Underway())
         with self._trying("The converted model"):
-            replica = self._now.unfolded or Replica(step.live["result"], None, self.vault.keep)
+            replica = self._now.unfolded or Replica(step.live.result, None, self.vault.keep)
             replica.graph = step.graphs["forward"]
             parent = before.parents.get("forward")
             stage = Stage(CONVERTED, step.id, step.name, replica, parent, recipe=before.recipe)
@@ -231,7 +231,7 @@ class Keeper:
 
     def lowering(self, step: Step) -> None:
         now = self._now
-        for method, program in programs_in(step.live["result"]).items():
+        for method, program in programs_in(step.live.result).items():
             if (parent := now.parents.get(method)) is None:
                 continue
             if not parent.record and isinstance(parent.form, Replica):
@@ -244,7 +244,7 @@ class Keeper:
 
     def graph_pass(self, step: Step) -> None:
         """Keeps the graph after each pass that may have changed it, should the edge rung drop."""
-        outer, callee, left = list(_ancestors(step)), step.live.get("pass"), step.live.get("result")
+        outer, callee, left = list(_ancestors(step)), step.live.graph_pass, step.live.result
         kinds = {each.kind for each in outer}
         home = getattr(getattr(callee, "func", callee), "__module__", None) or ""
         built_in = home.startswith(("executorch.", "torchao."))
@@ -269,7 +269,7 @@ class Keeper:
         return next((next(iter(self.stages[it].values())) for it in step.sources if it in self.stages), None)
 
     def _signed(self, outer: list[Step], method: str) -> Any:
-        candidates = (programs_in(each.live.get("given")).get(method) for each in outer)
+        candidates = (programs_in(each.live.given).get(method) for each in outer)
         known = self._now.programs.get(method) if outer else None
         return next((each for each in candidates if hasattr(each, "graph_signature")), known)
 
@@ -280,7 +280,7 @@ class Keeper:
                 self._now.parents[method] = stage
 
     def program(self, step: Step) -> None:
-        manager = step.live["manager"]
+        manager = step.live.manager
         planning = getattr(getattr(manager, "_backend_config", None), "memory_planning_pass", None)
         shares = bool(getattr(planning, "share_mutable_buffers", False)) and len(self._now.parents) > 1
         pte = manager.buffer if self.vault.used + step.data.size < self.vault.budget / 2 else None

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from observatory.lens import Session, counted
+from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
 
-from ..common.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
 from .keeper import MOST_CALLS, Keeper, is_stateful
 from .replica import Replica
 from .stages import Sample, Shipped, Stage

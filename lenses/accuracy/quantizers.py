@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
+from observatory.schema.gaps import sqnr_of
+from observatory.schema.ladder import Layer, Usage
 
-from ..common.gaps import sqnr_of
-from ..common.ladder import Layer, Usage
 from .replica import CALL, INPUT, Player, Ref, Replica
 from .stages import Outputs, Sample
 

@@ -13,8 +13,9 @@ import torch
 from torch.fx.node import map_aggregate, map_arg
 
 from observatory.lens import Graph, Where
+from observatory.pipeline.measure import leaves
+from observatory.schema.gaps import BFLOAT16, FLOAT16, FLOAT32, QUANTIZED, coarsest
 
-from ..common.gaps import BFLOAT16, FLOAT16, FLOAT32, QUANTIZED, coarsest, leaves
 from .vault import NotReplayable
 
 INPUT, WEIGHT, CALL = "input", "weight", "call"

@@ -11,12 +11,13 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
+from observatory.pipeline.measure import compare
+from observatory.schema.gaps import rank, worst
+from observatory.schema.sensitivity import Cost, Sensitivity
 
-from ..common.gaps import compare, rank, worst
 from .across_quantization import Study, swapped_modules
 from .plans import Plan
 from .quantizers import Quantizer, origin
-from .records import Cost, Sensitivity
 from .replica import CALL, Replica
 from .stages import Eager, Outputs, Sample, Stage, play
 

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from ..common.gaps import BFLOAT16, FLOAT16, FLOAT32, QUANTIZED, coarsest, leaves
+from observatory.pipeline.measure import leaves
+from observatory.schema.gaps import BFLOAT16, FLOAT16, FLOAT32, QUANTIZED, coarsest
+
 from .replica import Replica
 from .vault import Vault, twin_of
 

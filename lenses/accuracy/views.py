@@ -20,10 +20,9 @@ from observatory.lens import (
     Tone,
     View,
 )
-
-from ..common.gaps import rank, worst
-from ..common.ladder import LADDER, Ladder, Rung, ladders
-from .records import SENSITIVITY, SKIPPED, Sensitivity
+from observatory.schema.gaps import rank, worst
+from observatory.schema.ladder import LADDER, Ladder, Rung, ladders
+from observatory.schema.sensitivity import SENSITIVITY, SKIPPED, Sensitivity
 
 _EXACT_DB = 150.0
 """Where a chart draws an exact result: just above all that float32 can tell apart."""

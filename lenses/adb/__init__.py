@@ -12,16 +12,29 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, counted, hook
+from observatory.lens import (
+    Call,
+    Finding,
+    Hook,
+    Lens,
+    Metric,
+    Record,
+    Session,
+    Step,
+    View,
+    counted,
+    hook,
+    latency_metrics,
+)
+from observatory.schema.device import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
+from observatory.schema.inference import INFERENCE
 
-from ..common.inference import INFERENCE, latency_metrics
 from . import findings, views
 from .calls import AdbCall
 from .commands import AdbCommand, Launch, absolute, adb_commands, launch_in, words_of
 from .launches import Running
 from .mirror import Mirror
 from .probes import Prober
-from .records import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
 
 _SIMPLE_ADB = "executorch.backends.qualcomm.export_utils:SimpleADB"
 _NEED_A_DEVICE = ("push", "pull", "shell", "exec-out")
@@ -33,6 +46,8 @@ class AdbLens(Lens):
     """Each run on a device with its output, logs and timings, whichever script started it."""
 
     name = "adb"
+    provides = ("inference",)
+    needs = ("program",)
     order = -10
 
     @dataclass

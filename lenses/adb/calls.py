@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from observatory.lens import Step, size
+from observatory.schema.device import Command
 
 from .commands import AdbCommand
 from .launches import Running
 from .mirror import Mirror
 from .probes import Prober
 from .pulls import Pull
-from .records import Command
 from .relay import Relay
 
 _OUTPUT_KEPT = 2**14

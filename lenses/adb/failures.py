@@ -6,13 +6,21 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, Severity, Where, listed, structure
+from observatory.formats.error_codes import EXECUTORCH_ERRORS
+from observatory.lens import (
+    Finding,
+    Record,
+    Session,
+    Severity,
+    Where,
+    level_of,
+    listed,
+    nodes_calling,
+    structure,
+)
+from observatory.schema.device import DeviceInference
 
-from ..common.error_codes import EXECUTORCH_ERRORS
-from ..common.inference import level_of
-from ..common.programs import nodes_calling
 from .qnn_codes import WATCHDOG, codes_in, meaning_of
-from .records import DeviceInference
 
 _UNREACHABLE = {
     r"device offline": "Reconnect it, and wait until `adb devices` lists it as `device`.",

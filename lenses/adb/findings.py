@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 
 from observatory.lens import Finding, Record, Session, Severity, duration, listed
+from observatory.schema.device import COMMAND, THERMAL_STATUSES, Command, DeviceInference
+from observatory.schema.inference import INFERENCE
 
-from ..common.inference import INFERENCE
 from .failures import failure, pointing_at_a_hazard, qnn_errors, unreachable
 from .qnn_codes import WATCHDOG
-from .records import COMMAND, THERMAL_STATUSES, Command, DeviceInference
 
 _RECENT = 200
 _RUN_PROBLEMS = ("adb.link", "adb.qnn", "adb.watchdog", "adb.run", "adb.hang", "adb.no-outputs")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from observatory.lens import Session, Step
+from observatory.lens import Session, Step, program_with
+from observatory.schema.device import DeviceInference
+from observatory.schema.programs import Program
 
-from ..common.programs import Program, program_with
 from .commands import Launch
 from .mirror import Finished, Mirror
 from .output import said_goodbye, timings_in
 from .probes import LATE, Moment, Prober, dmesg_between, logcat_between
 from .pte import Pte, Signature
-from .records import DeviceInference
 
 # As Linux numbers them, whatever the host is.
 _SIGNALS = {

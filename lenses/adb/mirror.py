@@ -7,9 +7,10 @@ import fnmatch
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from observatory.schema.device import Identity
+
 from .commands import AdbCommand, Launch, absolute, is_within, steps
 from .pte import Pte, Signature, read_pte
-from .records import Identity
 from .tensors import shapes_in
 
 _RUNS_KEPT = 15

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .records import Excerpt, Heat, Identity
+from observatory.schema.device import Excerpt, Heat, Identity
 
 LATE = "no answer within"
 

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..common.flat import DAMAGE, Flat
-from ..common.programs import Value, digest_of
+from observatory.formats.flatbuffer import DAMAGE, Flat
+from observatory.formats.pte import digest_of
+from observatory.schema.programs import Value
 
 # Field numbers in ExecuTorch's program.fbs.
 _PLANS = 1

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from observatory.lens import plain
+from observatory.schema.device import Command
+from observatory.schema.handovers import PulledETDump, Run
 
-from ..common.inference import PulledETDump, Run
 from .commands import AdbCommand, absolute
 from .mirror import Finished, Mirror
 from .probes import Prober
-from .records import Command
 from .tensors import decode
 
 _OUTPUTS_DESCRIBED = 32

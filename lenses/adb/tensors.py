@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..common.programs import Value
+from observatory.schema.programs import Value
 
 
 def shapes_in(text: bytes | None) -> list[list[int]]:

@@ -4,10 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from observatory.lens import Chart, Code, Facts, Link, Record, Series, Session, Table, View, counted
-
-from ..common.inference import INFERENCE, inference_views, log_view, overview
-from .records import COMMAND, DEVICE, Command, DeviceInference, Excerpt, Identity
+from observatory.lens import (
+    Chart,
+    Code,
+    Facts,
+    Link,
+    Record,
+    Series,
+    Session,
+    Table,
+    View,
+    counted,
+    inference_overview,
+    inference_views,
+    log_view,
+)
+from observatory.schema.device import COMMAND, DEVICE, Command, DeviceInference, Excerpt, Identity
+from observatory.schema.inference import INFERENCE
 
 _UNAVAILABLE = "unavailable"
 _COMMANDS_LISTED = 500
@@ -17,7 +30,7 @@ _STATISTICS = ("file", "dtype", "shape", "min", "max", "mean", "nan", "inf")
 
 def page(session: Session, lens: str) -> Iterator[View]:
     runs = session.find(INFERENCE, lens=lens)
-    yield from overview(runs)
+    yield from inference_overview(runs)
     yield from map(_device, session.find(DEVICE, lens=lens))
     yield from _temperatures(runs)
     if commands := session.find(COMMAND, lens=lens, last=_COMMANDS_LISTED):

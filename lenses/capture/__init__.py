@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
+from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
 
 from . import inputs, state
 from .failures import blame
 from .findings import export_findings
-from .records import EXPORT, HANDOVER, Export, Handover
 from .views import export_views, overview
 
 _PROGRAM = "torch.export.exported_program:ExportedProgram"
@@ -24,6 +24,7 @@ class CaptureLens(Lens):
     """Each `torch.export.export`, and what it lost on the way."""
 
     name = "capture"
+    provides = ("export",)
     order = -5
 
     @dataclass
@@ -46,10 +47,10 @@ class CaptureLens(Lens):
         step.summary = data.model
         for module in model.modules() if hasattr(model, "modules") else ():
             step.consumes(module)
-        step.live.update(model=model, args=args, kwargs=kwargs)
+        step.live.model, step.live.args, step.live.kwargs = model, args, kwargs
         with step:
             try:
-                step.live["result"] = program = yield
+                step.live.result = program = yield
             except Exception as error:
                 data.blame = blame(error, model)
                 raise
@@ -66,7 +67,7 @@ class CaptureLens(Lens):
             return False  # `move_exported_model_to_eval` does so outside any recorded call.
         if outer is None or not self.inside("prepare", "convert", "pass", "lowering", "program"):
             return True
-        given = outer.live.get("given") if outer.kind == "lowering" else None
+        given = outer.live.given if outer.kind == "lowering" else None
         return any(model is each for each in (given.values() if isinstance(given, dict) else [given]))
 
     # A warning comes here once it has passed the user's filters. A hook on `warn` would shift its stack level.
@@ -115,6 +116,11 @@ class CaptureLens(Lens):
 
     def findings(self, session: Session) -> Iterator[Finding]:
         return export_findings(session)
+
+    def unchecked(self, session: Session) -> Iterator[str]:
+        for export in (record.read(Export) for record in session.find(EXPORT, status="ok")):
+            if export.state_unchecked:
+                yield f"`{export.model}` was not checked for state in plain attributes."
 
     def views(self, session: Session) -> Iterator[View]:
         return overview(session)

@@ -7,8 +7,7 @@ import traceback
 from typing import Any
 
 from observatory.lens import Where, causes, model_line
-
-from .records import Blame
+from observatory.schema.export import Blame
 
 
 def blame(error: BaseException, model: Any) -> Blame | None:

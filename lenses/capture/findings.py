@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from observatory.lens import Finding, Graph, Node, Record, Session, Where, listed
-
-from .records import EXPORT, HANDOVER, Blame, Dimension, Export, Handover, Input
+from observatory.schema.export import EXPORT, HANDOVER, Blame, Dimension, Export, Handover, Input
 
 _TRAINING_ARGUMENT = re.compile(r'"(train|training|dropout_p)":')
 _PYTHON_NUMBER = re.compile(r"\b(len|int|range)\(")

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from observatory.lens import Where, model_line, where_of
-
-from .records import Attribute, Blame, Dimension, Input
+from observatory.schema.export import Attribute, Blame, Dimension, Input
 
 _LOCATION = re.compile(r"(\S+):(\d+) in (\S+)")
 

@@ -16,9 +16,9 @@ from types import CodeType
 from typing import Any
 
 from observatory.lens import Where, isolated, model_line
+from observatory.schema.export import Attribute
 
 from .bytecode import line_that_names, may_write, reachable_code
-from .records import Attribute
 
 _MOST_TRIED = 24
 _DEEPEST = 4

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Facts, Link, Log, Record, Session, Table, Tone, View
-
-from .records import EXPORT, HANDOVER, Export, Handover
+from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
 
 
 def overview(session: Session) -> Iterator[View]:

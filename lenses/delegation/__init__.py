@@ -6,13 +6,26 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, View, counted, hook, size
+from observatory.backends.compile_specs import options_of
+from observatory.lens import (
+    Call,
+    Finding,
+    Hook,
+    Lens,
+    Metric,
+    Record,
+    Session,
+    View,
+    counted,
+    hook,
+    method_at_hand,
+    size,
+)
+from observatory.schema.delegation import DELEGATE, PARTITION, Delegate, Partitioning
 
-from ..common.compile_specs import options_of
-from ..common.methods import method_at_hand
 from . import reasons, views
 from .findings import fallback_findings
-from .split import DELEGATE, PARTITION, Delegate, Partitioning, final_splits
+from .split import final_splits
 
 _BACKEND = "executorch.exir.backend"
 
@@ -21,6 +34,8 @@ class DelegationLens(Lens):
     """Each partitioner's choices, and each delegate's compilation."""
 
     name = "delegation"
+    provides = ("partition", "delegate")
+    needs = ("lowering",)
     order = -5
 
     @hook(f"{_BACKEND}.partitioner:Partitioner.__call__")

@@ -5,31 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from observatory.lens import Graph, Node, Record, Session
+from observatory.schema.delegation import PARTITION
 
 from .reasons import NO_REASON
 from .work import work
 
-PARTITION = "partition"
-DELEGATE = "delegate"
-
 _LOWERINGS_JUDGED = 20
-
-
-@dataclass
-class Partitioning:
-    method: str
-    reasons: dict[str, str] = field(default_factory=dict)
-    """By the name of each node that was left out."""
-
-
-@dataclass
-class Delegate:
-    methods: list[str]
-    options: dict[str, Any]
-    size: int = 0
 
 
 @dataclass

@@ -6,18 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from observatory.lens import Facts, Link, Overlay, Record, Session, Table, Tone, View, counted, size
+from observatory.schema.delegation import DELEGATE, PARTITION, Delegate, Partitioning
 
-from .split import (
-    DELEGATE,
-    PARTITION,
-    Delegate,
-    Partitioning,
-    Split,
-    commonest,
-    delegate_of,
-    final_splits,
-    splits_of,
-)
+from .split import Split, commonest, delegate_of, final_splits, splits_of
 from .work import DYNAMIC_SIZE
 
 _NOTEWORTHY_SHARE = 0.1

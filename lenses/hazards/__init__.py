@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from observatory.backends.compile_specs import options_of
 from observatory.lens import (
     Facts,
     Finding,
@@ -22,7 +23,6 @@ from observatory.lens import (
     programs_in,
 )
 
-from ..common.compile_specs import options_of
 from .dilated import DILATED_FP16_CONVOLUTION, split_input_channels
 from .rules import Candidate, Rule
 
@@ -50,6 +50,7 @@ class HazardsLens(Lens):
     """Checks every lowered operator against rules drawn from field reports."""
 
     name = "hazards"
+    needs = ("lowering",)
 
     @dataclass
     class Config:
@@ -158,7 +159,7 @@ def _rule_facts(name: str, rule: Rule | Hazard) -> Facts:
 
 
 def _candidates(lowering: Step) -> Iterator[Candidate]:
-    for method, program in programs_in(lowering.live["result"]).items():
+    for method, program in programs_in(lowering.live.result).items():
         graph = lowering.graphs[method]
         for node in graph:
             if node.role == "op":

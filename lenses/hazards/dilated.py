@@ -6,8 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from observatory.lens import size
+from observatory.schema.programs import QNN
 
-from ..common.programs import QNN
 from .rules import Candidate, Rule
 
 if TYPE_CHECKING:

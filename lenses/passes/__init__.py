@@ -8,12 +8,24 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, View, diff, hook, programs_in
+from observatory.lens import (
+    Call,
+    Finding,
+    Hook,
+    Lens,
+    Metric,
+    Record,
+    Session,
+    View,
+    diff,
+    hook,
+    method_at_hand,
+    programs_in,
+)
+from observatory.schema.passes import PASS, PIPELINE, SCHEDULE, Schedule
 
-from ..common.methods import method_at_hand
 from . import schedules, views
 from .findings import failed_passes, schedule_findings
-from .schedules import PASS, PIPELINE, SCHEDULE
 
 _FX = "torch.fx.passes.infra"
 _EXIR = "executorch.exir"
@@ -33,6 +45,8 @@ class PassesLens(Lens):
     """Each pass's order, time and effect on the graph."""
 
     name = "passes"
+    provides = ("pass",)
+    needs = ("lowering",)
 
     @hook(f"{_FX}.pass_base:PassBase.__call__")
     @hook(f"{_EXIR}.pass_base:ExportedProgramPassBase.__call__", optional=True)
@@ -48,20 +62,20 @@ class PassesLens(Lens):
     def _run(self, callee: Any, call: Call, name: str | None = None) -> Hook:
         callee, outer = inspect.unwrap(callee), self.current
         # One run may come through several hooks, as when `__call__` calls `super().__call__`.
-        if (outer and outer.live.get("pass") is callee) or not self._is_of_interest(callee):
+        if (outer and outer.live.graph_pass is callee) or not self._is_of_interest(callee):
             return
         given = next(filter(programs_in, (*call.args, *call.kwargs.values())), None)
         step = self.step(
             "edge", name or schedules.name_of(callee), {"pipeline": outer.name if outer else ""}, kind=PASS
         )
-        step.live["pass"] = callee
+        step.live.graph_pass = callee
         step.before = self._by_method(step.snapshot(given))
         if outer is None:
             step.consumes(given)
         with step:
             result = yield
             step.stop_clock()
-            step.live["result"] = left = _graph_in(result, given)
+            step.live.result = left = _graph_in(result, given)
             step.graphs = self._by_method(step.snapshot(left))
             changes = [
                 diff(graph, step.graphs[method])
@@ -165,7 +179,7 @@ class PassesLens(Lens):
         if outer and outer.kind == SCHEDULE:
             yield from schedules.follow(manager, outer.data)
         elif manager.constraints and not self.inside("export"):
-            schedule = schedules.Schedule(type(manager).__name__, method_at_hand(outer))
+            schedule = Schedule(type(manager).__name__, method_at_hand(outer))
             with self.step("edge", "pass schedule", schedule, kind=SCHEDULE) as step:
                 yield from schedules.follow(manager, schedule)
                 step.summary = schedule.summary()

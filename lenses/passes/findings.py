@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, listed
-
-from ..common.failures import innermost, place_of
-from .schedules import PASS, SCHEDULE, Edge, Schedule, reachable
+from observatory.lens import Finding, Record, Session, innermost, listed, place_of
+from observatory.schema.passes import PASS, SCHEDULE, Edge, Schedule, reachable
 
 
 def problem(schedule: Schedule) -> str:

@@ -23,9 +23,10 @@ from observatory.lens import (
     diff,
     listed,
 )
+from observatory.schema.passes import PASS, PIPELINE, SCHEDULE, Edge, Schedule
 
 from .findings import problem
-from .schedules import PASS, PIPELINE, SCHEDULE, Edge, Schedule, solve
+from .schedules import solve
 
 _State = Literal["changed", "unchanged", "inactive", "pending", "failed"]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from observatory.formats.pte import digest_of
 from observatory.lens import (
     Call,
     Finding,
@@ -23,15 +24,16 @@ from observatory.lens import (
     action,
     duration,
     hook,
+    program_with,
 )
+from observatory.schema.profile import PROFILE, Profile
+from observatory.schema.programs import PROGRAM, QNN, Program
 
-from ..common.programs import PROGRAM, QNN, Program, digest_of, program_with
 from . import views
 from .etdump import read_runs
 from .findings import findings_of
 from .host import etdump_of
 from .mapping import place
-from .records import PROFILE, Profile
 from .timing import fill
 
 _ON_THE_HOST = "a run on the host"
@@ -43,6 +45,7 @@ class ProfileLens(Lens):
     """ETDumps that are pulled from a device, attached, or made on the host on request."""
 
     name = "profile"
+    needs = ("program",)
 
     @dataclass
     class Config:
@@ -73,16 +76,16 @@ class ProfileLens(Lens):
                 self._seen.clear()
 
     def on_record(self, step: Step) -> None:
-        for pulled in step.live.get("etdumps", ()):
+        for pulled in step.live.etdumps:
             profile = Profile(pulled.path.name, pulled.inference)
             if pulled.inference:
-                run = self.session.record(pulled.inference)
-                profile.source += f", from {run.name}"
+                inference = self.session.record(pulled.inference)
+                profile.source += f", from {inference.name}"
                 profile.program, profile.method, profile.label = (
-                    run.data[key] for key in ("program", "method", "label")
+                    inference.data[key] for key in ("program", "method", "label")
                 )
             self._record(profile, pulled.path.read_bytes, certain=bool(pulled.inference))
-        if step.lens == "runtime" and self._loaded and (runs := step.live.get("runs")):
+        if step.lens == "runtime" and self._loaded and (runs := step.live.runs):
             (digest, pte), run = self._loaded, runs[0]
             if step.data.get("digest") == digest and (digest, run.method) not in self._seen:
                 self._seen.add((digest, run.method))

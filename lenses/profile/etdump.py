@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from observatory.formats.flatbuffer import DAMAGE, Flat
 from observatory.lens import ObservatoryError
-
-from ..common.flat import DAMAGE, Flat
 
 _IDENTIFIER = b"ED00"
 # Field numbers of the tables in ExecuTorch's etdump_schema_flatcc.fbs.

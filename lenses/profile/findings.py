@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Finding, Record, Session, Where, listed
-
-from ..common.programs import QNN
-from .records import Profile
+from observatory.schema.profile import Profile
+from observatory.schema.programs import QNN
 
 _NOTABLE_PERCENT = 30
 _ALARMING_PERCENT = 50

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from observatory.lens import ObservatoryError, isolated
-
-from ..common.emulator import emulate, needs_emulator
+from observatory.pipeline.emulator import emulate, needs_emulator
 
 
 def _trace(pte: bytes | Path, method: str, inputs: list[Any], runs: int, folder: str) -> Iterator[bytes]:

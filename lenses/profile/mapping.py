@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from observatory.lens import Graph, Node, Record
-
-from .records import DelegateCall, Operator, Profile
+from observatory.schema.profile import DelegateCall, Operator, Profile
 
 _EXECUTED = ("op", "quantize", "dequantize", "delegate")
 

@@ -6,8 +6,9 @@ import re
 import statistics
 from collections import Counter, defaultdict
 
+from observatory.schema.profile import CPU, DelegateCall, Operator, Profile
+
 from .etdump import Event
-from .records import CPU, DelegateCall, Operator, Profile
 
 # QNN puts figures of all kinds where a duration belongs, and their unit at the end of the name.
 _UNIT = re.compile(r"(.*) \((cycles|us|count|bytes)\)")

@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from observatory.lens import Facts, Link, Overlay, Span, Table, View, counted, duration
-
-from .records import CPU, Operator, Profile
+from observatory.schema.profile import CPU, Operator, Profile
 
 _MOST_ROWS = 2000
 _ESTIMATE = (

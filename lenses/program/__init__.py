@@ -18,8 +18,8 @@ from observatory.lens import (
     listed,
     size,
 )
+from observatory.schema.programs import PROGRAM, Buffer, Program
 
-from ..common.programs import PROGRAM, Buffer, Program
 from .describe import describe
 from .views import program_views
 
@@ -30,6 +30,7 @@ class ProgramLens(Lens):
     """Each `to_executorch`: sizes, operators, inputs, outputs and the memory plan."""
 
     name = "program"
+    provides = ("program",)
     order = -10
 
     @hook("executorch.exir.program._program:EdgeProgramManager.to_executorch")
@@ -38,7 +39,7 @@ class ProgramLens(Lens):
         step.consumes(call.instance)
         step.before = step.snapshot(call.instance)
         with step:
-            step.live["manager"] = manager = yield
+            step.live.manager = manager = yield
             step.stop_clock()
             step.produces(manager)
             step.data = describe(manager, step.graphs)

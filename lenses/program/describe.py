@@ -9,8 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from observatory.lens import Graph
-
-from ..common.programs import Buffer, Method, PlannedTensor, Program, Value
+from observatory.schema.programs import Buffer, Method, PlannedTensor, Program, Value
 
 
 def describe(manager: Any, graphs: dict[str, Graph]) -> Program:

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from observatory.lens import Facts, Link, Record, Span, Table, Timeline, View, counted, size
-
-from ..common.programs import Method, PlannedTensor, Program, nodes_calling
+from observatory.lens import Facts, Link, Record, Span, Table, Timeline, View, counted, nodes_calling, size
+from observatory.schema.programs import Method, PlannedTensor, Program
 
 _MOST_TENSORS = 3000
 

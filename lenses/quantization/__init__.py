@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, counted, hook
+from observatory.schema.handovers import Run
+from observatory.schema.quantization import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
 
-from ..common.inference import Run
 from . import views
 from .findings import quantization_findings
-from .records import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
 
 _PT2E = "torchao.quantization.pt2e.quantize_pt2e"
 # Every GraphModule has a class of its own, whose calls all pass through this attribute.
@@ -25,6 +25,8 @@ class QuantizationLens(Lens):
     """Prepare, calibration and convert, and `quantize_`; each tensor's scale, and what is wrong with it."""
 
     name = "quantization"
+    provides = ("prepare", "calibration", "convert", "quantize")
+    needs = ("export", "lowering", "program", "inference")
     order = -10
 
     def __init__(self) -> None:
@@ -46,7 +48,7 @@ class QuantizationLens(Lens):
     def _prepare(self, name: str, call: Call) -> Hook:
         data = {"quantizer": type(call.argument(1, "quantizer")).__name__, "qat": "qat" in name}
         with self._step(name, "prepare", call.argument(0, "model"), data) as step:
-            step.live["result"] = prepared = yield
+            step.live.result = prepared = yield
             step.stop_clock()
             step.produces(prepared)
         self._watched[type(prepared)] = weakref.ref(prepared)
@@ -80,7 +82,7 @@ class QuantizationLens(Lens):
         model = call.argument(0, "model")
         data = Conversion(observers.observed(model) if hasattr(model, "graph") else [])
         with self._step("convert_pt2e", CONVERT, model, data) as step:
-            step.live["result"] = converted = yield
+            step.live.result = converted = yield
             step.stop_clock()
             step.produces(converted)
             observers.add_scales(data.tensors, converted)
@@ -97,11 +99,11 @@ class QuantizationLens(Lens):
         step = self.step("quantization", name, data, kind=kind)
         step.consumes(model)
         step.before = step.snapshot(model)
-        step.live["given"] = model
+        step.live.given = model
         return step
 
     def on_record(self, step: Step) -> None:
-        for run in step.live.get("runs", ()):
+        for run in step.live.runs:
             key = run.program or 0, run.method
             self._calls[key] += 1
             count = self._calls[key]
@@ -158,15 +160,17 @@ class QuantizationLens(Lens):
 
 
 def _hand_over(step: Step, args: Any, kwargs: Any) -> None:
-    """A calibration step's `live["batches"]` has copies of the first arguments and keywords."""
     import torch
     from torch.utils._pytree import tree_leaves, tree_map_only
 
-    batches = step.live.setdefault("batches", [])
+    batches = step.live.batches
     if len(batches) < _FIRST_CALLS:
         size = sum(leaf.nbytes for leaf in tree_leaves((args, kwargs)) if type(leaf) is torch.Tensor)
         if size * len(batches) < _BYTES_HANDED_OVER:
-            batches.append(tree_map_only(torch.Tensor, lambda it: it.detach().clone(), (args, kwargs)))
+            step.live.batches = [
+                *batches,
+                tree_map_only(torch.Tensor, lambda it: it.detach().clone(), (args, kwargs)),
+            ]
 
 
 def _quantized_inputs(program: Record, method: str) -> list[tuple[int, Tensor]]:

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from observatory.lens import Finding, Graph, Record, Session, Where, counted
-
-from ..common.gaps import decibels, rank
-from ..common.ladder import Culprit, Drop, Ladder, Usage, ladders
-from .records import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
+from observatory.schema.gaps import decibels, rank
+from observatory.schema.ladder import Culprit, Drop, Ladder, Usage, ladders
+from observatory.schema.quantization import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
 
 _UNCALIBRATED = "quantization.uncalibrated"
 _INPUT_RANGE = "quantization.input-range"

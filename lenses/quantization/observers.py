@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ..common.gaps import sqnr_of
-from .records import InputRange, Tensor
+from observatory.schema.gaps import sqnr_of
+from observatory.schema.quantization import InputRange, Tensor
 
 _ERASED_LEVELS = 2.5
 """A channel whose largest weight is below this many steps has at most two levels on either side of zero."""

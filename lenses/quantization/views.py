@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from observatory.lens import Facts, Graph, Link, Metric, Node, Overlay, Record, Session, Table, Tone, View
-
-from ..common.ladder import ladders
-from .records import CONVERT, Conversion
+from observatory.schema.ladder import ladders
+from observatory.schema.quantization import CONVERT, Conversion
 
 _COLUMNS = [
     "module",

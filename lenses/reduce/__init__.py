@@ -25,12 +25,12 @@ from observatory.lens import (
     counted,
     hook,
 )
+from observatory.schema.reduction import BRACKET, REDUCTION, Bracket, Irreducible, Reduction
 
 from . import output
 from .model import hold, model_of
 from .plans import Memory, plan
 from .recipes import Device, Predicate, Stage
-from .records import BRACKET, REDUCTION, Bracket, Irreducible, Reduction
 from .source import Construction, Constructions
 from .views import views_of
 
@@ -52,6 +52,7 @@ class ReduceLens(Lens):
     """Keeps what it takes to repeat the newest pipelines on a part of their model."""
 
     name = "reduce"
+    needs = ("export", "lowering")
 
     @dataclass
     class Config:
@@ -172,12 +173,12 @@ class ReduceLens(Lens):
         if step.kind == "export" and step.status == "ok" and not self._derives_from_an_export(step):
             from torch.utils._pytree import tree_leaves
 
-            example = tree_leaves((step.live["args"], dict(step.live["kwargs"])))
+            example = tree_leaves((step.live.args, dict(step.live.kwargs)))
             model = model_of(
-                step.live["result"], example, step.graphs["forward"], int(self.config.keep_mb * 1e6)
+                step.live.result, example, step.graphs["forward"], int(self.config.keep_mb * 1e6)
             )
             _keep(self._memory.models, step.id, model, _MODELS_KEPT)
-        for run in (*step.live.get("runs", ()), *step.live.get("failed_runs", ())):
+        for run in (*step.live.runs, *step.live.failed_runs):
             self._calls[call := (run.program, run.method, step.status)] += 1
             if self._calls[call] <= _CALLS_SAMPLED:
                 held = [

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from observatory.lens import ObservatoryError, duration, fenced, markdown, plain
+from observatory.schema.reduction import Reduction
 
-from .records import Reduction
 from .script import PREDICATE_HOLDS, TENSOR_FILE, Experiment, whole_script
 from .source import Constructions, Unwritable, Writer
 from .trials import Verdict

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from observatory.lens import Finding, Record, Session
+from observatory.schema.reduction import Irreducible
 
 from .model import Held, Model
 from .recipes import Device, Predicate, Recipe, Stage
-from .records import Irreducible
 from .script import Experiment
 from .trials import INVALID, RUNS, Verdict
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..common.compile_specs import options_of
+from observatory.backends.compile_specs import options_of
+
 from .source import Namer
 
 TO_QNN = "to_edge_transform_and_lower_to_qnn"

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from observatory.lens import Finding, Step, counted, isolated
+from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
 
 from . import output
 from .cuts import Cut, cut_out
 from .model import Model
-from .records import Bracket, Irreducible, Reduction, Trial, Variation
 from .script import Experiment
 from .search import smaller_and_smaller
 from .source import Constructions

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..common.gaps import FLOAT16, FLOAT32, FLOOR_DB, QUANTIZED
+from observatory.schema.gaps import FLOAT16, FLOAT32, FLOOR_DB, QUANTIZED
+
 from .model import GETITEM, Body, Op, Ref
 from .recipes import Device, Predicate, Recipe
 from .source import Namer, Unwritable, literal

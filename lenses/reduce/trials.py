@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from observatory.lens import Outcome, isolated
+from observatory.pipeline.emulator import emulate, needs_emulator
 
-from ..common.emulator import emulate, needs_emulator
 from .script import Experiment, functions
 from .source import Namer
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Chart, Code, Facts, Record, Series, Table, Tone, View
-
-from .records import BRACKET, REDUCTION, Bracket, Reduction
+from observatory.schema.reduction import BRACKET, REDUCTION, Bracket, Reduction
 
 
 def views_of(record: Record) -> Iterator[View]:

@@ -8,12 +8,11 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.lens import Call, Finding, Hook, Lens, Record, Session, View, hook, plain
+from observatory.backends.compile_specs import options_of, qnn_options
+from observatory.lens import Call, Finding, Hook, Lens, Record, Session, View, hook, method_at_hand, plain
+from observatory.schema.registry import DESTROYED, LOOKUP, SPECS, Lookup, Spec, Specs
 
-from ..common.compile_specs import options_of, qnn_options
-from ..common.methods import method_at_hand
 from .findings import failed_start, first_spec_for_all, shared_managers
-from .records import DESTROYED, LOOKUP, SPECS, Lookup, Spec, Specs
 from .views import lookup_views, overview
 
 _REGISTRY = "executorch.backends.qualcomm.utils.qnn_manager_lifecycle:QnnManagerRegistry"

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from observatory.lens import Finding, Record
-
-from ..common.compile_specs import differences
-from .records import Lookup, Specs
+from observatory.schema.registry import Lookup, Specs, differences
 
 _FIX = "Lower the methods as separate programs, one call each, or give them the same compile spec."
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from observatory.lens import Box, Facts, Flow, Link, Record, Session, Table, Tone, View
-
-from .records import DESTROYED, LOOKUP, SPECS, Lookup, Specs
+from observatory.schema.registry import DESTROYED, LOOKUP, SPECS, Lookup, Specs
 
 _LOOKUPS_SHOWN = 200
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
+from observatory.formats.pte import digest_of
 from observatory.lens import (
     Call,
     Facts,
@@ -22,14 +23,19 @@ from observatory.lens import (
     Step,
     View,
     hook,
+    inference_overview,
+    inference_views,
     isolated,
+    latency_metrics,
+    log_view,
+    program_with,
 )
+from observatory.pipeline.emulator import needs_emulator
+from observatory.schema.handovers import Run
+from observatory.schema.inference import INFERENCE, LOAD
 
-from ..common.emulator import needs_emulator
-from ..common.inference import INFERENCE, Run, inference_views, latency_metrics, log_view, overview
-from ..common.programs import digest_of, program_with
 from . import probes
-from .explain import LOAD, explain
+from .explain import explain
 
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
 _REPLAY_SECONDS = 15
@@ -60,6 +66,8 @@ class RuntimeLens(Lens):
     """Each load and each `Method.execute`, and why one failed."""
 
     name = "runtime"
+    provides = ("load", "inference")
+    needs = ("program",)
     order = -10
 
     def __init__(self) -> None:
@@ -151,14 +159,14 @@ class RuntimeLens(Lens):
                 step.stop_clock()
             except Exception:
                 step.stop_clock()
-                step.live["failed_runs"] = [
+                step.live.failed_runs = [
                     Run(step.id, loaded.program, loaded.method, inputs, [], loaded.instance)
                 ]
                 step.data["expected"] = probes.expected_inputs(metadata)
                 self._investigate(step, loaded, again)
                 raise
             step.data["outputs"] = [probes.described(value) for value in outputs]
-            step.live["runs"] = [
+            step.live.runs = [
                 Run(step.id, loaded.program, loaded.method, inputs, list(outputs), loaded.instance)
             ]
 
@@ -188,7 +196,7 @@ class RuntimeLens(Lens):
 
     def views(self, session: Session) -> Iterator[View]:
         if session.count(INFERENCE, lens=self.name):
-            yield from overview(session.find(INFERENCE, lens=self.name))
+            yield from inference_overview(session.find(INFERENCE, lens=self.name))
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.lens != self.name:

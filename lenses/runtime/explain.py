@@ -6,13 +6,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, Where, counted, listed, structure
-
-from ..common.error_codes import EXECUTORCH_ERRORS
-from ..common.inference import INFERENCE, Inference, level_of
-from ..common.programs import Program, Value, nodes_calling
-
-LOAD = "load"
+from observatory.formats.error_codes import EXECUTORCH_ERRORS
+from observatory.lens import (
+    Finding,
+    Record,
+    Session,
+    Where,
+    counted,
+    level_of,
+    listed,
+    nodes_calling,
+    structure,
+)
+from observatory.schema.inference import INFERENCE, Inference
+from observatory.schema.programs import Program, Value
 
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] (\S+)")

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from observatory.lens import Record
-
-from ..common.programs import Program, Value
+from observatory.schema.programs import Program, Value
 
 _SCALAR_TYPES = {
     0: "uint8",

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from observatory.analysis.problems import strict
 from observatory.errors import ArchiveError
-from observatory.recording.hooks import unhooked
+from observatory.lens_code import unhooked
 
 T = TypeVar("T")
 

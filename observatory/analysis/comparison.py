@@ -5,72 +5,19 @@ from __future__ import annotations
 import difflib
 import functools
 import itertools
-import os
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from observatory.analysis.asking import ask
-from observatory.analysis.metrics import Metric
-from observatory.errors import ObservatoryError
-from observatory.findings import SEVERITIES, Finding
-from observatory.graphs.diff import diff
-from observatory.graphs.graph import Graph
-from observatory.records import Record
-from observatory.sessions import Archive, Session, Shown
-from observatory.views.types import Diff, Facts, GraphPlace, Table, Tone, View
+from observatory.analysis.diff import diff
+from observatory.archive.records import Record
+from observatory.schema.findings import SEVERITIES, Finding
+from observatory.schema.graph import Graph
+from observatory.schema.metrics import Metric
+from observatory.schema.views import Diff, Facts, GraphPlace, Table, Tone, View
 
 if TYPE_CHECKING:
-    import pandas
-
-
-class Comparison(Shown):
-    """Two or more sessions, each set against the first. Displays as the explorer."""
-
-    _comparing = True
-
-    def __init__(self, sessions: list[Session]) -> None:
-        self.sessions = sessions
-        for session in sessions:
-            session._flush()
-
-    def __repr__(self) -> str:
-        return f"<Comparison of {', '.join(map(repr, labels(self.sessions)))}>"
-
-    def to_frame(self) -> pandas.DataFrame:
-        """Every version, option and figure, with a column for each session."""
-        import pandas
-
-        rows = [[*key, *values] for key, values in _side_by_side(self.sessions).items()]
-        return pandas.DataFrame(rows, columns=["section", "name", *labels(self.sessions)])
-
-    def _shown(self) -> list[Session]:
-        return self.sessions
-
-
-def compare(*runs: Session | Archive | str | os.PathLike[str]) -> Comparison:
-    """Compare sessions. An archive stands for its newest session, or, given alone, for all of them.
-
-    `"run.obs:NAME"` picks a session of an archive by name.
-    """
-    opened = [run if isinstance(run, (Session, Archive)) else open_named(os.fspath(run)) for run in runs]
-    if len(opened) == 1 and isinstance(opened[0], Archive):
-        opened = list(opened[0])
-    if len(opened) < 2:
-        raise ObservatoryError(
-            "A comparison needs two sessions, and this is one." if opened else "Nothing to compare."
-        )
-    return Comparison([run if isinstance(run, Session) else run[-1] for run in opened])
-
-
-def open_named(address: str) -> Session | Archive:
-    """`FILE`, or `FILE:NAME` for one session. Either part may have colons of its own."""
-    address = os.path.expanduser(address)
-    for colon in () if os.path.exists(address) else re.finditer(":", address):
-        if os.path.isfile(address[: colon.start()]):
-            session: Session = Archive(address[: colon.start()])[address[colon.end() :]]
-            return session
-    return Archive(address)
+    from observatory.sessions import Session
 
 
 def labels(sessions: list[Session]) -> list[str]:
@@ -106,7 +53,7 @@ def regressions(session: Session, baseline: Session) -> list[tuple[Metric, Metri
 
 def comparison_views(sessions: list[Session]) -> Iterator[View]:
     names = labels(sessions)
-    figures = _side_by_side(sessions)
+    figures = side_by_side(sessions)
     differing = {key: values for key, values in figures.items() if len(set(map(str, values))) > 1}
     partings = {index: _parting(sessions[0], sessions[index]) for index in range(1, len(sessions))}
     sections = dict.fromkeys(section for section, _ in figures)
@@ -134,7 +81,7 @@ def comparison_views(sessions: list[Session]) -> Iterator[View]:
             yield Diff(f"Where the graphs of {names[0]} and {names[index]} part", left, right)
 
 
-def _side_by_side(sessions: list[Session]) -> dict[tuple[str, str], list[Any]]:
+def side_by_side(sessions: list[Session]) -> dict[tuple[str, str], list[Any]]:
     tables = [metrics_of(session) for session in sessions]
     keys = dict.fromkeys(key for table in tables for key in table)
     return {key: [table[key].value if key in table else None for table in tables] for key in keys}

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from observatory.analysis import problems
 from observatory.analysis.asking import ask
 from observatory.archive.codec import structure
-from observatory.findings import SEVERITIES, STAGES, Finding
-from observatory.recording.plain import plain
+from observatory.schema.findings import SEVERITIES, STAGES, Finding
+from observatory.schema.plain import plain
 
 if TYPE_CHECKING:
     from observatory.recording.lens_base import Lens

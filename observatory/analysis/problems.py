@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from observatory.archive.codec import structure
-from observatory.findings import Finding, Where
-from observatory.records import Failure, Record
+from observatory.archive.records import Record
+from observatory.schema.failures import Failure
+from observatory.schema.findings import Finding, Where
 
 if TYPE_CHECKING:
     from observatory.sessions import Session

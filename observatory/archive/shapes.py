@@ -30,6 +30,8 @@ SESSION = {
     "seconds": int | float,
     "process": (int, str | None),
     "lenses": {str: dict},
+    "off": [str],
+    "unmet": {str: [str]},
     "cells": {str: int},
     "records": int,
     "stopped": str,

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 from fnmatch import fnmatchcase
 
-from observatory.analysis.comparison import open_named, regressions
-from observatory.findings import SEVERITIES
-from observatory.views import terminal, words
+from observatory.analysis.comparison import regressions
+from observatory.comparisons import open_named
+from observatory.schema import words
+from observatory.schema.findings import SEVERITIES
+from observatory.views import terminal
 from observatory.views.text import cell_text, one_line
 
 

@@ -6,8 +6,7 @@ import argparse
 import warnings
 from collections.abc import Iterator
 
-from observatory import testbed
-from observatory.recording import api
+from observatory import api, testbed
 from observatory.views import terminal
 
 _PHOTOGRAPHS_RUN = 3

@@ -10,14 +10,14 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from observatory import catalog, testbed
+from observatory import testbed
 from observatory.errors import ObservatoryError
-from observatory.recording import environment, patches, worker
+from observatory.recording import catalog, environment, patches, worker
 from observatory.recording.hooks import Target, declared_hooks
+from observatory.schema.views import Facts
 from observatory.testbed import qnn_sdk
 from observatory.views import terminal
 from observatory.views.source import bundled
-from observatory.views.types import Facts
 
 _IMPORT_SECONDS = 300
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 import argparse
 import json
 
+from observatory import comparisons
 from observatory.analysis import comparison
+from observatory.schema.views import strict_json
 from observatory.sessions import Session
 from observatory.views import terminal, text
 from observatory.views.files import write_output
 from observatory.views.report import write_report
 from observatory.views.source import lens_views
 from observatory.views.trace import trace as trace_events
-from observatory.views.types import strict_json
 
 
 def _sessions(address: str) -> list[Session]:
-    return comparison.open_named(address)._shown()
+    return comparisons.open_named(address)._shown()
 
 
 def show(options: argparse.Namespace) -> int:
@@ -43,7 +44,7 @@ def report(options: argparse.Namespace) -> int:
 
 
 def compare(options: argparse.Namespace) -> int:
-    compared = comparison.compare(*options.files)
+    compared = comparisons.compare(*options.files)
     terminal.print_views(terminal.console(), comparison.comparison_views(compared.sessions))
     if options.output:
         print("Wrote", compared.report(options.output))

@@ -11,13 +11,13 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
-from observatory import catalog
 from observatory.commands.script import Script
 from observatory.errors import ObservatoryError
+from observatory.recording import catalog
 from observatory.recording.hooks import Call, Hook, declared_hooks, hook
 from observatory.recording.lens_base import Lens
+from observatory.schema.words import printable
 from observatory.sessions import Archive
-from observatory.views.words import printable
 
 
 def reduce(options: argparse.Namespace) -> int:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from observatory.commands.script import Script, exit_as_python_would
 from observatory.errors import ObservatoryError
+from observatory.schema import words
 from observatory.sessions import Session
-from observatory.views import words
 
 _FINDINGS_SHOWN = 3
 

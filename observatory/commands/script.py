@@ -13,9 +13,9 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from observatory import catalog, testbed
+from observatory import api, testbed
 from observatory.errors import ObservatoryError
-from observatory.recording import api
+from observatory.recording import catalog
 from observatory.sessions import Session
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from IPython.core.error import UsageError
 
 from observatory.errors import ObservatoryError
-from observatory.notebook import live
 from observatory.notebook.magics import ObservatoryMagics, name_and_config, split
+from observatory.views import live
 
 _MAGIC = "%%observe"
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from IPython.display import display
 
-from observatory import catalog
-from observatory.findings import Finding, Where
-from observatory.notebook import live
-from observatory.recording import active, api
+from observatory import api
+from observatory.recording import active, catalog
 from observatory.recording.recorder import Recorder
+from observatory.schema import words
+from observatory.schema.findings import Finding, Where
 from observatory.sessions import Session
-from observatory.views import words
+from observatory.views import live
 from observatory.views.summary import escaped, finding_html
 
 _FINDINGS_SHOWN = 3

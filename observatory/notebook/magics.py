@@ -12,11 +12,11 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 from IPython.display import display
 
-from observatory import catalog
-from observatory.analysis.comparison import compare, open_named
+from observatory.api import default_folder
+from observatory.comparisons import compare, open_named
 from observatory.errors import ObservatoryError, unknown
 from observatory.notebook.kernel import Kernel, say, shown_path
-from observatory.recording.api import default_folder
+from observatory.recording import catalog
 from observatory.sessions import Archive, Session
 
 _COMMANDS = ("start", "stop", "save", "report", "open", "compare", "session")

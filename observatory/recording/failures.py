@@ -8,10 +8,10 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.findings import Where
 from observatory.recording.nodes import where_of
 from observatory.recording.sites import display_name
-from observatory.records import Failure, Raised, Site
+from observatory.schema.failures import Failure, Raised, Site
+from observatory.schema.findings import Where
 
 _LONGEST_CHAIN = 10
 _LONGEST_MESSAGE = 20_000

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from observatory.lens_code import lens_code, unhooked
 
 Hook = Generator[None, Any, None]
 """A hook yields once. The `yield` gives the call's result, or raises its exception."""
@@ -72,25 +72,6 @@ def declared_hooks(lens: type) -> Iterator[tuple[Target, str]]:
     """Each target of a lens class, with the name of its method."""
     for name, member in inspect.getmembers(lens, inspect.isfunction):
         yield from ((target, name) for target in getattr(member, "_targets", ()))
-
-
-class _LensCode(threading.local):
-    running = False
-    outcome: tuple[BaseException | None] | None = None
-    """While hooks are being resumed, what their call raised."""
-
-
-lens_code = _LensCode()
-
-
-@contextlib.contextmanager
-def unhooked() -> Iterator[None]:
-    """Calls that a lens itself makes are not the user's, so no hook sees them."""
-    outer, lens_code.running = lens_code.running, True
-    try:
-        yield
-    finally:
-        lens_code.running = outer
 
 
 @dataclass(frozen=True)

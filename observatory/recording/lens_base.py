@@ -12,12 +12,12 @@ from observatory.recording.hooks import Call, Hook
 from observatory.recording.steps import Step
 
 if TYPE_CHECKING:
-    from observatory.analysis.metrics import Metric
-    from observatory.findings import Finding
+    from observatory.archive.records import Record
     from observatory.recording.recorder import Recorder
-    from observatory.records import Record
+    from observatory.schema.findings import Finding
+    from observatory.schema.metrics import Metric
+    from observatory.schema.views import Span, View
     from observatory.sessions import Session
-    from observatory.views.types import Span, View
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +39,10 @@ class Lens:
     order: ClassVar[int] = 0
     """Where several lenses hook one call, the lowest is outermost. The stage lenses have -10."""
 
+    provides: ClassVar[tuple[str, ...]] = ()
+    """The kinds of record that it writes for others to read."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The kinds that it reads. Where no lens provides one, the session says that this lens's checks are missing."""
     Config: ClassVar[Any] = None
     """A dataclass with a default for every field. Its fields are the lens's config keys."""
 
@@ -58,6 +62,10 @@ class Lens:
         """Recording is ending. Undo whatever `start` did, and let go of live objects."""
 
     def findings(self, session: Session) -> Iterable[Finding]:
+        return ()
+
+    def unchecked(self, session: Session) -> Iterable[str]:
+        """What it was meant to check and could not, a sentence for each."""
         return ()
 
     def views(self, session: Session) -> Iterable[View]:
@@ -141,6 +149,9 @@ class Lens:
         if self._recorder is None:
             raise ObservatoryError(f"The {self.name} lens is not recording; it can only read here.")
         return self._recorder
+
+    def _is_built_in(self) -> bool:
+        return type(self).__module__.startswith("observatory.lenses.")
 
     def _listens(self) -> bool:
         return type(self).on_record is not Lens.on_record

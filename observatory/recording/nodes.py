@@ -8,9 +8,9 @@ import operator
 import re
 from typing import Any, NamedTuple
 
-from observatory.findings import Where
-from observatory.recording.plain import dtype_name, is_tensor, plain
 from observatory.recording.sites import model_line
+from observatory.schema.findings import Where
+from observatory.schema.plain import dtype_name, is_tensor, plain
 
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 _DYNAMO_ROOT = re.compile(r"^(L\['self'\]|L__self__|_export_root)\.?|_modules\['([^']*)'\]")

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
+from observatory.lens_code import lens_code
 from observatory.recording import active, aliases
-from observatory.recording.hooks import Around, Call, Hook, Subscription, Target, lens_code
+from observatory.recording.hooks import Around, Call, Hook, Subscription, Target
 from observatory.recording.imports import ImportWatcher
 from observatory.recording.wrappers import Wrapper
 

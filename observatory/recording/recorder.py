@@ -16,26 +16,28 @@ from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.problems import LENS_FAILED, TARGET_MOVED, strict
-from observatory.analysis.stored import freeze
 from observatory.archive import codec
 from observatory.archive.database import Unwritable
 from observatory.archive.rows import RecordRow
 from observatory.archive.writer import Writer
 from observatory.errors import ArchiveError
-from observatory.graphs.graph import Graph
+from observatory.lens_code import unhooked
 from observatory.recording import active
 from observatory.recording.failures import failure_of, raised, status_of
-from observatory.recording.hooks import Call, Hook, Subscription, Target, declared_hooks, unhooked
+from observatory.recording.hooks import Call, Hook, Subscription, Target, declared_hooks
 from observatory.recording.lineage import Lineage
 from observatory.recording.patches import Patches
-from observatory.recording.plain import plain
 from observatory.recording.sites import call_site
 from observatory.recording.snapshot import Snapshots
 from observatory.recording.steps import Step, open_steps
-from observatory.records import Failure, Site
+from observatory.recording.stored import freeze
+from observatory.schema.failures import Failure, Site
+from observatory.schema.graph import Graph
+from observatory.schema.handovers import Live
+from observatory.schema.plain import plain
 
 if TYPE_CHECKING:
-    from observatory.catalog import Config
+    from observatory.recording.catalog import Config
     from observatory.recording.lens_base import Lens
     from observatory.sessions import Session
 
@@ -82,6 +84,9 @@ class Recorder:
             self.lenses[lens.name] = lens
             lens._recorder = self
             self.header["lenses"][lens.name] = lens._stored_config()
+        provided = {kind for lens in self.lenses.values() for kind in lens.provides}
+        unmet = {name: sorted(set(lens.needs) - provided) for name, lens in self.lenses.items()}
+        self.header["unmet"] = {name: kinds for name, kinds in unmet.items() if kinds}
         self._listeners = [lens for lens in self.lenses.values() if lens._listens()]
         self._write(lambda writer: writer.update("running", self.header))
         self.patches.add(
@@ -195,7 +200,7 @@ class Recorder:
                 with self.guard(lens):
                     lens.on_record(step)
         finally:
-            step.live = {}
+            step.live = Live()
             if step.parent is None:
                 self.snapshots.forget()
 

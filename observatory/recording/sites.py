@@ -9,7 +9,7 @@ import sys
 from types import FrameType
 
 from observatory.recording import hooks
-from observatory.records import Site
+from observatory.schema.failures import Site
 
 _LIBRARIES = frozenset({"observatory", "torch", "torchao", "executorch", "wrapt"}) | sys.stdlib_module_names
 _LIBRARY_FILE = re.compile(r"(^|-packages/)(torch|torchao)/|^<(?!ipython|stdin|string)|/executorch/exir/")

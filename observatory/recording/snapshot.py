@@ -8,9 +8,9 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from observatory.graphs.graph import Graph, Node
 from observatory.recording.nodes import Description, attribute, describe, describe_value
-from observatory.recording.plain import is_tensor
+from observatory.schema.graph import Graph, Node
+from observatory.schema.plain import is_tensor
 
 _DESCRIBED_META = ("val", "quant_attrs", "debug_handle", "nn_module_stack", "stack_trace")
 _HAS_NO_PLACE = frozenset({"input", "output", "delegate"})

@@ -9,11 +9,12 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from observatory.archive.codec import storable
-from observatory.graphs.graph import Graph
+from observatory.lens_code import lens_code
 from observatory.recording.failures import failure_of, status_of
-from observatory.recording.hooks import lens_code
 from observatory.recording.snapshot import programs_in
-from observatory.records import Failure, Site
+from observatory.schema.failures import Failure, Site
+from observatory.schema.graph import Graph
+from observatory.schema.handovers import Live
 
 if TYPE_CHECKING:
     from observatory.recording.recorder import Recorder
@@ -41,7 +42,7 @@ class Step:
         self.graphs: dict[str, Graph] = {}
         self.before: dict[str, Graph] = {}
         self.sources: list[int] = []
-        self.live: dict[str, Any] = {}
+        self.live = Live()
         """Live objects for other lenses' `on_record`. They are never stored, and are dropped after that."""
         self.status = "running"
         self.error: Failure | None = None

@@ -23,7 +23,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import IO, Generic, Literal, NoReturn, TypeVar
 
 from observatory.recording.failures import failure_of
-from observatory.records import Failure
+from observatory.schema.failures import Failure
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pandas
 
-from observatory.views.types import Chart, Facts, Order, Table, Timeline, View
+from observatory.schema.views import Chart, Facts, Order, Table, Timeline, View
 
 TABULAR = (Table, Order, Chart, Timeline, Facts)
 """The kinds that have a frame, the most table-like first."""

@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from observatory.records import Record
-from observatory.views import words
-from observatory.views.types import Code, Facts, Link, Log, Span, Timeline, View
+from observatory.archive.records import Record
+from observatory.schema import words
+from observatory.schema.views import Code, Facts, Link, Log, Span, Timeline, View
 
 if TYPE_CHECKING:
     from observatory.sessions import Session

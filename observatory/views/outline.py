@@ -7,9 +7,9 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from observatory.findings import Finding
-from observatory.records import Record
-from observatory.views.types import Link
+from observatory.archive.records import Record
+from observatory.schema.findings import Finding
+from observatory.schema.views import Link
 
 if TYPE_CHECKING:
     from observatory.sessions import Session

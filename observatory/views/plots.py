@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from observatory.schema.views import Chart, Facts, Flow, Order, Table, Timeline, View
 from observatory.views.text import cell_text
-from observatory.views.types import Chart, Facts, Flow, Order, Table, Timeline, View
 
 _TONES = {"error": "#d55e00", "warning": "#e69f00", "good": "#009e73", "muted": "#999999", None: "#0072b2"}
 _MOST_BARS = 25

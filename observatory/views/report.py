@@ -8,12 +8,14 @@ import html
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from observatory.sessions import Session
 from observatory.views.files import write_output
 from observatory.views.source import Source, bundled, packed
 from observatory.views.summary import static_summary
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
 
 _PAGE = """<!doctype html>
 <html lang="en">

@@ -7,17 +7,18 @@ import json
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from observatory import catalog
 from observatory.analysis.asking import ask
 from observatory.analysis.comparison import comparison_views, labels
 from observatory.errors import ObservatoryError, unknown
-from observatory.recording.lens_base import Lens
-from observatory.recording.plain import plain
-from observatory.sessions import Session
+from observatory.schema.plain import plain
+from observatory.schema.views import Facts, Overlay, View
 from observatory.views import general, outline
-from observatory.views.types import Facts, Overlay, View
+
+if TYPE_CHECKING:
+    from observatory.recording.lens_base import Lens
+    from observatory.sessions import Session
 
 _STATIC = Path(__file__).parent.parent / "static"
 
@@ -105,7 +106,7 @@ def record_views(session: Session, number: int) -> list[View]:
 def _views_of(lens: Lens, question: Callable[[], Iterable[View]]) -> list[View]:
     def checked() -> Iterable[View]:
         for view in question() or ():
-            if isinstance(view, View) and not catalog.is_built_in(lens):
+            if isinstance(view, View) and not lens._is_built_in():
                 view.to_json()  # One that cannot be sent must not take the whole report with it.
             yield view
 

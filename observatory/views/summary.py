@@ -5,13 +5,15 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from observatory.findings import Finding
-from observatory.sessions import Session
-from observatory.views import words
+from observatory.schema import words
+from observatory.schema.findings import Finding
+from observatory.schema.views import Code, Facts, Order, Table, View
 from observatory.views.text import cell_text, tree_lines
-from observatory.views.types import Code, Facts, Order, Table, View
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
 
 _COLOURS = {
     "error": "var(--jp-error-color1, #d32f2f)",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -10,11 +11,13 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from observatory.findings import Finding
-from observatory.sessions import Session
-from observatory.views import words
+from observatory.schema import words
+from observatory.schema.findings import Finding
+from observatory.schema.views import Facts, Table, View
 from observatory.views.text import cell_text, one_line, tree_lines
-from observatory.views.types import Facts, Table, View
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from observatory.archive.database import FORMAT
-from observatory.records import Record
-from observatory.sessions import Session
-from observatory.views import words
+from observatory.archive.records import Record
+from observatory.schema import words
 from observatory.views.outline import Branch, Gap, branches
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
 
 Line = list[tuple[str, str]]
 """Pieces of text, each with the style that a terminal gives it."""
@@ -75,6 +77,7 @@ def _session_json(session: Session) -> dict[str, Any]:
         "records": [record for record in records if record["status"] != "running"],
         "running": [record for record in records if record["status"] == "running"],
         "findings": [finding.to_json() for finding in session.findings],
+        "unchecked": session.unchecked,
     }
 
 

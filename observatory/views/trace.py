@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.asking import ask
-from observatory.sessions import Session
-from observatory.views.types import Span
+from observatory.schema.views import Span
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
 
 
 def trace(sessions: list[Session]) -> dict[str, Any]:

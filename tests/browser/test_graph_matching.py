@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import observatory
-from observatory.graphs.diff import diff, match
+from observatory.analysis.diff import diff, match
 
 FRONTEND = Path(__file__).parents[2] / "frontend"
 SCRIPT = """

@@ -4,7 +4,7 @@ import re
 import pytest
 
 import observatory
-from observatory import catalog
+from observatory.recording import catalog
 from tests.support import processes, toy
 
 

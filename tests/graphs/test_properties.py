@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from observatory.graphs.diff import match
+from observatory.analysis.diff import match
 from observatory.lens import Graph, Node, diff
 from tests.support.properties import seeded
 

@@ -17,7 +17,7 @@ from torch import nn
 
 import observatory
 from observatory.lens import ObservatoryError
-from observatory.lenses.common.ladder import ladders
+from observatory.schema.ladder import ladders
 from tests.support import device_model, models
 from tests.support.models import Apply, Net, alarms, example, finding, load
 from tests.support.quantizing import ladder, noise, quantize, sqnr

@@ -4,7 +4,8 @@ import numpy
 import pytest
 import torch
 
-from observatory.lenses.common.gaps import compare, unexplained
+from observatory.pipeline.criterion import unexplained
+from observatory.pipeline.measure import compare
 
 
 def noisy(values, decibels):

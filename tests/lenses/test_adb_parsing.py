@@ -8,9 +8,9 @@ from observatory.lenses.adb.commands import adb_commands, launch_in
 from observatory.lenses.adb.output import timings_in
 from observatory.lenses.adb.pte import read_pte
 from observatory.lenses.adb.qnn_codes import codes_in
-from observatory.lenses.adb.records import Heat
 from observatory.lenses.adb.tensors import decode
-from observatory.lenses.common.programs import Value
+from observatory.schema.device import Heat
+from observatory.schema.programs import Value
 
 
 def test_adb_is_found_behind_options_wrappers_and_shells():

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 import pytest
 
 import observatory
-from observatory import ConfigError, catalog
+from observatory import ConfigError
 from observatory.lens import Lens, action
+from observatory.recording import catalog
 from observatory.views.source import lens_views, record_views
 from tests.support import toy
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import observatory
-from observatory import catalog
 from observatory.archive.database import Database
 from observatory.lens import Facts, Finding, Lens, Metric, Table, hook
+from observatory.recording import catalog
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,8 +5,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from observatory.lenses.common.inference import log_view
-from observatory.views.words import printable
+from observatory.lens import log_view
+from observatory.schema.words import printable
 from tests.support.properties import seeded
 
 LINES = [

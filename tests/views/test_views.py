@@ -7,7 +7,8 @@ import numpy
 import pytest
 
 from observatory.lens import Box, Chart, Facts, Flow, Order, OrderItem, Series, Span, Table, Timeline
-from observatory.views import frames, outline, plots, text, words
+from observatory.schema import words
+from observatory.views import frames, outline, plots, text
 from observatory.views.source import Source, packed
 from tests.support import toy
 

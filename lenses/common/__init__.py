@@ -1,1 +1,0 @@
-"""The shapes of the records through which lenses share what they know."""

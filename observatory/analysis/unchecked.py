@@ -1,0 +1,38 @@
+"""What a session's silence does not vouch for."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from observatory.analysis.asking import ask
+from observatory.schema.words import listed
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
+
+_GAPS_IN_THE_RECORDING = frozenset(
+    f"session.{name}" for name in ("lens-failed", "lens-missing", "hook-missing", "cut-off", "interrupted")
+)
+
+
+def unchecked(session: Session) -> list[str]:
+    reasons = [*_without_a_lens(session)]
+    reasons += (f"{it.title}." for it in session._findings() if it.code in _GAPS_IN_THE_RECORDING)
+    for name, lens in session._lenses().items():
+        failed = functools.partial(_could_not_tell, name)
+        reasons += ask(functools.partial(lens.unchecked, session), str, failed)
+    return list(dict.fromkeys(reasons))
+
+
+def _without_a_lens(session: Session) -> Iterator[str]:
+    header = session._reader.header().body
+    for name in header.get("off", ()):
+        yield f"The {name} lens was switched off."
+    for name, kinds in header.get("unmet", {}).items():
+        yield f"The {name} lens needs {listed(kinds)} records, which no lens made, so its checks are incomplete."
+
+
+def _could_not_tell(lens: str, error: str) -> str:
+    return f"The {lens} lens could not tell what it left out: {error}."

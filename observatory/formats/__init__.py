@@ -1,0 +1,1 @@
+"""Readers of what ExecuTorch writes: programs, ETDumps and logs. None imports torch."""

@@ -1,1 +1,0 @@
-"""Recorded graphs, and how two of them differ. Nothing here imports torch."""

@@ -1,0 +1,47 @@
+"""What counts as wrong."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from observatory.pipeline.measure import FEW_VALUES, compare, leaves
+from observatory.schema.gaps import FLOAT32, FLOOR_DB, QUANTIZED, Gap, rank, worst
+
+TWO_ROUNDINGS_DB = 9.0
+"""Two kernels that round independently differ by twice the noise of one (3 dB). One more bit is allowed."""
+
+
+_BEST_ASKED_OF_INTEGER_KERNELS_DB = 20.0
+"""They use lookup tables and fixed-point multipliers that PyTorch's simulation has not."""
+
+
+_FEW_VALUES_DB = 6.0
+"""A handful of values may all lie near zero, which lowers their SQNR by chance."""
+
+
+def is_unexplained(gap: Gap, precision: str, quantization_db: float | None = None) -> bool:
+    """Whether two ways of computing the same thing differ by more than `precision` explains.
+
+    `quantization_db` is the quantized model's own SQNR against float, where that is known.
+    """
+    if gap.mismatch or not gap.values:
+        return False
+    if gap.unequal is not None:
+        # Coarse arithmetic may tip an argmax or reorder a top-k, but not most of many.
+        return (
+            gap.unequal > 0.01 if precision == FLOAT32 else gap.unequal > 0.5 and gap.values >= 4 * FEW_VALUES
+        )
+    floor = FLOOR_DB[precision]
+    if precision == QUANTIZED and quantization_db is not None:
+        floor = min(_BEST_ASKED_OF_INTEGER_KERNELS_DB, rank(quantization_db) - TWO_ROUNDINGS_DB)
+    elif precision != QUANTIZED and gap.channels and gap.channels.level > -1.5 * floor:
+        return True
+    return rank(gap.sqnr) < floor - _FEW_VALUES_DB * (gap.values < FEW_VALUES)
+
+
+def unexplained(
+    reference: Any, actual: Any, precision: str = FLOAT32, quantization_db: float | None = None
+) -> Gap | None:
+    """The worst output of one call that differs by more than `precision` explains. Both may be nested."""
+    gaps = compare([leaves(reference)], [leaves(actual)])
+    return worst(gap for gap in gaps if is_unexplained(gap, precision, quantization_db))

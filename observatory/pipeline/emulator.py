@@ -1,0 +1,66 @@
+"""Run a QNN program from the worker.
+
+The HTP emulator keeps threads for as long as the user holds a loaded method. A fork has none of them, and would
+wait for ever. So the program runs in a new process, which starts in a fraction of a second as it needs no torch.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from observatory.schema.programs import QNN
+
+
+def needs_emulator(pte: bytes | bytearray | str | os.PathLike[str]) -> bool:
+    if isinstance(pte, (bytes, bytearray)):
+        return QNN.encode() in pte
+    try:
+        with open(pte, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+            return contents.find(QNN.encode()) >= 0
+    except (OSError, ValueError):  # Missing or empty, which the runtime will report.
+        return False
+
+
+def emulate(
+    pte: bytes, method: str, calls: Sequence[Sequence[Any]], etdump: Path | None = None
+) -> list[list[Any]]:
+    """The outputs of consecutive calls. It fails as the runtime would have: with its error, or by its signal."""
+    import torch
+
+    arrays = [
+        [each.detach().numpy() if isinstance(each, torch.Tensor) else each for each in call] for call in calls
+    ]
+    libraries = Path(os.environ.get("QNN_SDK_ROOT", ""), "lib/x86_64-linux-clang")
+    variables = {
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, (os.environ.get("LD_LIBRARY_PATH"), str(libraries)))),
+        "EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT": "executorch",
+    }
+    with tempfile.NamedTemporaryFile() as exchange:
+        Path(exchange.name).write_bytes(pickle.dumps((pte, method, arrays, etdump and str(etdump))))
+        runner = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+        command = [
+            sys.executable,
+            "-c",
+            runner,
+            str(Path(__file__).with_name("emulator_process.py")),
+            exchange.name,
+        ]
+        code = subprocess.run(command, env=os.environ | variables, check=False).returncode
+        if code < 0:
+            os.kill(os.getpid(), -code)
+        answer = (
+            pickle.loads(Path(exchange.name).read_bytes()) if code == 0 else RuntimeError(f"exit code {code}")
+        )
+    if isinstance(answer, Exception):
+        raise answer
+    return [
+        [torch.from_numpy(each) if hasattr(each, "dtype") else each for each in outputs] for outputs in answer
+    ]

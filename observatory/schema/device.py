@@ -1,0 +1,91 @@
+"""What the adb lens stores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from observatory.schema.inference import Inference
+
+DEVICE = "device"
+TRANSFER = "transfer"
+"""A group of `COMMAND` records. For a pull, `live` has `runs` and `etdumps`."""
+COMMAND = "command"
+
+THERMAL_STATUSES = ("none", "light", "moderate", "severe", "critical", "emergency", "shutdown")
+
+
+@dataclass
+class Heat:
+    status: int | None = None
+    """An index into `THERMAL_STATUSES`."""
+    degrees: dict[str, float] = field(default_factory=dict)
+    """The hottest sensor of each kind, in Celsius."""
+
+    def __str__(self) -> str:
+        parts = [f"{sensor} {degrees:.1f} °C" for sensor, degrees in self.degrees.items()]
+        if self.status is not None:
+            parts.append(f"throttling: {THERMAL_STATUSES[min(self.status, 6)]}")
+        return ", ".join(parts) or "unavailable"
+
+
+@dataclass
+class Identity:
+    """A record of kind `device`. Text that could not be read is empty."""
+
+    serial: str = ""
+    maker: str = ""
+    model: str = ""
+    soc: str = ""
+    android: str = ""
+    simulated: bool = False
+    heat: Heat = field(default_factory=Heat)
+
+
+@dataclass
+class Excerpt:
+    """The lines of a device log that fall within one run."""
+
+    text: str = ""
+    unavailable: str = ""
+    """Why it could not be read."""
+
+
+def _unread() -> Excerpt:
+    return Excerpt(unavailable="the run did not get far enough")
+
+
+@dataclass
+class DeviceInference(Inference):
+    runner: str = ""
+    model: str = ""
+    """The path of the `.pte` on the device."""
+    soc: str = ""
+    compiled_for: list[str] = field(default_factory=list)
+    link_lost: str = ""
+    """How it is known that the run was cut off."""
+    expects_outputs: bool = False
+    has_inputs: bool = False
+    outputs_written: int | None = None
+    before: Heat = field(default_factory=Heat)
+    after: Heat = field(default_factory=Heat)
+    logcat: Excerpt = field(default_factory=_unread)
+    dmesg: Excerpt = field(default_factory=_unread)
+
+
+@dataclass
+class Command:
+    """An adb call that runs no model. Its output is logged only if it fails: it may be the user's data."""
+
+    command: str
+    verb: str
+    exit_code: int | None = None
+    bytes: int | None = None
+    inference: int | None = None
+    """For a pull, the run whose results it asks for."""
+    stale: list[str] = field(default_factory=list)
+    """Pulled files which that run did not write."""
+    decoded: list[dict[str, Any]] = field(default_factory=list)
+    """Statistics of the first outputs."""
+    undecoded: str = ""
+    """Why some outputs could not be paired with their inputs."""

@@ -1,0 +1,110 @@
+"""A diagnosis: what went wrong, where in the model, and what to do."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from observatory.schema.printable import printable
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+STAGES = ("export", "quantization", "edge", "device")
+
+
+@dataclass(frozen=True)
+class Where:
+    """A place in the user's model. What is not known is None."""
+
+    module: str | None = None
+    op: str | None = None
+    node: str | None = None
+    pass_: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        source = f"{self.file}:{self.line}" if self.file and self.line else self.file
+        return ", ".join(part for part in (self.module, self.op, self.pass_, source) if part)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name.rstrip("_"): value for name, value in dataclasses.asdict(self).items()}
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A trial in which the fix was made, and the fault was gone."""
+
+    change: str
+    before: str
+    after: str
+    price: str = ""
+    """What the change costs or saves in size, memory, delegation and time."""
+
+    def __str__(self) -> str:
+        return f"Without it, {self.before}. With it, {self.after}. {self.price}".strip()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A change that was tried, and is no cure."""
+
+    change: str
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """In `title`, `detail` and `fix`, backticks mark code."""
+
+    code: str
+    """`LENS.what-happened`."""
+    severity: Severity
+    stage: str
+    """Where the cause is: export, quantization, edge or device."""
+    title: str
+    detail: str = ""
+    fix: str = ""
+    record: int | None = None
+    where: Where = Where()
+    caused_by: tuple[str, ...] = ()
+    """Codes, or their beginnings, of findings that would explain this one and so are listed before it."""
+    proof: Proof | None = None
+    """None where the fix is untried."""
+    tried: tuple[Attempt, ...] = ()
+    follows: str | None = None
+    """The code of the finding above it, of which this one is a consequence. The session sets it."""
+
+    def __post_init__(self) -> None:
+        if self.severity not in SEVERITIES:
+            raise ValueError(
+                f"A finding's severity is one of {', '.join(SEVERITIES)}, not {self.severity!r}."
+            )
+        if self.stage not in STAGES:
+            raise ValueError(f"A finding's stage is one of {', '.join(STAGES)}, not {self.stage!r}.")
+        if not isinstance(self.where, Where):
+            raise TypeError(f"A finding's where is a Where, not {self.where!r}.")
+        causes = (self.caused_by,) if isinstance(self.caused_by, str) else tuple(self.caused_by)
+        object.__setattr__(self, "caused_by", causes)
+
+    def __str__(self) -> str:
+        lines = (f"{self.severity}: {self.title} [{self.code}]", str(self.where), self.detail)
+        advice = (self.fix and f"{self.fix_label}: {self.fix}", str(self.proof or ""))
+        return printable("\n  ".join(filter(None, (*lines, *advice))))
+
+    @property
+    def fix_label(self) -> str:
+        return "Fix (proved)" if self.proof else "Fix (untried)"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("code", "severity", "stage", "title", "detail", "fix", "record", "follows")
+        return {
+            **{name: getattr(self, name) for name in names},
+            "where": self.where.to_json(),
+            "proof": self.proof and dataclasses.asdict(self.proof),
+            "tried": [dataclasses.asdict(attempt) for attempt in self.tried],
+        }

@@ -1,0 +1,82 @@
+"""How far two sets of outputs are apart, and whether their precision explains that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+FLOAT32, FLOAT16, BFLOAT16, QUANTIZED = "float32", "float16", "bfloat16", "quantized"
+
+FLOOR_DB = {FLOAT32: 60.0, FLOAT16: 30.0, BFLOAT16: 21.0, QUANTIZED: 10.0}
+"""Finest first. A bit is 6 dB, and rounding alone leaves far more than these: a little under half of a float
+format's significant bits. For a quantized model it is where the error reaches a third of the signal."""
+
+
+@dataclass
+class Channels:
+    """Slices of an output that are wrong, though they may be too small to move its SQNR."""
+
+    axis: int
+    lost: int
+    count: int
+    first: int
+    level: float
+    """The largest lost channel against the whole output, in dB."""
+
+
+@dataclass
+class Gap:
+    """One output against its reference, over all samples. Where the reference is not finite, nothing is asked."""
+
+    output: str
+    sqnr: float = math.nan
+    cosine: float = math.nan
+    psnr: float = math.nan
+    mse: float = math.nan
+    max_error: float = math.nan
+    nan: int = 0
+    inf: int = 0
+    values: int = 0
+    top1: float | None = None
+    """How often the largest entry of the last dimension is the same one."""
+    unequal: float | None = None
+    """For integers and booleans, the share that differ."""
+    by_sample: list[float] = field(default_factory=list)
+    worst_sample: int = 0
+    channels: Channels | None = None
+    mismatch: str = ""
+    """Why the two cannot be compared."""
+
+    def __str__(self) -> str:
+        if self.mismatch:
+            return self.mismatch
+        if self.unequal is not None:
+            return f"{self.unequal:.0%} of its integers differ"
+        if rank(self.sqnr) == -math.inf and self.nan + self.inf:
+            return f"{self.nan + self.inf:,} values are NaN or infinite"
+        return f"SQNR {decibels(self.sqnr)}"
+
+
+def decibels(sqnr: float) -> str:
+    return "exact" if sqnr == math.inf else "NaN" if math.isnan(sqnr) else f"{sqnr:.1f} dB"
+
+
+def rank(sqnr: float) -> float:
+    """For sorting and comparing: NaN is the worst."""
+    return -math.inf if math.isnan(sqnr) else sqnr
+
+
+def sqnr_of(signal: float, noise: float) -> float:
+    """From two sums of squares."""
+    if noise == 0 or math.isnan(noise):
+        return math.inf if noise == 0 else math.nan
+    return 10 * math.log10(ratio) if (ratio := signal / noise) > 0 else -math.inf
+
+
+def coarsest(precisions: Iterable[str]) -> str:
+    return max(precisions, key=list(FLOOR_DB).index, default=FLOAT32)
+
+
+def worst(gaps: Iterable[Gap]) -> Gap | None:
+    return min((gap for gap in gaps if not gap.mismatch), key=lambda gap: rank(gap.sqnr), default=None)

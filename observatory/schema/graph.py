@@ -1,0 +1,157 @@
+"""A graph as plain data."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from observatory.schema.findings import Where
+
+_NUMBER_COLUMNS = ("inputs", "parent", "handle")
+
+
+class Node(NamedTuple):
+    """One node of a recorded graph. Text that is not known is empty."""
+
+    name: str
+    body: str
+    """The delegate or control-flow body that holds it, such as `lowered_module_0`; empty at the top."""
+    op: str
+    """Such as `aten.convolution.default`."""
+    role: str
+    """One of input, weight, op, quantize, dequantize, getitem, delegate, control and output."""
+    label: str
+    """An input's name, a weight's name in the state dict, or a delegate's backend."""
+    args: str
+    """A JSON object by the operator's own argument names. `"%2"` stands for `inputs[2]`."""
+    shape: str
+    """Such as `1,3,s0`, and `()` for a scalar. Several results are joined with `;`, as their dtypes are."""
+    dtype: str
+    quant: str
+    """Quantization parameters in words."""
+    module: str
+    """The path that `named_modules()` gives in the user's model."""
+    module_type: str
+    source: str
+    """`file:line` in the user's model."""
+    code: str
+    """The text of that line."""
+    origin: str
+    """The name of the earliest node from which this one was derived."""
+    inputs: tuple[int, ...]
+    parent: int
+    """The index of the node whose body holds this one, or -1. A body comes just before that node."""
+    handle: int
+    """ExecuTorch's debug handle, or 0."""
+
+    @property
+    def id(self) -> str:
+        """Unique in the graph, bodies included."""
+        return f"{self.body}/{self.name}" if self.body else self.name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(json.loads(self.args or "{}"))
+
+    @property
+    def sizes(self) -> tuple[int | str, ...]:
+        """The first result's shape. A dynamic size is text."""
+        first = self.shape.partition(";")[0]
+        if first in ("", "()"):
+            return ()
+        return tuple(int(size) if size.isdigit() else size for size in first.split(","))
+
+    @property
+    def where(self) -> Where:
+        file, _, line = self.source.rpartition(":")
+        return Where(self.module or None, self.op, self.id, None, file or None, int(line) if file else None)
+
+
+class Graph(Sequence[Node]):
+    """Nodes in an order in which inputs come first."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes = tuple(nodes)
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._nodes[index]
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._nodes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self._nodes == other._nodes
+
+    def __hash__(self) -> int:
+        return hash(self._nodes)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} nodes>"
+
+    def find(self, node_id: str | None) -> Node | None:
+        return self._by_id.get(node_id or "")
+
+    def argument(self, node: Node, name: str) -> Node | None:
+        """The node that gives `node` its argument `name`."""
+        value = node.arguments.get(name)
+        if isinstance(value, str) and value.startswith("%") and value[1:].isdigit():
+            return self._nodes[node.inputs[int(value[1:])]]
+        return None
+
+    @functools.cached_property
+    def _by_id(self) -> dict[str, Node]:
+        return {node.id: node for node in self}
+
+    @functools.cached_property
+    def signatures(self) -> list[int]:
+        """For each node, a hash of what it computes from the inputs. Names play no part. Not for storing."""
+        signatures: list[int] = []
+        ordinals: Counter[str] = Counter()
+        for node in self:
+            if node.role == "input":
+                ordinals[node.body] += 1
+            identity = ordinals[node.body] if node.role == "input" else node.label
+            feeds = [signatures[index] for index in node.inputs]
+            signatures.append(
+                hash((node.op, identity, node.args, node.shape, node.dtype, node.quant, *feeds))
+            )
+        return signatures
+
+    def same_as(self, other: Graph) -> bool:
+        """Whether the two compute the same way, whatever their nodes are called."""
+        return self is other or sorted(self.signatures) == sorted(other.signatures)
+
+    def to_columns(self) -> dict[str, Any]:
+        """The stored form: one list for each field, with every distinct string written once."""
+        strings = {"": 0}
+        columns = dict(zip(Node._fields, zip(*self._nodes, strict=True), strict=False))
+        text = {
+            field: [strings.setdefault(value, len(strings)) for value in columns.get(field, ())]
+            for field in Node._fields
+            if field not in _NUMBER_COLUMNS
+        }
+        numbers = {field: columns.get(field, ()) for field in _NUMBER_COLUMNS}
+        return {"strings": list(strings), "text": text, **numbers}
+
+    @classmethod
+    def from_columns(cls, stored: dict[str, Any]) -> Graph:
+        strings = stored["strings"]
+        columns = {field: [strings[index] for index in column] for field, column in stored["text"].items()}
+        columns.update(
+            inputs=list(map(tuple, stored["inputs"])), parent=stored["parent"], handle=stored["handle"]
+        )
+        nodes = [Node._make(row) for row in zip(*(columns[field] for field in Node._fields), strict=True)]
+        if not all(isinstance(text, str) for text in strings) or any(
+            not -1 <= node.parent < len(nodes)
+            or 0 <= node.parent <= index
+            or (node.inputs and not 0 <= min(node.inputs) <= max(node.inputs) < index)
+            for index, node in enumerate(nodes)
+        ):
+            raise ValueError("Inputs come before their node, and a body before its owner.")
+        return cls(nodes)

@@ -1,0 +1,77 @@
+"""Live objects that one lens hands to the others. They are never stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    pass
+
+T = TypeVar("T")
+
+
+@dataclass
+class Run:
+    """Live tensors of one call. They may be the user's own: copy what is kept."""
+
+    inference: int
+    program: int | None
+    method: str
+    inputs: list[Any]
+    outputs: list[Any]
+    instance: int
+    """Runs with the same number are consecutive calls of one loaded method, which keeps its buffers."""
+
+
+@dataclass
+class PulledETDump:
+    """A file that has just come from a device."""
+
+    path: Path
+    inference: int | None
+
+
+class _Entry(Generic[T]):
+    """An attribute of `Live` that is also its entry of the same name."""
+
+    def __init__(self, empty: Callable[[], T], key: str = "") -> None:
+        self._empty, self._key = empty, key
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._key = self._key or name
+
+    def __get__(self, live: Live, owner: type) -> T:
+        value: T = live[self._key] if self._key in live else self._empty()
+        return value
+
+    def __set__(self, live: Live, value: T) -> None:
+        live[self._key] = value
+
+
+def _absent() -> Any:
+    return None
+
+
+class Live(dict[str, Any]):
+    """A step's live objects. One that a step does not have is None, or an empty list."""
+
+    given = _Entry(_absent)
+    """What a quantization or a lowering was given."""
+    result = _Entry(_absent)
+    """What an export, a quantization, a lowering or a pass returned."""
+    model = _Entry(_absent)
+    """An export's module, beside its example's `args` and `kwargs`."""
+    args = _Entry[tuple[Any, ...]](tuple)
+    kwargs = _Entry[dict[str, Any]](dict)
+    graph_pass = _Entry(_absent, "pass")
+    manager = _Entry(_absent)
+    """The ExecutorchProgramManager that `to_executorch` returned."""
+    batches = _Entry[list[tuple[tuple[Any, ...], dict[str, Any]]]](list)
+    """Copies of a calibration's first arguments and keywords."""
+    runs = _Entry[list[Run]](list)
+    failed_runs = _Entry[list[Run]](list)
+    """Inferences on the host that raised. They have no outputs."""
+    etdumps = _Entry[list[PulledETDump]](list)

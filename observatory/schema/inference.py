@@ -1,0 +1,37 @@
+"""The record of one inference, on the host or on a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from observatory.schema.programs import Value
+
+if TYPE_CHECKING:
+    pass
+
+
+LOAD = "load"
+INFERENCE = "inference"
+
+
+@dataclass
+class Inference:
+    """The data of a record of kind `inference`. A lens may extend it. Its output is the record's log."""
+
+    target: str = "host"
+    method: str = ""
+    program: int | None = None
+    """The `program` record whose bytes it ran."""
+    digest: str = ""
+    label: str = ""
+    """What stood in for a phone, such as "HTP emulator" or "simulated"."""
+    command: str = ""
+    exit_code: int | None = None
+    signal: str = ""
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    latency_ms: float | None = None
+    """Of the model alone, as the runner reports it."""
+    figures: dict[str, float] = field(default_factory=dict)
+    """The runner's other timings and rates, each with its unit in its name."""

@@ -1,0 +1,167 @@
+"""The record of one method's accuracy from stage to stage, of kind `ladder`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from observatory.schema.findings import Where
+from observatory.schema.gaps import Gap, decibels, worst
+
+if TYPE_CHECKING:
+    from observatory.archive.records import Record
+    from observatory.sessions import Session
+
+LADDER = "ladder"
+
+EAGER, EXPORTED, CONVERTED, EDGE, RUNTIME, DEVICE = (
+    "eager",
+    "exported",
+    "quantized",
+    "edge",
+    "runtime",
+    "device",
+)
+FROM_EXAMPLE = "the export example"
+
+
+@dataclass
+class Rung:
+    name: str
+    record: int
+    precision: str
+    label: str = ""
+    """What stood in for a phone."""
+    against_first: list[Gap] = field(default_factory=list)
+    against_before: list[Gap] = field(default_factory=list)
+    score: float | None = None
+    """By the user's labels and metric."""
+
+    @property
+    def sqnr(self) -> float | None:
+        """Of its worst output, against the first rung."""
+        gap = worst(self.against_first)
+        return gap.sqnr if gap else None
+
+
+@dataclass
+class Usage:
+    """What one quantizer does to the float model's values."""
+
+    tensor: str
+    """The node whose value it quantizes."""
+    where: Where
+    weight: bool
+    bits: int
+    limits: tuple[float, float] | None = None
+    """What it can represent, if it has one fixed scale."""
+    step: float = 0.0
+    values: int = 0
+    low: float = math.inf
+    high: float = -math.inf
+    typical: float = 0.0
+    """The median magnitude of the values that are not zero."""
+    sqnr: float = math.inf
+    clipped: float = 0.0
+    clipping_share: float = 0.0
+    """How much of its error comes from clipping."""
+    erased: float = 0.0
+    """The share of values that are not zero, and become zero."""
+    masked: float = 0.0
+    """The share of values that lie together, far below all others."""
+    levels: int | None = None
+    channels: int = 0
+    poor_channels: int = 0
+    """Those of a weight in which less than half of the bits carry signal."""
+
+
+@dataclass
+class Culprit:
+    """A quantizer, with those that share its scale, whose removal wins accuracy back."""
+
+    fault: str
+    """One of per-tensor, shared, clipped, mask and outliers; or empty."""
+    usage: Usage
+    alone: float
+    """The output's SQNR when nothing else is quantized."""
+    without: float
+    """The output's SQNR without it and the culprits before it."""
+    branch: Usage | None = None
+    """The small one of the tensors that share the scale."""
+
+
+@dataclass
+class Layer:
+    where: Where
+    own: float
+    """SQNR of its output when its inputs are exact."""
+    accumulated: float | None = None
+
+
+@dataclass
+class Drop:
+    """A rung that is further from the one before it than its precision explains."""
+
+    rung: str
+    before: str
+    record: int
+    """The call that made the rung."""
+    precision: str
+    gap: Gap
+    cause: str = ""
+    """One of module, quantizer, prepare, pass, edit, operator, overflow and rounding; empty if none was found."""
+    where: Where = field(default_factory=Where)
+    culprit_record: int | None = None
+    backend: str = ""
+    figure: float | None = None
+    """The SQNR of the operator by itself, or the magnitude that overflows."""
+    culprits: list[Culprit] = field(default_factory=list)
+    doubt: str = ""
+    """Why this may say nothing about real use."""
+
+
+@dataclass
+class Histogram:
+    output: str
+    centres: list[float]
+    reference: list[int]
+    actual: list[int]
+
+
+@dataclass(repr=False)
+class Ladder:
+    method: str
+    inputs: str
+    """Where the samples came from, in words."""
+    samples: int
+    dropped: str = ""
+    """The first rung in `drops`."""
+    sqnr: float | None = None
+    """Of that drop; without one, of the last rung against the first."""
+    rungs: list[Rung] = field(default_factory=list)
+    drops: list[Drop] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    unfinished: str = ""
+    metric: str = ""
+    not_finite: int = 0
+    """How many of the first rung's output values are NaN."""
+    usage: list[Usage] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
+    layers_record: int | None = None
+    """The record whose graph has the layers' nodes."""
+    histogram: Histogram | None = None
+
+    def __repr__(self) -> str:
+        def line(rung: Rung) -> str:
+            sqnr = "reference" if rung is self.rungs[0] else "" if rung.sqnr is None else decibels(rung.sqnr)
+            score = "" if rung.score is None else f"  {self.metric} {rung.score:.4g}"
+            dropped = "  dropped" * any(drop.rung == rung.name for drop in self.drops)
+            return f"  {rung.name:<10} {sqnr:>10}{score}{dropped}"
+
+        title = f"Accuracy of {self.method} on {self.inputs}"
+        return "\n".join(filter(None, (title, *map(line, self.rungs), *self.skipped, self.unfinished)))
+
+
+def ladders(session: Session) -> list[tuple[Record, Ladder]]:
+    return [(record, record.read(Ladder)) for record in session.find(LADDER)]

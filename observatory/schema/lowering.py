@@ -1,0 +1,3 @@
+"""The record of a call that makes or transforms an edge program."""
+
+LOWERING = "lowering"

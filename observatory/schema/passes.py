@@ -1,0 +1,94 @@
+"""The records of passes, and of the schedules that put them in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from observatory.schema.words import counted
+
+PASS = "pass"
+
+
+PIPELINE = "pipeline"
+
+
+SCHEDULE = "schedule"
+
+
+Edge = tuple[str, str]
+"""The constraint that the first runs before the second."""
+
+
+@dataclass
+class Schedule:
+    manager: str
+    method: str
+    passes: list[str] = field(default_factory=list)
+    """In the order in which they were listed, which breaks the solver's ties."""
+    constraints: list[Edge] = field(default_factory=list)
+    default: list[Edge] | None = None
+    """The backend's own constraints, where it has any."""
+    order: list[str] = field(default_factory=list)
+    """As solved, inactive passes included. Empty if there is no solution."""
+    inactive: list[str] = field(default_factory=list)
+    must_be_last: str | None = None
+    remedy: list[Edge] = field(default_factory=list)
+    """Dropped constraints that, put back, make the solver give a valid order again."""
+
+    @property
+    def dropped(self) -> list[Edge]:
+        return [
+            edge
+            for edge in self.default or ()
+            if edge not in self.constraints and set(edge) <= set(self.passes)
+        ]
+
+    @property
+    def added(self) -> list[Edge]:
+        return [] if self.default is None else [edge for edge in self.constraints if edge not in self.default]
+
+    @property
+    def active(self) -> list[str]:
+        return [name for name in self.order if name not in self.inactive]
+
+    @property
+    def stragglers(self) -> list[str]:
+        """The passes after the one that must be last."""
+        active = self.active
+        return active[active.index(self.must_be_last) + 1 :] if self.must_be_last in active else []
+
+    @property
+    def violated(self) -> list[Edge]:
+        """The dropped constraints for want of which two active passes now run the other way round."""
+        place = {name: index for index, name in enumerate(self.active)}
+        backwards = [(then, first) for first, then in self.default or ()]
+
+        def breaks(first: str, then: str) -> bool:
+            earlier = [place[name] for name in reachable(first, backwards) if name in place]
+            later = [place[name] for name in reachable(then, self.default or ()) if name in place]
+            return self.order.index(first) > self.order.index(then) and max(earlier, default=-1) > min(
+                later, default=len(place)
+            )
+
+        return [edge for edge in self.dropped if self.order and breaks(*edge)]
+
+    def summary(self) -> str:
+        changes = (
+            f"{len(edges)} {what}"
+            for what, edges in (("added", self.added), ("dropped", self.dropped))
+            if edges
+        )
+        return ", ".join((counted(len(self.constraints), "constraint"), *changes))
+
+
+def reachable(start: str, edges: Iterable[Edge]) -> list[str]:
+    """`start`, and everything that the edges lead to from it."""
+    edges, found = list(edges), [start]
+    for name in found:
+        found += [
+            then
+            for then in dict.fromkeys(then for first, then in edges if first == name)
+            if then not in found
+        ]
+    return found

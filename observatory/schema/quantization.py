@@ -1,0 +1,57 @@
+"""What the quantization lens stores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+PREPARE = "prepare"
+CALIBRATION = "calibration"
+CONVERT = "convert"
+QUANTIZE = "quantize"
+"""A call of torchao's `quantize_`."""
+INPUT_RANGE = "input-range"
+
+
+@dataclass
+class Tensor:
+    """One observer, as `convert_pt2e` found it."""
+
+    node: str
+    reader: str
+    """The first operator that uses it."""
+    weight: bool
+    dtype: str
+    scheme: str
+    observed: tuple[float, float] | None = None
+    unobserved: bool = False
+    """Whether its observer needed data and saw none."""
+    scale: float | None = None
+    """The largest, where each channel has its own."""
+    zero_point: int | None = None
+    limits: tuple[float, float] | None = None
+    """What it can represent, if it has one fixed scale."""
+    input: int | None = None
+    """Its place among the model's inputs."""
+    channels: int = 0
+    erased_channels: int = 0
+    erased_weights: float = 0.0
+
+
+@dataclass
+class Conversion:
+    tensors: list[Tensor] = field(default_factory=list)
+    in_float: list[str] = field(default_factory=list)
+    """The nodes that compute float values and that the quantizer passed over."""
+
+
+@dataclass
+class InputRange:
+    """An input of a run that the calibrated range does not suit."""
+
+    convert: int
+    inference: int
+    tensor: Tensor
+    low: float
+    high: float
+    clipped: float
+    sqnr: float

@@ -1,0 +1,88 @@
+"""What the reduce lens stores and returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from observatory.errors import ObservatoryError
+from observatory.schema.words import counted
+
+REDUCTION = "reduction"
+BRACKET = "bracket"
+
+
+class Irreducible(ObservatoryError):
+    """This finding cannot be reduced. The message says why."""
+
+
+@dataclass
+class Trial:
+    what: str
+    operators: int
+    fails: bool
+    """Whether it failed in the same way as the whole model."""
+    outcome: str
+    seconds: float
+
+
+@dataclass
+class Variation:
+    name: str
+    value: Any
+    fails: bool
+    outcome: str
+    seconds: float | None = None
+
+
+@dataclass
+class Bracket:
+    found: dict[str, Any] = field(default_factory=dict)
+    """Each thing that was varied, with its value in the fault."""
+    variations: list[Variation] = field(default_factory=list)
+
+    @property
+    def matters(self) -> list[str]:
+        """The things of which some other value runs."""
+        return list(dict.fromkeys(each.name for each in self.variations if each.outcome.startswith("runs")))
+
+
+@dataclass
+class Reduction:
+    """The result of `session.reduce`."""
+
+    finding: str
+    """The finding's code."""
+    title: str
+    symptom: str = ""
+    started_with: int = 0
+    ops: list[str] = field(default_factory=list)
+    """The operators that remain."""
+    modules: list[str] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+    stopped: str = ""
+    """Why the search ended early, if it did."""
+    folder: str = ""
+    script: str = ""
+    holds_user_data: bool = False
+    verified: bool = False
+    """Whether `repro.py` showed the fault in a fresh process."""
+    problem: str = ""
+    """Why there is no script, or why it is not verified."""
+    bracket: Bracket = field(default_factory=Bracket)
+
+    def __str__(self) -> str:
+        remaining = ", ".join(self.ops[:6]) + ", …" * (len(self.ops) > 6)
+        lines = [
+            f"Reduced {counted(self.started_with, 'operator')} to {len(self.ops)} in "
+            f"{counted(len(self.trials), 'trial')}: {remaining}",
+            f"Symptom: {self.symptom}",
+            self.stopped and f"Stopped early, {self.stopped}: this is the best found so far.",
+            f"What matters: {', '.join(self.bracket.matters)}." if self.bracket.matters else "",
+            f"{self.folder}/repro.py shows the fault in a fresh process." if self.verified else self.problem,
+            "tensors.pt beside it holds some of your weights or inputs." if self.holds_user_data else "",
+        ]
+        return "\n".join(filter(None, lines))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))

@@ -1,0 +1,61 @@
+"""Figures as people say them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from observatory.schema.findings import SEVERITIES, Finding
+from observatory.schema.printable import printable as printable
+
+
+def counted(number: int, noun: str) -> str:
+    """`counted(2, "pass")` is "2 passes"."""
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s")
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 0.9995:
+        return f"{seconds * 1e3:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 99.5 else f"{seconds / 60:.1f} min"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= 0.9995 * scale:
+            return f"{count / scale:.3g} {unit}"
+    return f"{count:.0f} B"
+
+
+def listed(names: Iterable[object], most: int = 5) -> str:
+    """`a`, `b` and `c`, each as code."""
+    items = [f"`{name}`" for name in names]
+    if len(items) > most + 1:
+        items[most:] = [f"{len(items) - most} more"]
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    return (
+        ", ".join(counted(counts[severity], severity) for severity in SEVERITIES if counts[severity])
+        or "no findings"
+    )
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """A Markdown code block that no text can break out of."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", text)), default=0))
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+
+
+def markdown(text: str) -> str:
+    """One paragraph in which only `code` is markup."""
+    pieces = re.split(r"((?<!`)`[^`]+`(?!`))", " ".join(printable(text).split()))
+    return "".join(
+        piece if index % 2 else re.sub(r"([\\`*_<>\[\]#|!~&@$])", r"\\\1", piece)
+        for index, piece in enumerate(pieces)
+    )
