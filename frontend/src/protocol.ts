@@ -14,14 +14,25 @@ export interface Link {
   method: string | null;
 }
 
+/** A paragraph in which `backticks` mark code or, with a language, a block of code. */
+export interface Block {
+  text: string;
+  language: string | null;
+}
+
 export interface Finding {
   code: string;
   severity: Severity;
   stage: string;
   title: string;
-  /** Plain text in which `backticks` mark code; so are `title` and `fix`. */
-  detail: string;
-  fix: string;
+  detail: Block[];
+  fix: Block[];
+  /** Null where the fix is untried. */
+  proof: { change: string; before: string; after: string; price: string } | null;
+  /** Changes that were tried and are no cure. */
+  tried: { change: string; outcome: string }[];
+  /** The code of the finding above it, of which this one is a consequence. */
+  follows: string | null;
   record: number | null;
   where: {
     module: string | null;
@@ -66,6 +77,8 @@ export interface SessionOutline {
   archive: string;
   /** Most important first. */
   findings: Finding[];
+  /** What the findings' silence does not vouch for, a sentence for each. */
+  unchecked: string[];
   tree: TreeNode[];
   /** The lenses that have something to show. */
   lenses: string[];
@@ -231,7 +244,7 @@ export type View =
 
 /**
  * A graph as columns, one entry a node, in an order in which inputs come first.
- * `observatory/graphs/graph.py` says what each column means.
+ * `observatory/schema/graph.py` says what each column means.
  */
 export interface GraphData {
   /** Entry 0 is the empty string. */

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from observatory.analysis import problems
 from observatory.analysis.asking import ask
+from observatory.analysis.history import with_history_as_notes
 from observatory.archive.codec import structure
 from observatory.schema.findings import SEVERITIES, STAGES, Finding
 from observatory.schema.plain import plain
@@ -30,7 +30,7 @@ def diagnose(session: Session) -> list[Finding]:
     findings += problems.unexplained(session, findings)
     findings.sort(key=lambda finding: finding.record or 0)
     newest = {(finding.code, finding.title, finding.where): finding for finding in findings}
-    current = _with_reruns_as_notes(session, list(newest.values()))
+    current = with_history_as_notes(session, list(newest.values()))
     current.sort(key=lambda it: (SEVERITIES.index(it.severity), STAGES.index(it.stage), it.record or 0))
     return _causes_first(session, current)
 
@@ -42,30 +42,6 @@ def _checked(lens: Lens, session: Session) -> Iterator[Finding]:
         if finding.record is not None and not 0 < finding.record <= session.count():
             raise ValueError(f"{finding.code} points at record {finding.record}, which does not exist")
         yield structure(Finding, plain(finding))  # A path or a numpy integer in it would not be JSON.
-
-
-def _with_reruns_as_notes(session: Session, findings: list[Finding]) -> list[Finding]:
-    """Once a cell has been run again, what its earlier runs showed is history, and is told once at most."""
-    latest_runs = session._reader.header().body.get("cells", {})
-
-    def is_history(finding: Finding) -> bool:
-        if not latest_runs or finding.record is None:
-            return False
-        cell, run = session.record(finding.record).root._body.get("cell") or ("", 0)
-        return bool(latest_runs.get(cell, run) > run)
-
-    current, history = [], {}
-    for finding in findings:
-        if is_history(finding):
-            history[finding.code, finding.where.module] = finding
-        else:
-            current.append(finding)
-    standing = {(finding.code, finding.where.module) for finding in current}
-    return current + [
-        dataclasses.replace(finding, severity="note", title=f"In an earlier run of its cell: {finding.title}")
-        for key, finding in history.items()
-        if key not in standing
-    ]
 
 
 def _causes_first(session: Session, findings: list[Finding]) -> list[Finding]:

@@ -57,6 +57,13 @@ class Reader:
         )
         return dict(self.database.read(query, (self.session, after)))
 
+    def first_calls(self, after: int) -> dict[str, int]:
+        """The id of the first top-level record of each kind."""
+        query = (
+            "SELECT kind, min(id) FROM records WHERE session = ? AND id > ? AND parent IS NULL GROUP BY kind"
+        )
+        return dict(self.database.read(query, (self.session, after)))
+
     def last_id(self) -> int:
         """Ids have no gaps, so this is also how many records there are."""
         return int(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,16 @@ from typing import Any
 from IPython.display import display
 
 from observatory import api
+from observatory.analysis.unchecked import unchecked
+from observatory.notebook.variables import Variables
 from observatory.recording import active, catalog
 from observatory.recording.recorder import Recorder
 from observatory.schema import words
 from observatory.schema.findings import Finding, Where
 from observatory.sessions import Session
 from observatory.views import live
-from observatory.views.summary import escaped, finding_html
+from observatory.views.prose import finding_lines, nested
+from observatory.views.summary import escaped, findings_html, unchecked_html
 
 _FINDINGS_SHOWN = 3
 _CALLS_AT_EACH_END = 3
@@ -29,6 +33,8 @@ class _Told:
 
     records: int = 0
     findings: set[tuple[str, int | None, Where]] = field(default_factory=set)
+    unchecked: list[str] = field(default_factory=list)
+    variables: Variables = field(default_factory=Variables)
 
 
 class Kernel:
@@ -97,8 +103,6 @@ class Kernel:
         if self._cells_running == 1:  # %%capture and %run have cells of their own inside the user's.
             cell = getattr(info, "cell_id", None)
             Recorder.cell = (str(cell), self.shell.execution_count) if cell else None
-            for recorder in active.recorders:
-                recorder.cell_began()
 
     def _after_cell(self, result: Any) -> None:
         if result is not None and not result.info.raw_cell.strip():
@@ -110,6 +114,9 @@ class Kernel:
         if not isinstance(_error_of(result), KeyboardInterrupt):
             for session in list(self._told):
                 session._flush()
+        for session, told in self._told.items():
+            if session._recorder and session._recorder.recording:
+                told.variables.cell_ended(session._recorder, self.shell.user_ns)
         self._sum_up()
         live.refresh()
 
@@ -132,22 +139,33 @@ class Kernel:
         new = [it for it in alarms if (it.code, it.record, it.where) not in told.findings]
         told.findings = {(it.code, it.record, it.where) for it in alarms}
         verdict = words.tally(new) if new else "no new warnings" if alarms else "no warnings"
-        parts = (", ".join(names), words.counted(passes, "pass") if passes else "", verdict)
-        say(("" if session is self._main else f"{session.name}: ") + " · ".join(filter(None, parts)), new)
+        gaps, known = unchecked(session), told.unchecked
+        told.unchecked = gaps
+        parts = (
+            verdict,
+            words.left_unchecked(gaps),
+            ", ".join(names),
+            words.counted(passes, "pass") if passes else "",
+        )
+        line = ("" if session is self._main else f"{session.name}: ") + " · ".join(filter(None, parts))
+        say(line, new, [gap for gap in gaps if gap not in known])
 
 
 def _error_of(result: Any) -> BaseException | None:
     return (result.error_before_exec or result.error_in_exec) if result is not None else None
 
 
-def say(line: str, findings: list[Finding] | None = None) -> None:
-    shown = (findings or [])[:_FINDINGS_SHOWN]
-    if len(findings or []) > len(shown):
+def say(line: str, findings: Sequence[Finding] = (), gaps: Sequence[str] = ()) -> None:
+    groups = nested(findings)
+    if len(groups) > _FINDINGS_SHOWN:
         line += " (%observatory shows all)"
+    shown = [it for cause, effects in groups[:_FINDINGS_SHOWN] for it in (cause, *effects)]
     style = "color:var(--jp-ui-font-color2,#757575);font-size:var(--jp-ui-font-size1,13px)"
-    html = f'<div class="observatory-line" style="{style}">observatory: {escaped(line)}</div>'
-    text = words.printable("\n".join((f"observatory: {line}", *map(str, shown))))
-    display({"text/plain": text, "text/html": html + "".join(map(finding_html, shown))}, raw=True)
+    html = f'<div class="observatory-line" style="{style}">observatory: {escaped(line)}{unchecked_html(gaps)}</div>'
+    lines = (f"observatory: {line}", *(f"Not checked: {gap}" for gap in gaps), *finding_lines(shown))
+    display(
+        {"text/plain": words.printable("\n".join(lines)), "text/html": html + findings_html(shown)}, raw=True
+    )
 
 
 def shown_path(path: Path) -> str:

@@ -70,7 +70,6 @@ class Recorder:
         self._reported: set[tuple[str, str]] = set()
         self._owners: weakref.WeakKeyDictionary[Subscription, str] = weakref.WeakKeyDictionary()
         self._listeners: list[Lens] = []
-        self._cells_with_records: set[str] = set()
         self._closed = False
 
     @property
@@ -193,8 +192,6 @@ class Recorder:
         self._write(lambda writer: writer.log(step.id, start, text))
 
     def finished(self, step: Step) -> None:
-        if step.parent is None:
-            self._cells_with_records.update(self.cell[:1] if self.cell else ())
         try:
             for lens in self._listeners if self.recording else ():
                 with self.guard(lens):
@@ -227,10 +224,10 @@ class Recorder:
         with contextlib.suppress(OSError, ValueError):  # stderr may be on the same full disk.
             print(message, file=sys.stderr)
 
-    def cell_began(self) -> None:
-        """Notes that a cell which has records is being run again, which makes history of their findings."""
-        if self.cell and self.cell[0] in self._cells_with_records:
-            self.header.setdefault("cells", {})[self.cell[0]] = self.cell[1]
+    def note(self, **fields: Any) -> None:
+        """Add to the session's header."""
+        if any(self.header.get(name) != value for name, value in fields.items()):
+            self.header.update(fields)
             self._write(lambda writer: writer.update("running", self.header))
 
     def flush(self) -> None:

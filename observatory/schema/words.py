@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 
 from observatory.schema.findings import SEVERITIES, Finding
 from observatory.schema.printable import printable as printable
@@ -44,6 +44,11 @@ def tally(findings: Iterable[Finding]) -> str:
         ", ".join(counted(counts[severity], severity) for severity in SEVERITIES if counts[severity])
         or "no findings"
     )
+
+
+def left_unchecked(reasons: Sized) -> str:
+    """What goes beside a verdict, or nothing."""
+    return f"{counted(len(reasons), 'thing')} not checked" if reasons else ""
 
 
 def fenced(text: str, language: str = "text") -> str:

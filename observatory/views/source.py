@@ -11,10 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.asking import ask
 from observatory.analysis.comparison import comparison_views, labels
+from observatory.analysis.unchecked import unchecked
 from observatory.errors import ObservatoryError, unknown
+from observatory.lens_code import unhooked
+from observatory.schema.findings import Finding
 from observatory.schema.plain import plain
 from observatory.schema.views import Facts, Overlay, View
 from observatory.views import general, outline
+from observatory.views.prose import blocks
 
 if TYPE_CHECKING:
     from observatory.recording.lens_base import Lens
@@ -45,7 +49,8 @@ class Source:
                 return session._reader.decode(session._reader.blob(params["key"]))
             case "respond":
                 question = params["question"]
-                return session._lenses()[question["lens"]].respond(session, question).to_json()
+                with unhooked():  # What a lens does to answer is no work of the user's.
+                    return session._lenses()[question["lens"]].respond(session, question).to_json()
         raise ObservatoryError(f"The explorer asked for {what!r}, which this version does not have.")
 
     def outline(self) -> dict[str, Any]:
@@ -60,11 +65,19 @@ def _outline(session: Session) -> dict[str, Any]:
     return {
         "status": session.status,
         "archive": session.path.name,
-        "findings": [
-            {**it.to_json(), "link": plain(outline.link_of(session, it))} for it in session._findings()
-        ],
+        "findings": [_finding_json(session, finding) for finding in session._findings()],
+        "unchecked": unchecked(session),
         "tree": outline.tree_json(session),
         "lenses": [name for name in lens_names(session) if _has_views(session, name)],
+    }
+
+
+def _finding_json(session: Session, finding: Finding) -> dict[str, Any]:
+    return {
+        **finding.to_json(),
+        "detail": [block._asdict() for block in blocks(finding.detail)],
+        "fix": [block._asdict() for block in blocks(finding.fix)],
+        "link": plain(outline.link_of(session, finding)),
     }
 
 

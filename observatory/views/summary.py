@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from observatory.analysis.unchecked import unchecked
 from observatory.schema import words
 from observatory.schema.findings import Finding
 from observatory.schema.views import Code, Facts, Order, Table, View
+from observatory.views.prose import blocks, nested
 from observatory.views.text import cell_text, tree_lines
 
 if TYPE_CHECKING:
@@ -20,6 +22,8 @@ _COLOURS = {
     "warning": "var(--jp-warn-color1, #e08600)",
     "note": "var(--jp-border-color1, #9e9e9e)",
 }
+# One click selects the whole block, in a page that may run no script.
+_CODE = "user-select:all;margin:4px 0;padding:6px 8px;background:var(--jp-layout-color2, #eee);white-space:pre-wrap"
 _ROWS_SHOWN = 10
 _FINDINGS_SHOWN = 10
 _LONGEST_CELL = 160
@@ -34,13 +38,47 @@ def _prose(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped(text))
 
 
-def finding_html(finding: Finding) -> str:
-    lines = [f"<b>{finding.severity.capitalize()}: {_prose(finding.title)}</b>"]
-    if place := str(finding.where):
-        lines.append(f'<span style="opacity:.7">{escaped(place)}</span>')
-    lines += filter(None, (_prose(finding.detail), finding.fix and f"<b>Fix:</b> {_prose(finding.fix)}"))
-    style = f"border-left:3px solid {_COLOURS[finding.severity]};padding:2px 10px;margin:6px 0;white-space:pre-wrap"
-    return f'<div style="{style}">{"<br>".join(lines)}</div>'
+def _blocks_html(text: str, lead: str = "") -> str:
+    parts = [f"<b>{lead}:</b> " if lead else ""]
+    for block in blocks(text):
+        is_code = block.language is not None
+        parts.append(f'<pre style="{_CODE}">{escaped(block.text)}</pre>' if is_code else _prose(block.text))
+    return f"<div>{''.join(parts)}</div>" if text else ""
+
+
+def _folded(title: str, body: str) -> str:
+    return f'<details><summary style="cursor:pointer">{title}</summary>{body}</details>'
+
+
+def _listing(items: Iterable[str]) -> str:
+    return f'<ul style="margin:0">{"".join(f"<li>{_prose(item)}</li>" for item in items)}</ul>'
+
+
+def _explanation(finding: Finding) -> str:
+    place, proof = str(finding.where), finding.proof
+    tried = _listing(f"{attempt.change}: {attempt.outcome}" for attempt in finding.tried)
+    parts = (
+        place and f'<div style="opacity:.7">{escaped(place)}</div>',
+        _blocks_html(finding.detail),
+        _blocks_html(finding.fix, finding.fix_label),
+        proof and _blocks_html(str(proof), "Proof"),
+        finding.tried and _folded(f"Also tried: {len(finding.tried)}", tried),
+    )
+    return "".join(part for part in parts if part)
+
+
+def findings_html(findings: Iterable[Finding]) -> str:
+    cards = []
+    for cause, effects in nested(findings):
+        title = f"<b>{cause.severity.capitalize()}: {_prose(cause.title)}</b>"
+        results = "".join(_folded(f"As a result: {_prose(it.title)}", _explanation(it)) for it in effects)
+        style = f"border-left:3px solid {_COLOURS[cause.severity]};padding:2px 10px;margin:6px 0;white-space:pre-wrap"
+        cards.append(f'<div style="{style}">{title}{_explanation(cause)}{results}</div>')
+    return "".join(cards)
+
+
+def unchecked_html(reasons: Iterable[str]) -> str:
+    return "".join(f"<div>Not checked: {_prose(reason)}</div>" for reason in reasons)
 
 
 def static_summary(
@@ -50,10 +88,10 @@ def static_summary(
     parts = []
     for session in sessions:
         findings = [it for it in session._findings() if lens is None or it.code.startswith(f"{lens}.")]
-        parts.append(
-            f"<p><b>{escaped(session.name)}</b>{f' · {escaped(lens)}' if lens else ''} · {words.tally(findings)}</p>"
-        )
-        parts += map(finding_html, findings[:_FINDINGS_SHOWN])
+        gaps = unchecked(session)
+        verdict = filter(None, (lens, words.tally(findings), words.left_unchecked(gaps)))
+        parts.append(f"<p><b>{escaped(session.name)}</b> · {escaped(' · '.join(verdict))}</p>")
+        parts += unchecked_html(gaps), findings_html(findings[:_FINDINGS_SHOWN])
         if lens is None:
             lines = ("".join(text for text, _ in line) for line in tree_lines(session))
             parts.append(f"<pre>{escaped(chr(10).join(lines))}</pre>")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from observatory.archive.database import FORMAT
 from observatory.archive.records import Record
 from observatory.schema import words
+from observatory.schema.findings import Finding
 from observatory.views.outline import Branch, Gap, branches
+from observatory.views.prose import blocks, nested
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
@@ -88,13 +91,33 @@ def as_markdown(session: Session) -> str:
         f"## {words.markdown(session.name)}: {words.markdown(session.status)}, {words.tally(findings)}",
         words.markdown(f"{versions}; {info['platform']}"),
     ]
-    for finding in findings:
-        parts.append(f"### {finding.severity.capitalize()}: {words.markdown(finding.title)}")
-        lines = (f"`{finding.code}` {finding.where}", finding.detail, finding.fix and f"Fix: {finding.fix}")
-        parts += (words.markdown(line) for line in lines if line)
+    parts += (f"Not checked: {words.markdown(reason)}" for reason in session.unchecked)
+    for cause, effects in nested(findings):
+        parts += f"### {cause.severity.capitalize()}: {words.markdown(cause.title)}", _explanation(cause)
+        parts += (_folded(f"As a result: {effect.title}", _explanation(effect)) for effect in effects)
     parts.append(words.fenced("\n".join("".join(text for text, _ in line) for line in tree_lines(session))))
     if session.error:
-        parts.append(
-            f"<details><summary>Traceback</summary>\n\n{words.fenced(session.error.traceback())}\n\n</details>"
-        )
+        parts.append(_folded("Traceback", words.fenced(session.error.traceback())))
     return "\n\n".join(parts) + "\n"
+
+
+def _explanation(finding: Finding) -> str:
+    paragraphs = (
+        f"`{finding.code}` {finding.where}",
+        finding.detail,
+        finding.fix and f"{finding.fix_label}:\n{finding.fix}",
+        f"Proof: {finding.proof}" if finding.proof else "",
+    )
+    parts = [
+        words.markdown(text) if language is None else words.fenced(text, language)
+        for paragraph in paragraphs
+        for text, language in blocks(paragraph)
+    ]
+    if tried := [f"- {words.markdown(f'{it.change}: {it.outcome}')}" for it in finding.tried]:
+        parts.append(_folded(f"Also tried: {len(tried)}", "\n".join(tried)))
+    return "\n\n".join(parts)
+
+
+def _folded(title: str, body: str) -> str:
+    """Markdown has no fold of its own. Inside a summary only HTML is markup."""
+    return f"<details><summary>{html.escape(one_line(title))}</summary>\n\n{body}\n\n</details>"

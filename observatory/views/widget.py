@@ -11,6 +11,7 @@ import traitlets
 from IPython.display import display
 
 from observatory.analysis.comparison import comparison_views
+from observatory.analysis.unchecked import unchecked
 from observatory.archive.records import Record
 from observatory.errors import ObservatoryError, unknown
 from observatory.schema import words
@@ -101,7 +102,12 @@ class Explorer(anywidget.AnyWidget):
 
     def __repr__(self) -> str:
         sessions = (
-            f"{session.name}: {words.tally(session._findings())}" for session in self._source.sessions
+            ", ".join(
+                filter(
+                    None, (f"{it.name}: {words.tally(it._findings())}", words.left_unchecked(unchecked(it)))
+                )
+            )
+            for it in self._source.sessions
         )
         return words.printable(f"<observatory {self.lens or 'explorer'}; {'; '.join(sessions)}>")
 

@@ -69,6 +69,7 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
       <Header {...{ source, outline, session, selection, select }} />
       <Findings
         findings={session.findings.filter(({ code }) => !source.lens || code.startsWith(`${source.lens}.`))}
+        unchecked={session.unchecked}
         status={session.status}
         lens={source.lens}
         go={go}

@@ -1,67 +1,77 @@
+import "./findings.css";
 import { useState } from "preact/hooks";
-import type { Finding, Link, Severity, Status } from "../protocol";
-import { classes, toneClass } from "../shared/classes";
+import type { Finding, Link, Status } from "../protocol";
 import { plural } from "../shared/format";
 import { Icon } from "../shared/Icon";
 import { Prose } from "../shared/Prose";
-
-const toneOf = (severity: Severity) => (severity === "note" ? "muted" : severity);
-
-function linkOf({ link, record }: Finding): Link | null {
-  return link ?? (record === null ? null : { record, node: null, method: null });
-}
+import { FindingCard } from "./FindingCard";
 
 interface Props {
   findings: Finding[];
+  unchecked: string[];
   status: Status;
   /** Set where these are the findings of one lens alone. */
   lens: string | null;
   go(link: Link): void;
 }
 
-/** Errors and warnings, the first of them in full. Notes wait behind a fold. */
-export function Findings({ findings, status, lens, go }: Props) {
-  const [folded, setFolded] = useState(false);
+/** Each finding with the consequences below it. One whose cause is not in the list stands by itself. */
+function nested(findings: Finding[]): Finding[][] {
+  const groups: Finding[][] = [];
+  for (const finding of findings) {
+    const above = groups.at(-1);
+    if (above?.some(({ code }) => code === finding.follows)) above.push(finding);
+    else groups.push([finding]);
+  }
+  return groups;
+}
+
+/** Errors and warnings, the first of them in full. Notes and what went unchecked wait behind folds. */
+export function Findings({ findings, unchecked, status, lens, go }: Props) {
+  const [problemsOpen, setProblemsOpen] = useState(true);
   const [notesOpen, setNotesOpen] = useState(false);
-  const notes = findings.filter((finding) => finding.severity === "note");
-  const problems = findings.filter((finding) => finding.severity !== "note");
-  const shown = [...(folded ? [] : problems), ...(notesOpen ? notes : [])];
-  const counts = (["error", "warning"] as const)
-    .map(
-      (severity) => [severity, problems.filter((finding) => finding.severity === severity).length] as const,
-    )
-    .filter(([, count]) => count > 0);
+  const [uncheckedOpen, setUncheckedOpen] = useState(false);
+  const groups = nested(findings);
+  const notes = groups.filter(([cause]) => cause.severity === "note");
+  const problems = groups.filter(([cause]) => cause.severity !== "note");
+  const shown = [...(problemsOpen ? problems : []), ...(notesOpen ? notes : [])];
+  const tally = (["error", "warning"] as const)
+    .map((severity) => [severity, findings.filter((it) => it.severity === severity).length] as const)
+    .filter(([, count]) => count > 0)
+    .map(([severity, count]) => plural(count, severity));
 
   return (
     <section class="obs-findings" aria-label="Findings">
       <div class="obs-findings-bar">
         {problems.length === 0 ? (
-          <AllClear status={status} lens={lens} />
+          <AllClear status={status} lens={lens} complete={unchecked.length === 0} />
         ) : (
-          <button type="button" aria-expanded={!folded} onClick={() => setFolded(!folded)}>
-            <Icon name={folded ? "right" : "down"} />
-            <strong>{counts.map(([severity, count]) => plural(count, severity)).join(", ")}</strong>
-          </button>
+          <Fold text={tally.join(", ")} open={problemsOpen} onToggle={setProblemsOpen} />
+        )}
+        {unchecked.length > 0 && (
+          <Fold
+            text={`${plural(unchecked.length, "thing")} not checked`}
+            open={uncheckedOpen}
+            onToggle={setUncheckedOpen}
+          />
         )}
         {notes.length > 0 && (
-          <button
-            type="button"
-            class="obs-muted"
-            aria-expanded={notesOpen}
-            onClick={() => setNotesOpen(!notesOpen)}
-          >
-            <Icon name={notesOpen ? "down" : "right"} />
-            {plural(notes.length, "note")}
-          </button>
+          <Fold quiet text={plural(notes.length, "note")} open={notesOpen} onToggle={setNotesOpen} />
         )}
       </div>
-      {shown.length > 0 && (
+      {(shown.length > 0 || uncheckedOpen) && (
         <ul>
-          {shown.map((finding) => (
+          {(uncheckedOpen ? unchecked : []).map((reason) => (
+            <li key={reason} class="obs-unchecked">
+              Not checked: <Prose text={reason} />
+            </li>
+          ))}
+          {shown.map(([cause, ...effects]) => (
             <FindingCard
-              key={`${finding.code} ${finding.record} ${finding.title}`}
-              finding={finding}
-              first={finding === problems[0]}
+              key={`${cause.code} ${cause.record} ${cause.title}`}
+              finding={cause}
+              effects={effects}
+              openAtFirst={cause === problems[0]?.[0]}
               go={go}
             />
           ))}
@@ -71,9 +81,25 @@ export function Findings({ findings, status, lens, go }: Props) {
   );
 }
 
-/** A run that ended badly gets no tick, even where no lens has anything to say. */
-function AllClear({ status, lens }: Pick<Props, "status" | "lens">) {
-  const healthy = status === "ok" || status === "running";
+interface FoldProps {
+  text: string;
+  open: boolean;
+  quiet?: boolean;
+  onToggle(open: boolean): void;
+}
+
+function Fold({ text, open, quiet, onToggle }: FoldProps) {
+  return (
+    <button type="button" aria-expanded={open} onClick={() => onToggle(!open)}>
+      <Icon name={open ? "down" : "right"} />
+      {quiet ? <span class="obs-muted">{text}</span> : <strong>{text}</strong>}
+    </button>
+  );
+}
+
+/** A run that ended badly or was not fully checked gets no tick, even where no lens has anything to say. */
+function AllClear({ status, lens, complete }: Pick<Props, "status" | "lens"> & { complete: boolean }) {
+  const healthy = complete && (status === "ok" || status === "running");
   const ending = {
     ok: ".",
     running: " so far.",
@@ -86,68 +112,5 @@ function AllClear({ status, lens }: Pick<Props, "status" | "lens">) {
       No errors or warnings{lens && ` from the ${lens} lens`}
       {ending[status]}
     </p>
-  );
-}
-
-function FindingCard({ finding, first, go }: { finding: Finding; first: boolean; go: Props["go"] }) {
-  const [chosen, setChosen] = useState<boolean | null>(null);
-  const open = chosen ?? first;
-  const link = linkOf(finding);
-  const tone = toneOf(finding.severity);
-  const follow = () => {
-    setChosen(link ? true : !open);
-    if (link) go(link);
-  };
-  return (
-    <li class={classes("obs-finding", toneClass(tone))} data-code={finding.code}>
-      <Icon name={finding.severity} tone={tone} label={finding.severity} />
-      <div>
-        <button
-          type="button"
-          class="obs-finding-title"
-          title={link ? "Go to where this happened" : undefined}
-          onClick={follow}
-        >
-          <Prose text={finding.title} />
-        </button>
-        <Where finding={finding} open={open} />
-        {open && finding.detail && (
-          <p>
-            <Prose text={finding.detail} />
-          </p>
-        )}
-        {open && finding.fix && (
-          <p>
-            <strong class="obs-fix">Fix</strong> <Prose text={finding.fix} />
-          </p>
-        )}
-      </div>
-      <button type="button" aria-label="Explanation" aria-expanded={open} onClick={() => setChosen(!open)}>
-        <Icon name={open ? "up" : "down"} />
-      </button>
-    </li>
-  );
-}
-
-function Where({ finding: { where, stage, code }, open }: { finding: Finding; open: boolean }) {
-  const line = where.line === null ? "" : `:${where.line}`;
-  const places = [
-    ["module", where.module],
-    ["op", where.op],
-    ["pass", where.pass],
-    ["at", where.file && `${where.file.split(/[\\/]/).at(-1)}${line}`, `${where.file}${line}`],
-  ];
-  return (
-    <div class="obs-where">
-      {places.map(
-        ([name, value, full]) =>
-          value && (
-            <span key={name} title={full ?? undefined}>
-              {name} <code>{value}</code>
-            </span>
-          ),
-      )}
-      {open && <span>{[stage, code].filter(Boolean).join(" · ")}</span>}
-    </div>
   );
 }

@@ -83,7 +83,7 @@ function ViewBody({ view }: { view: Drawn }) {
     case "log":
       return <Log view={view} />;
     case "code":
-      return <Code view={view} />;
+      return <Code text={view.text} />;
     case "chart":
       return <Chart view={view} />;
     case "timeline":

@@ -1,5 +1,5 @@
 import { Fragment } from "preact";
-import type { CodeView, FactsView } from "../protocol";
+import type { FactsView } from "../protocol";
 import { CopyButton } from "../shared/controls";
 import { formatCell } from "../shared/format";
 import { Prose } from "../shared/Prose";
@@ -17,11 +17,11 @@ export function Facts({ view }: { view: FactsView }) {
   );
 }
 
-export function Code({ view }: { view: CodeView }) {
+export function Code({ text }: { text: string }) {
   return (
     <div class="obs-frame obs-code">
-      <pre>{view.text}</pre>
-      <CopyButton icon="copy" label="Copy" content={() => view.text} />
+      <pre>{text}</pre>
+      <CopyButton icon="copy" label="Copy" content={() => text} />
     </div>
   );
 }

@@ -43,15 +43,10 @@ export function NodePanel({ node, findings, overlays, change, onPick }: Props) {
 
   return (
     <div class="obs-graph-about">
-      {findings.map(({ severity, title, fix }, at) => (
+      {findings.map(({ severity, title }, at) => (
         <div key={at} class={`obs-graph-finding obs-tone-${severity === "note" ? "muted" : severity}`}>
           <Icon name={severity} tone={severity === "note" ? "muted" : severity} label={severity} />{" "}
           <Prose text={title} />
-          {fix && (
-            <p class="obs-muted">
-              <Prose text={fix} />
-            </p>
-          )}
         </div>
       ))}
       {change && <Rows title="Change" rows={changeRows(node, change.difference, change.earlier)} />}

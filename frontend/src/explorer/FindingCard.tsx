@@ -1,0 +1,131 @@
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+import type { Block, Finding, Link } from "../protocol";
+import { classes, toneClass } from "../shared/classes";
+import { plural } from "../shared/format";
+import { Icon } from "../shared/Icon";
+import { Prose } from "../shared/Prose";
+import { Code } from "../views/text";
+
+interface Props {
+  finding: Finding;
+  /** Its consequences. Null for a finding that is one itself. */
+  effects: Finding[] | null;
+  openAtFirst: boolean;
+  go(link: Link): void;
+}
+
+export function FindingCard({ finding, effects, openAtFirst, go }: Props) {
+  const [chosen, setChosen] = useState<boolean | null>(null);
+  const open = chosen ?? openAtFirst;
+  const { link } = finding;
+  const tone = finding.severity === "note" ? "muted" : finding.severity;
+  const follow = () => {
+    setChosen(link ? true : !open);
+    if (link) go(link);
+  };
+  return (
+    <li class={classes("obs-finding", toneClass(tone))} data-code={finding.code}>
+      <Icon name={finding.severity} tone={tone} label={finding.severity} />
+      <div>
+        <button
+          type="button"
+          class="obs-finding-title"
+          title={link ? "Go to the evidence" : undefined}
+          onClick={follow}
+        >
+          {!effects && <span class="obs-muted">As a result: </span>}
+          <Prose text={finding.title} />
+        </button>
+        {(open || effects) && <Where finding={finding} open={open} />}
+        {open && <Explanation finding={finding} />}
+      </div>
+      <button type="button" aria-label="Explanation" aria-expanded={open} onClick={() => setChosen(!open)}>
+        <Icon name={open ? "up" : "down"} />
+      </button>
+      {!!effects?.length && (
+        <ul aria-label="Consequences">
+          {effects.map((effect) => (
+            <FindingCard key={effect.title} finding={effect} effects={null} openAtFirst={false} go={go} />
+          ))}
+        </ul>
+      )}
+    </li>
+  );
+}
+
+function Explanation({ finding: { detail, fix, proof, tried } }: { finding: Finding }) {
+  const label = (
+    <strong class={classes("obs-fix", proof && "obs-proved")}>Fix ({proof ? "proved" : "untried"}) </strong>
+  );
+  const figures = proof && { "Without it": proof.before, "With it": proof.after, Price: proof.price };
+  return (
+    <>
+      <Blocks blocks={detail} />
+      {fix.length > 0 && <Blocks blocks={fix} lead={label} />}
+      {figures && (
+        <div class="obs-proof">
+          {Object.entries(figures).map(
+            ([name, text]) =>
+              text && (
+                <span key={name}>
+                  <span class="obs-muted">{name}:</span> <Prose text={text} />
+                </span>
+              ),
+          )}
+        </div>
+      )}
+      {tried.length > 0 && (
+        <details>
+          <summary>Also tried: {plural(tried.length, "other change")}</summary>
+          {tried.map(({ change, outcome }) => (
+            <p key={change}>
+              <Prose text={`${change}: ${outcome}`} />
+            </p>
+          ))}
+        </details>
+      )}
+    </>
+  );
+}
+
+function Blocks({ blocks, lead }: { blocks: Block[]; lead?: ComponentChildren }) {
+  return (
+    <>
+      {lead && blocks[0].language !== null && <p>{lead}</p>}
+      {blocks.map(({ text, language }, index) =>
+        language === null ? (
+          <p key={index}>
+            {index === 0 && lead}
+            <Prose text={text} />
+          </p>
+        ) : (
+          <Code key={index} text={text} />
+        ),
+      )}
+    </>
+  );
+}
+
+function Where({ finding: { where, stage, code }, open }: { finding: Finding; open: boolean }) {
+  const line = where.line === null ? "" : `:${where.line}`;
+  const places = [
+    ["module", where.module],
+    ["op", where.op],
+    ["pass", where.pass],
+    ["at", where.file && `${where.file.split(/[\\/]/).at(-1)}${line}`, `${where.file}${line}`],
+  ];
+  return (
+    <div class="obs-where">
+      {places.map(
+        ([name, value, full]) =>
+          value && (
+            <span key={name} title={full ?? undefined}>
+              {name} <code>{value}</code>
+            </span>
+          ),
+      )}
+      {open && <span>{[stage, code].filter(Boolean).join(" · ")}</span>}
+    </div>
+  );
+}

@@ -1,0 +1,110 @@
+"""In a notebook, a finding goes out of date when its objects have been replaced.
+
+`notebook/variables.py` notes in the session's header what each cell did again, and what the variables hold.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from observatory.archive.records import Record
+from observatory.schema.export import EXPORT
+from observatory.schema.findings import Finding
+from observatory.schema.inference import INFERENCE
+from observatory.schema.lowering import LOWERING
+from observatory.schema.programs import PROGRAM
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
+
+_USES = (INFERENCE, PROGRAM, LOWERING, EXPORT)
+_USES_READ = 10
+
+
+def with_history_as_notes(session: Session, findings: list[Finding]) -> list[Finding]:
+    """What was found in replaced objects is told once, as a note, unless they are still being used."""
+    history = _History(session)
+    if not history.has_any():
+        return findings
+    uses = list(history.late_uses())
+    in_use = {call.id for use, _ in uses for call in _descent(use)}
+    current, past, faulty = [], {}, set()
+    for finding in findings:
+        call = session.record(finding.record).root if finding.record else None
+        if call and call.id not in in_use and history.is_past(call):
+            past[finding.code, finding.where.module] = finding
+            continue
+        current.append(finding)
+        if call and finding.severity != "note":
+            faulty.add(call.id)
+    standing = {(finding.code, finding.where.module) for finding in current}
+    notes = [
+        dataclasses.replace(finding, severity="note", title=f"Since replaced: {finding.title}")
+        for key, finding in past.items()
+        if key not in standing
+    ]
+    return [*(_out_of_date(use, replaced, faulty) for use, replaced in uses[:1]), *current, *notes]
+
+
+class _History:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        header = session._reader.header().body
+        self._redone: dict[str, dict[str, int]] = header.get("redone", {})
+        self._rebound: dict[str, int] = header.get("rebound", {})
+        self._held = set(header.get("held", ()))
+        # Earlier versions noted only how often each cell had been run.
+        self._runs: dict[str, int] = header.get("cells", {})
+
+    def has_any(self) -> bool:
+        return bool(self._redone or self._rebound or self._runs)
+
+    def is_past(self, call: Record) -> bool:
+        """Whether it, or what it was made from, has been replaced since, and no variable holds its product."""
+        cell, run = call._body.get("cell") or ("", 0)
+        if self._runs.get(cell, run) > run:
+            return True
+        return call.id not in self._held and any(self._successor(it) > call.id for it in _descent(call))
+
+    def late_uses(self) -> Iterator[tuple[Record, list[Record]]]:
+        """The calls that built on others which had already been replaced, with those. Inferences come first."""
+        for kind in _USES:
+            for use in reversed(self._session.find(kind, last=_USES_READ)):
+                if use.parent is None and not self.is_past(use):
+                    replaced = [it for it in _descent(use) if 0 < self._successor(it) < use.id]
+                    if replaced:
+                        yield use, replaced
+
+    def _successor(self, call: Record) -> int:
+        """The id of the call that took this one's place, or 0. To go on from a call is not to replace it."""
+        if call.id in self._held:
+            return 0
+        cell, _ = call._body.get("cell") or ("", 0)
+        for later in (self._rebound.get(str(call.id), 0), self._redone.get(cell, {}).get(call.kind, 0)):
+            if later > call.id and call not in _descent(self._session.record(later)):
+                return later
+        return 0
+
+
+def _descent(call: Record) -> list[Record]:
+    """A call of the user's and those that it was made from, newest first."""
+    return list(dict.fromkeys(record.root for record in (call, *call.lineage())))
+
+
+def _out_of_date(use: Record, replaced: list[Record], faulty: set[int]) -> Finding:
+    """To run a sound old program beside a new one may be meant, so that is only a note."""
+    old = next((call for call in replaced if call.id in faulty), replaced[0])
+    what = "program" if use.kind in (INFERENCE, PROGRAM) else "model"
+    return Finding(
+        "session.out-of-date",
+        "warning" if old.id in faulty else "note",
+        "export",
+        f"This {what} is out of date: it was made before `{old.name}` ran again",
+        f"`{use.name}` used what came of the earlier `{old.name}`, at {old.site}, so it has none of the "
+        "changes since.",
+        f"Run every cell from the one after `{old.name}` to this one again.",
+        use.id,
+        use.where(),
+    )

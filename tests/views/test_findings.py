@@ -1,0 +1,40 @@
+"""Proofs, attempts, consequences, code and what went unchecked, in every renderer that needs no browser."""
+
+import io
+
+import pytest
+from rich.console import Console
+
+from observatory.views import terminal, text
+from observatory.views.prose import blocks
+from observatory.views.summary import static_summary
+from tests.support.advice import CODE, advised
+
+
+def in_terminal(session, everything=False):
+    out = Console(file=io.StringIO(), width=30)
+    terminal.print_session(out, session, everything)
+    return out.file.getvalue()
+
+
+@pytest.mark.parametrize("render", [in_terminal, text.as_markdown, lambda it: static_summary([it])])
+def test_every_renderer_says_what_is_proved_and_what_went_unchecked(render):
+    shown = render(advised())
+    wanted = ("Fix (proved)", "Fix (untried)", "4.4 dB", "19.5 dB", "2 kB more", CODE, "Also tried")
+    assert [part for part in wanted if part not in shown] == []
+    assert "As a result: The output is wrong" in shown
+    assert "Not checked: The passes lens was switched off." in shown
+
+
+def test_a_terminal_folds_attempts_and_consequences_until_asked():
+    session = advised()
+    for hidden in ("still 4.4 dB", "It is far from eager."):
+        assert hidden not in in_terminal(session) and hidden in in_terminal(session, everything=True)
+
+
+def test_a_longer_fence_holds_a_shorter_one():
+    assert blocks("Do:\n````python\na\n```\n````\nDone.") == [
+        ("Do:", None),
+        ("a\n```", "python"),
+        ("Done.", None),
+    ]
