@@ -6,6 +6,7 @@ from observatory.api import collect, observe_pass, region, session
 from observatory.archive.records import Record, Region
 from observatory.comparisons import Comparison, compare
 from observatory.errors import ArchiveError, ConfigError, ObservatoryError
+from observatory.inspection import inspect
 from observatory.recording.catalog import register_lens
 from observatory.schema.findings import Finding
 from observatory.sessions import Archive, Session
@@ -23,6 +24,7 @@ __all__ = [
     "Session",
     "collect",
     "compare",
+    "inspect",
     "observe_pass",
     "open",
     "region",

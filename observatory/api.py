@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
@@ -41,6 +41,12 @@ def session(
         path: The archive, to which the session is added. By default a new file under `.observatory/`.
         config: Settings by lens, such as `{"adb": {"enabled": False}}`.
     """
+    return begin(name, path, config, catalog.names())
+
+
+def begin(
+    name: str, path: str | os.PathLike[str] | None, config: catalog.Config | None, lenses: Iterable[str]
+) -> Session:
     settings = catalog.check_config(config)
     target = Path(path).expanduser().absolute() if path is not None else default_path()
     header = {
@@ -59,7 +65,7 @@ def session(
     recorder = recording._recorder = Recorder(recording, writer, header, settings)
     active.recorders.append(recorder)
     try:
-        recorder.give_up(str(trouble)) if trouble else _attach_lenses(recorder)
+        recorder.give_up(str(trouble)) if trouble else _attach_lenses(recorder, lenses)
     except BaseException as error:
         recorder.close(error)
         raise
@@ -76,9 +82,9 @@ def _database_at(path: Path) -> Database:
     return Database.for_writing(path)
 
 
-def _attach_lenses(recorder: Recorder) -> None:
+def _attach_lenses(recorder: Recorder, names: Iterable[str]) -> None:
     lenses = []
-    for name in catalog.names():
+    for name in names:
         settings = recorder.config.get(name, {})
         try:
             if settings.get("enabled", True):

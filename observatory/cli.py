@@ -51,6 +51,16 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: the script's name with .obs")
     _add_script_arguments(run)
 
+    inspect = command("inspect", "inspect:inspect", "explain a .pte, a .ptd, an ETDump or the log of a run")
+    inspect.add_argument("files", nargs="+", metavar="FILE", help="in any order")
+    inspect.add_argument(
+        "-o", "--output", type=Path, metavar="OUT.obs", help="keep the session in this archive"
+    )
+    inspect.add_argument("--json", action="store_true", help="as `show --json`")
+    inspect.add_argument(
+        "--allow-pickle", action="store_true", help="open an ETRecord or a .pt2, which can run any code"
+    )
+
     show = command("show", "read:show", "print the findings and the tree")
     show.add_argument("file", help=_ARCHIVE)
     form = show.add_mutually_exclusive_group()
@@ -85,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     compare = command("compare", "read:compare", "show what differs between sessions")
-    compare.add_argument("files", nargs="+", metavar="FILE", help=_ARCHIVE)
+    compare.add_argument("files", nargs="+", metavar="FILE", help=f"{_ARCHIVE}, or a .pte")
     compare.add_argument("-o", "--output", type=Path, metavar="OUT.html")
 
     trace = command("trace", "read:trace", "write a trace that Perfetto opens")

@@ -154,8 +154,11 @@ def _flags(args: list[str]) -> dict[str, str]:
 
 
 def _unwrapped(words: list[str]) -> Iterator[list[str]]:
-    """The simple commands behind `sh -c`, `timeout 5`, `A=b` and the like."""
+    """The simple commands behind `sh -c`, `su -c`, `timeout 5`, `A=b` and the like."""
     while words and (_ASSIGNMENT.fullmatch(words[0]) or os.path.basename(words[0]) in _WRAPPERS):
+        if os.path.basename(words[0]) == "su" and "-c" in words[1:3] and words[1] != "sh":
+            words = ["sh", "-c", " ".join(words[words.index("-c") + 1 :])]
+            break
         words = list(itertools.dropwhile(_WRAPPER_ARGUMENT.fullmatch, words[1:]))
     if len(words) > 2 and os.path.basename(words[0]) in ("sh", "bash", "dash", "zsh") and words[1] == "-c":
         for command in _split(words[2]):

@@ -6,12 +6,13 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from observatory.formats.logs.device import is_one_of
+from observatory.formats.logs.qnn_codes import WATCHDOG
 from observatory.lens import Finding, Record, Session, Severity, duration, listed
 from observatory.schema.device import COMMAND, THERMAL_STATUSES, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
 
-from .failures import failure, pointing_at_a_hazard, qnn_errors, unreachable
-from .qnn_codes import WATCHDOG
+from .failures import failure, pointing_at_a_hazard, unreachable
 
 _RECENT = 200
 _RUN_PROBLEMS = ("adb.link", "adb.qnn", "adb.watchdog", "adb.run", "adb.hang", "adb.no-outputs")
@@ -38,8 +39,7 @@ def _recent(session: Session, lens: str, kind: str) -> list[Record]:
 
 
 def _ending(session: Session, record: Record, run: DeviceInference) -> Iterator[Finding]:
-    reported = list(qnn_errors(session, record, run))
-    yield from reported
+    yield from failure(session, record, run)
     if run.link_lost:
         yield Finding(
             "adb.link-lost",
@@ -54,8 +54,6 @@ def _ending(session: Session, record: Record, run: DeviceInference) -> Iterator[
         )
     elif record.status == "interrupted" and run.command:
         yield pointing_at_a_hazard(session, run, _hang(record, run), WATCHDOG)
-    elif record.status == "failed" and not reported:
-        yield from failure(session, record, run)
 
 
 def _hang(record: Record, run: DeviceInference) -> Finding:
@@ -96,8 +94,7 @@ def _no_outputs(record: Record, run: DeviceInference, pulled: bool) -> Iterator[
 
 
 def _wrong_soc(record: Record, run: DeviceInference) -> Iterator[Finding]:
-    # A device may add a variant, as in SM8650-AB or SM8650P.
-    if run.soc and run.compiled_for and not run.soc.upper().startswith(tuple(run.compiled_for)):
+    if run.soc and run.compiled_for and not is_one_of(run.soc, run.compiled_for):
         yield Finding(
             "adb.wrong-soc",
             "warning",

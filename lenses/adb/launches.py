@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from observatory.formats.logs.reading import Reading, read
+from observatory.formats.logs.runs import lines_of_run
+from observatory.formats.logs.timings import timings_in
 from observatory.lens import Session, Step, program_with
 from observatory.schema.device import DeviceInference
 from observatory.schema.programs import Program
 
 from .commands import Launch
 from .mirror import Finished, Mirror
-from .output import said_goodbye, timings_in
 from .probes import LATE, Moment, Prober, dmesg_between, logcat_between
 from .pte import Pte, Signature
 
+_LINK_LOST = 255
+"""adb's exit code since 2024. Older clients return 0."""
 # As Linux numbers them, whatever the host is.
 _SIGNALS = {
     1: "HUP",
@@ -78,6 +82,11 @@ class Running:
         after = self._prober.moment(launch.results, logs=self._logs, since=before.clock)
         data.after = after.heat
         data.logcat, data.dmesg = logcat_between(before, after), dmesg_between(before, after)
+        lines = lines_of_run(log, data.logcat.text, launch.runner)
+        reading = read(lines, code)
+        if not timings.metrics:  # A runner built with the Android preset logs to logcat alone.
+            timings = timings_in("\n".join(line.raw for line in lines))
+            data.latency_ms, data.figures = timings.latency_ms, timings.metrics
         repeats = (
             launch.flags.get("iteration", launch.flags.get("num_executions", "1")),
             launch.flags.get("warm_up", "0"),
@@ -99,18 +108,24 @@ class Running:
             data.outputs_written = sum(run.wrote(path) for path in after.files if path != launch.etdump)
         elif "Input list not provided" in log:
             data.outputs_written = 0
-        if code is not None and code >= 0 and not before.silence and not said_goodbye(log):
-            data.link_lost = self._sign_of_a_lost_link(code, log, after)
-        if data.link_lost:
+        if code is not None and code >= 0 and not before.silence and not reading.finished:
+            data.link_lost = self._sign_of_a_lost_link(code, log, reading, after)
+        # `exec-out`, `su` and a pipe hide the runner's exit code.
+        failed = bool(data.link_lost) or (code == 0 and reading.certainly_failed)
+        if failed:
             step.fail()
-        run.ok = code == 0 and not data.link_lost and not (data.expects_outputs and data.outputs_written == 0)
+        run.ok = code == 0 and not failed and not (data.expects_outputs and data.outputs_written == 0)
         self._mirror.note_run(run)
 
-    def _sign_of_a_lost_link(self, code: int, log: str, after: Moment) -> str:
+    def _sign_of_a_lost_link(self, code: int, log: str, reading: Reading, after: Moment) -> str:
         if after.silence and not after.silence.startswith(LATE):
             return f"Straight afterwards adb said: {after.silence.splitlines()[0]}"
         if after.boot and self._before.boot and after.boot != self._before.boot:
             return "The device has restarted since the run began"
+        if reading.failed:
+            return ""
+        if code == _LINK_LOST:  # The device may be back already.
+            return "The runner reported no error, and adb ended as it does when the link drops"
         if (
             code == 0
             and "Start inference" in log

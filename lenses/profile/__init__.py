@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from observatory.formats.etdump import read_runs
 from observatory.formats.pte import digest_of
 from observatory.lens import (
     Call,
@@ -30,7 +31,6 @@ from observatory.schema.profile import PROFILE, Profile
 from observatory.schema.programs import PROGRAM, QNN, Program
 
 from . import views
-from .etdump import read_runs
 from .findings import findings_of
 from .host import etdump_of
 from .mapping import place

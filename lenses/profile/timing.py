@@ -6,9 +6,8 @@ import re
 import statistics
 from collections import Counter, defaultdict
 
+from observatory.formats.etdump import Event
 from observatory.schema.profile import CPU, DelegateCall, Operator, Profile
-
-from .etdump import Event
 
 # QNN puts figures of all kinds where a duration belongs, and their unit at the end of the name.
 _UNIT = re.compile(r"(.*) \((cycles|us|count|bytes)\)")

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import tempfile
+from pathlib import Path
 
 from observatory import comparisons
 from observatory.analysis import comparison
+from observatory.inspection import inspect
 from observatory.schema.views import strict_json
 from observatory.sessions import Session
 from observatory.views import terminal, text
@@ -20,10 +24,14 @@ def _sessions(address: str) -> list[Session]:
     return comparisons.open_named(address)._shown()
 
 
+def print_json(sessions: list[Session]) -> None:
+    print(json.dumps(strict_json(text.as_json(sessions)), allow_nan=False))
+
+
 def show(options: argparse.Namespace) -> int:
     sessions, out = _sessions(options.file), terminal.console()
     if options.json:
-        print(json.dumps(strict_json(text.as_json(sessions)), allow_nan=False))
+        print_json(sessions)
         return 0
     for session in sessions:
         if session is not sessions[0]:
@@ -43,11 +51,19 @@ def report(options: argparse.Namespace) -> int:
     return 0
 
 
+def _is_a_program(address: str) -> bool:
+    """A session that is named after one is ARCHIVE:NAME.pte."""
+    return address.endswith(".pte") and (os.path.exists(address) or ":" not in address)
+
+
 def compare(options: argparse.Namespace) -> int:
-    compared = comparisons.compare(*options.files)
-    terminal.print_views(terminal.console(), comparison.comparison_views(compared.sessions))
-    if options.output:
-        print("Wrote", compared.report(options.output))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        programs = Path(folder, "programs.obs")
+        runs = (inspect(file, path=programs) if _is_a_program(file) else file for file in options.files)
+        compared = comparisons.compare(*runs)
+        terminal.print_views(terminal.console(), comparison.comparison_views(compared.sessions))
+        if options.output:
+            print("Wrote", compared.report(options.output))
     return 0
 
 

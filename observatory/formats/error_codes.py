@@ -10,6 +10,11 @@ class Meaning(NamedTuple):
     words: str
     fix: str
 
+    @property
+    def has_a_cure(self) -> bool:
+        """False where the code is too general to say what to do."""
+        return self.fix is not _READ_THE_LOG
+
 
 _REBUILD = "Use a runtime of the same ExecuTorch version as the one that made the `.pte`."
 _READ_THE_LOG = "The first error line of the log names the cause."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-DAMAGE = (struct.error, IndexError, KeyError)
+DAMAGE = (struct.error, IndexError, KeyError, OverflowError)
 
 
 class Flat:
@@ -15,11 +15,19 @@ class Flat:
         self._data = data
         self._at = self._follow(pointer)
         self._fields = self._at - self._read("<i", self._at)
+        if self._fields < 0:
+            raise IndexError("a table's fields lie before the start")
 
     def number(self, field: int, form: str, default: int = 0) -> int:
         return self._read(form, at) if (at := self._find(field)) else default
 
-    def numbers(self, field: int, form: str) -> list[int]:
+    def real(self, field: int) -> float:
+        return float(struct.unpack_from("<d", self._data, at)[0]) if (at := self._find(field)) else 0.0
+
+    def length(self, field: int) -> int:
+        return self._vector(field)[1]
+
+    def numbers(self, field: int, form: str) -> list[Any]:
         start, count = self._vector(field)
         return list(struct.unpack_from(f"<{count}{form}", self._data, start))
 
@@ -46,7 +54,7 @@ class Flat:
         if not (at := self._find(field)):
             return 0, 0
         start = self._follow(at)
-        if (count := self._read("<I", start)) > len(self._data) - start:
+        if (count := self._read("<I", start)) > len(self._data) - start - 4:
             raise IndexError("a vector runs past the end")
         return start + 4, count
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from IPython.display import display
 
-from observatory import api
+from observatory import api, inspection
 from observatory.analysis.unchecked import unchecked
 from observatory.notebook.variables import Variables
 from observatory.recording import active, catalog
@@ -82,6 +82,11 @@ class Kernel:
         if observed is not None:
             observed.__exit__(None, _error_of(result), None)
             display(observed)
+
+    def inspect(self, files: list[str], allow_pickle: bool) -> Session:
+        session = inspection.inspect(*files, path=self._path, allow_pickle=allow_pickle)
+        del self._told[session]
+        return session
 
     def newest(self) -> Session:
         """The notebook's own session; if that is empty, the last one since that recorded something."""

@@ -19,7 +19,7 @@ from observatory.notebook.kernel import Kernel, say, shown_path
 from observatory.recording import catalog
 from observatory.sessions import Archive, Session
 
-_COMMANDS = ("start", "stop", "save", "report", "open", "compare", "session")
+_COMMANDS = ("start", "stop", "save", "report", "open", "compare", "inspect", "session")
 
 
 @magics_class
@@ -41,6 +41,8 @@ class ObservatoryMagics(Magics):
         %observatory report FILE      write this session as one HTML file
         %observatory open [FILE]      show an archive; by default the newest that an earlier kernel left
         %observatory compare A B      compare sessions, given by name, variable or file
+        %observatory inspect FILE ... [--allow-pickle]
+                                      explain a .pte, a .ptd, an ETDump or the log of a run
         s = %observatory session      the session itself
 
         `%%observe NAME [LENS.KEY=VALUE ...]` records one cell as a session of its own.
@@ -67,6 +69,9 @@ class ObservatoryMagics(Magics):
             case "compare":
                 recorded = (session for session in kernel.sessions if session.count())
                 display(compare(*([self._named(name, arguments) for name in arguments] or recorded)))
+            case "inspect":
+                files = [word for word in arguments if word != "--allow-pickle"]
+                display(kernel.inspect(files, allow_pickle="--allow-pickle" in arguments))
             case "session":
                 return kernel.newest()
             case _:

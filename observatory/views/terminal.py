@@ -91,7 +91,7 @@ def _print_indented(out: Console, line: Text, indent: int = 2) -> None:
         out.print(Text.assemble(" " * indent, line), soft_wrap=True)
 
 
-def print_views(out: Console, views: Iterable[View]) -> None:
+def print_views(out: Console, views: Iterable[View], most_rows: int | None = None) -> None:
     """Facts and tables. The other kinds need a browser."""
     for view in views:
         if not isinstance(view, (Facts, Table)):
@@ -101,8 +101,10 @@ def print_views(out: Console, views: Iterable[View]) -> None:
         grid = Grid(box=box.SIMPLE_HEAD, show_header=isinstance(view, Table))
         for column in stored.get("columns", ("", "")):
             grid.add_column(Text(one_line(column)), overflow="fold")
-        for row in rows:
+        for row in rows[:most_rows]:
             grid.add_row(*(Text(cell_text(cell)) for cell in row))
+        if most_rows and len(rows) > most_rows:
+            grid.caption = f"and {words.counted(len(rows) - most_rows, 'more row')}"
         out.print(Text(one_line(view.title), "bold"))
         out.print(grid if rows else Text("  none\n", "dim"))
 

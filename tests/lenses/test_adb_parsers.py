@@ -4,10 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from observatory.formats.logs.timings import timings_in
 from observatory.lenses.adb.commands import launch_in
-from observatory.lenses.adb.output import timings_in
 from observatory.lenses.adb.probes import heat_in
-from observatory.lenses.adb.qnn_codes import codes_in
 from tests.support.properties import seeded
 
 FRAGMENTS = [
@@ -32,7 +31,6 @@ line_ends = st.sampled_from(["\n", "\r\n"])
 @given(anything)
 def test_no_text_makes_a_parser_raise(text):
     assert (timings_in(text).latency_ms or 0) >= 0
-    assert all(line in text for line in codes_in(text).values())
     heat_in(text, text)
     launch_in(text)
 
@@ -46,15 +44,3 @@ def test_latency_is_the_mean_over_every_iteration(samples, end):
     total = f"Total {len(samples)} inference took 1.0 ms, avg 1.0 ms"
     expected = sum(ms / 8 for _, ms, _ in samples) / sum(count for count, _, _ in samples)
     assert timings_in(end.join([*lines, total])).latency_ms == pytest.approx(expected)
-
-
-@seeded
-@given(
-    st.sampled_from([1002, 1007, 14001, 30010]),
-    st.sampled_from(["Error {}.", "error={}", "err {}", "Error code {}", "err {:#x}"]),
-    chatter,
-    line_ends,
-)
-def test_a_qnn_code_is_found_in_each_of_its_spellings(code, spelling, noise, end):
-    log = f"{noise}{end}[ERROR] [Qnn ExecuTorch]: QnnDsp <E> failed with {spelling.format(code)}{end}"
-    assert list(codes_in(log)) == [code]

@@ -3,11 +3,10 @@
 import pytest
 import torch
 
+from observatory.formats.logs.timings import timings_in
 from observatory.lenses.adb import probes
 from observatory.lenses.adb.commands import adb_commands, launch_in
-from observatory.lenses.adb.output import timings_in
 from observatory.lenses.adb.pte import read_pte
-from observatory.lenses.adb.qnn_codes import codes_in
 from observatory.lenses.adb.tensors import decode
 from observatory.schema.device import Heat
 from observatory.schema.programs import Value
@@ -30,6 +29,9 @@ def test_adb_is_found_behind_options_wrappers_and_shells():
         ("/d/bench /e/m.pte > log", "/e/m.pte"),
         ("cd /d; cd e; ./executor_runner", "/d/e/model.pte"),
         ("chmod +x ./executor_runner && rm m.pte && /system/bin/ls m.pte", None),
+        ("su -c 'cd /d && ./executor_runner --model_path m.pte' | tee log", "/d/m.pte"),
+        ("su root -c /d/bench /d/m.pte", "/d/m.pte"),
+        ("su 0 sh -c '/d/bench /d/m.pte'", "/d/m.pte"),
         ("./executor_runner --help", None),
     ],
 )
@@ -44,18 +46,6 @@ def test_timings_are_per_inference():
     portable = timings_in("Model loaded in 7.5 ms.\nModel executed successfully 10 time(s) in 25.0 ms.")
     assert (portable.latency_ms, portable.metrics["load (ms)"]) == (2.5, 7.5)
     assert timings_in("PyTorchObserver {not json}").latency_ms is None
-
-
-def test_qnn_codes_in_their_several_spellings():
-    errors = ["Error 1002.", "error=1008", "err 4000", "Error code 30010", "error 0x7532"]
-    log = "\n".join(f"[ERROR] [Qnn ExecuTorch]: failed, {error}" for error in errors)
-    assert list(codes_in(log)) == [1002, 1008, 4000, 30010, 30002]
-    assert not codes_in(
-        "[ERROR] [Qnn ExecuTorch]:  <E> unexpected GraphHtpSettings option 66\n"
-        "[WARNING] [Qnn ExecuTorch]: <W> retrying after error 1003\n"
-        "the model wrote: error 1007\n"
-        "executorch:qnn_executor_runner.cpp:1] ignoring error from set_output_data_ptr(): 0x2"
-    )
 
 
 def moment(clock=None, kernel="", logcat="", boot="one"):

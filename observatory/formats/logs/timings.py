@@ -8,13 +8,15 @@ import statistics
 from dataclasses import dataclass, field
 
 _NUMBER = r"(\d+(?:\.\d+)?)"
-_SAMPLE = re.compile(rf"(?<!Total )\b(\d+) inferences? took {_NUMBER} ms")
+_SAMPLE = re.compile(rf"(?<!Total )\b(\d{{1,9}}) inferences? took {_NUMBER} ms")
 _ITERATION = re.compile(rf"Iteration \d+ of \d+: {_NUMBER} ms")
 _EXECUTED = re.compile(rf"Model executed successfully (\d+) time\(s\) in {_NUMBER} ms")
+_DIRECT = re.compile(rf"Method execution took a total of {_NUMBER} ms, performing (\d+) inference")
 _LOADED = re.compile(rf"Model loaded in {_NUMBER} ms")
 _GENERATION = re.compile(r"PyTorchObserver (\{.*?\})")
 _LAST_WORDS = re.compile(
     r"Total \d+ inference took|inferences took|Model executed successfully|PyTorchObserver \{"
+    r"|Method execution took a total"
 )
 
 
@@ -30,6 +32,7 @@ def timings_in(log: str) -> Timings:
     batches = [(int(count), float(ms)) for count, ms in _SAMPLE.findall(log)]
     batches = batches or [(1, float(ms)) for ms in _ITERATION.findall(log)]
     batches = batches or [(int(count), float(ms)) for count, ms in _EXECUTED.findall(log)]
+    batches = batches or [(int(count), float(ms)) for ms, count in _DIRECT.findall(log)]
     timings = Timings()
     if count := sum(count for count, _ in batches):
         timings.latency_ms = sum(ms for _, ms in batches) / count

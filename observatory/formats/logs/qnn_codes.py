@@ -8,7 +8,7 @@ from typing import NamedTuple
 WATCHDOG = (1007, 1011)
 
 _SMALLER = "Shard the model, quantize its weights further, or free what other processes hold on the NPU."
-_LIBRARIES = (
+LIBRARIES = (
     "Push the Stub and Skel libraries for this SoC's Hexagon version from the SDK that compiled the program, "
     "and point `ADSP_LIBRARY_PATH` at their folder."
 )
@@ -37,12 +37,12 @@ _CODES = {
     ),
     1006: Meaning("this platform is not supported", _SUPPORT),
     1007: Meaning("the NPU stopped answering and was restarted, as when its watchdog ends a run", _BISECT),
-    1008: Meaning("its libraries do not match, or the Skel library did not load", _LIBRARIES),
+    1008: Meaning("its libraries do not match, or the Skel library did not load", LIBRARIES),
     1009: Meaning("a library is already loaded"),
     1010: Meaning("a resource is not available", "Stop other processes that use the NPU and run again."),
     1011: Meaning("the NPU stopped answering and did not recover, as when its watchdog ends a run", _BISECT),
     1100: Meaning("a general failure"),
-    4000: Meaning("the backend did not start, usually because the Skel library did not load", _LIBRARIES),
+    4000: Meaning("the backend did not start, usually because the Skel library did not load", LIBRARIES),
     5000: Meaning("the context was given a bad argument"),
     5004: Meaning("the context binary is of another version", _RECOMPILE),
     5005: Meaning("the context binary could not be loaded", _RECOMPILE),
@@ -65,28 +65,18 @@ _CODES = {
     6031: Meaning("the run was aborted"),
     6033: Meaning("the run timed out", _BISECT),
     6036: Meaning("a dynamic shape was refused", "Keep the inputs within the bounds that were exported."),
-    14001: Meaning(
-        "the device could not be set up, often because the Skel library was not found", _LIBRARIES
-    ),
+    14001: Meaning("the device could not be set up, often because the Skel library was not found", LIBRARIES),
     14002: Meaning("the NPU is not available", _SUPPORT),
     30002: Meaning("the context binary could not be examined", _RECOMPILE),
     30010: Meaning("the context binary is malformed, or from another SDK version", _RECOMPILE),
 }
 # Seen as `Error 1002.`, `error=1008`, `err 1002`, `Error code 30010` and `error 0x3ea`.
 _CODE = re.compile(r"\berr(?:or)?(?: ?code)?\s*[:=]?\s*(0x[0-9a-f]{3,4}|\d{4,5})\b", re.IGNORECASE)
-_FROM_QNN = re.compile(r"qnn", re.IGNORECASE)
-_NOT_AN_ERROR = re.compile(r"^\[(INFO|WARNING|VERBOSE|DEBUG)\]|<[IWVD]>|^[\d.]+\s+\d+\s+\d+ [IWVD] ")
 
 
 def meaning_of(code: int) -> Meaning:
     return _CODES.get(code, Meaning("a code that observatory does not know"))
 
 
-def codes_in(log: str) -> dict[int, str]:
-    """Each code that QNN reported, earliest first, with the line that first gave it."""
-    found: dict[int, str] = {}
-    for line in log.splitlines():
-        if _FROM_QNN.search(line) and not _NOT_AN_ERROR.search(line):
-            for code in _CODE.findall(line):
-                found.setdefault(int(code, 16 if "x" in code.lower() else 10), line.strip()[:400])
-    return found
+def codes_in(text: str) -> list[int]:
+    return [int(code, 16 if "x" in code.lower() else 10) for code in _CODE.findall(text)]

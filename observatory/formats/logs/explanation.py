@@ -1,0 +1,134 @@
+"""Put a run's failure in words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from observatory.analysis.log_levels import Line
+from observatory.formats import linking
+from observatory.formats.dtypes import dtype_of
+from observatory.formats.error_codes import EXECUTORCH_ERRORS
+from observatory.formats.logs.qnn_codes import WATCHDOG, meaning_of
+from observatory.formats.logs.reading import Cause, Reading
+from observatory.schema.words import listed, size
+
+_LONGEST_QUOTE = 400
+_LONGEST_IN_A_TITLE = 160
+_FRAMES_SHOWN = 4
+_PREAMBLE = re.compile(
+    r"In function \S+, assert failed( \(.*?\))?: (?=.)|Check failed \(.*?\): (?=.)|what\(\): +"
+)
+_LOGGING = "A release build logs nothing: build the runtime with `EXECUTORCH_ENABLE_LOGGING=ON`, and read logcat too."
+
+
+class Explanation(NamedTuple):
+    words: str
+    """What happened, to follow a colon."""
+    detail: str
+    fix: str = ""
+    stage: str = "device"
+    qnn_code: int | None = None
+    """Set where this code is all that is known of the cause."""
+
+
+def explain(reading: Reading, ending: str = "") -> Explanation:
+    """`ending` is the signal or exit code, where it is known from outside the log."""
+    codes, first = reading.qnn_codes, next(iter(reading.errors), None)
+    ending = reading.signal or ending
+    watchdog = next((code for code in codes if code in WATCHDOG), None)
+    if reading.causes:
+        return _from_a_cause(reading, ending)
+    if first is None:
+        return _from_the_ending(reading, ending)
+    # Only the first error's code stands for the cause. Later ones follow from it, whatever they say.
+    if code := watchdog or next((code for code, line in codes.items() if line is first), None):
+        meaning = meaning_of(code)
+        detail = _detail(reading, codes[code], ending, code)
+        return Explanation(f"QNN error {code}: {meaning.words}", detail, meaning.fix, qnn_code=code)
+    detail = _detail(reading, first, ending)
+    status = next(
+        (EXECUTORCH_ERRORS.get(code) for code, line in reading.statuses.items() if line is first), None
+    )
+    if status:
+        return Explanation(status.words, detail, status.fix if status.has_a_cure else "")
+    return Explanation(_quoted(_PREAMBLE.sub("", first.text, count=1), _LONGEST_IN_A_TITLE), detail)
+
+
+def _from_a_cause(reading: Reading, ending: str) -> Explanation:
+    line, known, _ = cause = reading.causes[0]
+    figures = _in_words(cause)
+    detail = _detail(reading, line, ending)
+    if "kernel" in figures:
+        kernels = dict.fromkeys(it.figures["kernel"] for it in reading.causes if "kernel" in it.figures)
+        figures["link"] = " ".join(dict.fromkeys(map(linking.advice_for_kernel, kernels)))
+        detail += f" It also lacks {listed(list(kernels)[1:])}." * (len(kernels) > 1)
+    if "backend" in figures:
+        figures["link"] = linking.advice_for_backend(figures["backend"])
+    return Explanation(known.words.format_map(figures), detail, known.fix.format_map(figures), known.stage)
+
+
+def _in_words(cause: Cause) -> dict[str, str]:
+    figures = {}
+    for name, text in cause.figures.items():
+        unit = name.rpartition("_")[2] if "_" in name and text.isdecimal() and len(text) < 20 else ""
+        if unit in ("bytes", "kilobytes"):
+            text = size(int(text) * (1024 if unit == "kilobytes" else 1))
+        elif unit == "dtype":
+            text = dtype_of(int(text)).name
+        figures[name] = text[:_LONGEST_IN_A_TITLE].replace("`", "'")
+    return figures
+
+
+def _from_the_ending(reading: Reading, ending: str) -> Explanation:
+    """No line is an error."""
+    last = reading.last
+    detail = " ".join(
+        (
+            f"Its last line was {_quoted(last.text)}." if last else "It printed nothing.",
+            *_crash(reading, ending),
+        )
+    )
+    if ending.startswith("SIGKILL"):
+        fix = "Look for `lowmemorykiller` in logcat."
+        return Explanation("it was killed, most often for lack of memory", detail, fix)
+    if ending.startswith("SIGILL"):
+        fix = "Build the runtime for this processor, without options for newer ones."
+        return Explanation("it met an instruction that this processor does not have", detail, fix)
+    fix = "" if last and not last.is_bare else _LOGGING
+    if reading.frames:
+        return Explanation(f"it crashed in {_quoted(reading.frames[0], _LONGEST_IN_A_TITLE)}", detail, fix)
+    if last:
+        return Explanation(f"it stopped after {_quoted(last.text, _LONGEST_IN_A_TITLE)}", detail, fix)
+    return Explanation(f"it ended with {ending or 'a fatal error'}, and logged no reason", "", fix)
+
+
+def _detail(reading: Reading, cause: Line, ending: str, told: int | None = None) -> str:
+    sentences = [f"It said {_quoted(cause.text)}."]
+    first, *later = reading.errors
+    if first is not cause:
+        sentences.append(f"Its first error was {_quoted(first.text)}.")
+    elif not reading.causes and (following := next((it for it in later if it.text != first.text), None)):
+        sentences.append(f"The next error was {_quoted(following.text)}.")
+    codes = [f"QNN error {code}" for code in reading.qnn_codes if code != told]
+    codes += (
+        f"ExecuTorch's error {code:#x} ({EXECUTORCH_ERRORS[code].name})"
+        for code in reading.statuses
+        if code in EXECUTORCH_ERRORS
+    )
+    if codes:
+        sentences.append(f"That led to {', then '.join(codes[:5])}.")
+    return " ".join((*sentences, *_crash(reading, ending)))
+
+
+def _crash(reading: Reading, ending: str) -> Iterator[str]:
+    if ending:
+        yield f"It ended with {ending}" + (f": {reading.crash_note}." if reading.crash_note else ".")
+    if frames := [_quoted(frame, _LONGEST_IN_A_TITLE) for frame in reading.frames[:_FRAMES_SHOWN]]:
+        yield f"The top frames: {', '.join(frames)}."
+
+
+def _quoted(text: str, longest: int = _LONGEST_QUOTE) -> str:
+    text = text.replace("`", "'")
+    return f"`{text if len(text) <= longest else text[: longest - 1] + '…'}`"

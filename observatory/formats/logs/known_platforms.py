@@ -1,0 +1,234 @@
+"""The known lines of backends, linkers, shells and Android."""
+
+from observatory.formats.logs import qnn_codes
+from observatory.formats.logs.known_line import SAME_VERSION, Known
+
+_LESS_MEMORY = (
+    "Quantize the weights further, lower the context length and the shapes' bounds, or free memory."
+)
+_SHARD = "Split the model into more shards, so that each has fewer weights, or quantize the weights further."
+_SOC = "Compile again with the `soc_model` of this device. `adb shell getprop ro.soc.model` prints it."
+_SAME_SDK = (
+    "Push the QNN libraries of the same SDK that compiled the program, or compile with the device's SDK."
+)
+_ONE_BUILD = (
+    "Ship the runner and all its libraries from one build, and put their folder first in `LD_LIBRARY_PATH`."
+)
+_OFF_VULKAN = "Keep that operator on the CPU with `VulkanPartitioner(operator_blocklist=[…])`"
+
+QNN = [
+    Known(
+        "qnn-buffer-too-large",
+        r"fastrpc memory map for fd: \d+ with length: (?P<buffer_bytes>\d+) failed",
+        "a buffer of {buffer_bytes}, usually the weights, could not be mapped into the NPU's memory",
+        _SHARD,
+        "edge",
+    ),
+    Known(
+        "qnn-weights-too-large",
+        r"Failed to map weights? buffer",
+        "the weights are too large to map into the NPU's memory",
+        _SHARD,
+        "edge",
+    ),
+    Known(
+        "qnn-context-too-large",
+        r"Failed to find available PD for contextId \d+.* size estimate (?P<context_bytes>\d+)",
+        "the NPU's memory has no room for a context of {context_bytes}",
+        _SHARD,
+        "edge",
+    ),
+    Known(
+        "qnn-older-than-compiler",
+        r"Using newer context binary on old SDK",
+        "the device's QNN libraries are older than the SDK that compiled the program",
+        _SAME_SDK,
+    ),
+    Known(
+        "qnn-older-than-runtime",
+        r"version (?P<found>[\d.]+) is not supported\. The minimum supported version is (?P<least>\d[\d.]*\d)",
+        "the QNN libraries have API version {found}, older than the {least} that the runtime was built for",
+        "Push the QNN libraries of the same SDK that the runtime was built with.",
+    ),
+    Known(
+        "qnn-stub-mismatch",
+        r"Stub lib id mismatch: expected \((?P<expected>[^)]+)\), detected \((?P<found>[^)]+)\)",
+        "QNN {expected} loaded a Stub library of {found}",
+        "Push the Stub and Skel libraries from the same SDK as `libQnnHtp.so`, and put their folder first in "
+        "`LD_LIBRARY_PATH` and `ADSP_LIBRARY_PATH`, before the phone's own.",
+    ),
+    Known(
+        "qnn-other-arch",
+        r"(?:Unsupported HTP arch|Request feature arch with value) (?P<arch>\d+)",
+        "the program is compiled for another SoC, one with Hexagon V{arch}",
+        _SOC,
+        "edge",
+    ),
+    Known(
+        "qnn-other-vtcm",
+        r"Request feature vtcm size with value (?P<vtcm_bytes>\d+) unsupported",
+        "the program is compiled for another SoC, one with {vtcm_bytes} of VTCM",
+        _SOC,
+        "edge",
+    ),
+    Known(
+        "qnn-unknown-soc",
+        r"Unsupported SoC model|No Snapdragon SOC detected",
+        "these QNN libraries do not know this device's SoC",
+        "Use a QNN SDK that lists the SoC, and compile with its `soc_model`.",
+    ),
+    Known(
+        "qnn-no-fp16",
+        r"SocModel doesn't support FP16",
+        "this SoC's NPU cannot compute in fp16",
+        "Quantize the model, and compile with `use_fp16=False`.",
+        "edge",
+    ),
+    Known(
+        "qnn-no-fastrpc",
+        r'library "lib[ac]dsprpc\.so" not found',
+        "the process may not load FastRPC, the way to the NPU",
+        'In an app, add `<uses-native-library android:name="libcdsprpc.so" android:required="false"/>` to the '
+        "manifest.",
+        anywhere=True,
+    ),
+    Known(
+        "qnn-no-library",
+        r"Cannot Open QNN library (?P<library>[^\s,]+)",
+        "the library `{library}` could not be loaded",
+        "Push it from the QNN SDK beside the runner and set `LD_LIBRARY_PATH` to that folder, or pack it in the app.",
+    ),
+    Known(
+        "qnn-no-skel",
+        r"Failed to load skel|DspTransport\.openSession qnn_open failed",
+        "the NPU could not load QNN's Skel library",
+        qnn_codes.LIBRARIES,
+    ),
+]
+
+OTHER_BACKENDS = [
+    Known(
+        "vulkan-no-shader",
+        r"Could not find ShaderInfo with name (?P<shader>\w+)",
+        "Vulkan took an operator for which it has no shader of that dtype, `{shader}`",
+        _OFF_VULKAN + ", or cast its tensors to float32.",
+        "edge",
+        anywhere=True,
+    ),
+    Known(
+        "vulkan-no-operator",
+        r"Missing operator: (?P<op>\w+\.[\w.]+)",
+        "this build of the Vulkan backend has no `{op}`",
+        _OFF_VULKAN + ", or build the runtime from the version that made the `.pte`.",
+        "edge",
+        anywhere=True,
+    ),
+    Known(
+        "vulkan-no-extension",
+        r"Shader (?P<shader>\w+) not compatible with device\..* feature: (?P<feature>\w+)",
+        "the GPU lacks `{feature}`, which the Vulkan shader `{shader}` needs",
+        _OFF_VULKAN + ", or avoid that dtype.",
+        "edge",
+        anywhere=True,
+    ),
+    Known(
+        "xnnpack-hardware",
+        r"xnn_status_unsupported_hardware",
+        "this CPU lacks instructions that XNNPACK needs for the model's dtype",
+        "Export in float32 or int8.",
+        "export",
+    ),
+    Known(
+        "xnnpack-newer-program",
+        r"Unhandled node type: (?P<node>\w*)",
+        "the runtime's XNNPACK backend does not know an operator of the program",
+        SAME_VERSION,
+    ),
+    Known(
+        "ethos-u-config",
+        r"NPU config mismatch",
+        "the program is compiled for another configuration of the Ethos-U",
+        "Give `EthosUCompileSpec` the target that the board or simulator has, such as `ethos-u55-256`.",
+        "edge",
+        anywhere=True,
+    ),
+    Known(
+        "openvino-no-runtime",
+        r"OpenVINO runtime not found",
+        "OpenVINO's runtime library was not found",
+        "Install the `openvino` package, or set `OPENVINO_LIB_PATH` to its C library.",
+    ),
+]
+
+SYSTEM = [
+    Known(name, pattern, words, fix, anywhere=True)
+    for name, pattern, words, fix in (
+        (
+            "missing-symbol",
+            r'(?:CANNOT LINK EXECUTABLE|dlopen failed).*cannot locate symbol "(?P<symbol>[^"]+)"',
+            "a library is from another build, and lacks the symbol `{symbol}`",
+            _ONE_BUILD,
+        ),
+        (
+            "undefined-symbol",
+            r"(?:symbol lookup error|ImportError|OSError): .*undefined symbol: (?P<symbol>\S+)",
+            "a library is from another build, and lacks the symbol `{symbol}`",
+            "Use libraries of one build, and the torch version that this ExecuTorch was built against.",
+        ),
+        (
+            "missing-library",
+            r'(?:CANNOT LINK EXECUTABLE|UnsatisfiedLinkError).*library "(?P<library>[^"]+)" not found',
+            "the library `{library}` is missing",
+            "Push it beside the runner and set `LD_LIBRARY_PATH` to that folder, or pack it in the app for this ABI.",
+        ),
+        (
+            "missing-shared-library",
+            r"error while loading shared libraries: (?P<library>[^:]+): cannot open",
+            "the library `{library}` is missing",
+            "Put it beside the runner, and set `LD_LIBRARY_PATH` to that folder.",
+        ),
+        (
+            "missing-native-method",
+            r"UnsatisfiedLinkError: No implementation found for (?:\S+ )?(?P<method>[\w.$]+)",
+            "the app's native library does not have `{method}`",
+            "Take the Java classes and the native library from one ExecuTorch build.",
+        ),
+        (
+            "other-abi",
+            r"sh: .*not executable: |cannot execute binary file: Exec format error",
+            "the runner is built for another processor",
+            "Build it for this device's ABI, such as `arm64-v8a`.",
+        ),
+        (
+            "not-executable",
+            r"sh: .*(?:can't execute|Permission denied$)",
+            "the runner cannot be executed",
+            "`chmod +x` it, in a folder such as `/data/local/tmp`.",
+        ),
+        ("no-workspace", r"sh: .*\bcd: ", "the workspace is not on the device", "Push first."),
+        (
+            "no-runner",
+            r"sh: .*(?:inaccessible or not found|: not found)$",
+            "the runner is not on the device",
+            "Push it first.",
+        ),
+        (
+            "unknown-flag",
+            r"^ERROR: unknown command line flag '(?P<flag>[^']+)'",
+            "this runner has no flag `{flag}`",
+            "Build the runner from the same ExecuTorch version as the script, or leave the flag out.",
+        ),
+        (
+            "killed-for-memory",
+            r"^Kill(?:ing)? '[^']+' \(\d+\).* to free (?P<held_kilobytes>\d+) ?kB",
+            "Android killed the process for lack of memory, when it held {held_kilobytes}",
+            _LESS_MEMORY,
+        ),
+        (
+            "out-of-memory",
+            r"(?:terminat|what\(\)).*(?:std::bad_alloc|St9bad_alloc)|^java\.lang\.OutOfMemoryError",
+            "memory ran out",
+            _LESS_MEMORY,
+        ),
+    )
+]

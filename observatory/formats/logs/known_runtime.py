@@ -1,0 +1,262 @@
+"""The known lines of ExecuTorch's runtime, kernels and LLM runners."""
+
+from observatory.formats.logs.known_line import SAME_VERSION, Known
+
+_EXPORTED_SHAPE = "Give the inputs the shapes that were exported, or export again with `dynamic_shapes`."
+_COPY_AGAIN = "Copy the file again, and compare its size with the original's."
+_LONGER_CONTEXT = (
+    "Shorten the prompt, or export again with a larger `max_context_length` and `max_seq_length`."
+)
+
+LOADING = [
+    Known(
+        "missing-kernel",
+        r"Missing operator: \[\d+\] (?P<kernel>\S+)",
+        "the runtime has no kernel for `{kernel}`",
+        "{link}",
+    ),
+    Known(
+        "kernel-not-found",
+        r"[Kk]ernel '(?P<kernel>[^']+)' not found",
+        "the runtime has no kernel for `{kernel}`",
+        "{link}",
+    ),
+    Known(
+        "missing-backend",
+        r"Backend (?P<backend>\w+) is not registered",
+        "the runtime lacks the backend `{backend}`",
+        "{link}",
+    ),
+    Known(
+        "backend-unavailable",
+        r"Backend (?P<name>\w+) is not available",
+        "the backend `{name}` is linked, but cannot run on this device",
+        "Install that backend's driver or libraries, or lower for a backend that the device has.",
+    ),
+    Known(
+        "registered-twice",
+        r"Re-registering (?P<name>[^\s,]+?)[,.] ",
+        "the kernel `{name}` is registered twice",
+        "Link only one operator library that has it, such as `portable_ops_lib` or "
+        "`optimized_native_cpu_ops_lib`, and into only one of the process's shared libraries.",
+    ),
+    Known(
+        "too-many-kernels",
+        r"number of kernels to be registered is larger than the limit (?P<limit>\d+)",
+        "more kernels are linked than the {limit} for which the runtime has room",
+        "Build with a larger `MAX_KERNEL_NUM`, or link fewer operator libraries.",
+    ),
+    Known(
+        "file-unreadable",
+        r"^Failed to open (?P<file>.+): (?P<why>[A-Z][a-z ]+) \(\d+\)",
+        "`{file}` cannot be opened ({why})",
+        "Push the file there, or correct the path, and let the process read it.",
+    ),
+    Known(
+        "not-a-program",
+        r"(?:Program|FlatTensor) identifier '(?P<found>.*)' != expected '(?P<expected>\w+)'",
+        "the file is not of the expected kind: its identifier is `{found}`, not `{expected}`",
+        "Pass the `.pte` that `to_executorch()` wrote. A download may be a web page or a Git LFS pointer.",
+    ),
+    Known(
+        "file-cut-short",
+        r"Expected file size from extended header is (?P<whole_bytes>\d+), actual .* is (?P<actual_bytes>\d+)",
+        "the `.pte` is cut short: it has {actual_bytes} of {whole_bytes}",
+        _COPY_AGAIN,
+    ),
+    Known(
+        "read-past-the-end",
+        r"File (?P<file>.+): offset \d+ \+ size \d+ > file_size_ (?P<actual_bytes>\d+)",
+        "`{file}` is cut short at {actual_bytes}",
+        _COPY_AGAIN,
+    ),
+    Known(
+        "file-damaged",
+        r"Failed to parse model file|data may be truncated or corrupt|Program validation failed",
+        "the file is not a whole `.pte`",
+        _COPY_AGAIN,
+        vague=True,
+    ),
+    Known(
+        "program-too-new",
+        r"schema version (?P<found>\d+) is newer than the highest this runtime supports \((?P<most>\d+)\)",
+        "the file has format {found}, and the runtime is older and reads only up to {most}",
+        SAME_VERSION,
+    ),
+    Known(
+        "kernel-of-another-version",
+        r"Expected (?P<wanted>\d+) ?args,? (?:received|got) (?P<given>\d+)",
+        "a kernel takes {wanted} arguments and the program gives it {given}",
+        SAME_VERSION,
+    ),
+    Known(
+        "missing-method",
+        r"No method named '(?P<method>[^']+)' in program",
+        "the program has no method `{method}`",
+        "Call a method that it has, or export that one too. `observatory inspect` lists a `.pte`'s methods.",
+    ),
+    Known(
+        "missing-data",
+        r"no external \.ptd file was provided|external_data_map is null|Failed to get (constant data|metadata) for key",
+        "weights that the program keeps in a `.ptd` file were not found",
+        "Pass the `.ptd` that was written with this `.pte`, as with `--data_path`.",
+    ),
+    Known(
+        "pool-too-small",
+        r"Memory allocation failed: (?P<wanted_bytes>\d+)B requested.* (?P<free_bytes>\d+)B available",
+        "a memory pool of the runner is too small: {wanted_bytes} were asked for, and {free_bytes} were left",
+        "Give the runner's `MemoryAllocator` a larger buffer, or use `MallocMemoryAllocator`.",
+    ),
+    Known(
+        "plan-too-large",
+        r"size_bytes \(\d+\) >= allocator size \((?P<given_bytes>\d+)\) for memory_id (?P<arena>\d+)",
+        "the buffer for planned memory {arena} is too small at {given_bytes}",
+        "Size each buffer with `MethodMeta::memory_planned_buffer_size`.",
+    ),
+    Known(
+        "cannot-lock",
+        r"mlock\(\w+, (?P<wanted_bytes>\d+)\) failed",
+        "{wanted_bytes} of the file could not be locked in memory",
+        "Load it with `LoadMode::Mmap` or `MmapUseMlockIgnoreErrors`, which need no lock.",
+    ),
+]
+
+INPUTS = [
+    Known(name, pattern, words, fix, about_inputs=True)
+    for name, pattern, words, fix in (
+        (
+            "static-shape",
+            r"resize a static tensor\. Expected shape (?P<expected>\(.*?\)), but received (?P<given>\(.*?\))",
+            "a tensor of the fixed shape {expected} was given the shape {given}",
+            _EXPORTED_SHAPE,
+        ),
+        (
+            "static-size",
+            r"resize a static tensor to a new shape at dimension (?P<dim>\d+) "
+            r"old_size: (?P<size>\d+) new_size: (?P<given>\d+)",
+            "a tensor whose dimension {dim} is fixed at {size} was given {given} there",
+            _EXPORTED_SHAPE,
+        ),
+        (
+            "above-the-bound",
+            r"bounded tensor with (?:a maximum )?capacity (?:of )?(?P<most>\d+) elements to (?P<given>\d+)",
+            "a tensor with room for {most} elements was given {given}",
+            "Export with a larger `max` for that dynamic dimension, or pass a smaller input.",
+        ),
+        (
+            "rank",
+            r"change the tensor rank which is immutable: old=(?P<rank>\d+), new=(?P<given>\d+)",
+            "a tensor of rank {rank} was given a shape with {given} dimensions",
+            "Reshape the input like the export's example. A missing batch dimension is the usual cause.",
+        ),
+        (
+            "input-dtype",
+            r"Input (?P<input>\d+) has unexpected scalar type: expected (?P<wanted>\w+) but was (?P<given>\w+)",
+            "input {input} has the dtype {given}, and the program takes {wanted}",
+            "Convert the input to {wanted}, or export with an example of the dtype that you pass.",
+        ),
+        (
+            "input-dtype-by-number",
+            r"(?P<input>\d+)-th input tensor's scalartype does not meet requirement: "
+            r"found (?P<given_dtype>\d+) but expected (?P<wanted_dtype>\d+)",
+            "input {input} has the dtype {given_dtype}, and the program takes {wanted_dtype}",
+            "Convert the input to {wanted_dtype}, or export with an example of the dtype that you pass.",
+        ),
+        (
+            "input-kind",
+            r"Input (?P<input>\d+) was expected to have type (?P<wanted>\w+) but was (?P<given>\w+)",
+            "input {input} is of type {given}, and the program takes {wanted}",
+            "Pass what the export's example had there.",
+        ),
+        (
+            "input-count",
+            r"Invalid number of inputs provided\. Expected (?P<wanted>\d+), but got (?P<given>\d+)",
+            "the method takes {wanted} inputs and was given {given}",
+            "Pass one flat list, with keyword and nested inputs in the order of the export.",
+        ),
+        (
+            "input-unset",
+            r"Input (?P<input>\d+) has not been set",
+            "input {input} was not set",
+            "Set every input before each execution.",
+        ),
+        (
+            "input-fixed",
+            r"(?P<input>\d+)-th input of method should have the same value as the input_evalue",
+            "input {input} is a constant that the export fixed, and was given another value",
+            "Make it a tensor and export again, or pass the value of the export's example.",
+        ),
+        (
+            "input-files",
+            r"Input\((?P<input>\d+)\) size mismatch|Number of inputs .* mismatch",
+            "the input files do not fit the program",
+            "Push tensors of the dtypes and shapes that the program takes.",
+        ),
+        (
+            "xnnpack-shapes",
+            r"(?:Propagating input shapes|Reshape Input Tensor) [Ff]ailed with code: xnn_status_invalid_parameter",
+            "XNNPACK cannot carry these input shapes through its part of the graph",
+            "Try the shapes of the export's example. If those run, lower with "
+            "`XnnpackPartitioner(per_op_mode=True)` to find the operator, and keep it on the CPU.",
+        ),
+    )
+]
+
+KERNELS = [
+    Known(
+        "unhandled-dtype",
+        r"Unhandled dtype (?P<dtype>\w+) for (?P<op>[\w:.]+)",
+        "the kernel of `{op}` does not take {dtype}",
+        "Cast to another dtype, such as float32, around that operation, and export again.",
+        "export",
+    ),
+    Known(
+        "dtype-not-built",
+        r"dtype '(?P<the_dtype>\d+)' not selected for operator (?P<op>[\w:.]+)",
+        "the selective build left {the_dtype} out of the kernel of `{op}`",
+        "Build the runtime again with `EXECUTORCH_SELECT_OPS_MODEL` set to this `.pte`.",
+    ),
+    Known(
+        "dim-order",
+        r"input tensors have different dim orders|Expected tensor to have default .*dim order",
+        "a kernel was given a memory layout (dim order) that it does not take",
+        "Call `.contiguous()` on the example inputs and before that operation, and export again.",
+        "export",
+    ),
+    Known(
+        "embedding-index",
+        r"indices_ptr\[\d+\] (?P<index>-?\d+) >= weight\.size\(0\) (?P<rows>\d+)",
+        "the index {index} is beyond an embedding of {rows} rows",
+        "Use the tokenizer that belongs to this model, and pass the indices in the dtype that was exported.",
+    ),
+    Known(
+        "prompt-too-long",
+        r"num_prompt_tokens (?P<tokens>\d+) >= max_(?:context|seq)_len_? (?P<most>\d+)",
+        "a prompt of {tokens} tokens does not fit in the context of {most}",
+        _LONGER_CONTEXT,
+    ),
+    Known(
+        "sequence-too-long",
+        r"[Ss]equence length exceeded - please increase the seq_len",
+        "the prompt is longer than `seq_len`",
+        "Pass a larger `seq_len`, up to the exported context length, or shorten the prompt.",
+    ),
+    Known(
+        "cache-full",
+        r"start pos: (?P<position>\d+), seq_length: (?P<tokens>\d+)\..*cache size: (?P<most>\d+)",
+        "{tokens} more tokens at position {position} do not fit in the KV cache of {most}",
+        _LONGER_CONTEXT,
+    ),
+    Known(
+        "cache-passed",
+        r"start_pos: (?P<position>\d+) must be less than cache size at dim 1: (?P<most>\d+)",
+        "position {position} is beyond the KV cache of {most}",
+        _LONGER_CONTEXT,
+    ),
+    Known(
+        "tokenizer",
+        r"Failed to load tokenizer|Failed to load \S+ as a .*(?:tokenizer|artifact)|Tokenizer is null or not loaded",
+        "the tokenizer file is missing, or in no format that the runner reads",
+        "Check the tokenizer's path, and pass the model's own `tokenizer.json` or `tokenizer.model`.",
+    ),
+]

@@ -1,0 +1,134 @@
+"""Set a run's errors against the program that it ran."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from observatory.analysis.programs import nodes_calling
+from observatory.archive.records import Record
+from observatory.formats.logs.reading import Reading
+from observatory.schema.findings import Where
+from observatory.schema.graph import Node
+from observatory.schema.programs import Method, Program
+from observatory.schema.words import counted, listed
+
+_KERNEL_CALL = re.compile(r"KernelCall failed at instruction \d+:(\d{1,9}) in operator ([\w:.]+?)\.?: 0x")
+_DELEGATE_CALL = re.compile(r"CALL_DELEGATE execute failed at instruction (\d{1,9})")
+_BACKEND = re.compile(r"Init failed for backend (\w+)|Backend (\w+) is not (?:registered|available)")
+_INPUT = re.compile(
+    r"(?:Error setting|Error resizing tensor at|Error copying tensor data at) input (\d{1,9})"
+)
+_METHOD = re.compile(r"(?:Loading|Execution) of method (\w+) failed")
+
+
+class Place(NamedTuple):
+    where: Where = Where()
+    detail: str = ""
+    conflict: str = ""
+    """How the log shows that it is of another program."""
+
+
+def place(reading: Reading, program: Record | None) -> Place:
+    text = "\n".join(line.text for line in reading.errors)
+    figures = reading.causes[0].figures if reading.causes else {}
+    call = _KERNEL_CALL.search(text)
+    if program is None:
+        if call:
+            return Place(Where(op=call[2]), f"It failed in instruction {call[1]}, `{call[2]}`.")
+        return Place(Where(op=figures.get("kernel")))
+    methods = program.read(Program).methods
+    named = _METHOD.search(text)
+    ran = {name: it for name, it in methods.items() if not named or name == named[1]}
+    if "method" in figures and figures["method"] not in methods:
+        return Place(detail=f"Its methods are {listed(methods, 12)}.")
+    if not ran:
+        return Place(conflict=f"it has no method `{named[1] if named else ''}`")
+    if call:
+        return _instruction(program, ran, int(call[1]), call[2])
+    if delegate := _DELEGATE_CALL.search(text):
+        return _instruction(program, ran, int(delegate[1]), None)
+    if kernel := figures.get("kernel"):
+        return _kernel(program, kernel)
+    if backend := _BACKEND.search(text):
+        return _backend(program, backend[1] or backend[2])
+    if reading.causes and reading.causes[0].known.about_inputs:
+        index = figures.get("input") or next(iter(_INPUT.findall(text)), None)
+        return _inputs(program, ran, int(index) if index else None, figures)
+    return Place()
+
+
+def _calls(program: Record, methods: dict[str, Method]) -> Iterator[tuple[str, Node]]:
+    for method, graph in program.graphs.items():
+        for node in graph if method in methods else ():
+            # In a program, a node's handle is the number of its instruction.
+            if node.role not in ("input", "weight", "output", "getitem") and (
+                node.parent < 0 or graph[node.parent].role != "delegate"
+            ):
+                yield method, node
+
+
+def _instruction(program: Record, methods: dict[str, Method], number: int, kernel: str | None) -> Place:
+    op = (kernel or "").replace("::", ".")
+    for method, node in _calls(program, methods):
+        if node.handle == number and (
+            node.op in (op, f"{op}.default") if kernel else node.role == "delegate"
+        ):
+            graph = program.graphs[method]
+            given = [graph[index] for index in node.inputs if graph[index].shape]
+            takes = "; ".join(f"{it.dtype}[{', '.join(map(str, it.sizes))}]" for it in given[:6])
+            what = f"`{kernel}`" if kernel else f"a call to `{node.label}`"
+            detail = f"Instruction {number} of `{method}` is {what}" + (f", on {takes}." if takes else ".")
+            return Place(node.where, detail)
+    return Place(
+        conflict=f"its instruction {number} is not {f'`{kernel}`' if kernel else 'a call to a delegate'}"
+    )
+
+
+def _kernel(program: Record, kernel: str) -> Place:
+    if nodes := list(nodes_calling(program, kernel)):
+        detail = (
+            f"The program calls it {counted(len(nodes), 'time')}, first in instruction {nodes[0].handle}."
+        )
+        return Place(nodes[0].where, detail)
+    return Place(conflict=f"it does not call `{kernel}`")
+
+
+def _backend(program: Record, backend: str) -> Place:
+    graphs = program.graphs.values()
+    if nodes := [
+        node for graph in graphs for node in graph if node.role == "delegate" and node.label == backend
+    ]:
+        return Place(nodes[0].where, f"The program has {counted(len(nodes), 'call')} to `{backend}`.")
+    return Place(conflict=f"it does not use `{backend}`")
+
+
+def _inputs(program: Record, methods: dict[str, Method], index: int | None, figures: dict[str, str]) -> Place:
+    taking = {name: it for name, it in methods.items() if it.inputs and len(it.inputs) > (index or 0)}
+    fitting = [
+        name for name, it in taking.items() if index is None or _agrees(it.inputs[index].shape, figures)
+    ]
+    if not fitting:
+        return (
+            Place(conflict=f"its input {index} is not what the log expects") if index is not None else Place()
+        )
+    name = "forward" if "forward" in fitting else fitting[0]
+    inputs = taking[name].inputs
+    node = (
+        program.graphs[name].find(inputs[index].name)
+        if index is not None and name in program.graphs
+        else None
+    )
+    detail = f"`{name}` takes {'; '.join(map(str, inputs[:12]))}{'; …' * (len(inputs) > 12)}."
+    return Place(Where(node=node.id) if node else Where(), detail)
+
+
+def _agrees(shape: list[int] | None, figures: dict[str, str]) -> bool:
+    """Whether an input has the shape that the runtime said it has."""
+    sizes = list(map(str, shape or ()))
+    if "expected" in figures:
+        return re.findall(r"\d+", figures["expected"]) == sizes
+    if "dim" in figures:
+        return (figures["dim"], figures["size"]) in ((str(dim), size) for dim, size in enumerate(sizes))
+    return figures.get("rank", str(len(sizes))) == str(len(sizes))

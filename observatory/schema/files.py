@@ -1,0 +1,76 @@
+"""What the files lens stores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from observatory.schema.inference import Inference
+from observatory.schema.programs import Program, Value
+
+DATA_FILE = "data file"
+VALUES = "values"
+LOG = "log"
+"""The kind of a log in which no run was found. A run is an `inference`."""
+
+
+@dataclass
+class Delegate:
+    method: str
+    backend: str
+    size: int
+    options: dict[str, Any]
+    node: str = ""
+
+
+@dataclass
+class ProgramFile(Program):
+    """A `program` record that was read from a `.pte`. `digest` is empty for a large file."""
+
+    delegates: list[Delegate] = field(default_factory=list)
+    constants: dict[str, Any] = field(default_factory=dict)
+    """What each method returns that only returns numbers, such as an LLM's `get_max_seq_len`."""
+    external_tensors: dict[str, Value] = field(default_factory=dict)
+    """Those that it expects in a `.ptd`."""
+    socs: list[str] = field(default_factory=list)
+    hexagons: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Entry:
+    size: int
+    tensor: Value | None = None
+    """None for a delegate's own blob."""
+
+
+@dataclass
+class DataFile:
+    """A `.ptd`."""
+
+    size: int
+    entries: dict[str, Entry]
+
+
+@dataclass
+class LoggedRun(Inference):
+    """A run as a log shows it. Its lines are the record's log."""
+
+    soc: str = ""
+    hexagon: int | None = None
+
+
+@dataclass
+class Intermediate:
+    instruction: int
+    name: str
+    """A delegate's own name for it."""
+    value: Value
+    statistics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Intermediates:
+    """The values of an ETDump's last run."""
+
+    values: list[Intermediate]
+    has_buffer: bool = False
