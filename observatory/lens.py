@@ -7,6 +7,15 @@ from observatory.analysis.programs import nodes_calling, program_with
 from observatory.archive.codec import structure
 from observatory.archive.records import Record
 from observatory.errors import ObservatoryError
+from observatory.pipeline.backend import Backend
+from observatory.pipeline.criterion import Aim, Criterion
+from observatory.pipeline.edits import Edit, SetArgument
+from observatory.pipeline.invocations import Invocation, Snippet
+from observatory.pipeline.kept import pipeline_of
+from observatory.pipeline.pipeline import Pipeline
+from observatory.pipeline.runners import Runner
+from observatory.pipeline.trials import Budget, trial
+from observatory.pipeline.verdicts import Ending, Verdict
 from observatory.recording.failures import causes, failure_of
 from observatory.recording.hooks import Call, Hook, hook
 from observatory.recording.lens_base import Lens, action
@@ -15,7 +24,7 @@ from observatory.recording.nodes import where_of
 from observatory.recording.sites import model_line
 from observatory.recording.snapshot import programs_in
 from observatory.recording.steps import Step
-from observatory.recording.worker import Outcome, isolated
+from observatory.recording.worker import Outcome, isolated, move_to_scratch
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Finding, Severity, Where
 from observatory.schema.graph import Graph, Node
@@ -45,17 +54,24 @@ from observatory.sessions import Session
 from observatory.views.inferences import inference_overview, inference_views, latency_metrics, log_view
 
 __all__ = [
+    "Aim",
     "Arc",
+    "Backend",
     "Box",
+    "Budget",
     "Call",
     "Chart",
     "Code",
+    "Criterion",
+    "Edit",
+    "Ending",
     "Facts",
     "Failure",
     "Finding",
     "Flow",
     "Graph",
     "Hook",
+    "Invocation",
     "Lens",
     "Link",
     "Log",
@@ -66,15 +82,20 @@ __all__ = [
     "OrderItem",
     "Outcome",
     "Overlay",
+    "Pipeline",
     "Record",
+    "Runner",
     "Series",
     "Session",
+    "SetArgument",
     "Severity",
+    "Snippet",
     "Span",
     "Step",
     "Table",
     "Timeline",
     "Tone",
+    "Verdict",
     "View",
     "Where",
     "action",
@@ -97,12 +118,15 @@ __all__ = [
     "markdown",
     "method_at_hand",
     "model_line",
+    "move_to_scratch",
     "nodes_calling",
+    "pipeline_of",
     "place_of",
     "plain",
     "program_with",
     "programs_in",
     "size",
     "structure",
+    "trial",
     "where_of",
 ]

@@ -7,12 +7,10 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from observatory.lens import (
-    Call,
     Finding,
-    Hook,
     Lens,
     Metric,
     ObservatoryError,
@@ -21,26 +19,26 @@ from observatory.lens import (
     Step,
     View,
     action,
-    hook,
     isolated,
-    programs_in,
+    move_to_scratch,
 )
+from observatory.pipeline.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
+from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
 from observatory.schema.ladder import CONVERTED, LADDER, Ladder
 from observatory.schema.sensitivity import SENSITIVITY, SKIPPED, Sensitivity
 
 from . import views
-from .findings import accuracy_findings
+from .findings import accuracy_findings, unchecked
 
 if TYPE_CHECKING:
-    from .keeper import Keeper
+    from observatory.pipeline.stages import Stage
+
     from .plans import Plan
-    from .stages import Stage
     from .supplied import Supplied
 
-_EXIR = "executorch.exir.program._program"
-_PT2E = "torchao.quantization.pt2e"
-_STAGES = ("export", "prepare", "convert", "quantize", "lowering", "pass", "program")
+T = TypeVar("T")
+
 _PATIENCE_SECONDS = 5
 _ASKED_FOR_SECONDS = 3600
 
@@ -51,6 +49,7 @@ class AccuracyLens(Lens):
     name = "accuracy"
     provides = ("ladder",)
     needs = (
+        PIPELINE_KEPT,
         "export",
         "prepare",
         "calibration",
@@ -61,29 +60,19 @@ class AccuracyLens(Lens):
         "load",
         "inference",
     )
-    order = -20  # Its copies are taken before a stage's clock starts.
+    order = -20  # Its ladders are there when the other lenses flush.
 
     @dataclass
     class Config:
         seconds: float = 120.0
         """For all replays after one cell, or at the end of a script."""
-        memory_mb: float = 2000.0
-        """For copies of weights and inputs."""
+        memory_mb: float = DEFAULT_MEMORY_MB
+        """For copies of weights and inputs, most of which are kept in temporary files."""
         calls: int = 3
         """How many calls of a large model are compared. A small one is given more."""
         samples: Any = None
         labels: Any = None
         metric: Any = None
-
-    _keeper: Keeper | None = None
-
-    @property
-    def keeper(self) -> Keeper:
-        if self._keeper is None:
-            from .keeper import Keeper
-
-            self._keeper = Keeper(self, self.config.memory_mb * 1e6)
-        return self._keeper
 
     @functools.cached_property
     def _configured_samples(self) -> Supplied | None:
@@ -93,94 +82,40 @@ class AccuracyLens(Lens):
         return None if config.samples is None else Supplied(config.samples, config.labels, config.metric)
 
     def stop(self) -> None:
-        self._keeper = self.config.samples = self.config.labels = None
+        self.config.samples = self.config.labels = None
         vars(self).pop("_configured_samples", None)
 
-    @hook("torch.export:export")
-    def export(self, call: Call) -> Hook:
-        model, outer = call.argument(0, "mod"), self.current
-        given = outer.live.given if outer and outer.kind == "lowering" else None
-        if any(model is each for each in (given.values() if isinstance(given, dict) else [given])):
-            self.keeper.before_export(call)
-            yield
-        else:
-            yield from self._stage(model, lambda: self.keeper.before_export(call))
-
-    @hook(f"{_PT2E}.quantize_pt2e:prepare_pt2e", f"{_PT2E}.quantize_pt2e:prepare_qat_pt2e")
-    def prepare(self, call: Call) -> Hook:
-        yield from self._stage(call.argument(0, "model"), lambda: self.keeper.before_prepare(call))
-
-    @hook(f"{_PT2E}.quantize_pt2e:convert_pt2e")
-    def convert(self, call: Call) -> Hook:
-        yield from self._stage(call.argument(0, "model"), lambda: None)
-
-    @hook(f"{_PT2E}.constant_fold:constant_fold", optional=True)
-    def fold(self, call: Call) -> Hook:
-        if self.current and self.current.kind == "convert" and not self.current.parent:
-            self.keeper.before_folding(call.argument(0, "gm"))
-        yield
-
-    @hook("torchao.quantization.quant_api:quantize_")
-    def quantize_(self, call: Call) -> Hook:
-        yield from self._stage(call.argument(0, "model"), lambda: self.keeper.before_quantize_(call))
-
-    @hook(*(f"{_EXIR}:{name}" for name in ("to_edge", "to_edge_transform_and_lower")))
-    @hook(*(f"{_EXIR}:EdgeProgramManager.{name}" for name in ("transform", "to_backend")))
-    @hook("executorch.backends.qualcomm.utils.utils:to_edge_transform_and_lower_to_qnn")
-    @hook("executorch.exir.backend.backend_api:to_backend")
-    def lower(self, call: Call) -> Hook:
-        first = call.argument(0, "programs", call.kwargs.get("module"))
-        given = next(filter(programs_in, (call.instance, *call.args[:2])), first)
-        yield from self._stage(given, lambda: self.keeper.before_lowering(call, given))
-
-    @hook(f"{_EXIR}:EdgeProgramManager.to_executorch")
-    def to_executorch(self, call: Call) -> Hook:
-        yield from self._stage(call.instance, lambda: self.keeper.before_program(call.instance))
-
-    def _stage(self, given: Any, before: Callable[[], None]) -> Hook:
-        if self.inside(*_STAGES):
-            return
-        if self.keeper.is_crowded():
-            self.flush()
-            self.keeper.make_room(given)
-        before()
-        try:
-            yield
-        finally:
-            self.keeper.call_ended()
-
     def on_record(self, step: Step) -> None:
-        if self._keeper is None or step.status != "ok" or step.lens == self.name:
-            return
-        for run in step.live.runs:
-            self._keeper.run(run)
-        if step.kind == "pass":
-            self._keeper.graph_pass(step)
-        elif step.kind == "export" or (step.kind in (*_STAGES, "calibration") and not self.inside(*_STAGES)):
-            getattr(self._keeper, step.kind)(step)
+        if step.kind == EXPORT and has_tracker(self.session):
+            tracker_of(self.session).before_forgetting = self.flush
 
     def flush(self) -> None:
-        if self._keeper is None:
+        if not has_tracker(self.session):
             return
         from . import plans
 
-        deadline, skipped = time.monotonic() + self.config.seconds, self._keeper.skipped
-        for plan in plans.due(self._keeper, self.session, self.config.calls, self._configured_samples):
-            if (left := deadline - time.monotonic()) > 0:
-                self._climb(plan, left)
-            else:
-                skipped[f"`{plan.ladder.method}` was not replayed: `accuracy.seconds` were used up."] = False
-        if new := [why for why, told in skipped.items() if not told]:
-            skipped.update(dict.fromkeys(new, True))
-            self.record(None, "accuracy not checked", {"reasons": new}, kind=SKIPPED)
+        tracker, deadline = tracker_of(self.session), time.monotonic() + self.config.seconds
+        reasons = []
+        for plan in plans.due(tracker, self.session, self.config.calls, self._configured_samples):
+            if (left := deadline - time.monotonic()) <= 0:
+                reasons.append(f"`{plan.ladder.method}` was not replayed: `accuracy.seconds` were used up.")
+                continue
+            try:
+                self._measure(plan, left)
+            except (
+                KeyboardInterrupt
+            ):  # It was offered as the way to skip this, so it does not end the user's run.
+                break
+        if reasons := [*tracker.new_omissions(), *dict.fromkeys(reasons)]:
+            self.record(None, "accuracy not checked", {"reasons": reasons}, kind=SKIPPED)
 
-    def _climb(self, plan: Plan, seconds: float) -> Ladder:
-        from .climb import Climb
+    def _measure(self, plan: Plan, seconds: float) -> Ladder:
+        from .replay import LadderReplay
 
         step = self.step(plan.stage, f"accuracy of {plan.ladder.method}", plan.ladder, kind=LADDER)
         step.sources = [plan.shipped.record if plan.shipped else plan.chain[-1].record]
         with step:
-            self._replay(step, Climb(plan), seconds)
+            self._replay(step, LadderReplay(plan), seconds)
             ladder: Ladder = step.data
             step.summary = "" if ladder.sqnr is None else decibels(ladder.sqnr)
         return ladder
@@ -201,7 +136,7 @@ class AccuracyLens(Lens):
                 began = time.monotonic()
                 print(f"observatory: {step.name}: {news}. Interrupt to skip.", file=sys.stderr)
 
-        outcome = isolated(work, seconds, hear)
+        outcome = isolated(functools.partial(_in_scratch, work), seconds, hear)
         if outcome.ending != "finished":
             step.log(outcome.log)
             advice = " Raise `accuracy.seconds`." if outcome.ending == "timed out" else ""
@@ -210,7 +145,7 @@ class AccuracyLens(Lens):
     def _newest(self, method: str | None, rung: str | None = None) -> Stage:
         kept = [
             stage
-            for stages in self.keeper.stages.values()
+            for stages in tracker_of(self.session).stages.values()
             for stage in stages.values()
             if stage.example or stage.parent
         ]
@@ -219,7 +154,9 @@ class AccuracyLens(Lens):
             if rung is None or any(each.rung == rung for each in stage.chain()):
                 return stage
         what = f"{rung or 'exported'} model" if method is None else f"{rung or 'lowered'} method {method!r}"
-        raise ObservatoryError(" ".join((f"This session has no {what} to replay.", *self.keeper.skipped)))
+        raise ObservatoryError(
+            " ".join((f"This session has no {what} to replay.", *tracker_of(self.session).skipped))
+        )
 
     def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> Plan:
         from . import plans
@@ -228,8 +165,8 @@ class AccuracyLens(Lens):
         if samples is None and (labels is not None or metric is not None):
             raise ObservatoryError("`labels` and `metric` need the `samples` that they belong to.")
         if supplied := self._configured_samples if samples is None else Supplied(samples, labels, metric):
-            return plans.of_supplied(self.keeper, top, supplied.samples_for(top), supplied)
-        for plan in plans.of_own_inputs(top, self.config.calls):
+            return plans.of_supplied(tracker_of(self.session), top, supplied.samples_for(top), supplied)
+        for plan in plans.of_own_inputs(tracker_of(self.session), top, self.config.calls):
             return plan
         raise ObservatoryError("No inputs are known for this model; pass `samples`.")
 
@@ -244,7 +181,7 @@ class AccuracyLens(Lens):
         """
         plan = self._plan(self._newest(method), samples, labels, metric)
         plan.dig = True
-        return self._climb(plan, _ASKED_FOR_SECONDS)
+        return self._measure(plan, _ASKED_FOR_SECONDS)
 
     @action
     def sensitivity(
@@ -269,6 +206,9 @@ class AccuracyLens(Lens):
     def findings(self, session: Session) -> Iterator[Finding]:
         return accuracy_findings(session)
 
+    def unchecked(self, session: Session) -> Iterator[str]:
+        return unchecked(session)
+
     def views(self, session: Session) -> Iterator[View]:
         return views.overview(session)
 
@@ -277,3 +217,8 @@ class AccuracyLens(Lens):
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         return views.metrics(session)
+
+
+def _in_scratch(work: Callable[[], Iterable[T]]) -> Iterable[T]:
+    move_to_scratch()
+    return work()

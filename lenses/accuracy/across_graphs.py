@@ -14,10 +14,11 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
+from observatory.pipeline.graphs import CALL, GraphCopy, Interpreter, Substitutes
 from observatory.pipeline.measure import leaves
-
-from .replica import CALL, Player, Replica, Substitutes
-from .stages import Change, Eager, Sample, lead_up
+from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.samples import Sample, lead_up
+from observatory.pipeline.stages import Intermediate
 
 _TOLERANCE = 1e-4
 
@@ -34,10 +35,10 @@ class _Values:
     """Everything that a graph computes in one call."""
 
     def __init__(
-        self, replica: Replica, samples: Sequence[Sample], at: int, how: Substitutes | None = None
+        self, graph: GraphCopy, samples: Sequence[Sample], at: int, how: Substitutes | None = None
     ) -> None:
         self._marks: defaultdict[int, list[Mark]] = defaultdict(list)
-        for _, mark in _marks(replica, samples, at, how):
+        for _, mark in _marks(graph, samples, at, how):
             self._marks[mark[0]].append(mark)
 
     def __contains__(self, mark: Mark) -> bool:
@@ -49,27 +50,29 @@ class _Values:
         )
 
 
-def player_before(
-    replica: Replica, samples: Sequence[Sample], at: int, how: Substitutes | None = None
-) -> Player:
+def interpreter_before(
+    graph: GraphCopy, samples: Sequence[Sample], at: int, how: Substitutes | None = None
+) -> Interpreter:
     """An instance in the state in which that sample finds it."""
-    player = replica.start(how)
-    for earlier in lead_up(samples, at) if replica.state else ():
-        player(earlier.inputs)
-    return player
+    interpreter = graph.start(how)
+    for earlier in lead_up(samples, at) if graph.state else ():
+        interpreter.set_buffers(earlier.buffers or {})
+        interpreter(earlier.inputs)
+    interpreter.set_buffers(samples[at].buffers or {})
+    return interpreter
 
 
 def _marks(
-    replica: Replica, samples: Sequence[Sample], at: int, how: Substitutes | None = None
+    graph: GraphCopy, samples: Sequence[Sample], at: int, how: Substitutes | None = None
 ) -> Iterator[tuple[int, Mark]]:
-    player = player_before(replica, samples, at, how)
-    for index in player.walk(samples[at].inputs):
-        if type(value := player.values[index]) is torch.Tensor and not value.is_complex():
+    interpreter = interpreter_before(graph, samples, at, how)
+    for index in interpreter.walk(samples[at].inputs):
+        if type(value := interpreter.values[index]) is torch.Tensor and not value.is_complex():
             yield index, _mark(value)
 
 
 def first_changed_op(
-    before: Replica, after: Replica, samples: Sequence[Sample], at: int, how: Substitutes | None = None
+    before: GraphCopy, after: GraphCopy, samples: Sequence[Sample], at: int, how: Substitutes | None = None
 ) -> Where:
     """The first operator whose value is lost for good. One that was fused away is followed by one that is not."""
     theirs = _Values(after, samples, at, how)
@@ -82,11 +85,11 @@ def first_changed_op(
     return next(map(before.where, ops), Where())
 
 
-def first_changed_module(eager: Eager, exported: Replica, samples: Sequence[Sample], at: int) -> Where:
+def first_changed_module(eager: ModelCopy, exported: GraphCopy, samples: Sequence[Sample], at: int) -> Where:
     theirs, model = _Values(exported, samples, at), eager.instance()
     for earlier in lead_up(samples, at):
         eager.call(model, earlier.inputs)
-    places = {node.module: node.where for node in reversed(exported.graph) if node.role == "op"}
+    places = {node.module: node.where for node in reversed(exported.recorded) if node.role == "op"}
     running: list[str] = []
     blamed: list[str] = []
 
@@ -115,14 +118,14 @@ def first_changed_module(eager: Eager, exported: Replica, samples: Sequence[Samp
 
 
 def first_wrong_change(
-    start: Replica, trail: Sequence[Change], is_wrong: Callable[[Replica], bool]
-) -> tuple[Replica, Change] | None:
+    start: GraphCopy, trail: Sequence[Intermediate], is_wrong: Callable[[GraphCopy], bool]
+) -> tuple[GraphCopy, Intermediate] | None:
     """The change after which the graph stays wrong, and the last good graph. Passes may come in pairs."""
     culprit = None
     for change in reversed(trail):
         try:
-            if not is_wrong(change.replica):
-                return (change.replica, culprit) if culprit else None
+            if not is_wrong(change.graph):
+                return (change.graph, culprit) if culprit else None
         except Exception:
             continue  # PyTorch cannot run every graph that lies between two passes.
         culprit = change

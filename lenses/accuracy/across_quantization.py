@@ -14,13 +14,15 @@ import torch
 
 from observatory.lens import Where
 from observatory.pipeline.criterion import is_unexplained
+from observatory.pipeline.graphs import GraphCopy, Ref
 from observatory.pipeline.measure import compare, leaves
+from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline.stages import outputs_of
 from observatory.schema.gaps import QUANTIZED, Gap, rank, sqnr_of
 from observatory.schema.ladder import Culprit, Layer, Usage
 
 from .quantizers import Quantizer, energy, poor_db, quantizers_of, survey, switched_off
-from .replica import Ref, Replica
-from .stages import Eager, Outputs, Sample, play
 
 HARMLESS_DB = 40.0
 """An error of 1%, which is what a single 8-bit rounding of the output costs."""
@@ -48,15 +50,15 @@ Group = list[Quantizer]
 class Study:
     """One converted graph on some samples."""
 
-    def __init__(self, replica: Replica, samples: Sequence[Sample]) -> None:
-        self.replica, self.samples = replica, samples
-        self.quantizers = quantizers_of(replica)
+    def __init__(self, graph: GraphCopy, samples: Sequence[Sample]) -> None:
+        self.graph, self.samples = graph, samples
+        self.quantizers = quantizers_of(graph)
         self.groups: list[Group] = [each.group for each in self.quantizers if each.group[0] is each]
-        self.exact: Outputs = survey(replica, self.quantizers, samples)
+        self.exact: Outputs = survey(graph, self.quantizers, samples)
 
     def gaps(self, off: Iterable[Quantizer]) -> list[Gap]:
         """Against the same graph in float, with those quantizers switched off."""
-        return compare(self.exact, play(self.replica, self.samples, switched_off(off)))
+        return compare(self.exact, outputs_of(self.graph, self.samples, switched_off(off)))
 
     def sqnr(self, off: Iterable[Quantizer], output: int | None = None) -> float:
         """Of one output, or else of the worst."""
@@ -112,11 +114,11 @@ class Study:
 
     def _output_reached(self, index: int) -> int | None:
         """The output that a value becomes with nothing but moves."""
-        outputs = [each for each in self.replica.outputs if each is not None]
+        outputs = [each for each in self.graph.outputs if each is not None]
         if Ref(index) in outputs:
             return outputs.index(Ref(index))
-        for user in self.replica.users[index]:
-            op = self.replica.ops[user]
+        for user in self.graph.users[index]:
+            op = self.graph.ops[user]
             moves = op.role or op.is_view or (op.schema and op.schema.name.rpartition(":")[2] in _MOVES)
             if moves and (output := self._output_reached(user)) is not None:
                 return output
@@ -202,7 +204,7 @@ def is_garbage(gap: Gap, bits: int) -> bool:
     return is_unexplained(gap, QUANTIZED) and (bits >= 8 or rank(gap.sqnr) < 3)
 
 
-def module_errors(original: Eager, quantized: Eager, inputs: Sequence[Any]) -> list[Layer]:
+def module_errors(original: ModelCopy, quantized: ModelCopy, inputs: Sequence[Any]) -> list[Layer]:
     """For `quantize_`, which swaps the weights of modules: each one's own and accumulated error."""
     exact, rounded = original.instance(), quantized.instance()
     twins = dict(rounded.named_modules())

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from observatory.lens import Finding, Record, Session, Where, counted, listed
+from observatory.pipeline.backend import backend_named
 from observatory.schema.gaps import FLOAT16, Gap, decibels, rank
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, ladders
 from observatory.schema.sensitivity import SKIPPED
 
 _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
-_BACKENDS = {"": "portable kernel", "XnnpackBackend": "XNNPACK delegate", "QnnBackend": "QNN delegate"}
 _EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic")
 _RUNTIME_CAUSES = ("program.initial-state-lost", "registry.", "hazards.", *_EARLIER_CAUSES)
 
@@ -47,6 +47,17 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
             reasons,
             record=record.id,
         )
+
+
+def unchecked(session: Session) -> Iterator[str]:
+    yield from (why for record in session.find(SKIPPED) for why in record.data["reasons"])
+    for record, ladder in ladders(session):
+        yield from (f"Accuracy of `{ladder.method}`: {why}" for why in _omissions(record, ladder))
+
+
+def _omissions(record: Record, ladder: Ladder) -> list[str]:
+    interrupted = "It was interrupted." if record.status == "interrupted" else ""
+    return [why for why in (*ladder.unchecked, ladder.unfinished, interrupted) if why]
 
 
 def _at(where: Where) -> str:
@@ -187,7 +198,7 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
             f"{_shortfalls(ladder)}{label}",
             f"Check the initial values of buffers, and the order and memory layout of the inputs. {_REDUCE}",
         )
-    kernel = _BACKENDS.get(drop.backend, drop.backend)
+    kernel = f"{backend_named(drop.backend).label} delegate" if drop.backend else "portable kernel"
     hint = (
         " It computes in fp16, where a sum inside it may overflow 65,504 and tiny values become zero."
         if drop.precision == FLOAT16 and drop.backend
@@ -215,13 +226,7 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
             f"On {ladder.inputs}, {ladder.not_finite:,} output values are NaN, and those were not compared.",
         )
         yield found if ladder.inputs == FROM_EXAMPLE else replace(found, severity="warning")
-    failed = [
-        why for why in ladder.skipped if " was not " in why or " were not " in why or " stopped: " in why
-    ]
-    if failed or ladder.unfinished or record.status == "interrupted":
-        why = " ".join(
-            (*failed, ladder.unfinished, "It was interrupted." * (record.status == "interrupted"))
-        ).strip()
+    if why := " ".join(_omissions(record, ladder)):
         yield note(
             "skipped",
             record.stage or "export",

@@ -1,16 +1,17 @@
-"""Decide which ladders to climb, and on which samples."""
+"""Decide which ladders to measure, and on which samples."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from observatory.lens import Session, counted
+from observatory.lens import Pipeline, Session, counted
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.samples import Sample
+from observatory.pipeline.stages import ShippedMethod, Stage
+from observatory.pipeline.tracker import MOST_CALLS, Tracker
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
 
-from .keeper import MOST_CALLS, Keeper, is_stateful
-from .replica import Replica
-from .stages import Sample, Shipped, Stage
 from .supplied import Scorer, Supplied
 
 _VALUES_FOR_NOTHING = 8 * 2**20
@@ -22,18 +23,21 @@ class Plan:
     chain: list[Stage]
     samples: list[Sample]
     ladder: Ladder
-    shipped: Shipped | None = None
+    pipeline: Pipeline | None
+    shipped: ShippedMethod | None = None
     target: str = RUNTIME
     label: str = ""
     metric: Scorer | None = None
     dig: bool = False
+    siblings: dict[str, Stage] = field(default_factory=dict)
+    """Where methods share buffers, the last stage of each."""
 
     @property
     def rungs(self) -> list[Stage]:
         """The others are run only to find which of them is behind a drop."""
         first_export = next((stage for stage in self.chain if stage.rung == EXPORTED), None)
         converted = [
-            stage for stage in self.chain if stage.rung == CONVERTED and isinstance(stage.form, Replica)
+            stage for stage in self.chain if stage.rung == CONVERTED and isinstance(stage.form, GraphCopy)
         ]
         if converted and first_export and first_export.record > converted[0].record:
             first_export = None
@@ -58,37 +62,40 @@ class Plan:
 
 
 def _affordable(stage: Stage) -> int:
-    work = max((each.form.work for each in stage.chain() if isinstance(each.form, Replica)), default=0)
+    work = max((each.form.work for each in stage.chain() if isinstance(each.form, GraphCopy)), default=0)
     return _VALUES_FOR_NOTHING // max(work, 1)
 
 
-def _plan(top: Stage, samples: list[Sample], inputs: str) -> Plan:
-    ladder = Ladder(top.method, inputs, len(samples))
+def _plan(tracker: Tracker, top: Stage, samples: list[Sample], inputs: str) -> Plan:
+    ladder = Ladder(top.method, inputs, len(samples), omissions=[])
     ladder.skipped = list(dict.fromkeys(remark for stage in top.chain() for remark in stage.remarks))
-    return Plan(top.chain(), samples, ladder)
+    return Plan(top.chain(), samples, ladder, tracker.pipeline_after(top.record))
 
 
-def due(keeper: Keeper, session: Session, calls: int, supplied: Supplied | None) -> list[Plan]:
+def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | None) -> list[Plan]:
     """A ladder covers the stages below it, so only the last of each pipeline needs one."""
     plans: list[Plan] = []
-    for shipped in (each for each in keeper.shipped.values() if each.new):
-        plans += of_runs(shipped, session, calls)
-        shipped.new, shipped.runs = 0, shipped.runs if is_stateful(shipped.edge) else []
-    unchecked, keeper.unchecked = keeper.unchecked, []
+    for shipped in (each for each in tracker.shipped.values() if each.new):
+        plans += of_runs(tracker, shipped, session, calls)
+        shipped.new = 0
+    unchecked, tracker.unchecked = tracker.unchecked, []
     covered = {stage for each in unchecked for stage in each.chain()[:-1]}
     # A program with quantized inputs is given integers, which say nothing about the stages before it.
     ran = {stage for plan in plans if plan.reaches_all for stage in plan.chain}
     for top in (stage for stage in unchecked if stage not in covered):
         if supplied and (samples := supplied.samples_for(top, strictly=False)):
-            plans.append(of_supplied(keeper, top, samples, supplied))
+            plans.append(of_supplied(tracker, top, samples, supplied))
         elif top not in ran:
-            plans += of_own_inputs(top, calls)
+            plans += of_own_inputs(tracker, top, calls)
     return plans
 
 
-def of_runs(shipped: Shipped, session: Session, calls: int) -> Iterator[Plan]:
-    most, runs = max(calls, _affordable(shipped.edge)), shipped.runs
-    if is_stateful(shipped.edge):
+def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: int) -> Iterator[Plan]:
+    most, runs = (
+        max(calls, _affordable(shipped.edge)),
+        [run for run in shipped.runs if run.outputs is not None],
+    )
+    if shipped.has_state:
         runs = sorted(runs, key=lambda run: -run.instance)[:most]
     elif len(runs) > most:
         runs = [*runs[: most - 1], runs[-1]]
@@ -99,16 +106,21 @@ def of_runs(shipped: Shipped, session: Session, calls: int) -> Iterator[Plan]:
         samples = by_place.setdefault(place, [])
         samples.append(replace(run, fresh=not samples or samples[-1].instance != run.instance))
     for (target, label), samples in by_place.items():
-        plan = _plan(shipped.edge, samples, counted(len(samples), f"{target} call"))
-        if (made := shipped.calls if is_stateful(shipped.edge) else shipped.new) > len(runs):
+        plan = _plan(tracker, shipped.edge, samples, counted(len(samples), f"{target} call"))
+        if (made := shipped.calls if shipped.has_state else shipped.new) > len(runs) + shipped.failed:
             plan.ladder.skipped.append(
                 f"{len(runs)} of {made:,} calls were compared. `session.accuracy(samples)` compares all "
                 "that you give it."
             )
+        if shipped.shared:
+            plan.siblings = {
+                name: it.edge for (program, name), it in tracker.shipped.items() if program == shipped.record
+            }
+        plan.pipeline = tracker.pipeline_after(shipped.record)
         yield replace(plan, shipped=shipped, target=target, label=label)
 
 
-def of_own_inputs(top: Stage, calls: int) -> Iterator[Plan]:
+def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[Plan]:
     """Calibration batches come first: an export example is often noise."""
     chain, most = top.chain(), min(max(calls, _affordable(top)), MOST_CALLS)
     batches = [
@@ -119,20 +131,20 @@ def of_own_inputs(top: Stage, calls: int) -> Iterator[Plan]:
     ][:most]
     examples = [stage.example for stage in reversed(chain) if stage.example is not None]
     if batches:
-        plan = _plan(top, list(map(Sample, batches)), counted(len(batches), "calibration batch"))
+        plan = _plan(tracker, top, list(map(Sample, batches)), counted(len(batches), "calibration batch"))
     elif examples:
-        twice = _affordable(top) > 1 or any(stage.carries_state or is_stateful(stage) for stage in chain)
-        plan = _plan(top, [Sample(examples[0])] * (1 + twice), FROM_EXAMPLE)
+        twice = _affordable(top) > 1 or any(stage.carries_state or stage.is_stateful for stage in chain)
+        plan = _plan(tracker, top, [Sample(examples[0])] * (1 + twice), FROM_EXAMPLE)
     else:
         return
     if len(plan.rungs) > 1 or top.rung == CONVERTED:
         yield plan
 
 
-def of_supplied(keeper: Keeper, top: Stage, samples: list[Sample], supplied: Supplied) -> Plan:
-    plan = _plan(top, samples, f"{counted(len(samples), 'sample')} of yours")
+def of_supplied(tracker: Tracker, top: Stage, samples: list[Sample], supplied: Supplied) -> Plan:
+    plan = _plan(tracker, top, samples, f"{counted(len(samples), 'sample')} of yours")
     plan.metric, plan.ladder.metric = supplied.scorer, supplied.metric_name
-    plan.shipped = next((each for each in reversed(keeper.shipped.values()) if each.edge is top), None)
-    if isinstance(top.form, Replica) and "QnnBackend" in top.form.delegates:
+    plan.shipped = next((each for each in reversed(tracker.shipped.values()) if each.edge is top), None)
+    if isinstance(top.form, GraphCopy) and "QnnBackend" in top.form.delegates:
         plan.label = "HTP emulator"
     return plan

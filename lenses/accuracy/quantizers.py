@@ -10,11 +10,10 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
+from observatory.pipeline.graphs import CALL, INPUT, GraphCopy, Interpreter, Ref
+from observatory.pipeline.samples import Outputs, Sample
 from observatory.schema.gaps import sqnr_of
 from observatory.schema.ladder import Layer, Usage
-
-from .replica import CALL, INPUT, Player, Ref, Replica
-from .stages import Outputs, Sample
 
 _JOINS = ("aten::cat", "aten::concat", "aten::concatenate", "aten::stack")
 _VALUES_FOR_A_MEDIAN = 2**14
@@ -41,17 +40,17 @@ def poor_db(bits: int) -> float:
     return min(3.0 * bits, 30.0)
 
 
-def quantizers_of(replica: Replica) -> list[Quantizer]:
+def quantizers_of(graph: GraphCopy) -> list[Quantizer]:
     found: list[Quantizer] = []
     by_reader: dict[int, Quantizer] = {}
-    for index, op in enumerate(replica.ops):
-        readers = [user for user in replica.users[index] if replica.ops[user].role == "dequantize"]
-        if op.role != "quantize" or not readers or readers != replica.users[index]:
+    for index, op in enumerate(graph.ops):
+        readers = [user for user in graph.users[index] if graph.ops[user].role == "dequantize"]
+        if op.role != "quantize" or not readers or readers != graph.users[index]:
             continue
         source = op.args[0].index
-        quantizer = Quantizer(index, readers, source, _blank_usage(replica, index, readers))
+        quantizer = Quantizer(index, readers, source, _blank_usage(graph, index, readers))
         quantizer.group = [quantizer]
-        for other in (by_reader[it] for it in (source, *replica.ops[source].sources) if it in by_reader):
+        for other in (by_reader[it] for it in (source, *graph.ops[source].sources) if it in by_reader):
             shared = other.usage.step and math.isclose(
                 other.usage.step, quantizer.usage.step, rel_tol=_SAME_SCALE
             )
@@ -64,14 +63,14 @@ def quantizers_of(replica: Replica) -> list[Quantizer]:
     return found
 
 
-def _blank_usage(replica: Replica, index: int, readers: list[int]) -> Usage:
-    op = replica.ops[index]
+def _blank_usage(graph: GraphCopy, index: int, readers: list[int]) -> Usage:
+    op = graph.ops[index]
     given = op.arguments
     source = op.args[0].index
-    weight = source in replica.fixed
+    weight = source in graph.fixed
     least, most = given.get("quant_min"), given.get("quant_max")
     bits = math.ceil(math.log2(most - least + 1)) if isinstance(least, int) and isinstance(most, int) else 8
-    usage = Usage(replica.ops[source].id, _place(replica, source, readers, weight), weight, bits)
+    usage = Usage(graph.ops[source].id, _place(graph, source, readers, weight), weight, bits)
     if isinstance(step := given.get("scale"), float):
         usage.step, usage.limits = (
             step,
@@ -80,18 +79,18 @@ def _blank_usage(replica: Replica, index: int, readers: list[int]) -> Usage:
     return usage
 
 
-def _place(replica: Replica, source: int, readers: list[int], weight: bool) -> Where:
+def _place(graph: GraphCopy, source: int, readers: list[int], weight: bool) -> Where:
     """A weight or an input belongs to the operator that reads it."""
-    users = [user for reader in readers for user in replica.users[reader]]
-    return replica.where(
-        users[0] if users and (weight or replica.ops[source].kind != CALL) else origin(replica, source)
+    users = [user for reader in readers for user in graph.users[reader]]
+    return graph.where(
+        users[0] if users and (weight or graph.ops[source].kind != CALL) else origin(graph, source)
     )
 
 
-def origin(replica: Replica, index: int) -> int:
+def origin(graph: GraphCopy, index: int) -> int:
     """The operator that computed a value, before any quantize and dequantize nodes."""
-    while replica.ops[index].role:
-        index = replica.ops[index].args[0].index
+    while graph.ops[index].role:
+        index = graph.ops[index].args[0].index
     return index
 
 
@@ -103,46 +102,48 @@ def switched_off(quantizers: Iterable[Quantizer]) -> dict[int, Callable[..., Any
     return {index: _unchanged for each in quantizers for index in (each.index, *each.readers)}
 
 
-def survey(replica: Replica, quantizers: list[Quantizer], samples: Sequence[Sample]) -> Outputs:
+def survey(graph: GraphCopy, quantizers: list[Quantizer], samples: Sequence[Sample]) -> Outputs:
     """Runs the graph in float, fills in each quantizer's `usage` from the values that pass, and gives the outputs."""
     tallies = {each.index: _Tally(each.usage) for each in quantizers}
     by_index = {each.index: each for each in quantizers}
-    joins = {each.source: each for each in quantizers if each.usage.limits and _is_join(replica, each.source)}
+    joins = {each.source: each for each in quantizers if each.usage.limits and _is_join(graph, each.source)}
     branches: dict[tuple[int, int], _Tally] = {}
     outputs: Outputs = []
-    player = None
+    interpreter = None
     for sample in samples:
-        player = replica.start(switched_off(quantizers)) if sample.fresh or player is None else player
-        for index in player.walk(sample.inputs):
+        interpreter = (
+            graph.start(switched_off(quantizers)) if sample.fresh or interpreter is None else interpreter
+        )
+        for index in interpreter.walk(sample.inputs):
             if (quantizer := by_index.get(index)) and not (quantizer.usage.weight and outputs):
-                tallies[index].add(player.values[index], *_round_trip(player, quantizer))
+                tallies[index].add(interpreter.values[index], *_round_trip(interpreter, quantizer))
             elif quantizer := joins.get(index):
-                for part in (it.index for it in replica.ops[index].args[0] if isinstance(it, Ref)):
-                    made_by = origin(replica, part)
-                    blank = replace(
-                        quantizer.usage, tensor=replica.ops[made_by].id, where=replica.where(made_by)
-                    )
+                for part in (it.index for it in graph.ops[index].args[0] if isinstance(it, Ref)):
+                    made_by = origin(graph, part)
+                    blank = replace(quantizer.usage, tensor=graph.ops[made_by].id, where=graph.where(made_by))
                     usage = quantizer.branches.setdefault(part, blank)
                     tally = branches.setdefault((index, part), _Tally(usage))
-                    tally.add(player.values[part], *_rounded(player.values[part], usage))
-        outputs.append(player.outputs())
+                    tally.add(interpreter.values[part], *_rounded(interpreter.values[part], usage))
+        outputs.append(interpreter.outputs())
     for tally in (*tallies.values(), *branches.values()):
         tally.finish()
     return outputs
 
 
-def _is_join(replica: Replica, index: int) -> bool:
-    return bool(replica.ops[index].schema) and replica.ops[index].schema.name in _JOINS
+def _is_join(graph: GraphCopy, index: int) -> bool:
+    return bool(graph.ops[index].schema) and graph.ops[index].schema.name in _JOINS
 
 
-def _round_trip(player: Player, quantizer: Quantizer) -> tuple[Any, Any]:
+def _round_trip(interpreter: Interpreter, quantizer: Quantizer) -> tuple[Any, Any]:
     """The integers, and the values that they stand for."""
-    replica, reader = player.replica, quantizer.readers[0]
-    if reader in replica.constants:
-        return replica.constants[quantizer.index], replica.constants[reader]
-    forth, back = replica.ops[quantizer.index], replica.ops[reader]
-    integers = forth.target(*player.resolve(forth.args), **player.resolve(forth.kwargs))
-    return integers, back.target(integers, *player.resolve(back.args[1:]), **player.resolve(back.kwargs))
+    graph, reader = interpreter.graph, quantizer.readers[0]
+    if reader in graph.constants:
+        return graph.constants[quantizer.index], graph.constants[reader]
+    forth, back = graph.ops[quantizer.index], graph.ops[reader]
+    integers = forth.target(*interpreter.resolve(forth.args), **interpreter.resolve(forth.kwargs))
+    return integers, back.target(
+        integers, *interpreter.resolve(back.args[1:]), **interpreter.resolve(back.kwargs)
+    )
 
 
 def _rounded(values: Any, usage: Usage) -> tuple[Any, Any]:
@@ -208,22 +209,20 @@ class _Tally:
             usage.erased = float((magnitudes < usage.step / 2).float().mean())
 
 
-def layer_errors(replica: Replica, quantizers: list[Quantizer], inputs: Sequence[Any]) -> Iterator[Layer]:
+def layer_errors(graph: GraphCopy, quantizers: list[Quantizer], inputs: Sequence[Any]) -> Iterator[Layer]:
     """Three runs in step: float, quantized, and quantized with every layer's inputs put right."""
-    exact, rounded, righted = players = (
-        replica.start(switched_off(quantizers)),
-        replica.start(),
-        replica.start(),
+    exact, rounded, righted = interpreters = (
+        graph.start(switched_off(quantizers)),
+        graph.start(),
+        graph.start(),
     )
-    rounded_at = {
-        each.readers[0]: origin(replica, each.source) for each in quantizers if not each.usage.weight
-    }
+    rounded_at = {each.readers[0]: origin(graph, each.source) for each in quantizers if not each.usage.weight}
     own: dict[int, tuple[float, float]] = {}
     accumulated: dict[int, float] = {}
-    for index, _, _ in zip(*(player.walk(inputs) for player in players), strict=True):
-        op, wanted = replica.ops[index], exact.values[index]
+    for index, _, _ in zip(*(interpreter.walk(inputs) for interpreter in interpreters), strict=True):
+        op, wanted = graph.ops[index], exact.values[index]
         is_float = isinstance(wanted, torch.Tensor) and wanted.is_floating_point()
-        if index in replica.fixed or op.role == "quantize" or not is_float:
+        if index in graph.fixed or op.role == "quantize" or not is_float:
             continue
         layer = rounded_at.get(index, index)
         if not op.role or index in rounded_at:
@@ -236,8 +235,8 @@ def layer_errors(replica: Replica, quantizers: list[Quantizer], inputs: Sequence
             righted.values[index] = wanted.clone()
     for index, (signal, noise) in sorted(own.items()):
         if noise != 0:
-            where = replica.where(index)
-            is_input = replica.ops[index].kind == INPUT
+            where = graph.where(index)
+            is_input = graph.ops[index].kind == INPUT
             yield Layer(
                 replace(where, op="input") if is_input else where, sqnr_of(signal, noise), accumulated[index]
             )

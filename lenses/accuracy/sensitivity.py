@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from observatory.lens import Where
+from observatory.lens import Criterion, Invocation, Pipeline, SetArgument, Snippet, Where, trial
+from observatory.pipeline.building import Builder
+from observatory.pipeline.graphs import CALL, GraphCopy
 from observatory.pipeline.measure import compare
+from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline.stages import Stage, outputs_of
 from observatory.schema.gaps import rank, worst
 from observatory.schema.sensitivity import Cost, Sensitivity
 
 from .across_quantization import Study, swapped_modules
 from .plans import Plan
 from .quantizers import Quantizer, origin
-from .replica import CALL, Replica
-from .stages import Eager, Outputs, Sample, Stage, play
 
 _REAL_CHECKS = 4
 _SETTINGS = {
@@ -41,10 +44,19 @@ class _Layer:
 
 def rank_layers(result: Sensitivity, stage: Stage, plan: Plan) -> Progress:
     torch.set_grad_enabled(False)
-    if isinstance(stage.form, Replica):
-        return _of_graph(result, stage, Study(stage.form, plan.samples))
-    assert stage.parent and isinstance(stage.parent.form, Eager)
+    if isinstance(stage.form, GraphCopy):
+        return _of_graph(result, _up_to(stage, plan), Study(stage.form, plan.samples))
+    assert stage.parent and isinstance(stage.parent.form, ModelCopy)
     return _of_modules(result, stage.parent.form, stage.form, plan.samples)
+
+
+def _up_to(converted: Stage, plan: Plan) -> Pipeline | None:
+    """The user's pipeline as far as its conversion, to be run on the plan's samples."""
+    calls = plan.pipeline.stages if plan.pipeline and not converted.trained else []
+    last = next((call for call in calls if call.record == converted.record), None)
+    return (
+        Pipeline(last, tuple(replace(sample, method="forward") for sample in plan.samples)) if last else None
+    )
 
 
 def _smallest(order: Sequence[str], sqnr_without: Callable[[list[str]], float], target: float) -> list[str]:
@@ -66,15 +78,15 @@ def _sqnr(exact: Outputs, outputs: Outputs) -> float:
 
 
 def _layers(study: Study) -> dict[str, _Layer]:
-    replica = study.replica
+    graph = study.graph
     layers: dict[str, _Layer] = {}
     layer_of: dict[int, _Layer] = {}
-    for index, op in enumerate(replica.ops):
-        if op.kind != CALL or op.role or index in replica.fixed:
+    for index, op in enumerate(graph.ops):
+        if op.kind != CALL or op.role or index in graph.fixed:
             continue
-        where, first = replica.where(index), next(iter(op.sources), index)
-        is_fused = first in layer_of and replica.users[first] == [index] and len(op.sources) == 1
-        reads_rounded = any(replica.ops[source].role for source in replica.ops[first].sources)
+        where, first = graph.where(index), next(iter(op.sources), index)
+        is_fused = first in layer_of and graph.users[first] == [index] and len(op.sources) == 1
+        reads_rounded = any(graph.ops[source].role for source in graph.ops[first].sources)
         name = where.module or op.id
         layer_of[index] = (
             layer_of[first] if is_fused and reads_rounded else layers.setdefault(name, _Layer(where))
@@ -82,15 +94,15 @@ def _layers(study: Study) -> dict[str, _Layer]:
         layer_of[index].nodes.append(op.id)
     for quantizer in study.quantizers:
         touched = [
-            origin(replica, quantizer.source),
-            *(it for each in quantizer.readers for it in replica.users[each]),
+            origin(graph, quantizer.source),
+            *(it for each in quantizer.readers for it in graph.users[each]),
         ]
         for layer in {layer_of[index] for index in touched if index in layer_of}:
             layer.quantizers.append(quantizer)
     return {name: layer for name, layer in layers.items() if layer.quantizers}
 
 
-def _of_graph(result: Sensitivity, stage: Stage, study: Study) -> Progress:
+def _of_graph(result: Sensitivity, pipeline: Pipeline | None, study: Study) -> Progress:
     def alone(quantizers: list[Quantizer]) -> float | None:
         return study.sqnr(study.all_but(quantizers)) if quantizers else None
 
@@ -121,12 +133,13 @@ def _of_graph(result: Sensitivity, stage: Stage, study: Study) -> Progress:
         without(result.keep),
         "switching their quantizers off in the converted graph",
     )
-    result.setting = _setting(stage.recipe, [layers[name] for name in result.keep])
+    prepare = next(iter(pipeline.calls("prepare_pt2e")), None) if pipeline else None
+    quantizer = prepare and Builder().evaluate(prepare.value("quantizer"))
+    result.setting = _setting(quantizer, [layers[name] for name in result.keep])
     yield result
-    if result.keep and stage.recipe and hasattr(stage.recipe, "annotate"):
+    if result.keep and pipeline and prepare and any(hasattr(quantizer, method) for method in _SETTINGS):
         yield "quantizing again with that setting"
-        with contextlib.suppress(Exception):  # The check in the converted graph then stands, and says so.
-            yield from _check_for_real(result, stage, study, layers)
+        yield from _check_for_real(result, pipeline, prepare, quantizer, layers)
 
 
 def _setting(quantizer: Any, kept: list[_Layer]) -> str:
@@ -143,35 +156,32 @@ def _setting(quantizer: Any, kept: list[_Layer]) -> str:
     return "\n".join((f"in_float = [\n{''.join(rows)}]", *(own[:1] or either)))
 
 
-def _check_for_real(result: Sensitivity, stage: Stage, study: Study, layers: dict[str, _Layer]) -> Progress:
-    """Runs the very text that the user is to paste. A quantizer shares scales in ways that only it knows."""
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-
-    first, exported = stage.chain()[:2]
-    eager, keep = first.form, list(result.keep)
-    if not isinstance(eager, Eager) or exported.example is None or "# With" in result.setting:
-        return
-    batches = stage.batches or [sample.inputs for sample in study.samples]
+def _check_for_real(
+    result: Sensitivity, pipeline: Pipeline, prepare: Invocation, quantizer: object, layers: dict[str, _Layer]
+) -> Progress:
+    """Tries the very text that the user is to paste. A quantizer shares scales in ways that only it knows."""
+    keep = list(result.keep)
+    batches = sum(len(call.arguments["batches"]) for call in pipeline.calls("calibrated"))
     for _ in range(_REAL_CHECKS):
-        setting = _setting(stage.recipe, [layers[name] for name in keep])
-        exec(setting, {"quantizer": stage.recipe})
-        program = torch.export.export(eager.instance(), *eager.arguments(exported.example), **exported.recipe)
-        prepared = prepare_pt2e(program.module(), stage.recipe)
-        for batch in batches:
-            eager.call(prepared, batch)
-        converted = convert_pt2e(prepared)
-        reached = _sqnr(study.exact, [eager.call(converted, sample.inputs) for sample in study.samples])
-        result.keep, result.setting, result.reached = list(keep), setting, reached
-        result.checked_by = f"quantizing again with this setting, calibrated on {len(batches)} of the batches"
+        setting = _setting(quantizer, [layers[name] for name in keep])
+        function = f"def with_setting(quantizer):\n{textwrap.indent(setting, '    ')}\n    return quantizer"
+        edit = SetArgument(prepare, "quantizer", Snippet("with_setting($it)", definitions=(function,)))
+        verdict = trial(pipeline, [edit], Criterion(least_db=result.target))
+        if verdict.sqnr is None:
+            return  # The check in the converted graph then stands, and says so.
+        result.keep, result.setting, result.reached = list(keep), setting, verdict.sqnr
+        result.checked_by = f"quantizing again with this setting, calibrated on {batches} of the batches"
         yield result
-        if rank(reached) >= result.target or len(keep) == len(layers):
+        if verdict.sound or len(keep) == len(layers):
             return
         keep.append(next(cost.name for cost in result.costs if cost.name not in keep))
 
 
-def _of_modules(result: Sensitivity, original: Eager, quantized: Eager, samples: list[Sample]) -> Progress:
+def _of_modules(
+    result: Sensitivity, original: ModelCopy, quantized: ModelCopy, samples: list[Sample]
+) -> Progress:
     """After `quantize_` a module is quantized as a whole, so its cost counts as that of its weights."""
-    exact, paths = play(original, samples), swapped_modules(original.instance(), quantized.instance())
+    exact, paths = outputs_of(original, samples), swapped_modules(original.instance(), quantized.instance())
 
     def without(keep: list[str]) -> float:
         model, floats = quantized.instance(), original.instance()

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from observatory.lens import ObservatoryError, counted
-
-from .stages import Outputs, Sample, Stage
+from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline.stages import Stage
 
 Scorer = Callable[[Outputs, list[Any]], float]
 

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.backends.compile_specs import options_of
 from observatory.lens import (
     Call,
     Finding,
@@ -21,9 +20,10 @@ from observatory.lens import (
     method_at_hand,
     size,
 )
-from observatory.schema.delegation import DELEGATE, PARTITION, Delegate, Partitioning
+from observatory.pipeline.backend import backend_of_package, backends, options_of
+from observatory.schema.delegation import DELEGATE, NO_REASON, PARTITION, Delegate, Partitioning
 
-from . import reasons, views
+from . import views
 from .findings import fallback_findings
 from .split import final_splits
 
@@ -37,6 +37,9 @@ class DelegationLens(Lens):
     provides = ("partition", "delegate")
     needs = ("lowering",)
     order = -5
+
+    _support: object = None
+    """What the partitioner at work asks whether a node is supported."""
 
     @hook(f"{_BACKEND}.partitioner:Partitioner.__call__")
     def partition(self, call: Call) -> Hook:
@@ -53,39 +56,42 @@ class DelegationLens(Lens):
             left = [
                 node for node in nodes if node.op == "call_function" and "delegation_tag" not in node.meta
             ]
-            known = data.reasons | reasons.from_qnn(
-                step.live.get("support"), step.live.get("unsupported", [])
-            )
-            data.reasons = {
-                node.name: known.get(node.name) or reasons.unsaid(call.instance, node) for node in left
-            }
+            data.reasons = self._reasons(call.instance, left, data.reasons)
             step.summary = counted(
                 len({node.meta.get("delegation_tag") for node in nodes} - {None}), "partition"
             )
 
+    def _reasons(self, partitioner: object, left: list[Any], said: dict[str, str]) -> dict[str, str]:
+        """Where the partitioner has said nothing, its backend is asked."""
+        asker, self._support = self._support or partitioner, None
+        backend = backend_of_package(type(asker).__module__)
+        silent = [node for node in left if node.name not in said]
+        known = said | (backend.refusals(asker, silent) if backend and silent else {})
+        return {node.name: known.get(node.name, NO_REASON) for node in left}
+
     @hook(f"{_BACKEND}.utils:WhyNoPartition.__call__")
     @hook(f"{_BACKEND}.utils:WhyNoPartitionReporter.report_reject", optional=True)
+    @hook(*(target for backend in backends() for target in backend.refusal_calls), optional=True)
     def reason(self, call: Call) -> Hook:
         if step := self.inside(PARTITION):
             step.data.reasons.setdefault(call.argument(0, "node").name, str(call.argument(1, "reason")))
         yield
 
-    @hook("executorch.backends.qualcomm.partition.qnn_partitioner:QnnOperatorSupport.is_node_supported")
-    def qnn_verdict(self, call: Call) -> Hook:
+    @hook(*(target for backend in backends() for target in backend.support_calls), optional=True)
+    def verdict(self, call: Call) -> Hook:
         step, node = self.inside(PARTITION), call.argument(1, "node")
         if step and node.op == "call_function":
-            if (yield):
-                step.data.reasons[node.name] = reasons.DROPPED  # Holds only if it is then left out.
-            else:
-                step.live["support"] = call.instance
-                step.live.setdefault("unsupported", []).append(node)
+            self._support = call.instance
+            backend = backend_of_package(type(call.instance).__module__)
+            if (yield) and backend:  # This holds only if the node is then left out.
+                step.data.reasons[node.name] = f"{backend.label} supports it, but its partition was dropped"
 
     @hook(f"{_BACKEND}.backend_api:to_backend")
     def find_backends(self, call: Call) -> Hook:
         """ExecuTorch, too, finds its backends among the subclasses."""
-        backends = sys.modules[f"{_BACKEND}.backend_details"].BackendDetails.__subclasses__()
-        for backend in backends:
-            backends += backend.__subclasses__()
+        kinds = sys.modules[f"{_BACKEND}.backend_details"].BackendDetails.__subclasses__()
+        for backend in kinds:
+            kinds += backend.__subclasses__()
             for name, compiling in (
                 ("preprocess", self._compile),
                 ("preprocess_multimethod", self._compile_together),
@@ -97,7 +103,9 @@ class DelegationLens(Lens):
     def _compile(self, call: Call) -> Hook:
         program, specs = [*call.args, *call.kwargs.values()][:2]
         method = method_at_hand(self.current)
-        yield from self._delegate(call, {method: program}, Delegate([method], options_of(specs)))
+        yield from self._delegate(
+            call, {method: program}, Delegate([method], options_of(_backend_of(call), specs))
+        )
 
     def _compile_together(self, call: Call) -> Hook:
         programs, specs = call.argument(0, "edge_programs"), call.argument(1, "compile_specs")
@@ -107,7 +115,7 @@ class DelegationLens(Lens):
             for index, program in enumerate(each)
         }
         first = next((spec for each in specs.values() for spec in each), ())
-        yield from self._delegate(call, parts, Delegate(list(programs), options_of(first)))
+        yield from self._delegate(call, parts, Delegate(list(programs), options_of(_backend_of(call), first)))
 
     def _delegate(self, call: Call, programs: dict[str, Any], data: Delegate) -> Hook:
         step = self.step("edge", call.function.__qualname__, data, kind=DELEGATE)
@@ -155,3 +163,12 @@ class DelegationLens(Lens):
                 Metric("Compile options", name, str(value))
                 for name, value in record.read(Delegate).options.items()
             )
+
+
+def _backend_of(call: Call) -> str:
+    """`preprocess` is a static or a class method."""
+    return str(
+        call.instance.__name__
+        if isinstance(call.instance, type)
+        else call.function.__qualname__.split(".")[-2]
+    )

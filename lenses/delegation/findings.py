@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from observatory.lens import Finding, Graph, Node, counted, listed
+from observatory.schema.delegation import ON_REQUEST
+from observatory.schema.work import is_heavy
 
-from .reasons import ON_REQUEST
 from .split import Fallback, Split
-from .work import is_heavy
 
 # A portable kernel is ten or more times slower than a delegate's, so a tenth of the work can double the time.
 _HEAVY_SHARE = 0.1

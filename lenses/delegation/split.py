@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from observatory.lens import Graph, Node, Record, Session
-from observatory.schema.delegation import PARTITION
-
-from .reasons import NO_REASON
-from .work import work
+from observatory.schema.delegation import NO_REASON, PARTITION
+from observatory.schema.work import delegate_of, work
 
 _LOWERINGS_JUDGED = 20
 
@@ -81,15 +79,6 @@ def _divide(graph: Graph, reasons: dict[str, str]) -> tuple[list[Partition], lis
             partitions[owner].share += cost / total
             partitions[owner].operators += [node] * (node.role == "op")
     return list(partitions.values()), sorted(fallbacks, key=lambda fallback: -fallback.share)
-
-
-def delegate_of(graph: Graph, node: Node) -> int | None:
-    """The index of the delegate call that holds a node."""
-    while node.parent >= 0:
-        index, node = node.parent, graph[node.parent]
-        if node.role == "delegate":
-            return index
-    return None
 
 
 def commonest(nodes: list[Node], most: int = 4) -> str:

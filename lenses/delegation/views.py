@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from observatory.lens import Facts, Link, Overlay, Record, Session, Table, Tone, View, counted, size
 from observatory.schema.delegation import DELEGATE, PARTITION, Delegate, Partitioning
+from observatory.schema.work import DYNAMIC_SIZE, delegate_of
 
-from .split import Split, commonest, delegate_of, final_splits, splits_of
-from .work import DYNAMIC_SIZE
+from .split import Split, commonest, final_splits, splits_of
 
 _NOTEWORTHY_SHARE = 0.1
 _ESTIMATE = (

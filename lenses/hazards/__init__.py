@@ -6,7 +6,6 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from observatory.backends.compile_specs import options_of
 from observatory.lens import (
     Facts,
     Finding,
@@ -22,6 +21,7 @@ from observatory.lens import (
     action,
     programs_in,
 )
+from observatory.pipeline.backend import options_of
 
 from .dilated import DILATED_FP16_CONVOLUTION, split_input_channels
 from .rules import Candidate, Rule
@@ -168,5 +168,7 @@ def _candidates(lowering: Step) -> Iterator[Candidate]:
                     filter(None, node.body.split("/")),
                     getattr(program, "graph_module", program),
                 )
-                options = options_of(getattr(lowered, "compile_specs", ()))
-                yield Candidate(node, graph, method, getattr(lowered, "backend_id", ""), options)
+                backend = getattr(lowered, "backend_id", "")
+                yield Candidate(
+                    node, graph, method, backend, options_of(backend, getattr(lowered, "compile_specs", ()))
+                )

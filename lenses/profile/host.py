@@ -8,27 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from observatory.lens import ObservatoryError, isolated
-from observatory.pipeline.emulator import emulate, needs_emulator
+from observatory.pipeline.runners import Built, runner_of
+from observatory.pipeline.samples import Sample
 
 
 def _trace(pte: bytes | Path, method: str, inputs: list[Any], runs: int, folder: str) -> Iterator[bytes]:
-    from executorch.runtime import Runtime
-
-    if needs_emulator(pte):
-        data = pte if isinstance(pte, bytes) else Path(pte).read_bytes()
-        emulate(data, method, [inputs] * runs, Path(folder, "etdump"))
-        yield Path(folder, "etdump").read_bytes()
-        return
-    program = Runtime.get().load_program(pte, enable_etdump=True)
-    if method not in program.method_names:
-        raise ValueError(
-            f"the program has no method {method!r}; it has {', '.join(sorted(program.method_names))}"
-        )
-    loaded = program.load_method(method)
-    for _ in range(runs):
-        loaded.execute(inputs)
-    program.write_etdump_result_to_file(f"{folder}/etdump", f"{folder}/debug")
-    written = Path(folder, "etdump")
+    built, written = Built(pte if isinstance(pte, bytes) else pte.read_bytes()), Path(folder, "etdump")
+    list(runner_of(built.pte, written).run(built, [Sample(inputs, method=method)] * runs))
     yield written.read_bytes() if written.exists() else b""
 
 

@@ -62,6 +62,7 @@ def _method(plan: Any, program: Any, graph: Graph | None) -> Method:
             [spec.arg.name for spec in signature.output_specs if spec.kind.name == "USER_OUTPUT"],
             graph,
         )
+        method.written_inputs = len(signature.user_inputs_to_mutate)
         method.tensors = list(_planned(program, graph))
         method.buffers = list(_mutated(program))
     return method

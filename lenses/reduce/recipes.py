@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from observatory.backends.compile_specs import options_of
+from observatory.pipeline.backend import options_of
 
 from .source import Namer
 
@@ -83,7 +83,12 @@ class Recipe:
     @property
     def qnn_options(self) -> dict[str, Any]:
         return next(
-            (options_of(it.arguments["compiler_specs"]) for it in self.lower if it.name == TO_QNN), {}
+            (
+                options_of("QnnBackend", it.arguments["compiler_specs"])
+                for it in self.lower
+                if it.name == TO_QNN
+            ),
+            {},
         )
 
     @property

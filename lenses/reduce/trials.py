@@ -83,7 +83,9 @@ def defined(cut: Cut, experiment: Experiment) -> dict[str, Any]:
 
 def _on_the_host(execute: Callable[..., Any]) -> Callable[..., Any]:
     def run(pte: bytes, inputs: Any, expected: Any) -> Any:
-        return emulate(pte, "forward", [inputs])[0] if needs_emulator(pte) else execute(pte, inputs, expected)
+        return (
+            emulate(pte, [("forward", inputs)])[0] if needs_emulator(pte) else execute(pte, inputs, expected)
+        )
 
     return run
 

@@ -8,8 +8,10 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.backends.compile_specs import options_of, qnn_options
+from observatory.backends.qnn import qnn_options
 from observatory.lens import Call, Finding, Hook, Lens, Record, Session, View, hook, method_at_hand, plain
+from observatory.pipeline.backend import options_of
+from observatory.schema.programs import QNN
 from observatory.schema.registry import DESTROYED, LOOKUP, SPECS, Lookup, Spec, Specs
 
 from .findings import failed_start, first_spec_for_all, shared_managers
@@ -58,7 +60,7 @@ class RegistryLens(Lens):
     @hook("executorch.backends.qualcomm.qnn_preprocess:QnnBackend.preprocess_multimethod")
     def compile_together(self, call: Call) -> Hook:
         specs = [
-            Spec(method, partition, options_of(spec))
+            Spec(method, partition, options_of(QNN, spec))
             for method, partitions in call.argument(1, "compile_specs").items()
             for partition, spec in enumerate(partitions)
         ]

@@ -53,6 +53,9 @@ class _Loaded:
     label: str = ""
     method: str = ""
     instance: int = 0
+    load: int = 0
+    writes_inputs: frozenset[str] = frozenset()
+    """The methods that do."""
     native: Any = None
     """The pybind program, from which the worker can load a method afresh."""
     replays: Iterator[int] = field(default_factory=itertools.count)
@@ -93,6 +96,7 @@ class RuntimeLens(Lens):
         )
         loaded = self._identify(pte)
         with self._step("runtime.load_program", LOAD, loaded) as step:
+            step.data["with_data"] = any(call.argument(1, name) for name in ("data_path", "data_map_buffer"))
             try:
                 program = yield
             except Exception:
@@ -102,7 +106,7 @@ class RuntimeLens(Lens):
                 loaded = self._identify(getattr(program, "_data", None))
                 step.data = loaded.data()
             self._loaded[program] = replace(
-                loaded, native=getattr(program, "_program", None), instance=step.id
+                loaded, native=getattr(program, "_program", None), instance=step.id, load=step.id
             )
 
     @hook("executorch.runtime:Program.load_method")
@@ -153,28 +157,31 @@ class RuntimeLens(Lens):
         inputs = list(given) if isinstance(given, (list, tuple)) else [given]
         step = self._step(self.numbered("runtime.execute"), INFERENCE, loaded)
         step.data["inputs"] = [probes.described(value) for value in inputs]
+        if loaded.method in loaded.writes_inputs:
+            inputs = [value.clone() if hasattr(value, "clone") else value for value in inputs]
+        run = Run(0, loaded.program, loaded.method, inputs, [], loaded.instance, loaded.load)
         with step:
+            run.inference = step.id
             try:
                 outputs = yield
                 step.stop_clock()
             except Exception:
                 step.stop_clock()
-                step.live.failed_runs = [
-                    Run(step.id, loaded.program, loaded.method, inputs, [], loaded.instance)
-                ]
+                step.live.failed_runs = [run]
                 step.data["expected"] = probes.expected_inputs(metadata)
                 self._investigate(step, loaded, again)
                 raise
             step.data["outputs"] = [probes.described(value) for value in outputs]
-            step.live.runs = [
-                Run(step.id, loaded.program, loaded.method, inputs, list(outputs), loaded.instance)
-            ]
+            run.outputs, step.live.runs = list(outputs), [run]
 
     def _identify(self, pte: Any) -> _Loaded:
         if not isinstance(pte, (bytes, bytearray, str, PathLike)):
             return _Loaded()
         record = program_with(self.session, digest := digest_of(pte))
-        return _Loaded(digest, record.id if record else None, "HTP emulator" if needs_emulator(pte) else "")
+        loaded = _Loaded(digest, record.id if record else None, "HTP emulator" if needs_emulator(pte) else "")
+        methods = record.data["methods"] if record else {}
+        loaded.writes_inputs = frozenset(name for name, method in methods.items() if method["written_inputs"])
+        return loaded
 
     def _step(self, name: str, kind: str, loaded: _Loaded) -> Step:
         step = self.step("device", name, loaded.data(), kind=kind)

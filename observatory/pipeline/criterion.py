@@ -1,10 +1,14 @@
-"""What counts as wrong."""
+"""What counts as wrong. The ladder, a reduction and a proof all ask here, so they agree."""
 
 from __future__ import annotations
 
+import enum
+import math
+from dataclasses import dataclass
 from typing import Any
 
 from observatory.pipeline.measure import FEW_VALUES, compare, leaves
+from observatory.pipeline.verdicts import Ending, Verdict
 from observatory.schema.gaps import FLOAT32, FLOOR_DB, QUANTIZED, Gap, rank, worst
 
 TWO_ROUNDINGS_DB = 9.0
@@ -45,3 +49,46 @@ def unexplained(
     """The worst output of one call that differs by more than `precision` explains. Both may be nested."""
     gaps = compare([leaves(reference)], [leaves(actual)])
     return worst(gap for gap in gaps if is_unexplained(gap, precision, quantization_db))
+
+
+class Aim(enum.Enum):
+    """What a finding complains of."""
+
+    RIGHT = "right"
+    """It fails, or its results are not PyTorch's."""
+    ACCURATE = "accurate"
+    """Quantization loses more than it need."""
+    FAST = "fast"
+    SMALL = "small"
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """What a trial must achieve. By default: it runs, and its precision explains its distance from PyTorch."""
+
+    least_db: float | None = None
+    """An SQNR against the float model, in place of what the precision explains."""
+    least_delegated: float = 0.0
+    most_memory: float = math.inf
+    most_size: float = math.inf
+
+    def is_met(self, verdict: Verdict) -> bool:
+        return (
+            verdict.ending is Ending.RAN
+            and self.wrong_output(verdict) is None
+            and (verdict.delegated is None or verdict.delegated >= self.least_delegated)
+            and (verdict.memory or 0) <= self.most_memory
+            and (verdict.size or 0) <= self.most_size
+        )
+
+    def wrong_output(self, verdict: Verdict) -> Gap | None:
+        for gap in verdict.gaps:
+            if gap.mismatch or self._falls_short(gap, verdict.precision):
+                return gap
+        own = zip(verdict.runtime_gaps, verdict.quantization_gaps, strict=True)
+        return worst(gap for gap, quantized in own if is_unexplained(gap, QUANTIZED, quantized.sqnr))
+
+    def _falls_short(self, gap: Gap, precision: str) -> bool:
+        if self.least_db is None or gap.unequal is not None:
+            return is_unexplained(gap, precision)
+        return rank(gap.sqnr) < self.least_db

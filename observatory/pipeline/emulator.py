@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from observatory.recording import fresh_process
 from observatory.schema.programs import QNN
 
 
@@ -30,21 +31,18 @@ def needs_emulator(pte: bytes | bytearray | str | os.PathLike[str]) -> bool:
 
 
 def emulate(
-    pte: bytes, method: str, calls: Sequence[Sequence[Any]], etdump: Path | None = None
+    pte: bytes, calls: Sequence[tuple[str, Sequence[Any]]], etdump: Path | None = None
 ) -> list[list[Any]]:
     """The outputs of consecutive calls. It fails as the runtime would have: with its error, or by its signal."""
     import torch
 
     arrays = [
-        [each.detach().numpy() if isinstance(each, torch.Tensor) else each for each in call] for call in calls
+        (method, [each.detach().numpy() if isinstance(each, torch.Tensor) else each for each in inputs])
+        for method, inputs in calls
     ]
-    libraries = Path(os.environ.get("QNN_SDK_ROOT", ""), "lib/x86_64-linux-clang")
-    variables = {
-        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, (os.environ.get("LD_LIBRARY_PATH"), str(libraries)))),
-        "EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT": "executorch",
-    }
+    variables = fresh_process.environment() | {"EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT": "executorch"}
     with tempfile.NamedTemporaryFile() as exchange:
-        Path(exchange.name).write_bytes(pickle.dumps((pte, method, arrays, etdump and str(etdump))))
+        Path(exchange.name).write_bytes(pickle.dumps((pte, arrays, etdump and str(etdump))))
         runner = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
         command = [
             sys.executable,
@@ -53,7 +51,7 @@ def emulate(
             str(Path(__file__).with_name("emulator_process.py")),
             exchange.name,
         ]
-        code = subprocess.run(command, env=os.environ | variables, check=False).returncode
+        code = subprocess.run(command, env=variables, check=False).returncode
         if code < 0:
             os.kill(os.getpid(), -code)
         answer = (

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 
-def run(pte: bytes, name: str, calls: list[list[Any]], etdump: str | None) -> list[list[Any]]:
+def run(pte: bytes, calls: list[tuple[str, list[Any]]], etdump: str | None) -> list[list[Any]]:
     import numpy
     from executorch.runtime import Runtime
 
     program = Runtime.get().load_program(pte, enable_etdump=bool(etdump))
-    method, outputs = program.load_method(name), []
+    outputs = []
     torch = sys.modules.get("torch")  # Before 1.6 the runtime imports it, and takes only its tensors.
-    for call in calls:
+    for name, call in calls:
         inputs = [torch.from_numpy(each) if torch and hasattr(each, "dtype") else each for each in call]
         outputs.append(
             [
                 numpy.asarray(each).copy() if hasattr(each, "dtype") else each
-                for each in method.execute(inputs)
+                for each in program.load_method(name).execute(inputs)
             ]
         )
     if etdump:

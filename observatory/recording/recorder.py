@@ -232,7 +232,7 @@ class Recorder:
 
     def flush(self) -> None:
         """Lets lenses finish what they put off, so that the archive is up to date."""
-        for lens in list(self.lenses.values()) if self.recording else ():
+        for lens in sorted(self.lenses.values(), key=lambda it: it.order) if self.recording else ():
             with self.guard(lens):
                 lens.flush()
 

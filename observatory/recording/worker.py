@@ -1,18 +1,22 @@
-"""Run risky work in a forked process, where a segfault or a hang is a result.
+"""Run risky work in another process, where a segfault or a hang is a result.
 
-A fork has the user's objects and imports for free, and nothing that it does to them reaches the user.
+A fork has the user's objects and imports for free, and nothing that it does to them reaches the user. Where forking
+is not safe, the work is pickled for a fresh process.
 """
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import faulthandler
+import functools
 import gc
 import logging
 import math
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -20,14 +24,20 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import IO, Generic, Literal, NoReturn, TypeVar
 
+from observatory.recording import fresh_process
 from observatory.recording.failures import failure_of
 from observatory.schema.failures import Failure
 
 T = TypeVar("T")
 
 _LONGEST_LOG = 2**18
+_SET_PARENT_DEATH_SIGNAL = 1
+
+_scratch: str | None = None
+"""Set in a worker."""
 
 
 @dataclass
@@ -41,40 +51,102 @@ class Outcome(Generic[T]):
     """The end of what it wrote to stdout and stderr, native code included."""
 
     def __str__(self) -> str:
-        detail = self.failure or self.signal or (self.ending == "unavailable" and "this platform cannot fork")
+        detail = self.failure or self.signal
         return f"{self.ending}: {detail}" if detail else self.ending
 
 
+def can_fork() -> bool:
+    """On macOS, system frameworks such as Core ML abort in a forked child."""
+    return (
+        hasattr(os, "fork") and sys.platform != "darwin" and os.environ.get("OBSERVATORY_WORKER") != "fresh"
+    )
+
+
+def is_worker() -> bool:
+    return _scratch is not None
+
+
+def move_to_scratch() -> None:
+    """In a worker, makes relative paths lead to a folder that is removed with it."""
+    if _scratch:
+        sys.path[:] = map(os.path.abspath, sys.path)
+        os.chdir(_scratch)
+
+
 def isolated(
-    work: Callable[[], Iterable[T]], seconds: float, on_result: Callable[[T], None] | None = None
+    work: Callable[[], Iterable[T]],
+    seconds: float,
+    on_result: Callable[[T], None] | None = None,
+    fresh: bool = False,
 ) -> Outcome[T]:
     """Run the generator `work` in a worker for at most `seconds`. What it yields must be picklable.
 
-    The worker has one torch thread and cannot use a GPU. Ctrl-C ends it, and is raised here.
+    The worker has one torch thread and cannot use a GPU. Ctrl-C ends it, and is raised here. With `fresh`, or where
+    there is no fork, `work` is pickled for a new process.
     """
-    if not hasattr(os, "fork"):
-        return Outcome("unavailable")
     receiver, sender = Pipe(duplex=False)
-    with tempfile.TemporaryFile() as log, receiver, sender:
-        with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", DeprecationWarning
-            )  # Python 3.12 warns of any fork beside threads.
-            pid = os.fork()
-        if pid == 0:
-            _serve(work, sender, log, seconds)
+    scratch = tempfile.TemporaryDirectory(prefix="observatory-", ignore_cleanup_errors=True)
+    with tempfile.TemporaryFile() as log, receiver, sender, scratch:
+        start = _spawned if fresh or not hasattr(os, "fork") else _forked
+        try:
+            end = start(work, sender, log, _Terms(seconds, scratch.name))
+        except (pickle.PicklingError, TypeError, RuntimeError) as error:
+            return Outcome("unavailable", failure=failure_of(error))
         outcome: Outcome[T] = Outcome("timed out")
         try:
             sender.close()
             _listen(receiver, outcome, time.monotonic() + seconds, on_result)
         finally:
-            status = _end(pid)
+            code = end()
         if outcome.ending == "crashed":
-            code = os.waitstatus_to_exitcode(status)
             outcome.signal = signal.Signals(-code).name if code < 0 else f"exit code {code}"
         log.seek(max(0, os.fstat(log.fileno()).st_size - _LONGEST_LOG))
         outcome.log = log.read().decode(errors="replace")
     return outcome
+
+
+@dataclass(frozen=True)
+class _Terms:
+    seconds: float
+    scratch: str
+
+
+def _forked(
+    work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], terms: _Terms
+) -> Callable[[], int]:
+    """Returns what ends the worker and gives its exit code."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of any fork beside threads.
+        pid = os.fork()
+    if pid == 0:
+        _serve(work, pipe, log, terms)
+    return functools.partial(_end, pid)
+
+
+def _spawned(
+    work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], terms: _Terms
+) -> Callable[[], int]:
+    task = Path(terms.scratch, "task")
+    task.write_bytes(pickle.dumps((type(pipe), pipe.fileno(), terms, fresh_process.packed(work))))
+    getattr(os, "set_handle_inheritable", os.set_inheritable)(pipe.fileno(), True)
+    command = [sys.executable, "-c", f"import {__name__}; {__name__}._serve_task()", str(task)]
+    process = subprocess.Popen(
+        command, stdout=log, stderr=log, env=fresh_process.environment(), close_fds=False
+    )
+
+    def end() -> int:
+        if hasattr(os, "killpg"):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        return process.wait()
+
+    return end
+
+
+def _serve_task() -> NoReturn:
+    kind, handle, terms, packed = pickle.loads(Path(sys.argv[1]).read_bytes())
+    _serve(lambda: fresh_process.unpacked(packed)(), kind(handle, readable=False), sys.stderr.buffer, terms)
 
 
 def _listen(
@@ -101,10 +173,13 @@ def _end(pid: int) -> int:
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
-    return os.waitpid(pid, 0)[1]
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:  # The user ignores SIGCHLD, so nobody is told how it ended.
+        return 1
 
 
-def _serve(work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], seconds: float) -> NoReturn:
+def _serve(work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], terms: _Terms) -> NoReturn:
     def send(what: str, value: object) -> None:
         with contextlib.suppress(AttributeError, OSError, ValueError):  # The work may have closed it.
             sys.stdout.flush()
@@ -112,7 +187,7 @@ def _serve(work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], se
         pipe.send_bytes(pickle.dumps((what, value)))
 
     try:
-        _settle_in(log, seconds)
+        _settle_in(log, terms)
         for result in work():
             send("result", result)
         send("finished", None)
@@ -122,16 +197,26 @@ def _serve(work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], se
         os._exit(0)
 
 
-def _settle_in(log: IO[bytes], seconds: float) -> None:
+def _tie_to_the_parent(seconds: float) -> None:
     import resource
 
     os.setsid()
-    gc.freeze()  # A collection would touch, and so copy, every page of the parent.
-    faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # If the parent is killed, nothing else would end a worker that hangs.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # If the parent is killed, nothing else would end the worker.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(math.ceil(min(seconds, 10**6)) + 5)
+
+
+def _settle_in(log: IO[bytes], terms: _Terms) -> None:
+    global _scratch
+    _scratch = terms.scratch
+    if os.name == "posix":
+        _tie_to_the_parent(terms.seconds)
+    gc.freeze()  # A collection would touch, and so copy, every page of the parent.
+    faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(log.fileno(), 1)
     os.dup2(log.fileno(), 2)

@@ -14,6 +14,10 @@ PARTITION = "partition"
 
 DELEGATE = "delegate"
 
+# Reasons of our own, beside those in a partitioner's words. They are stored, so their text is fixed.
+ON_REQUEST = "it is skipped on request"
+NO_REASON = "the partitioner gave no reason"
+
 
 @dataclass
 class Partitioning:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 FLOAT32, FLOAT16, BFLOAT16, QUANTIZED = "float32", "float16", "bfloat16", "quantized"
 
+FLOAT16_MAX = 65504.0
+
 FLOOR_DB = {FLOAT32: 60.0, FLOAT16: 30.0, BFLOAT16: 21.0, QUANTIZED: 10.0}
 """Finest first. A bit is 6 dB, and rounding alone leaves far more than these: a little under half of a float
 format's significant bits. For a quantized model it is where the error reaches a third of the signal."""

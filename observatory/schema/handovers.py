@@ -24,6 +24,8 @@ class Run:
     outputs: list[Any]
     instance: int
     """Runs with the same number are consecutive calls of one loaded method, which keeps its buffers."""
+    loaded: int = 0
+    """On the host, the record of the program's load. The methods of one load may share buffers."""
 
 
 @dataclass

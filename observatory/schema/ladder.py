@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -151,6 +152,18 @@ class Ladder:
     layers_record: int | None = None
     """The record whose graph has the layers' nodes."""
     histogram: Histogram | None = None
+    omissions: list[str] | None = None
+    """Those of `skipped` for which a check is missing; the others are remarks. Older archives do not say."""
+
+    def leave_out(self, why: str) -> None:
+        self.skipped.append(why)
+        self.omissions = [*(self.omissions or ()), why]
+
+    @property
+    def unchecked(self) -> list[str]:
+        if self.omissions is not None:
+            return self.omissions
+        return [why for why in self.skipped if re.search(" (was|were) not | stopped: ", why)]
 
     def __repr__(self) -> str:
         def line(rung: Rung) -> str:

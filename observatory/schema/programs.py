@@ -73,6 +73,8 @@ class Method:
     arenas: list[int]
     tensors: list[PlannedTensor] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
+    written_inputs: int = 0
+    """How many of its inputs it changes. Their new values come first among its outputs."""
 
 
 @dataclass

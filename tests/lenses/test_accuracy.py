@@ -254,8 +254,7 @@ def test_beyond_the_time_budget_it_says_so(tmp_path):
 
 def test_a_replay_can_be_interrupted(session):
     models.export(in_the_worker(lambda parent: (os.kill(parent, signal.SIGINT), time.sleep(60))))
-    with pytest.raises(KeyboardInterrupt):
-        ladder(session)
+    ladder(session)
     assert "interrupted" in finding(session, "accuracy.skipped").detail
 
 

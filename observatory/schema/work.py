@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 
-from observatory.lens import Graph, Node
+from observatory.schema.graph import Graph, Node
 
 DYNAMIC_SIZE = 64
 """What a dynamic dimension counts as."""
@@ -45,3 +46,17 @@ def work(graph: Graph, node: Node) -> int:
 
 def _sizes(node: Node) -> list[int]:
     return [size if isinstance(size, int) else DYNAMIC_SIZE for size in node.sizes]
+
+
+def delegate_of(graph: Graph, node: Node) -> int | None:
+    """The index of the delegate call that holds a node."""
+    while node.parent >= 0:
+        index, node = node.parent, graph[node.parent]
+        if node.role == "delegate":
+            return index
+    return None
+
+
+def delegated_share(graphs: Iterable[Graph]) -> float:
+    costs = [(work(graph, node), delegate_of(graph, node)) for graph in graphs for node in graph]
+    return sum(cost for cost, owner in costs if owner is not None) / (sum(cost for cost, _ in costs) or 1)

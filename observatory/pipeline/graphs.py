@@ -10,20 +10,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx.node import map_aggregate, map_arg
 
-from observatory.lens import Graph, Where
+from observatory.pipeline.backend import Specs, backend_named
 from observatory.pipeline.measure import leaves
-from observatory.schema.gaps import BFLOAT16, FLOAT16, FLOAT32, QUANTIZED, coarsest
-
-from .vault import NotReplayable
+from observatory.pipeline.models import HALVES
+from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline.tensors import copies, release
+from observatory.schema.findings import Where
+from observatory.schema.gaps import FLOAT32, QUANTIZED, coarsest
+from observatory.schema.graph import Graph
 
 INPUT, WEIGHT, CALL = "input", "weight", "call"
 
 _ROLE = re.compile(r"(quantize|dequantize)_(per|affine)")
-_HALVES = {torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
 
-Keep = Callable[[Any], Any]
+Keep = Callable[[Tensor], Tensor]
 Substitutes = Mapping[int, Callable[..., Any]]
 
 
@@ -83,21 +86,23 @@ def _as_tuple(*values: Any) -> tuple[Any, ...]:
     return values
 
 
-class Replica:
+class GraphCopy:
     """Delegates are replaced by the graphs that they were compiled from."""
 
-    def __init__(self, program: Any, graph: Graph | None, keep: Keep, signed: Any = None) -> None:
+    def __init__(self, program: Any, recorded: Graph | None, keep: Keep, signed: Any = None) -> None:
         """A pass leaves a bare graph module, whose weights are in the ExportedProgram `signed`."""
-        self.graph = graph or Graph([])
+        self.recorded = recorded or Graph([])
         self.ops: list[Op] = []
-        self.weights: dict[str, Any] = {}
+        self.weights: dict[str, Tensor] = {}
+        self.indexes: dict[str, int] = {}
+        """Of each weight's operator, by the weight's name."""
         self.updates: list[tuple[int, int]] = []
         """Each buffer, with the operator whose value it has in the next call."""
-        self.delegates: dict[str, Any] = {}
+        self.delegates: dict[str, Specs] = {}
         """Compile specs by backend."""
         self.work = 0
         """One call's cost: the values that it computes, and a share of the weights that it reads."""
-        self.constants: dict[int, Any] = {}
+        self.constants: dict[int, Tensor] = {}
         self._precisions = {FLOAT32}
         self.outputs = self._add(program, signed or program, keep, "", "", None)
         self.inputs = [index for index, op in enumerate(self.ops) if op.kind == INPUT]
@@ -139,10 +144,11 @@ class Replica:
 
     def _weight(self, name: str, target: str, value: Any, keep: Keep) -> Ref:
         if isinstance(value, torch.fx.GraphModule):
-            value = Replica(value, None, keep)
+            value = GraphCopy(value, None, keep)
             self._precisions.add(value.precision)
         elif isinstance(value, torch.Tensor):
             value = self.weights[target] = keep(value)
+            self.indexes[target] = len(self.ops)
             self.work += value.numel() // 8
             if type(value).__module__.startswith("torchao"):
                 self._precisions.add(QUANTIZED)
@@ -163,7 +169,7 @@ class Replica:
         sources = [values[source].index for source in node.all_input_nodes]
         op = Op(name, CALL, target, args, kwargs, sources, backend, _rounding(node.meta))
         if isinstance(value := node.meta.get("val"), torch.Tensor):
-            self._precisions.add(_HALVES.get(value.dtype, FLOAT32))
+            self._precisions.add(HALVES.get(value.dtype, FLOAT32))
             self.work += count if type(count := value.numel()) is int else 0
         if op.role or op.rounding:
             self._precisions.add(QUANTIZED)
@@ -191,7 +197,7 @@ class Replica:
         """The values that an operator changes in place, also through a view."""
         roots, written = list(range(len(self.ops))), {buffer for buffer, _ in self.updates}
         for index, op in enumerate(self.ops):
-            bodies = [it for source in op.sources if isinstance(it := self.ops[source].target, Replica)]
+            bodies = [it for source in op.sources if isinstance(it := self.ops[source].target, GraphCopy)]
             if any(body.written for body in bodies):
                 written.update(roots[source] for source in op.sources)
             if op.schema and op.schema.is_mutable:
@@ -222,8 +228,16 @@ class Replica:
                 fixed.add(index)
         return fixed
 
+    @staticmethod
+    def precision_on(delegates: Mapping[str, Specs]) -> str:
+        return coarsest(backend_named(name).precision(specs) for name, specs in delegates.items())
+
+    @property
+    def runtime_precision(self) -> str:
+        return coarsest([self.precision, self.precision_on(self.delegates)])
+
     def where(self, index: int) -> Where:
-        node = self.graph.find(self.ops[index].id)
+        node = self.recorded.find(self.ops[index].id)
         return node.where if node else Where(node=self.ops[index].id)
 
     def fits(self, inputs: Sequence[Any]) -> bool:
@@ -238,25 +252,25 @@ class Replica:
         wanted = [self.ops[index].target for index in self.inputs]
         return len(inputs) == len(wanted) and all(map(fit, wanted, inputs))
 
-    def start(self, substitutes: Substitutes | None = None) -> Player:
-        return Player(self, substitutes or {})
+    def start(self, substitutes: Substitutes | None = None) -> Interpreter:
+        return Interpreter(self, substitutes or {})
 
     def __call__(self, *inputs: Any) -> Any:
         """As the body of `torch.cond` or a loop."""
-        player = self.start()
-        for _ in player.walk(inputs, copy_inputs=False):
+        interpreter = self.start()
+        for _ in interpreter.walk(inputs, copy_inputs=False):
             pass
-        return tuple(player.resolve(self.outputs))
+        return tuple(interpreter.resolve(self.outputs))
 
 
-class Player:
-    """One instance of a replica. Like a loaded method, it keeps its buffers from call to call."""
+class Interpreter:
+    """One instance of a graph. Like a loaded method, it keeps its buffers from call to call."""
 
-    def __init__(self, replica: Replica, substitutes: Substitutes) -> None:
-        self.replica = replica
+    def __init__(self, graph: GraphCopy, substitutes: Substitutes) -> None:
+        self.graph = graph
         self.substitutes = substitutes
         """What to call in place of some operators."""
-        self.state = {index: replica.ops[index].target.clone() for index in replica.state}
+        self.state = {index: graph.ops[index].target.clone() for index in graph.state}
         self.values: dict[int, Any] = {}
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
@@ -264,18 +278,23 @@ class Player:
             pass
         return self.outputs()
 
-    def outputs(self) -> list[Any]:
-        return [value.clone() for value in leaves(list(self.resolve(self.replica.outputs)))]
+    def buffers(self) -> dict[str, Tensor]:
+        return {name: self.state[index] for name, index in self.graph.indexes.items() if index in self.state}
+
+    def set_buffers(self, values: Mapping[str, Tensor]) -> None:
+        indexes = self.graph.indexes
+        self.state.update({indexes[name]: it.clone() for name, it in values.items() if name in indexes})
+
+    def outputs(self) -> list[Tensor]:
+        return [value.clone() for value in leaves(list(self.resolve(self.graph.outputs)))]
 
     def walk(self, inputs: Sequence[Any], copy_inputs: bool = True) -> Iterator[int]:
         """Yields each operator's index once `values` has its result, which the caller may replace."""
-        replica, values = self.replica, self.values
-        if copy_inputs:
-            inputs = [value.clone() if isinstance(value, torch.Tensor) else value for value in inputs]
-        values.update(zip(replica.inputs, inputs, strict=True))
-        needed = {it.index for it in replica.outputs if isinstance(it, Ref)}
-        needed.update(result for _, result in replica.updates)
-        for index, op in enumerate(replica.ops):
+        graph, values = self.graph, self.values
+        values.update(zip(graph.inputs, copies(inputs) if copy_inputs else inputs, strict=True))
+        needed = {it.index for it in graph.outputs if isinstance(it, Ref)}
+        needed.update(result for _, result in graph.updates)
+        for index, op in enumerate(graph.ops):
             if op.kind == WEIGHT:
                 values[index] = self.state.get(index, op.target)
             elif op.kind == CALL:
@@ -284,9 +303,9 @@ class Player:
                 values[index] = _rounded(values[index], *op.rounding)
             yield index
             for source in op.sources:
-                if replica.users[source][-1] == index and source not in needed:
-                    values.pop(source, None)
-        self.state.update({buffer: values[result] for buffer, result in replica.updates})
+                if graph.users[source][-1] == index and source not in needed:
+                    release(values.pop(source, None))
+        self.state.update({buffer: values[result] for buffer, result in graph.updates})
 
     def resolve(self, arguments: Any) -> Any:
         def value(item: Any) -> Any:
@@ -297,20 +316,20 @@ class Player:
         return map_aggregate(arguments, value)
 
     def evaluate(self, index: int) -> Any:
-        replica, op = self.replica, self.replica.ops[index]
+        graph, op = self.graph, self.graph.ops[index]
         if index in self.substitutes:
             return self.substitutes[index](*self.resolve(op.args), **self.resolve(op.kwargs))
-        if index in replica.constants:
-            return replica.constants[index]
+        if index in graph.constants:
+            return graph.constants[index]
         result = op.target(*self.resolve(op.args), **self.resolve(op.kwargs))
         # Quantizing the weights anew would take most of each call.
-        if op.role and index in replica.fixed and type(result) is torch.Tensor and self._is_as_given(op):
-            replica.constants[index] = result
+        if op.role and index in graph.fixed and type(result) is torch.Tensor and self._is_as_given(op):
+            graph.constants[index] = result
         return result
 
     def _is_as_given(self, op: Op) -> bool:
-        ops = self.replica.ops
-        return all(ops[source].kind == WEIGHT or source in self.replica.constants for source in op.sources)
+        ops = self.graph.ops
+        return all(ops[source].kind == WEIGHT or source in self.graph.constants for source in op.sources)
 
 
 def _held_by(program: Any) -> dict[str, tuple[str, Any]]:

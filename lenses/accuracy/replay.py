@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 
+from observatory.pipeline.building import program_of
+from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.measure import compare, leaves
+from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.runners import Built, in_pytorch, runner_of
+from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline.stages import Intermediate, Stage, outputs_of
 from observatory.schema.gaps import FLOAT32, worst
 from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
 
 from . import across_runtime
-from .judge import Judge, Progress, Reached, attempt
+from .drops import DropFinder, Progress, Reached, attempt
 from .plans import Plan
 from .quantizers import quantizers_of, switched_off
-from .replica import Replica
-from .stages import Change, Eager, Stage, play
-from .vault import NotReplayable
 
 _BINS = 40
 
 
-class Climb:
+class LadderReplay:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.samples, self.ladder = plan, plan.samples, plan.ladder
         self.reached: list[Reached] = []
@@ -28,11 +33,14 @@ class Climb:
 
     def __call__(self) -> Progress:
         torch.set_grad_enabled(False)
-        trail: list[Change] = []
+        trail: list[Intermediate] = []
+        if self.plan.siblings:
+            with attempt(self.ladder, "The buffers that its methods share were not followed"):
+                self._follow_shared_buffers()
         for stage in self.plan.chain:
             trail += stage.trail
-            if isinstance(stage.form, Replica):
-                trail.append(Change(stage.record, stage.name, stage.form))
+            if isinstance(stage.form, GraphCopy):
+                trail.append(Intermediate(stage.record, stage.name, stage.form))
             if stage in self.plan.rungs:
                 yield f"running the {stage.rung} model"
                 with attempt(self.ladder, f"The {stage.rung} model was not replayed"):
@@ -49,44 +57,56 @@ class Climb:
             self.ladder.histogram = self._histogram()
             self.ladder.sqnr = self.reached[-1].rung.sqnr
         yield self.ladder
-        yield from Judge(self.plan, self.reached, self.names, self.peaks).judge()
+        yield from DropFinder(self.plan, self.reached, self.names, self.peaks).find()
         yield self.ladder
 
-    def _reach(self, stage: Stage, trail: list[Change]) -> None:
+    def _follow_shared_buffers(self) -> None:
+        """Runs all methods' calls in order, and gives each sample the buffers as the others left them."""
+        assert self.plan.pipeline and self.plan.shipped
+        calls = [call for call in self.plan.pipeline.inferences if call.outputs is not None]
+        starts = {method: edge.exported.form.start for method, edge in self.plan.siblings.items()}
+        found = {
+            call.inference: state
+            for call, (state, _) in zip(
+                calls, in_pytorch(starts, self.plan.shipped.shared, calls), strict=True
+            )
+        }
+        for sample in self.samples:
+            sample.buffers = found[sample.inference]
+
+    def _reach(self, stage: Stage, trail: list[Intermediate]) -> None:
         form = stage.form
         # A module takes anything, so its export says what it was meant for.
-        graphs = (each.form for each in self.plan.chain if isinstance(each.form, Replica))
-        signed = form if isinstance(form, Replica) else next(graphs, form)
+        graphs = (each.form for each in self.plan.chain if isinstance(each.form, GraphCopy))
+        signed = form if isinstance(form, GraphCopy) else next(graphs, form)
         if not all(signed.fits(sample.inputs) for sample in self.samples):
             raise NotReplayable("it takes inputs of other shapes or dtypes")
-        if not self.reached and stage.rung == CONVERTED and isinstance(form, Replica):
-            exact = play(form, self.samples, switched_off(quantizers_of(form)))
+        if not self.reached and stage.rung == CONVERTED and isinstance(form, GraphCopy):
+            exact = outputs_of(form, self.samples, switched_off(quantizers_of(form)))
             self._add(Reached(Rung("float", stage.record, FLOAT32), exact, stage))
         how = []
-        if stage.rung == EDGE and isinstance(form, Replica):
+        if stage.rung == EDGE and isinstance(form, GraphCopy):
             self.peaks = across_runtime.Peaks(form)
             how.append(self.peaks.watched())
         random_state = torch.get_rng_state()
-        outputs = play(form, self.samples, *how)
+        outputs = outputs_of(form, self.samples, *how)
         is_random = not torch.equal(random_state, torch.get_rng_state())
         torch.set_rng_state(random_state)
-        self.names = self.names or (form.output_names if isinstance(form, Eager) else [])
+        self.names = self.names or (form.output_names if isinstance(form, ModelCopy) else [])
         again = any(each.rung.name == stage.rung for each in self.reached)
         rung = Rung(f"re-{stage.rung}" if again else stage.rung, stage.record, form.precision)
         self._add(Reached(rung, outputs, stage, is_random, trail))
 
     def _reach_runtime(self) -> None:
         shipped = self.plan.shipped
-        assert shipped and isinstance(shipped.edge.form, Replica)
-        if shipped.shares_state and shipped.edge.form.state:
-            raise NotReplayable("its methods share buffers, which a replay of one method cannot follow")
+        assert shipped and isinstance(shipped.edge.form, GraphCopy)
         if self.samples[0].outputs is not None:
             outputs = [leaves(sample.outputs) for sample in self.samples]
-        elif shipped.pte is None:
-            raise NotReplayable("its bytes were not kept")
         else:
-            outputs = across_runtime.run_pte(shipped.pte, shipped.edge.method, self.samples)
-        precision = across_runtime.precision_of(shipped.edge.form)
+            pte = shipped.pte or program_of(self.plan.pipeline)
+            calls = [replace(sample, method=shipped.edge.method) for sample in self.samples]
+            outputs = list(runner_of(pte).run(Built(pte), calls))
+        precision = shipped.edge.form.runtime_precision
         record = self.samples[0].inference or shipped.record
         self._add(
             Reached(Rung(self.plan.target, record, precision, self.plan.label), outputs, trail=shipped.trail)
@@ -100,9 +120,7 @@ class Climb:
                 new.rung.against_first if same else compare(self.reached[-1].outputs, new.outputs, self.names)
             )
             for gap in (gap for gap in new.rung.against_before if gap.mismatch):
-                self.ladder.skipped.append(
-                    f"The {new.rung.name} {gap.output} was not compared: {gap.mismatch}."
-                )
+                self.ladder.leave_out(f"The {new.rung.name} {gap.output} was not compared: {gap.mismatch}.")
         if self.plan.metric:
             with attempt(self.ladder, f"The {new.rung.name} model was not scored"):
                 new.rung.score = self.plan.metric(new.outputs, [sample.label for sample in self.samples])

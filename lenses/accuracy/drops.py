@@ -8,18 +8,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from observatory.lens import Where, failure_of
+from observatory.pipeline.building import Builder
 from observatory.pipeline.criterion import TWO_ROUNDINGS_DB, is_unexplained
+from observatory.pipeline.graphs import CALL, GraphCopy
 from observatory.pipeline.measure import compare
+from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.samples import NotReplayable, Outputs
+from observatory.pipeline.stages import Intermediate, Stage, outputs_of
 from observatory.schema import gaps
+from observatory.schema.export import EXPORT
 from observatory.schema.gaps import FLOAT32, QUANTIZED, Gap, coarsest, rank, worst
-from observatory.schema.ladder import CONVERTED, EAGER, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, Rung
+from observatory.schema.ladder import CONVERTED, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, Rung
 
 from . import across_graphs, across_quantization, across_runtime
 from .plans import Plan
 from .quantizers import layer_errors, switched_off
-from .replica import CALL, Replica
-from .stages import Change, Eager, Outputs, Stage, play
-from .vault import NotReplayable
 
 Progress = Iterator[Ladder | str]
 """The ladder as it stands, or what is being done."""
@@ -35,7 +38,7 @@ class Reached:
     stage: Stage | None = None
     """None for the runtime."""
     is_random: bool = False
-    trail: list[Change] = field(default_factory=list)
+    trail: list[Intermediate] = field(default_factory=list)
     """Every kept graph since the rung before."""
 
 
@@ -45,10 +48,10 @@ def attempt(ladder: Ladder, what: str) -> Iterator[None]:
         yield
     except Exception as error:
         why = error if isinstance(error, NotReplayable) else failure_of(error)
-        ladder.skipped.append(f"{what}: {str(why).rstrip('.')}.")
+        ladder.leave_out(f"{what}: {str(why).rstrip('.')}.")
 
 
-class Judge:
+class DropFinder:
     def __init__(
         self, plan: Plan, reached: list[Reached], names: list[str], peaks: across_runtime.Peaks | None
     ) -> None:
@@ -76,9 +79,9 @@ class Judge:
         )
         return Drop(after.rung.name, before.rung.name, after.rung.record, precision, gap) if gap else None
 
-    def judge(self) -> Progress:
+    def find(self) -> Progress:
         if any(each.is_random for each in self.reached):
-            self.ladder.skipped.append("The model draws random numbers, so its rungs were not judged.")
+            self.ladder.leave_out("The model draws random numbers, so its rungs were not judged.")
             return
         before = self.reached[0] if self.reached else None
         for reached in self.reached[1:]:
@@ -89,7 +92,7 @@ class Judge:
                         "PyTorch misreads the backend's edge graph; the runtime is right."
                     )
                     continue
-                yield from self._judge_rung(before, reached)
+                yield from self._examine_rung(before, reached)
             before = reached
 
     def _is_misread(self, before: Reached, reached: Reached) -> bool:
@@ -98,10 +101,10 @@ class Judge:
             return False
         return not self._drop_between(before, last)
 
-    def _judge_rung(self, before: Reached, reached: Reached) -> Progress:
+    def _examine_rung(self, before: Reached, reached: Reached) -> Progress:
         rung = reached.rung
         if reached.stage and reached.stage.rung == CONVERTED:
-            yield from self._judge_quantization(before, reached)
+            yield from self._examine_quantization(before, reached)
         elif drop := self._drop_between(before, reached):
             yield from self._dig(drop, before, reached)
         elif gap := self._odd(rung.against_before):
@@ -114,19 +117,19 @@ class Judge:
         self.ladder.drops.append(drop)
         self.ladder.dropped, self.ladder.sqnr = self.ladder.drops[0].rung, self.ladder.drops[0].gap.sqnr
 
-    def _judge_quantization(self, before: Reached, reached: Reached) -> Progress:
+    def _examine_quantization(self, before: Reached, reached: Reached) -> Progress:
         assert reached.stage and before.stage
         found, form = reached.rung.against_before, reached.stage.form
         self.quantization_db = {gap.output: gap.sqnr for gap in reached.rung.against_first}
         if (gap := worst(it for it in found if it.unequal is None) or worst(found)) is None:
             return
         drop = Drop(CONVERTED, before.rung.name, reached.rung.record, QUANTIZED, gap)
-        if isinstance(form, Replica):
-            yield from self._judge_quantizers(drop, form, before, reached)
-        elif isinstance(before.stage.form, Eager):
-            self._judge_modules(drop, before.stage.form, form)
+        if isinstance(form, GraphCopy):
+            yield from self._examine_quantizers(drop, form, before, reached)
+        elif isinstance(before.stage.form, ModelCopy):
+            self._examine_modules(drop, before.stage.form, form)
 
-    def _judge_modules(self, drop: Drop, original: Eager, quantized: Eager) -> None:
+    def _examine_modules(self, drop: Drop, original: ModelCopy, quantized: ModelCopy) -> None:
         """`quantize_` does not say how many bits it leaves, but even four give a module 20 dB of its own."""
         poor = is_unexplained(drop.gap, QUANTIZED)
         if poor or self.plan.dig:
@@ -141,7 +144,7 @@ class Judge:
             drop.where = layer.where
             self._note(drop)
 
-    def _judge_quantizers(self, drop: Drop, form: Replica, before: Reached, reached: Reached) -> Progress:
+    def _examine_quantizers(self, drop: Drop, form: GraphCopy, before: Reached, reached: Reached) -> Progress:
         assert reached.stage and before.stage
         found, gap = reached.rung.against_before, drop.gap
         yield "measuring each quantizer"
@@ -154,7 +157,11 @@ class Judge:
         rewritten = self._dropped(
             compare([before.outputs[at] for at in chosen], study.exact, self.names), gaps.FLOAT16
         )
-        if rewritten and isinstance(before.stage.form, Replica) and rank(rewritten.sqnr) < rank(gap.sqnr) + 6:
+        if (
+            rewritten
+            and isinstance(before.stage.form, GraphCopy)
+            and rank(rewritten.sqnr) < rank(gap.sqnr) + 6
+        ):
             drop.cause = "prepare"
             drop.where = across_graphs.first_changed_op(
                 before.stage.form, form, self.samples, gap.worst_sample, switched_off(study.quantizers)
@@ -185,7 +192,7 @@ class Judge:
 
     def _look_closer(self, drop: Drop, before: Reached, reached: Reached) -> None:
         start = before.stage and before.stage.form
-        if isinstance(start, Replica):
+        if isinstance(start, GraphCopy):
             self._blame_a_change(drop, start, before, reached, self._odd)
         if not drop.cause and not reached.stage:
             self._blame_an_operator(drop)
@@ -211,9 +218,18 @@ class Judge:
 
     def _dig(self, drop: Drop, before: Reached, reached: Reached) -> Progress:
         start, at = before.stage and before.stage.form, drop.gap.worst_sample
-        replica = start if isinstance(start, Replica) else reached.stage and reached.stage.form
-        exact = before if isinstance(start, Replica) else reached
-        if isinstance(replica, Replica) and self._is_rounding(drop, replica, exact.outputs):
+        if (
+            isinstance(start, ModelCopy)
+            and reached.trail
+            and self._has_changed_since(start, reached.trail[0].graph)
+        ):
+            self.ladder.leave_out(
+                "The model was not compared with its export: something that it reads has changed since."
+            )
+            return
+        graph = start if isinstance(start, GraphCopy) else reached.stage and reached.stage.form
+        exact = before if isinstance(start, GraphCopy) else reached
+        if isinstance(graph, GraphCopy) and self._is_rounding(drop, graph, exact.outputs):
             if drop.precision == FLOAT32 or rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
                 self.ladder.skipped.append(
                     f"At the {drop.rung} rung ({drop.gap}), this model amplifies rounding as much by itself."
@@ -223,21 +239,30 @@ class Judge:
         self._note(drop)
         yield self.ladder
         yield f"looking for what the {drop.rung} rung changed"
-        if isinstance(start, Eager) and reached.trail:
-            drop.where = across_graphs.first_changed_module(start, reached.trail[0].replica, self.samples, at)
+        if isinstance(start, ModelCopy) and reached.trail:
+            drop.where = across_graphs.first_changed_module(start, reached.trail[0].graph, self.samples, at)
             drop.cause = "module"
-        elif isinstance(start, Replica) and self._blame_a_change(
+        elif isinstance(start, GraphCopy) and self._blame_a_change(
             drop, start, before, reached, lambda it: self._dropped(it, drop.precision)
         ):
             return
         elif not reached.stage and not self._overflows(drop, before):
             self._blame_an_operator(drop)
 
-    def _is_rounding(self, drop: Drop, replica: Replica, exact: Outputs) -> bool:
+    def _has_changed_since(self, model: ModelCopy, exported: GraphCopy) -> bool:
+        """A copy cannot hold all that code may read. If the export comes out otherwise now, it is no reference."""
+        exports = self.plan.pipeline.of_kind(EXPORT) if self.plan.pipeline else []
+        if (first := next((call for call in exports if call.subject is model), None)) is None:
+            return False
+        again = GraphCopy(Builder().evaluate(first), None, lambda it: it)
+        found = compare(outputs_of(exported, self.samples), outputs_of(again, self.samples))
+        return any(gap.mismatch or is_unexplained(gap, exported.precision) for gap in found)
+
+    def _is_rounding(self, drop: Drop, graph: GraphCopy, exact: Outputs) -> bool:
         if drop.precision == QUANTIZED or not math.isfinite(drop.gap.sqnr):
             return False
         try:
-            found = across_runtime.rounding_error(replica, drop.precision, self.samples, exact)
+            found = across_runtime.rounding_error(graph, drop.precision, self.samples, exact)
         except Exception:
             return False  # Not every operator has a kernel for doubles.
         own = worst(found)
@@ -247,13 +272,13 @@ class Judge:
     def _blame_a_change(
         self,
         drop: Drop,
-        start: Replica,
+        start: GraphCopy,
         before: Reached,
         reached: Reached,
         wrong: Callable[[list[Gap]], Gap | None],
     ) -> bool:
-        def is_wrong(replica: Replica) -> bool:
-            found = compare(before.outputs, play(replica, self.samples), self.names)
+        def is_wrong(graph: GraphCopy) -> bool:
+            found = compare(before.outputs, outputs_of(graph, self.samples), self.names)
             if any(gap.mismatch for gap in found):
                 raise NotReplayable("its outputs have another form")
             return bool(wrong(found))
@@ -269,17 +294,23 @@ class Judge:
                 "A backend's pass may leave a graph that only the backend reads rightly, and no run of the "
                 "program confirms this."
             )
-        place = across_graphs.first_changed_op(good, change.replica, self.samples, drop.gap.worst_sample)
+        place = across_graphs.first_changed_op(good, change.graph, self.samples, drop.gap.worst_sample)
         drop.where = replace(place, pass_=drop.where.pass_)
         return True
 
     def _blame_an_operator(self, drop: Drop) -> None:
         assert self.plan.shipped
         edge = self.plan.shipped.edge
-        source = [stage for stage in edge.chain() if stage.rung not in (EAGER, EDGE)][-1]
-        assert isinstance(source.form, Replica) and isinstance(edge.form, Replica)
+        source = edge.exported
+        if self.plan.pipeline is None:
+            raise NotReplayable("the calls that lowered it were not kept")
+        assert isinstance(source.form, GraphCopy) and isinstance(edge.form, GraphCopy)
         found = across_runtime.first_wrong_op(
-            source.form, edge.form, edge.recipe, self.samples, drop.gap.worst_sample
+            source.form,
+            edge.form,
+            self.plan.pipeline,
+            [replace(it, method=edge.method) for it in self.samples],
+            drop.gap.worst_sample,
         )
         if found is None:
             place = "" if drop.rung == RUNTIME else " on this machine"
@@ -290,15 +321,15 @@ class Judge:
             return
         drop.where, drop.culprit_record = source.form.where(found.index), source.record
         drop.backend = _backend_at(edge.form, drop.where)
-        if drop.precision == gaps.FLOAT16 and found.peak > across_runtime.FLOAT16_MAX:
+        if drop.precision == gaps.FLOAT16 and found.peak > gaps.FLOAT16_MAX:
             drop.cause, drop.figure = "overflow", found.peak
         else:
             drop.cause, drop.figure = drop.cause or "operator", found.gap.sqnr
 
 
-def _backend_at(edge: Replica, where: Where) -> str:
+def _backend_at(edge: GraphCopy, where: Where) -> str:
     """The backend that took an operator of the exported graph; empty for the portable kernels."""
-    places = ((op, edge.graph.find(op.id)) for op in edge.ops if op.kind == CALL and not op.role)
+    places = ((op, edge.recorded.find(op.id)) for op in edge.ops if op.kind == CALL and not op.role)
     nearby = [
         (op, node)
         for op, node in places

@@ -1,0 +1,144 @@
+"""Qualcomm's QNN, whose HTP computes float graphs in fp16."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from observatory.pipeline.backend import Backend, Specs
+from observatory.pipeline.edits import Edit, SetArgument, SetUp
+from observatory.pipeline.invocations import Invocation, Snippet
+from observatory.pipeline.pipeline import Pipeline
+from observatory.pipeline.runners import EmulatorRunner, Runner
+from observatory.recording.worker import isolated
+from observatory.schema.delegation import ON_REQUEST
+from observatory.schema.gaps import FLOAT16_MAX
+from observatory.schema.graph import Node
+from observatory.schema.plain import plain
+from observatory.schema.programs import QNN
+
+TO_QNN = "to_edge_transform_and_lower_to_qnn"
+_PACKAGE = "executorch.backends.qualcomm"
+_SPEC_KEY = "qnn_compile_spec"
+_MOST_ASKED = 100
+_SECONDS = 20
+_MARK = "observatory asks about "
+_NATIVE_ERROR = re.compile(r"\[ERROR\] (?:\[Qnn ExecuTorch\]: )?(?:Qnn\w+ <E> )?\s*(.+)")
+_QNN_SAYS = {"Skipped": ON_REQUEST, "Forced Fallback": ON_REQUEST, "False": "QNN's validator refused it"}
+_QUANTIZATIONS = ("use_16a8w", "use_8a8w")
+
+
+class Qnn(Backend):
+    name = QNN
+    label = "QNN"
+    package = _PACKAGE
+    makers = (
+        f"{_PACKAGE}.partition.qnn_partitioner:QnnPartitioner.__init__",
+        f"{_PACKAGE}.quantizer.quantizer:QnnQuantizer.__init__",
+        f"{_PACKAGE}.utils.utils:generate_htp_compiler_spec",
+        f"{_PACKAGE}.utils.utils:generate_qnn_executorch_compiler_spec",
+    )
+    aims = frozenset({"soc_model", "backend"})
+    support_calls = (f"{_PACKAGE}.partition.qnn_partitioner:QnnOperatorSupport.is_node_supported",)
+
+    def largest_float(self, specs: Specs) -> float | None:
+        return FLOAT16_MAX if "Htp" in str(self.options(specs).get("backend_options.backend_type")) else None
+
+    def options(self, specs: Specs) -> dict[str, Any]:
+        options = super().options([spec for spec in specs if spec.key != _SPEC_KEY])
+        for spec in (spec for spec in specs if spec.key == _SPEC_KEY):
+            options |= qnn_options(bytes(spec.value))
+        return options
+
+    def runner(self) -> Runner:
+        return EmulatorRunner()
+
+    def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
+        """QNN's reasons go to a quiet logger and to native stderr, so a worker asks again and reads both."""
+        if not hasattr(asker, "is_node_supported"):
+            return {}
+        alike = {_kind(node): node for node in reversed(nodes)}
+        outcome = isolated(lambda: _ask_again(asker, list(alike.values())[-_MOST_ASKED:]), _SECONDS)
+        sections = dict(section.partition("\n")[::2] for section in outcome.log.split(_MARK)[1:])
+        answers = {}
+        for name, said in outcome.results:
+            native = [
+                it for it in _NATIVE_ERROR.findall(sections.get(name, "")) if "GraphHtpSettings" not in it
+            ]
+            answers[name] = ": ".join(
+                (_QNN_SAYS.get(said, said) or "QNN does not support this operator", *native[:1])
+            )
+        return {node.name: answers.get(alike[_kind(node)].name, "QNN refused it") for node in nodes}
+
+    def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterator[Edit]:
+        for call in pipeline.calls("prepare_pt2e", "prepare_qat_pt2e"):
+            if pipeline.calls("QnnQuantizer") and not pipeline.calls("set_default_quant_config"):
+                yield from _default_configs(call)
+        for call in pipeline.calls(TO_QNN, "QnnPartitioner"):
+            for op in dict.fromkeys(node.op for node in suspects):
+                text = f'{{*$it, "{op}"}}' if call.value("skip_node_op_set") else f'{{"{op}"}}'
+                words = f"`{op}` kept on the CPU"
+                yield SetArgument(call, "skip_node_op_set", Snippet(text), words=words, is_workaround=True)
+        for call in pipeline.calls("generate_qnn_executorch_compiler_spec"):
+            yield from _newer_chip(call)
+
+
+def _default_configs(prepare: Invocation) -> Iterator[Edit]:
+    """A bare `QnnQuantizer()` has no argument to vary."""
+    from executorch.backends.qualcomm.quantizer.quantizer import QuantDtype
+
+    for name in _QUANTIZATIONS:
+        arguments = {
+            "quant_dtype": QuantDtype[name],
+            "is_conv_per_channel": True,
+            "is_linear_per_channel": True,
+        }
+        arguments |= {"is_qat": True} if "qat" in prepare.name else {}
+        yield SetUp(prepare, "quantizer", "set_default_quant_config", arguments)
+
+
+def _newer_chip(spec: Invocation) -> Iterator[Edit]:
+    from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
+
+    if spec.value("soc_model") != QcomChipset.SM8750:
+        yield SetArgument(spec, "soc_model", QcomChipset.SM8750, is_probe=True)
+
+
+@functools.lru_cache(maxsize=32)  # Decoding starts flatc.
+def qnn_options(flatbuffer: bytes) -> dict[str, Any]:
+    """Every field, by its dotted path, such as `backend_options.htp_options.precision`."""
+    from executorch.backends.qualcomm.serialization.qc_schema_serialize import flatbuffer_to_option
+
+    return dict(_flattened(plain(flatbuffer_to_option(flatbuffer)), ""))
+
+
+def _flattened(value: object, path: str) -> Iterator[tuple[str, object]]:
+    if isinstance(value, (dict, list)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flattened(item, f"{path}.{key}".lstrip("."))
+    elif value is not None:
+        yield path, value
+
+
+def _kind(node: Any) -> tuple[str, ...]:
+    """Nodes with the same operator, constants and input types get the same answer."""
+    return (str(node.target), *(str(getattr(value, "meta", {}).get("val", value)) for value in node.args))
+
+
+def _ask_again(support: Any, nodes: list[Any]) -> Iterator[tuple[str, str]]:
+    said: list[str] = []
+    handler = logging.Handler()
+    handler.emit = lambda record: said.append(record.getMessage())  # type: ignore[method-assign]
+    logging.disable(logging.NOTSET)
+    logger = logging.getLogger(type(support).__module__)
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    for node in nodes:
+        said.clear()
+        print(f"{_MARK}{node.name}", file=sys.stderr)
+        support.is_node_supported(None, node)
+        yield node.name, said[-1].rpartition("| ")[2] if said else ""

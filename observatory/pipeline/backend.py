@@ -1,0 +1,99 @@
+"""What the rest of observatory asks of a backend. One that nobody has described is asked too."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from observatory.schema.gaps import FLOAT16
+from observatory.schema.graph import Node
+
+if TYPE_CHECKING:
+    from observatory.pipeline.edits import Edit
+    from observatory.pipeline.pipeline import Pipeline
+    from observatory.pipeline.runners import Runner
+
+ENTRY_POINT = "observatory.backends"
+_LONGEST_TEXT = 200
+
+Specs = Sequence[Any]
+"""ExecuTorch's `CompileSpec`s, each with a `key` and a `value`."""
+
+
+class Backend:
+    """Subclass it, and give the class an entry point in `observatory.backends`. Import torch only inside methods."""
+
+    name: str = ""
+    """As a program has it, such as `XnnpackBackend`."""
+    label: str = ""
+    package: ClassVar[str] = ""
+    """Where its partitioner and quantizer are."""
+    makers: ClassVar[tuple[str, ...]] = ()
+    """The functions and constructors that set it up, as hook targets. Trials vary their arguments."""
+    aims: ClassVar[frozenset[str]] = frozenset()
+    """Their parameters that say what the user wants, such as the chip. Changing one is evidence, never a fix."""
+    refusal_calls: ClassVar[tuple[str, ...]] = ()
+    """Hook targets through which its partitioner says why it leaves a node out: `(node, reason)`."""
+    support_calls: ClassVar[tuple[str, ...]] = ()
+    """Hook targets of the form `is_node_supported(submodules, node)`."""
+    forks: ClassVar[bool] = True
+    """Whether it can lower in a forked process."""
+
+    def precision(self, specs: Specs) -> str:
+        """In which it computes a float graph. Most accelerators use float16."""
+        return FLOAT16
+
+    def largest_float(self, specs: Specs) -> float | None:
+        """Where it is known that values saturate, the limit."""
+        return None
+
+    def options(self, specs: Specs) -> dict[str, Any]:
+        """Its compile specs by name."""
+        return {spec.key: _readable(bytes(spec.value)) for spec in specs}
+
+    def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
+        """Why these `torch.fx` nodes were left out without a word, by their names.
+
+        `asker` is the live object whose `support_calls` were made, or else the partitioner.
+        """
+        return {}
+
+    def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterable[Edit]:
+        """What is worth trying beside its makers' arguments. `suspects` are operators as the backend meets them."""
+        return ()
+
+    def runner(self) -> Runner | None:
+        """What runs its programs on this machine, if the host runtime does not."""
+        return None
+
+
+@functools.cache
+def backends() -> list[Backend]:
+    return [point.load()() for point in importlib.metadata.entry_points(group=ENTRY_POINT)]
+
+
+@functools.cache
+def backend_named(name: str) -> Backend:
+    for backend in backends():
+        if backend.name == name:
+            return backend
+    unknown = Backend()
+    unknown.name = unknown.label = name
+    return unknown
+
+
+def backend_of_package(module: str) -> Backend | None:
+    return next((it for it in backends() if it.package and module.startswith(it.package)), None)
+
+
+def options_of(backend: str, specs: Specs | None) -> dict[str, Any]:
+    return backend_named(backend).options(specs or ())
+
+
+def _readable(value: bytes) -> str:
+    text = value.decode(errors="replace")
+    if len(value) <= _LONGEST_TEXT and text.isprintable() and "\N{REPLACEMENT CHARACTER}" not in text:
+        return text
+    return value.hex() if len(value) <= 16 else f"<{len(value):,} bytes>"

@@ -1,0 +1,108 @@
+"""Make the calls that invocations stand for. This runs the user's code, so it belongs in a worker."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from observatory.pipeline.invocations import Invocation, Snippet, invocations_in, leaves_in
+from observatory.pipeline.samples import NotReplayable
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+    from observatory.pipeline.pipeline import Pipeline
+
+_LEAVE_THEIR_INPUT_ALONE = frozenset({"export", "module", "to_edge", "to_edge_transform_and_lower"})
+
+
+class Builder:
+    """Remembers results, so that no call is made twice."""
+
+    def __init__(self) -> None:
+        self.results: dict[Invocation, Any] = {}
+
+    def evaluate(self, value: Any) -> Any:
+        import torch
+
+        from observatory.pipeline.models import ModelCopy
+
+        if isinstance(value, Invocation):
+            if value not in self.results:
+                self.results[value] = self._make(value)
+            return self.results[value]
+        if isinstance(value, Snippet):
+            return value.evaluated()
+        if isinstance(value, ModelCopy):
+            return value.instance()
+        if isinstance(value, dict):
+            return {key: self.evaluate(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(self.evaluate, value))
+        if isinstance(value, torch.Tensor):
+            return value.clone()
+        return copy.copy(value) if isinstance(value, set) else value
+
+    def _make(self, call: Invocation) -> Any:
+        arguments = self.evaluate(call.arguments)
+        first = next(iter(call.parameters), "")
+        leading = [arguments.pop(first)] if first in arguments else []
+        result = call.callee(*leading, **arguments)
+        return leading[0] if call.in_place else result
+
+    def run_ahead(self, stages: Iterable[Invocation]) -> None:
+        """Makes stages that went well for the user, and forgets whatever that changes or uses up."""
+        for stage in stages:
+            if stage not in self.results:
+                self.run_ahead(stages_behind(stage))
+                with contextlib.suppress(Exception):  # The trial makes the call itself, and reports it.
+                    self.evaluate(stage)
+                self._forget_inputs(stage)
+
+    def _forget_inputs(self, call: Invocation) -> None:
+        for source in (leaf for leaf in leaves_in(call.arguments) if isinstance(leaf, Invocation)):
+            if not source.kind:
+                self._forget_inputs(source)
+            if not source.kind or call.name not in _LEAVE_THEIR_INPUT_ALONE:
+                self.results.pop(source, None)
+
+
+def stages_behind(call: Invocation) -> list[Invocation]:
+    """The stages whose results go into a call without passing through another stage."""
+    sources = (leaf for leaf in leaves_in(call.arguments) if isinstance(leaf, Invocation))
+    return [stage for source in sources for stage in ([source] if source.kind else stages_behind(source))]
+
+
+def stages_in(value: Any) -> list[Invocation]:
+    return [call for call in invocations_in(value) if call.kind]
+
+
+def calibrated(model: Module, batches: Sequence[tuple[Any, Any]]) -> None:
+    import torch
+
+    with torch.no_grad():
+        for args, kwargs in batches:
+            model(*args, **kwargs)
+
+
+def with_submodule(model: Module, path: str, part: Module) -> Module:
+    """`part` takes over the mode of what it replaces, since `eval()` may have come after `quantize_`."""
+    modes = {name: module.training for name, module in model.get_submodule(path).named_modules()}
+    for name, module in part.named_modules():
+        module.training = modes.get(name, module.training)
+    if not path:
+        return part
+    model.set_submodule(path, part)
+    return model
+
+
+def assign(target: object, name: str, value: object) -> None:
+    setattr(target, name, value)
+
+
+def program_of(pipeline: Pipeline | None) -> bytes:
+    if pipeline is None:
+        raise NotReplayable("the calls that made it were not kept")
+    return bytes(Builder().evaluate(pipeline.completed().last).buffer)

@@ -1,0 +1,217 @@
+"""Edits: changes to a pipeline that can also be made in the user's source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from observatory.pipeline.changes import (
+    UNKNOWN,
+    Borrowed,
+    Change,
+    NewArgument,
+    NewImports,
+    NewStatement,
+)
+from observatory.pipeline.invocations import Invocation, Snippet
+from observatory.pipeline.pipeline import Pipeline
+from observatory.pipeline.source import Unwritable, snippet_of
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Subclass it with `apply`, `__str__` and, for a patch, `source`."""
+
+    cause: str = field(default="", kw_only=True)
+    """What was wrong, if this cures it. It becomes the finding's title."""
+    advice: str = field(default="", kw_only=True)
+    """What to do, where there is more to say than the change itself."""
+    is_probe: bool = field(default=False, kw_only=True)
+    """Whether it gives up what the user wants, such as the backend. Then it is evidence, and never the fix."""
+    is_workaround: bool = field(default=False, kw_only=True)
+    """Whether it goes around a faulty operator, and does not correct a setting."""
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        raise NotImplementedError
+
+    def source(self) -> Change:
+        """The same change in the user's code."""
+        return ()
+
+    def __str__(self) -> str:
+        """The change in a few words, which read well after "with"."""
+        return type(self).__name__
+
+
+@dataclass(frozen=True)
+class SetArgument(Edit):
+    """Another value for one argument of a recorded call."""
+
+    call: Invocation
+    parameter: str
+    value: Any
+    """A plain value, an `Invocation`, or a `Snippet` that may refer to the old value."""
+    item: int | str | None = None
+    """Only this member of the argument."""
+    words: str = field(default="", kw_only=True)
+    """For a change whose code is too long to name it by."""
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        return pipeline.rewritten(lambda call: self._changed(call) if call.is_written_at(self.call) else call)
+
+    def _changed(self, call: Invocation) -> Invocation:
+        whole = call.value(self.parameter)
+        new = self.value
+        if isinstance(new, Snippet):
+            new = new.applied(**{**call.arguments, "it": whole if self.item is None else whole[self.item]})
+        return call.with_arguments(**{self.parameter: with_item(whole, self.item, new)})
+
+    @property
+    def code(self) -> Snippet:
+        return self.value if isinstance(self.value, Snippet) else snippet_of(self.value)
+
+    def source(self) -> Change:
+        try:
+            code = self.code
+        except Unwritable:
+            return ()
+        old = self.call.arguments.get(self.parameter, UNKNOWN)
+        return (NewArgument(self.call.site, code, self.parameter, self.item, old),)
+
+    def __str__(self) -> str:
+        if self.words:
+            return self.words
+        name = self.parameter if self.item is None else f"{self.parameter}[{self.item!r}]"
+        text = self.code.filled({"it": name}) if self.source() else "…"
+        return f"`{text if text.startswith(name) else f'{name}={text}'}` in `{self.call.name}`"
+
+
+@dataclass(frozen=True)
+class CopyArgument(SetArgument):
+    """An argument that one call was given, for another as well. `value` is the call to take it from."""
+
+    def _changed(self, call: Invocation) -> Invocation:
+        return call.with_arguments(**{self.parameter: self.value.arguments[self.parameter]})
+
+    def source(self) -> Change:
+        borrowed = {"same": Borrowed(self.value.site, self.parameter)}
+        return (NewArgument(self.call.site, Snippet("$same"), self.parameter, borrowed=borrowed),)
+
+    def __str__(self) -> str:
+        return f"the first export's `{self.parameter}` in `{self.call.name}` too"
+
+
+@dataclass(frozen=True)
+class SetUp(Edit):
+    """One more call of a method of an argument, such as a quantizer, just before it is used."""
+
+    call: Invocation
+    parameter: str
+    method: str
+    arguments: dict[str, Any]
+
+    @property
+    def _statement(self) -> Snippet:
+        given = snippet_of(Invocation(dict, self.arguments))
+        return replace(given, text=f"$it.{self.method}{given.text.removeprefix('dict')}")
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        and_itself = replace(self._statement, text=f"({self._statement.text}, $it)[1]")
+        return SetArgument(self.call, self.parameter, and_itself).apply(pipeline)
+
+    def source(self) -> Change:
+        borrowed = {"it": Borrowed(self.call.site, self.parameter)}
+        return (NewStatement(self.call.site, self._statement, borrowed=borrowed),)
+
+    def __str__(self) -> str:
+        return f"`{self._statement.filled({'it': self.parameter})}`"
+
+
+@dataclass(frozen=True)
+class Together(Edit):
+    """Edits that make sense only as one."""
+
+    edits: Sequence[Edit]
+    words: str = ""
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        for edit in self.edits:
+            pipeline = edit.apply(pipeline)
+        return pipeline
+
+    def source(self) -> Change:
+        changes = [edit.source() for edit in self.edits]
+        return tuple(rewrite for change in changes for rewrite in change) if all(changes) else ()
+
+    def __str__(self) -> str:
+        return self.words or " and ".join(dict.fromkeys(map(str, self.edits)))
+
+
+@dataclass(frozen=True)
+class Import(Edit):
+    """A module that registers kernels."""
+
+    module: str
+    before: Invocation
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        return replace(pipeline, imports=(*pipeline.imports, self.module))
+
+    def source(self) -> Change:
+        package, _, name = self.module.rpartition(".")
+        return (NewImports(self.before.site, Snippet("", (f"from {package} import {name}  # noqa: F401",))),)
+
+    def __str__(self) -> str:
+        return f"`import {self.module}`"
+
+
+@dataclass(frozen=True)
+class Rewire(Edit):
+    """Any change to the calls. It has no form in the source, so it mostly serves as a probe."""
+
+    words: str
+    change: Callable[[Invocation], Any]
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        return pipeline.rewritten(self.change)
+
+    def __str__(self) -> str:
+        return self.words
+
+
+def with_item(whole: Any, item: int | str | None, new: Any) -> Any:
+    if item is None:
+        return new
+    if isinstance(whole, dict):
+        return {**whole, item: new}
+    return type(whole)(new if at == item else old for at, old in enumerate(whole))
+
+
+def set_nested(
+    call: Invocation, path: Sequence[tuple[str, Any]], parameter: str, value: Any, **how: Any
+) -> Edit:
+    """Sets an argument of a config that `call` may or may not have been given.
+
+    `path` has, for each level down, the parameter and the class that goes there.
+    """
+    if not path:
+        return SetArgument(call, parameter, value, **how)
+    (outer, _), *inner = path
+    if isinstance(given := call.arguments.get(outer), Invocation):
+        return set_nested(given, inner, parameter, value, **how)
+    for name, kind in reversed(path):
+        parameter, value = name, Invocation(kind, {parameter: value})
+    return SetArgument(call, parameter, value, **how)
+
+
+def extend(
+    call: Invocation, path: Sequence[tuple[str, Any]], parameter: str, member: Snippet, **how: Any
+) -> Edit:
+    """One more member for a list argument, of `call` or of a config below it."""
+    holder: Any = call
+    for outer, _ in path:
+        holder = holder.arguments.get(outer) if isinstance(holder, Invocation) else None
+    is_given = isinstance(holder, Invocation) and holder.arguments.get(parameter)
+    text = f"[*$it, {member.text}]" if is_given else f"[{member.text}]"
+    return set_nested(call, path, parameter, replace(member, text=text), **how)

@@ -1,0 +1,169 @@
+"""Calls as values. The arguments of one may be the results of others, so a whole pipeline is one expression."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from string import Template
+from typing import Any
+
+from observatory.pipeline.places import CallSite, Place
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass(eq=False)
+class Invocation:
+    """One call: a stage such as `to_edge`, or the making of what a stage is given, such as a partitioner."""
+
+    function: str | Callable[..., Any]
+    """`module:name`, or the callable itself where it has no such name."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Those that were given, by name. A method's object is `self`."""
+    place: Place | None = None
+    in_place: bool = False
+    """Whether its result is its first argument, which it changes."""
+    kind: str = ""
+    """For a stage, the kind of its record."""
+    record: int | None = None
+    succeeded: bool = False
+    """Whether the user's own call returned."""
+
+    def __repr__(self) -> str:
+        return f"<{self.name}({', '.join(self.arguments)})>"
+
+    @property
+    def callee(self) -> Callable[..., Any]:
+        found: Callable[..., Any] = (
+            pkgutil.resolve_name(self.function) if isinstance(self.function, str) else self.function
+        )
+        return found
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.function, str):
+            return self.function.replace(":", ".").rpartition(".")[2]
+        return self.function.__name__
+
+    @property
+    def package(self) -> str:
+        return self.function.partition(":")[0] if isinstance(self.function, str) else self.function.__module__
+
+    @functools.cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(undecorated(self.callee)).parameters
+
+    @property
+    def site(self) -> CallSite:
+        names = (name for name, it in self.parameters.items() if it.kind in _POSITIONAL and name != "self")
+        return CallSite(self.name, tuple(names), self.place)
+
+    @property
+    def subject(self) -> Any:
+        """Its first argument: what a stage works on."""
+        return self.arguments.get(next(iter(self.parameters), ""))
+
+    def value(self, parameter: str) -> Any:
+        """As it was given, or else its default."""
+        if parameter in self.arguments:
+            return self.arguments[parameter]
+        default = self.parameters[parameter].default if parameter in self.parameters else None
+        is_factory = type(default).__name__ == "_HAS_DEFAULT_FACTORY_CLASS"
+        return None if default is inspect.Parameter.empty or is_factory else default
+
+    def with_arguments(self, /, **arguments: Any) -> Invocation:
+        return replace(self, arguments={**self.arguments, **arguments}, succeeded=False)
+
+    def is_written_at(self, other: Invocation) -> bool:
+        """Whether one change to the source changes both, as in a loop or a helper that is called twice."""
+        lines = [each.place and each.place.frames[0] for each in (self, other)]
+        return self.function == other.function and lines[0] == lines[1]
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """Python that a trial evaluates and a patch contains, so that what is advised is what was tried."""
+
+    text: str
+    """`$it` stands for the value that it replaces, and `$name` for that argument of the same call."""
+    imports: tuple[str, ...] = ()
+    definitions: tuple[str, ...] = ()
+
+    @property
+    def placeholders(self) -> list[str]:
+        return [found["named"] for found in Template.pattern.finditer(self.text) if found["named"]]
+
+    def filled(self, texts: Mapping[str, str]) -> str:
+        return Template(self.text).safe_substitute(texts)
+
+    def evaluated(self, /, **values: Any) -> Any:
+        namespace = {f"_{name}": value for name, value in values.items()}
+        exec("\n".join((*self.imports, *self.definitions)), namespace)
+        return eval(self.filled({name: f"_{name}" for name in values}), namespace)
+
+    def applied(self, /, **values: Any) -> Invocation:
+        """The same, put off until the pipeline is built."""
+        return Invocation(self.evaluated, {name: values.get(name) for name in self.placeholders})
+
+
+def undecorated(function: Any) -> Any:
+    """ExecuTorch's logging decorator does not use `functools.wraps`, but its closure has the function."""
+    function = (
+        function if isinstance(function, type) else inspect.unwrap(getattr(function, "__func__", function))
+    )
+    if getattr(function, "__name__", "") == "wrapper":
+        return inspect.getclosurevars(function).nonlocals.get("func", function)
+    return function
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`value` with each leaf changed. A container in which nothing changes stays the same object."""
+    if isinstance(value, dict):
+        items = {key: mapped(item, change) for key, item in value.items()}
+        return value if all(items[key] is item for key, item in value.items()) else items
+    if type(value) in (list, tuple):
+        changed = [mapped(item, change) for item in value]
+        return (
+            value
+            if all(new is old for new, old in zip(changed, value, strict=True))
+            else type(value)(changed)
+        )
+    return change(value)
+
+
+def leaves_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(value, found.append)
+    return found
+
+
+def invocations_in(value: Any) -> Iterator[Invocation]:
+    """Each once, and after those whose results it takes."""
+    seen: set[Invocation] = set()
+
+    def walk(within: Any) -> Iterator[Invocation]:
+        for leaf in leaves_in(within):
+            if isinstance(leaf, Invocation) and leaf not in seen:
+                seen.add(leaf)
+                yield from walk(leaf.arguments)
+                yield leaf
+
+    return walk(value)
+
+
+def rewritten(value: Any, change: Callable[[Invocation], Any]) -> Any:
+    """Whatever `change` leaves alone, and that depends on nothing changed, stays the same object."""
+    done: dict[Invocation, Any] = {}
+
+    def one(leaf: Any) -> Any:
+        if not isinstance(leaf, Invocation):
+            return leaf
+        if leaf not in done:
+            arguments = mapped(leaf.arguments, one)
+            done[leaf] = change(leaf if arguments is leaf.arguments else leaf.with_arguments(**arguments))
+        return done[leaf]
+
+    return mapped(value, one)

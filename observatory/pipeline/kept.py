@@ -1,0 +1,52 @@
+"""From a live session to the pipelines that it has kept."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from observatory.archive.records import Record
+from observatory.errors import ObservatoryError
+from observatory.pipeline.pipeline import Pipeline
+from observatory.schema.findings import Finding
+
+if TYPE_CHECKING:
+    from observatory.pipeline.tracker import Tracker
+    from observatory.sessions import Session
+
+PIPELINE_KEPT = "kept pipeline"
+"""What a lens that runs trials `needs`."""
+
+DEFAULT_MEMORY_MB = 16_000.0
+
+_trackers: dict[Session, Tracker] = {}
+
+
+def has_tracker(session: Session) -> bool:
+    return session in _trackers
+
+
+def tracker_of(session: Session) -> Tracker:
+    """Made at the first call that needs one, since that imports torch."""
+    if session not in _trackers:
+        from observatory.pipeline.tracker import Tracker
+
+        if (recorder := session._recorder) is None or "pipeline" not in recorder.lenses:
+            raise ObservatoryError(
+                "Pipelines are kept only while a session records, with its pipeline lens on."
+            )
+        megabytes = recorder.config.get("accuracy", {}).get("memory_mb", DEFAULT_MEMORY_MB)
+        _trackers[session] = Tracker(session, recorder.lineage.maker, megabytes * 1e6)
+    return _trackers[session]
+
+
+def forget_tracker(session: Session) -> None:
+    _trackers.pop(session, None)
+
+
+def pipeline_of(session: Session, subject: Finding | Record | None = None) -> Pipeline | None:
+    """The pipeline that a finding or a record belongs to, or else the newest. None if it was not kept."""
+    if not has_tracker(session):
+        return None
+    if isinstance(subject, Finding):
+        return pipeline_of(session, session.record(subject.record)) if subject.record else None
+    return _trackers[session].pipeline_of(subject)

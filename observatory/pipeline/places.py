@@ -1,0 +1,81 @@
+"""Where in the user's source a call was made, exactly enough to rewrite it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+import traceback
+from dataclasses import dataclass
+from types import FrameType
+
+from observatory.recording.sites import display_name, is_users
+from observatory.schema.findings import Where
+
+_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+_MOST_FRAMES = 8
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One call expression. Python 3.10 knows only its line."""
+
+    file: str
+    line: int
+    end: tuple[int, int] | None = None
+    """The line on which it ends, and the offset there in UTF-8 bytes."""
+
+
+@dataclass(frozen=True)
+class Place:
+    frames: tuple[Frame, ...]
+    """The user's own calls that led to it, innermost first."""
+    library: str = ""
+    """Where a library made the call, the function of that library which the user called."""
+
+    @property
+    def where(self) -> Where:
+        return Where(file=display_name(self.frames[0].file), line=self.frames[0].line)
+
+
+@dataclass(frozen=True)
+class CallSite:
+    """A call as the user wrote it."""
+
+    name: str
+    parameters: tuple[str, ...]
+    """Those that may be given by position."""
+    place: Place | None
+    """None for an object whose making was not seen."""
+
+    def __str__(self) -> str:
+        return f"`{self.name}`"
+
+
+def is_the_users_file(file: str) -> bool:
+    return not _INSTALLED.search(file)
+
+
+def here() -> Place | None:
+    """The place of the hooked call that is under way."""
+    frames: list[Frame] = []
+    library = ""
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        if is_users(frame) and is_the_users_file(frame.f_code.co_filename):
+            frames.append(Frame(frame.f_code.co_filename, line, _end_of_call(frame)))
+            if len(frames) == _MOST_FRAMES:
+                break
+        elif not frames and _package_of(frame) not in ("observatory", "wrapt", "contextlib"):
+            library = f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"
+    return Place(tuple(frames), library) if frames else None
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _end_of_call(frame: FrameType) -> tuple[int, int] | None:
+    if sys.version_info < (3, 11):
+        return None
+    _, line, _, column = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    return None if line is None or column is None else (line, column)

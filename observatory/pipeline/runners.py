@@ -1,0 +1,176 @@
+"""The places where a built pipeline can be run, behind one interface."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from observatory.pipeline.backend import backend_named
+from observatory.pipeline.emulator import emulate, needs_emulator
+from observatory.pipeline.measure import leaves
+from observatory.pipeline.samples import Sample, by_instance
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from observatory.pipeline.graphs import GraphCopy
+
+
+class Instance(Protocol):
+    """One method of a model in PyTorch. Like a loaded method, it keeps its buffers from call to call."""
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Tensor]: ...
+
+    def buffers(self) -> dict[str, Tensor]: ...
+
+    def set_buffers(self, values: Mapping[str, Tensor]) -> None: ...
+
+
+@dataclass
+class Built:
+    """A pipeline's products. Each runner takes the form that it runs."""
+
+    pte: bytes = b""
+    data: dict[str, bytes] = field(default_factory=dict)
+    """The `.ptd` files that the runtime is given, by name."""
+    graphs: dict[str, GraphCopy] = field(default_factory=dict)
+    """By method, the graph that was lowered."""
+    models: dict[str, Callable[[], Instance]] = field(default_factory=dict)
+    """By method, what makes an instance of the float model."""
+    shared: frozenset[str] = frozenset()
+    """The buffers that are one and the same in several methods."""
+
+
+class Runner(Protocol):
+    """A whole sequence of calls at once, since that is how an emulator and a device take them."""
+
+    def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
+        """The outputs of each call. A call that is `fresh` meets a newly loaded program."""
+        ...
+
+
+class EagerRunner:
+    """The user's model in PyTorch, given the inputs as the caller meant them."""
+
+    def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
+        return (outputs for _, outputs in in_pytorch(built.models, built.shared, calls))
+
+
+class GraphRunner:
+    """The exported or quantized graph, one operator at a time."""
+
+    def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
+        starts = {method: graph.start for method, graph in built.graphs.items()}
+        return (outputs for _, outputs in in_pytorch(starts, built.shared, calls))
+
+
+def in_pytorch(
+    starts: Mapping[str, Callable[[], Instance]], shared: frozenset[str], calls: Sequence[Sample]
+) -> Iterator[tuple[dict[str, Tensor], list[Tensor]]]:
+    """For each call, the shared buffers as it found them, and its outputs."""
+    for series in by_instance(calls):
+        instances: dict[str, Instance] = {}
+        state: dict[str, Tensor] = {}
+        for call in series:
+            if call.method not in instances:
+                instances[call.method] = starts[call.method]()
+            instance, found = instances[call.method], call.buffers or state
+            instance.set_buffers(found)
+            outputs = instance(call.meant or call.inputs)
+            if shared:
+                state = state | {
+                    name: it.clone() for name, it in instance.buffers().items() if name in shared
+                }
+            yield found, outputs
+
+
+@dataclass(frozen=True)
+class HostRunner:
+    """`executorch.runtime`, in this process."""
+
+    etdump: Path | None = None
+    """Where to write a trace of the calls."""
+
+    def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
+        from executorch.runtime import Runtime
+
+        from observatory.pipeline.tensors import copies
+
+        options: dict[str, Any] = {"enable_etdump": True} if self.etdump else {}
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in built.data.items():
+                options["data_path"] = Path(folder, name)
+                options["data_path"].write_bytes(content)
+            for series in by_instance(calls):
+                program = Runtime.get().load_program(built.pte, **options)
+                for call in series:
+                    if call.method not in program.method_names:
+                        known = ", ".join(sorted(program.method_names))
+                        raise ValueError(f"the program has no method {call.method!r}; it has {known}")
+                    outputs = program.load_method(call.method).execute(copies(call.inputs))
+                    yield [value.clone() for value in leaves(outputs)]
+                if self.etdump:
+                    program.write_etdump_result_to_file(str(self.etdump), f"{self.etdump}.debug")
+
+
+@dataclass(frozen=True)
+class EmulatorRunner:
+    """Qualcomm's HTP emulator, in a fresh process."""
+
+    etdump: Path | None = None
+
+    def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
+        for series in by_instance(calls):
+            yield from map(leaves, emulate(built.pte, [(it.method, it.inputs) for it in series], self.etdump))
+
+
+@dataclass(frozen=True)
+class AdbRunner:
+    """An Android device, through a `SimpleADB` like the user's. It runs one method."""
+
+    config: Any
+    workspace: str
+    executable: str
+
+    @classmethod
+    def like(cls, adb: Any) -> AdbRunner:
+        # A push wipes its workspace, so trials get one of their own.
+        return cls(adb.qnn_config, f"{adb.workspace.rstrip('/')}-reduce", adb.runner)
+
+    def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
+        import torch
+        from executorch.backends.qualcomm.export_utils import SimpleADB
+
+        with tempfile.TemporaryDirectory() as folder:
+            (pte := Path(folder, "trial.pte")).write_bytes(built.pte)
+            adb = SimpleADB(self.config, str(pte), self.workspace, runner=self.executable)
+            adb.push(inputs=[tuple(call.inputs) for call in calls])
+            adb.execute(output_callback=lambda result: print(result.stdout))
+            adb.pull(folder)
+            # The files are bare bytes. PyTorch says what they are.
+            for number, forms in enumerate(
+                (GraphRunner() if built.graphs else EagerRunner()).run(built, calls)
+            ):
+                files = (next(Path(folder).rglob(f"output_{number}_{at}.raw")) for at in range(len(forms)))
+                yield [
+                    torch.frombuffer(bytearray(file.read_bytes()), dtype=form.dtype).reshape(form.shape)
+                    for file, form in zip(files, forms, strict=True)
+                ]
+
+
+def runner_for(backends: Sequence[str]) -> Runner | None:
+    """None where this machine cannot run a program that has these delegates."""
+    from executorch.runtime import Runtime
+
+    for name in backends:
+        if own := backend_named(name).runner():
+            return own
+    return HostRunner() if all(map(Runtime.get().backend_registry.is_available, backends)) else None
+
+
+def runner_of(pte: bytes, etdump: Path | None = None) -> Runner:
+    """For a program of which only the bytes are known."""
+    return EmulatorRunner(etdump) if needs_emulator(pte) else HostRunner(etdump)

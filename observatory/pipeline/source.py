@@ -1,0 +1,197 @@
+"""Write live objects, such as a partitioner or a quantizer, as Python that needs none of the user's modules."""
+
+from __future__ import annotations
+
+import dis
+import enum
+import inspect
+import json
+import math
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from observatory.errors import ObservatoryError
+from observatory.pipeline.building import assign
+from observatory.pipeline.invocations import Invocation, Snippet, undecorated
+
+_EDGE_OPS = "from executorch.exir.dialects._ops import ops"
+_IMPORTABLE = {"torch", "torchao", "executorch", "numpy", *sys.stdlib_module_names} - {"__main__"}
+
+
+class Unwritable(ObservatoryError):
+    """Something in the pipeline cannot be written as source."""
+
+
+class Writer:
+    """Gathers what the expressions that it writes need: imports, definitions, and statements that come first."""
+
+    def __init__(self) -> None:
+        self.imports: set[str] = set()
+        self.definitions: dict[str, str] = {}
+        self.statements: list[str] = []
+
+    def imported(self, module: str, name: str) -> str:
+        self.imports.add(f"from {_public_home(module, name)} import {name}")
+        return name
+
+    def arguments(self, arguments: Mapping[str, Any]) -> list[str]:
+        return [f"{name}={self.expression(value)}" for name, value in arguments.items()]
+
+    def expression(self, value: Any) -> str:
+        if isinstance(value, Invocation):
+            return self._invoked(value)
+        if isinstance(value, Snippet):
+            self.imports.update(value.imports)
+            self.definitions.update({text: text for text in value.definitions})
+            return value.text
+        if (text := literal(value, self.expression)) is not None:
+            return text
+        if isinstance(value, enum.Enum):
+            return f"{self.expression(type(value))}.{value.name}"
+        if inspect.isclass(value) or inspect.isroutine(value) or hasattr(value, "__wrapped__"):
+            return self._named(undecorated(value))
+        if type(value).__name__ == "EdgeOpOverload":
+            self.imports.add(f"{_EDGE_OPS} as exir_ops")
+            return f"exir_ops.edge.{value.__name__}"
+        return self._invoked(Invocation(type(value), _constructor_arguments(value)))
+
+    def _invoked(self, call: Invocation) -> str:
+        if not call.in_place:
+            return f"{self.expression(call.callee)}({', '.join(self.arguments(call.arguments))})"
+        name = self.expression(call.subject)
+        if not name.isidentifier():
+            made, name = name, "quantizer" + "_" * sum(" = " in line for line in self.statements)
+            self.statements.append(f"{name} = {made}")
+        rest = {key: value for key, value in call.arguments.items() if value is not call.subject}
+        if call.function is assign:
+            self.statements.append(f"{name}.{rest['name']} = {self.expression(rest['value'])}")
+        else:
+            self.statements.append(f"{name}.{call.name}({', '.join(self.arguments(rest))})")
+        return name
+
+    def _named(self, value: Any) -> str:
+        module, name = value.__module__ or "builtins", value.__qualname__
+        if module.partition(".")[0] not in _IMPORTABLE:
+            return self._copied(value)
+        if "<" in name:
+            raise Unwritable(f"`{module}.{name}` cannot be imported by name")
+        return (
+            str(name)
+            if module == "builtins"
+            else self.imported(module, name.partition(".")[0]) + "".join(name.partition(".")[1:])
+        )
+
+    def _copied(self, value: Any) -> str:
+        """A pass or a predicate of the user's own is copied into the script, with whatever it refers to."""
+        name = str(value.__name__)
+        if name in self.definitions:
+            return name
+        try:
+            text = textwrap.dedent(inspect.getsource(value))
+        except (OSError, TypeError):
+            raise Unwritable(f"the source of `{name}` is not available") from None
+        if name == "<lambda>":
+            raise Unwritable("a lambda cannot be copied into the script; write it with `def`")
+        if issubclass(value if inspect.isclass(value) else object, sys.modules["torch"].nn.Module):
+            raise Unwritable(f"the set-up names `{name}`, which is part of your model")
+        self.definitions[name] = ""
+        for needed, target in _referred_to(value, compile(text, name, "exec")):
+            if inspect.ismodule(target) and target.__name__ == "exir.ops":
+                self.imports.add(f"{_EDGE_OPS} as {needed}")
+            elif inspect.ismodule(target):
+                if target.__name__.partition(".")[0] not in _IMPORTABLE:
+                    raise Unwritable(f"`{name}` uses `{target.__name__}`, which a maintainer may not have")
+                self.imports.add(f"import {target.__name__}" + f" as {needed}" * (needed != target.__name__))
+            elif (written := self.expression(target)) != needed:
+                self.definitions[needed] = f"{needed} = {written}"
+        del self.definitions[name]  # It goes after what it needs.
+        self.definitions[name] = text.rstrip()
+        return name
+
+
+def snippet_of(value: Any) -> Snippet:
+    """For a value that can be written as one expression."""
+    writer = Writer()
+    text = writer.expression(value)
+    if writer.statements:
+        raise Unwritable("it takes several statements")
+    imports = writer.imports | ({"import torch"} if "torch." in text else set())
+    return Snippet(text, tuple(sorted(imports)), tuple(writer.definitions.values()))
+
+
+def _public_home(module: str, name: str) -> str:
+    """The shortest package that offers it."""
+    parts, value = module.split("."), getattr(sys.modules.get(module), name, None)
+    homes = (".".join(parts[:count]) for count in range(2, len(parts)))
+    return next(
+        (it for it in homes if value and vars(sys.modules.get(it, object)).get(name) is value), module
+    )
+
+
+def literal(value: Any, inner: Callable[[Any], str]) -> str | None:
+    """Containers, constants and torch's own names. None for anything else."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if value is None or type(value) in (bool, int, float, complex, str, bytes):
+        return json.dumps(value) if isinstance(value, str) and value.isascii() else repr(value)
+    if isinstance(value, os.PathLike):
+        return repr(os.fspath(value))
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{inner(key)}: {inner(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, (list, tuple, set, frozenset)) and not hasattr(value, "_fields"):
+        items = ", ".join(map(inner, value))
+        if isinstance(value, tuple):
+            return f"({items}{',' * (len(value) == 1)})"
+        return f"[{items}]" if isinstance(value, list) else f"{{{items}}}" if items else "set()"
+    kind = type(value).__name__
+    if kind in ("dtype", "layout", "memory_format", "qscheme") and type(value).__module__ == "torch":
+        return str(value)
+    if kind == "device":
+        return '"cpu"'
+    return f"torch.ops.{value}" if kind in ("OpOverload", "OpOverloadPacket") else None
+
+
+def _constructor_arguments(value: Any) -> dict[str, Any]:
+    """Most classes keep each argument under its own name. Running the finished script shows if this one does not."""
+    arguments = {}
+    for name, parameter in inspect.signature(type(value)).parameters.items():
+        if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            continue
+        held = getattr(value, name, getattr(value, f"_{name}", parameter.default))
+        if held is parameter.empty:
+            raise Unwritable(f"it is not known with which `{name}` the `{type(value).__name__}` was made")
+        if held is not parameter.default:
+            arguments[name] = held
+    return arguments
+
+
+def _referred_to(value: Any, code: CodeType) -> Iterator[tuple[str, Any]]:
+    functions = [
+        inspect.unwrap(it)
+        for it in ([value] if inspect.isfunction(value) else vars(value).values())
+        if inspect.isfunction(it)
+    ]
+    scope = {
+        **vars(sys.modules.get(value.__module__, object)),
+        **{base.__name__: base for base in getattr(value, "__bases__", ())},
+    }
+    for function in functions:
+        scope |= {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+    yield from (
+        (name, scope[name])
+        for name in dict.fromkeys(_global_names(code))
+        if name in scope and not name.startswith("__") and scope[name] is not value
+    )
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from (
+        step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    )
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)

@@ -1,0 +1,96 @@
+"""The model as each stage of the user's own run left it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils import _pytree as pytree
+
+from observatory.pipeline.graphs import GraphCopy, Substitutes
+from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.runners import in_pytorch
+from observatory.pipeline.samples import Outputs, Sample
+from observatory.schema.ladder import EAGER, EDGE
+
+
+@dataclass
+class Intermediate:
+    """The graph as one pass, or one call, left it."""
+
+    record: int
+    name: str
+    graph: GraphCopy
+    is_pass: bool = False
+    by_backend: bool = False
+
+
+@dataclass(eq=False)
+class Stage:
+    rung: str
+    record: int
+    name: str
+    """Of the call that made it."""
+    form: GraphCopy | ModelCopy
+    parent: Stage | None
+    method: str = "forward"
+    example: list[Any] | None = None
+    parameters: list[str] = field(default_factory=list)
+    """The names of the arguments, as they were given to the export."""
+    batches: list[list[Any]] = field(default_factory=list)
+    trail: list[Intermediate] = field(default_factory=list)
+    """The passes that led here from the parent."""
+    remarks: list[str] = field(default_factory=list)
+    carries_state: bool = False
+    trained: bool = False
+    """With its quantizers in place."""
+
+    @property
+    def is_stateful(self) -> bool:
+        return isinstance(self.form, GraphCopy) and bool(self.form.state)
+
+    @property
+    def exported(self) -> Stage:
+        """The last before the lowering."""
+        return [stage for stage in self.chain() if stage.rung not in (EAGER, EDGE)][-1]
+
+    def chain(self) -> list[Stage]:
+        """From the user's model down to this stage."""
+        return [*(self.parent.chain() if self.parent else ()), self]
+
+    def flattened(self, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+        """Keywords go where the export had them, whatever their order here."""
+        names = next((stage.parameters for stage in self.chain() if stage.parameters), [])
+        ordered = {**{name: kwargs[name] for name in names if name in kwargs}, **kwargs}
+        return list(pytree.tree_leaves((tuple(args), ordered)))
+
+
+@dataclass(eq=False)
+class ShippedMethod:
+    """One method of a `.pte`, and the calls of it that were kept."""
+
+    record: int
+    edge: Stage
+    trail: list[Intermediate]
+    pte: bytes | None
+    shared: frozenset[str]
+    """The buffers that it has in common with other methods."""
+    runs: list[Sample] = field(default_factory=list)
+    failed: bool = False
+    calls: int = 0
+    new: int = 0
+    """How many calls there were since its last ladder."""
+    broken: set[int] = field(default_factory=set)
+    """The instances of a stateful method of which a call was not kept."""
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self.shared) or self.edge.is_stateful
+
+
+def outputs_of(form: GraphCopy | ModelCopy, samples: Sequence[Sample], *how: Substitutes) -> Outputs:
+    """The outputs for each sample, as consecutive calls."""
+    starts = dict.fromkeys((sample.method for sample in samples), functools.partial(form.start, *how))
+    return [outputs for _, outputs in in_pytorch(starts, frozenset(), samples)]

@@ -1,0 +1,105 @@
+"""What a model's code reads from outside the model: class attributes, globals and closures."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from observatory.pipeline.places import is_the_users_file
+
+_FRAMEWORK = ("torch", "torchao", "executorch", "builtins", "observatory")
+ABSENT = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A name of a class, a module's global, or a closure's cell."""
+
+    owner: type | dict[str, Any] | CellType
+    name: str = ""
+
+    def get(self) -> object:
+        if isinstance(self.owner, CellType):
+            return self.owner.cell_contents if self.owner != CellType() else ABSENT
+        return (self.owner if isinstance(self.owner, dict) else vars(self.owner)).get(self.name, ABSENT)
+
+    def set(self, value: object) -> None:
+        if value is ABSENT or self.get() is value:
+            return
+        if isinstance(self.owner, dict):
+            self.owner[self.name] = value
+        else:
+            setattr(self.owner, self.name or "cell_contents", value)
+
+
+def bindings_of(model: torch.nn.Module) -> list[Binding]:
+    """Of the user's own code, everything that it names. Of a library's, the `forward` that the user may patch."""
+    found: dict[tuple[int, str], Binding] = {}
+    # A function in an attribute is copied with the model, cells and all. Its own cells would keep the model alive.
+    own = {id(each): each for module in model.modules() for each in vars(module).values()}
+    waiting: list[object] = [*map(type, model.modules()), *own.values()]
+    seen: set[int] = set()
+    while waiting:
+        value = waiting.pop()
+        value = (
+            value.__func__
+            if isinstance(value, (staticmethod, classmethod)) or inspect.ismethod(value)
+            else value
+        )
+        if id(value) in seen or not isinstance(value, (type, FunctionType)):
+            continue
+        seen.add(id(value))
+        for binding in (
+            _of_class(value) if isinstance(value, type) else _of_function(value, id(value) not in own)
+        ):
+            found[id(binding.owner), binding.name] = binding
+            waiting.append(binding.get())
+    return list(found.values())
+
+
+def is_the_users_class(kind: type) -> bool:
+    if kind.__module__.partition(".")[0] in _FRAMEWORK:
+        return False
+    file = getattr(inspect.getmodule(kind), "__file__", None)
+    return kind.__module__ == "__main__" or (file is not None and _is_the_users_code(file))
+
+
+def _is_the_users_code(file: str) -> bool:
+    return is_the_users_file(file) and not file.startswith(
+        (inspect.__file__.removesuffix("inspect.py"), "<eval_")
+    )
+
+
+def _of_class(kind: type) -> Iterator[Binding]:
+    for base in kind.__mro__:
+        if is_the_users_class(base) and type(base) is type:
+            yield from (Binding(base, name) for name in vars(base) if not name.startswith("__"))
+        elif "forward" in vars(base):
+            yield Binding(base, "forward")
+
+
+def _of_function(function: FunctionType, with_cells: bool) -> Iterator[Binding]:
+    if not _is_the_users_code(function.__code__.co_filename):
+        return
+    if with_cells:
+        yield from map(Binding, function.__closure__ or ())
+    names, attributes = _names_in(function.__code__)
+    for name in names & function.__globals__.keys():
+        yield Binding(function.__globals__, name)
+        if type(module := function.__globals__[name]) is ModuleType:
+            yield from (Binding(vars(module), each) for each in attributes & vars(module).keys())
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: CodeType) -> tuple[set[str], set[str]]:
+    """The globals that it reads, and every name that it has."""
+    names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return names.union(*(each[0] for each in inner)), set(code.co_names).union(*(each[1] for each in inner))

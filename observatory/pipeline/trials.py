@@ -1,0 +1,91 @@
+"""Run what the user ran, with a change, and compare."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from observatory.pipeline.building import Builder, stages_behind
+from observatory.pipeline.criterion import Criterion
+from observatory.pipeline.edits import Edit
+from observatory.pipeline.invocations import Invocation
+from observatory.pipeline.pipeline import Pipeline
+from observatory.pipeline.verdicts import Ending, Verdict
+from observatory.recording import worker
+
+_ENDINGS = {
+    "unavailable": Ending.NOT_TRIED,
+    "finished": Ending.RAN,
+    "raised": Ending.RAISED,
+    "timed out": Ending.HUNG,
+}
+
+_ahead = Builder()
+"""In a worker that runs trials, the results of the stages that they leave alone. Each trial is forked from it."""
+
+
+@dataclass
+class Budget:
+    """For any number of trials together. Its clock starts when it is made."""
+
+    seconds: float = 300.0
+    trials: int = 100
+    trial_seconds: float = 120.0
+    """A trial that takes longer counts as a hang."""
+    used: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        self._deadline = time.monotonic() + self.seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    @property
+    def is_spent(self) -> bool:
+        return self.used >= self.trials or self.seconds_left <= 0
+
+
+def edited(pipeline: Pipeline, edits: Iterable[Edit]) -> Pipeline:
+    return functools.reduce(lambda so_far, edit: edit.apply(so_far), edits, pipeline)
+
+
+def trial(
+    pipeline: Pipeline,
+    edits: Iterable[Edit] = (),
+    criterion: Criterion | None = None,
+    budget: Budget | None = None,
+) -> Verdict:
+    """Build and run the pipeline with these edits, in another process. A crash or a hang is a result.
+
+    Trials that are started inside one `isolated` worker resume from the last stage that their edits leave alone.
+    """
+    from observatory.pipeline.attempt import attempt
+
+    budget, criterion, began = budget or Budget(), criterion or Criterion(), time.monotonic()
+    if budget.is_spent:
+        return Verdict(Ending.NOT_TRIED)
+    budget.used += 1
+    changed = edited(pipeline, edits).completed()
+    forks = worker.can_fork() and all(backend.forks for backend in changed.backends)
+    builder = _ahead if forks and worker.is_worker() else Builder()
+    if builder is _ahead:
+        builder.run_ahead(_left_alone(changed))
+    limit = min(budget.trial_seconds, budget.seconds_left)
+    outcome = worker.isolated(functools.partial(attempt, changed, builder), limit, fresh=not forks)
+    verdict = outcome.results[-1] if outcome.results else Verdict()
+    verdict.ending = _ENDINGS.get(outcome.ending, Ending.CRASHED)
+    if verdict.ending is Ending.HUNG and limit < budget.trial_seconds:
+        verdict.ending = Ending.NOT_TRIED
+    verdict.failure, verdict.signal, verdict.log = outcome.failure, outcome.signal, outcome.log
+    verdict.sound, verdict.seconds = criterion.is_met(verdict), time.monotonic() - began
+    return verdict
+
+
+def _left_alone(pipeline: Pipeline) -> list[Invocation]:
+    """The last stages that went well for the user and that no edit reaches."""
+    changed = [stage for stage in pipeline.stages if not stage.succeeded]
+    last = [behind for stage in changed for behind in stages_behind(stage)] if changed else [pipeline.last]
+    return [stage for stage in last if stage.succeeded]
