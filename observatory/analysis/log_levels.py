@@ -29,6 +29,7 @@ _LOGGERS = [
         r"\[(?P<level>ERROR|WARNING|INFO|DEBUG|VERBOSE)\] (?P<tag>\[Qnn ExecuTorch\]):",
         r"^(?P<level>[IWEF])\d{4} [\d:.]+ +\d+ (?P<source>\S+)\] ",  # Abseil
         r"^\[(?P<source>[\w.]+\.(?:cpp|h|mm):\d+)\] ",  # ExecuTorch's Python bindings, with no level
+        rf"^{_TIME}(?:[+-]\d{{4}})? (?P<source>\S+)\[\d+:\d+\] ",  # Apple's, likewise
         r"^\[(?P<level>ERROR|WARNING|INFO|DEBUG|VERBOSE)\]:? ",
         r"^(?P<level>[IWEF])(?::| \d[\d:.]+) ",
     )
@@ -42,6 +43,8 @@ _HARMLESS = re.compile(
         (
             r"unexpected GraphHtpSettings option|expected magic number|# LIBNATIVE|Heap profiling path is empty",
             r"ignoring error from set_output_data_ptr|is memory planned, or is a constant|\(ignored\)$",
+            r"Overriding output data pointer allocated by memory plan|verification requested but not available",
+            r"Cache Miss: Model with identifier",
             # The loader tries each format of tokenizer in turn.
             r"Error parsing json file|re2\.cc.*Error parsing|Failed to compile regex|invalid tiktoken line",
             r"tokenizer artifact is broken or of a different format|artifact, trying BPE|no tokenizer\.json found",

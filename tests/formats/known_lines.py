@@ -206,6 +206,12 @@ SAMPLES = {
         "float32",
     ),
     "xnnpack-newer-program": (ET + "Unhandled node type: XNNCos", "XNNPACK", "version"),
+    "coreml-old-system": (
+        "*** Terminating app due to uncaught exception, reason: '+[MLModel compile:]: unrecognized selector sent'",
+        "MLModel compile:",
+        "newer",
+    ),
+    "coreml-no-plan": (ET + "[Core ML] Failed to build the model execution plan", "Core ML", "skip_ops"),
     "ethos-u-config": (
         "E: NPU config mismatch. npu.macs_per_cc=8, optimizer.macs_per_cc=7",
         "Ethos-U",

@@ -145,6 +145,19 @@ OTHER_BACKENDS = [
         SAME_VERSION,
     ),
     Known(
+        "coreml-old-system",
+        r"\[(?P<call>ML\w+ [\w:]+)\]: unrecognized selector",
+        "this version of iOS or macOS is too old for the Core ML delegate: it lacks `{call}`",
+        "Run it on a newer system, or ship a program for another backend to the older ones.",
+    ),
+    Known(
+        "coreml-no-plan",
+        r"Failed to build the model execution plan",
+        "Core ML cannot build an execution plan for its part of the model",
+        "Find the operator by keeping parts on the CPU with `CoreMLPartitioner(skip_ops_for_coreml_delegation=[…])`.",
+        "edge",
+    ),
+    Known(
         "ethos-u-config",
         r"NPU config mismatch",
         "the program is compiled for another configuration of the Ethos-U",

@@ -18,11 +18,14 @@ _RELEVANT_TAG = re.compile(
     r"executorch|qnn|ETLogging|^tokenizers$|^(AndroidRuntime|linker|libc)$", re.IGNORECASE
 )
 _EXCEPTION = re.compile(
-    r"libc\+\+abi|terminat(e called|ing (due to|with) uncaught)|what\(\):|(?:Caused by: )?[\w.$]*(Error|Exception): "
+    r"libc\+\+abi|terminat(e called|ing (due to|with) uncaught)|what\(\):|\*\*\* Terminating app"
+    r"|(?:Caused by: )?[\w.$]*(Error|Exception): "
 )
 _BARE_ERROR = re.compile(r"(ERROR|[Ee]rror|FATAL|[Ff]atal)\b|In function \S+, assert failed|Check failed \(")
 _SOUNDS_BAD = re.compile(
-    r"\b(error|fatal|fail(ed|ure)?|cannot|unable|invalid|mismatch(ed)?)\b", re.IGNORECASE
+    r"\b(error|fatal|fail(ed|ure)?|cannot|could not|unable|invalid|mismatch(ed)?|missing|expected|must|unsupported"
+    r"|not (match|found|supported)|out of (range|bounds))\b",
+    re.IGNORECASE,
 )
 _SAYS_NOTHING = re.compile(
     r"FATAL EXCEPTION|Process: |at [\w.$<>]+\(|\.\.\. \d+ more|terminate called after|$"
