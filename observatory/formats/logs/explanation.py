@@ -19,6 +19,7 @@ _LONGEST_IN_A_TITLE = 160
 _FRAMES_SHOWN = 4
 _PREAMBLE = re.compile(
     r"In function \S+, assert failed( \(.*?\))?: (?=.)|Check failed \(.*?\): (?=.)|what\(\): +"
+    r"|.*Exception raised from \S+ at \S+ "
 )
 _LOGGING = "A release build logs nothing: build the runtime with `EXECUTORCH_ENABLE_LOGGING=ON`, and read logcat too."
 

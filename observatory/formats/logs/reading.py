@@ -13,9 +13,10 @@ from observatory.formats.logs.known_line import Known
 from observatory.formats.logs.timings import said_goodbye
 
 _MOST_ERRORS = 2000
-# In an app's process, other libraries log errors of their own.
+_QNN_TAG = re.compile(r"\[Qnn ExecuTorch\]|Qnn\w*")
+# Other libraries in the same process log errors in healthy runs too. FastRPC does, under the process's name.
 _RELEVANT_TAG = re.compile(
-    r"executorch|qnn|ETLogging|^tokenizers$|^(AndroidRuntime|linker|libc)$", re.IGNORECASE
+    rf"{_QNN_TAG.pattern}|(?i:executorch)|ETLogging|tokenizers|AndroidRuntime|libc\+\+abi"
 )
 _EXCEPTION = re.compile(
     r"libc\+\+abi|terminat(e called|ing (due to|with) uncaught)|what\(\):|\*\*\* Terminating app"
@@ -96,7 +97,7 @@ class Reading:
 
 
 def is_from_qnn(line: Line) -> bool:
-    return line.tag.lower().startswith(("qnn", "[qnn")) and not line.tag.endswith("runner")
+    return bool(_QNN_TAG.fullmatch(line.tag))
 
 
 def read(lines: list[Line], exit_code: int | None = None) -> Reading:
@@ -150,7 +151,7 @@ def _without_arguments(function: str) -> str:
 
 
 def _read_line(reading: Reading, line: Line, exit_code: int | None) -> None:
-    relevant = line.pid is None or bool(_RELEVANT_TAG.search(line.tag))
+    relevant = line.pid is None or bool(_RELEVANT_TAG.fullmatch(line.tag))
     logged_as_error = line.level in ("E", "F") or line.tag == "System.err"
     # After exit code 0, a line with no level is more likely a model's words than an error.
     unmarked = not line.level and exit_code != 0
