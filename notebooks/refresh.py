@@ -5,6 +5,7 @@ usage: python notebooks/refresh.py [NOTEBOOK ...]
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ _TOKEN = re.compile(r' data-observatory="\w*"')
 def run(path: Path, folder: Path) -> nbformat.NotebookNode:
     """Runs a notebook in a kernel of its own in `folder`. A cell that raises, or a lens that does, ends it."""
     notebook = nbformat.read(path, as_version=4)
+    shutil.copytree(path.with_name("bug-report"), folder / "bug-report")
     client = NotebookClient(
         notebook,
         timeout=_CELL_SECONDS,

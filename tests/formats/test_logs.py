@@ -70,7 +70,7 @@ def test_a_qnn_code_in_the_first_error_is_put_in_words(spelling):
 
 def test_the_shells_last_word_is_the_explanation_only_where_it_is_alone():
     after = why("I 00:00:00.1 executorch:runner.cpp:1] Method loaded.", "Segmentation fault (core dumped)")
-    assert (after.words, after.fix) == ("it stopped after `Method loaded.`", "")
+    assert (after.words, after.fix) == ("it stopped after `Method loaded`", "")
     assert "SIGSEGV" in after.detail
     assert "EXECUTORCH_ENABLE_LOGGING=ON" in why("Aborted").fix
 

@@ -131,5 +131,5 @@ def _crash(reading: Reading, ending: str) -> Iterator[str]:
 
 
 def _quoted(text: str, longest: int = _LONGEST_QUOTE) -> str:
-    text = text.replace("`", "'")
+    text = text.replace("`", "'").removesuffix(".")
     return f"`{text if len(text) <= longest else text[: longest - 1] + '…'}`"
