@@ -20,7 +20,7 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_SECONDS = 900
 # Libraries log to standard error, which is dropped whole. These lines of QNN's go to standard output.
 _NOISE = re.compile(r"^(\[QNN Partitioner| # LIBNATIVE).*\n+", re.MULTILINE)
-_TOKEN = re.compile(r' data-observatory="\w*"')
+_TOKEN = re.compile(r' data-observatory="\w*"|<style>\.jp-OutputArea-child.*?</style>')
 
 
 def run(path: Path, folder: Path) -> nbformat.NotebookNode:

@@ -21,14 +21,14 @@ from observatory.recording.hooks import Call, Hook, hook
 from observatory.recording.lens_base import Lens, action
 from observatory.recording.methods import method_at_hand
 from observatory.recording.nodes import where_of
-from observatory.recording.sites import model_line
+from observatory.recording.sites import model_line, users_sources, variable_holding
 from observatory.recording.snapshot import programs_in
 from observatory.recording.steps import Step
 from observatory.recording.worker import Outcome, isolated, move_to_scratch
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Finding, Severity, Where
 from observatory.schema.graph import Graph, Node
-from observatory.schema.metrics import Metric
+from observatory.schema.metrics import Metric, Score
 from observatory.schema.plain import plain
 from observatory.schema.views import (
     Arc,
@@ -51,7 +51,13 @@ from observatory.schema.views import (
 )
 from observatory.schema.words import counted, duration, fenced, listed, markdown, size
 from observatory.sessions import Session
-from observatory.views.inferences import inference_overview, inference_views, latency_metrics, log_view
+from observatory.views.inferences import (
+    inference_overview,
+    inference_views,
+    latency_metrics,
+    latency_scores,
+    log_view,
+)
 
 __all__ = [
     "Aim",
@@ -85,6 +91,7 @@ __all__ = [
     "Pipeline",
     "Record",
     "Runner",
+    "Score",
     "Series",
     "Session",
     "SetArgument",
@@ -112,6 +119,7 @@ __all__ = [
     "is_harmless",
     "isolated",
     "latency_metrics",
+    "latency_scores",
     "level_of",
     "listed",
     "log_view",
@@ -128,5 +136,7 @@ __all__ = [
     "size",
     "structure",
     "trial",
+    "users_sources",
+    "variable_holding",
     "where_of",
 ]

@@ -1,5 +1,7 @@
 /** What Python sends to the explorer. `observatory/views/source.py` is the other end. */
 
+import type { Look } from "./sources/look";
+
 /** JSON has no NaN or infinity, so they travel as text. */
 export type Num = number | "NaN" | "Infinity" | "-Infinity" | null;
 export type Cell = Num | string | boolean;
@@ -12,6 +14,10 @@ export interface Link {
   record: number;
   node: string | null;
   method: string | null;
+  /** The title of the overlay to paint on that graph. */
+  overlay?: string | null;
+  /** Set where the record is another session's. */
+  session?: number;
 }
 
 /** A paragraph in which `backticks` mark code or, with a language, a block of code. */
@@ -42,8 +48,21 @@ export interface Finding {
     file: string | null;
     line: number | null;
   };
-  /** The node that the finding is about, where a recorded graph has it. */
+  /** Its evidence: the run that failed, or else its place. */
   link: Link | null;
+  /** The node that it is about, where a recorded graph has it. */
+  place: Link | null;
+}
+
+/** A figure of the scorecard. Its evidence is its lens's page. */
+export interface Score {
+  topic: string;
+  name: string;
+  value: string;
+  detail: string;
+  alarming: boolean;
+  caveat: string;
+  lens: string;
 }
 
 export interface RecordEntry {
@@ -79,6 +98,7 @@ export interface SessionOutline {
   findings: Finding[];
   /** What the findings' silence does not vouch for, a sentence for each. */
   unchecked: string[];
+  scores: Score[];
   tree: TreeNode[];
   /** The lenses that have something to show. */
   lenses: string[];
@@ -88,6 +108,8 @@ export interface Outline {
   sessions: SessionOutline[];
   /** True where the sessions are being compared, so that `comparison` has views. */
   comparing: boolean;
+  /** The sessions' keys, from the one that went most wrong. */
+  worst_first: number[];
 }
 
 interface Titled {
@@ -302,6 +324,9 @@ export interface Source {
   request<K extends keyof Requests>(what: K, params: Requests[K]["params"]): Promise<Requests[K]["answer"]>;
   /** Calls back when more has been recorded. Returns a function that stops it. */
   onChange(listener: () => void): () => void;
+  look: Look;
+  /** Calls back when the kernel has gone, and the explorer can ask it nothing more. */
+  onLost(listener: () => void): () => void;
   selection: {
     get(): Selection | null;
     set(selection: Selection): void;

@@ -22,8 +22,10 @@ function render({ model, el }: { model: Model; el: HTMLElement }): () => void {
   shieldFromNotebook(el);
   el.classList.add("obs-widget");
   const showSummary = hideSummary(model.get("token"));
-  const unmount = mount(el, kernelSource(model));
+  const ending = new AbortController();
+  const unmount = mount(el, kernelSource(model, ending.signal));
   return () => {
+    ending.abort();
     unmount();
     showSummary();
   };

@@ -15,6 +15,7 @@ from observatory.lens import (
     Metric,
     ObservatoryError,
     Record,
+    Score,
     Session,
     Step,
     View,
@@ -214,6 +215,9 @@ class AccuracyLens(Lens):
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         return views.of_record(session, record)
+
+    def scores(self, session: Session) -> Iterator[Score]:
+        return views.scores(session)
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         return views.metrics(session)

@@ -12,20 +12,20 @@ from observatory.lens import (
     Link,
     Log,
     Metric,
-    Overlay,
     Record,
+    Score,
     Series,
     Session,
     Table,
     Tone,
     View,
 )
-from observatory.schema.gaps import rank, worst
+from observatory.schema.gaps import decibels, rank, worst
 from observatory.schema.ladder import LADDER, Ladder, Rung, ladders
 from observatory.schema.sensitivity import SENSITIVITY, SKIPPED, Sensitivity
 
-_EXACT_DB = 150.0
-"""Where a chart draws an exact result: just above all that float32 can tell apart."""
+from .overlays import EXACT_DB, overlays_on, ways_to_overlays
+
 _ONLY_ROUNDING_DB = 80.0
 _TOLERANCE_DB = 3.0
 _SCORE_TOLERANCE = 0.01
@@ -45,8 +45,8 @@ def overview(session: Session) -> Iterator[View]:
             ["warning" if it.drops else None for _, it in every],
             note="The newest is shown below.",
         )
-    for _, ladder in every[-1:]:
-        yield from _ladder_views(ladder)
+    for record, ladder in every[-1:]:
+        yield from _ladder_views(session, record, ladder)
     for record in session.find(SENSITIVITY, last=1):
         yield from _sensitivity_views(record)
     if reasons := [why for record in session.find(SKIPPED) for why in record.data["reasons"]]:
@@ -55,20 +55,20 @@ def overview(session: Session) -> Iterator[View]:
 
 def of_record(session: Session, record: Record) -> Iterator[View]:
     if record.kind == LADDER:
-        yield from _ladder_views(record.read(Ladder))
+        yield from _ladder_views(session, record, record.read(Ladder))
     elif record.kind == SENSITIVITY:
         yield from _sensitivity_views(record)
-    elif record.kind == "convert":
-        for ladder in [it for _, it in ladders(session) if it.layers_record == record.id][-1:]:
-            yield from _overlays(ladder)
+    else:
+        yield from overlays_on(session, record)
 
 
 def _drawn(sqnr: float | None) -> float | None:
-    return sqnr if sqnr is None or math.isnan(sqnr) else min(sqnr, _EXACT_DB)
+    return sqnr if sqnr is None or math.isnan(sqnr) else min(sqnr, EXACT_DB)
 
 
-def _ladder_views(ladder: Ladder) -> Iterator[View]:
+def _ladder_views(session: Session, record: Record, ladder: Ladder) -> Iterator[View]:
     rungs = ladder.rungs[1:]
+    yield from ways_to_overlays(session, record, ladder)
     if rungs:
         yield _chart(ladder, rungs)
         yield _figures(ladder, rungs)
@@ -110,7 +110,7 @@ def _chart(ladder: Ladder, rungs: list[Rung]) -> Chart:
     stand_in = f" The {rungs[-1].name} is a stand-in: {rungs[-1].label}." if rungs[-1].label else ""
     note = (
         f"The worst output, on {ladder.inputs}. Higher is better, and an exact result is drawn at "
-        f"{_EXACT_DB:g}.{stand_in}"
+        f"{EXACT_DB:g}.{stand_in}"
     )
     return Chart(f"Accuracy of {ladder.method}", series, "bar", "rung", "SQNR, dB", note=note)
 
@@ -156,14 +156,15 @@ def _figures(ladder: Ladder, rungs: list[Rung]) -> Table:
         "NaN",
         "infinite",
     ]
-    return Table("Figures", [*columns, "top-1 agreement", "worst sample", "channels lost"], rows, tones=tones)
+    columns += ["top-1 agreement", "worst sample", "channels lost"]
+    return Table("Figures", columns, rows, tones=tones, minor=["MSE", "PSNR, dB", "worst sample"])
 
 
 def _layer_views(ladder: Ladder) -> Iterator[View]:
     if not ladder.layers:
         if ladder.usage:
             yield Facts(
-                "Layers", {"Not measured": "No rung dropped. `session.accuracy()` measures every layer."}
+                "Layers", {"Not measured": "Each layer's own error is measured only where a rung drops."}
             )
         return
     blamed = [it.usage.where.module for drop in ladder.drops for it in drop.culprits[:1]]
@@ -187,23 +188,6 @@ def _layer_views(ladder: Ladder) -> Iterator[View]:
     yield Chart("Error along the depth", series, "line", "layer", "SQNR, dB")
 
 
-def _overlays(ladder: Ladder) -> Iterator[View]:
-    by_quantizer = sorted(ladder.usage, key=lambda it: -rank(it.sqnr))  # A node's worst is written last.
-    painted: dict[str, dict[str | None, float | None]] = {
-        "Own SQNR": {it.where.node: it.own for it in ladder.layers}
-        or {it.where.node: it.sqnr for it in by_quantizer},
-        "Accumulated SQNR": {it.where.node: it.accumulated for it in ladder.layers},
-    }
-    for title, values in painted.items():
-        drawn = {
-            node: max(-_EXACT_DB, min(rank(it), _EXACT_DB))
-            for node, it in values.items()
-            if node and it is not None
-        }
-        if drawn:
-            yield Overlay(title, drawn, unit="dB", fold="min")
-
-
 def _sensitivity_views(record: Record) -> Iterator[View]:
     result = record.read(Sensitivity)
     yield Table(
@@ -216,6 +200,15 @@ def _sensitivity_views(record: Record) -> Iterator[View]:
     )
     if result.setting:
         yield Code("Setting", result.setting)
+
+
+def scores(session: Session) -> Iterator[Score]:
+    measured = {it.method: (record, it) for record, it in ladders(session) if len(it.rungs) > 1}
+    for method, (record, ladder) in measured.items():
+        first, last = ladder.rungs[0], ladder.rungs[-1]
+        value = "not comparable" if last.sqnr is None else decibels(last.sqnr)
+        detail = f"SQNR of the {last.name} output against the {first.name} one, on {ladder.inputs}"
+        yield Score("accuracy", value, detail, record.id, method, alarming=bool(ladder.drops))
 
 
 def metrics(session: Session) -> Iterator[Metric]:

@@ -19,12 +19,14 @@ from observatory.lens import (
     Lens,
     Metric,
     Record,
+    Score,
     Session,
     Step,
     View,
     counted,
     hook,
     latency_metrics,
+    latency_scores,
 )
 from observatory.schema.device import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
@@ -231,6 +233,9 @@ class AdbLens(Lens):
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.lens == self.name:
             yield from views.of_record(record)
+
+    def scores(self, session: Session) -> Iterator[Score]:
+        return latency_scores(session.find(INFERENCE, lens=self.name, last=_RUNS_IN_METRICS), "device")
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         return latency_metrics(session.find(INFERENCE, lens=self.name, last=_RUNS_IN_METRICS), "device")

@@ -130,7 +130,8 @@ class CaptureLens(Lens):
             yield from export_views(record)
 
     def metrics(self, session: Session) -> Iterator[Metric]:
-        for record in session.find(EXPORT, status="ok", last=1):
+        # The model's own export. What is exported again on the way to a backend has that backend's settings.
+        for record in [it for it in session.find(EXPORT, status="ok") if not it.sources][-1:]:
             export = record.read(Export)
             yield Metric("Export", "strict", str(export.strict))
             yield from (Metric("Export", f"input {each.name}", each.obtained) for each in export.inputs)

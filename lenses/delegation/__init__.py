@@ -13,6 +13,7 @@ from observatory.lens import (
     Lens,
     Metric,
     Record,
+    Score,
     Session,
     View,
     counted,
@@ -141,6 +142,9 @@ class DelegationLens(Lens):
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         return views.of_record(session, record)
+
+    def scores(self, session: Session) -> Iterator[Score]:
+        return views.scores(session)
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         for split in {split.method: split for split in final_splits(session)}.values():

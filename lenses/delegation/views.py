@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from observatory.lens import Facts, Link, Overlay, Record, Session, Table, Tone, View, counted, size
+from observatory.lens import Facts, Link, Overlay, Record, Score, Session, Table, Tone, View, counted, size
 from observatory.schema.delegation import DELEGATE, PARTITION, Delegate, Partitioning
 from observatory.schema.work import DYNAMIC_SIZE, delegate_of
 
@@ -21,6 +21,21 @@ def overview(session: Session) -> Iterator[View]:
     """The newest lowering of each method. Older ones are shown with their records."""
     for split in {split.method: split for split in final_splits(session)}.values():
         yield from _tables(split)
+
+
+def scores(session: Session) -> Iterator[Score]:
+    for program in session.find("program", status="ok", last=1):
+        if not any(node.role == "delegate" for graph in program.graphs.values() for node in graph):
+            yield Score("delegation", "0%", "everything runs on the portable kernels", program.id)
+            return
+    for split in {split.method: split for split in final_splits(session)}.values():
+        # 100% would say that nothing is left.
+        share = min(round(100 * (1 - split.cpu_share)), 99 if split.fallbacks else 100)
+        detail = (
+            f"of the work, in {counted(len(split.partitions), 'partition')}; "
+            f"{counted(len(split.fallbacks), 'operator')} on the CPU"
+        )
+        yield Score("delegation", f"{share}%", detail, split.record.id, split.method)
 
 
 def of_record(session: Session, record: Record) -> Iterator[View]:

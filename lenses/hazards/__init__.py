@@ -89,7 +89,8 @@ class HazardsLens(Lens):
                     self._record(step, rule, candidate, why if isinstance(why, str) else rule.conditions)
 
     def _record(self, lowering: Step, rule: Rule, found: Candidate, why: str) -> None:
-        texts = (rule.conditions, rule.evidence, rule.source, rule.workaround)
+        workaround = f"{rule.workaround} {rule.advice(found)}".strip() if rule.advice else rule.workaround
+        texts = (rule.conditions, rule.evidence, rule.source, workaround)
         hazard = Hazard(
             rule.name, rule.title, why, *texts, list(rule.error_codes), found.method, found.node.where
         )
@@ -141,7 +142,9 @@ class HazardsLens(Lens):
             hazard = record.read(Hazard)
             link = Link(record.sources[0], hazard.where.node, hazard.method)
             yield Table("Found at", ["place", "why"], [[str(hazard.where), hazard.why]], [link])
-            yield _rule_facts(hazard.rule, hazard)
+            yield _rule_facts(
+                hazard.rule, {rule.name: rule for rule in self._rules()}.get(hazard.rule, hazard)
+            )
 
 
 def _rule_facts(name: str, rule: Rule | Hazard) -> Facts:

@@ -35,3 +35,5 @@ class Rule:
     workaround: str = ""
     error_codes: Sequence[int] = ()
     """A device run that fails with one of these is traced to the match."""
+    advice: Callable[[Candidate], str] | None = None
+    """What to add to the workaround for one match, such as code."""

@@ -26,6 +26,7 @@ from observatory.schema.passes import PASS, PIPELINE, SCHEDULE, Schedule
 
 from . import schedules, views
 from .findings import failed_passes, schedule_findings
+from .tables import describe_table
 
 _FX = "torch.fx.passes.infra"
 _EXIR = "executorch.exir"
@@ -171,6 +172,7 @@ class PassesLens(Lens):
                 jobs = call.argument(1, "passes_job") or call.instance.get_capture_program_passes()
                 schedule.inactive = schedules.inactive_jobs(jobs)
                 schedule.remedy = schedules.remedy_for(schedule)
+                describe_table(schedule, call.argument(2, "dep_table"), list(jobs))
                 step.summary = schedule.summary()
 
     @hook(f"{_FX}.pass_manager:PassManager.solve_constraints")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, innermost, listed, place_of
+from observatory.lens import Finding, Record, Session, fenced, innermost, listed, place_of
 from observatory.schema.passes import PASS, SCHEDULE, Edge, Schedule, reachable
 
 
@@ -29,14 +29,14 @@ def schedule_findings(record: Record) -> Iterator[Finding]:
             "The backend's default table has it and yours does not; assigning to an entry replaces what "
             f"was there. {problem(schedule)}"
             + ("" if failed else " Nothing checks this, so the program may be wrong without any error."),
-            f"Append to the entry instead of assigning to it, or put back what it had: {_appends(edges)}.",
+            f"Append to the entry instead of assigning to it, or put back what it had{_appends(schedule, edges)}",
             record.id,
-            replace(record.where(), pass_=edges[0][1]),
+            replace(schedule.replaced_at.get(edges[0][1]) or record.where(), pass_=edges[0][1]),
         )
     elif failed:
         late = [(name, schedule.must_be_last or "") for name in schedule.stragglers]
         fix = (
-            f"Tell the solver so: {_appends(late)}."
+            f"Tell the solver so{_appends(schedule, late)}"
             if late
             else ""
             if schedule.order
@@ -53,8 +53,15 @@ def schedule_findings(record: Record) -> Iterator[Finding]:
         )
 
 
-def _appends(edges: list[Edge]) -> str:
-    return listed((f"dep_table[{then}].append({first})" for first, then in edges), 4)
+def _appends(schedule: Schedule, edges: list[Edge]) -> str:
+    """The end of a sentence, and the code that adds these constraints."""
+    table = schedule.table or "dep_table"
+    names = sorted({name for edge in edges for name in edge} & set(schedule.homes))
+    imports = [f"from {schedule.homes[name]} import {name}" for name in names]
+    appends = [f"{table}.setdefault({then}, []).append({first})" for first, then in edges]
+    given = "" if schedule.table else ", where `dep_table` is the table that you pass"
+    code = "\n".join((*imports, "", *appends)).strip()
+    return f" before you lower{given}:\n{fenced(code, 'python')}"
 
 
 def _in_a_cycle(schedule: Schedule) -> list[str]:

@@ -199,12 +199,13 @@ class ProfileLens(Lens):
     def metrics(self, session: Session) -> Iterator[Metric]:
         for profile in [it for _, it in _profiles(session) if not it.problem][-1:]:
             where = f" ({profile.label})" if profile.label else ""
-            yield Metric("Profile", f"ms a run{where}", profile.total_ms)
+            yield Metric("Profile", f"ms a run{where}", profile.total_ms, noisy=True)
             if profile.delegates:
                 yield Metric(
                     "Profile",
                     f"% in CPU fallbacks{where}",
                     profile.share(sum(it.ms for it in profile.kernels)),
+                    noisy=True,
                 )
 
 

@@ -11,6 +11,7 @@ from observatory.lens import (
     Lens,
     Metric,
     Record,
+    Score,
     Session,
     View,
     Where,
@@ -21,7 +22,7 @@ from observatory.lens import (
 from observatory.schema.programs import PROGRAM, Buffer, Program
 
 from .describe import describe
-from .views import program_views
+from .views import program_scores, program_views
 
 _SIZE_TOLERANCE = 0.02
 
@@ -63,6 +64,10 @@ class ProgramLens(Lens):
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == PROGRAM and "digest" in record.data:
             yield from program_views(record)
+
+    def scores(self, session: Session) -> Iterator[Score]:
+        for record in _programs(session)[-1:]:
+            yield from program_scores(record)
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         for record in _programs(session)[-1:]:

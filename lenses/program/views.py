@@ -6,7 +6,19 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from observatory.lens import Facts, Link, Record, Span, Table, Timeline, View, counted, nodes_calling, size
+from observatory.lens import (
+    Facts,
+    Link,
+    Record,
+    Score,
+    Span,
+    Table,
+    Timeline,
+    View,
+    counted,
+    nodes_calling,
+    size,
+)
 from observatory.schema.programs import Method, PlannedTensor, Program
 
 _MOST_TENSORS = 3000
@@ -43,6 +55,20 @@ def program_views(record: Record, note: str = "") -> Iterator[View]:
     for name, method in program.methods.items():
         if method.tensors:
             yield from _memory_plan(record, name, method)
+
+
+def program_scores(record: Record) -> Iterator[Score]:
+    program = record.read(Program)
+    beside = sum(program.external.values())
+    yield Score(
+        "size",
+        size(program.size),
+        "of the .pte" + f", and {size(beside)} beside it" * bool(beside),
+        record.id,
+    )
+    if planned := sum(sum(method.arenas) for method in program.methods.values()):
+        inside = "; a delegate's own is not counted" * bool(program.backends)
+        yield Score("memory", size(planned), f"planned for tensors{inside}", record.id)
 
 
 def _needs(record: Record, program: Program) -> Table:

@@ -56,10 +56,10 @@ def conversion_views(session: Session, convert: Record) -> Iterator[View]:
         links.append(Link(convert.id, node and node.id))
         tones.append("warning" if tensor.unobserved or tensor.node in blamed else None)
     source = f"were measured on {replayed[-1].inputs}" if replayed else "need the accuracy lens"
-    note = f"Per channel, the largest scale is shown. The last three columns {source}."
-    yield Table(
-        "Tensors", [*_COLUMNS, "clipped, %", "levels used", "SQNR, dB"], rows, links, tones, note=note
-    )
+    note = f"Per channel, the largest scale is shown. Clipping, levels and SQNR {source}."
+    columns = [*_COLUMNS, "clipped, %", "levels used", "SQNR, dB"]
+    minor = ["scheme", "observed min", "observed max", "kind", "levels used"]
+    yield Table("Tensors", columns, rows, links, tones, minor=minor, note=note)
     if floats:
         places = [Link(convert.id, node.id) for node in floats]
         yield Table(

@@ -19,6 +19,7 @@ from observatory.lens import (
     Lens,
     Metric,
     Record,
+    Score,
     Session,
     Step,
     View,
@@ -27,6 +28,7 @@ from observatory.lens import (
     inference_views,
     isolated,
     latency_metrics,
+    latency_scores,
     log_view,
     program_with,
 )
@@ -217,6 +219,9 @@ class RuntimeLens(Lens):
         yield Facts("Program", {"Made by": made_by, "SHA-256": record.data.get("digest", "unavailable")})
         if log := record.log:
             yield log_view("Output", log)
+
+    def scores(self, session: Session) -> Iterator[Score]:
+        return latency_scores(session.find(INFERENCE, lens=self.name, last=_RUNS_IN_METRICS), "host")
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         return latency_metrics(session.find(INFERENCE, lens=self.name, last=_RUNS_IN_METRICS), "host")

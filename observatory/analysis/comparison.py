@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
-import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.asking import ask
-from observatory.analysis.diff import diff
+from observatory.analysis.stages import paired_stages, parting_of, pass_order, stage_table
 from observatory.archive.records import Record
 from observatory.schema.findings import SEVERITIES, Finding
-from observatory.schema.graph import Graph
 from observatory.schema.metrics import Metric
 from observatory.schema.views import Diff, Facts, GraphPlace, Table, Tone, View
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
+
+_TOO_FEW = "These vary from run to run, and so few runs do not show a difference."
 
 
 def labels(sessions: list[Session]) -> list[str]:
@@ -51,34 +50,71 @@ def regressions(session: Session, baseline: Session) -> list[tuple[Metric, Metri
     ]
 
 
+def worst_first(sessions: list[Session]) -> list[Session]:
+    def health(session: Session) -> tuple[int, bool]:
+        severities = (SEVERITIES.index(finding.severity) for finding in session._findings())
+        return min([SEVERITIES.index("note"), *severities]), session.status in ("ok", "running")
+
+    return sorted(sessions, key=health)
+
+
 def comparison_views(sessions: list[Session]) -> Iterator[View]:
     names = labels(sessions)
+    tables = [metrics_of(session) for session in sessions]
     figures = side_by_side(sessions)
-    differing = {key: values for key, values in figures.items() if len(set(map(str, values))) > 1}
-    partings = {index: _parting(sessions[0], sessions[index]) for index in range(1, len(sessions))}
+    verdicts = {key: _differs([table.get(key) for table in tables]) for key in figures}
     sections = dict.fromkeys(section for section, _ in figures)
-    changed = dict.fromkeys(section for section, _ in differing)
-    yield Facts(
-        "What differs",
-        {
-            "Differs": ", ".join(changed) or "no version, option or figure",
-            "The same": ", ".join(section for section in sections if section not in changed) or "nothing",
-            **{
-                f"Graphs of {names[index]}": _in_words(parting, names[0], names[index])
-                for index, parting in partings.items()
-            },
-        },
+    changed = dict.fromkeys(section for (section, _), differs in verdicts.items() if differs)
+    unsure = dict.fromkeys(
+        key[0] for key, differs in verdicts.items() if differs is None and key[0] not in changed
     )
+    pairs = {index: paired_stages(sessions[0], sessions[index]) for index in range(1, len(sessions))}
+    partings = {index: parting_of(stages, names[0], names[index]) for index, stages in pairs.items()}
+    facts = {
+        **{names[sessions.index(it)]: _trouble(it) for it in worst_first(sessions)},
+        "Differs": ", ".join(changed) or "no version, option or figure",
+        "The same": ", ".join(it for it in sections if it not in changed and it not in unsure) or "nothing",
+        "Too few runs to tell": ", ".join(unsure),
+        **{f"Graphs of {names[index]}": parting.words for index, parting in partings.items()},
+    }
+    yield Facts("What differs", {name: text for name, text in facts.items() if text})
     yield _findings_table(sessions, names)
-    for section in changed:
-        rows = [[name, *values] for (within, name), values in differing.items() if within == section]
-        yield Table(section, ["", *names], rows, note="Only rows that differ are listed.")
+    for index, stages in pairs.items():
+        if stages:
+            yield stage_table(stages, names[0], names[index])
+    for section in (*changed, *unsure):
+        rows = [
+            [key[1], *row] for key, row in figures.items() if key[0] == section and verdicts[key] is not False
+        ]
+        note = "Only rows that differ are listed." if section in changed else _TOO_FEW
+        yield Table(section, ["", *names], rows, note=note)
     for index, parting in partings.items():
-        yield from _pass_order(sessions[0], sessions[index], names[0], names[index])
-        if parting and parting.left and parting.right:
-            left = _place(0, parting.left, parting.methods[0], names[0])
-            right = _place(index, parting.right, parting.methods[1], names[index])
+        yield from pass_order(pairs[index], names[0], names[index])
+        if parting.left and parting.right:
+            left, right = _place(0, *parting.left, names[0]), _place(index, *parting.right, names[index])
             yield Diff(f"Where the graphs of {names[0]} and {names[index]} part", left, right)
+
+
+def _differs(metrics: list[Metric | None]) -> bool | None:
+    """None where timings differ, but were taken too seldom to say that this is more than chance."""
+    present = [metric for metric in metrics if metric]
+    if len(present) < len(metrics):
+        return True
+    if len({str(metric.value) for metric in present}) == 1:
+        return False
+    if not present[0].noisy:
+        return True
+    if not all(metric.better for metric in present):
+        return None
+    return any(one.regressed_from(other) for one in present for other in present)
+
+
+def _trouble(session: Session) -> str:
+    """What is most wrong with it, or nothing."""
+    for finding in session._findings():
+        if finding.severity != "note":
+            return f"{finding.severity}: {finding.title}"
+    return "" if session.status in ("ok", "running") else session.status
 
 
 def side_by_side(sessions: list[Session]) -> dict[tuple[str, str], list[Any]]:
@@ -94,83 +130,17 @@ def _findings_table(sessions: list[Session], names: list[str]) -> Table:
             found.setdefault((finding.code, finding.where.module or ""), {}).setdefault(index, finding)
     rows: list[list[Any]] = []
     tones: list[Tone] = []
-    for (code, module), each in found.items():
-        worst = min(each.values(), key=lambda finding: SEVERITIES.index(finding.severity))
+
+    def rank(finding: Finding) -> int:
+        return SEVERITIES.index(finding.severity)
+
+    for (code, module), each in sorted(found.items(), key=lambda item: min(map(rank, item[1].values()))):
+        worst = min(each.values(), key=rank)
         rows.append(
             [worst.title, code, module, *(each[i].severity if i in each else "" for i in range(len(names)))]
         )
         tones.append("muted" if worst.severity == "note" else worst.severity)
     return Table("Findings", ["finding", "code", "module", *names], rows, tones=tones)
-
-
-def _pass_order(first: Session, second: Session, first_name: str, second_name: str) -> Iterator[Table]:
-    left, right = ([record.name for record in session.find("pass")] for session in (first, second))
-    changes = difflib.SequenceMatcher(None, left, right, autojunk=False).get_opcodes()
-    rows = [
-        [start + 1, *pair]
-        for change, start, end, other_start, other_end in changes
-        if change != "equal"
-        for pair in itertools.zip_longest(left[start:end], right[other_start:other_end], fillvalue="")
-    ]
-    if rows:
-        note = f"{len(left)} passes against {len(right)}. Stretches that both ran in the same order are left out."
-        yield Table(
-            f"Pass order of {second_name}",
-            ["at pass", f"only {first_name}", f"only {second_name}"],
-            rows,
-            note=note,
-        )
-
-
-def _graph_changes(session: Session) -> Iterator[Record]:
-    """The records that left another graph than the one before, in the order in which they finished."""
-    made = [record for record in session.find() if record.kind != "inference" and record._keys("graphs")]
-    made.sort(key=lambda record: record.started + (record.seconds or 0))
-    last: dict[str, Graph] = {}
-    for record in made:
-        graphs = record.graphs
-        if not all(method in last and graph.same_as(last[method]) for method, graph in graphs.items()):
-            yield record
-        last |= graphs
-
-
-class _Parting(NamedTuple):
-    """A side is None where that session had come to its end, and both are where neither has a graph."""
-
-    left: Record | None
-    right: Record | None
-    methods: tuple[str, str] = ("", "")
-
-
-def _parting(first: Session, second: Session) -> _Parting | None:
-    parting: _Parting | None = _Parting(None, None)
-    for left, right in itertools.zip_longest(_graph_changes(first), _graph_changes(second)):
-        if left is None or right is None:
-            return _Parting(left, right)
-        ours, theirs = left.graphs, right.graphs
-        if ours.keys() != theirs.keys() and len(ours) + len(theirs) > 2:
-            return _Parting(left, right, (next(iter(ours)), next(iter(theirs))))
-        for method, graph in ours.items():
-            other = method if method in theirs else next(iter(theirs))
-            if not graph.same_as(theirs[other]):
-                return _Parting(left, right, (method, other))
-        parting = None
-    return parting
-
-
-def _in_words(parting: _Parting | None, first_name: str, name: str) -> str:
-    if parting is None:
-        return f"the same as those of {first_name} at every step"
-    left, right, (ours, theirs) = parting
-    if left is None or right is None:
-        alone = left or right
-        if alone is None:
-            return "none were recorded"
-        return f"the same until {first_name if left else name} goes on alone with {alone.name}"
-    at = right.name if left.name == right.name else f"{right.name}, where {first_name} has {left.name}"
-    change = diff(left.graphs[ours], right.graphs[theirs])
-    within = f" of {theirs}" if len(right.graphs) > 1 else ""
-    return f"part at {at} ({f'{change} nodes{within}' if change else 'other methods'})"
 
 
 def _place(index: int, record: Record, method: str, name: str) -> GraphPlace:

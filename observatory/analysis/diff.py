@@ -16,6 +16,7 @@ _PROVENANCE: tuple[_Key, ...] = (
     lambda node: (node.role, node.label) if node.label else None,
     lambda node: node.body if node.role == "output" else None,
     lambda node: (node.op, node.module, _line(node), node.origin) if node.origin else None,
+    lambda node: (node.op, node.origin, node.args, node.shape) if node.origin and _serves(node) else None,
     lambda node: (node.op, node.module, node.handle) if node.handle else None,
     lambda node: (node.op, node.module, _line(node), node.args, node.shape) if not node.label else None,
     lambda node: (node.op, node.module, _line(node)) if node.source and not node.label else None,
@@ -135,7 +136,12 @@ def _exchanged(node: Node) -> Hashable | None:
 
 
 def _look(node: Node) -> Hashable:
-    return node.op, node.label, node.module, node.args
+    return node.op, node.label, "" if _serves(node) else node.module, node.args
+
+
+def _serves(node: Node) -> bool:
+    """Its module is only that of a neighbour, and changes when the neighbour goes."""
+    return node.role in ("quantize", "dequantize", "getitem")
 
 
 def _altered(old: Node, new: Node, pairs: dict[int, int]) -> bool:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING, cast
 
+from observatory.analysis.log_levels import level_of, parse_line
 from observatory.archive.records import Record
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Where
 
+if TYPE_CHECKING:
+    from observatory.sessions import Session
+
+_LINES_READ = 2000
 _NAMED_OP = re.compile(r"\b(?=(\w+)(?:\.|::)(\w+))")
 
 
@@ -29,3 +35,20 @@ def place_of(record: Record, error: Failure) -> tuple[Where, str]:
         where = next((node.where for node in nodes if node.op.startswith(named)), record.where())
     source = f"{where.file}:{where.line}"
     return where, next((node.code for node in nodes if node.source == source), "")
+
+
+def error_line(record: Record) -> str:
+    """The error in a failed record's log that its finding quotes first, or else the first of them all."""
+    lines = record.log.splitlines()[-_LINES_READ:] if record.status == "failed" else []
+    errors = [line.strip() for line in lines if level_of(line) == "E"]
+    if not errors:
+        return ""
+    findings = cast("Session", record._session)._findings()
+    quotes = " ".join(finding.detail for finding in findings if finding.record == record.id)
+    quoted = [line for line in errors if (text := parse_line(line).text) and text in quotes]
+    return min(quoted, key=lambda line: quotes.index(parse_line(line).text), default=errors[0])
+
+
+def cause_of(record: Record) -> str:
+    """Why it failed, in a line, or nothing. Around native code, an exception says only that something did."""
+    return error_line(record) or str(record.error or "")

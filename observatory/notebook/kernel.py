@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,9 @@ from typing import Any
 from IPython.display import display
 
 from observatory import api, inspection
+from observatory.analysis import scores
 from observatory.analysis.unchecked import unchecked
+from observatory.notebook.earlier import last_crash
 from observatory.notebook.variables import Variables
 from observatory.recording import active, catalog
 from observatory.recording.recorder import Recorder
@@ -34,6 +37,7 @@ class _Told:
     records: int = 0
     findings: set[tuple[str, int | None, Where]] = field(default_factory=set)
     unchecked: list[str] = field(default_factory=list)
+    scores: list[str] = field(default_factory=list)
     variables: Variables = field(default_factory=Variables)
 
 
@@ -50,6 +54,10 @@ class Kernel:
     def attach(self) -> None:
         self._begin("notebook", {})
         self._follow(self._main)
+        if crashed := last_crash([self._path]):
+            archive, crash = crashed
+            command = f"%observatory open {shlex.quote(shown_path(archive.path))}"
+            say(f"the last kernel died. {command} shows what it had recorded.", [crash])
         active.watchers.append(self._follow)
         self.shell.events.register("pre_run_cell", self._before_cell)
         self.shell.events.register("post_run_cell", self._after_cell)
@@ -145,10 +153,12 @@ class Kernel:
         told.findings = {(it.code, it.record, it.where) for it in alarms}
         verdict = words.tally(new) if new else "no new warnings" if alarms else "no warnings"
         gaps, known = unchecked(session), told.unchecked
-        told.unchecked = gaps
+        figures, earlier = scores.in_words(scores.scores_of(session)), told.scores
+        told.unchecked, told.scores = gaps, figures
         parts = (
             verdict,
             words.left_unchecked(gaps),
+            *(figure for figure in figures if figure not in earlier),
             ", ".join(names),
             words.counted(passes, "pass") if passes else "",
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import os
 import re
@@ -15,11 +16,14 @@ from IPython.display import display
 from observatory.api import default_folder
 from observatory.comparisons import compare, open_named
 from observatory.errors import ObservatoryError, unknown
+from observatory.notebook.earlier import earlier_archives
 from observatory.notebook.kernel import Kernel, say, shown_path
 from observatory.recording import catalog
 from observatory.sessions import Archive, Session
 
-_COMMANDS = ("start", "stop", "save", "report", "open", "compare", "inspect", "session")
+_COMMANDS = ("start", "stop", "save", "report", "open", "compare", "inspect", "session", "help")
+# A stage's name stands for the first of these lenses that has recorded something.
+_LENSES_OF_STAGE = {"export": ("capture",), "edge": ("passes",), "device": ("adb", "runtime")}
 
 
 @magics_class
@@ -34,6 +38,7 @@ class ObservatoryMagics(Magics):
 
         %observatory                  the explorer
         %observatory LENS             one lens's page, such as `passes`
+        %observatory device           the runs on a device or, if there were none, on the host
         %observatory start [NAME] [LENS.KEY=VALUE ...]
                                       end this session and begin another
         %observatory stop             end this session
@@ -74,10 +79,15 @@ class ObservatoryMagics(Magics):
                 display(kernel.inspect(files, allow_pickle="--allow-pickle" in arguments))
             case "session":
                 return kernel.newest()
+            case "help" | "-h" | "--help":
+                print(
+                    inspect.getdoc(ObservatoryMagics.observatory),
+                    f"\nLenses: {', '.join(sorted(catalog.names()))}",
+                    sep="\n",
+                )
             case _:
-                if command and command not in catalog.names():
-                    raise unknown("command or lens", command, (*_COMMANDS, *catalog.names()))
-                display(kernel.newest().view(command or None))
+                session = kernel.newest()
+                display(session.view(_lens_meant(command, session) if command else None))
         return None
 
     def _named(self, name: str, others: tuple[str, ...]) -> Any:
@@ -93,15 +103,21 @@ class ObservatoryMagics(Magics):
         raise unknown("session", name, sessions)
 
     def _left_by_an_earlier_kernel(self) -> Archive:
-        ours = {session.path for session in self.kernel.sessions}
-        for path in sorted(set(default_folder().glob("*.obs")) - ours, key=os.path.getmtime, reverse=True):
-            archive = Archive(path)
-            if any(session.count() for session in archive):
-                say(f"opened {shown_path(path)}")
-                return archive
+        for archive in earlier_archives({session.path for session in self.kernel.sessions}):
+            say(f"opened {shown_path(archive.path)}")
+            return archive
         raise ObservatoryError(
             f"No earlier recording is in {shown_path(default_folder())}. Name a file to open."
         )
+
+
+def _lens_meant(word: str, session: Session) -> str:
+    if word in catalog.names():
+        return word
+    if word not in _LENSES_OF_STAGE:
+        raise unknown("command or lens", word, (*_COMMANDS, *_LENSES_OF_STAGE, *catalog.names()))
+    lenses = _LENSES_OF_STAGE[word]
+    return next((lens for lens in lenses if session.count(lens=lens)), lenses[-1])
 
 
 def split(line: str) -> list[str]:

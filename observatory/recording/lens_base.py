@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from observatory.archive.records import Record
     from observatory.recording.recorder import Recorder
     from observatory.schema.findings import Finding
-    from observatory.schema.metrics import Metric
+    from observatory.schema.metrics import Metric, Score
     from observatory.schema.views import Span, View
     from observatory.sessions import Session
 
@@ -78,6 +78,10 @@ class Lens:
 
     def metrics(self, session: Session) -> Iterable[Metric]:
         """What `compare` sets side by side, and `check --baseline` guards."""
+        return ()
+
+    def scores(self, session: Session) -> Iterable[Score]:
+        """Its figures for the scorecard, which the explorer, `show` and the line under a cell lead with."""
         return ()
 
     def spans(self, session: Session) -> Iterable[Span]:

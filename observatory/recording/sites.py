@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import os
 import re
 import sys
+import traceback
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any
 
 from observatory.recording import hooks
 from observatory.schema.failures import Site
@@ -34,10 +38,14 @@ def call_site() -> Site | None:
     return Site(display_name(frame.f_code.co_filename), frame.f_lineno or 0) if frame else None
 
 
+def _shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython and hasattr(ipython, "get_ipython") else None
+
+
 def display_name(file: str) -> str:
     """IPython compiles each cell under a made-up file name."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython and hasattr(ipython, "get_ipython") else None
+    shell = _shell()
     label = shell.compile.format_code_name(file) if shell else None
     return " ".join(label) if label else file
 
@@ -61,3 +69,29 @@ def _innermost(stack_trace: str) -> tuple[str, int, str, str] | None:
         if not (file.startswith(homes) or _LIBRARY_FILE.search(file.replace("\\", "/"))):
             return file, int(line), function, code
     return None
+
+
+def _users_frames() -> Iterator[FrameType]:
+    """Outermost first."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    return (
+        frame for frame in reversed(frames) if is_users(frame) and "-packages" not in frame.f_code.co_filename
+    )
+
+
+def variable_holding(fits: Callable[[object], bool]) -> str | None:
+    """What the user's running code calls an object, so that a fix can call it the same."""
+    for frame in _users_frames():
+        for name, value in list(frame.f_locals.items()):
+            if not name.startswith("_") and fits(value):
+                return name
+    return None
+
+
+def users_sources() -> Iterator[tuple[str, str, int | None]]:
+    """The name and text of the user's code that is running, with the line reached; then of earlier cells."""
+    reached = {frame.f_code.co_filename: frame.f_lineno for frame in reversed(list(_users_frames()))}
+    shell = _shell()
+    cells = shell.compile._filename_map if shell else {}
+    for file in dict.fromkeys((*reversed(reached), *sorted(cells, key=cells.__getitem__, reverse=True))):
+        yield display_name(file), "".join(linecache.getlines(file)), reached.get(file)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 import sys
 import threading
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from observatory.schema.plain import is_tensor
 _DESCRIBED_META = ("val", "quant_attrs", "debug_handle", "nn_module_stack", "stack_trace")
 _HAS_NO_PLACE = frozenset({"input", "output", "delegate"})
 _SERVES_ANOTHER = frozenset({"quantize", "dequantize", "getitem"})
+_CHANGES_LAYOUT = re.compile(r"\.(permute|permute_copy|_to_copy|_to_dim_order_copy|TRANSPOSE)\.")
 _UNSAID = "\0"
 """Stands for the module of a node that does not say, until it has borrowed one."""
 
@@ -117,21 +119,41 @@ def _with_borrowed_places(nodes: list[Node]) -> list[Node]:
         if index not in places and lender in places and nodes[index].role not in _HAS_NO_PLACE:
             places[index] = places[lender]
 
-    def borrow_from_producers(*roles: str) -> None:
-        for index, node in enumerate(nodes):
-            if node.role in roles and node.inputs:
-                borrow(index, node.inputs[0])
-
-    borrow_from_producers("quantize", "getitem")
+    undoing = _undoing_a_layout(nodes)
+    for index, node in enumerate(nodes):
+        if node.inputs and (node.role in _SERVES_ANOTHER or index in undoing):
+            borrow(index, node.inputs[0])
     for index in reversed(range(len(nodes))):
         for source in nodes[index].inputs:
             borrow(source, index)
-    borrow_from_producers("quantize", "dequantize", "getitem", "op", "control")
+    for index, node in enumerate(nodes):
+        if node.inputs:
+            borrow(index, node.inputs[0])
+            if (
+                node.role == "dequantize"
+                and nodes[node.inputs[0]].role == "quantize"
+                and node.inputs[0] in places
+            ):
+                places[index] = places[node.inputs[0]]  # A pair is never split, whatever its halves say.
     placed = [_at(node, places.get(index, node)) for index, node in enumerate(nodes)]
     for index, node in reversed(list(enumerate(placed))):
         if not node.module and node.parent >= 0 and (caller := placed[node.parent]).role == "control":
             placed[index] = node._replace(module=caller.module, module_type=caller.module_type)
     return placed
+
+
+def _undoing_a_layout(nodes: list[Node]) -> set[int]:
+    """A backend puts one change of layout before the layers that want it, and another after them to undo it."""
+    changed: set[int] = set()
+    undoing: set[int] = set()
+    for index, node in enumerate(nodes):
+        after_a_change = bool(node.inputs) and node.inputs[0] in changed
+        changes = node.module == _UNSAID and bool(_CHANGES_LAYOUT.search(node.op))
+        if changes and after_a_change:
+            undoing.add(index)
+        elif changes or after_a_change:
+            changed.add(index)
+    return undoing
 
 
 def _knows_its_place(node: Node) -> bool:

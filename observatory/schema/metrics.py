@@ -1,4 +1,4 @@
-"""A figure or setting by which two sessions can be compared."""
+"""The figures by which a session is summed up, and by which two are compared."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ class Metric:
     """Where set, `observatory check --baseline` fails on a move the other way."""
     tolerance: float = 0.0
     """How far it may move the wrong way, in its own unit, before that is a regression."""
+    noisy: bool = False
+    """It varies from run to run. Two differ only beyond the tolerance, and only if `better` is set on both."""
 
     def regressed_from(self, baseline: Metric) -> bool:
         now, then = self.value, baseline.value
@@ -25,3 +27,27 @@ class Metric:
         if math.isnan(now):
             return not math.isnan(then)
         return (now - then if self.better == "lower" else then - now) > baseline.tolerance
+
+
+@dataclass(frozen=True)
+class Score:
+    """A figure for the scorecard. A click on it opens its lens's page."""
+
+    topic: str
+    """Such as "accuracy"."""
+    value: str
+    """In a word or two, with its unit."""
+    detail: str
+    record: int
+    """What it was measured on. It is left out once a newer model or program has been made."""
+    method: str = "forward"
+    alarming: bool = False
+    caveat: str = ""
+    """What must be said wherever the value is, such as that it is an emulator's."""
+
+    @property
+    def name(self) -> str:
+        return self.topic if self.method == "forward" else f"{self.topic} of {self.method}"
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.value}" + (f" ({self.caveat})" if self.caveat else "")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from observatory.schema.findings import Where
 from observatory.schema.words import counted
 
 PASS = "pass"
@@ -35,6 +36,12 @@ class Schedule:
     must_be_last: str | None = None
     remedy: list[Edge] = field(default_factory=list)
     """Dropped constraints that, put back, make the solver give a valid order again."""
+    table: str | None = None
+    """The user's variable for the dependency table."""
+    homes: dict[str, str] = field(default_factory=dict)
+    """The module from which each pass can be imported."""
+    replaced_at: dict[str, Where] = field(default_factory=dict)
+    """The user's line that replaced a pass's entry in the table."""
 
     @property
     def dropped(self) -> list[Edge]:

@@ -19,6 +19,8 @@ class Link:
     record: int
     node: str | None = None
     method: str | None = None
+    overlay: str | None = None
+    """The title of the overlay to paint on that graph."""
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Table(View):
     tones: Sequence[Tone] = ()
     bars: Sequence[str] = ()
     """The columns whose numbers are also drawn as bars."""
+    minor: Sequence[str] = field(default=(), kw_only=True)
+    """The columns that a narrow terminal leaves out first."""
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "rows": [[_cell(value) for value in row] for row in self.rows]}

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from observatory.analysis.failures import error_line
 from observatory.archive.records import Record
 from observatory.schema import words
 from observatory.schema.views import Code, Facts, Link, Log, Span, Timeline, View
@@ -19,6 +20,8 @@ _MOST_SPANS = 2000
 
 def session_views(session: Session) -> Iterator[View]:
     info = session.info
+    if session.error:
+        yield Log("Exception", session.error.traceback())
     spans = [
         Span(
             it.name,
@@ -43,13 +46,12 @@ def session_views(session: Session) -> Iterator[View]:
         "Archive": session.path.name,
         "Command": shlex.join(info["command"] or ()),
         "Platform": info["platform"],
-        **(info["variables"] or {}),
         "Lenses": ", ".join(info["lenses"] or ()),
     }
     yield Facts("Session", {name: value for name, value in facts.items() if value})
     yield Facts("Versions", info["versions"] or {})
-    if session.error:
-        yield Log("Exception", session.error.traceback())
+    if info["variables"]:
+        yield Facts("Environment", info["variables"])
 
 
 def record_facts(record: Record) -> Facts:
@@ -62,6 +64,11 @@ def record_facts(record: Record) -> Facts:
         "Failed at": str(record.error.where) if record.error else "",
     }
     return Facts("Record", {name: value for name, value in facts.items() if value})
+
+
+def cause_view(record: Record) -> Iterator[View]:
+    if line := error_line(record):
+        yield Code("Cause", line)
 
 
 def exception_view(record: Record) -> Iterator[View]:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
+from observatory.analysis.failures import cause_of
 from observatory.analysis.log_levels import level_of
 from observatory.archive.records import Record
 from observatory.schema.inference import Inference
-from observatory.schema.metrics import Metric
+from observatory.schema.metrics import Metric, Score
 from observatory.schema.views import Chart, Code, Facts, Link, Log, Series, Table, Tone, View
-from observatory.schema.words import duration
+from observatory.schema.words import counted, duration
 
 _ROWS = 2000
 _POINTS = 1500
@@ -81,7 +82,7 @@ def inference_overview(records: list[Record]) -> Iterator[View]:
     yield Chart("Latency", [series], "scatter", "inference", "ms", note=note)
     yield Table(
         "Inferences",
-        ["inference", "status", "ms", "method", "ran on", "note"],
+        ["inference", "status", "note", "ms", "method", "ran on"],
         [_row(records[index], times[index], tones[index]) for index in rows],
         [Link(records[index].id) for index in rows],
         [tones[index] for index in rows],
@@ -100,21 +101,28 @@ def latency_metrics(records: list[Record], place: str) -> Iterator[Metric]:
         median = statistics.median(times)
         # A handful of runs is too noisy to fail a build on.
         tolerance = max(_LATENCY_TOLERANCE * median, 0.5)
-        yield Metric(
-            "Latency", f"median ms ({name})", median, "lower" if len(times) >= 5 else None, tolerance
-        )
+        better: Literal["lower"] | None = "lower" if len(times) >= 5 else None
+        yield Metric("Latency", f"median ms ({name})", median, better, tolerance, noisy=True)
+
+
+def latency_scores(records: list[Record], place: str) -> Iterator[Score]:
+    """Of each method of the program that ran last."""
+    by_method: dict[str, list[Record]] = {}
+    for record in records:
+        if record.status == "ok" and record.data.get("digest") == records[-1].data.get("digest"):
+            by_method.setdefault(record.data.get("method") or "forward", []).append(record)
+    for method, runs in by_method.items():
+        time = duration(statistics.median(latency_ms(run) or 0 for run in runs) / 1e3)
+        label = runs[-1].data.get("label")
+        how = f"median of {counted(len(runs), 'run')}" if len(runs) > 1 else "one run"
+        detail = f"{how}; not a phone's timing" if label else how
+        yield Score("latency", time, detail, runs[-1].id, method, caveat=label or place)
 
 
 def _row(record: Record, time: float | None, tone: Tone) -> list[Any]:
-    note = "outlier" if tone == "warning" else str(record.error or record.summary)
-    return [
-        record.name,
-        record.status,
-        time,
-        record.data.get("method", ""),
-        record.data.get("target", "host"),
-        note,
-    ]
+    note = "outlier" if tone == "warning" else cause_of(record) or record.summary
+    data = record.data
+    return [record.name, record.status, note, time, data.get("method", ""), data.get("target", "host")]
 
 
 def _outlier_bound(times: list[float]) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from observatory.analysis.failures import error_line
 from observatory.archive.records import Record
 from observatory.schema.findings import Finding
 from observatory.schema.views import Link
@@ -96,7 +97,16 @@ def tree_json(session: Session) -> list[dict[str, Any]]:
 def entry(record: Record) -> dict[str, Any]:
     fields = ("id", "name", "kind", "lens", "status", "seconds", "summary", "sources")
     graphs = {side: record._keys(side) for side in ("graphs", "before")}
-    return {**{name: getattr(record, name) for name in fields}, **graphs}
+    cause = {"summary": line} if (line := error_line(record)) else {}
+    return {**{name: getattr(record, name) for name in fields}, **graphs, **cause}
+
+
+def evidence_of(session: Session, finding: Finding) -> Link | None:
+    """Where a click on it leads: to a run that went wrong, and otherwise to its node."""
+    record = session.record(finding.record) if finding.record else None
+    if record and record.stage == "device" and (record.status != "ok" or finding.severity == "error"):
+        return Link(record.id)
+    return link_of(session, finding)
 
 
 def link_of(session: Session, finding: Finding) -> Link | None:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.asking import ask
-from observatory.analysis.comparison import comparison_views, labels
+from observatory.analysis.comparison import comparison_views, labels, worst_first
+from observatory.analysis.scores import scores_of
 from observatory.analysis.unchecked import unchecked
 from observatory.errors import ObservatoryError, unknown
 from observatory.lens_code import unhooked
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from observatory.sessions import Session
 
 _STATIC = Path(__file__).parent.parent / "static"
+_PIPELINE = (
+    *("capture", "quantization", "lowering", "passes", "delegation", "registry", "hazards", "program"),
+    *("runtime", "adb", "accuracy", "profile", "cures", "reduce"),
+)
 
 
 class Source:
@@ -58,7 +63,8 @@ class Source:
         sessions = [
             {"key": key, "name": names[key], **_outline(each)} for key, each in enumerate(self.sessions)
         ]
-        return {"sessions": sessions, "comparing": self.comparing}
+        worst = [self.sessions.index(session) for session in worst_first(self.sessions)]
+        return {"sessions": sessions, "comparing": self.comparing, "worst_first": worst}
 
 
 def _outline(session: Session) -> dict[str, Any]:
@@ -67,6 +73,7 @@ def _outline(session: Session) -> dict[str, Any]:
         "archive": session.path.name,
         "findings": [_finding_json(session, finding) for finding in session._findings()],
         "unchecked": unchecked(session),
+        "scores": [{**plain(it), "name": it.name, "lens": lens} for lens, it in scores_of(session)],
         "tree": outline.tree_json(session),
         "lenses": [name for name in lens_names(session) if _has_views(session, name)],
     }
@@ -77,14 +84,14 @@ def _finding_json(session: Session, finding: Finding) -> dict[str, Any]:
         **finding.to_json(),
         "detail": [block._asdict() for block in blocks(finding.detail)],
         "fix": [block._asdict() for block in blocks(finding.fix)],
-        "link": plain(outline.link_of(session, finding)),
+        "link": plain(outline.evidence_of(session, finding)),
+        "place": plain(outline.link_of(session, finding)),
     }
 
 
 def lens_names(session: Session) -> list[str]:
-    """In the order in which they first recorded something, which follows the pipeline."""
-    spans = session._reader.lens_spans()
-    return sorted(session._lenses(), key=lambda name: spans.get(name, (float("inf"),)))
+    """In the pipeline's order, and then the others by name."""
+    return sorted(session._lenses(), key=lambda name: ((*_PIPELINE, name).index(name), name))
 
 
 def _has_views(session: Session, name: str) -> bool:
@@ -113,7 +120,10 @@ def record_views(session: Session, number: int) -> list[View]:
     if all(isinstance(view, Overlay) for view in own):
         own += general.raw_views(record)
     others = [view for views in answers.values() for view in views]
-    return [*general.exception_view(record), *own, *others, general.record_facts(record)]
+    cause, exception = list(general.cause_view(record)), list(general.exception_view(record))
+    # Where the log has the cause, the traceback shows only the wrapper that passed the failure on.
+    views = [*cause, *own, *others, *exception] if cause else [*exception, *own, *others]
+    return [*views, general.record_facts(record)]
 
 
 def _views_of(lens: Lens, question: Callable[[], Iterable[View]]) -> list[View]:

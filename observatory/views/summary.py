@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from observatory.analysis import scores
 from observatory.analysis.unchecked import unchecked
 from observatory.schema import words
 from observatory.schema.findings import Finding
@@ -24,6 +25,11 @@ _COLOURS = {
 }
 # One click selects the whole block, in a page that may run no script.
 _CODE = "user-select:all;margin:4px 0;padding:6px 8px;background:var(--jp-layout-color2, #eee);white-space:pre-wrap"
+# Without its kernel, the widget in the next output is a bare line of text that says it cannot be displayed.
+_HIDE_DEAD_WIDGET = (
+    "<style>.jp-OutputArea-child:has(.observatory-static) + .jp-OutputArea-child"
+    ":not(:has(.jp-OutputArea-output *)) {display:none}</style>"
+)
 _ROWS_SHOWN = 10
 _FINDINGS_SHOWN = 10
 _LONGEST_CELL = 160
@@ -91,11 +97,15 @@ def static_summary(
         gaps = unchecked(session)
         verdict = filter(None, (lens, words.tally(findings), words.left_unchecked(gaps)))
         parts.append(f"<p><b>{escaped(session.name)}</b> · {escaped(' · '.join(verdict))}</p>")
+        if lens is None and (figures := scores.in_words(scores.scores_of(session))):
+            parts.append(f"<p>{escaped(' · '.join(figures))}</p>")
         parts += unchecked_html(gaps), findings_html(findings[:_FINDINGS_SHOWN])
         if lens is None:
             lines = ("".join(text for text, _ in line) for line in tree_lines(session))
             parts.append(f"<pre>{escaped(chr(10).join(lines))}</pre>")
     parts += map(_view_html, views)
+    if token:
+        parts.append(_HIDE_DEAD_WIDGET)
     return f'<div class="observatory-static" data-observatory="{token}">{"".join(parts)}</div>'
 
 

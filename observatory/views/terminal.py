@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,11 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
+from observatory.analysis.scores import scores_of
 from observatory.schema import words
 from observatory.schema.findings import Finding
 from observatory.schema.views import Facts, Table, View
+from observatory.views.columns import Column, fitted
 from observatory.views.prose import blocks, nested
 from observatory.views.text import cell_text, one_line, tree_lines
 
@@ -32,6 +35,12 @@ def print_session(out: Console, session: Session, everything: bool = False) -> N
     verdict = filter(None, (one_line(session.status), words.tally(findings), words.left_unchecked(gaps)))
     out.print(Text.assemble((one_line(session.name), "bold"), "  ", " · ".join(verdict)), soft_wrap=True)
     print_unchecked(out, gaps)
+    figures = [score for _, score in scores_of(session)]
+    width = max((len(score.name) for score in figures), default=0)
+    for score in figures:
+        value = (one_line(score.value), "bold yellow" if score.alarming else "bold")
+        detail = ("  " + one_line("; ".join(filter(None, (score.caveat, score.detail)))), "dim")
+        _print_indented(out, Text.assemble(f"{one_line(score.name):<{width}}  ", value, detail))
     print_findings(out, findings, everything)
     out.print()
     for line in tree_lines(session, everything):
@@ -96,17 +105,28 @@ def print_views(out: Console, views: Iterable[View], most_rows: int | None = Non
     for view in views:
         if not isinstance(view, (Facts, Table)):
             continue
+        out.print(Text(one_line(view.title), "bold"))
+        if view.note:
+            out.print(_prose(view.note, "dim"))
         stored = view.to_json()
-        rows = stored["rows" if isinstance(view, Table) else "items"]
-        grid = Grid(box=box.SIMPLE_HEAD, show_header=isinstance(view, Table))
-        for column in stored.get("columns", ("", "")):
-            grid.add_column(Text(one_line(column)), overflow="fold")
-        for row in rows[:most_rows]:
-            grid.add_row(*(Text(cell_text(cell)) for cell in row))
+        rows = [list(map(cell_text, row)) for row in stored["rows" if isinstance(view, Table) else "items"]]
+        if not rows:
+            out.print(Text("  none\n", "dim"))
+            continue
+        headings = [one_line(heading) for heading in stored.get("columns", ("", ""))]
+        cells = itertools.zip_longest(*rows[:most_rows], fillvalue="")
+        columns = [Column(heading, list(texts)) for heading, texts in zip(headings, cells, strict=False)]
+        shown, remark = fitted(columns, getattr(view, "minor", ()), out.width)
+        grid = Grid(box=box.SIMPLE_HEAD, show_header=isinstance(view, Table), padding=(0, 1, 0, 0))
+        for column in shown:
+            grid.add_column(Text(column.heading), overflow="fold", width=column.width)
+        for row in zip(*(column.cells for column in shown), strict=True):
+            grid.add_row(*map(Text, row))
         if most_rows and len(rows) > most_rows:
             grid.caption = f"and {words.counted(len(rows) - most_rows, 'more row')}"
-        out.print(Text(one_line(view.title), "bold"))
-        out.print(grid if rows else Text("  none\n", "dim"))
+        out.print(grid)
+        if remark:
+            out.print(Text(f"{remark}\n", "dim"))
 
 
 def _prose(text: str, style: str = "") -> Text:

@@ -6,6 +6,8 @@ import html
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from observatory.analysis import scores
+from observatory.analysis.failures import error_line
 from observatory.archive.database import FORMAT
 from observatory.archive.records import Record
 from observatory.schema import words
@@ -58,7 +60,9 @@ def _label(branch: Branch) -> Line:
     if isinstance(item, str):
         return [(f"{one_line(item)}/", "bold")]
     passes = words.counted(branch.passes, "pass") if branch.passes else ""
-    notes = " · ".join(filter(None, (words.duration(item.seconds), one_line(item.summary), passes)))
+    notes = " · ".join(
+        filter(None, (words.duration(item.seconds), one_line(error_line(item) or item.summary), passes))
+    )
     status = [] if item.status == "ok" else [(f"  {one_line(item.status)}", "bold red")]
     return [(one_line(item.name), ""), *status, (f"  {notes}".rstrip(), "dim")]
 
@@ -91,6 +95,8 @@ def as_markdown(session: Session) -> str:
         f"## {words.markdown(session.name)}: {words.markdown(session.status)}, {words.tally(findings)}",
         words.markdown(f"{versions}; {info['platform']}"),
     ]
+    if figures := scores.in_words(scores.scores_of(session)):
+        parts.append(words.markdown(" · ".join(figures)))
     parts += (f"Not checked: {words.markdown(reason)}" for reason in session.unchecked)
     for cause, effects in nested(findings):
         parts += f"### {cause.severity.capitalize()}: {words.markdown(cause.title)}", _explanation(cause)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
-from observatory.analysis.comparison import comparison_views
+from observatory.analysis.comparison import comparison_views, worst_first
 from observatory.analysis.unchecked import unchecked
 from observatory.archive.records import Record
 from observatory.errors import ObservatoryError, unknown
@@ -46,6 +46,7 @@ class Explorer(anywidget.AnyWidget):
         self._source = Source(sessions, comparing)
         self._esm, self._css = bundled("widget.js"), bundled("explorer.css")
         self._state_shown = self._state_now()
+        self._summaries: list[DisplayHandle] = []
         super().__init__(lens=lens, token=uuid.uuid4().hex, outline=packed(self._source.outline()))
         self.on_msg(self._answer)
         live.follow(self)
@@ -86,6 +87,8 @@ class Explorer(anywidget.AnyWidget):
             with self.hold_sync():
                 self.outline = packed(self._source.outline())
                 self.revision += 1
+            for handle in self._summaries:
+                handle.update(self._summary(), raw=True)
 
     def to_frame(self, title: str | None = None) -> pandas.DataFrame:
         """The main table, or the view with that title. The whole explorer's is its list of records."""
@@ -113,12 +116,18 @@ class Explorer(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         """A saved widget shows nothing on a fresh kernel, so a plain summary goes out beside it."""
-        views = self._views() if self.lens or self._source.comparing else []
-        summary = static_summary(self._source.sessions, self.token, self.lens, views)
-        display({"text/html": summary, "text/plain": repr(self)}, raw=True)
+        handle = DisplayHandle()
+        handle.display(self._summary(), raw=True)
+        self._summaries.append(handle)
         bundle = self._repr_mimebundle_()
         if bundle and self.comm is not None:
             display({**bundle[0], "text/plain": ""}, metadata=bundle[1], raw=True)
+
+    def _summary(self) -> dict[str, str]:
+        sessions, comparing = self._source.sessions, self._source.comparing
+        views = self._views() if self.lens or comparing else []
+        html = static_summary(worst_first(sessions) if comparing else sessions, self.token, self.lens, views)
+        return {"text/html": html, "text/plain": repr(self)}
 
     def _views(self) -> list[View]:
         sessions = self._source.sessions
@@ -155,7 +164,7 @@ class Explorer(anywidget.AnyWidget):
         for key, session in reversed(list(enumerate(sessions))):
             if isinstance(target, Finding):
                 if target in session._findings():
-                    return key, outline.link_of(session, target)
+                    return key, outline.evidence_of(session, target)
             elif not isinstance(target, Record) or target._session == session:
                 wanted = (
                     {"name": target} if isinstance(target, str) else {"id": getattr(target, "id", target)}

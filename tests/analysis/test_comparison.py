@@ -45,6 +45,7 @@ def views(*runs):
 def test_the_same_pipeline_twice_never_parts(archive):
     found = views(archive["portable"], archive["again"])
     assert found["What differs"].items["Graphs of again"] == "the same as those of portable at every step"
+    assert found["What differs"].items["Differs"] == "no version, option or figure"
     assert not {"Size", "Versions", "Passes", "Pass order of again"} & set(found)
 
 
@@ -53,7 +54,7 @@ def test_the_first_pass_at_which_graphs_part_is_named(archive):
     assert found["What differs"].items["Graphs of edited"].startswith("part at ReluToTanh")
     assert [row[1:] for row in found["Pass order of edited"].rows] == [["", "ReluToTanh"]]
     place = found["Where the graphs of portable and edited part"].right
-    assert archive["edited"].record(place.record).name == "ReluToTanh"
+    assert "aten.tanh.default" in [node.op for node in archive["edited"].record(place.record).graph]
 
 
 def test_xnnpack_against_portable(archive, tmp_path):
@@ -70,6 +71,25 @@ def test_qnn_against_xnnpack_shows_compile_options(archive, record_case):
     found = views(archive["xnnpack"], record_case("ok_qnn_8a8w_conv"))
     assert "SM8650" in str(found["Compile options"].rows) and "QnnBackend" in str(found["Delegation"].rows)
     assert "part at torch.export.export" in found["What differs"].items["Graphs of ok_qnn_8a8w_conv"]
+
+
+@pytest.mark.qnn
+def test_two_backends_are_compared_stage_against_stage(record_case):
+    found = views(record_case("ok_xnnpack_int8_conv"), record_case("ok_qnn_8a8w_conv"))
+    facts = found["What differs"].items
+    assert (
+        facts["Graphs of ok_qnn_8a8w_conv"].startswith("part at prepare_pt2e")
+        and "Export" in facts["The same"]
+    )
+    stages = [row[:2] for row in found["Stages of ok_qnn_8a8w_conv"].rows]
+    assert ["to_edge_transform_and_lower", "to_edge_transform_and_lower_to_qnn"] in stages
+
+
+def test_a_failure_comes_first():
+    with pytest.raises(KeyError), toy.alone(name="broken") as broken:
+        toy.work(toy.fail(KeyError("lost")))
+    name, trouble = next(iter(views(toy.recorded(None, None), broken)["What differs"].items.items()))
+    assert name == "broken" and "KeyError" in trouble
 
 
 def test_a_difference_in_a_later_method_is_seen():

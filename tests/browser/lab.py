@@ -19,8 +19,6 @@ PATIENCE_S = 300
 
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    # Cells out of sight stay in the page, where a locator finds them.
-    "notebook-extension/tracker": {"windowingMode": "none"},
 }
 
 START_CELL = """(source) => {
@@ -41,6 +39,8 @@ class Lab:
     url: str
     token: str
     root: Path
+    pages: str
+    """The path under which a notebook has its page."""
 
     def call(self, path, method="GET"):
         headers = {"Authorization": f"token {self.token}"}
@@ -54,8 +54,8 @@ class Lab:
 
 
 @contextlib.contextmanager
-def serve(folder):
-    """Runs JupyterLab with its notebooks, settings and state all inside `folder`."""
+def serve(folder, application="jupyterlab"):
+    """Runs JupyterLab, or Notebook 7 as `notebook`, with its notebooks, settings and state all inside `folder`."""
     for name, values in SETTINGS.items():
         path = folder / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True)
@@ -63,7 +63,8 @@ def serve(folder):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    lab = Lab(f"http://127.0.0.1:{port}", secrets.token_hex(16), folder / "notebooks")
+    pages = "lab/tree" if application == "jupyterlab" else "notebooks"
+    lab = Lab(f"http://127.0.0.1:{port}", secrets.token_hex(16), folder / "notebooks", pages)
     lab.root.mkdir()
 
     environment = {
@@ -76,7 +77,7 @@ def serve(folder):
         "IPYTHONDIR": str(folder / "ipython"),
     }
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
+        *(sys.executable, "-m", application, "--no-browser", "--allow-root", "--expose-app-in-browser"),
         *("--ip=127.0.0.1", f"--port={port}", "--port-retries=0", f"--ServerApp.root_dir={lab.root}"),
         "--LabApp.extension_manager=readonly",
     ]
@@ -85,7 +86,7 @@ def serve(folder):
         server = subprocess.Popen(command, env=environment, stdout=output, stderr=subprocess.STDOUT)
     try:
         deadline = time.monotonic() + PATIENCE_S
-        while f":{port}/lab" not in log.read_text():
+        while f":{port}/" not in log.read_text():
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
             time.sleep(0.2)
@@ -107,9 +108,12 @@ class Notebook:
         self._open()
 
     def _open(self):
-        self.page.goto(f"{self.lab.url}/lab/tree/{self.name}?reset&token={self.lab.token}")
-        self._wait(f"{KERNEL}?.status === 'idle' && {KERNEL}.connectionStatus === 'connected'")
+        self.page.goto(f"{self.lab.url}/{self.lab.pages}/{self.name}?reset&token={self.lab.token}")
+        self.wait_for_the_kernel()
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def wait_for_the_kernel(self):
+        self._wait(f"{KERNEL}?.status === 'idle' && {KERNEL}.connectionStatus === 'connected'")
 
     def _wait(self, condition):
         self.page.wait_for_function(f"() => {condition}", timeout=PATIENCE_S * 1000, polling=100)
@@ -130,7 +134,7 @@ class Notebook:
         """Runs a new cell. Returns a locator for its output area."""
         index = self.start(code)
         self.finish(index)
-        return self.page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-OutputArea").first
+        return self.page.locator(f".jp-Cell[data-windowed-list-index='{index}'] .jp-OutputArea").first
 
     def explorer(self, code):
         """Runs a cell that shows a widget. Returns a locator for the widget."""

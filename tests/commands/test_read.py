@@ -24,7 +24,7 @@ def strict(text):
 
 def test_show_prints_findings_and_then_the_tree(command, healthy, failed):
     out = command("show", failed).out
-    assert out.index("error: ") < out.index("Fix: ") < out.index("export/") < out.index("edge/")
+    assert out.index("error: ") < out.index("Fix (untried): ") < out.index("export/") < out.index("edge/")
     brief, whole = command("show", healthy).out, command("show", healthy, "--all").out
     assert re.search(r"to_edge_transform_and_lower .* \d+ passes", brief) and "runtime.execute #1" in brief
     assert "SpecPropPass" in whole and "SpecPropPass" not in brief

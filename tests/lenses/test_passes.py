@@ -103,7 +103,7 @@ def test_the_sharded_schedule_is_explained_and_can_be_mended_without_lowering(re
     found = finding(session, "passes.dropped-constraint")
     assert "`LayoutTransform → TagQuantIO`" in found.title
     assert "`AnnotateGetAttr`" in found.detail and "follow `ResolveDebugHandle`" in found.detail
-    assert "dep_table[TagQuantIO].append(LayoutTransform)" in found.fix
+    assert "order.setdefault(TagQuantIO, []).append(LayoutTransform)" in found.fix
 
     schedule = session.record(found.record).data
     assert schedule["inactive"]

@@ -10,7 +10,7 @@ class Notebook:
 
     def __init__(self, shell):
         self.shell, self.names, self.shown = shell, shell.user_ns, []
-        shell.display_pub.publish = lambda data, *_, **__: self.shown.append(data)
+        shell.display_pub.publish = lambda data, *_, update=False, **__: update or self.shown.append(data)
 
     def run(self, code, cell=None, raises=None):
         """The plain text of the cell's displays."""

@@ -1,5 +1,7 @@
 """A finding goes out of date when its objects have been replaced, and not when its cell is run."""
 
+import re
+
 SETUP = """
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
@@ -45,7 +47,7 @@ def test_warnings_stand_while_the_model_does_and_an_old_program_is_called_old(no
     assert "This program is out of date" in notebook.run(RUN, cell="run")
     assert alarms(notebook)[:2] == ["session.out-of-date", CAUSE]
     notebook.run(LOWER, cell="lower")
-    notebook.run(RUN, cell="run")
+    assert re.match(r"observatory: no warnings · .*latency [\d.]+ ms", notebook.run(RUN, cell="run"))
     assert alarms(notebook) == []
 
 

@@ -58,4 +58,5 @@ def test_a_kernels_life_and_what_the_next_one_finds(tmp_path):
     assert main.findings[0].title == "The process died during `work #3`"
     with kernel(tmp_path) as (_, _, run):
         text = run("%load_ext observatory\n%observatory open")
+    assert "the last kernel died" in text and "died during `work #3`" in text
     assert path.name in text and "notebook: 1 error" in text

@@ -195,3 +195,9 @@ def test_a_pipeline_cell_that_is_run_again_and_again_holds_no_more(notebook, mon
         gc.unfreeze()
     assert max(counts[8:]) <= max(counts[4:8])
     assert [reference() for reference in notebook.names["made"][:-1]] == [None] * 11
+
+
+def test_help_lists_the_commands_and_a_stage_stands_for_its_lens(notebook, capsys):
+    notebook.run("%observatory help")
+    assert {"compare", "passes,"} <= set(capsys.readouterr().out.split())
+    assert "<observatory runtime;" in notebook.run("%observatory device")

@@ -1,21 +1,31 @@
 import "./explorer.css";
-import { useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Link, Outline, Selection, SessionOutline, Source } from "../protocol";
 import { classes } from "../shared/classes";
 import { Notice, Pending } from "../shared/Notice";
 import { useRequest } from "../shared/useRequest";
+import { useSize } from "../shared/useSize";
+import { LOST } from "../sources/kernel";
 import { ViewContext } from "../views/context";
 import { buildBranches, pathTo } from "./branches";
 import { Findings } from "./Findings";
 import { Header } from "./Header";
 import { Page, PageTabs } from "./Page";
 import { RecordPane } from "./RecordPane";
+import { Scorecard } from "./Scorecard";
 import { Sidebar } from "./Sidebar";
 import { COMPARISON, following, pageOf, useSelection } from "./selection";
 import { Tree } from "./Tree";
+import { verdictOf, verdictOfAll } from "./verdict";
+
+/** Below this width, in pixels, the tree and a graph cannot share a row. */
+const NARROW = 760;
 
 export function Explorer({ source }: { source: Source }) {
-  const { data: outline, error } = useRequest(source, "outline", {});
+  const { data, error } = useRequest(source, "outline", {});
+  const [lost, setLost] = useState(false);
+  useEffect(() => source.onLost(() => setLost(true)), [source]);
+  const outline = useMemo(() => (data && lost ? cutOff(data) : data), [data, lost]);
   const [chosen, select] = useSelection(source);
   const session =
     outline?.sessions.find(({ key }) => key === chosen?.session) ??
@@ -29,7 +39,20 @@ export function Explorer({ source }: { source: Source }) {
   } else if (outline) {
     content = <Notice>Nothing is recorded yet.</Notice>;
   }
-  return <div class={classes("observatory", source.lens ? "obs-one-lens" : "obs-whole")}>{content}</div>;
+  return (
+    <div class={classes("observatory", source.lens ? "obs-one-lens" : "obs-whole")}>
+      {content}
+      {lost && <Pending source={source} error={LOST} />}
+    </div>
+  );
+}
+
+/** What was being recorded when the kernel went has ended, in a way that the explorer was never told. */
+function cutOff(outline: Outline): Outline {
+  const sessions = outline.sessions.map((session) =>
+    session.status === "running" ? { ...session, status: "interrupted" as const } : session,
+  );
+  return { ...outline, sessions };
 }
 
 interface Props {
@@ -41,7 +64,9 @@ interface Props {
 }
 
 function SessionExplorer({ source, outline, session, selection, select }: Props) {
-  const [treeShown, setTreeShown] = useState(true);
+  const [treeChoice, setTreeChoice] = useState<boolean | null>(null);
+  const body = useRef<HTMLDivElement>(null);
+  const { width } = useSize(body);
   const branches = useMemo(() => buildBranches(session.tree, session.findings), [session]);
   const path = useMemo(() => pathTo(branches, selection.record), [branches, selection.record]);
   const pane = useRef<HTMLDivElement>(null);
@@ -49,8 +74,13 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
   const page = pageOf(session.key, lens);
   const onRecord = selection.record !== null;
 
+  const treeShown = treeChoice ?? (width === 0 || width >= NARROW || !(onRecord || lens));
+  const verdict = lens === COMPARISON ? verdictOfAll(outline) : verdictOf(session, source.lens);
+
   const go = (link: Link) => {
     select(following(page, link));
+    source.look.set("tab", "");
+    if (link.overlay) source.look.set("overlay", link.overlay);
     // A lens's own widget shows the record among its views, which may be past the window's edge.
     if (source.lens)
       requestAnimationFrame(() => pane.current?.scrollIntoView({ block: "nearest", behavior: "smooth" }));
@@ -67,13 +97,17 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
   return (
     <ViewContext.Provider value={{ source, selection, go }}>
       <Header {...{ source, outline, session, selection, select }} />
-      <Findings
-        findings={session.findings.filter(({ code }) => !source.lens || code.startsWith(`${source.lens}.`))}
-        unchecked={session.unchecked}
-        status={session.status}
-        lens={source.lens}
-        go={go}
-      />
+      {!source.lens && (
+        <PageTabs
+          lenses={session.lenses}
+          comparing={outline.comparing}
+          current={onRecord ? undefined : lens}
+          onPick={(picked) => select(pageOf(session.key, picked))}
+          treeShown={treeShown}
+          onToggleTree={() => setTreeChoice(!treeShown)}
+        />
+      )}
+      <Findings {...verdict} lens={source.lens} go={go} />
       {source.lens ? (
         <Page source={source} session={session.key} lens={lens}>
           {onRecord && (
@@ -83,32 +117,33 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
           )}
         </Page>
       ) : (
-        <>
-          <PageTabs
-            lenses={session.lenses}
-            comparing={outline.comparing}
-            current={onRecord ? undefined : lens}
-            onPick={(picked) => select(pageOf(session.key, picked))}
-            treeShown={treeShown}
-            onToggleTree={() => setTreeShown(!treeShown)}
-          />
-          <div class="obs-body">
-            <Sidebar hidden={!treeShown}>
-              <Tree
-                branches={branches}
-                selected={selection.record}
-                onSelect={(record) => select({ ...pageOf(session.key, null), record })}
+        <div ref={body} class="obs-body">
+          <Sidebar hidden={!treeShown} onKeys={() => setTreeChoice(true)}>
+            <Tree
+              branches={branches}
+              selected={selection.record}
+              onSelect={(record) => select({ ...pageOf(session.key, null), record })}
+            />
+          </Sidebar>
+          <div class="obs-main">
+            {/* A lens's page stays behind a record that it led to, so that going back finds it as it was. */}
+            {(lens || !onRecord) && (
+              <Page
+                key={lens}
+                source={source}
+                session={session.key}
+                lens={lens}
+                hidden={onRecord}
+                lead={
+                  !lens && (
+                    <Scorecard session={session} onPick={(picked) => select(pageOf(session.key, picked))} />
+                  )
+                }
               />
-            </Sidebar>
-            <div class="obs-main">
-              {/* A lens's page stays behind a record that it led to, so that going back finds it as it was. */}
-              {(lens || !onRecord) && (
-                <Page key={lens} source={source} session={session.key} lens={lens} hidden={onRecord} />
-              )}
-              {recordPane}
-            </div>
+            )}
+            {recordPane}
           </div>
-        </>
+        </div>
       )}
     </ViewContext.Provider>
   );

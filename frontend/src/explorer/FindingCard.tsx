@@ -37,7 +37,7 @@ export function FindingCard({ finding, effects, openAtFirst, go }: Props) {
           {!effects && <span class="obs-muted">As a result: </span>}
           <Prose text={finding.title} />
         </button>
-        {(open || effects) && <Where finding={finding} open={open} />}
+        {(open || effects) && <Where finding={finding} open={open} go={go} />}
         {open && <Explanation finding={finding} />}
       </div>
       <button type="button" aria-label="Explanation" aria-expanded={open} onClick={() => setChosen(!open)}>
@@ -107,7 +107,8 @@ function Blocks({ blocks, lead }: { blocks: Block[]; lead?: ComponentChildren })
   );
 }
 
-function Where({ finding: { where, stage, code }, open }: { finding: Finding; open: boolean }) {
+function Where({ finding, open, go }: Pick<Props, "finding" | "go"> & { open: boolean }) {
+  const { where, stage, code, link, place } = finding;
   const line = where.line === null ? "" : `:${where.line}`;
   const places = [
     ["module", where.module],
@@ -124,6 +125,11 @@ function Where({ finding: { where, stage, code }, open }: { finding: Finding; op
               {name} <code>{value}</code>
             </span>
           ),
+      )}
+      {place?.node && !link?.node && (
+        <button type="button" class="obs-link" onClick={() => go(place)}>
+          Show in the graph
+        </button>
       )}
       {open && <span>{[stage, code].filter(Boolean).join(" · ")}</span>}
     </div>

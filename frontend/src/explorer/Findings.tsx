@@ -1,15 +1,13 @@
 import "./findings.css";
 import { useState } from "preact/hooks";
-import type { Finding, Link, Status } from "../protocol";
+import type { Finding, Link } from "../protocol";
 import { plural } from "../shared/format";
 import { Icon } from "../shared/Icon";
 import { Prose } from "../shared/Prose";
 import { FindingCard } from "./FindingCard";
+import type { Verdict } from "./verdict";
 
-interface Props {
-  findings: Finding[];
-  unchecked: string[];
-  status: Status;
+interface Props extends Verdict {
   /** Set where these are the findings of one lens alone. */
   lens: string | null;
   go(link: Link): void;

@@ -58,7 +58,7 @@ export function Header({ source, outline, session, selection, select }: Props) {
         <CopyButton
           icon="link"
           label="Copy link"
-          content={() => location.href.split("#")[0] + toHash(selection)}
+          content={() => location.href.split("#")[0] + toHash(selection, source.look.settings)}
         />
       )}
       {source.live && document.fullscreenEnabled && (

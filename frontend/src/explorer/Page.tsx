@@ -12,18 +12,21 @@ interface PageProps {
   session: number;
   lens: string | null;
   hidden?: boolean;
+  /** Shown above the views, without waiting for them. */
+  lead?: ComponentChildren;
   /** Shown among the views, under the one that led to it. */
   children?: ComponentChildren;
 }
 
 /** The views that belong to no one record: the session's overview, a lens's views, or the comparison. */
-export function Page({ source, session, lens, hidden, children }: PageProps) {
+export function Page({ source, session, lens, hidden, lead, children }: PageProps) {
   const what = lens === null ? "session" : lens === COMPARISON ? "comparison" : "lens";
   const params: Requests[typeof what]["params"] =
     what === "comparison" ? {} : lens === null ? { session } : { session, lens };
   const { data, error } = useRequest(source, what, params);
   return (
     <div class="obs-page" hidden={hidden}>
+      {lead}
       {data ? <ViewList views={data} inset={children} /> : <Pending source={source} error={error} />}
     </div>
   );
@@ -46,6 +49,7 @@ export function PageTabs({ lenses, comparing, current, onPick, treeShown, onTogg
       <IconButton
         icon="sidebar"
         label={treeShown ? "Hide the tree" : "Show the tree"}
+        pressed={treeShown}
         onClick={onToggleTree}
       />
       <Tabs

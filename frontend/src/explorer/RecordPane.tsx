@@ -1,4 +1,4 @@
-import { useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { GraphPanel } from "../graph";
 import type { RecordEntry, Selection, SessionOutline, Source } from "../protocol";
 import { Boundary } from "../shared/Boundary";
@@ -6,12 +6,14 @@ import { IconButton } from "../shared/controls";
 import { formatSeconds } from "../shared/format";
 import { Pending } from "../shared/Notice";
 import { useRequest } from "../shared/useRequest";
+import { useLook } from "../sources/look";
 import { ViewList } from "../views/ViewList";
 import type { Branch } from "./branches";
 import { StatusIcon } from "./StatusIcon";
 import { Tabs } from "./Tabs";
 
-type Tab = "graph" | "details";
+const TABS = ["graph", "details"] as const;
+type Tab = (typeof TABS)[number];
 
 interface Props {
   source: Source;
@@ -36,13 +38,15 @@ export function RecordPane({ source, sessions, session, id, path, selection, sel
   const overlays = useMemo(() => views?.filter((view) => view.type === "overlay") ?? [], [views]);
 
   // The tab that the user picked holds from one record to the next, until something points at a node.
-  const [picked, setPicked] = useState<Tab | null>(null);
+  const [picked, setPicked] = useLook(source.look, "tab");
+  const shown = useRef(selection);
   useLayoutEffect(() => {
-    if (selection.node) setPicked((old) => old && "graph");
+    if (selection.node && selection !== shown.current && picked) setPicked("graph");
+    shown.current = selection;
   }, [selection]);
   const natural = selection.node || record?.status !== "failed" ? "graph" : "details";
   const graphed = record && hasGraph(record);
-  const tab = graphed ? (picked ?? natural) : "details";
+  const tab = graphed ? (TABS.find((it) => it === picked) ?? natural) : "details";
 
   return (
     <section class="obs-record" aria-label="Selected record">

@@ -4,8 +4,15 @@ import { consume } from "../shared/keys";
 
 const KEY_STEP = 24;
 
+interface Props {
+  hidden: boolean;
+  /** Called at each key, since a column that the keyboard is in must not fold away by itself. */
+  onKeys(): void;
+  children: ComponentChildren;
+}
+
 /** The left-hand column, whose edge can be dragged. */
-export function Sidebar({ hidden, children }: { hidden: boolean; children: ComponentChildren }) {
+export function Sidebar({ hidden, onKeys, children }: Props) {
   const [width, setWidth] = useState<number | null>(null);
   const column = useRef<HTMLDivElement>(null);
   const box = () => column.current?.getBoundingClientRect() ?? new DOMRect();
@@ -20,6 +27,7 @@ export function Sidebar({ hidden, children }: { hidden: boolean; children: Compo
       ref={column}
       class="obs-sidebar"
       hidden={hidden}
+      onKeyDownCapture={onKeys}
       style={{ width: width === null ? "" : `${width}px` }}
     >
       {children}

@@ -10,7 +10,13 @@ export function pageOf(session: number, lens: string | null): Selection {
 
 /** Keeps the lens, so that there is a way back to the view that held the link. */
 export function following(from: Selection, link: Link): Selection {
-  return { ...from, record: link.record, method: link.method, node: link.node };
+  return {
+    ...from,
+    session: link.session ?? from.session,
+    record: link.record,
+    method: link.method,
+    node: link.node,
+  };
 }
 
 /** The selection, kept in step with Python or with the page's address. */

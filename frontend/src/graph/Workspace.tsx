@@ -1,21 +1,22 @@
 import "./graph.css";
 import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import type { Link, OverlayView, Source } from "../protocol";
 import { classes } from "../shared/classes";
 import { Checkbox, IconButton } from "../shared/controls";
 import { download } from "../shared/files";
 import { consume } from "../shared/keys";
+import { useLook } from "../sources/look";
 import { Canvas } from "./canvas/Canvas";
 import { toSvg } from "./canvas/exporting";
 import type { Tether } from "./canvas/useCamera";
-import { type Difference, SIGNS } from "./change/diff";
+import { type Difference, type Mark, SIGNS } from "./change/diff";
 import type { Node } from "./model/graph";
 import { MARKS } from "./paint/colouring";
 import { Legend } from "./paint/Legend";
 import { Changes } from "./panel/Changes";
 import { History } from "./panel/History";
-import { Inspector, type Page } from "./panel/Inspector";
+import { Inspector } from "./panel/Inspector";
 import { NodePanel } from "./panel/NodePanel";
 import { Search } from "./panel/Search";
 import { holds, type Shown, usePictures } from "./usePictures";
@@ -33,16 +34,19 @@ interface Props extends Shown {
 export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }: Props) {
   const { graphs, places, sessions, selected } = shown;
   const root = useRef<HTMLDivElement>(null);
-  const [rawWanted, setRaw] = useState(false);
-  const [query, setQuery] = useState("");
-  const [colours, setColours] = useState({ title: "", only: null as string | null });
-  const overlay = overlays.find(({ title }) => title === colours.title);
-  const only = overlay || !colours.title ? colours.only : null;
+  const { look } = source;
+  const [rawWanted, setRaw] = useLook(look, "raw");
+  const [query, setQuery] = useLook(look, "search");
+  const [overlayTitle, setOverlay] = useLook(look, "overlay");
+  const [category, setCategory] = useLook(look, "only");
+  const overlay = overlays.find(({ title }) => title === overlayTitle);
+  const only = ((overlay || !overlayTitle) && category) || null;
   const { pictures, focused, folds, difference, raw } = usePictures(shown, {
-    raw: rawWanted,
+    raw: !!rawWanted,
     query,
     overlay,
     only,
+    look,
   });
 
   // Where a selection was made decides whether the canvas jumps to it, and which page the inspector turns to.
@@ -52,9 +56,10 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
     onPick(node);
   };
   const pickedBy = picked.current.node === selected ? picked.current.by : "other";
-  const [page, setPage] = useState<Page>("Node");
+  const [page, setPage] = useLook(look, "panel");
   useLayoutEffect(() => {
-    if (selected) setPage((old) => (pickedBy === "list" ? "Changes" : old === "Changes" ? "Node" : old));
+    if (selected && pickedBy === "list") setPage("Changes");
+    else if (selected && page === "Changes") setPage("");
   }, [selected]);
 
   const tether = useMemo((): Tether => new Set(), []);
@@ -75,8 +80,21 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
     consume(event);
     root.current?.querySelector<HTMLElement>("input[type=search]")?.focus();
   };
-  const save = () =>
-    root.current && download(`${places.at(-1)?.label}.svg`, "image/svg+xml", toSvg(pictures, root.current));
+  const save = () => {
+    const own = places[places.length - 1];
+    const name = sessions.find(({ key }) => key === own.session)?.name;
+    const subject = difference
+      ? tallyOf(difference)
+          .map(([, text]) => text)
+          .join(", ") || "no change"
+      : (overlay?.title ?? "Op type");
+    const caption = {
+      title: [name, own.label, own.method, subject].filter(Boolean).join(" · "),
+      note: (!difference && overlay?.note) || "",
+      sides: difference ? places.map(({ label }) => label) : [],
+    };
+    if (root.current) download(`${own.label}.svg`, "image/svg+xml", toSvg(pictures, caption, root.current));
+  };
   const toggleFullScreen = () =>
     document.fullscreenElement === root.current
       ? document.exitFullscreen()
@@ -100,7 +118,7 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
               label="Raw"
               checked={raw}
               onChange={(checked) => {
-                setRaw(checked);
+                setRaw(checked ? "1" : "");
                 if (!checked && !rawWanted) onPick(null);
               }}
             />
@@ -134,7 +152,7 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
           ))}
         </div>
         <Inspector
-          wanted={page}
+          wanted={page || "Node"}
           onPage={setPage}
           onClose={selected && (() => pick(side)(null))}
           extra={difference && <Tally difference={difference} />}
@@ -168,7 +186,10 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
               class="obs-input"
               aria-label="Colour by"
               value={overlay?.title ?? ""}
-              onChange={(event) => setColours({ title: event.currentTarget.value, only: null })}
+              onChange={(event) => {
+                setOverlay(event.currentTarget.value);
+                setCategory("");
+              }}
             >
               <option value="">Op type</option>
               {overlays.map(({ title }) => (
@@ -182,7 +203,10 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
             legend={pictures[0].colouring.legend}
             note={overlay?.note ?? ""}
             only={only}
-            onOnly={(name) => setColours({ title: overlay?.title ?? "", only: name })}
+            onOnly={(name) => {
+              setOverlay(overlay?.title ?? "");
+              setCategory(name ?? "");
+            }}
           />
         </div>
       )}
@@ -209,17 +233,21 @@ function FoldButton({ open, ...rest }: { open: boolean; disabled: boolean; onCli
   );
 }
 
+function tallyOf({ changes }: Difference): [Mark, string][] {
+  return MARKS.flatMap((mark): [Mark, string][] => {
+    const { length } = changes.filter((change) => change.mark === mark);
+    return length > 0 ? [[mark, `${SIGNS[mark]}${length} ${mark}`]] : [];
+  });
+}
+
 function Tally({ difference }: { difference: Difference }) {
   return (
     <span class="obs-graph-tally" role="status" aria-label="Totals">
-      {MARKS.map((mark) => {
-        const { length } = difference.changes.filter((change) => change.mark === mark);
-        return (
-          length > 0 && (
-            <span key={mark} class={`obs-graph-${mark}`}>{`${SIGNS[mark]}${length} ${mark}`}</span>
-          )
-        );
-      })}
+      {tallyOf(difference).map(([mark, text]) => (
+        <span key={mark} class={`obs-graph-${mark}`}>
+          {text}
+        </span>
+      ))}
     </span>
   );
 }

@@ -11,12 +11,28 @@ import type {
 } from "../protocol";
 import { Pending } from "../shared/Notice";
 import { useRequest } from "../shared/useRequest";
+import { useLook } from "../sources/look";
 import { type Against, Chooser } from "./Chooser";
 import { changesGraph, entriesOf, methodsOf, placeOf } from "./change/records";
 import type { Graph, Node } from "./model/graph";
 import { useGraphs } from "./model/load";
 import { holds } from "./usePictures";
 import { Workspace } from "./Workspace";
+
+/** What a graph is set against, and the record on which that was chosen. */
+interface Choice {
+  against: Against;
+  on: number;
+}
+
+function inWords({ against, on }: Choice): string {
+  return `${on}:${typeof against === "string" ? against : `${against.session}/${against.record}`}`;
+}
+
+function choiceIn(words: string): Choice | null {
+  const [, on, plain, session, record] = words.match(/^(\d+):(?:(nothing|input)|(\d+)\/(\d+))$/) ?? [];
+  return on ? { on: +on, against: (plain as Against) ?? { session: +session, record: +record } } : null;
+}
 
 export interface GraphPanelProps {
   source: Source;
@@ -45,7 +61,9 @@ export function GraphPanel({
   const methods = methodsOf(record);
   const method = methods.find((name) => name === selection.method) ?? methods[0];
   // Another record stays the yardstick while the user moves on. The other choices hold for one record.
-  const [choice, setChoice] = useState<{ against: Against; on: number } | null>(null);
+  const [chosen, setChosen] = useLook(source.look, "against");
+  const choice = choiceIn(chosen);
+  const setChoice = (next: Choice | null) => setChosen(next ? inWords(next) : "");
   const natural = record.kind === "pass" && changesGraph(record) ? "input" : "nothing";
   const against =
     choice && (choice.on === record.id || typeof choice.against === "object") ? choice.against : natural;

@@ -1,5 +1,6 @@
 import { useMemo } from "preact/hooks";
 import type { GraphPlace, OverlayView, SessionOutline } from "../protocol";
+import type { Look } from "../sources/look";
 import type { Picture } from "./canvas/Drawing";
 import { differenceOf, nearestTwin } from "./change/diff";
 import { openAround, openAtFirst } from "./layout/opening";
@@ -27,13 +28,14 @@ interface Settings {
   overlay: OverlayView | undefined;
   /** The one category to colour. */
   only: string | null;
+  look: Look;
 }
 
 export const holds = (graph: Graph, node: Node) => graph.nodes[node.index] === node;
 
 /** Works out what each canvas draws, redoing no more than a change calls for. */
 export function usePictures({ graphs, places, sessions, selected }: Shown, settings: Settings) {
-  const { query, overlay, only } = settings;
+  const { query, overlay, only, look } = settings;
   const difference = graphs.length > 1 ? differenceOf(graphs[0], graphs[1]) : null;
   // A weight that nothing reads is only in the raw graph.
   const raw =
@@ -65,7 +67,10 @@ export function usePictures({ graphs, places, sessions, selected }: Shown, setti
     (node) => difference && nearestTwin(node, difference.twins),
   );
   const focused = focus.map((node, side) => (node ? trees[side].itemOf(node) : undefined));
-  const folds = useFolds(trees, opening.keys, selected ? focused : [], difference);
+  const folds = useFolds(trees, opening.keys, selected ? focused : [], difference, {
+    look,
+    graph: places[places.length - 1].key,
+  });
 
   const painters = useMemo(
     () =>

@@ -1,8 +1,10 @@
 import type { Selection } from "../protocol";
 
 /** The part of a report's address after `#`. */
-export function toHash(selection: Selection): string {
-  const fields = Object.entries(selection).filter(([, value]) => value !== null);
+export function toHash(selection: Selection, look: Record<string, string> = {}): string {
+  const fields = Object.entries({ ...selection, ...(selection.record === null ? {} : look) }).filter(
+    ([, value]) => value !== null,
+  );
   return `#${new URLSearchParams(fields.map(([name, value]) => [name, String(value)]))}`;
 }
 
@@ -14,4 +16,10 @@ export function fromHash(hash: string): Selection | null {
   const lens = fields.get("lens");
   if (session === null && record === null && lens === null) return null;
   return { session: session ?? 0, record, lens, method: fields.get("method"), node: fields.get("node") };
+}
+
+/** Whatever the address says beside the selection. */
+export function lookIn(hash: string): Record<string, string> {
+  const fields = [...new URLSearchParams(hash.replace(/^#/, ""))];
+  return Object.fromEntries(fields.filter(([name]) => !/^(session|record|lens|method|node)$/.test(name)));
 }

@@ -1,5 +1,9 @@
 import type { Selection, Source } from "../protocol";
 import { inflate } from "./inflate";
+import { Look } from "./look";
+
+export const LOST =
+  "The kernel that recorded this has gone. In a new one, `%observatory open` shows all that it recorded.";
 
 interface Traits {
   revision: number;
@@ -12,6 +16,8 @@ interface Traits {
 type Reply = { id: string; error: string | null };
 type Listener = (reply: Reply, buffers: DataView[]) => void;
 
+type StatusListener = (kernel: unknown, status: string) => void;
+
 /** The part of anywidget's model that the explorer uses. */
 export interface Model {
   get<K extends keyof Traits>(name: K): Traits[K];
@@ -20,6 +26,10 @@ export interface Model {
   send(message: object): void;
   on(event: string, listener: Listener): void;
   off(event: string, listener: Listener): void;
+  /** Only JupyterLab and Notebook give the kernel away. */
+  widget_manager?: {
+    kernel?: { statusChanged?: Record<"connect" | "disconnect", (it: StatusListener) => void> };
+  };
 }
 
 function listen(model: Model, event: string, listener: Listener): () => void {
@@ -32,10 +42,32 @@ function requestId(): string {
   return crypto.getRandomValues(new Uint32Array(2)).join("-");
 }
 
+/** Settles when the kernel dies or is restarted. No message of its own tells a widget that. */
+function kernelLost(model: Model, signal: AbortSignal): Promise<void> {
+  const changes = model.widget_manager?.kernel?.statusChanged;
+  return new Promise((resolve) => {
+    const listener: StatusListener = (_, status) => /restarting|dead/.test(status) && resolve();
+    changes?.connect(listener);
+    signal.addEventListener("abort", () => changes?.disconnect(listener));
+  });
+}
+
 /** Answers by asking Python. A request never times out, as the kernel may be lowering for minutes. */
-export function kernelSource(model: Model): Source {
+export function kernelSource(model: Model, signal: AbortSignal): Source {
+  let alive = true;
+  const lost = kernelLost(model, signal).then(() => {
+    alive = false;
+  });
   return {
     live: true,
+    look: new Look(),
+    onLost(listener) {
+      let wanted = true;
+      lost.then(() => wanted && listener());
+      return () => {
+        wanted = false;
+      };
+    },
     lens: model.get("lens"),
     request(what, params) {
       const outline = what === "outline" && model.get("outline");
@@ -48,7 +80,8 @@ export function kernelSource(model: Model): Source {
           if (reply.error) reject(new Error(reply.error));
           else resolve(inflate(buffers[0]));
         });
-        model.send({ id, what, params });
+        lost.then(() => reject(new Error(LOST)));
+        if (alive) model.send({ id, what, params });
       });
     },
     onChange: (listener) => listen(model, "change:revision", () => listener()),
@@ -56,7 +89,7 @@ export function kernelSource(model: Model): Source {
       get: () => model.get("selection"),
       set(selection) {
         model.set("selection", selection);
-        model.save_changes();
+        if (alive) model.save_changes();
       },
       subscribe: (listener) =>
         listen(model, "change:selection", () => {

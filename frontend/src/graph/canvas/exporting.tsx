@@ -1,5 +1,6 @@
 import { render } from "preact";
 import { Drawing, type Picture } from "./Drawing";
+import { type Caption, headingOf, textWidth } from "./heading";
 
 const PROPERTIES = ["stroke-width", "stroke-dasharray", "stroke-linejoin", "paint-order", "opacity"];
 
@@ -20,20 +21,21 @@ function plainColours(): (colour: string) => string {
 }
 
 /** Whole pictures side by side, as a file that needs no style sheet. They take their theme from `host`. */
-export function toSvg(pictures: Picture[], host: HTMLElement): string {
-  const starts = pictures.map((_, at) =>
-    pictures.slice(0, at).reduce((sum, { scene }) => sum + scene.width, 0),
-  );
-  const width = Math.ceil(pictures.reduce((sum, { scene }) => sum + scene.width, 0));
-  const height = Math.ceil(Math.max(...pictures.map(({ scene }) => scene.height)));
+export function toSvg(pictures: Picture[], caption: Caption, host: HTMLElement): string {
+  const widths = pictures.map(({ scene }, at) => Math.max(scene.width, textWidth(caption.sides[at] ?? "")));
+  const starts = widths.map((_, at) => widths.slice(0, at).reduce((sum, each) => sum + each, 0));
+  const heading = headingOf(caption, pictures[0].colouring.legend, starts);
+  const width = Math.ceil(Math.max(heading.width, starts[starts.length - 1] + widths[widths.length - 1]));
+  const height = Math.ceil(heading.height + Math.max(...pictures.map(({ scene }) => scene.height)));
   const stage = host.appendChild(document.createElement("div"));
   stage.hidden = true;
   render(
     <svg {...{ width, height }} viewBox={`0 0 ${width} ${height}`}>
-      <title>Graph</title>
+      <title>{caption.title}</title>
       <rect {...{ width, height }} style={{ fill: "var(--obs-bg)" }} />
+      {heading.drawing}
       {pictures.map((picture, at) => (
-        <g key={at} transform={`translate(${starts[at]} 0)`}>
+        <g key={at} transform={`translate(${starts[at]} ${heading.height})`}>
           <Drawing picture={{ ...picture, matches: [], selected: null }} />
         </g>
       ))}

@@ -37,7 +37,7 @@ export interface Step {
   gap: "inserted" | "dropped" | null;
 }
 
-type Load = (key: string) => Promise<Graph>;
+export type Load = (key: string) => Promise<Graph>;
 
 function momentsOf(entry: Entry, around: Entry | null = null): Moment[] {
   const compiles = (each: Entry) => each.record.kind === "delegate";

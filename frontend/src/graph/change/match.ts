@@ -1,4 +1,4 @@
-/** Which node of one graph became which node of another. `observatory/graphs/diff.py` is its twin. */
+/** Which node of one graph became which node of another. `observatory/analysis/diff.py` is its twin. */
 
 import { groupBy } from "../model/collections";
 import type { Graph, Node } from "../model/graph";
@@ -11,13 +11,16 @@ const all = (...parts: unknown[]) => parts.join("\0");
 const stem = (node: Node) => node.op.replace(/(_copy|_)?\.\w+$/, "");
 // A line's text outlasts edits above it and a move of the file.
 const line = (node: Node) => node.code || node.source;
-const look = (node: Node) => all(node.op, node.label, node.module, node.args);
+/** Its module is only that of a neighbour, and changes when the neighbour goes. */
+const serves = (node: Node) => ["quantize", "dequantize", "getitem"].includes(node.role);
+const look = (node: Node) => all(node.op, node.label, serves(node) ? "" : node.module, node.args);
 
 // From the surest evidence to the weakest. A key of null means that the node lacks this evidence.
 const PROVENANCE: Key[] = [
   (node) => (node.label ? all(node.role, node.label) : null),
   (node) => (node.role === "output" ? node.body : null),
   (node) => (node.origin ? all(node.op, node.module, line(node), node.origin) : null),
+  (node) => (node.origin && serves(node) ? all(node.op, node.origin, node.args, node.shape) : null),
   (node) => (node.handle ? all(node.op, node.module, node.handle) : null),
   (node) => (node.label ? null : all(node.op, node.module, line(node), node.args, node.shape)),
   (node) => (node.source && !node.label ? all(node.op, node.module, line(node)) : null),

@@ -3,14 +3,14 @@
 import type { GraphPlace, Link, OverlayView, SessionOutline, Source } from "../../protocol";
 import { formatCell } from "../../shared/format";
 import { groupBy, unique } from "../model/collections";
-import { delegateOf, type Graph, type Node } from "../model/graph";
+import { computes, delegateOf, type Graph, isObserver, isPlumbing, type Node } from "../model/graph";
 import { loadGraph } from "../model/load";
 import { clip, tally, titleOf } from "../model/words";
 import { amount, folded } from "../paint/numbers";
 import { alterations, differenceOf } from "./diff";
-import { type Step, type Stop, stepsOf } from "./history";
-import { methodsOf, outwards } from "./records";
-import { strangersBeside, trace } from "./trace";
+import { type Load, type Step, type Stop, stepsOf } from "./history";
+import { methodsOf, outwards, wholeMethod } from "./records";
+import { related, strangersBeside, trace } from "./trace";
 
 export interface Chapter {
   title: string;
@@ -29,10 +29,49 @@ export interface Story {
 
 const code = (nodes: Node[]) => `\`${tally(nodes)}\``;
 
+/** The nearest nodes on one side that do work, or that are the graph's own inputs and outputs. */
+function neighbours(nodes: Node[], side: "inputs" | "users"): Node[] {
+  const reached = new Set(nodes.flatMap((node) => node[side]));
+  const passes = (node: Node) => isObserver(node) || /^((de)?quantize|getitem)$/.test(node.role);
+  for (const node of reached) if (passes(node)) for (const next of node[side]) reached.add(next);
+  return [...reached].filter((node) => !passes(node) && !isPlumbing(node) && !nodes.includes(node));
+}
+
+function between(nodes: Node[]): string {
+  const [before, after] = [neighbours(nodes, "inputs"), neighbours(nodes, "users")].map((found) => {
+    const modules = unique(found.filter(computes).map((node) => node.module)).filter(Boolean);
+    return found.length ? code(found) + (modules.length === 1 ? ` of \`${modules[0]}\`` : "") : "";
+  });
+  if (before && after) return ` between ${before} and ${after}`;
+  return before ? ` after ${before}` : after && ` before ${after}`;
+}
+
+/** A backend compiles a copy of its partition, so what it inserts is in no later graph. Its neighbours are. */
+async function partitionOf({ entry, graph, method, nodes }: Stop, load: Load): Promise<Chapter[]> {
+  const { record } = outwards(entry).at(-1) ?? entry;
+  const whole = methodsOf(record).length > 1 ? wholeMethod(method) : methodsOf(record)[0];
+  if (!record.graphs[whole]) return [];
+  const lowered = (await load(record.graphs[whole])).nodes.filter(
+    (node) => computes(node) && delegateOf(node),
+  );
+  const near = [...neighbours(nodes, "users"), ...neighbours(nodes, "inputs"), ...graph.nodes].filter(
+    computes,
+  );
+  for (const neighbour of near) {
+    const twin = lowered.find((node) => related(neighbour, node));
+    const holder = twin && delegateOf(twin);
+    if (!twin || !holder) continue;
+    const lines = [
+      `Compiled into \`${twin.body}\` of \`${holder.label}\`. No graph outside the backend has it.`,
+    ];
+    return [{ title: "Partition", lines, link: { record: record.id, method: whole, node: twin.id } }];
+  }
+  return [];
+}
+
 function whatHappened({ from, to, gap }: Step): string[] {
   if (!from) return [`First seen as ${code(to.nodes)}`];
-  if (gap === "inserted")
-    return [`Inserted ${code(to.nodes)}${from.nodes.length ? ` after ${code(from.nodes)}` : ""}`];
+  if (gap === "inserted") return [`Inserted ${code(to.nodes)}${between(to.nodes)}`];
   if (gap === "dropped")
     return [
       `Removed ${code(from.nodes)}${to.nodes.length ? `; ${code(to.nodes)} gives its result from here on` : ""}`,
@@ -115,12 +154,13 @@ export async function storyOf(
   wanted: () => boolean,
 ): Promise<Story> {
   const graphs = new Map<string, Graph>();
-  const steps = await stepsOf(session, place, node, async (key) => {
+  const load: Load = async (key) => {
     if (!wanted()) throw new Error("Another node was selected.");
     const graph = graphs.get(key) ?? (await loadGraph(source, session.key, key));
     graphs.set(key, graph);
     return graph;
-  });
+  };
+  const steps = await stepsOf(session, place, node, load);
   const chapters: Chapter[] = [];
   let quiet = 0;
   for (const step of steps) {
@@ -134,6 +174,8 @@ export async function storyOf(
     if (lines.length) chapters.push({ title, lines: unique(lines), link: linkTo(step) });
     else if (side === "graphs" && entry.record.kind === "pass") quiet++;
   }
+  const [first] = steps;
+  if (first?.gap === "inserted" && first.to.delegate) chapters.push(...(await partitionOf(first.to, load)));
   const birth = steps.flatMap(({ to }) => to.nodes).find((each) => each.source) ?? null;
   return { birth, chapters: [...chapters, ...(await verdicts(source, session.key, steps))], quiet };
 }

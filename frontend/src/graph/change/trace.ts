@@ -40,7 +40,7 @@ export function trace(nodes: Node[], other: Graph, twins: Map<Node, Node>): Trac
   return { nodes: chosen, standIn: found.size === 0 && standIns.size > 0 };
 }
 
-function related(node: Node, other: Node): boolean {
+export function related(node: Node, other: Node): boolean {
   if (node.module !== other.module || node.source !== other.source) return false;
   return (node.origin || node.name) === (other.origin || other.name);
 }

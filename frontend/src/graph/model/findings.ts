@@ -9,7 +9,7 @@ export function findingsOn(graph: Graph, place: GraphPlace, findings: Finding[])
     computes(node) ? node.module : null,
   );
   for (const finding of findings) {
-    const { link, where } = finding;
+    const { place: link, where } = finding;
     const here = link?.record === place.record && (link.method ?? place.method) === place.method;
     const linked = here && link.node ? graph.byId.get(link.node) : undefined;
     const line = where.file ? `${where.file}:${where.line}` : null;

@@ -1,6 +1,6 @@
 import type { GraphData } from "../../protocol";
 
-/** One node of a recorded graph. `observatory/graphs/graph.py` says what each field means. */
+/** One node of a recorded graph. `observatory/schema/graph.py` says what each field means. */
 export interface Node {
   index: number;
   /** `body/name`, or `name` at the top. */

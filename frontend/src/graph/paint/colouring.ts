@@ -183,5 +183,10 @@ export function byChange(tree: Tree, marks: Map<Node, Mark>): Colouring {
     const words = held.map((each) => `${sum.get(each)} ${each}`).join(" · ");
     return { colour: markColour(mark), strength: own ? 22 : 7, tag, words, mark: own };
   };
-  return { legend: { categories: [] }, paint };
+  const categories = MARKS.map((mark) => ({
+    name: `${SIGNS[mark]} ${mark}`,
+    colour: markColour(mark),
+    count: sums.get(tree.root)?.get(mark) ?? 0,
+  }));
+  return { legend: { categories }, paint };
 }

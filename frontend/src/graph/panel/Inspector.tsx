@@ -2,12 +2,12 @@ import type { ComponentChildren } from "preact";
 import { Tabs } from "../../explorer/Tabs";
 import { IconButton } from "../../shared/controls";
 
-export type Page = "Changes" | "Node" | "History";
+type Page = "Changes" | "Node" | "History";
 
 interface Props {
   /** The pages that there are, of which `wanted` is shown, or else the first. */
   pages: Partial<Record<Page, ComponentChildren>>;
-  wanted: Page;
+  wanted: string;
   /** Stands beside the tabs. */
   extra: ComponentChildren;
   onPage(page: Page): void;
@@ -18,7 +18,7 @@ interface Props {
 export function Inspector({ pages, wanted, extra, onPage, onClose }: Props) {
   const names = (Object.keys(pages) as Page[]).filter((name) => pages[name]);
   if (names.length === 0) return null;
-  const current = names.includes(wanted) ? wanted : names[0];
+  const current = names.find((name) => name === wanted) ?? names[0];
   return (
     <aside class="obs-graph-inspector" aria-label="Inspector" data-page={current}>
       <header>

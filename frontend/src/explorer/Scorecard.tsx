@@ -1,0 +1,51 @@
+import type { SessionOutline } from "../protocol";
+import { Icon } from "../shared/Icon";
+import { Prose } from "../shared/Prose";
+
+/** What each figure that a whole run has is waiting for. */
+const MISSING = {
+  accuracy: "nothing was compared",
+  delegation: "nothing was partitioned",
+  size: "no program was made",
+  memory: "none was planned",
+  latency: "no run has finished",
+};
+
+interface Props {
+  session: SessionOutline;
+  onPick(lens: string): void;
+}
+
+/** The figures of the newest model, each a link to its lens's page, and what went unchecked. */
+export function Scorecard({ session: { scores, unchecked }, onPick }: Props) {
+  const topics = [...new Set([...Object.keys(MISSING), ...scores.map(({ topic }) => topic)])];
+  return (
+    <section class="obs-scorecard" aria-label="Scorecard">
+      <div>
+        {topics.map((topic) => {
+          const own = scores.filter((score) => score.topic === topic);
+          return own.length === 0 ? (
+            <div key={topic} class="obs-score obs-muted">
+              <span>{topic}</span> <strong>–</strong> <small>{MISSING[topic as keyof typeof MISSING]}</small>
+            </div>
+          ) : (
+            own.map(({ name, value, detail, caveat, alarming, lens }) => (
+              <button key={name} type="button" class="obs-score" onClick={() => onPick(lens)}>
+                <span class="obs-link">{name}</span>{" "}
+                <strong>
+                  {alarming && <Icon name="warning" tone="warning" label="warning" />} {value}
+                </strong>{" "}
+                <small class="obs-muted">{[caveat, detail].filter(Boolean).join("; ")}</small>
+              </button>
+            ))
+          );
+        })}
+      </div>
+      {unchecked.map((reason) => (
+        <p key={reason}>
+          <Icon name="note" tone="muted" /> Not checked: <Prose text={reason} />
+        </p>
+      ))}
+    </section>
+  );
+}

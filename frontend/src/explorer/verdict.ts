@@ -1,0 +1,28 @@
+import type { Finding, Link, Outline, SessionOutline, Status } from "../protocol";
+
+export interface Verdict {
+  findings: Finding[];
+  unchecked: string[];
+  status: Status;
+}
+
+/** With a `lens`, only its findings count. */
+export function verdictOf({ findings, unchecked, status }: SessionOutline, lens: string | null): Verdict {
+  return { findings: findings.filter(({ code }) => !lens || code.startsWith(`${lens}.`)), unchecked, status };
+}
+
+/** Of sessions that are compared, beginning with the one that went most wrong. */
+export function verdictOfAll({ sessions, worst_first }: Outline): Verdict {
+  const ordered = worst_first.map((key) => sessions[key]);
+  const findings = ordered.flatMap(({ key, name, findings }) => {
+    const within = (link: Link | null) => link && { ...link, session: key };
+    return findings.map((it) => ({
+      ...it,
+      title: `${name}: ${it.title}`,
+      link: within(it.link),
+      place: within(it.place),
+    }));
+  });
+  const unchecked = ordered.flatMap(({ name, unchecked }) => unchecked.map((reason) => `${name}: ${reason}`));
+  return { findings, unchecked, status: ordered[0].status };
+}

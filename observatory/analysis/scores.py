@@ -1,0 +1,48 @@
+"""The figures that sum up a session's newest model."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from observatory.analysis.asking import ask
+from observatory.schema.lowering import LOWERING
+from observatory.schema.metrics import Score
+from observatory.schema.programs import PROGRAM
+from observatory.schema.quantization import CONVERT
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
+
+TOPICS = ("accuracy", "delegation", "size", "memory", "latency")
+
+
+def scores_of(session: Session) -> list[tuple[str, Score]]:
+    """Each with the name of its lens. An older program's figures do not stand beside a newer one's."""
+    made = [
+        it.root for kind in (CONVERT, LOWERING, PROGRAM) for it in session.find(kind, status="ok", last=1)
+    ]
+    newest = max(made, key=lambda record: record.id, default=None)
+
+    steps = {it.root for it in (newest, *newest.lineage())} if newest else set()
+
+    def is_current(score: Score) -> bool:
+        """It is a step on the way to the newest, or measures one, or measures a program from elsewhere."""
+        record = session.record(score.record).root
+        if record._keys("graphs"):
+            return record in steps
+        if record.sources:
+            return not steps or any(session.record(source).root in steps for source in record.sources)
+        return newest is None or record.id > newest.id
+
+    found = [
+        (name, score)
+        for name, lens in session._lenses().items()
+        for score in ask(functools.partial(lens.scores, session), Score)
+        if 0 < score.record <= session.count() and is_current(score)
+    ]
+    return sorted(found, key=lambda pair: (*TOPICS, pair[1].topic).index(pair[1].topic))
+
+
+def in_words(scores: list[tuple[str, Score]]) -> list[str]:
+    return [str(score) for _, score in scores]
