@@ -74,6 +74,7 @@ class AdbLens(Lens):
 
     def stop(self) -> None:
         for call in self._calls.values():
+            call.relay.wait()
             call.step.summary = "nothing waited for its end"
             call.step.finish()
         self._calls.clear()

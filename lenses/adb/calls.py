@@ -45,8 +45,7 @@ class AdbCall:
 
     def end(self, code: int | None, error: BaseException | None = None) -> None:
         step = self.step
-        if code is not None:
-            self.relay.wait()
+        self.relay.wait()
         step.stop_clock()
         step.data.exit_code = code if code is not None and code >= 0 else None
         try:

@@ -1,7 +1,8 @@
 """See a child process's output on its way to wherever its caller sent it.
 
-The child writes to pipes of ours, and a thread passes each chunk on unchanged. `Popen` does all the
-rest itself, so text mode, time-outs, callbacks and exceptions are what they would have been.
+The child writes to pipes of ours, and a small process passes each chunk on unchanged. A thread could not: it would
+end with the script, and a fork would inherit its ends of the pipes. `Popen` does all the rest itself, so text mode,
+time-outs, callbacks and exceptions are what they would have been.
 """
 
 from __future__ import annotations
@@ -10,21 +11,28 @@ import codecs
 import contextlib
 import inspect
 import os
-import select
+import socket
+import subprocess
+import sys
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from observatory.lens import Call
 
-_PATIENCE = 2.0
-"""Seconds to wait for the last output: a grandchild may hold the pipe, or the caller may not be reading."""
+_PROGRAM = str(Path(__file__).with_name("relay_process.py"))
+_PATIENCE = 5.0
+"""Seconds to wait for a relay that does not answer, as when it has been stopped."""
+
+_reports: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 class Relay:
     def __init__(self, heard: Callable[[str], None]) -> None:
         self._heard = heard
-        self._threads: list[threading.Thread] = []
+        self._listeners: list[tuple[socket.socket, threading.Thread]] = []
 
     def start_child(self, call: Call, given: inspect.BoundArguments) -> Any:
         """Stands in for `Popen._execute_child`."""
@@ -35,12 +43,9 @@ class Relay:
         )
         # It would have closed the child's ends of its own pipes, and now sees only ours.
         owned = [ends[f"{name}write"] for name in ("c2p", "err") if -1 not in _pair(ends, name)]
-        taps: dict[int, int] = {}
         try:
-            for target in {out, err}:
-                taps[target] = self._tap(target)
-        except OSError:  # The stream is closed, or descriptors have run out.
-            _close(*taps.values())
+            taps = self._tap({out, err})
+        except (OSError, subprocess.CalledProcessError):  # The stream is closed, or descriptors have run out.
             return call.function(*call.args, **call.kwargs)
         ends.update(c2pread=-1, c2pwrite=taps[out], errread=-1, errwrite=taps[err])
         try:
@@ -51,31 +56,57 @@ class Relay:
                 _close(*owned)
 
     def wait(self) -> None:
-        """Until all that the child wrote has been passed on."""
-        for thread in self._threads:
+        """Until all that the child has written is passed on. What its own children write later goes unheard."""
+        for report, _ in self._listeners:
+            with contextlib.suppress(OSError):
+                report.shutdown(socket.SHUT_WR)
+        for report, thread in self._listeners:
             thread.join(_PATIENCE)
+            report.close()
 
-    def _tap(self, target: int) -> int:
-        onward = os.dup(target)
-        reading, writing = os.pipe()
-        thread = threading.Thread(
-            target=self._copy, args=(reading, onward), name="observatory adb", daemon=True
-        )
-        thread.start()
-        self._threads.append(thread)
-        return writing
-
-    def _copy(self, source: int, target: int) -> None:
-        decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    def _tap(self, targets: Iterable[int]) -> dict[int, int]:
+        """For each target, a descriptor that leads to it through the relay."""
+        taps: dict[int, int] = {}
+        theirs: list[int] = []
+        reports = []
         try:
-            while chunk := os.read(source, 2**16):
-                self._tell(decoder.decode(chunk))
-                _write_all(target, chunk)
-            self._tell(decoder.decode(b"", final=True))
-        except OSError:
-            pass  # The reader has gone. Closing our end tells the child, as it would have been told.
+            for target in targets:
+                source, taps[target] = os.pipe()
+                theirs.append(source)
+                theirs.append(os.dup(target))
+                report, far_end = socket.socketpair()
+                far_end.settimeout(None)  # Whatever the script's default is.
+                report.settimeout(None)
+                theirs.append(far_end.detach())
+                reports.append(report)
+            # In a session of its own, so that Ctrl-C does not cut off adb's last words.
+            subprocess.run(
+                [sys.executable, "-I", "-S", _PROGRAM, *map(str, theirs)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=theirs,
+                start_new_session=True,
+                check=True,
+            )
+        except BaseException:
+            _close(*taps.values(), *(report.detach() for report in reports))
+            raise
         finally:
-            _close(source, target)
+            _close(*theirs)
+        for report in reports:
+            thread = threading.Thread(target=self._listen, args=[report], name="observatory adb", daemon=True)
+            thread.start()
+            _reports.add(report)
+            self._listeners.append((report, thread))
+        return taps
+
+    def _listen(self, report: socket.socket) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        with contextlib.suppress(OSError):
+            while chunk := report.recv(2**20):
+                self._tell(decoder.decode(chunk))
+        self._tell(decoder.decode(b"", final=True))
 
     def _tell(self, text: str) -> None:
         with contextlib.suppress(Exception):  # Whatever befalls the record, the user's output must go on.
@@ -86,15 +117,17 @@ def _pair(ends: dict[str, Any], name: str) -> tuple[int, int]:
     return ends[f"{name}read"], ends[f"{name}write"]
 
 
-def _write_all(target: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(target, data) :]
-        except BlockingIOError:
-            select.select([], [target], [])
-
-
 def _close(*descriptors: int) -> None:
     for descriptor in descriptors:
         with contextlib.suppress(OSError):
             os.close(descriptor)
+
+
+def _close_reports() -> None:
+    """A fork that held one open would keep its relay waiting for a listener."""
+    for report in list(_reports):
+        report.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_reports)
