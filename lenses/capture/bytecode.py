@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
+import functools
 import inspect
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 _WRITES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE"})
@@ -21,24 +23,48 @@ def reachable_code(model: Any) -> Iterator[CodeType]:
     namespaces = [
         vars(kind) for kind in {base for owner in owners for base in owner.__mro__} if _is_the_users(kind)
     ]
+    # A function may also be an attribute of one module, or a hook on it.
+    namespaces += map(vars, modules)
     waiting = [namespace["forward"] for namespace in namespaces if "forward" in namespace]
+    for module in modules:
+        waiting += (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
     seen: set[CodeType] = set()
     while waiting:
-        function = waiting.pop()
-        if isinstance(function, (staticmethod, classmethod)):
-            function = function.__func__
-        if not inspect.isfunction(function) or not _is_the_users(function := inspect.unwrap(function)):
+        function = _function_in(waiting.pop())
+        if function is None or function.__code__ in seen or "<eval_" in function.__code__.co_filename:
             continue
-        code = getattr(function, "__code__", None)
-        if code is not None and code not in seen and "<eval_" not in code.co_filename:
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # It is empty.
+                waiting.append(cell.cell_contents)
+        for code in _with_nested(function.__code__):
             seen.add(code)
             yield code
-            waiting += [
-                scope[name]
-                for scope in (*namespaces, function.__globals__)
-                for name in code.co_names
-                if name in scope
-            ]
+            scopes = (*namespaces, function.__globals__)
+            waiting += [scope[name] for name in code.co_names for scope in scopes if name in scope]
+
+
+def _function_in(value: Any) -> FunctionType | None:
+    if isinstance(value, (staticmethod, classmethod, MethodType)):
+        return _function_in(value.__func__)
+    if isinstance(value, functools.partial):
+        return _function_in(value.func)
+    if isinstance(value, property):
+        return _function_in(value.fget)
+    value = inspect.unwrap(value) if inspect.isfunction(value) else None
+    return value if inspect.isfunction(value) and _is_the_users(value) else None
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    """A comprehension, a lambda and an inner function each have code of their own."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
+
+
+def methods_of(kind: type) -> set[CodeType]:
+    functions = (_function_in(member) for base in kind.__mro__ for member in vars(base).values())
+    return {code for function in functions if function for code in _with_nested(function.__code__)}
 
 
 def _is_the_users(value: Any) -> bool:
@@ -51,19 +77,26 @@ def _is_the_users(value: Any) -> bool:
 
 
 def may_write(code: CodeType) -> bool:
-    return not _MUTATORS.isdisjoint(code.co_names) or any(
-        step.opname in _WRITES for step in dis.get_instructions(code)
-    )
+    return any(map(_writes, dis.get_instructions(code)))
 
 
-def line_that_names(attribute: str, codes: list[CodeType]) -> tuple[str, int]:
-    """The file and line that assigns it, or else the first that reads it."""
-    mentions = [
-        (step.opname != "STORE_ATTR", code.co_filename, line)
-        for code in codes
-        for step in dis.get_instructions(code)
-        if step.argval == attribute
-        for start, end, line in code.co_lines()
-        if start <= step.offset < end and line
-    ]
-    return min(mentions, default=(True, "", 0))[1:]
+def _writes(step: dis.Instruction) -> bool:
+    return step.opname in _WRITES or (step.opcode in dis.hasname and step.argval in _MUTATORS)
+
+
+def line_that_writes(attribute: str, codes: list[CodeType], own: set[CodeType]) -> tuple[str, int]:
+    """The line that assigns it; or one that names it and changes something; or the first that reads it.
+
+    Other classes may have an attribute of that name, so its `own` class's code comes first among equals.
+    """
+    mentions = []
+    for code in codes:
+        lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end)}
+        steps = [(step, lines.get(step.offset)) for step in dis.get_instructions(code)]
+        writing = {line for step, line in steps if _writes(step)}
+        mentions += [
+            (step.opname != "STORE_ATTR", line not in writing, code not in own, code.co_filename, line)
+            for step, line in steps
+            if line and isinstance(step.argval, str) and step.argval == attribute
+        ]
+    return min(mentions)[-2:] if mentions else ("", 0)

@@ -10,6 +10,7 @@ import collections
 import copy
 import functools
 import inspect
+import random
 from collections.abc import Iterator
 from dataclasses import replace
 from types import CodeType
@@ -18,7 +19,7 @@ from typing import Any
 from observatory.lens import Where, isolated, model_line
 from observatory.schema.export import Attribute
 
-from .bytecode import line_that_names, may_write, reachable_code
+from .bytecode import line_that_writes, may_write, methods_of, reachable_code
 
 _MOST_TRIED = 24
 _DEEPEST = 4
@@ -38,17 +39,13 @@ def find(model: Any, args: Any, kwargs: Any, seconds: float) -> tuple[list[Attri
 
 
 def _where(model: Any, path: str, attribute: str, codes: list[CodeType]) -> Where:
-    own = {
-        getattr(member, "__code__", None)
-        for kind in type(model.get_submodule(path)).__mro__
-        for member in vars(kind).values()
-    }
-    file, number = line_that_names(attribute, [code for code in codes if code in own] or codes)
+    file, number = line_that_writes(attribute, codes, methods_of(type(model.get_submodule(path))))
     line = model_line(f'File "{file}", line {number}, in forward\n') if file else None
     return replace(line.where if line else Where(), module=path or None)
 
 
 def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str]]:
+    import numpy
     import torch
     from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -59,17 +56,19 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
         return tensor * (0.5 + torch.rand_like(tensor)) if tensor.any() else torch.randn_like(tensor)
 
     earlier, later = (tree_map_only(torch.Tensor, varied, (args, dict(kwargs))) for _ in range(2))
-    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    buffers: dict[str, Any] = {}
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def call(example: Any, state: _State) -> Any:
         for (path, name), value in state.items():
             attributes = vars(model.get_submodule(path))
             attributes.pop(name, None) if value is _ABSENT else attributes.update({name: _copied(value)})
-        for name, value in buffers.items():  # Export does keep these.
+        for name, value in buffers.items():  # Export does keep these, as the first call left them.
             path, _, own = name.rpartition(".")
             model.get_submodule(path)._buffers[own] = value.clone()
         torch.manual_seed(0)
+        random.seed(0)
+        numpy.random.seed(0)
         given, named = _copied(example)
         return _copied(tree_leaves(model(*given, **named)))
 
@@ -82,13 +81,23 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
     fresh = _attributes(model)
     call(earlier, {})
     used = _attributes(model)
+    buffers.update((name, buffer.clone()) for name, buffer in model.named_buffers())
     changed = {key: value for key, value in used.items() if not _equal(value, fresh.get(key, _ABSENT))}
     before = {key: fresh.get(key, _ABSENT) for key in changed}
     if not changed or _equal(second := attempt(changed), attempt(before)):
         return
+    if not _equal(attempt(changed), second):
+        raise RuntimeError("two calls from the same state give different results")
     tried = list(changed)[:_MOST_TRIED]
-    culprits = [key for key in tried if not _equal(attempt({**changed, key: before[key]}), second)]
-    yield from culprits or tried
+    if culprits := [key for key in tried if not _equal(attempt({**changed, key: before[key]}), second)]:
+        yield from culprits
+        return
+    # None matters alone, so some matter together. Each that can be spared is left out.
+    for key in tried:
+        others = {other: value for other, value in before.items() if other != key}
+        if not _equal(attempt({**changed, **others}), second):
+            before = others
+    yield from list(before)[:_MOST_TRIED]
 
 
 @functools.cache

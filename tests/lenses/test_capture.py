@@ -1,6 +1,9 @@
 import collections
+import linecache
+import random
 import types
 
+import numpy
 import pytest
 import torch
 from torch import nn
@@ -183,6 +186,90 @@ def test_state_in_a_plain_attribute_is_named(session, block, attribute):
     torch.export.export(model, example())
     found = finding(session, "capture.state-not-captured")
     assert found.title.startswith(f"The state in `mix.1.{attribute}` is")
+
+
+class Stepper(nn.Module):
+    def __init__(self, loop):
+        super().__init__()
+        self.loop, self.total, self.calls = loop, 0.0, 0
+
+    def step(self, row):
+        scaled = row * (1 + self.total)
+        self.total = self.total + 0.5  # The write.
+        return scaled
+
+    def forward(self, x):
+        return self.loop(self, x) + 0 * self.total
+
+
+def in_an_inner_function(block, x):
+    def inner(row):
+        block.total += 1  # The write.
+        return row * block.total
+
+    return inner(x)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        lambda block, x: torch.stack([block.step(row) for row in x]),
+        lambda block, x: torch.stack(list(map(lambda row: block.step(row), x))),  # noqa: C417
+        in_an_inner_function,
+    ],
+    ids=["comprehension", "lambda", "inner function"],
+)
+def test_state_that_is_set_in_nested_code_is_placed_at_the_write(session, loop):
+    export(Stepper(loop))
+    where = finding(session, "capture.state-not-captured").where
+    assert where.module == "mix.1" and linecache.getline(where.file, where.line).endswith("# The write.\n")
+
+
+class Jittery(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * random.uniform(0.5, 1.5) + numpy.random.rand()
+
+
+class Unrepeatable(Jittery):
+    def forward(self, x):
+        return super().forward(x) + random.SystemRandom().random()
+
+
+class FilledOnce(nn.Module):
+    ready = False
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("table", torch.zeros(8))
+
+    def forward(self, x):
+        if not self.ready:
+            self.table.copy_(torch.arange(8.0))
+            self.ready = True
+        return x + self.table
+
+
+@pytest.mark.parametrize("block", [Jittery, Unrepeatable, FilledOnce])
+def test_state_that_does_not_matter_is_not_blamed(session, block):
+    export(block())
+    [record] = session.find("export")
+    assert record.data["state"] == [] and bool(record.data["state_unchecked"]) == (block is Unrepeatable)
+
+
+def test_of_state_that_matters_only_together_the_rest_is_left_out(session):
+    class Either(nn.Module):
+        calls, warm, seen = 0, False, False
+
+        def forward(self, x):
+            y = x * (2 if self.warm or self.seen else 1)
+            self.calls, self.warm, self.seen = self.calls + 1, True, True
+            return y
+
+    export(Either())
+    assert [it["name"] for it in session.find("export")[0].data["state"]] == ["warm", "seen"]
 
 
 def test_a_buffer_that_is_written_through_an_alias_is_named(session):
