@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, counted, hook
 from observatory.schema.handovers import Run
@@ -13,6 +13,9 @@ from observatory.schema.quantization import CONVERT, INPUT_RANGE, Conversion, In
 
 from . import views
 from .findings import quantization_findings
+
+if TYPE_CHECKING:
+    from .observers import InputWatch
 
 _PT2E = "torchao.quantization.pt2e.quantize_pt2e"
 # Every GraphModule has a class of its own, whose calls all pass through this attribute.
@@ -32,8 +35,8 @@ class QuantizationLens(Lens):
     def __init__(self) -> None:
         self._watched: dict[type, weakref.ref[Any]] = {}
         self._calibrations: dict[type, Step] = {}
-        self._inputs: dict[tuple[int, str], list[tuple[int, Tensor]]] = {}
-        """For a program's method, the conversion and the quantizer of each input that is still unreported."""
+        self._inputs: dict[tuple[int, str], list[InputWatch]] = {}
+        """For a program's method, each quantized input that is still unreported."""
         self._calls: Counter[tuple[int, str]] = Counter()
         self._misfits: list[InputRange] = []
 
@@ -111,15 +114,16 @@ class QuantizationLens(Lens):
                 self._check_inputs(key, run)
 
     def _check_inputs(self, key: tuple[int, str], run: Run) -> None:
-        if key not in self._inputs:
-            self._inputs[key] = _quantized_inputs(self.session.record(key[0]), run.method)
-        for convert, tensor in list(self._inputs[key]):
-            from .observers import misfit
+        from .observers import InputWatch
 
-            given = dict(enumerate(run.inputs)).get(tensor.input or 0)
-            if found := misfit(convert, run.inference, tensor, given):
+        if key not in self._inputs:
+            quantized = _quantized_inputs(self.session.record(key[0]), run.method)
+            self._inputs[key] = [InputWatch(convert, tensor) for convert, tensor in quantized]
+        for watch in list(self._inputs[key]):
+            given = dict(enumerate(run.inputs)).get(watch.tensor.input or 0)
+            if found := watch.misfit(run.inference, given):
                 self._misfits.append(found)
-                self._inputs[key].remove((convert, tensor))
+                self._inputs[key].remove(watch)
 
     def _record_misfit(self, misfit: InputRange) -> None:
         step = self.step("quantization", f"range of {misfit.tensor.node}", misfit, kind=INPUT_RANGE)

@@ -15,6 +15,9 @@ _ERASED_LEVELS = 2.5
 _SPOILED_INPUT_DB = 15.0
 """Of the 8 bits or more that an input has, fewer than three are left."""
 _FEWEST_CLIPPED = 0.05
+_CLIPPED_BY_CHANCE = 7
+"""Any calibration misses the tails, so this many values just outside its range show nothing."""
+_VALUES_POOLED = 64
 _WASTED_RANGE = 16
 _VALUES_LOOKED_AT = 2**16
 
@@ -103,18 +106,37 @@ def in_float(converted: Any) -> list[str]:
     return [node.name for node in converted.graph.nodes if is_passed_over(node)]
 
 
-def misfit(convert: int, inference: int, tensor: Tensor, given: Any) -> InputRange | None:
-    if not (tensor.limits and tensor.scale and torch.is_tensor(given) and given.is_floating_point()):
+class InputWatch:
+    """Compares what a program is given with the calibrated range of one of its inputs."""
+
+    def __init__(self, convert: int, tensor: Tensor) -> None:
+        self.convert, self.tensor = convert, tensor
+        self._pool = torch.empty(0, dtype=torch.float64, device="cpu")
+
+    def misfit(self, inference: int, given: Any) -> InputRange | None:
+        """Calls with a handful of values say little alone, so they are also judged together."""
+        if not (torch.is_tensor(given) and given.is_floating_point()):
+            return None
+        values = given.detach().flatten()[:: given.numel() // _VALUES_LOOKED_AT | 1].double()
+        values = values[values.isfinite()]
+        if not len(values) or values.min() == values.max():
+            return None  # A constant input is a warm-up.
+        if (found := self._judged(inference, values)) or len(values) >= _VALUES_POOLED:
+            return found
+        self._pool = torch.cat((self._pool, values))[-_VALUES_POOLED:]
+        return self._judged(inference, self._pool)
+
+    def _judged(self, inference: int, values: Any) -> InputRange | None:
+        tensor = self.tensor
+        if not (tensor.limits and tensor.scale):
+            return None
+        (least, most), (low, high) = tensor.limits, map(float, torch.aminmax(values))
+        error = (values.clamp(least, most) / tensor.scale).round() * tensor.scale - values
+        sqnr = sqnr_of(float(values.square().sum()), float(error.square().sum()))
+        clipped = int((error.abs() > tensor.scale).sum())
+        beyond_chance = clipped > _CLIPPED_BY_CHANCE or max(least - low, high - most) > most - least
+        too_large = beyond_chance and clipped >= _FEWEST_CLIPPED * len(values)
+        too_small = (high - low) * _WASTED_RANGE < most - least and len(values) >= _WASTED_RANGE
+        if sqnr < _SPOILED_INPUT_DB and (too_large or too_small):
+            return InputRange(self.convert, inference, tensor, low, high, clipped / len(values), sqnr)
         return None
-    values = given.detach().flatten()[:: given.numel() // _VALUES_LOOKED_AT | 1].double()
-    values = values[values.isfinite()]
-    if not len(values) or values.min() == values.max():
-        return None  # A constant input is a warm-up.
-    (least, most), (low, high) = tensor.limits, map(float, torch.aminmax(values))
-    error = (values.clamp(least, most) / tensor.scale).round() * tensor.scale - values
-    sqnr = sqnr_of(float(values.square().sum()), float(error.square().sum()))
-    clipped = float((error.abs() > tensor.scale).double().mean())
-    too_small = (high - low) * _WASTED_RANGE < most - least and len(values) >= _WASTED_RANGE
-    if sqnr < _SPOILED_INPUT_DB and (clipped >= _FEWEST_CLIPPED or too_small):
-        return InputRange(convert, inference, tensor, low, high, clipped, sqnr)
-    return None

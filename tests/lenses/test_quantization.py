@@ -87,6 +87,20 @@ def test_inputs_unlike_the_calibration_are_seen_without_a_replay(tmp_path, calib
     assert words in finding(session, "quantization.input-range").title
 
 
+@pytest.mark.parametrize(
+    ("seed", "shift", "expected"), [(5, 0, []), (11, 0, []), (5, 3, ["quantization.input-range"])]
+)
+def test_the_tails_that_a_small_calibration_missed_are_no_alarm(session, seed, shift, expected):
+    """With these seeds, one value of one call is just outside the range. A shift shows only over several calls."""
+    torch.manual_seed(seed)
+    model, example = nn.Linear(4, 8), (torch.randn(1, 4),)
+    converted = quantize(model, noise(1, 4, count=32), xnnpack_quantizer(is_per_channel=False), example)
+    method = load(models.to_xnnpack(torch.export.export(converted, example)).to_executorch())
+    for (x,) in noise(1, 4, count=16):
+        method.execute([x + shift])
+    assert codes(session)[:1] == expected
+
+
 def test_an_inner_tensor_that_leaves_its_range(session):
     model = nn.Sequential(Apply(lambda x: x.cumsum(-1)), *mlp())
     quantize(model, noise(32, 16))
