@@ -34,10 +34,11 @@ from observatory.lens import (
 )
 from observatory.pipeline.emulator import needs_emulator
 from observatory.schema.handovers import Run
-from observatory.schema.inference import INFERENCE, LOAD
+from observatory.schema.inference import INFERENCE, LOAD, OUTPUT_CHECK
 
 from . import probes
 from .explain import explain
+from .outputs import OutputWatch, output_findings
 
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
 _REPLAY_SECONDS = 15
@@ -77,9 +78,11 @@ class RuntimeLens(Lens):
 
     def __init__(self) -> None:
         self._loaded: weakref.WeakKeyDictionary[Any, _Loaded] = weakref.WeakKeyDictionary()
+        self._watches: dict[tuple[object, str], OutputWatch] = {}
 
     def stop(self) -> None:
         self._loaded.clear()
+        self._watches.clear()
 
     @hook("executorch.runtime:Runtime.load_program")
     @hook(f"{_BINDINGS}:_load_for_executorch", f"{_BINDINGS}:_load_for_executorch_from_buffer", optional=True)
@@ -175,6 +178,15 @@ class RuntimeLens(Lens):
                 raise
             step.data["outputs"] = [probes.described(value) for value in outputs]
             run.outputs, step.live.runs = list(outputs), [run]
+            self._watch_of(loaded).saw(inputs, outputs)
+
+    def _watch_of(self, loaded: _Loaded) -> OutputWatch:
+        # By the program's bytes, as a script may load it afresh for each input.
+        key = loaded.digest or loaded.replays, loaded.method
+        if key not in self._watches:
+            new_step = functools.partial(self.step, "device", "output check", kind=OUTPUT_CHECK)
+            self._watches[key] = OutputWatch(loaded.method, loaded.program, new_step)
+        return self._watches[key]
 
     def _identify(self, pte: Any) -> _Loaded:
         if not isinstance(pte, (bytes, bytearray, str, PathLike)):
@@ -202,13 +214,14 @@ class RuntimeLens(Lens):
     def findings(self, session: Session) -> Iterator[Finding]:
         for record in session.find(lens=self.name, status="failed", last=_FAILURES_EXPLAINED):
             yield from explain(session, record)
+        yield from output_findings(session)
 
     def views(self, session: Session) -> Iterator[View]:
         if session.count(INFERENCE, lens=self.name):
             yield from inference_overview(session.find(INFERENCE, lens=self.name))
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
-        if record.lens != self.name:
+        if record.lens != self.name or record.kind == OUTPUT_CHECK:
             return
         if record.kind == INFERENCE:
             yield from inference_views(record)

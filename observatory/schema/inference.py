@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 LOAD = "load"
 INFERENCE = "inference"
+OUTPUT_CHECK = "output check"
 
 
 @dataclass
@@ -35,3 +36,17 @@ class Inference:
     """Of the model alone, as the runner reports it."""
     figures: dict[str, float] = field(default_factory=dict)
     """The runner's other timings and rates, each with its unit in its name."""
+
+
+@dataclass
+class OutputCheck:
+    """What is wrong with a method's outputs, as far as that shows without a reference."""
+
+    method: str
+    program: int | None = None
+    not_finite: int | None = None
+    """The first output that was NaN or infinite."""
+    nan: bool = False
+    same_for: int = 0
+    """How many different inputs have all given one output. It goes back to 0 once another output is seen."""
+    zeros: bool = False
