@@ -21,6 +21,7 @@ from observatory.errors import ObservatoryError
 from observatory.lens_code import unhooked
 from observatory.recording import active, catalog, environment, patches
 from observatory.recording.hooks import Subscription
+from observatory.recording.masking import Secrets
 from observatory.recording.recorder import CORE, Recorder, user_regions
 from observatory.recording.steps import Step
 from observatory.schema.plain import is_tensor
@@ -49,8 +50,9 @@ def begin(
 ) -> Session:
     settings = catalog.check_config(config)
     target = Path(path).expanduser().absolute() if path is not None else default_path()
+    secrets = Secrets()
     header = {
-        **environment.describe_process(),
+        **environment.describe_process(secrets),
         "began": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         "process": [os.getpid(), environment.process_mark(os.getpid())],
         "lenses": {},
@@ -62,7 +64,7 @@ def begin(
     except Unwritable as why:
         writer, trouble = Writer(database := Database.in_memory(target), row), why
     recording = Session(database, writer.session)
-    recorder = recording._recorder = Recorder(recording, writer, header, settings)
+    recorder = recording._recorder = Recorder(recording, writer, header, settings, secrets)
     active.recorders.append(recorder)
     try:
         recorder.give_up(str(trouble)) if trouble else _attach_lenses(recorder, lenses)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import importlib.metadata
-import itertools
 import os
 import platform
-import re
 import sys
 from typing import Any
 
 import psutil
 
+from observatory.recording.masking import Secrets
+
 DISTRIBUTION = "executorch-observatory"
 _PACKAGES = (DISTRIBUTION, "executorch", "torch", "torchao", "onnxruntime-qnn")
 _VARIABLES = ("QNN_SDK_ROOT", "ANDROID_NDK_ROOT", "ANDROID_SERIAL", "OMP_NUM_THREADS")
-_SECRET = re.compile(
-    r"-*([\w.-]*[-_.])?((?<!os[-_])(?<!pad[-_])token|password|passwd|secret|api[-_]?key)", re.IGNORECASE
-)
 
 
 def versions() -> dict[str, str]:
@@ -32,26 +29,15 @@ def versions() -> dict[str, str]:
     return found
 
 
-def describe_process() -> dict[str, Any]:
+def describe_process(secrets: Secrets) -> dict[str, Any]:
     # A kernel's command line is only the paths of its launcher and its connection file.
     in_a_kernel = "ipykernel_launcher" in "".join(sys.argv[:1])
     return {
         "versions": versions(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "command": ["ipykernel"] if in_a_kernel else _without_secrets(sys.argv),
+        "command": ["ipykernel"] if in_a_kernel else secrets.command(sys.argv),
         "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
     }
-
-
-def _without_secrets(command: list[str]) -> list[str]:
-    shown = []
-    for before, word in itertools.pairwise(["", *map(str, command)]):
-        name, equals, _ = word.partition("=")
-        if before.startswith("-") and _SECRET.fullmatch(before):
-            shown.append("***")
-        else:
-            shown.append(f"{name}=***" if equals and _SECRET.fullmatch(name) else word)
-    return shown
 
 
 def process_mark(pid: int) -> str | None:

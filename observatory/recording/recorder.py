@@ -26,6 +26,7 @@ from observatory.recording import active
 from observatory.recording.failures import failure_of, raised, status_of
 from observatory.recording.hooks import Call, Hook, Subscription, Target, declared_hooks
 from observatory.recording.lineage import Lineage
+from observatory.recording.masking import Secrets
 from observatory.recording.patches import Patches
 from observatory.recording.sites import call_site
 from observatory.recording.snapshot import Snapshots
@@ -51,8 +52,11 @@ class Recorder:
     cell: tuple[str, int] | None = None
     """The id and execution count of the notebook cell that is running."""
 
-    def __init__(self, session: Session, writer: Writer, header: dict[str, Any], config: Config) -> None:
+    def __init__(
+        self, session: Session, writer: Writer, header: dict[str, Any], config: Config, secrets: Secrets
+    ) -> None:
         self.session = session
+        self.secrets = secrets
         self.thread = threading.get_ident()
         self.lenses: dict[str, Lens] = {}
         self.patches = Patches(self._target_moved)
@@ -82,7 +86,7 @@ class Recorder:
             self._detach(lens.name)
             self.lenses[lens.name] = lens
             lens._recorder = self
-            self.header["lenses"][lens.name] = lens._stored_config()
+            self.header["lenses"][lens.name] = self.secrets.data(lens._stored_config())
         provided = {kind for lens in self.lenses.values() for kind in lens.provides}
         unmet = {name: sorted(set(lens.needs) - provided) for name, lens in self.lenses.items()}
         self.header["unmet"] = {name: kinds for name, kinds in unmet.items() if kinds}
@@ -153,7 +157,9 @@ class Recorder:
         def store(writer: Writer) -> None:
             body = writer.body(self._body(step, writer))
             step.id = step.id or self._last_id + 1
-            names = map(codec.storable, (step.kind, step.lens, step.status, step.name))
+            names = map(
+                codec.storable, (step.kind, step.lens, step.status, self.secrets.text(str(step.name)))
+            )
             row = (step.id, step.parent and step.parent.id, *names, codec.encode(step.region))
             try:
                 writer.record(
@@ -169,17 +175,24 @@ class Recorder:
         self._write(store)
 
     def _body(self, step: Step, writer: Writer) -> dict[str, Any]:
+        data = plain(step.data)
+        if self.secrets.may_be_in(codec.encode(data)):  # Far quicker than a walk, and seldom true.
+            data = self.secrets.data(data)
         fields = {
-            "summary": str(step.summary),
+            "summary": self.secrets.text(str(step.summary)),
             "site": step.site and {"file": step.site.file, "line": step.site.line},
             "cell": None if step.parent else self.cell,
-            "error": step.error and plain(step.error),
+            "error": step.error and self._stored_failure(step.error),
             "own": step._own_failure,
             "sources": [int(source) for source in step.sources if source],
             "graphs": {str(method): self._graph_key(graph, writer) for method, graph in step.graphs.items()},
             "before": {str(method): self._graph_key(graph, writer) for method, graph in step.before.items()},
         }
-        return {**{name: value for name, value in fields.items() if value}, "data": plain(step.data)}
+        return {**{name: value for name, value in fields.items() if value}, "data": data}
+
+    def _stored_failure(self, failure: Failure) -> Any:
+        self.secrets.read_environment()  # A notebook sets its token after the session has begun.
+        return self.secrets.data(plain(failure))
 
     def _graph_key(self, graph: Graph, writer: Writer) -> str:
         keys, identity = self._graph_keys, id(graph)
@@ -267,7 +280,7 @@ class Recorder:
         self.header["seconds"] = (time.perf_counter_ns() - self._began_ns) / 1e9
         self.header["records"] = self._last_id
         if error is not None and status_of(error) != "ok":
-            self.header["error"] = plain(failure_of(error))
+            self.header["error"] = self._stored_failure(failure_of(error))
         writer.update(status_of(error), self.header)
         if frozen := freeze(self.session):
             self.header["data_blob"] = writer.blob(codec.encode(frozen))

@@ -116,7 +116,7 @@ class Step:
         """Add to its log, at once. Past 16 Mi characters only the head and the tail are kept."""
         if not self.id:
             self.save()
-        text = storable(text).replace("\0", "\N{SYMBOL FOR NULL}")
+        text = self._recorder.secrets.text(storable(text)).replace("\0", "\N{SYMBOL FOR NULL}")
         start, self._logged = self._logged, self._logged + len(text)
         self._recorder.log(self, start, text)
 

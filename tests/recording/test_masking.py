@@ -1,0 +1,89 @@
+import contextlib
+import shlex
+import sqlite3
+import subprocess
+import sys
+import zlib
+
+import pytest
+
+import observatory
+from observatory.lens import Lens, hook
+from observatory.recording.masking import Secrets
+from observatory.views import text
+from tests.support import toy
+
+X = "s3cr3t-Va1ue"
+SPELLINGS = [
+    ["--secret-key", X],
+    ["--hfToken", X],
+    [f"+hub.token={X}"],
+    [f"--db_password={X}"],
+    [f"HF_TOKEN={X}"],
+    [f"https://me:{X}@example.invalid/model.git"],
+    [f"--url=https://example.invalid/a?access_token={X}"],
+    ["-password", X],
+    [f"PGPASSWORD={X}"],
+    [f"--env=AWS_SECRET_ACCESS_KEY={X}"],
+    ["--api-key", f"two words {X}"],
+    ["--header", f"Authorization: Bearer {X}"],
+    ["--config", f'{{"apiKey": "{X}", "size": 2}}'],
+]
+HARMLESS = [
+    "--max_tokens 128",
+    "--tokenizer_path t.json",
+    "--eos_token 128001 --pad-token=<pad>",
+    "--use_auth_token --seq_len 128",
+    "--state_dict_key model",
+    "TOKENIZERS_PARALLELISM=false PWD=/data",
+    "http://localhost:8080/a@b",
+    "Time to first generated token: 0.25 (seconds)",
+    "prev_token=17",
+    "the token is invalid",
+]
+
+
+@pytest.mark.parametrize("words", SPELLINGS, ids=lambda words: words[0][:24])
+def test_a_secret_is_masked_however_it_is_spelt_and_quoted(words):
+    command = ["run", *words, "--last"]
+    line = shlex.join(command)
+    shown = [" ".join(Secrets().command(command))]
+    shown += (Secrets().text(it) for it in (line, repr(command), shlex.join(["adb", "shell", line])))
+    assert [it for it in shown if X in it or "***" not in it or "--last" not in it] == []
+
+
+@pytest.mark.parametrize("line", HARMLESS)
+def test_what_is_no_secret_stays_readable(line):
+    assert Secrets().text(line) == line and Secrets().command(line.split()) == line.split()
+
+
+def test_in_source_code_only_a_literal_is_a_secret():
+    frames = [{"code": "embed(token=ids)"}, {"code": f"login(token='{X}')"}, {"code": f'password = "{X}"'}]
+    masked = [it["code"] for it in Secrets().data(frames)]
+    assert masked == ["embed(token=ids)", "login(token='***')", 'password = "***"']
+
+
+def test_no_part_of_an_archive_holds_one(tmp_path, monkeypatch):
+    class Chatty(Lens):
+        name = "chatty"
+
+        @hook(f"{toy.__name__}:work")
+        def work(self, call):
+            with self.step("edge", f"login --token {X}1", {"said": [f"API_KEY={X}2"] * 200}) as step:
+                step.summary = f"password={X}3"
+                step.log(f"refused {X}4 and hf_{'aB' * 17}")
+                yield
+
+    monkeypatch.setattr(sys, "argv", ["go.py", "--hfToken", f"{X}4"])
+    with contextlib.suppress(subprocess.SubprocessError), toy.alone(tmp_path / "run.obs", Chatty):
+        monkeypatch.setenv("WANDB_API_KEY", f"{X}5")
+        with contextlib.suppress(ValueError):
+            toy.work(toy.fail(ValueError(f"{X}5 has expired")))
+        raise subprocess.CalledProcessError(1, ["curl", "--proxy-password", f"{X}6"])
+    with contextlib.closing(sqlite3.connect(tmp_path / "run.obs")) as raw:
+        blobs = [zlib.decompress(packed) for (packed,) in raw.execute("SELECT packed FROM blobs")]
+    everything = b"".join(((tmp_path / "run.obs").read_bytes(), *blobs))
+    assert X.encode() not in everything and b"hf_aB" not in everything
+    [session] = observatory.open(tmp_path / "run.obs")
+    assert str(session.records[0].error) == "ValueError: *** has expired"
+    assert "'--proxy-password', '***'" in text.as_markdown(session)
