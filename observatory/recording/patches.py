@@ -18,7 +18,8 @@ from observatory.recording.imports import ImportWatcher
 from observatory.recording.wrappers import Wrapper
 
 # `warnings` and `logging` step over frames from such a file, so a `stacklevel` still reaches the user's line.
-_UNSEEN_FILE = "<observatory hook, unseen like importlib._bootstrap>"
+# `torch.compile` does not try to compile them.
+_UNSEEN_FILE = "<frozen importlib._bootstrap look-alike: observatory hook>"
 
 _lock = threading.RLock()
 
@@ -55,6 +56,12 @@ def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) ->
     """`function`, with whatever hooks `subscribers` gives at the time of each call."""
 
     def dispatch(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # Under `torch.compile` every Python function that is called gets compiled, and a hook cannot be.
+        if (
+            "torch._dynamo" in sys.modules
+            and sys.modules["torch"]._C._dynamo.eval_frame.get_eval_frame_callback()
+        ):
+            return wrapped(*args, **kwargs)
         around = Around()
         try:
             call = Call(wrapped, instance, args, dict(kwargs))
