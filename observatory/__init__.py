@@ -2,6 +2,7 @@
 
 from typing import Any as _Any
 
+from observatory import startup as _startup  # noqa: F401 - it must come first
 from observatory.api import collect, observe_pass, region, session
 from observatory.archive.records import Record, Region
 from observatory.comparisons import Comparison, compare

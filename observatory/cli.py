@@ -93,6 +93,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--baseline", metavar="FILE", help="also fail where a figure is worse than in this archive"
     )
+    check.add_argument(
+        "--require-checked", action="store_true", help="also fail where anything went unchecked"
+    )
 
     compare = command("compare", "read:compare", "show what differs between sessions")
     compare.add_argument("files", nargs="+", metavar="FILE", help=f"{_ARCHIVE}, or a .pte")

@@ -21,7 +21,7 @@ from torchao.quantization.pt2e import quantize_pt2e
 import observatory
 from observatory.lens import Lens, hook, isolated
 from observatory.recording.wrappers import Wrapper
-from tests.support import models, processes, toy
+from tests.support import models, processes, quantizing, toy
 
 EARLY = torch.export.export
 
@@ -86,6 +86,15 @@ def watched(tmp_path_factory):
 def test_watching_changes_nothing(watched):
     assert [region.name for region in watched.session.tree()] == ["export", "quantization", "edge", "device"]
     assert watched.results == watched.bare
+
+
+@pytest.mark.parametrize("within", [False, True], ids=["itself", "within a function"])
+def test_a_prepared_model_can_be_compiled_whole(session, within):
+    quantizer = quantizing.xnnpack_quantizer(is_qat=True)
+    prepared = quantize_pt2e.prepare_qat_pt2e(models.export().module(), quantizer)
+    compiled = torch.compile((lambda x: prepared(x)) if within else prepared, backend="eager", fullgraph=True)
+    assert torch.equal(compiled(*models.example()), prepared(*models.example()))
+    assert session.findings == [] and session.find("calibration")[0].data["batches"] == 1
 
 
 def test_every_patch_is_gone_afterwards(watched):
@@ -191,6 +200,24 @@ def test_a_crash_loses_nothing_finished_and_names_what_was_running(tmp_path, act
         "edge",
         "Fatal",
     )
+
+
+def test_sigterm_is_no_crash(tmp_path):
+    run, session = ended_in_mid_lowering(tmp_path, "signal.raise_signal(signal.SIGTERM)")
+    assert run.returncode == -signal.SIGTERM and models.alarms(session) == []
+    found = models.finding(session, "session.interrupted")
+    assert (found.title, found.fix) == ("Terminated by SIGTERM during `Fatal`", "")
+
+
+def test_a_crash_after_an_inference_names_the_signal_and_that_call(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "import ctypes\nfrom tests.support.models import *\n"
+        "load(to_xnnpack(export()).to_executorch()).execute(example())\nctypes.string_at(0)"
+    )
+    assert processes.warm("run", "late.py", cwd=tmp_path).returncode == -signal.SIGSEGV
+    [found] = models.alarms(observatory.open(tmp_path / "late.obs"))
+    assert found.title == "The process died of SIGSEGV after `runtime.execute #1`"
+    assert (found.severity, found.stage, found.where.line) == ("error", "device", 3)
 
 
 def test_ctrl_c_is_an_interruption_and_no_alarm(tmp_path):

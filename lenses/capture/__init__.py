@@ -44,7 +44,7 @@ class CaptureLens(Lens):
         data = Export(type(model).__name__, bool(call.kwargs.get("strict")), inputs.training_modules(model))
         data.state, data.state_unchecked = state.find(model, args, kwargs, self.config.state_seconds)
         step = self.step("export", "torch.export.export", data, kind=EXPORT)
-        step.summary = data.model
+        step.summary, data.parameters = data.model, inputs.parameter_count(model)
         for module in model.modules() if hasattr(model, "modules") else ():
             step.consumes(module)
         step.live.model, step.live.args, step.live.kwargs = model, args, kwargs

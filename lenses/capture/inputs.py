@@ -151,3 +151,11 @@ def training_modules(model: Any) -> list[str]:
         path for path, module in model.named_modules() if module.training and not hasattr(module, "graph")
     }
     return sorted(path for path in training if not path or path.rpartition(".")[0] not in training)
+
+
+def parameter_count(model: Any) -> int | None:
+    import torch
+
+    if not isinstance(model, torch.nn.Module):
+        return None
+    return sum(it.numel() for it in model.parameters() if not torch.nn.parameter.is_lazy(it))

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from observatory.analysis import problems
 from observatory.analysis.asking import ask
+from observatory.analysis.endings import ending
 from observatory.analysis.history import with_history_as_notes
+from observatory.analysis.retries import with_retries_as_notes
 from observatory.archive.codec import structure
 from observatory.schema.findings import SEVERITIES, STAGES, Finding
 from observatory.schema.plain import plain
@@ -22,12 +24,13 @@ def diagnose(session: Session) -> list[Finding]:
     failed = functools.partial(problems.lens_failure, "session")
     findings = [
         *ask(lambda: problems.recording_problems(session), Finding, failed),
-        *problems.ending(session),
+        *ending(session),
     ]
     for name, lens in session._lenses().items():
         failed = functools.partial(problems.lens_failure, name)
         findings += ask(functools.partial(_checked, lens, session), Finding, failed)
     findings += problems.unexplained(session, findings)
+    findings = with_retries_as_notes(session, findings)
     findings.sort(key=lambda finding: finding.record or 0)
     newest = {(finding.code, finding.title, finding.where): finding for finding in findings}
     current = with_history_as_notes(session, list(newest.values()))

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from observatory.archive.codec import structure
-from observatory.archive.records import Record
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Finding, Where
 
@@ -53,43 +51,6 @@ def recording_problems(session: Session) -> Iterator[Finding]:
         )
 
 
-def ending(session: Session) -> Iterator[Finding]:
-    """Names what was running when the process died or the user pressed Ctrl-C."""
-    header = session._reader.header()
-    stage = next((record.stage for record in session.find(last=1)), None) or "export"
-    if why := session._stopped or header.body.get("stopped"):
-        title = f"The recording stopped early: {why}"
-        yield Finding(
-            "session.cut-off", "note", stage, title, "The run went on, but the rest of it is not here."
-        )
-        return
-    cut = session.find(status="interrupted")
-    parents = {record.parent for record in cut}
-    never_closed = header.status == "running" and session.status == "interrupted"
-    innermost = [record for record in cut if record.id not in parents]
-    for record in innermost:
-        yield _cut_short(record, died=never_closed and record._row.status == "running")
-    if never_closed and not any(record._row.status == "running" for record in innermost):
-        detail = (
-            "Its process ended, or its disk filled, outside any recorded call. What had finished is here."
-        )
-        yield Finding("session.cut-off", "note", stage, "The recording was cut off", detail)
-
-
-def _cut_short(record: Record, died: bool) -> Finding:
-    path = " > ".join(each.name for each in (*reversed(record.ancestors()), record))
-    detail = f"This was running: {path}. Everything that had finished is in the archive."
-    stage, where = record.stage or "export", _with_pass(record)
-    if died:
-        fix = "A segfault points at native code, and a kill often at memory. `observatory reduce` can shrink a crash."
-        title = f"The process died during `{record.name}`"
-        return Finding("session.crashed", "error", stage, title, detail, fix, record.id, where)
-    how = "The recording ended" if record._row.status == "running" else "Interrupted"
-    return Finding(
-        "session.interrupted", "note", stage, f"{how} during `{record.name}`", detail, "", record.id, where
-    )
-
-
 def unexplained(session: Session, findings: list[Finding]) -> Iterator[Finding]:
     explained = {
         session.record(finding.record).root.id
@@ -131,7 +92,3 @@ def unexplained(session: Session, findings: list[Finding]) -> Iterator[Finding]:
 
 def _is_exit(error: Failure) -> bool:
     return error.chain[0].type == "SystemExit"
-
-
-def _with_pass(record: Record) -> Where:
-    return replace(record.where(), pass_=record.name if record.kind == "pass" else None)

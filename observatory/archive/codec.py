@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 MAX_BLOB_BYTES = 256 * 2**20
+MAX_VALUES = 8_000_000
+"""In one piece of JSON. Decoded, each takes up to a hundred bytes, however well it compresses."""
 MAX_DEPTH = 100
 
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -23,7 +25,18 @@ class Malformed(Exception):
     """Stored bytes are not what a writer would have left. The reader adds the file's name."""
 
 
+def too_many_values(text: str) -> bool:
+    """Counted without decoding, so a bracket or comma within a string counts too."""
+    return len(text) > MAX_VALUES and sum(map(text.count, ",:[]{}")) > MAX_VALUES
+
+
+def is_readable(text: str) -> bool:
+    return len(text) < MAX_BLOB_BYTES and not too_many_values(text)
+
+
 def decode(text: str) -> Any:
+    if too_many_values(text):
+        raise Malformed(f"a piece of its data is past the limit of {MAX_VALUES:,} values")
     try:
         value = json.loads(text)
     except RecursionError:

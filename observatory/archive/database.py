@@ -62,9 +62,12 @@ class Database:
             address, uri=True, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
         )
 
+    def close(self) -> None:
+        self._connection.close()
+
     def __del__(self) -> None:
         if hasattr(self, "_connection"):
-            self._connection.close()
+            self.close()
 
     @classmethod
     def for_reading(cls, path: Path) -> Database:

@@ -32,12 +32,15 @@ class Reader:
             if self.last_id() < expected:
                 raise codec.Malformed("records are missing")
 
-    def records(self, *, after: int = 0, last: int | None = None, **equal: Any) -> list[RecordRow]:
-        """The rows whose columns equal those given, oldest first; only the newest `last` where that is set."""
+    def records(
+        self, *, after: int = 0, first: int | None = None, last: int | None = None, **equal: Any
+    ) -> list[RecordRow]:
+        """The rows whose columns equal those given, oldest first; only the `first` or `last` so many, if set."""
         where, values = self._where(after, equal)
-        query = f"SELECT {', '.join(RecordRow._fields)} FROM records {where} ORDER BY id DESC LIMIT ?"
-        rows = self.database.read(query, (*values, -1 if last is None else last))
-        return [RecordRow._make(row) for row in reversed(rows)]
+        order, most = ("ASC", first) if last is None else ("DESC", last)
+        query = f"SELECT {', '.join(RecordRow._fields)} FROM records {where} ORDER BY id {order} LIMIT ?"
+        rows = self.database.read(query, (*values, -1 if most is None else most))
+        return [RecordRow._make(row) for row in (rows if last is None else reversed(rows))]
 
     def skeleton(self) -> list[tuple[Any, ...]]:
         """The id, parent, kind, status and region of every record: enough to choose which to show."""

@@ -38,6 +38,7 @@ SESSION = {
     "held": [int],
     "records": int,
     "stopped": str,
+    "signal": str,
     "error": _FAILURE,
     "data": dict,
     "data_blob": str,

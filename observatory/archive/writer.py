@@ -42,7 +42,7 @@ class Writer:
         if len(text) <= _INLINE_CHARACTERS or "data" not in fields:
             return text
         rest = {name: value for name, value in fields.items() if name != "data"}
-        if len(text) >= codec.MAX_BLOB_BYTES:  # No reader would take it.
+        if not codec.is_readable(text):
             return codec.encode(
                 {**rest, "data": {"left out": f"{len(text):,} bytes, more than a record holds"}}
             )
@@ -59,6 +59,13 @@ class Writer:
                 "DELETE FROM logs WHERE session = ? AND record = ? AND start >= ? AND start < ?",
                 (self.session, record, LOG_HEAD, end - LOG_TAIL),
             )
+
+
+def note_signal(reader: Reader, signal: str) -> None:
+    """Adds what a session could not write itself: the signal that killed its process."""
+    name, status, body = reader.header()
+    row = (reader.session, name, "interrupted" if status == "ok" else status)
+    reader.database.put("sessions", (*row, codec.encode({**body, "signal": signal})))
 
 
 def copy_session(source: Reader, target: Database, session: SessionRow) -> int:

@@ -33,14 +33,19 @@ def check(options: argparse.Namespace) -> int:
         problems.append(f"the session did not finish: it is {session.status}")
     if not session.count():
         problems.append("the session recorded nothing")
+    unchecked = session.unchecked
+    if unchecked and options.require_checked:
+        problems.append("--require-checked: not everything was checked")
 
     out = terminal.console()
     terminal.print_findings(out, findings)
+    for reason in unchecked:
+        out.print(f"not checked: {one_line(reason)}", style="yellow", soft_wrap=True)
     for problem in problems:
         out.print(one_line(problem), style="red", soft_wrap=True)
     verdict = "failed" if findings or problems else "passed"
-    out.print(
-        f"{one_line(session.name)} {verdict}: {words.tally(findings)} at {options.severity} or above",
-        soft_wrap=True,
-    )
+    summary = f"{words.tally(findings)} at {options.severity} or above"
+    if unchecked:
+        summary += f", but {words.counted(len(unchecked), 'thing')} not checked"
+    out.print(f"{one_line(session.name)} {verdict}: {summary}", soft_wrap=True)
     return 1 if findings or problems else 0

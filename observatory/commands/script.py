@@ -13,7 +13,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from observatory import api, testbed
+from observatory import api, startup, testbed
 from observatory.errors import ObservatoryError
 from observatory.recording import catalog
 from observatory.sessions import Session
@@ -37,6 +37,11 @@ class Script:
             raise ObservatoryError("Name a script to run, or a module after -m.")
         if not is_module and not os.path.exists(words[0]):
             raise ObservatoryError(f"Cannot open {words[0]}: No such file or directory.")
+        if not is_module and words[0].lower().endswith(".ipynb"):
+            raise ObservatoryError(
+                f"{words[0]} is a notebook, not a script. Put `%load_ext observatory` in its first cell and run "
+                "it in Jupyter, or with `jupyter execute`."
+            )
         return cls(words[0], words[1:], is_module)
 
     @property
@@ -72,17 +77,38 @@ class Script:
     def _execute(self, main: types.ModuleType) -> None:
         path = os.path.abspath(self.target)
         if self.is_module:
-            sys.path[0], sys.argv = os.getcwd(), ["-m", *self.arguments]
+            _import_first_from(os.getcwd())
+            sys.argv = ["-m", *self.arguments]
             # What `python -m` itself calls. The public run_module would drop the module's globals on return.
             runpy._run_module_as_main(self.target)  # type: ignore[attr-defined]
         elif os.path.isdir(path) or zipfile.is_zipfile(path):
-            sys.path[0] = path
+            _import_first_from(path)
             runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
         else:
-            sys.path[0] = os.path.dirname(os.path.realpath(path))
+            _import_first_from(os.path.dirname(os.path.realpath(path)))
             loader = importlib.machinery.SourceFileLoader("__main__", path)
             vars(main).update(__file__=path, __cached__=None, __loader__=loader)
             exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(main))
+
+
+def _import_first_from(folder: str) -> None:
+    """The script gets its own `statistics.py`, though observatory has imported Python's and keeps that."""
+    sys.path[0] = folder
+    imported = {name: module for name, module in sys.modules.items() if name not in startup.MODULES}
+    shadowed = {name for name, module in imported.items() if "." not in name and _is_shadowed(module, folder)}
+    for name in imported:
+        if name.partition(".")[0] in shadowed:
+            del sys.modules[name]
+
+
+def _is_shadowed(module: object, folder: str) -> bool:
+    loaded = getattr(module, "__spec__", None)
+    if loaded is None or not loaded.has_location:  # Built-in and frozen modules come before any folder.
+        return False
+    beside = importlib.machinery.PathFinder.find_spec(loaded.name, [folder])
+    return bool(
+        beside and beside.origin and os.path.realpath(beside.origin) != os.path.realpath(loaded.origin)
+    )
 
 
 def exit_as_python_would(error: BaseException | None) -> int:

@@ -37,10 +37,11 @@ def test_a_repeated_finding_or_failure_is_told_once():
     with toy.alone() as session:
         for _ in range(3):
             toy.work({"code": "toy.again"})
+        for _ in range(3):
             with contextlib.suppress(KeyError):
                 toy.work(toy.fail(KeyError("same")))
     assert toy.codes(session) == ["session.call-failed", "toy.again"]
-    assert session.findings[1].record == 5
+    assert session.findings[1].record == 3
 
 
 @pytest.mark.parametrize(

@@ -131,6 +131,13 @@ def test_a_blob_that_inflates_past_the_limit(path):
     refused(path, "inflates past the limit of 256 MiB", for_writing_too=False)
 
 
+def test_a_small_blob_of_millions_of_empty_lists(path):
+    bomb = "[" + "[]," * 30_000_000 + "[]]"
+    Database.for_writing(path).put("blobs", (codec.key_of(bomb), codec.deflate(bomb)))
+    toy.forge(path, "records", "id = 1", body=json.dumps({"data_blob": codec.key_of(bomb)}))
+    refused(path, "past the limit of 8,000,000 values", for_writing_too=False)
+
+
 @pytest.mark.parametrize(
     ("table", "changes", "why"),
     [

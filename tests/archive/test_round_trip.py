@@ -60,10 +60,11 @@ def test_a_long_log_keeps_its_head_and_tail(tmp_path, monkeypatch):
     assert "960 characters left out" in log
 
 
-def test_data_too_large_to_read_back_is_left_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(codec, "MAX_BLOB_BYTES", 5000)
+@pytest.mark.parametrize("limit", ["MAX_BLOB_BYTES", "MAX_VALUES"])
+def test_data_too_large_to_read_back_is_left_out(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(codec, limit, 5000)
     with toy.alone(tmp_path / "a.obs"):
-        record = observatory.collect("huge", "x" * 6000)
+        record = observatory.collect("huge", [0] * 6000)
     assert "more than a record holds" in record.data["left out"]
 
 

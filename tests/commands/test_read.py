@@ -143,6 +143,18 @@ def test_check_by_severity_and_ignore_list(command, options, code):
     assert run.code == code and ("toy passed", "toy failed")[code] in run.out
 
 
+def test_check_says_what_went_unchecked_and_can_require_that_nothing_did(command):
+    toy.recorded("partly.obs", None)
+    run = command("check", "partly.obs")
+    assert run.code == 0 and "not checked: The accuracy lens was switched off." in run.out
+    assert run.out.endswith("things not checked\n")
+    assert command("check", "partly.obs", "--require-checked").code == 1
+    with observatory.session("whole", "whole.obs"):
+        observatory.collect("note", 1)
+    run = command("check", "whole.obs", "--require-checked")
+    assert run.code == 0 and "not checked" not in run.out
+
+
 def test_check_against_a_baseline(command):
     for name, size in (("base", 100), ("near", 104), ("worse", 120)):
         toy.recorded(f"{name}.obs", {"size": size})
