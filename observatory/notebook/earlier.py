@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from observatory.analysis.problems import ending
+from observatory.analysis.endings import ending
 from observatory.api import default_folder
 from observatory.errors import ArchiveError
 from observatory.schema.findings import Finding
