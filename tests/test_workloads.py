@@ -39,7 +39,7 @@ def test_qat_in_a_multi_method_program_raises_no_alarm(tmp_path):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("tosa_serializer"), reason="tosa-tools is not installed")
-def test_a_backend_with_no_lens_of_its_own_gets_passes_partitions_and_reasons(tmp_path):
+def test_tosa_gets_passes_partitions_and_reasons(tmp_path):
     session = recorded("arm_tosa", tmp_path)
     view = session.view("delegation")
     assert set(view.to_frame("Partitions of forward")["backend"]) == {"TOSABackend"}

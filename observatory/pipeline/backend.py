@@ -7,6 +7,7 @@ import importlib.metadata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from observatory.formats.compile_specs import options_in
 from observatory.schema.gaps import FLOAT16
 from observatory.schema.graph import Node
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from observatory.pipeline.runners import Runner
 
 ENTRY_POINT = "observatory.backends"
-_LONGEST_TEXT = 200
 
 Specs = Sequence[Any]
 """ExecuTorch's `CompileSpec`s, each with a `key` and a `value`."""
@@ -51,7 +51,7 @@ class Backend:
 
     def options(self, specs: Specs) -> dict[str, Any]:
         """Its compile specs by name."""
-        return {spec.key: _readable(bytes(spec.value)) for spec in specs}
+        return {name: it for spec in specs for name, it in options_in(spec.key, bytes(spec.value)).items()}
 
     def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
         """Why these `torch.fx` nodes were left out without a word, by their names.
@@ -90,10 +90,3 @@ def backend_of_package(module: str) -> Backend | None:
 
 def options_of(backend: str, specs: Specs | None) -> dict[str, Any]:
     return backend_named(backend).options(specs or ())
-
-
-def _readable(value: bytes) -> str:
-    text = value.decode(errors="replace")
-    if len(value) <= _LONGEST_TEXT and text.isprintable() and "\N{REPLACEMENT CHARACTER}" not in text:
-        return text
-    return value.hex() if len(value) <= 16 else f"<{len(value):,} bytes>"

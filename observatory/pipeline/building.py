@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterable, Sequence
+from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
 from observatory.pipeline.invocations import Invocation, Snippet, invocations_in, leaves_in
@@ -48,7 +49,8 @@ class Builder:
     def _make(self, call: Invocation) -> Any:
         arguments = self.evaluate(call.arguments)
         first = next(iter(call.parameters), "")
-        leading = [arguments.pop(first)] if first in arguments else []
+        by_position = first in arguments and call.parameters[first].kind is not Parameter.KEYWORD_ONLY
+        leading = [arguments.pop(first)] if by_position else []
         result = call.callee(*leading, **arguments)
         return leading[0] if call.in_place else result
 

@@ -42,6 +42,8 @@ class Built:
     """By method, what makes an instance of the float model."""
     shared: frozenset[str] = frozenset()
     """The buffers that are one and the same in several methods."""
+    programs: dict[str, Any] = field(default_factory=dict)
+    """By method, the ExportedProgram that the `.pte` was emitted from."""
 
 
 class Runner(Protocol):

@@ -123,6 +123,11 @@ def snippet_of(value: Any) -> Snippet:
     return Snippet(text, tuple(sorted(imports)), tuple(writer.definitions.values()))
 
 
+def edge_operator(op: str) -> Snippet:
+    """`op` as a node has it, such as `aten.add.Tensor`."""
+    return Snippet(f"exir_ops.edge.{op}", (f"{_EDGE_OPS} as exir_ops",))
+
+
 def _public_home(module: str, name: str) -> str:
     """The shortest package that offers it."""
     parts, value = module.split("."), getattr(sys.modules.get(module), name, None)

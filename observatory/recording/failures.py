@@ -70,4 +70,14 @@ def _node_at_hand(error: BaseException) -> Any:
             # A loop that ran to its end leaves the output node behind, which is to blame for nothing.
             if isinstance(value, node_type) and getattr(value, "op", "").startswith("call_"):
                 return value
-    return None
+    return _namesake(scopes)
+
+
+def _namesake(scopes: list[dict[str, Any]]) -> Any:
+    """A converter such as Core ML's loops over nodes of its own, which keep the names of the program's."""
+    program_type = getattr(sys.modules.get("torch.export"), "ExportedProgram", ())
+    programs = (value for scope in scopes for value in scope.values() if isinstance(value, program_type))
+    program: Any = next(programs, None)
+    nodes = {node.name: node for node in program.graph.nodes if node.op == "call_function"} if program else {}
+    names = (getattr(scope.get("node"), "__dict__", {}).get("name") for scope in scopes)
+    return next((nodes[name] for name in names if isinstance(name, str) and name in nodes), None)
