@@ -48,7 +48,7 @@ def session(
 def begin(
     name: str, path: str | os.PathLike[str] | None, config: catalog.Config | None, lenses: Iterable[str]
 ) -> Session:
-    settings = catalog.check_config(config)
+    settings = catalog.with_environment(catalog.check_config(config))
     target = Path(path).expanduser().absolute() if path is not None else default_path()
     secrets = Secrets()
     header = {

@@ -111,6 +111,13 @@ def _parser() -> argparse.ArgumentParser:
     reduce.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
     _add_script_arguments(reduce)
 
+    fix = command("fix", "fix:fix", "run a script, and print a patch that is proved to cure its fault")
+    fix.add_argument("--apply", action="store_true", help="also write the patch")
+    fix.add_argument(
+        "--target-db", type=float, metavar="N", help="find a quantization that reaches this SQNR"
+    )
+    _add_script_arguments(fix)
+
     command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN and adb")
     return parser
 

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 os.environ["OBSERVATORY_STRICT"] = "1"
+os.environ["OBSERVATORY_SET"] = "cures.automatic=false"  # Trials take seconds each; their tests ask for them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are tiny, and tests run side by side.
 
 import pytest

@@ -7,9 +7,10 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from observatory.lens import (
+    Aim,
     Finding,
     Lens,
     Metric,
@@ -48,6 +49,15 @@ class AccuracyLens(Lens):
     """The same inputs through every stage, and the layer, pass or operator at which they part."""
 
     name = "accuracy"
+    aims: ClassVar = {
+        "accuracy.export": Aim.RIGHT,
+        "accuracy.runtime": Aim.RIGHT,
+        "accuracy.pass": Aim.RIGHT,
+        "accuracy.graph-changed": Aim.RIGHT,
+        "accuracy.rounding": Aim.RIGHT,
+        "accuracy.fp16-overflow": Aim.RIGHT,
+        "accuracy.quantization": Aim.ACCURATE,
+    }
     provides = ("ladder",)
     needs = (
         PIPELINE_KEPT,
@@ -173,15 +183,26 @@ class AccuracyLens(Lens):
 
     @action
     def accuracy(
-        self, samples: Any = None, labels: Any = None, metric: Any = None, *, method: str | None = None
+        self,
+        samples: Any = None,
+        labels: Any = None,
+        metric: Any = None,
+        *,
+        method: str | None = None,
+        device: Any = None,
     ) -> Ladder:
         """Run the newest pipeline's ladder on your samples, and measure every layer even if no rung drops.
 
         `samples` has an entry for each call: a tensor, a tuple of arguments or a dict of keywords. `metric` is
-        "top1", "top5", "masked_token" or a function of one call's output and label.
+        "top1", "top5", "masked_token" or a function of one call's output and label. With a `SimpleADB` as `device`, the
+        program and the search for a wrong operator run there.
         """
         plan = self._plan(self._newest(method), samples, labels, metric)
         plan.dig = True
+        if device is not None:
+            from .plans import on_a_device
+
+            plan = on_a_device(tracker_of(self.session), self.session, plan, device, samples is None)
         return self._measure(plan, _ASKED_FOR_SECONDS)
 
     @action

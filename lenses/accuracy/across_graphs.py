@@ -85,6 +85,22 @@ def first_changed_op(
     return next(map(before.where, ops), Where())
 
 
+def changed_arguments(before: GraphCopy, after: GraphCopy, place: Where) -> str:
+    """An operator's counterpart is the one of its kind that has as many of its kind before it."""
+    old = next((op for op in before.ops if op.id == place.node and op.schema), None)
+    if old is None:
+        return ""
+    ours, theirs = (
+        [op for op in graph.ops if op.kind == CALL and op.target == old.target] for graph in (before, after)
+    )
+    new = theirs[[op.id for op in ours].index(old.id)].arguments if len(ours) == len(theirs) else {}
+    return ", ".join(
+        f"`{name}` went from {value} to {new[name]}"
+        for name, value in old.arguments.items()
+        if isinstance(value, (int, float, str)) and new.get(name, value) != value
+    )
+
+
 def first_changed_module(eager: ModelCopy, exported: GraphCopy, samples: Sequence[Sample], at: int) -> Where:
     theirs, model = _Values(exported, samples, at), eager.instance()
     for earlier in lead_up(samples, at):

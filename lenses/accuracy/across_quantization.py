@@ -19,13 +19,11 @@ from observatory.pipeline.measure import compare, leaves
 from observatory.pipeline.models import ModelCopy
 from observatory.pipeline.samples import Outputs, Sample
 from observatory.pipeline.stages import outputs_of
-from observatory.schema.gaps import QUANTIZED, Gap, rank, sqnr_of
+from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of
 from observatory.schema.ladder import Culprit, Layer, Usage
 
 from .quantizers import Quantizer, energy, poor_db, quantizers_of, survey, switched_off
 
-HARMLESS_DB = 40.0
-"""An error of 1%, which is what a single 8-bit rounding of the output costs."""
 _BIT_DB = 6.0
 _MOST_TRIED = 12
 _ERASED_BRANCH_LEVELS = 8

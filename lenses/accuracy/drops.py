@@ -65,8 +65,7 @@ class DropFinder:
     def _odd(self, found: list[Gap]) -> Gap | None:
         """A small gap, but more than rounding makes: no proof of a fault, only a reason to look for one."""
         bounds = {
-            name: min(across_quantization.HARMLESS_DB, it - TWO_ROUNDINGS_DB)
-            for name, it in self.quantization_db.items()
+            name: min(gaps.HARMLESS_DB, it - TWO_ROUNDINGS_DB) for name, it in self.quantization_db.items()
         }
         return worst(it for it in found if it.unequal is None and it.sqnr < bounds.get(it.output, -math.inf))
 
@@ -248,6 +247,7 @@ class DropFinder:
             return
         elif not reached.stage and not self._overflows(drop, before):
             self._blame_an_operator(drop)
+            drop.shared = sorted(self.plan.shipped.shared) if self.plan.shipped and not drop.cause else []
 
     def _has_changed_since(self, model: ModelCopy, exported: GraphCopy) -> bool:
         """A copy cannot hold all that code may read. If the export comes out otherwise now, it is no reference."""
@@ -296,6 +296,7 @@ class DropFinder:
             )
         place = across_graphs.first_changed_op(good, change.graph, self.samples, drop.gap.worst_sample)
         drop.where = replace(place, pass_=drop.where.pass_)
+        drop.difference = across_graphs.changed_arguments(good, change.graph, place)
         return True
 
     def _blame_an_operator(self, drop: Drop) -> None:
@@ -313,7 +314,7 @@ class DropFinder:
             drop.gap.worst_sample,
         )
         if found is None:
-            place = "" if drop.rung == RUNTIME else " on this machine"
+            place = "" if drop.rung == RUNTIME or self.plan.pipeline.runner else " on this machine"
             self.ladder.skipped.append(
                 f"Lowered again and run{place} with its intermediate values as outputs, every operator was "
                 "right."

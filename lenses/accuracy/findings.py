@@ -14,7 +14,7 @@ from observatory.schema.sensitivity import SKIPPED
 _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
 _EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic")
-_RUNTIME_CAUSES = ("program.initial-state-lost", "registry.", "hazards.", *_EARLIER_CAUSES)
+_RUNTIME_CAUSES = ("calling.", "program.initial-state-lost", "registry.", "hazards.", *_EARLIER_CAUSES)
 
 
 def accuracy_findings(session: Session) -> Iterator[Finding]:
@@ -94,6 +94,7 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
 
     measured, at = _measured(ladder, drop), _at(drop.where)
     first = f"The first value to differ is that of {at}." if at else ""
+    first += f" There {drop.difference}." if drop.difference else ""
     if drop.rung == CONVERTED:
         return finding(
             "quantization", "quantization", *_quantization(drop), ("quantization.", *_EARLIER_CAUSES)
@@ -123,6 +124,9 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
         fix = (
             "Look for an edit of the graph by hand; `observatory.observe_pass` records a function as a pass. "
         )
+        if drop.difference:
+            title = f"{at} was changed before `{call.name}`: {drop.difference}"
+            fix = "Set that argument back on the node, after the call that rewrites it and before this one. "
         stage = "export" if call.kind == "export" else "edge"
         return finding(
             "graph-changed",
@@ -192,6 +196,12 @@ def _quantization(drop: Drop) -> tuple[str, str, str]:
 
 def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
     label = f" The {drop.rung} is a stand-in: {ladder.rungs[-1].label}." if ladder.rungs[-1].label else ""
+    if drop.shared:
+        return (
+            f"`{ladder.method}` does not see what other methods write to {listed(drop.shared, 3)}",
+            "In PyTorch the methods have that buffer in common. In a program each has its own copy by default.",
+            "Give `to_executorch` a config with `MemoryPlanningPass(share_mutable_buffers=True)`.",
+        )
     if drop.cause != "operator":
         return (
             f"The {drop.rung}'s results differ from PyTorch's",
@@ -208,8 +218,7 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
         f"The {kernel} computes {_at(drop.where)} wrongly",
         "It is the first operator to differ: from the same inputs, its result has "
         f"{decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
-        f"Write that step with other operators{', or keep it out of the delegate' * bool(drop.backend)}. "
-        f"{_REDUCE}",
+        f"Write that step with other operators. {_REDUCE}",
     )
 
 

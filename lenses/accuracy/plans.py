@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from observatory.lens import Pipeline, Session, counted
+from observatory.lens import ObservatoryError, Pipeline, Session, counted
 from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.runners import AdbRunner
 from observatory.pipeline.samples import Sample
 from observatory.pipeline.stages import ShippedMethod, Stage
 from observatory.pipeline.tracker import MOST_CALLS, Tracker
+from observatory.schema.inference import INFERENCE
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
 
 from .supplied import Scorer, Supplied
@@ -104,7 +106,7 @@ def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: i
         record = session.record(run.inference)
         place = (RUNTIME if record.lens == "runtime" else DEVICE, record.data.get("label", ""))
         samples = by_place.setdefault(place, [])
-        samples.append(replace(run, fresh=not samples or samples[-1].instance != run.instance))
+        samples.append(replace(run, meant=None, fresh=not samples or samples[-1].instance != run.instance))
     for (target, label), samples in by_place.items():
         plan = _plan(tracker, shipped.edge, samples, counted(len(samples), f"{target} call"))
         if (made := shipped.calls if shipped.has_state else shipped.new) > len(runs) + shipped.failed:
@@ -148,3 +150,22 @@ def of_supplied(tracker: Tracker, top: Stage, samples: list[Sample], supplied: S
     if isinstance(top.form, GraphCopy) and "QnnBackend" in top.form.delegates:
         plan.label = "HTP emulator"
     return plan
+
+
+def on_a_device(tracker: Tracker, session: Session, plan: Plan, adb: object, takes_its_calls: bool) -> Plan:
+    shipped = next((each for each in reversed(tracker.shipped.values()) if each.edge is plan.chain[-1]), None)
+    pipeline = tracker.pipeline_after(shipped.record) if shipped else None
+    if shipped is None or pipeline is None or not hasattr(adb, "qnn_config"):
+        raise ObservatoryError(
+            "`device` is a `SimpleADB`, and needs a program that this session has lowered."
+        )
+    if takes_its_calls and shipped.runs:
+        samples = [Sample(run.inputs) for run in shipped.runs[:MOST_CALLS]]
+        plan = replace(
+            plan,
+            samples=samples,
+            ladder=replace(plan.ladder, inputs=counted(len(samples), "call"), samples=len(samples)),
+        )
+    label = next((it.data.get("label", "") for it in session.find(INFERENCE, lens="adb", last=1)), "")
+    pipeline = replace(pipeline, runner=AdbRunner.like(adb))
+    return replace(plan, shipped=shipped, pipeline=pipeline, target=DEVICE, label=label)

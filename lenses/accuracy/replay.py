@@ -105,7 +105,8 @@ class LadderReplay:
         else:
             pte = shipped.pte or program_of(self.plan.pipeline)
             calls = [replace(sample, method=shipped.edge.method) for sample in self.samples]
-            outputs = list(runner_of(pte).run(Built(pte), calls))
+            runner = (self.plan.pipeline and self.plan.pipeline.runner) or runner_of(pte)
+            outputs = list(runner.run(Built(pte, graphs={shipped.edge.method: shipped.edge.form}), calls))
         precision = shipped.edge.form.runtime_precision
         record = self.samples[0].inference or shipped.record
         self._add(

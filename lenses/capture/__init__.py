@@ -5,18 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
+from observatory.lens import Aim, Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
 from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
 
 from . import inputs, state
-from .failures import blame
+from .failures import blame, guard_here
 from .findings import export_findings
 from .views import export_views, overview
 
 _PROGRAM = "torch.export.exported_program:ExportedProgram"
 _MOST_WARNINGS = 50
+_MOST_GUARDS = 20
 _LONGEST_WARNING = 2000
 
 
@@ -24,6 +25,7 @@ class CaptureLens(Lens):
     """Each `torch.export.export`, and what it lost on the way."""
 
     name = "capture"
+    aims: ClassVar = {"capture.train-mode": Aim.RIGHT}
     provides = ("export",)
     order = -5
 
@@ -56,6 +58,7 @@ class CaptureLens(Lens):
                 raise
             step.stop_clock()
             step.produces(program)
+            data.guards = []
             data.inputs = inputs.describe(program, model, args, kwargs, call.kwargs.get("dynamic_shapes"))
             data.mutated_buffers = inputs.mutated_buffers(program)
             data.mutated_constants = inputs.mutated_constants(program)
@@ -69,6 +72,14 @@ class CaptureLens(Lens):
             return True
         given = outer.live.given if outer.kind == "lowering" else None
         return any(model is each for each in (given.values() if isinstance(given, dict) else [given]))
+
+    @hook("torch.fx.experimental.symbolic_shapes:ShapeEnv._log_guard", optional=True)
+    def guard(self, call: Call) -> Hook:
+        """Export checks its constraints at the very end, when the line that broke one is no longer on the stack."""
+        step = self.current
+        if step and step.kind == EXPORT and len(step.data.guards) < _MOST_GUARDS:
+            step.data.guards += filter(None, [guard_here(call.argument(1, "g"), step.live.model)])
+        yield
 
     # A warning comes here once it has passed the user's filters. A hook on `warn` would shift its stack level.
     @hook("warnings:_showwarnmsg", optional=True)

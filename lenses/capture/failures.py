@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 import traceback
+from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 from observatory.lens import Where, causes, model_line
-from observatory.schema.export import Blame
+from observatory.schema.export import Blame, Guard
 
 
 def blame(error: BaseException, model: Any) -> Blame | None:
@@ -20,9 +22,28 @@ def blame(error: BaseException, model: Any) -> Blame | None:
     return None
 
 
+def guard_here(condition: object, model: Any) -> Guard | None:
+    """The model's line that is being traced just now."""
+    import torch
+
+    stack = list(traceback.walk_stack(sys._getframe(1)))
+    stack = stack[
+        : next((at for at, (frame, _) in enumerate(stack) if frame.f_code.co_name == "_export"), None)
+    ]
+    if (line := model_line("".join(traceback.format_list(_of_the_model(stack[::-1]))))) is None:
+        return None
+    selves = [frame.f_locals.get("self") for frame, _ in stack[::-1]]
+    recurrent = next((type(it).__name__ for it in selves if isinstance(it, torch.nn.RNNBase)), "")
+    where = Where(_innermost_module(selves, model), file=line.file, line=line.line)
+    return Guard(str(condition), Blame(where, line.code), recurrent)
+
+
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return _of_the_model(traceback.walk_tb(error.__traceback__))
+
+
+def _of_the_model(stack: Iterable[tuple[FrameType, int]]) -> list[traceback.FrameSummary]:
     """Those below the export call, less the standard library's and our own."""
-    stack = traceback.walk_tb(error.__traceback__)
     not_the_model = {"observatory", *sys.stdlib_module_names} - {"__main__"}
     return traceback.StackSummary.extract(
         (frame, line)
@@ -32,8 +53,13 @@ def _frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def _running_module(error: BaseException, model: Any) -> str | None:
+    return _innermost_module(
+        [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)], model
+    )
+
+
+def _innermost_module(selves: list[object], model: Any) -> str | None:
     paths = {id(module): path for path, module in getattr(model, "named_modules", tuple)()}
-    selves = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
     # Non-strict export may hand `forward` a proxy that shares the real module's dict.
     paths |= {id(vars(module)): path for path, module in getattr(model, "named_modules", tuple)()}
     known = (

@@ -12,6 +12,9 @@ from observatory.schema.export import EXPORT, HANDOVER, Blame, Dimension, Export
 _TRAINING_ARGUMENT = re.compile(r'"(train|training|dropout_p)":')
 _PYTHON_NUMBER = re.compile(r"\b(len|int|range)\(")
 _RANDOM = re.compile(r"aten\.(rand|bernoulli|normal|uniform)")
+_REFUSED = re.compile(r"Constraints violated|ConstraintViolation")
+_VIOLATION = re.compile(r"^\s+- (.+)$", re.MULTILINE)
+_LONGEST_QUOTE = 400
 _FAILURES = (
     (
         re.compile(r"data.dependent", re.IGNORECASE),
@@ -19,12 +22,6 @@ _FAILURES = (
         "Export cannot follow Python code that depends on a tensor's values",
         "Choose between values with `torch.where`, or between branches with `torch.cond`. For a size that comes "
         "from data, state what is known with `torch._check`.",
-    ),
-    (
-        re.compile(r"Constraints violated|ConstraintViolation"),
-        "capture.dynamic-shape-refused",
-        "The model does not hold for the dynamic shapes that were asked for",
-        "Take the suggested ranges in the exception, or remove what fixes the size, such as `len(x)` or `int(size)`.",
     ),
 )
 
@@ -57,6 +54,8 @@ def _failed(record: Record, export: Export) -> Finding:
         " ".join(f"{raised.type} {raised.message}" for raised in record.error.chain) if record.error else ""
     )
     at = f"It stopped at `{blame.code}`. " if blame.code else ""
+    if _REFUSED.search(said):
+        return _refused(record, export, said)
     for pattern, code, title, fix in _FAILURES:
         if pattern.search(said):
             return Finding(code, "error", "export", title, f"{at}{record.error}", fix, record.id, blame.where)
@@ -70,6 +69,36 @@ def _failed(record: Record, export: Export) -> Finding:
         fix,
         record.id,
         blame.where,
+    )
+
+
+def _refused(record: Record, export: Export, said: str) -> Finding:
+    """The guard that fixes a size, or else one that the exception quotes a number of."""
+    violation = next(iter(_VIOLATION.findall(said)), str(record.error))[:_LONGEST_QUOTE]
+    numbers = set(re.findall(r"\b\d+\b", violation)) - {"0", "1"}
+    quoted = (it for it in export.guards if numbers & set(re.findall(r"\b\d+\b", it.condition)))
+    guard = next((it for it in export.guards if it.fixes_a_size), None) or next(quoted, None)
+    title = "The model does not hold for the dynamic shapes that were asked for"
+    fix = "Declare the range, or the multiple, for which the model holds. The exception suggests one."
+    if guard and guard.unrolled_by and guard.fixes_a_size:
+        title = (
+            f"Export unrolls `{guard.unrolled_by}` over time, which fixes the length that was to be dynamic"
+        )
+        fix = "Export at a fixed length and pad to it, or export one step and loop over it in the caller."
+    elif guard and guard.fixes_a_size:
+        title = f"`{guard.blame.code}` fixes a size that was to be dynamic"
+        fix = "Use `x.shape[i]` there in place of a constant, `len(x)`, `int(...)` or a Python loop over the size."
+    assumed = f" `{guard.blame.code}` made export assume `{guard.condition}`." if guard else ""
+    where = guard.blame.where if guard else (export.blame or Blame(record.where())).where
+    return Finding(
+        "capture.dynamic-shape-refused",
+        "error",
+        "export",
+        title,
+        f"Export says: {violation}{assumed}",
+        fix,
+        record.id,
+        where,
     )
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from observatory.lens import (
+    Aim,
     Call,
     Finding,
     Hook,
@@ -25,7 +26,7 @@ from observatory.pipeline.backend import backend_of_package, backends, options_o
 from observatory.schema.delegation import DELEGATE, NO_REASON, PARTITION, Delegate, Partitioning
 
 from . import views
-from .findings import fallback_findings
+from .findings import fallback_findings, no_partitioner
 from .split import final_splits
 
 _BACKEND = "executorch.exir.backend"
@@ -35,6 +36,11 @@ class DelegationLens(Lens):
     """Each partitioner's choices, and each delegate's compilation."""
 
     name = "delegation"
+    aims: ClassVar = {
+        "delegation.costly-fallback": Aim.FAST,
+        "delegation.nothing-delegated": Aim.FAST,
+        "delegation.no-partitioner": Aim.FAST,
+    }
     provides = ("partition", "delegate")
     needs = ("lowering",)
     order = -5
@@ -136,6 +142,7 @@ class DelegationLens(Lens):
     def findings(self, session: Session) -> Iterator[Finding]:
         for split in final_splits(session):
             yield from fallback_findings(split)
+        yield from no_partitioner(session)
 
     def views(self, session: Session) -> Iterator[View]:
         return views.overview(session)

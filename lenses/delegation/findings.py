@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from observatory.lens import Finding, Graph, Node, counted, listed
-from observatory.schema.delegation import ON_REQUEST
-from observatory.schema.work import is_heavy
+from observatory.lens import Finding, Graph, Node, Session, counted, listed
+from observatory.schema.delegation import ON_REQUEST, PARTITION
+from observatory.schema.lowering import LOWERING
+from observatory.schema.programs import PROGRAM
+from observatory.schema.work import is_heavy, work
 
 from .split import Fallback, Split
 
@@ -15,6 +17,9 @@ from .split import Fallback, Split
 _HEAVY_SHARE = 0.1
 # Element counts are a rougher guide than multiply-adds, so other operators must have most of the work.
 _OTHER_SHARE = 0.5
+_WORTH_A_DELEGATE = 10e6
+"""Multiply-adds. The portable kernels take some tens of milliseconds for this many."""
+_PROGRAMS_JUDGED = 20
 
 
 def fallback_findings(split: Split) -> Iterator[Finding]:
@@ -42,6 +47,35 @@ def fallback_findings(split: Split) -> Iterator[Finding]:
             )
 
 
+def no_partitioner(session: Session) -> Iterator[Finding]:
+    """A small model is quick enough on the portable kernels, and is often lowered to them on purpose."""
+    partitioned = {record.root for record in session.find(PARTITION)}
+    for program in session.find(PROGRAM, status="ok", last=_PROGRAMS_JUDGED):
+        lowerings = [it for it in program.lineage() if it.kind == LOWERING]
+        if not lowerings or not partitioned.isdisjoint(lowerings):
+            continue
+        graphs = program.before.values()
+        costs = [
+            (work(graph, node), node)
+            for graph in graphs
+            for node in graph
+            if is_heavy(node) and node.parent < 0
+        ]
+        if (total := sum(cost for cost, _ in costs)) >= _WORTH_A_DELEGATE:
+            largest = max(costs, key=lambda pair: pair[0])[1]
+            yield Finding(
+                "delegation.no-partitioner",
+                "warning",
+                "edge",
+                "No partitioner was given, so the whole model runs on the slow portable kernels",
+                f"They are written for clarity, not speed, and each inference has about {total / 1e6:,.0f} million "
+                f"multiply-adds. The most are in `{largest.op}`{largest.module and f' in `{largest.module}`'}.",
+                "Lower with `to_edge_transform_and_lower` and a backend's partitioner. On a CPU that is XNNPACK's.",
+                program.id,
+                lowerings[-1].where(),
+            )
+
+
 def _nothing_delegated(split: Split) -> Finding:
     largest = split.fallbacks[0]
     matters = any(is_heavy(fallback.node) and fallback.reason != ON_REQUEST for fallback in split.fallbacks)
@@ -60,9 +94,9 @@ def _nothing_delegated(split: Split) -> Finding:
 
 def _fix(graph: Graph, node: Node) -> str:
     operand = graph.argument(node, "mat2") or graph.argument(node, "other")
-    if is_heavy(node) and operand and _is_constant(graph, operand):
+    if node.op.startswith(("aten.mm.", "aten.matmul.")) and operand and _is_constant(graph, operand):
         return "Write the product with a weight as `torch.nn.functional.linear(x, weight)`, which backends recognise."
-    if node.dtype in ("float64", "int64"):
+    if node.dtype in ("float64", "int64", "bfloat16"):
         return f"Few backends take {node.dtype}. Compute this in float32."
     return "Rewrite it with operators and arguments that the backend supports. The delegation view lists every reason."
 

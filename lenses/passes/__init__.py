@@ -10,6 +10,7 @@ from typing import Any
 
 from observatory.lens import (
     Call,
+    Edit,
     Finding,
     Hook,
     Lens,
@@ -20,12 +21,14 @@ from observatory.lens import (
     diff,
     hook,
     method_at_hand,
+    pipeline_of,
     programs_in,
 )
 from observatory.schema.passes import PASS, PIPELINE, SCHEDULE, Schedule
 
 from . import schedules, views
 from .findings import failed_passes, schedule_findings
+from .remedies import constraint_remedies
 from .tables import describe_table
 
 _FX = "torch.fx.passes.infra"
@@ -185,6 +188,14 @@ class PassesLens(Lens):
             with self.step("edge", "pass schedule", schedule, kind=SCHEDULE) as step:
                 yield from schedules.follow(manager, schedule)
                 step.summary = schedule.summary()
+
+    def remedies(self, session: Session, finding: Finding) -> Iterator[Edit]:
+        if (
+            finding.code == "passes.dropped-constraint"
+            and finding.record
+            and (pipeline := pipeline_of(session, finding))
+        ):
+            yield from constraint_remedies(pipeline, session.record(finding.record).read(Schedule))
 
     def findings(self, session: Session) -> Iterator[Finding]:
         for record in session.find(SCHEDULE):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from observatory.lens import Finding, Record, Session, fenced, innermost, listed, place_of
+from observatory.schema.lowering import NO_OUT_VARIANT
 from observatory.schema.passes import PASS, SCHEDULE, Edge, Schedule, reachable
 
 
@@ -77,7 +78,7 @@ def failed_passes(session: Session) -> Iterator[Finding]:
             or (record := innermost(root)).kind in (SCHEDULE, "export")
         ):
             continue
-        if record.kind == PASS:
+        if record.kind == PASS and not NO_OUT_VARIANT.search(root.error.cause.message):
             where, code = place_of(record, root.error)
             during = f"It ran in `{record.data['pipeline']}`. " if record.data.get("pipeline") else ""
             in_delegate = any(it.kind == "delegate" for it in record.ancestors())
@@ -94,10 +95,10 @@ def failed_passes(session: Session) -> Iterator[Finding]:
                     if in_delegate and where.op
                     else ""
                 ),
-                "Give that operation the form that the message asks for, or keep it out of the delegate. "
+                "Give that operation the form that the message asks for. "
                 "`observatory reduce` shrinks this to a script for a bug report."
                 if in_delegate
-                else "The record has the traceback, and the graph that the pass was given.",
+                else "Correct the pass, or change that operation so that the pass can handle it.",
                 record.id,
                 replace(where, pass_=record.name),
                 ("passes.dropped-constraint",),

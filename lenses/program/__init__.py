@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar
 
 from observatory.lens import (
+    Aim,
     Call,
+    Edit,
     Finding,
     Hook,
     Lens,
@@ -14,14 +18,14 @@ from observatory.lens import (
     Score,
     Session,
     View,
-    Where,
     hook,
-    listed,
+    pipeline_of,
     size,
 )
-from observatory.schema.programs import PROGRAM, Buffer, Program
+from observatory.schema.programs import PROGRAM, Program
 
 from .describe import describe
+from .findings import STATE_LOST, initializing, lost_buffers, lost_state, memory_for_bounds
 from .views import program_scores, program_views
 
 _SIZE_TOLERANCE = 0.02
@@ -31,6 +35,7 @@ class ProgramLens(Lens):
     """Each `to_executorch`: sizes, operators, inputs, outputs and the memory plan."""
 
     name = "program"
+    aims: ClassVar = {"program.memory-for-bounds": Aim.SMALL}
     provides = ("program",)
     order = -10
 
@@ -46,10 +51,19 @@ class ProgramLens(Lens):
             step.data = describe(manager, step.graphs)
             step.summary = size(step.data.size)
 
+    def remedies(self, session: Session, finding: Finding) -> Iterator[Edit]:
+        """A buffer that starts as zeros is not cleared either, which may be what makes the results wrong."""
+        pipeline = pipeline_of(session, finding) if finding.code in (STATE_LOST, "accuracy.runtime") else None
+        made = pipeline and pipeline.last.kind == PROGRAM and pipeline.last.succeeded and pipeline.last.record
+        if pipeline and made and (buffers := lost_buffers(session.record(made))):
+            cause = f"The initial value of `{buffers[0].name}` is not in the .pte"
+            yield replace(initializing(pipeline, buffers), cause="" if finding.code == STATE_LOST else cause)
+
     def findings(self, session: Session) -> Iterator[Finding]:
         for record in _programs(session):
             if any(method["buffers"] for method in record.data["methods"].values()):
-                yield from _lost_state(record)
+                yield from lost_state(record)
+            yield from memory_for_bounds(session, record)
 
     def views(self, session: Session) -> Iterator[View]:
         programs = _programs(session)
@@ -87,52 +101,3 @@ class ProgramLens(Lens):
 
 def _programs(session: Session) -> list[Record]:
     return [record for record in session.find(PROGRAM, status="ok") if "digest" in record.data]
-
-
-def _lost_state(record: Record) -> Iterator[Finding]:
-    methods = record.read(Program).methods.values()
-    lost = list(
-        {it.name: it for method in methods for it in method.buffers if it.read and not it.stored}.values()
-    )
-    if filled := [buffer for buffer in lost if not buffer.all_zero]:
-        yield Finding(
-            "program.initial-state-lost",
-            "warning",
-            "edge",
-            f"The initial value of {listed((it.name for it in filled), 3)} is not in the .pte",
-            "For a buffer that the model changes, ExecuTorch stores only shape and dtype. The first call reads "
-            "whatever is in memory, where your model reads the values that you set.",
-            _fix(filled),
-            record.id,
-            _where(record, filled[0]),
-        )
-    if zeros := [buffer for buffer in lost if buffer.all_zero]:
-        yield Finding(
-            "program.zeros-not-stored",
-            "note",
-            "edge",
-            f"{listed((it.name for it in zeros), 3)} start{'s' * (len(zeros) == 1)} as zeros only if the "
-            "runner clears its memory",
-            "That is harmless for a cache whose entries are written before they count.",
-            _fix(zeros),
-            record.id,
-            _where(record, zeros[0]),
-        )
-
-
-def _fix(buffers: list[Buffer]) -> str:
-    # The pass matches parts of placeholder names, and the last part of a buffer's name is always one.
-    patterns = ", ".join(
-        f'"{name}"' for name in dict.fromkeys(it.name.rpartition(".")[2].lower() for it in buffers)
-    )
-    return (
-        f"Call `to_executorch(ExecutorchBackendConfig(passes=[InitializedMutableBufferPass([{patterns}])]))`."
-    )
-
-
-def _where(record: Record, buffer: Buffer) -> Where:
-    node = next(filter(None, (graph.find(buffer.placeholder) for graph in record.graphs.values())), None)
-    place = node.where if node else Where()
-    return Where(
-        buffer.name.rpartition(".")[0] or None, None, buffer.placeholder, None, place.file, place.line
-    )

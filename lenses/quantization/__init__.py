@@ -5,9 +5,22 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, counted, hook
+from observatory.lens import (
+    Aim,
+    Call,
+    Finding,
+    Hook,
+    Lens,
+    Metric,
+    Record,
+    Session,
+    Step,
+    View,
+    counted,
+    hook,
+)
 from observatory.schema.handovers import Run
 from observatory.schema.quantization import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
 
@@ -28,6 +41,14 @@ class QuantizationLens(Lens):
     """Prepare, calibration and convert, and `quantize_`; each tensor's scale, and what is wrong with it."""
 
     name = "quantization"
+    aims: ClassVar = {
+        "quantization.uncalibrated": Aim.ACCURATE,
+        "quantization.input-range": Aim.ACCURATE,
+        "quantization.per-tensor-weights": Aim.ACCURATE,
+        "quantization.clipped": Aim.ACCURATE,
+        "quantization.outliers": Aim.ACCURATE,
+        "quantization.mask-range": Aim.ACCURATE,
+    }
     provides = ("prepare", "calibration", "convert", "quantize")
     needs = ("export", "lowering", "program", "inference")
     order = -10

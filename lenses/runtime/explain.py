@@ -7,34 +7,40 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from observatory.formats.error_codes import EXECUTORCH_ERRORS
+from observatory.formats.logs import explanation
+from observatory.formats.logs.explanation import Explanation
+from observatory.formats.logs.placing import place
+from observatory.formats.logs.reading import read
+from observatory.formats.logs.runs import lines_of
 from observatory.lens import (
     Finding,
+    Graph,
+    Node,
     Record,
     Session,
     Where,
     counted,
-    level_of,
     listed,
     nodes_calling,
+    size,
     structure,
 )
-from observatory.schema.inference import INFERENCE, Inference
+from observatory.schema.inference import INFERENCE, LOAD, Inference
 from observatory.schema.programs import Program, Value
 
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] (\S+)")
 _MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
-_FAILED_KERNEL = re.compile(r"KernelCall failed at instruction \d+:\d+ in operator (\S+?):? ")
 _LAYOUT = re.compile(r"layout|dim.order|contiguous", re.IGNORECASE)
-_LOG_PREFIX = re.compile(r"^(\w [\d:.]+ executorch:\S+\]|\[[\w.]+:\d+\]) ")
 
 
 def explain(session: Session, record: Record) -> list[Finding]:
     program = session.record(record.data["program"]) if record.data.get("program") else None
     found = [*_missing_kernels(record, program), *_missing_backends(record), *_missing_method(record)]
+    found = found or list(_missing_data(session, record, program))
     if not found and record.kind == INFERENCE:
         found += _wrong_inputs(record, program)
-    return found or [_from_the_code(record, program)]
+    return found or [_from_the_log(record, program)]
 
 
 def _missing_kernels(record: Record, program: Record | None) -> Iterator[Finding]:
@@ -120,7 +126,7 @@ def _wrong_inputs(record: Record, program: Record | None) -> Iterator[Finding]:
             fix,
             record.id,
             record.where(),
-            ("capture.dynamic",),
+            ("capture.dynamic", "calling."),
         )
 
 
@@ -144,14 +150,14 @@ def _fault(index: int, given: Value, wanted: Value, about_layout: bool) -> tuple
             f"{name} has {counted(len(given.shape), 'dimension')}, and the program takes {len(wanted.shape)}"
         )
         return title, "Reshape it like the export example; a missing batch dimension is the usual cause."
-    for dim, (size, bound) in enumerate(zip(given.shape, wanted.shape, strict=True)):
-        if dim in wanted.dynamic and size > bound:
+    for dim, (length, bound) in enumerate(zip(given.shape, wanted.shape, strict=True)):
+        if dim in wanted.dynamic and length > bound:
             return (
-                f"{name} has size {size} in dimension {dim}, above its bound of {bound}",
+                f"{name} has size {length} in dimension {dim}, above its bound of {bound}",
                 "Export with a larger `max` for that `Dim`, or split the input.",
             )
-        if dim not in wanted.dynamic and size != bound:
-            title = f"{name} has size {size} in dimension {dim}, where the program takes only {bound}"
+        if dim not in wanted.dynamic and length != bound:
+            title = f"{name} has size {length} in dimension {dim}, where the program takes only {bound}"
             return title, "Pad or resize the input, or export that dimension as dynamic."
     if given.dim_order != wanted.dim_order and (about_layout or given.dim_order == []):
         form = "" if wanted.dim_order is None else "memory_format=torch.channels_last"
@@ -159,32 +165,76 @@ def _fault(index: int, given: Value, wanted: Value, about_layout: bool) -> tuple
     return None
 
 
-def _from_the_code(record: Record, program: Record | None) -> Finding:
+def _missing_data(session: Session, record: Record, program: Record | None) -> Iterator[Finding]:
+    files = program.read(Program).external if program and record.kind == LOAD else {}
+    loads = [
+        it
+        for it in session.find(LOAD)
+        if files and it.id <= record.id and it.sources == record.sources and "with_data" in it.data
+    ]
+    if files and loads and not loads[-1].data["with_data"]:
+        yield Finding(
+            "runtime.missing-data",
+            "error",
+            "device",
+            f"The program's weights are in {listed(files)}, which the runtime was not given",
+            f"External constants move {size(sum(files.values()))} out of the `.pte`.",
+            "Write the file with `write_tensor_data_to_file`, and pass it to `load_program` as `data_path`.",
+            record.id,
+            loads[-1].where(),
+        )
+
+
+def _from_the_log(record: Record, program: Record | None) -> Finding:
+    """The native log has the cause, and the exception only its consequence."""
     code = _CODE.search(record.error.cause.message) if record.error else None
     meaning = EXECUTORCH_ERRORS.get(int(code[1], 16)) if code else None
-    errors = [_LOG_PREFIX.sub("", line) for line in record.log.splitlines() if level_of(line) == "E"]
-    kernel = _FAILED_KERNEL.search(record.log)
-    nodes = list(nodes_calling(program, kernel[1])) if program and kernel else []
-    where = record.where()
-    if nodes:
-        where = nodes[0].where if len({node.module for node in nodes}) == 1 else Where(op=nodes[0].op)
+    reading = read(lines_of(record.log))
+    placed = place(reading, program)
+    if reading.causes or (reading.errors and not (meaning and record.kind == LOAD and meaning.has_a_cure)):
+        why = explanation.explain(reading)
+    else:
+        why = Explanation(
+            meaning.words if meaning else str(record.error),
+            "",
+            meaning.fix if meaning and meaning.has_a_cure else "",
+        )
+    nodes = ((graph, graph.find(placed.where.node)) for graph in (program.graphs.values() if program else ()))
+    operands = next((_operands(graph, node) for graph, node in nodes if node), "")
     what = "An inference" if record.kind == INFERENCE else "Loading the program"
+    coded = f"Error 0x{code[1]} is {meaning.name}." if code and meaning else ""
     return Finding(
         "runtime.failed",
         "error",
         "device",
-        f"{what} failed{f' in `{kernel[1]}`' if kernel else ''}: {meaning.words if meaning else record.error}",
-        " ".join(
-            filter(
-                None,
-                (
-                    code and meaning and f"Error 0x{code[1]} is {meaning.name}.",
-                    f"The runtime said: {errors[0]}" if errors else "",
-                ),
-            )
+        f"{what} failed{f' in `{placed.where.op}`' if placed.where.op else ''}: {why.words}",
+        " ".join(filter(None, (why.detail, operands, coded))),
+        why.fix
+        or (
+            "Change what the call passes, or size the buffer or table for it and export again."
+            if operands
+            else "`observatory reduce` finds the operator behind it."
         ),
-        meaning.fix if meaning else "",
         record.id,
-        where,
-        ("capture.dynamic",),
+        placed.where if placed.where != Where() else record.where(),
+        ("capture.dynamic", "calling."),
     )
+
+
+def _operands(graph: Graph, node: Node) -> str:
+    """Each by the buffer, weight or input that it is, or that it was computed from alone."""
+
+    def named(operand: Node) -> str:
+        source = operand
+        while source.role == "op" and len(inputs := _sources(graph, source)) == 1:
+            source = inputs[0]
+        kind = {"weight": "the buffer or weight", "input": "the input"}.get(source.role)
+        origin = f" from {kind} `{source.label}`" if kind else ""
+        return f"{operand.dtype}[{operand.shape}]{origin}"
+
+    operands = [named(each) for each in _sources(graph, node) if each.shape]
+    return f"Its operands are {'; '.join(operands)}." if operands else ""
+
+
+def _sources(graph: Graph, node: Node) -> list[Node]:
+    return [graph[at] for at in node.inputs if graph[at].op != "alloc"]

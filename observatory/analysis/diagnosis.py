@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from observatory.analysis import problems
 from observatory.analysis.asking import ask
+from observatory.analysis.cures import with_trials
 from observatory.analysis.endings import ending
 from observatory.analysis.history import with_history_as_notes
 from observatory.analysis.retries import with_retries_as_notes
@@ -35,7 +37,7 @@ def diagnose(session: Session) -> list[Finding]:
     newest = {(finding.code, finding.title, finding.where): finding for finding in findings}
     current = with_history_as_notes(session, list(newest.values()))
     current.sort(key=lambda it: (SEVERITIES.index(it.severity), STAGES.index(it.stage), it.record or 0))
-    return _causes_first(session, current)
+    return with_trials(session, _causes_first(session, current))
 
 
 def _checked(lens: Lens, session: Session) -> Iterator[Finding]:
@@ -61,7 +63,7 @@ def _causes_first(session: Session, findings: list[Finding]) -> list[Finding]:
             family(effect.record)
         )
 
-    ordered: list[Finding] = []
+    groups: list[list[Finding]] = []
     waiting = dict(enumerate(findings))
 
     def place(index: int) -> None:
@@ -69,8 +71,16 @@ def _causes_first(session: Session, findings: list[Finding]) -> list[Finding]:
         for other in list(waiting) if effect.caused_by else ():
             if other in waiting and explains(waiting[other], effect):
                 place(other)
-        ordered.append(effect)
+        # Without records there is no telling that the two belong together, only that they may.
+        is_placed = effect.caused_by and effect.record and effect.severity != "note"
+        causes = (
+            it for it in groups if is_placed and any(each.record and explains(each, effect) for each in it)
+        )
+        if group := next(causes, None):
+            group.append(dataclasses.replace(effect, follows=group[0].code))
+        else:
+            groups.append([effect])
 
     while waiting:
         place(next(iter(waiting)))
-    return ordered
+    return [finding for group in groups for finding in group]

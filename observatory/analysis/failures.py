@@ -25,14 +25,20 @@ def innermost(record: Record) -> Record:
 
 
 def place_of(record: Record, error: Failure) -> tuple[Where, str]:
-    """The node on the stack or, failing that, one whose operator the message names; and its line of code."""
+    """The node on the stack or, failing that, one that the message names; and its line of code."""
     nodes = [
         node for each in (record, *record.ancestors()) for graph in each.before.values() for node in graph
     ]
     where = error.where
     if where.op is None:
         named = tuple(f"{space}.{name}." for space, name in _NAMED_OP.findall(error.cause.message))
-        where = next((node.where for node in nodes if node.op.startswith(named)), record.where())
+        words = set(re.findall(r"\w+_\w+", error.cause.message))
+        by_name = (node for node in nodes if node.role == "op" and node.name in words)
+        by_op = (node for node in nodes if node.op.startswith(named))
+        first = min(by_name, key=lambda node: error.cause.message.index(node.name), default=None) or next(
+            by_op, None
+        )
+        where = first.where if first else record.where()
     source = f"{where.file}:{where.line}"
     return where, next((node.code for node in nodes if node.source == source), "")
 

@@ -78,6 +78,8 @@ class Qnn(Backend):
         for call in pipeline.calls("prepare_pt2e", "prepare_qat_pt2e"):
             if pipeline.calls("QnnQuantizer") and not pipeline.calls("set_default_quant_config"):
                 yield from _default_configs(call)
+        for call in pipeline.calls("set_default_quant_config"):
+            yield from _usual_configs(call)
         for call in pipeline.calls(TO_QNN, "QnnPartitioner"):
             for op in dict.fromkeys(node.op for node in suspects):
                 text = f'{{*$it, "{op}"}}' if call.value("skip_node_op_set") else f'{{"{op}"}}'
@@ -99,6 +101,17 @@ def _default_configs(prepare: Invocation) -> Iterator[Edit]:
         }
         arguments |= {"is_qat": True} if "qat" in prepare.name else {}
         yield SetUp(prepare, "quantizer", "set_default_quant_config", arguments)
+
+
+def _usual_configs(config: Invocation) -> Iterator[Edit]:
+    from executorch.backends.qualcomm.quantizer.quantizer import QuantDtype
+    from torchao.quantization.pt2e import MinMaxObserver
+
+    for dtype in (QuantDtype[name] for name in _QUANTIZATIONS):
+        if dtype != config.value("quant_dtype"):
+            yield SetArgument(config, "quant_dtype", dtype)
+    if config.value("act_observer") is not MinMaxObserver:
+        yield SetArgument(config, "act_observer", MinMaxObserver)
 
 
 def _newer_chip(spec: Invocation) -> Iterator[Edit]:

@@ -48,13 +48,16 @@ class Script:
     def name(self) -> str:
         return self.target.rpartition(".")[2] if self.is_module else Path(self.target).resolve().stem
 
-    def begin_session(self, options: argparse.Namespace, path: Path) -> Session:
-        config = catalog.check_config(catalog.parse_settings(options.set))
+    def prepare(self, options: argparse.Namespace) -> None:
         if options.qnn:
             try:
                 testbed.qnn()
             except testbed.Unavailable as why:
                 raise ObservatoryError(f"--qnn: {why}.") from None
+
+    def begin_session(self, options: argparse.Namespace, path: Path) -> Session:
+        config = catalog.check_config(catalog.parse_settings(options.set))
+        self.prepare(options)
         sys.argv = [*["-m"] * self.is_module, self.target, *self.arguments]
         return api.session(self.name, path, config)
 

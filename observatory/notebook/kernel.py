@@ -15,6 +15,7 @@ from observatory import api, inspection
 from observatory.analysis import scores
 from observatory.analysis.unchecked import unchecked
 from observatory.notebook.earlier import last_crash
+from observatory.notebook.fixes import show_corrections
 from observatory.notebook.variables import Variables
 from observatory.recording import active, catalog
 from observatory.recording.recorder import Recorder
@@ -164,6 +165,7 @@ class Kernel:
         )
         line = ("" if session is self._main else f"{session.name}: ") + " · ".join(filter(None, parts))
         say(line, new, [gap for gap in gaps if gap not in known])
+        show_corrections(session)
 
 
 def _error_of(result: Any) -> BaseException | None:

@@ -17,11 +17,12 @@ from observatory.api import default_folder
 from observatory.comparisons import compare, open_named
 from observatory.errors import ObservatoryError, unknown
 from observatory.notebook.earlier import earlier_archives
+from observatory.notebook.fixes import target_db_in
 from observatory.notebook.kernel import Kernel, say, shown_path
 from observatory.recording import catalog
 from observatory.sessions import Archive, Session
 
-_COMMANDS = ("start", "stop", "save", "report", "open", "compare", "inspect", "session", "help")
+_COMMANDS = ("start", "stop", "save", "report", "open", "compare", "inspect", "fix", "session", "help")
 # A stage's name stands for the first of these lenses that has recorded something.
 _LENSES_OF_STAGE = {"export": ("capture",), "edge": ("passes",), "device": ("adb", "runtime")}
 
@@ -48,6 +49,7 @@ class ObservatoryMagics(Magics):
         %observatory compare A B      compare sessions, given by name, variable or file
         %observatory inspect FILE ... [--allow-pickle]
                                       explain a .pte, a .ptd, an ETDump or the log of a run
+        %observatory fix [DB]         the proved cure for the first finding, or a quantization that reaches DB
         s = %observatory session      the session itself
 
         `%%observe NAME [LENS.KEY=VALUE ...]` records one cell as a session of its own.
@@ -77,6 +79,8 @@ class ObservatoryMagics(Magics):
             case "inspect":
                 files = [word for word in arguments if word != "--allow-pickle"]
                 display(kernel.inspect(files, allow_pickle="--allow-pickle" in arguments))
+            case "fix":
+                display(kernel.newest().fix(target_db=target_db_in(rest)))
             case "session":
                 return kernel.newest()
             case "help" | "-h" | "--help":

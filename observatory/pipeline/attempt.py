@@ -17,9 +17,9 @@ from torch.utils import _pytree as pytree
 
 from observatory.pipeline.building import Builder
 from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.invocations import Invocation, invocations_in, leaves_in, rewritten
+from observatory.pipeline.invocations import Invocation, invocations_in, rewritten
 from observatory.pipeline.measure import compare
-from observatory.pipeline.models import ModelCopy, RunningModel, shared_buffers
+from observatory.pipeline.models import RunningModel, model_copy_in, shared_buffers
 from observatory.pipeline.pipeline import Origin, Pipeline
 from observatory.pipeline.runners import Built, EagerRunner, GraphRunner, HostRunner, Runner, runner_for
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
@@ -68,7 +68,7 @@ def _run(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -
         method: functools.partial(_float_model, origin, pytree.tree_structure(examples[method]))
         for method, origin in origins.items()
     }
-    built.shared = shared_buffers([_copy_in(origin.model) for origin in origins.values()])
+    built.shared = shared_buffers([model_copy_in(origin.model) for origin in origins.values()])
     is_program = pipeline.last.kind == PROGRAM
     runner = _read_program(pipeline, builder.evaluate(pipeline.last), built, verdict) if is_program else None
     torch.set_grad_enabled(False)
@@ -113,7 +113,19 @@ def _read_program(pipeline: Pipeline, manager: Any, built: Built, verdict: Verdi
     verdict.partitions = sum(len(plan.delegates) for plan in plans)
     lowered = [each for program in programs.values() for each in _delegates_in(program.graph_module)]
     verdict.precision = GraphCopy.precision_on({each.backend_id: each.compile_specs for each in lowered})
+    if not (pipeline.inferences or pipeline.loading.site) and _needs_the_users_kernels(plans):
+        return None
     return pipeline.runner or runner_for([each.backend_id for each in lowered])
+
+
+def _needs_the_users_kernels(plans: Sequence[Any]) -> bool:
+    """A program that was never run here may be meant for a runtime with more than this one links."""
+    from executorch.runtime import Runtime
+
+    known = {name.partition(".")[0] for name in Runtime.get().operator_registry.operator_names}
+    return any(
+        it.name not in known and not it.name.startswith("aten::") for plan in plans for it in plan.operators
+    )
 
 
 def _delegates_in(module: torch.nn.Module) -> list[Any]:
@@ -137,12 +149,7 @@ def _float_model(origin: Origin, spec: pytree.TreeSpec) -> RunningModel:
     unquantized = rewritten(origin.model, lambda call: call.subject if call.kind == QUANTIZE else call)
     model = Builder().evaluate(unquantized)
     module = model if isinstance(model, torch.nn.Module) else model.module()
-    return RunningModel(module, spec, _copy_in(unquantized))
-
-
-def _copy_in(model: Any) -> ModelCopy | None:
-    within = (model, *(leaf for call in invocations_in(model) for leaf in leaves_in(call.arguments)))
-    return next((each for each in within if isinstance(each, ModelCopy)), None)
+    return RunningModel(module, spec, model_copy_in(unquantized))
 
 
 def _latency(runner: Runner, built: Built, calls: Sequence[Sample], times: list[float]) -> float | None:

@@ -25,11 +25,12 @@ class Builder:
     def __init__(self) -> None:
         self.results: dict[Invocation, Any] = {}
 
-    def evaluate(self, value: Any) -> Any:
+    def evaluate(self, value: Any, clones: dict[int, Any] | None = None) -> Any:
         import torch
 
         from observatory.pipeline.models import ModelCopy
 
+        clones = {} if clones is None else clones
         if isinstance(value, Invocation):
             if value not in self.results:
                 self.results[value] = self._make(value)
@@ -39,19 +40,22 @@ class Builder:
         if isinstance(value, ModelCopy):
             return value.instance()
         if isinstance(value, dict):
-            return {key: self.evaluate(item) for key, item in value.items()}
+            return {key: self.evaluate(item, clones) for key, item in value.items()}
         if type(value) in (list, tuple):
-            return type(value)(map(self.evaluate, value))
+            return type(value)(self.evaluate(item, clones) for item in value)
         if isinstance(value, torch.Tensor):
-            return value.clone()
+            return clones.setdefault(id(value), value.clone())
         return copy.copy(value) if isinstance(value, set) else value
 
     def _make(self, call: Invocation) -> Any:
+        import torch
+
         arguments = self.evaluate(call.arguments)
         first = next(iter(call.parameters), "")
         by_position = first in arguments and call.parameters[first].kind is not Parameter.KEYWORD_ONLY
         leading = [arguments.pop(first)] if by_position else []
-        result = call.callee(*leading, **arguments)
+        with torch.set_grad_enabled(call.with_grad):
+            result = call.callee(*leading, **arguments)
         return leading[0] if call.in_place else result
 
     def run_ahead(self, stages: Iterable[Invocation]) -> None:

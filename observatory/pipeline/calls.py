@@ -36,6 +36,7 @@ class CallLog:
     def __init__(self, store: TensorStore, copy_of: Callable[[torch.nn.Module], ModelCopy]) -> None:
         self._store, self._copy_of = store, copy_of
         self._known: dict[int, _Known] = {}
+        self._tensors: dict[int, torch.Tensor] = {}
 
     def knows(self, value: object) -> bool:
         return id(_anchor(value)) in self._known
@@ -62,7 +63,7 @@ class CallLog:
             given.get("dynamic_shapes"), "dynamic_shapes", None
         ):  # It knows tensors by identity.
             given["dynamic_shapes"] = resolve(given["mod"], given["args"], given.get("kwargs"))
-        made.arguments = self.described(given)
+        made.arguments, made.with_grad = self.described(given), torch.is_grad_enabled()
         return made
 
     def awaiting_calibration(self, prepared: object, prepare: Invocation) -> list[Any]:
@@ -73,19 +74,28 @@ class CallLog:
 
     def described(self, value: Any) -> Any:
         """With invocations for what can be made again, and copies for what may change."""
+        try:
+            return self._described(value)
+        finally:
+            self._tensors.clear()
+
+    def _described(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return self._store.keep(value)
+            # Export tells one tensor that is given twice from two equal ones, which share a copy here.
+            alias = (kept := self._store.keep(value)).detach()
+            weakref.finalize(alias, id, kept).atexit = False
+            return self._tensors.setdefault(id(value), alias)
         if isinstance(value, torch.nn.Module) and not isinstance(value, torch.fx.GraphModule):
             return self._model(value)
         if known := self._known.get(id(_anchor(value))):
             return self._with_assignments(value, known)
         if isinstance(value, dict):
             # QNN writes the program, weights and all, into the pass jobs that it is given.
-            return {key: None if key == "edge_program" else self.described(it) for key, it in value.items()}
+            return {key: None if key == "edge_program" else self._described(it) for key, it in value.items()}
         if type(value) in (list, tuple):
-            return type(value)(map(self.described, value))
+            return type(value)(map(self._described, value))
         if dataclasses.is_dataclass(value) and type(value).__module__.startswith(_CONFIGURED_BY_DATACLASSES):
-            return Invocation(type(value), self.described(_settings_of(value)))
+            return Invocation(type(value), self._described(_settings_of(value)))
         return copy.copy(value) if isinstance(value, set) else value
 
     def _model(self, model: torch.nn.Module) -> ModelCopy | Invocation:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from observatory.pipeline.invocations import Snippet
 from observatory.pipeline.places import CallSite
 
-UNKNOWN = object()
+UNKNOWN = ...
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,19 @@ class NewArgument(Rewrite):
     """Only this member of the argument, which is a tuple, a list or a dict."""
     old: object = UNKNOWN
     """Its value in the run. By that, a constant that it comes from is recognised."""
+    members: int | None = None
+    """How many the argument has, where `item` is one of them."""
+
+
+@dataclass(frozen=True)
+class NoArgument(Rewrite):
+    parameter: str
+    item: int | None = None
+
+
+@dataclass(frozen=True)
+class NewCall(Rewrite):
+    """Another expression in place of the whole call."""
 
 
 @dataclass(frozen=True)

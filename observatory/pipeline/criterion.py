@@ -68,6 +68,8 @@ class Criterion:
 
     least_db: float | None = None
     """An SQNR against the float model, in place of what the precision explains."""
+    enough_db: float = math.inf
+    """An SQNR that is right, whatever the precision."""
     least_delegated: float = 0.0
     most_memory: float = math.inf
     most_size: float = math.inf
@@ -90,5 +92,5 @@ class Criterion:
 
     def _falls_short(self, gap: Gap, precision: str) -> bool:
         if self.least_db is None or gap.unequal is not None:
-            return is_unexplained(gap, precision)
+            return is_unexplained(gap, precision) and not (gap.unequal is None and gap.sqnr >= self.enough_db)
         return rank(gap.sqnr) < self.least_db

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,8 +12,10 @@ from observatory.pipeline.changes import (
     Borrowed,
     Change,
     NewArgument,
+    NewCall,
     NewImports,
     NewStatement,
+    NoArgument,
 )
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
@@ -77,7 +80,13 @@ class SetArgument(Edit):
         except Unwritable:
             return ()
         old = self.call.arguments.get(self.parameter, UNKNOWN)
-        return (NewArgument(self.call.site, code, self.parameter, self.item, old),)
+        is_constant = isinstance(old, (int, float, str, enum.Enum)) or type(old).__name__ == "dtype"
+        members = len(old) if isinstance(old, (tuple, list)) else None
+        return (
+            NewArgument(
+                self.call.site, code, self.parameter, self.item, old if is_constant else UNKNOWN, members
+            ),
+        )
 
     def __str__(self) -> str:
         if self.words:
@@ -100,6 +109,50 @@ class CopyArgument(SetArgument):
 
     def __str__(self) -> str:
         return f"the first export's `{self.parameter}` in `{self.call.name}` too"
+
+
+@dataclass(frozen=True)
+class DropArgument(Edit):
+    """An argument left at its default, or one member of it left out."""
+
+    call: Invocation
+    parameter: str
+    item: int | None = None
+    words: str = ""
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        def changed(call: Invocation) -> Invocation:
+            arguments = dict(call.arguments)
+            given = arguments.pop(self.parameter, ())
+            if self.item is not None:
+                arguments[self.parameter] = [it for at, it in enumerate(given) if at != self.item]
+            return replace(call, arguments=arguments, succeeded=False)
+
+        return pipeline.rewritten(lambda call: changed(call) if call.is_written_at(self.call) else call)
+
+    def source(self) -> Change:
+        return (NoArgument(self.call.site, Snippet(""), self.parameter, self.item),)
+
+    def __str__(self) -> str:
+        return self.words or f"no `{self.parameter}` in `{self.call.name}`"
+
+
+@dataclass(frozen=True)
+class ReplaceCall(Edit):
+    """Another expression in place of a call that makes an argument."""
+
+    call: Invocation
+    code: Snippet
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        new = self.code.applied()
+        return pipeline.rewritten(lambda call: new if call.is_written_at(self.call) else call)
+
+    def source(self) -> Change:
+        return (NewCall(self.call.site, self.code),)
+
+    def __str__(self) -> str:
+        return f"`{self.code.text}`"
 
 
 @dataclass(frozen=True)
@@ -200,6 +253,7 @@ def set_nested(
     (outer, _), *inner = path
     if isinstance(given := call.arguments.get(outer), Invocation):
         return set_nested(given, inner, parameter, value, **how)
+    how.setdefault("words", str(SetArgument(Invocation(path[-1][1]), parameter, value)))
     for name, kind in reversed(path):
         parameter, value = name, Invocation(kind, {parameter: value})
     return SetArgument(call, parameter, value, **how)

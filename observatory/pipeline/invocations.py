@@ -31,6 +31,7 @@ class Invocation:
     record: int | None = None
     succeeded: bool = False
     """Whether the user's own call returned."""
+    with_grad: bool = True
 
     def __repr__(self) -> str:
         return f"<{self.name}({', '.join(self.arguments)})>"

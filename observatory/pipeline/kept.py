@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
+from observatory.analysis.asking import ask
 from observatory.archive.records import Record
 from observatory.errors import ObservatoryError
+from observatory.pipeline.criterion import Aim
+from observatory.pipeline.edits import Edit
 from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.findings import Finding
 
@@ -50,3 +54,14 @@ def pipeline_of(session: Session, subject: Finding | Record | None = None) -> Pi
     if isinstance(subject, Finding):
         return pipeline_of(session, session.record(subject.record)) if subject.record else None
     return _trackers[session].pipeline_of(subject)
+
+
+def remedies_for(session: Session, finding: Finding) -> list[Edit]:
+    offers = (functools.partial(lens.remedies, session, finding) for lens in session._lenses().values())
+    return [edit for offer in offers for edit in ask(offer, Edit)]
+
+
+def aim_of(session: Session, finding: Finding) -> Aim | None:
+    """None where no trial could tell whether it is cured."""
+    declared = (lens.aims.get(finding.code) for lens in session._lenses().values())
+    return next(filter(None, declared), None) or (Aim.RIGHT if remedies_for(session, finding) else None)

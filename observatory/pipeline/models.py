@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.utils import _pytree as pytree
 
+from observatory.pipeline.invocations import invocations_in, leaves_in
 from observatory.pipeline.measure import leaves
 from observatory.pipeline.surroundings import ABSENT, Binding, bindings_of, is_the_users_class
 from observatory.pipeline.tensors import TensorStore, copies, release
@@ -49,6 +51,7 @@ class ModelCopy:
         self._model, self._values = twin_of((model, [values[each] for each in self._bindings]), keep)
         self._surroundings: dict[Binding, object] = {}
         self.weights = tensors_of(self._model)
+        self.is_training = any(module.training for module in model.modules())
         self.buffer_addresses = {name: buffer.data_ptr() for name, buffer in model.named_buffers()}
         """By these, two models are known to share a buffer."""
         self.spec: pytree.TreeSpec | None = None
@@ -56,6 +59,11 @@ class ModelCopy:
         self.output_names: list[str] = []
         precisions = (HALVES.get(value.dtype, FLOAT32) for value in self.weights.values())
         self.precision = QUANTIZED if quantized else coarsest(precisions)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """Of `forward`."""
+        return list(inspect.signature(self._model.forward).parameters)
 
     def __getstate__(self) -> dict[str, Any]:
         """A fresh process is sent the user's classes whole, as they are now, and has no use for their bindings."""
@@ -220,3 +228,8 @@ def shared_buffers(models: Sequence[ModelCopy | None]) -> frozenset[str]:
     """Those that were one tensor, under one name, in the models of several methods."""
     counts = collections.Counter(pair for model in models if model for pair in model.buffer_addresses.items())
     return frozenset(name for (name, _), count in counts.items() if count > 1)
+
+
+def model_copy_in(model: Any) -> ModelCopy | None:
+    within = (model, *(leaf for call in invocations_in(model) for leaf in leaves_in(call.arguments)))
+    return next((each for each in within if isinstance(each, ModelCopy)), None)

@@ -30,6 +30,7 @@ class Loading:
     site: CallSite | None = None
     with_data: bool = True
     """Whether the runtime was given the `.ptd` file, where there is one."""
+    data_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

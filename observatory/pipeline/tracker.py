@@ -167,7 +167,11 @@ class Tracker:
             self._note_call(call, step)
         if step.kind == LOAD and step.sources and not step.data.get("method"):
             site = CallSite("load_program", ("data",), here())
-            self._loadings[step.sources[0]] = Loading(site, step.data.get("with_data", False))
+            self._loadings[step.sources[0]] = Loading(
+                site,
+                step.data.get("with_data", False),
+                tuple(self._session.record(step.sources[0]).data["external"]),
+            )
         followers = {
             EXPORT: self._export,
             PASS: self._graph_pass,
@@ -203,6 +207,11 @@ class Tracker:
         last = next(call for call in reversed(self.invocations.values()) if start in stages_in(call))
         loading = self._loadings.get(last.record or 0, Loading())
         return Pipeline(last, tuple(self.inferences_of(last.record or 0)), loading)
+
+    def shared_buffers(self, pipeline: Pipeline) -> frozenset[str]:
+        return next(
+            (it.shared for it in self.shipped.values() if it.record == pipeline.last.record), frozenset()
+        )
 
     def inferences_of(self, program: int) -> list[Sample]:
         """The kept calls of all of a program's methods, in order, one loaded instance after another."""

@@ -75,12 +75,18 @@ def trial(
         builder.run_ahead(_left_alone(changed))
     limit = min(budget.trial_seconds, budget.seconds_left)
     outcome = worker.isolated(functools.partial(attempt, changed, builder), limit, fresh=not forks)
-    verdict = outcome.results[-1] if outcome.results else Verdict()
-    verdict.ending = _ENDINGS.get(outcome.ending, Ending.CRASHED)
+    verdict = verdict_of(outcome)
     if verdict.ending is Ending.HUNG and limit < budget.trial_seconds:
         verdict.ending = Ending.NOT_TRIED
-    verdict.failure, verdict.signal, verdict.log = outcome.failure, outcome.signal, outcome.log
     verdict.sound, verdict.seconds = criterion.is_met(verdict), time.monotonic() - began
+    return verdict
+
+
+def verdict_of(outcome: worker.Outcome[Verdict]) -> Verdict:
+    """The last that the worker sent, with the way in which the worker ended."""
+    verdict = outcome.results[-1] if outcome.results else Verdict()
+    verdict.ending = _ENDINGS.get(outcome.ending, Ending.CRASHED)
+    verdict.failure, verdict.signal, verdict.log = outcome.failure, outcome.signal, outcome.log
     return verdict
 
 

@@ -95,7 +95,7 @@ class Verdict:
         if self.gap is None:
             return f"`{self.reached}` succeeds"
         if self.size is not None and not self.ran_program:
-            return "it lowers, for a backend that does not run here"
+            return "it lowers, to a program that this machine cannot run"
         return f"the {'program' if self.ran_program else 'graph'} runs, against PyTorch: {self.gap}"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib.metadata
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -92,6 +93,12 @@ def check_config(config: Config | None) -> dict[str, dict[str, Any]]:
             key: _typed(f"{name}.{key}", value, defaults[key]) for key, value in settings.items()
         }
     return checked
+
+
+def with_environment(config: Config) -> dict[str, dict[str, Any]]:
+    """`OBSERVATORY_SET` holds settings, separated by spaces, for every session that does not say otherwise."""
+    defaults = check_config(parse_settings(os.environ.get("OBSERVATORY_SET", "").split()))
+    return {name: {**defaults.get(name, {}), **config.get(name, {})} for name in {**defaults, **config}}
 
 
 def parse_settings(assignments: list[str]) -> dict[str, dict[str, Any]]:

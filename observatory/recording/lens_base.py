@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from observatory.errors import ObservatoryError
@@ -13,6 +13,8 @@ from observatory.recording.steps import Step
 
 if TYPE_CHECKING:
     from observatory.archive.records import Record
+    from observatory.pipeline.criterion import Aim
+    from observatory.pipeline.edits import Edit
     from observatory.recording.recorder import Recorder
     from observatory.schema.findings import Finding
     from observatory.schema.metrics import Metric, Score
@@ -31,8 +33,8 @@ def action(method: F) -> F:
 class Lens:
     """A plug-in with one concern. Each session has its own instance.
 
-    Hooks, `start`, `on_record`, `flush` and `stop` run while recording and may touch live objects. The methods
-    that take a `session` may run anywhere, long after: they read its records, and import no torch.
+    Hooks, `start`, `on_record`, `remedies`, `flush` and `stop` run while recording and may touch live objects.
+    The other methods that take a `session` may run anywhere, long after: they read its records, and import no torch.
     """
 
     name: ClassVar[str]
@@ -43,6 +45,8 @@ class Lens:
     """The kinds of record that it writes for others to read."""
     needs: ClassVar[tuple[str, ...]] = ()
     """The kinds that it reads. Where no lens provides one, the session says that this lens's checks are missing."""
+    aims: ClassVar[Mapping[str, Aim]] = {}
+    """What its warnings complain of, by their codes, so that a trial can tell when one is cured."""
     Config: ClassVar[Any] = None
     """A dataclass with a default for every field. Its fields are the lens's config keys."""
 
@@ -60,6 +64,10 @@ class Lens:
 
     def stop(self) -> None:
         """Recording is ending. Undo whatever `start` did, and let go of live objects."""
+
+    def remedies(self, session: Session, finding: Finding) -> Iterable[Edit]:
+        """Edits that may cure a finding, which may be another lens's. They are tried before any other."""
+        return ()
 
     def findings(self, session: Session) -> Iterable[Finding]:
         return ()

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 
 FLOAT32, FLOAT16, BFLOAT16, QUANTIZED = "float32", "float16", "bfloat16", "quantized"
 
+HARMLESS_DB = 40.0
+"""An error of 1%, which is what a single 8-bit rounding of the output costs."""
+
 FLOAT16_MAX = 65504.0
 
 FLOOR_DB = {FLOAT32: 60.0, FLOAT16: 30.0, BFLOAT16: 21.0, QUANTIZED: 10.0}

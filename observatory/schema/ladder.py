@@ -120,6 +120,10 @@ class Drop:
     culprits: list[Culprit] = field(default_factory=list)
     doubt: str = ""
     """Why this may say nothing about real use."""
+    difference: str = ""
+    """The arguments of the first operator to differ that are not what they were."""
+    shared: list[str] = field(default_factory=list)
+    """The buffers that the method has in common with others in PyTorch."""
 
 
 @dataclass

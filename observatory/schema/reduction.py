@@ -33,6 +33,11 @@ class Variation:
     fails: bool
     outcome: str
     seconds: float | None = None
+    """Set where it ran well."""
+
+    @property
+    def runs(self) -> bool:
+        return self.seconds is not None
 
 
 @dataclass
@@ -44,7 +49,7 @@ class Bracket:
     @property
     def matters(self) -> list[str]:
         """The things of which some other value runs."""
-        return list(dict.fromkeys(each.name for each in self.variations if each.outcome.startswith("runs")))
+        return list(dict.fromkeys(each.name for each in self.variations if each.runs))
 
 
 @dataclass

@@ -40,7 +40,7 @@ def escaped(text: object) -> str:
     return html.escape(words.printable(text)).replace("$", "<span>$</span>")
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped(text))
 
 
@@ -48,7 +48,7 @@ def _blocks_html(text: str, lead: str = "") -> str:
     parts = [f"<b>{lead}:</b> " if lead else ""]
     for block in blocks(text):
         is_code = block.language is not None
-        parts.append(f'<pre style="{_CODE}">{escaped(block.text)}</pre>' if is_code else _prose(block.text))
+        parts.append(f'<pre style="{_CODE}">{escaped(block.text)}</pre>' if is_code else prose(block.text))
     return f"<div>{''.join(parts)}</div>" if text else ""
 
 
@@ -57,7 +57,7 @@ def _folded(title: str, body: str) -> str:
 
 
 def _listing(items: Iterable[str]) -> str:
-    return f'<ul style="margin:0">{"".join(f"<li>{_prose(item)}</li>" for item in items)}</ul>'
+    return f'<ul style="margin:0">{"".join(f"<li>{prose(item)}</li>" for item in items)}</ul>'
 
 
 def _explanation(finding: Finding) -> str:
@@ -76,15 +76,15 @@ def _explanation(finding: Finding) -> str:
 def findings_html(findings: Iterable[Finding]) -> str:
     cards = []
     for cause, effects in nested(findings):
-        title = f"<b>{cause.severity.capitalize()}: {_prose(cause.title)}</b>"
-        results = "".join(_folded(f"As a result: {_prose(it.title)}", _explanation(it)) for it in effects)
+        title = f"<b>{cause.severity.capitalize()}: {prose(cause.title)}</b>"
+        results = "".join(_folded(f"As a result: {prose(it.title)}", _explanation(it)) for it in effects)
         style = f"border-left:3px solid {_COLOURS[cause.severity]};padding:2px 10px;margin:6px 0;white-space:pre-wrap"
         cards.append(f'<div style="{style}">{title}{_explanation(cause)}{results}</div>')
     return "".join(cards)
 
 
 def unchecked_html(reasons: Iterable[str]) -> str:
-    return "".join(f"<div>Not checked: {_prose(reason)}</div>" for reason in reasons)
+    return "".join(f"<div>Not checked: {prose(reason)}</div>" for reason in reasons)
 
 
 def static_summary(
@@ -110,7 +110,7 @@ def static_summary(
 
 
 def _view_html(view: View) -> str:
-    title = f"<p><b>{escaped(view.title)}</b> {_prose(view.note)}</p>"
+    title = f"<p><b>{escaped(view.title)}</b> {prose(view.note)}</p>"
     match view:
         case Facts():
             return title + _table([], view.to_json()["items"])
@@ -124,7 +124,7 @@ def _view_html(view: View) -> str:
                 for item in view.items
                 if item.state in ("changed", "failed")
             ]
-            return f"{title}<p>{_prose(view.problem)}</p>{_table([], rows)}"
+            return f"{title}<p>{prose(view.problem)}</p>{_table([], rows)}"
     return ""
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from observatory.lens import (
     Call,
     Facts,
-    Failure,
     Finding,
     Hook,
     Lens,
@@ -20,20 +18,15 @@ from observatory.lens import (
     Table,
     Tone,
     View,
-    Where,
     duration,
     hook,
-    innermost,
-    place_of,
     programs_in,
 )
 from observatory.schema.lowering import LOWERING
 
+from .findings import lowering_findings
+
 _EXIR = "executorch.exir.program._program"
-_NOT_CORE = re.compile(r"not in Core ATen opset|not Aten Canonical", re.IGNORECASE)
-_NO_OUT_VARIANT = re.compile(r"Missing out variants: \{'([\w:]+)")
-_EXPLAINED = (LOWERING, "program", "partition", "delegate")
-_DOING = {"partition": "Partitioning", "delegate": "Compiling a delegate"}
 
 
 class LoweringLens(Lens):
@@ -84,12 +77,7 @@ class LoweringLens(Lens):
             step.summary = ", ".join(step.graphs) if len(step.graphs) > 1 else ""
 
     def findings(self, session: Session) -> Iterator[Finding]:
-        for record in session.find(status="failed"):
-            if record.parent is None and record.kind in _EXPLAINED and record.error:
-                culprit = innermost(record)
-                # Other lenses know more about their own records.
-                if culprit.kind not in ("pass", "schedule", "export", "manager lookup"):
-                    yield _failure(culprit, record.error)
+        return lowering_findings(session)
 
     def views(self, session: Session) -> Iterator[View]:
         if calls := session.find(LOWERING):
@@ -121,51 +109,3 @@ class LoweringLens(Lens):
         for record in [it for it in session.find(LOWERING, status="ok") if it.parent is None][-1:]:
             for method, graph in record.graphs.items():
                 yield Metric("Operators", f"operators in {method}", sum(node.role == "op" for node in graph))
-
-
-def _failure(record: Record, error: Failure) -> Finding:
-    where, code = place_of(record, error)
-    at = f" It comes from `{code}`." if code else ""
-    if _NOT_CORE.search(error.cause.message):
-        return Finding(
-            "lowering.not-core-aten",
-            "error",
-            "edge",
-            f"`{where.op or 'An operator'}` is not a core ATen operator, and nothing decomposes it",
-            f"The edge verifier stopped the lowering there.{at}",
-            "Write that step with simpler torch calls. If your runtime or delegate does have this operator, "
-            "list it in `EdgeCompileConfig(_core_aten_ops_exception_list=[...])`.",
-            record.id,
-            where,
-        )
-    if _NO_OUT_VARIANT.search(error.cause.message):
-        return _no_out_variant(record, where, at)
-    raised_in = error.cause.frames[-1].function if error.cause.frames else record.name
-    return Finding(
-        "lowering.failed",
-        "error",
-        "edge",
-        f"{_DOING.get(record.kind, f'`{record.root.name}`')} failed{f' at `{where.op}`' if where.op else ''}: {error}",
-        f"It was raised in `{raised_in}`, during `{record.name}`.{at}",
-        "Rewrite that operation, or keep it out of the delegate. `observatory reduce` shrinks this to a "
-        "script for a bug report."
-        if where.op
-        else "The record has the whole traceback. `observatory reduce` can find the operator behind it.",
-        record.id,
-        where,
-        ("passes.", "capture.constant-mutated"),
-    )
-
-
-def _no_out_variant(record: Record, where: Where, at: str) -> Finding:
-    return Finding(
-        "lowering.no-out-variant",
-        "error",
-        "edge",
-        f"`{where.op or 'An operator'}` stayed on the CPU and has no out variant",
-        f"The runtime calls only operators that write into planned memory.{at}",
-        "Delegate it or register an `.out` overload. For `quantized_decomposed` operators, `import "
-        "executorch.kernels.quantized`.",
-        record.id,
-        where,
-    )

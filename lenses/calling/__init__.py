@@ -1,0 +1,93 @@
+"""A right program that is called in another way than it was exported for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from observatory.lens import Edit, Finding, Lens, Pipeline, Session, Snippet, Step, listed, pipeline_of
+from observatory.pipeline.changes import Change, NewOrder
+from observatory.pipeline.kept import PIPELINE_KEPT, tracker_of
+from observatory.pipeline.places import CallSite
+from observatory.schema.calling import INPUT_ORDER, InputOrder
+from observatory.schema.inference import INFERENCE
+
+_INPUT_ORDER = "calling.input-order"
+
+
+@dataclass(frozen=True)
+class Reorder(Edit):
+    site: CallSite
+    found: InputOrder
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        calls = (replace(it, inputs=it.meant, meant=None) if it.meant else it for it in pipeline.inferences)
+        return replace(pipeline, inferences=tuple(calls))
+
+    def source(self) -> Change:
+        return (NewOrder(self.site, Snippet(""), "inputs", tuple(self.found.order)),)
+
+    def __str__(self) -> str:
+        return f"the inputs in the order {listed(self.found.names, 8)}"
+
+
+class CallingLens(Lens):
+    """Mistakes of the caller that the runtime takes in silence."""
+
+    name = "calling"
+    needs = (PIPELINE_KEPT, INFERENCE)
+
+    def __init__(self) -> None:
+        self._first_calls: dict[tuple[int | None, str], int] = {}
+        self._waiting: list[int] = []
+
+    def on_record(self, step: Step) -> None:
+        for run in (*step.live.runs, *step.live.failed_runs):
+            if len(run.inputs) > 1 and run.loaded and (run.program, run.method) not in self._first_calls:
+                self._first_calls[run.program, run.method] = run.inference
+                self._waiting.append(run.inference)
+
+    def flush(self) -> None:
+        while self._waiting:
+            from .order import misordered
+
+            record = self.session.record(self._waiting.pop(0))
+            pipeline = pipeline_of(self.session, record)
+            first = (
+                next((it for it in pipeline.inferences if it.inference == record.id), None)
+                if pipeline
+                else None
+            )
+            if pipeline and first and (found := misordered(pipeline, first)):
+                for call in tracker_of(self.session).shipped[record.sources[0], first.method].runs:
+                    call.meant = [call.inputs[at] for at in found.order] if call.site == first.site else None
+                step = self.step("device", "order of the inputs", found, kind=INPUT_ORDER)
+                step.sources = [record.id]
+                step.finish()
+
+    def remedies(self, session: Session, finding: Finding) -> Iterator[Edit]:
+        if finding.code == _INPUT_ORDER and finding.record and (pipeline := pipeline_of(session, finding)):
+            found = session.record(finding.record).read(InputOrder)
+            sites = (
+                it.site for it in pipeline.inferences if it.meant and it.site and it.method == found.method
+            )
+            yield from (Reorder(site, found) for site in dict.fromkeys(sites))
+
+    def findings(self, session: Session) -> Iterator[Finding]:
+        for record in session.find(INPUT_ORDER):
+            found = record.read(InputOrder)
+            why = (
+                "Export was given keywords, so the program takes its inputs in their order, and not in `forward`'s. "
+                if found.by_keyword
+                else ""
+            )
+            yield Finding(
+                _INPUT_ORDER,
+                "warning",
+                "device",
+                f"`{found.method}` is given its inputs in the wrong order",
+                f"{why}It takes {listed(found.names, 8)}, and the call passes {listed(found.given, 8)}.",
+                "Pass the inputs in the program's order.",
+                record.id,
+                session.record(record.sources[0]).where(),
+            )

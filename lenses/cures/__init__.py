@@ -1,0 +1,229 @@
+"""Find a fault's cause by experiment, and hand over the change that cured it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from observatory.lens import (
+    Aim,
+    Budget,
+    Finding,
+    Lens,
+    ObservatoryError,
+    Pipeline,
+    Record,
+    Session,
+    Step,
+    View,
+    action,
+    counted,
+    isolated,
+    pipeline_of,
+)
+from observatory.pipeline.changes import Change
+from observatory.pipeline.kept import PIPELINE_KEPT, aim_of, has_tracker, remedies_for
+from observatory.schema.cures import INVESTIGATION, Investigation
+from observatory.schema.printable import printable
+from observatory.schema.quantization import CONVERT, QUANTIZE
+
+from .evidence import evidence_of
+from .symptoms import Symptom
+from .views import investigation_views
+
+if TYPE_CHECKING:
+    from observatory.patching.fixes import Fix
+
+    from .search import News
+
+_ASKED_FOR = 3
+"""How many times the budget a search gets when the user asks for it."""
+_GRACE_SECONDS = 60
+_LONGEST_LINE = 160
+
+
+@dataclass
+class _Found:
+    finding: Finding
+    result: Investigation
+    change: Change = ()
+    fix: Fix | None = None
+    was_interrupted: bool = False
+
+
+class CuresLens(Lens):
+    """Tries edits on a copy of a faulty pipeline. A healthy one starts no trial."""
+
+    name = "cures"
+    provides = (INVESTIGATION,)
+    needs = (PIPELINE_KEPT,)
+    order = 100  # It needs the other lenses' findings, so it flushes last.
+
+    @dataclass
+    class Config:
+        automatic: bool = True
+        """Without it, trials start only when `fix` is called."""
+        seconds: float = 180.0
+        """For one finding's trials."""
+        trials: int = 24
+        trial_seconds: float = 120.0
+        """A trial that takes longer counts as a hang."""
+        rejected: Sequence[str] = ()
+        """Changes that are not to be tried, in the words of a proof."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, int | None], _Found] = {}
+        self._seen = 0
+        self.new_fixes: list[Fix] = []
+        """Found unasked. A notebook shows them under the cell, and empties the list."""
+
+    def stop(self) -> None:
+        self._found.clear()
+
+    def flush(self) -> None:
+        if not self.config.automatic or not has_tracker(self.session) or self._seen == self.session.count():
+            return
+        for finding, pipeline, symptom in self._faults():
+            if (finding.code, finding.record) not in self._found:
+                found = self._investigate(finding, pipeline, symptom, self._budget(1))
+                self.new_fixes += [found.fix] if found.fix and found.fix.cells else []
+                if found.was_interrupted:
+                    break
+        self._seen = self.session.count()
+
+    @action
+    def fix(self, finding: Finding | None = None, target_db: float | None = None) -> Fix:
+        """The proved cure for a finding, by default the first, as a patch of your source. Nothing is overwritten.
+
+        With `target_db`, the cure is a setting with which the newest quantized model reaches that SQNR.
+        """
+        from observatory.patching.fixes import Fix
+
+        if finding is not None and not isinstance(finding, Finding):
+            raise ObservatoryError(f"fix takes one of `session.findings`, not {finding!r}.")
+        faults = self._to_reach(target_db) if target_db is not None else self._faults(finding)
+        best = Fix(finding or next((it for it in self.session.findings if it.severity != "note"), None))
+        for fault, pipeline, symptom in faults:
+            found = None if target_db is not None else self._found.get((fault.code, fault.record))
+            if found is None or (not found.fix and found.result.stopped):
+                found = self._investigate(fault, pipeline, symptom, self._budget(_ASKED_FOR))
+            best = found.fix or Fix(fault, found.result)
+            if best.patches:
+                break
+        return best
+
+    def _budget(self, times: int) -> Budget:
+        return Budget(self.config.seconds * times, self.config.trials * times, self.config.trial_seconds)
+
+    def _faults(self, only: Finding | None = None) -> Iterator[tuple[Finding, Pipeline, Symptom]]:
+        """For each pipeline, the first finding that a trial can show."""
+        session, done = self.session, set()
+        alarms = [it for it in session.findings if it.severity != "note" or it.code == "session.interrupted"]
+        pipelines = {finding: pipeline_of(session, finding) for finding in alarms}
+        for finding, pipeline in pipelines.items():
+            is_wanted = (
+                (finding.code, finding.record) == (only.code, only.record) if only else not finding.follows
+            )
+            if not is_wanted or pipeline is None or pipeline.last in done:
+                continue
+            family = [it for it, other in pipelines.items() if other and other.last is pipeline.last]
+            if symptom := _symptom_of(session, finding, family):
+                done.add(pipeline.last)
+                yield finding, pipeline, symptom
+
+    def _to_reach(self, target_db: float) -> list[tuple[Finding, Pipeline, Symptom]]:
+        if not isinstance(target_db, (int, float)) or target_db != target_db:
+            raise ObservatoryError(f"`target_db` is an SQNR in dB, not {target_db!r}.")
+        quantized = sorted(
+            (it for kind in (CONVERT, QUANTIZE) for it in self.session.find(kind, status="ok")),
+            key=lambda it: it.id,
+        )
+        pipeline = pipeline_of(self.session, quantized[-1]) if quantized else None
+        if pipeline is None:
+            raise ObservatoryError("This session has no quantized model whose accuracy could be raised.")
+        wish = Finding(
+            "cures.target",
+            "note",
+            "quantization",
+            f"An SQNR of {target_db:g} dB is wanted",
+            record=quantized[-1].id,
+        )
+        return [(wish, pipeline, Symptom(Aim.ACCURATE, target_db=target_db))]
+
+    def _investigate(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, budget: Budget) -> _Found:
+        from .search import Search
+
+        found = self._found[finding.code, finding.record] = _Found(
+            finding, Investigation(finding.code, finding.record)
+        )
+        evidence = evidence_of(self.session, finding, symptom.aim, pipeline)
+        remedies = remedies_for(self.session, finding)
+        search = Search(
+            pipeline, symptom, evidence, remedies, budget, found.result, frozenset(self.config.rejected)
+        )
+        step = self.step(finding.stage, "search for a cure", found.result, kind=INVESTIGATION)
+        step.sources = [finding.record] if finding.record else []
+        _say(f"trying cures for {finding.code}, for up to {budget.seconds:.0f} s. Interrupt to skip.")
+        with step:
+            try:
+                outcome = isolated(
+                    search, budget.seconds + _GRACE_SECONDS, lambda news: _hear(news, found, step)
+                )
+                if outcome.ending != "finished":
+                    step.log(outcome.log + (outcome.failure.traceback() if outcome.failure else ""))
+                    found.result.stopped = f"stopped, as its worker {outcome}"
+            except (
+                KeyboardInterrupt
+            ):  # It was offered as the way to skip this, so it does not end the user's run.
+                found.result.stopped, found.was_interrupted = "was interrupted", True
+            if found.result.cure:
+                from observatory.patching.fixes import fix_for
+
+                found.fix = fix_for(found.finding, found.result, found.change, pipeline)
+            step.summary = (
+                f"{counted(len(found.result.trials), 'trial')}, {'cured' if found.result.cure else 'no cure'}"
+            )
+        return found
+
+    def views(self, session: Session) -> Iterator[View]:
+        for record in session.find(INVESTIGATION, last=1):
+            yield from investigation_views(record)
+
+    def record_views(self, session: Session, record: Record) -> Iterator[View]:
+        if record.kind == INVESTIGATION:
+            yield from investigation_views(record)
+
+
+def _symptom_of(session: Session, finding: Finding, family: list[Finding]) -> Symptom | None:
+    """A warning that explains a failure has that failure for its symptom."""
+    others = {it.code: aim for it in family if it is not finding and (aim := aim_of(session, it))}
+    for each in (finding, *(it for it in family if it.follows == finding.code)):
+        call = session.record(each.record).root if each.record else None
+        if call and call.status == "failed" and call.error:
+            return Symptom(Aim.RIGHT, call.error, others=others)
+        if (
+            call
+            and call.status == "interrupted"
+            and call.error
+            and call.error.cause.type != "KeyboardInterrupt"
+        ):
+            return Symptom(Aim.RIGHT, died=True, others=others)
+    aim = aim_of(session, finding)
+    return Symptom(aim, others=others) if aim else None
+
+
+def _hear(news: News, found: _Found, step: Step) -> None:
+    told = len(found.result.trials)
+    found.result, found.change = news
+    step.data = found.result
+    step.save()
+    for number, tried in enumerate(found.result.trials[told:], told + 1):
+        _say(
+            f"trial {number}, with {tried.change}: {'cured' if tried.sound and not tried.is_probe else tried.outcome}"
+        )
+
+
+def _say(line: str) -> None:
+    print(f"observatory: {' '.join(printable(line).split())[:_LONGEST_LINE]}", file=sys.stderr, flush=True)

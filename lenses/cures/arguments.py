@@ -1,0 +1,204 @@
+"""Edits that are drawn from the recorded calls' own arguments, so that an option added next year is tried too."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig
+from executorch.exir.passes import MemoryPlanningPass
+from torchao.quantization import granularity
+
+from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
+from observatory.pipeline.edits import DropArgument, set_nested
+from observatory.pipeline.invocations import invocations_in
+from observatory.pipeline.source import Unwritable, snippet_of
+from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
+
+from .evidence import Candidate, Evidence
+
+Path = Sequence[tuple[str, type]]
+
+_CONFIGS: dict[str, dict[str, type]] = {
+    "to_executorch": {"config": ExecutorchBackendConfig},
+    "ExecutorchBackendConfig": {"memory_planning_pass": MemoryPlanningPass},
+    "to_edge": {"compile_config": EdgeCompileConfig},
+    "to_edge_transform_and_lower": {"compile_config": EdgeCompileConfig},
+}
+"""Configs that have options to try even where the user gave none."""
+
+_WHAT_IS_WANTED = frozenset(
+    {
+        "mod",
+        "args",
+        "kwargs",
+        "inputs",
+        "dynamic_shapes",
+        "partitioner",
+        "quantizer",
+        "config",
+        "constant_methods",
+    }
+)
+_FOR_WATCHING = re.compile("verbose|debug|saver|profil|etrecord|stacktrace|dump")
+_FILLERS = frozenset(
+    {"is", "use", "enable", "do", "run", "to", "for", "of", "and", "per", "allow", "in", "non"}
+)
+_WIDER = {torch.int4: torch.int8, torch.float16: torch.float32, torch.bfloat16: torch.float32}
+_MOST_MEMBERS = 4
+
+
+def argument_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    wanted = _WHAT_IS_WANTED.union(*(backend.aims for backend in pipeline.backends))
+    for stage, nearness in _stages_in_question(pipeline, evidence):
+        settings = {name: it for name, it in stage.arguments.items() if it is not stage.subject}
+        for call in (stage, *(it for it in invocations_in(settings) if _is_a_setting(it))):
+            for candidate in _of_call(call, call, (), evidence, wanted):
+                yield replace(candidate, promise=candidate.promise + nearness)
+
+
+def _stages_in_question(pipeline: Pipeline, evidence: Evidence) -> Iterator[tuple[Invocation, float]]:
+    """Nothing after a stage that fails can mend it."""
+    verdict, stages = evidence.verdict, pipeline.completed().stages
+    failed = verdict.progress if verdict and verdict.progress < len(stages) else None
+    for at, stage in enumerate(stages[: None if failed is None else failed + 1]):
+        quantizes = stage.kind in (PREPARE, CONVERT, QUANTIZE)
+        if stage.place and (quantizes or evidence.aim is not Aim.ACCURATE):
+            yield stage, 1.0 * (at == failed) + 1.0 * quantizes
+
+
+def _is_a_setting(call: Invocation) -> bool:
+    return not call.package.startswith(("observatory.", "torch.export.dynamic_shapes"))
+
+
+def _of_call(
+    owner: Invocation, call: Invocation, path: Path, evidence: Evidence, wanted: frozenset[str]
+) -> Iterator[Candidate]:
+    """`call` is `owner` itself, or a config at `path` below it that the user did not give."""
+    subject = next(iter(call.parameters), None) if call.kind or call.in_place else None
+    names = (
+        name for name, it in call.parameters.items() if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)
+    )
+    for name in dict.fromkeys((*names, *call.arguments)):
+        config = _CONFIGS.get(call.name, {}).get(name)
+        if config and call.arguments.get(name) is None:
+            yield from _of_call(owner, Invocation(config), (*path, (name, config)), evidence, wanted)
+        if name == subject or name in wanted or (_FOR_WATCHING.search(name) and not call.arguments.get(name)):
+            continue
+        old, relevance = call.value(name), relevance_of(call, name, evidence)
+        blame = "" if evidence.advises(name) else _blame(call, name, old)
+        for order, new in enumerate(_alternatives(call, name, evidence)):
+            is_named = (
+                isinstance(new, (int, enum.Enum)) and not isinstance(new, bool) and _is_said(new, evidence)
+            )
+            promise = relevance + 2.0 * is_named - 0.3 * order - 0.5 * len(path)
+            yield Candidate(set_nested(owner, path, name, new, cause=blame), promise)
+        for edit in _removals(call, name, blame):
+            yield Candidate(edit, relevance - 0.5)
+
+
+def relevance_of(call: Invocation, name: str, evidence: Evidence) -> float:
+    """What the user chose is likelier to be wrong than a default, and what an error speaks of likelier still."""
+    share = _share_said(name, evidence)
+    is_quoted = "_" in name.strip("_") and evidence.mentions(rf"\b{name}\b")
+    given = call.arguments.get(name)
+    value_is_said = (
+        isinstance(given, (int, enum.Enum)) and not isinstance(given, bool) and _is_said(given, evidence)
+    )
+    is_chosen = name in call.arguments and not _is_default(call, name)
+    # Of two options that an error names together, the one that the user did not ask for gives way.
+    asked = (other for other, value in call.arguments.items() if value is True and other != name)
+    gives_way = not is_chosen and share == 1 and any(_share_said(other, evidence) == 1 for other in asked)
+    return 4.0 * gives_way + 5.0 * share**2 + 4.0 * is_quoted + 3.0 * is_chosen + 2.0 * value_is_said
+
+
+def _share_said(name: str, evidence: Evidence) -> float:
+    parts = {part.removesuffix("s") for part in name.lower().split("_") if part and part not in _FILLERS}
+    return len(parts & evidence.words) / max(1, len(parts))
+
+
+def _is_said(value: int | enum.Enum, evidence: Evidence) -> bool:
+    return (
+        evidence.mentions(rf"\b{value.name}\b") if isinstance(value, enum.Enum) else value in evidence.numbers
+    )
+
+
+def _default_of(call: Invocation, name: str) -> Any:
+    return call.parameters[name].default if name in call.parameters else None
+
+
+def _is_default(call: Invocation, name: str) -> bool:
+    given, default = call.arguments[name], _default_of(call, name)
+    return type(given) is type(default) and not isinstance(given, torch.Tensor) and given == default
+
+
+def _alternatives(call: Invocation, name: str, evidence: Evidence) -> list[Any]:
+    old, default = call.value(name), _default_of(call, name)
+    others: list[Any] = []
+    if isinstance(old, bool):
+        others = [not old]
+    elif isinstance(old, enum.Enum):
+        members = sorted(type(old), key=lambda it: (it != default, not _is_said(it, evidence)))
+        others = members[: 1 + _MOST_MEMBERS] if name in call.arguments else members[:2]
+    elif isinstance(old, torch.dtype):
+        others = [_WIDER.get(old, old)]
+    elif isinstance(old, (int, float)) and name in call.arguments:
+        said = [number for number in evidence.numbers if old / 8 <= number <= old * 8][:2]
+        others = [*[default] * isinstance(default, (int, float)), *said, old * 2, type(old)(old / 2)]
+    elif "granularity" in name:
+        kinds = [
+            Invocation(granularity.PerGroup, {"group_size": 32}),
+            Invocation(granularity.PerAxis, {"axis": 0}),
+        ]
+        return [it for it in kinds if it.function is not getattr(old, "function", type(old))]
+    return [value for value in dict.fromkeys(others) if value != old]
+
+
+def _removals(call: Invocation, name: str, blame: str) -> Iterator[Edit]:
+    """What the user added, taken out again: a whole argument, or one pass of a list."""
+    given = call.arguments.get(name)
+    is_optional = _default_of(call, name) is not inspect.Parameter.empty
+    if not given if isinstance(given, (list, tuple, set, dict)) else given is None:
+        return
+    if isinstance(given, (list, tuple)) and "pass" in name:
+        for at, member in enumerate(given):
+            named = getattr(member, "__name__", None) or type(member).__name__
+            cause = f"The pass `{named}` in `{call.name}` is the cause"
+            yield DropArgument(call, name, at, f"`{named}` left out", cause=cause)
+    elif is_optional and not isinstance(given, (int, float, enum.Enum, torch.dtype)):
+        yield DropArgument(call, name, cause=blame)
+
+
+def _blame(call: Invocation, name: str, old: Any) -> str:
+    try:
+        code = snippet_of(old)
+    except (Unwritable, ValueError):
+        code = Snippet("…")
+    setting = f"{name}={code.text if len(code.text) < 60 else '…'}"
+    return f"`{setting}` in `{call.name}` is the cause" + (
+        "" if name in call.arguments else ", though it is the default"
+    )
+
+
+def ranked_backend_edit(edit: Edit, evidence: Evidence) -> Candidate:
+    if edit.is_workaround:
+        return Candidate(edit, 4.0)
+    if not isinstance(edit, SetArgument):
+        return Candidate(edit, 4.0 if evidence.aim is Aim.ACCURATE else 1.0)
+    blamed = replace(
+        edit,
+        cause=edit.cause
+        or _blame(
+            edit.call,
+            edit.parameter,
+            edit.call.arguments.get(
+                edit.parameter, False if isinstance(edit.value, bool) else edit.call.value(edit.parameter)
+            ),
+        ),
+    )
+    return Candidate(blamed, relevance_of(edit.call, edit.parameter, evidence) + 1.0)

@@ -1,0 +1,123 @@
+"""What is known of a fault, by which the edits are put in order."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from observatory.lens import Aim, Edit, Finding, Graph, Node, Pipeline, Record, Session, Verdict, Where
+from observatory.schema.delegation import PARTITION, Partitioning
+from observatory.schema.export import EXPORT
+from observatory.schema.work import is_heavy
+
+_SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "per tensor": "per channel", "dim order": "dim_order"}
+_MOST_SUSPECTS = 2
+_LONGEST_LOG = 4000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    edit: Edit
+    promise: float
+    """Higher is tried first. From `LIKELY` on, the evidence points at it."""
+
+
+LIKELY = 6.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    aim: Aim
+    said: str
+    """By the findings, the backend and the latest trial."""
+    advice: str
+    exported_suspects: tuple[Node, ...] = ()
+    """The operators at the finding's place, as export has them."""
+    lowered_suspects: tuple[Node, ...] = ()
+    """The same, as a backend meets them."""
+    input_dtypes: Mapping[str, list[str]] = field(default_factory=dict)
+    """Of the exported suspects, by operator."""
+    verdict: Verdict | None = None
+
+    def after(self, verdict: Verdict, is_control: bool) -> Evidence:
+        """Once an edit has moved the failure on, what was said of the first one no longer counts."""
+        raised = verdict.failure.chain if verdict.failure else ()
+        news = "\n\n".join((*(it.message for it in raised), verdict.log[-_LONGEST_LOG:] if raised else ""))
+        return replace(
+            self, said=f"{self.said}\n\n{news}" if is_control or not raised else news, verdict=verdict
+        )
+
+    @functools.cached_property
+    def words(self) -> frozenset[str]:
+        text = self.said.lower().replace("-", " ")
+        text += " ".join(["", *(other for spelling, other in _SPELLINGS.items() if spelling in text)])
+        return frozenset(word.removesuffix("s") for word in re.findall(r"[a-z0-9]+", text))
+
+    def advises(self, parameter: str) -> bool:
+        """A finding that names the option has already said what is wrong."""
+        return f"{parameter}=" in self.advice
+
+    def mentions(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.said, re.IGNORECASE))
+
+    @functools.cached_property
+    def numbers(self) -> list[int]:
+        """Those in sentences, and not in paths, line numbers or error codes."""
+        return list(dict.fromkeys(map(int, re.findall(r"(?<![^\s(\[=])\d{1,6}(?![\w:/]|\.\d)", self.said))))
+
+
+def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline) -> Evidence:
+    records = [session.record(stage.record) for stage in pipeline.stages if stage.record]
+    ids = {record.id for record in records}
+    partitionings = [it for it in session.find(PARTITION) if it.root.id in ids]
+    lowered = [
+        node
+        for record in records
+        for each in (record, *(it for it in partitionings if it.root == record))
+        if record.kind != EXPORT
+        for graph in (*each.graphs.values(), *_last_graphs(each))
+        for node in graph
+    ]
+    heavy = {node.name for node in lowered if is_heavy(node)}
+    reasons = {
+        why for it in partitionings for name, why in it.read(Partitioning).reasons.items() if name in heavy
+    }
+    exports = [each for record in records for each in (record, *record.children) if each.kind == EXPORT]
+    exported = [node for record in exports[::-1] for node in record.graph or ()]
+    said = " ".join((finding.title, finding.detail, finding.fix, *reasons))
+    in_edge = [node for node in lowered if not node.op.endswith("out")]
+    suspects = tuple(_at(finding.where, exported))
+    graphs = [record.graph for record in exports if record.graph]
+    dtypes = {
+        node.op: [graph[at].dtype for at in node.inputs]
+        for graph in graphs
+        for node in suspects
+        if node in graph
+    }
+    return Evidence(aim, said, finding.fix, suspects, tuple(_at(finding.where, in_edge[::-1])), dtypes)
+
+
+def _last_graphs(record: Record) -> list[Graph]:
+    """A lowering that failed has no graph of its own, but the passes and delegates in it have."""
+    inner = record.children if record.error else []
+    return [graph for child in inner[-2:] for graph in (*child.before.values(), *_last_graphs(child))]
+
+
+def _at(where: Where, nodes: list[Node]) -> Iterator[Node]:
+    """Lowering renames operators, so they are matched by place first, and then by family."""
+    if not where.op:
+        return
+    family = where.op.split(".")[1:2]
+    placed = [
+        it
+        for it in nodes
+        if it.role == "op" and (it.where.module, it.where.line) == (where.module, where.line)
+    ]
+    alike = [it for it in placed if family and _stem(family[0]) in it.op]
+    yield from list({node.op: node for node in (alike or placed)[::-1]}.values())[-_MOST_SUSPECTS:]
+
+
+def _stem(name: str) -> str:
+    return name.strip("_").removesuffix("_copy").removesuffix("_with_indices")

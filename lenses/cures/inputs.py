@@ -1,0 +1,207 @@
+"""Edits of what the model is given: the export's example, and the inputs of each call."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
+from observatory.pipeline.changes import Change, NewArgument
+from observatory.pipeline.edits import Together
+from observatory.schema.export import EXPORT
+
+from .evidence import LIKELY, Candidate, Evidence
+
+TORCH = ("import torch",)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One tensor of an example, and where it stands in the call that takes it."""
+
+    call: Invocation
+    parameter: str
+    item: int | str
+    position: int
+    """Among the program's flat inputs."""
+    value: Tensor
+
+    def changed(self, code: Snippet) -> Edit:
+        return SetArgument(self.call, self.parameter, code, self.item)
+
+    def __str__(self) -> str:
+        return f"input {self.position}" if isinstance(self.item, int) else f"`{self.item}`"
+
+
+def exporting_calls(pipeline: Pipeline, method: str) -> list[Invocation]:
+    """A quantized model is exported twice, and a lowering may export by itself."""
+    own = Pipeline(given).of_kind(EXPORT) if isinstance(given := pipeline.methods[method], Invocation) else []
+    lowering = pipeline.lowering
+    return own + ([lowering] if lowering and isinstance(lowering.value("inputs"), (tuple, list)) else [])
+
+
+def slots_of(call: Invocation) -> Iterator[Slot]:
+    position = 0
+    for parameter in ("args", "inputs", "kwargs"):
+        given = call.value(parameter)
+        members = (
+            given.items()
+            if isinstance(given, dict)
+            else enumerate(given)
+            if isinstance(given, (tuple, list))
+            else ()
+        )
+        for item, value in members:
+            if isinstance(value, Tensor):
+                yield Slot(call, parameter, item, position, value)
+            position += len(pytree.tree_leaves(value))
+
+
+@dataclass(frozen=True)
+class ChangeCalls(Edit):
+    """One input of every call of a method; without a position, the whole list."""
+
+    method: str
+    position: int | None
+    code: Snippet
+    pipeline: Pipeline
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        def changed(inputs: list[Any]) -> list[Any]:
+            if self.position is None:
+                return list(self.code.evaluated(it=inputs))
+            return [self.code.evaluated(it=it) if at == self.position else it for at, it in enumerate(inputs)]
+
+        calls = (
+            replace(it, inputs=changed(it.inputs)) if it.method == self.method else it
+            for it in pipeline.inferences
+        )
+        return replace(pipeline, inferences=tuple(calls))
+
+    def source(self) -> Change:
+        calls = {it.site: it for it in self.pipeline.inferences if it.method == self.method}
+        if None in calls:
+            return ()
+        return tuple(
+            NewArgument(site, self.code, "inputs", self.position, members=len(call.inputs))
+            for site, call in calls.items()
+            if site
+        )
+
+    def __str__(self) -> str:
+        name = "inputs" if self.position is None else f"inputs[{self.position}]"
+        return f"`{self.code.filled({'it': name})}` in each call"
+
+
+def input_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    for method in pipeline.methods:
+        exports = exporting_calls(pipeline, method)
+        for call in exports:
+            if isinstance(call.value("args"), (Tensor, list)):
+                code = Snippet("($it,)" if isinstance(call.value("args"), Tensor) else "tuple($it)")
+                yield Candidate(
+                    SetArgument(call, "args", code, cause="The example is not a tuple"), LIKELY + 3
+                )
+        if exports:
+            yield from _of_the_example(pipeline, method, exports, evidence)
+            yield from _of_the_calls(pipeline, method, exports[-1])
+
+
+def everywhere(pipeline: Pipeline, method: str, positions: list[int], code: Snippet) -> list[Edit]:
+    """The same change to some inputs, in each export and in each call."""
+    slots = [
+        slot
+        for call in exporting_calls(pipeline, method)
+        for slot in slots_of(call)
+        if slot.position in positions
+    ]
+    is_called = any(call.method == method for call in pipeline.inferences)
+    calls = [ChangeCalls(method, position, code, pipeline) for position in positions if is_called]
+    return [*(slot.changed(code) for slot in slots), *calls]
+
+
+def _of_the_example(
+    pipeline: Pipeline, method: str, exports: list[Invocation], evidence: Evidence
+) -> Iterator[Candidate]:
+    slots = [slot for call in exports for slot in slots_of(call)]
+    if strided := [slot for slot in slots if not slot.value.is_contiguous()]:
+        edits = everywhere(
+            pipeline, method, sorted({it.position for it in strided}), Snippet("$it.contiguous()")
+        )
+        cause = (
+            f"The example for {strided[0]} is not contiguous, so the program was built for its "
+            f"dim order {tuple(strided[0].value.dim_order())}"
+        )
+        yield Candidate(Together(edits, "contiguous inputs", cause=cause), LIKELY + 1)
+    for first, second in itertools.combinations(slots_of(exports[0]), 2):
+        if first.value is second.value:
+            edits = [it.changed(Snippet("$it.clone()")) for it in slots if it.position == second.position]
+            cause = (
+                f"The example has one tensor as {first} and {second}, so the program reads only one of them"
+            )
+            yield Candidate(Together(edits, "an example of separate tensors", cause=cause), LIKELY + 2)
+    for dtype, others in ((torch.int32, "int64"), (torch.int64, "int32"), (torch.float64, "float32")):
+        if positions := sorted({slot.position for slot in slots if slot.value.dtype == dtype}):
+            old = str(dtype).removeprefix("torch.")
+            edits = everywhere(pipeline, method, positions, Snippet(f"$it.to(torch.{others})", TORCH))
+            named = evidence.mentions(rf"{old}|{others}|\b(long|int|double)\b")
+            yield Candidate(
+                Together(edits, f"{others} inputs", cause=f"Inputs of {old} are the cause"), 1.0 + 3 * named
+            )
+
+
+def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterator[Candidate]:
+    """Where a call differs from the example in what export fixes, make it alike."""
+    calls = [call for call in pipeline.inferences if call.method == method]
+    if not calls:
+        return
+    example = pytree.tree_leaves([export.value(name) or () for name in ("args", "inputs", "kwargs")])
+    inputs = next((call for call in calls if call.outputs is None), calls[-1]).inputs
+    if len(inputs) != len(example):
+        if code := _with_constants(example, inputs):
+            cause = "The call leaves out the example's constants, which the program takes as inputs too"
+            yield Candidate(ChangeCalls(method, None, code, pipeline, cause=cause), LIKELY + 3)
+        return
+    for position, (given, wanted) in enumerate(zip(inputs, example, strict=True)):
+        if isinstance(given, Tensor) and isinstance(wanted, Tensor):
+            for text, cause in _conversions(given, wanted):
+                code = Snippet(text, TORCH if "torch." in text else ())
+                yield Candidate(ChangeCalls(method, position, code, pipeline, cause=cause), LIKELY + 2)
+
+
+def _with_constants(example: list[Any], inputs: list[Any]) -> Snippet | None:
+    tensors = [at for at, value in enumerate(example) if isinstance(value, Tensor)]
+    if len(tensors) != len(inputs):
+        return None
+    if tensors == list(range(len(tensors))):
+        return Snippet(f"[*$it, {', '.join(map(repr, example[len(tensors) :]))}]")
+    items = (
+        f"$it[{tensors.index(at)}]" if at in tensors else repr(value) for at, value in enumerate(example)
+    )
+    return Snippet(f"[{', '.join(items)}]")
+
+
+def _conversions(given: Tensor, wanted: Tensor) -> Iterator[tuple[str, str]]:
+    """Each with its cause. That is empty where the runtime refuses the input, and the finding already says why."""
+    if given.dtype != wanted.dtype:
+        yield f"$it.to({wanted.dtype})", ""
+    if given.dim() == wanted.dim() - 1:
+        yield "$it.unsqueeze(0)", ""
+    elif given.shape != wanted.shape and given.numel() == wanted.numel():
+        for order in itertools.permutations(range(given.dim()) if given.dim() == wanted.dim() else ()):
+            if order and given.permute(order).shape == wanted.shape:
+                yield f"$it.permute{order}.contiguous()", ""
+                return
+        yield f"$it.reshape{tuple(wanted.shape) if wanted.dim() > 1 else f'({wanted.numel()})'}", ""
+    elif given.dim() == wanted.dim() and wanted.is_contiguous() != given.is_contiguous():
+        layout = "" if wanted.is_contiguous() else "memory_format=torch.channels_last"
+        yield (
+            f"$it.contiguous({layout})",
+            "The program is given an input with other strides than its example had",
+        )

@@ -1,0 +1,229 @@
+"""Edits of the way that a model takes: its mode and dtype, calibration, the lowering route, and loading."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch.utils import _pytree as pytree
+
+from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
+from observatory.pipeline.changes import Borrowed, Change, NewArgument, NewCallee, NewStatement, NoCall
+from observatory.pipeline.edits import Import, Rewire, Together
+from observatory.pipeline.models import model_copy_in
+from observatory.pipeline.pipeline import EXIR
+from observatory.pipeline.source import Unwritable, snippet_of
+from observatory.schema.lowering import LOWERING
+from observatory.schema.programs import PROGRAM
+from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
+
+from .evidence import LIKELY, Candidate, Evidence
+from .inputs import everywhere, exporting_calls, slots_of
+
+_IN_ONE_CALL = "to_edge_transform_and_lower"
+_XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner"
+_KERNELS = {
+    "executorch.kernels.quantized": "quantized_decomposed",
+    "executorch.extension.llm.custom_ops.custom_ops": r"llama(::|\.)",
+}
+"""Modules that register kernels when they are imported, and the operators that they serve."""
+
+
+def route_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    yield from _of_the_model(pipeline, evidence)
+    yield from _of_calibration(pipeline)
+    yield from _of_the_lowering(pipeline, evidence)
+    yield from _probes(pipeline)
+    first = pipeline.stages[0]
+    for module, operators in _KERNELS.items():
+        if module not in (*sys.modules, *pipeline.imports) and evidence.mentions(operators):
+            cause = f"The kernels of `{module}` are not registered, since nothing imports it"
+            yield Candidate(Import(module, first, cause=cause), 4.0)
+    if pipeline.loading.site and not pipeline.loading.with_data and pipeline.loading.data_files:
+        yield Candidate(LoadData(pipeline), LIKELY + 4)
+
+
+def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    firsts = {method: calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method))}
+    models = {method: model for method, call in firsts.items() if (model := model_copy_in(call.subject))}
+
+    def changed(method: str, text: str) -> Edit:
+        return SetArgument(firsts[method], next(iter(firsts[method].parameters)), Snippet(text))
+
+    training = [changed(method, "$it.eval()") for method, model in models.items() if model.is_training]
+    if training and not pipeline.calls("prepare_qat_pt2e"):
+        is_named = evidence.mentions(r"eval\(\)")
+        cause = "" if is_named else "The model was exported in train mode"
+        yield Candidate(Together(training, "`model.eval()` before export", cause=cause), 4.0 + 5 * is_named)
+    for method, model in models.items():
+        dtypes = {it.dtype for it in model.weights.values() if it.is_floating_point()} - {torch.float32}
+        for dtype in (str(it).removeprefix("torch.") for it in dtypes):
+            inputs = [
+                it.position for it in slots_of(firsts[method]) if str(it.value.dtype) == f"torch.{dtype}"
+            ]
+            edits = [
+                changed(method, "$it.float()"),
+                *everywhere(pipeline, method, inputs, Snippet("$it.float()")),
+            ]
+            cause = f"The model is in {dtype}, which the backend or a kernel does not take"
+            yield Candidate(
+                Together(edits, "the model and its inputs in float32", cause=cause),
+                3.0 + 2 * evidence.mentions(dtype),
+            )
+
+
+@dataclass(frozen=True)
+class Calibrate(Edit):
+    """Runs the export's example through the prepared model."""
+
+    convert: Invocation
+    export: Invocation
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        batches = [(self.export.value("args"), self.export.value("kwargs") or {})]
+        return pipeline.rewritten(
+            lambda call: (
+                call.with_arguments(batches=batches)
+                if call.name == "calibrated" and not call.value("batches")
+                else call
+            )
+        )
+
+    def source(self) -> Change:
+        borrowed = {"model": Borrowed(self.convert.site, "model"), "args": Borrowed(self.export.site, "args")}
+        if self.export.value("kwargs"):
+            borrowed["kwargs"] = Borrowed(self.export.site, "kwargs")
+        code = Snippet(f"$model(*$args{', **$kwargs' * ('kwargs' in borrowed)})")
+        return (NewStatement(self.convert.site, code, borrowed=borrowed),)
+
+    def __str__(self) -> str:
+        return "the prepared model run on the example before `convert_pt2e`"
+
+
+def _of_calibration(pipeline: Pipeline) -> Iterator[Candidate]:
+    for convert in pipeline.of_kind(CONVERT):
+        exports = Pipeline(convert).calls("export")
+        if (
+            exports
+            and getattr(convert.subject, "name", "") == "calibrated"
+            and not convert.subject.value("batches")
+        ):
+            advice = "Calibrate before `convert_pt2e`. A few batches of real data do better than the example."
+            yield Candidate(Calibrate(convert, exports[0], advice=advice), LIKELY + 4)
+    if pipeline.inferences and len(pipeline.methods) == 1 and (exports := pipeline.calls("export")):
+        spec = pytree.tree_structure((exports[0].value("args"), exports[0].value("kwargs") or {}))
+        batches = [
+            pytree.tree_unflatten(it.inputs, spec)
+            for it in pipeline.inferences
+            if len(it.inputs) == spec.num_leaves
+        ]
+        if batches and pipeline.calls("calibrated"):
+            recalibrated = Rewire(
+                "calibration on the inputs that the program was given",
+                lambda call: call.with_arguments(batches=batches) if call.name == "calibrated" else call,
+                advice="Calibrate on real inputs, prepared exactly as they are at run time.",
+            )
+            yield Candidate(recalibrated, 2.0)
+
+
+@dataclass(frozen=True)
+class LowerInOneCall(Edit):
+    """`to_edge_transform_and_lower` in place of `to_edge`, and of the `to_backend` calls that follow it."""
+
+    to_edge: Invocation
+    to_backend: tuple[Invocation, ...]
+    partitioners: tuple[object, ...]
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        def change(call: Invocation) -> object:
+            if call.is_written_at(self.to_edge):
+                return replace(
+                    call.with_arguments(partitioner=list(self.partitioners)),
+                    function=f"{EXIR}:{_IN_ONE_CALL}",
+                )
+            return call.subject if any(map(call.is_written_at, self.to_backend)) else call
+
+        return pipeline.rewritten(change)
+
+    def source(self) -> Change:
+        try:
+            partitioners = snippet_of(list(self.partitioners))
+        except Unwritable:
+            return ()
+        return (
+            NewCallee(
+                self.to_edge.site, Snippet(_IN_ONE_CALL, (f"from executorch.exir import {_IN_ONE_CALL}",))
+            ),
+            NewArgument(self.to_edge.site, partitioners, "partitioner"),
+            *(NoCall(call.site, Snippet("")) for call in self.to_backend),
+        )
+
+    def __str__(self) -> str:
+        return f"`{_IN_ONE_CALL}` in place of `to_edge`" + (
+            " and `to_backend`" if self.to_backend else ", with a partitioner"
+        )
+
+
+def _of_the_lowering(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    if (first := pipeline.lowering) is None:
+        return
+    later = tuple(
+        call for call in pipeline.of_kind(LOWERING) if call.name == "to_backend" and call is not first
+    )
+    if first.name == "to_edge" and later:
+        cause = "`to_edge` decomposes the operators before `to_backend` lets the partitioner see them"
+        partitioners = tuple(call.value("partitioner") for call in later)
+        yield Candidate(LowerInOneCall(first, later, partitioners, cause=cause), LIKELY + 1)
+    elif first.name in ("to_edge", _IN_ONE_CALL) and not later and not first.value("partitioner"):
+        xnnpack = Snippet("XnnpackPartitioner()", (f"from {_XNNPACK} import XnnpackPartitioner",))
+        is_slow = evidence.aim is Aim.FAST
+        cause = (
+            "" if is_slow else "No partitioner is given, so operators that need a delegate stay on the CPU"
+        )
+        edit: Edit = LowerInOneCall(first, (), (xnnpack,), cause=cause)
+        if first.name == _IN_ONE_CALL:
+            edit = SetArgument(first, "partitioner", [xnnpack], cause=cause)
+        yield Candidate(
+            edit, LIKELY + 3 if is_slow or pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE) else 2.5
+        )
+
+
+@dataclass(frozen=True)
+class LoadData(Edit):
+    """Writes the `.ptd` file, and gives it to the runtime."""
+
+    pipeline: Pipeline
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        return replace(pipeline, loading=replace(pipeline.loading, with_data=True))
+
+    def source(self) -> Change:
+        loading, made = self.pipeline.loading, self.pipeline.of_kind(PROGRAM)[-1].site
+        assert loading.site
+        write = Snippet('$result.write_tensor_data_to_file(".")')
+        return (
+            NewStatement(made, write, after=True, borrowed={"result": Borrowed(made)}),
+            NewArgument(loading.site, snippet_of(loading.data_files[0]), "data_path"),
+        )
+
+    def __str__(self) -> str:
+        return "the `.ptd` file written, and passed as `data_path`"
+
+
+def _probes(pipeline: Pipeline) -> Iterator[Candidate]:
+    def undelegated(call: Invocation) -> object:
+        if call.name == "to_backend" and call.kind:
+            return call.subject
+        return call.with_arguments(partitioner=None) if call.name == _IN_ONE_CALL else call
+
+    def unquantized(call: Invocation) -> object:
+        return (
+            call.subject if call.kind in (PREPARE, CONVERT, QUANTIZE) or call.name == "calibrated" else call
+        )
+
+    if any(call.value("partitioner") for call in pipeline.of_kind(LOWERING)):
+        yield Candidate(Rewire("no partitioner", undelegated, is_probe=True), 0)
+    if pipeline.lowering and (pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE)):
+        yield Candidate(Rewire("no quantization", unquantized, is_probe=True), 0)

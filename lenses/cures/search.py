@@ -1,0 +1,211 @@
+"""Try edits, the most promising first, until one cures the fault.
+
+The rules: the control comes first, and must show the symptom. An edit that moves the failure on is kept, and others are
+tried on top of it. A cure that costs much of the delegation waits for a few more trials, in case a better one comes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from observatory.lens import Budget, Criterion, Edit, Ending, Pipeline, Verdict, trial
+from observatory.pipeline.changes import Change
+from observatory.pipeline.edits import Together
+from observatory.pipeline.runners import EagerRunner
+from observatory.pipeline.trials import edited
+from observatory.schema.cures import Investigation, Tried
+from observatory.schema.gaps import HARMLESS_DB
+
+from . import words
+from .arguments import argument_edits, ranked_backend_edit
+from .evidence import LIKELY, Candidate, Evidence
+from .inputs import input_edits
+from .operators import operator_edits
+from .routes import route_edits
+from .shapes import shape_edits
+from .symptoms import Symptom, criterion_for
+
+_MOST_EDITS = 3
+_TRIED_ON_TOP = 6
+_PATIENCE = 4
+_WELL_DELEGATED = 0.9
+_PROGRESS_DB = 3.0
+
+News = tuple[Investigation, Change]
+"""The investigation as it stands, and its cure's change to the source."""
+
+
+@dataclass
+class Search:
+    pipeline: Pipeline
+    symptom: Symptom
+    evidence: Evidence
+    remedies: Sequence[Edit]
+    """What the lenses offer for the finding."""
+    budget: Budget
+    result: Investigation
+    rejected: frozenset[str] = frozenset()
+    """Cures whose patch did not hold."""
+    _cures: list[tuple[list[Edit], Verdict]] = field(default_factory=list)
+    _tried: set[frozenset[str]] = field(default_factory=set)
+    _first_cure_at: int = 0
+
+    def __call__(self) -> Iterator[News]:
+        self.budget.trials += 1  # The control is not counted.
+        self._control = trial(self.pipeline, budget=self.budget)
+        self._criterion = criterion_for(self.symptom, self._control)
+        self.result.control = str(self._control)
+        self.result.control_is_sound = self._criterion.is_met(self._control)
+        self.result.reproduced = self.symptom.is_shown_by(self._control, self._criterion)
+        yield self.result, ()
+        if not self.result.reproduced or self.budget.is_spent:
+            return
+        evidence = self.evidence.after(self._control, is_control=True)
+        candidates = [
+            *(Candidate(it, math.inf) for it in self.remedies),
+            *candidates_for(self.pipeline, evidence),
+        ]
+        if self._is_pytorchs_too():
+            candidates = [*input_edits(self.pipeline, evidence), *shape_edits(self.pipeline, evidence)]
+            candidates = [it for it in candidates if it.promise >= LIKELY]
+        probes = [it.edit for it in candidates if it.edit.is_probe]
+        self.budget.trials -= len(probes)
+        yield from self._explore([], self._control, candidates, evidence)
+        self.budget.trials += len(probes)
+        if not self._cures:
+            self.result.stopped = "ended with its budget" if self.budget.is_spent else ""
+            for probe in probes:
+                if verdict := (yield from self._try([probe], replace(self._criterion, least_delegated=0))):
+                    self.result.triggers += words.trigger(probe, verdict)
+        yield self._news()
+
+    def _is_pytorchs_too(self) -> bool:
+        """If the model itself fails on the same calls, nothing between it and the runtime is to blame."""
+        if not (self._control.failure and self._control.ran_program and self.pipeline.inferences):
+            return False
+        in_pytorch = trial(replace(self.pipeline, runner=EagerRunner()), budget=self.budget)
+        if in_pytorch.failure:
+            self.result.triggers.append(
+                f"PyTorch fails on the same call, with {in_pytorch.failure}. So the lowering is not at fault."
+            )
+        return in_pytorch.failure is not None
+
+    def _explore(
+        self, base: list[Edit], before: Verdict, candidates: list[Candidate], evidence: Evidence
+    ) -> Iterator[News]:
+        for candidate in (it for it in candidates if not it.edit.is_probe):
+            if self._is_over():
+                return
+            edits = [*base, candidate.edit]
+            verdict = yield from self._try(edits, self._criterion)
+            if (
+                verdict
+                and not verdict.sound
+                and len(edits) < _MOST_EDITS
+                and _moves_on(before, verdict, candidate)
+            ):
+                next_evidence = evidence.after(verdict, is_control=False)
+                others = candidates_for(edited(self.pipeline, edits), next_evidence)
+                fresh = [it for it in others if not any(_undoes(it.edit, edit) for edit in edits)]
+                yield from self._explore(edits, verdict, fresh[:_TRIED_ON_TOP], next_evidence)
+
+    def _try(self, edits: list[Edit], criterion: Criterion) -> Generator[News, None, Verdict | None]:
+        key, change = frozenset(map(str, edits)), words.change_of(edits)
+        if key in self._tried or change in self.rejected:
+            return None
+        self._tried.add(key)
+        try:
+            verdict = trial(self.pipeline, edits, criterion, self.budget)
+        except Exception:  # The edit does not apply, as when an input has not the form that it converts.
+            return None
+        if verdict.ending is Ending.NOT_TRIED:
+            return None
+        gives_up = edits[-1].is_probe or self._gives_up_the_backend(verdict, edits)
+        self.result.trials.append(
+            Tried(
+                change, words.outcome_of(verdict, self.symptom.aim), verdict.sound, gives_up, verdict.seconds
+            )
+        )
+        if verdict.sound and not gives_up:
+            self._first_cure_at = self._first_cure_at or self.budget.used
+            self._cures.append((edits, verdict))
+        elif verdict.sound and not edits[-1].is_probe:
+            self.result.triggers += words.trigger(Together(edits), verdict)
+        yield self._news()
+        return verdict
+
+    def _gives_up_the_backend(self, verdict: Verdict, edits: list[Edit]) -> bool:
+        if verdict.delegated is None or not any(it.makers for it in self.pipeline.backends):
+            return False
+        wants_one = any(
+            "partitioner" in name or "specs" in name for it in self.pipeline.stages for name in it.arguments
+        )
+        least = 0.0 if any(edit.is_workaround for edit in edits) else (self._control.delegated or 0) / 2
+        return wants_one and verdict.delegated <= least and self._control.delegated != 0
+
+    def _merit(self, cure: tuple[list[Edit], Verdict]) -> tuple[bool, bool, bool]:
+        """Of equals, the first is taken, which the evidence favoured."""
+        edits, verdict = cure
+        wanted = _WELL_DELEGATED * (1 if self._control.delegated is None else self._control.delegated)
+        keeps_delegation = not verdict.partitions or (verdict.delegated or 0) >= wanted
+        return (
+            all(edit.source() for edit in edits),
+            keeps_delegation,
+            not any(it.is_workaround for it in edits),
+        )
+
+    def _is_over(self) -> bool:
+        if self.budget.is_spent:
+            return True
+        is_good = any(all(self._merit(cure)[:2]) for cure in self._cures)
+        return is_good or bool(self._cures and self.budget.used >= self._first_cure_at + _PATIENCE)
+
+    def _news(self) -> News:
+        if not self._cures:
+            return self.result, ()
+        edits, verdict = max(self._cures, key=self._merit)
+        self.result.cure = words.cure_of(edits, self._control, verdict, self.symptom.aim, self.pipeline)
+        self.result.cure.also = self.symptom.also_cured(self._control, verdict)
+        return self.result, Together(edits).source()
+
+
+def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[Candidate]:
+    found = [
+        candidate
+        for source in (argument_edits, input_edits, shape_edits, route_edits, operator_edits)
+        for candidate in source(pipeline, evidence)
+    ]
+    for backend in pipeline.backends:
+        found += (
+            ranked_backend_edit(it, evidence) for it in backend.edits(pipeline, evidence.lowered_suspects)
+        )
+    verdict, stages = evidence.verdict, pipeline.stages
+    if verdict and verdict.progress < len(stages):
+        found = [it for it in found if _may_reach(it.edit, pipeline, verdict.progress)]
+    return sorted(found, key=lambda it: -it.promise)
+
+
+def _may_reach(edit: Edit, pipeline: Pipeline, failed: int) -> bool:
+    """An edit that leaves the failing stage and all before it as they were cannot mend it."""
+    try:
+        changed = edit.apply(pipeline)
+    except Exception:
+        return False
+    return changed.imports != pipeline.imports or pipeline.stages[failed] not in changed.stages
+
+
+def _moves_on(before: Verdict, after: Verdict, candidate: Candidate) -> bool:
+    if before.ending is not Ending.RAN:
+        is_another = after.progress == before.progress and str(after) != str(before)
+        return after.progress > before.progress or (is_another and candidate.promise >= LIKELY)
+    if after.ending is not Ending.RAN:
+        return candidate.promise >= LIKELY
+    # From one garbage to another is no progress, however many decibels lie between.
+    return (after.sqnr or 0) >= max(before.sqnr or 0, 0) + _PROGRESS_DB and (before.sqnr or 0) < HARMLESS_DB
+
+
+def _undoes(edit: Edit, earlier: Edit) -> bool:
+    one, other = (getattr(each, "parameter", str(each)) for each in (edit, earlier))
+    return one == other

@@ -1,0 +1,198 @@
+"""Edits of dynamic shapes: their bounds, the example that they are traced with, and whether there are any."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
+from observatory.pipeline.edits import CopyArgument, ReplaceCall, Together
+from observatory.pipeline.invocations import leaves_in
+from observatory.pipeline.models import model_copy_in
+from observatory.pipeline.source import snippet_of
+
+from .evidence import LIKELY, Candidate, Evidence
+from .inputs import TORCH, Slot, exporting_calls, slots_of
+
+_SUGGESTION = re.compile(r"^ +(\w+) = (.+)$", re.MULTILINE)
+_HEADROOM = 2
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    """One that the user declared dynamic."""
+
+    slot: Slot
+    index: int
+    declared: Any
+
+    def sizes_in(self, pipeline: Pipeline, method: str) -> list[int]:
+        given = (
+            call.inputs[self.slot.position :][:1] for call in pipeline.inferences if call.method == method
+        )
+        tensors = (self.slot.value, *(it for each in given for it in each if isinstance(it, Tensor)))
+        return [it.shape[self.index] for it in tensors if it.dim() == self.slot.value.dim()]
+
+
+def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    for method in pipeline.methods:
+        if not (exports := exporting_calls(pipeline, method)):
+            continue
+        dimensions = [each for call in exports for each in _declared(call)]
+        yield from _larger_example(dimensions)
+        yield from _bounds(pipeline, method, dimensions, evidence)
+        yield from _made_dynamic(pipeline, method, exports, dimensions)
+        yield from _suggested(dimensions, evidence)
+        if dimensions:
+            static = [
+                SetArgument(call, "dynamic_shapes", None) for call in exports if call.value("dynamic_shapes")
+            ]
+            yield Candidate(Together(static, "static shapes", is_probe=True), 0)
+
+
+def _names_of(call: Invocation) -> list[str]:
+    model = model_copy_in(call.subject)
+    return model.parameter_names if model else []
+
+
+def _declared(call: Invocation) -> Iterator[_Dimension]:
+    shapes, names = call.value("dynamic_shapes"), _names_of(call)
+    for order, slot in enumerate(slots_of(call) if isinstance(shapes, (dict, tuple, list)) else ()):
+        if isinstance(shapes, dict):
+            by_position = names[slot.item :][:1] if isinstance(slot.item, int) else [slot.item]
+            own = next((shapes.get(name) for name in by_position), None)
+        else:
+            own = next(iter(shapes[slot.item if isinstance(slot.item, int) else order :]), None)
+        for index, declared in own.items() if isinstance(own, dict) else enumerate(own or ()):
+            is_static = (
+                declared is None
+                or isinstance(declared, int)
+                or "STATIC" in str(getattr(declared, "arguments", ""))
+            )
+            if isinstance(index, int) and index < slot.value.dim() and not is_static:
+                yield _Dimension(slot, index, declared)
+
+
+def _larger_example(dimensions: list[_Dimension]) -> Iterator[Candidate]:
+    small = [it for it in dimensions if it.slot.value.shape[it.index] == 1]
+    if small:
+        edits = [it.slot.changed(Snippet(f"$it.repeat_interleave(2, dim={it.index})")) for it in small]
+        cause = (
+            f"The example has size 1 in dimension {small[0].index} of {small[0].slot}, "
+            "and export takes sizes 0 and 1 for constants"
+        )
+        yield Candidate(Together(edits, "an example of size 2 there", cause=cause), LIKELY + 4)
+
+
+def _bounds(
+    pipeline: Pipeline, method: str, dimensions: list[_Dimension], evidence: Evidence
+) -> Iterator[Candidate]:
+    """Some that are too tight, or too loose. Those that are alike change together."""
+    promised = [
+        it for call in pipeline.stages for it in leaves_in(call.value("constant_methods")) if type(it) is int
+    ]
+    raised: dict[int, list[Edit]] = {}
+    lowered: list[Edit] = []
+    for dimension in dimensions:
+        call, largest = dimension.declared, max(dimension.sizes_in(pipeline, method))
+        if not (isinstance(call, Invocation) and "max" in call.parameters):
+            continue
+        bound, roomy = call.value("max"), 2 ** (largest - 1).bit_length()
+        if bound is None or bound < largest:
+            # A bound that the program tells its callers, such as a context length, is the one that was meant.
+            choices = (
+                *sorted(it for it in promised if it >= largest)[:1],
+                roomy * (_HEADROOM if bound is None else 1),
+                largest,
+            )
+            for rank, choice in enumerate(dict.fromkeys(choices)):
+                raised.setdefault(rank, []).append(SetArgument(call, "max", choice))
+        elif bound > _HEADROOM * roomy:
+            lowered.append(SetArgument(call, "max", _HEADROOM * roomy))
+    for rank, edits in raised.items():
+        is_unbounded = all(isinstance(it, SetArgument) and it.call.value("max") is None for it in edits)
+        cause = (
+            "A dynamic dimension has no upper bound of its own, and the program needs one"
+            if is_unbounded
+            else ""
+        )
+        yield Candidate(Together(edits, cause=cause), LIKELY + 3 - 3 * is_unbounded - rank)
+    if lowered and (evidence.aim is Aim.SMALL or pipeline.inferences):
+        advice = "Give each `Dim` the largest size that you will really use."
+        yield Candidate(Together(lowered, advice=advice), LIKELY + 3 if evidence.aim is Aim.SMALL else 2.0)
+
+
+def _made_dynamic(
+    pipeline: Pipeline, method: str, exports: list[Invocation], dimensions: list[_Dimension]
+) -> Iterator[Candidate]:
+    """A call has another size than the example, in a dimension that the last export left static."""
+    last = exports[-1]
+    if last.value("dynamic_shapes") is None and exports[0].value("dynamic_shapes") is not None:
+        copied = [
+            CopyArgument(call, "dynamic_shapes", exports[0])
+            for call in exports
+            if not call.value("dynamic_shapes")
+        ]
+        yield Candidate(Together(copied), LIKELY + 3)
+        return
+    known = {(it.slot.position, it.index) for it in dimensions if it.slot.call is last}
+    every = [_Dimension(slot, index, None) for slot in slots_of(last) for index in range(slot.value.dim())]
+    varying = [it for it in every if len(set(it.sizes_in(pipeline, method))) > 1]
+    if all((it.slot.position, it.index) in known for it in varying) or dimensions:
+        return
+
+    def spec(slot: Slot) -> str:
+        own = [it for it in varying if it.slot.position == slot.position]
+        bounds = (
+            f"{it.index}: torch.export.Dim.DYNAMIC(max={max(it.sizes_in(pipeline, method))})" for it in own
+        )
+        return f"{{{', '.join(bounds)}}}" if own else "None"
+
+    specs = {slot.position: spec(slot) for slot in slots_of(last)}
+    count = sum(len(last.value(name) or ()) for name in ("args", "inputs", "kwargs"))
+    code = Snippet(f"({', '.join(specs.get(at, 'None') for at in range(count))}{',' * (count == 1)})", TORCH)
+    yield Candidate(Together([SetArgument(call, "dynamic_shapes", code) for call in exports]), LIKELY + 1)
+
+
+def _suggested(dimensions: list[_Dimension], evidence: Evidence) -> Iterator[Candidate]:
+    """What export itself proposes, unless that is to give up a dimension. And else, to let it find the range."""
+    named = {
+        it.declared.value("name"): it.declared
+        for it in dimensions
+        if getattr(it.declared, "name", "") == "Dim"
+    }
+    proposals = dict(_SUGGESTION.findall(evidence.said.partition("Suggested fixes:")[2].partition("\n\n")[0]))
+
+    def expanded(text: str) -> str:
+        def one(found: re.Match[str]) -> str:
+            name = found[0]
+            if name in proposals and proposals[name] != text:
+                return f"({inner})" if " + " in (inner := expanded(proposals[name])) else inner
+            return snippet_of(named[name]).text if name in named else name
+
+        return re.sub(r"(?<!['\"\w])[A-Za-z_]\w*(?![\w('\"=])", one, text)
+
+    changes = {name: expanded(text) for name, text in proposals.items() if name in named}
+    if changes and not any(text.isdigit() for text in changes.values()):
+        imports = ("from torch.export import Dim",)
+        edits = [
+            ReplaceCall(named[name], Snippet(text.replace("'", '"'), imports))
+            for name, text in changes.items()
+        ]
+        cause = "The model does not hold for every size in the range that was declared"
+        yield Candidate(Together(edits, cause=cause), LIKELY + 2)
+    if named and evidence.mentions("Constraints violated"):
+        bounds = {
+            call: ", ".join(f"{it}={call.value(it)}" for it in ("min", "max") if call.value(it))
+            for call in named.values()
+        }
+        edits = [
+            ReplaceCall(call, Snippet(f"torch.export.Dim.DYNAMIC({text})", TORCH))
+            for call, text in bounds.items()
+        ]
+        cause = "A named `Dim` demands that export prove every size in its range, which it cannot"
+        yield Candidate(Together(edits, cause=cause), LIKELY)

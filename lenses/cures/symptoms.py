@@ -1,0 +1,59 @@
+"""What a finding looks like in a trial, and what would count as its cure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from observatory.lens import Aim, Criterion, Ending, Failure, Verdict
+from observatory.pipeline.verdicts import signature_of
+from observatory.schema.gaps import HARMLESS_DB, QUANTIZED
+
+_CURED_BY_DB = 10.0
+_LEAST_WORTH_HAVING_DB = 15.0
+_MORE_DELEGATED = 0.1
+
+
+@dataclass(frozen=True)
+class Symptom:
+    aim: Aim
+    failure: Failure | None = None
+    """What the user's own call raised."""
+    died: bool = False
+    target_db: float | None = None
+    others: dict[str, Aim] = field(default_factory=dict)
+    """The pipeline's other findings, by code."""
+
+    def is_shown_by(self, control: Verdict, criterion: Criterion) -> bool:
+        if self.died:
+            return control.ending in (Ending.CRASHED, Ending.HUNG)
+        if self.failure:
+            return control.failure is not None and signature_of(control.failure) == signature_of(self.failure)
+        return control.ending is Ending.RAN and not criterion.is_met(control)
+
+    def also_cured(self, control: Verdict, cured: Verdict) -> list[str]:
+        def is_gone(aim: Aim) -> bool:
+            if control.ending is not Ending.RAN:
+                return aim is Aim.RIGHT or (aim is Aim.FAST and (cured.delegated or 0) > 1 - _MORE_DELEGATED)
+            criterion = criterion_for(Symptom(aim), control)
+            return criterion.is_met(cured) and not criterion.is_met(control)
+
+        return [code for code, aim in self.others.items() if is_gone(aim)]
+
+
+def criterion_for(symptom: Symptom, control: Verdict) -> Criterion:
+    if symptom.target_db is not None:
+        return Criterion(least_db=symptom.target_db)
+    if control.ending is not Ending.RAN:
+        return Criterion()
+    sqnr = control.sqnr or 0.0
+    if symptom.aim is Aim.FAST:
+        on_the_cpu = 1 - (control.delegated or 0)
+        return Criterion(least_delegated=1 - on_the_cpu + max(_MORE_DELEGATED * 0.9, on_the_cpu / 2))
+    if symptom.aim is Aim.SMALL:
+        return Criterion(most_memory=(control.memory or 0) / 2)
+    if symptom.aim is Aim.ACCURATE and sqnr < HARMLESS_DB:
+        return Criterion(least_db=min(HARMLESS_DB, max(sqnr + _CURED_BY_DB, _LEAST_WORTH_HAVING_DB)))
+    if control.precision != QUANTIZED and sqnr < HARMLESS_DB - _CURED_BY_DB and symptom.aim is Aim.RIGHT:
+        # Another way to compute an integer operator may round otherwise, and still be right.
+        return Criterion(enough_db=HARMLESS_DB + _CURED_BY_DB / 2)
+    return Criterion()

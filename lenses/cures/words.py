@@ -1,0 +1,77 @@
+"""A trial's change, outcome and price, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from observatory.lens import Aim, Edit, Ending, Pipeline, Verdict, Where, counted, duration, size
+from observatory.pipeline.edits import Together
+from observatory.pipeline.invocations import invocations_in
+from observatory.schema.cures import Cure
+from observatory.schema.export import EXPORT
+from observatory.schema.findings import Proof
+from observatory.schema.lowering import LOWERING
+from observatory.schema.programs import PROGRAM
+
+_STAGE_OF = {EXPORT: "export", LOWERING: "edge", PROGRAM: "edge"}
+_LONGEST_OUTCOME = 240
+_SAME_TIME = 1.5
+
+
+def change_of(edits: Sequence[Edit]) -> str:
+    return str(Together(edits))
+
+
+def outcome_of(verdict: Verdict, aim: Aim) -> str:
+    if verdict.ending is Ending.RAN and aim is Aim.FAST and verdict.delegated is not None:
+        return f"{verdict.delegated:.0%} of the work is delegated, and {verdict}"
+    if verdict.ending is Ending.RAN and aim is Aim.SMALL and verdict.memory is not None:
+        return f"{size(verdict.memory)} of memory are planned, and {verdict}"
+    text = str(verdict).rstrip(".")
+    return text if len(text) <= _LONGEST_OUTCOME else f"{text[:_LONGEST_OUTCOME]}…"
+
+
+def trigger(probe: Edit, verdict: Verdict) -> list[str]:
+    if verdict.sound:
+        return [f"With {probe} the fault is gone ({verdict}), though that gives up what was wanted."]
+    return [f"With {probe} it is still there."] if verdict.ending is not Ending.NOT_TRIED else []
+
+
+def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, pipeline: Pipeline) -> Cure:
+    change = change_of(edits)
+    proof = Proof(change, outcome_of(control, aim), outcome_of(cured, aim), _price(control, cured))
+    advice = " ".join(edit.advice for edit in edits if edit.advice)
+    places = (rewrite.site.place for rewrite in edits[0].source())
+    where = next((place.where for place in places if place), Where())
+    fix = f"{advice} It works with {change}.".strip()
+    return Cure(proof, fix, edits[0].cause, _stage_of(edits[0], pipeline), where)
+
+
+def _stage_of(edit: Edit, pipeline: Pipeline) -> str:
+    """That of the first call that the edit changes."""
+    left = set(invocations_in(edit.apply(pipeline).last))
+    first = next((stage for stage in pipeline.stages if stage not in left), None)
+    return _STAGE_OF.get(first.kind, "quantization") if first else ""
+
+
+def _price(before: Verdict, after: Verdict) -> str:
+    figures = ", ".join(_figures(before, after))
+    return f"{figures[:1].upper()}{figures[1:]}." if figures else ""
+
+
+def _figures(before: Verdict, after: Verdict) -> Iterator[str]:
+    def moved(old: str | None, new: str) -> str:
+        return new if old in (None, new) else f"{old} → {new}"
+
+    if after.size is None or after.memory is None or after.delegated is None:
+        return
+    is_known = before.size is not None
+    yield f"size {moved(size(before.size or 0) if is_known else None, size(after.size))}"
+    yield f"planned memory {moved(size(before.memory or 0) if is_known else None, size(after.memory))}"
+    share = moved(f"{before.delegated:.0%}" if is_known else None, f"{after.delegated:.0%}")
+    yield f"delegated {share}" + (f" in {counted(after.partitions, 'partition')}" if after.partitions else "")
+    if after.latency:
+        # One inference is too noisy a measure for a small difference to mean anything.
+        differs = before.latency and not 1 / _SAME_TIME < after.latency / before.latency < _SAME_TIME
+        time = moved(duration(before.latency) if differs else None, duration(after.latency))
+        yield f"an inference on this machine {time}"

@@ -1,0 +1,75 @@
+"""Put what trials have shown into the findings that they were made for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from observatory.schema.cures import INVESTIGATION, Cure, Investigation
+from observatory.schema.findings import Attempt, Finding, Where
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
+
+
+def with_trials(session: Session, findings: list[Finding]) -> list[Finding]:
+    """A finding keeps its code, so a gate that names it goes on working."""
+    made = (record.read(Investigation) for record in session.find(INVESTIGATION))
+    newest = {(it.finding, it.record): it for it in made}
+    for investigation in newest.values():
+        for finding in [
+            it for it in findings if (it.code, it.record) == (investigation.finding, investigation.record)
+        ][:1]:
+            at = findings.index(finding)
+            cured = investigation.cure.also if investigation.cure else ()
+            later = findings[at + 1 :]
+            under = [
+                it
+                for it in later
+                if it.severity != "note"
+                and (
+                    it.code in cured or it.follows == finding.code or _is_its_twin(it, finding, investigation)
+                )
+            ]
+            findings = [
+                *findings[:at],
+                _informed(finding, investigation),
+                *(replace(it, follows=finding.code) for it in under),
+                *(it for it in later if it not in under),
+            ]
+    return findings
+
+
+def _is_its_twin(other: Finding, finding: Finding, investigation: Investigation) -> bool:
+    """Another complaint about the same call, which the cure ended as well."""
+    return bool(investigation.cure) and (other.code, other.record) == (finding.code, finding.record)
+
+
+def _informed(finding: Finding, investigation: Investigation) -> Finding:
+    failed = tuple(Attempt(it.change, it.outcome) for it in investigation.trials if not it.sound)
+    if investigation.cure:
+        return replace(_cured(finding, investigation.cure), tried=failed)
+    if investigation.reproduced:
+        said = [
+            *investigation.triggers,
+            investigation.stopped and f"The search for a cure {investigation.stopped}.",
+        ]
+    elif investigation.control:
+        said = [f"No cure was tried, as the recorded calls alone do not show this: {investigation.control}."]
+    else:
+        said = []
+    return replace(finding, detail=" ".join(filter(None, (finding.detail, *said))), tried=failed)
+
+
+def _cured(finding: Finding, cure: Cure) -> Finding:
+    finding = replace(finding, fix=cure.fix, proof=cure.proof)
+    if not cure.cause:
+        return finding
+    is_in_the_model = finding.where.module or finding.where.op
+    return replace(
+        finding,
+        title=cure.cause,
+        detail=f"{finding.title.rstrip('.')}. {finding.detail}".strip(),
+        stage=cure.stage or finding.stage,
+        where=finding.where if is_in_the_model or cure.where == Where() else cure.where,
+    )

@@ -1,0 +1,86 @@
+"""Outlive a script that kills its process: run it in a child, and again up to the call that was fatal."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from observatory.recording import catalog, worker
+from observatory.recording.hooks import Call, Hook, declared_hooks, hook
+from observatory.recording.lens_base import Lens
+from observatory.schema.cures import INVESTIGATION
+from observatory.schema.export import EXPORT
+from observatory.schema.reduction import REDUCTION
+from observatory.schema.words import printable
+from observatory.sessions import Archive
+
+
+@dataclass(frozen=True)
+class FatalCall:
+    kind: str
+    ordinal: int
+    """How many calls of its kind the user had made before it."""
+
+
+def in_a_child(function: Callable[..., object], *args: object) -> int:
+    """Returns its exit code, which is negative for a signal."""
+    context = (
+        multiprocessing.get_context("fork") if worker.can_fork() else multiprocessing.get_context("spawn")
+    )
+    child = context.Process(target=function, args=args)
+    child.start()
+    while child.exitcode is None:
+        with contextlib.suppress(
+            KeyboardInterrupt
+        ):  # The child has it too, and answers with its best so far.
+            child.join()
+    if child.exitcode < 0:
+        print(f"observatory: the script died of {signal.Signals(-child.exitcode).name}.", file=sys.stderr)
+    return child.exitcode
+
+
+def fatal_call_in(archive: Path) -> FatalCall | None:
+    session = Archive(archive)[-1]
+    calls = [it for it in session.find(status="interrupted") if it.parent is None]
+    if not calls or (fatal := calls[-1]).kind in (REDUCTION, INVESTIGATION):
+        return None
+    print(f"observatory: running it again, as far as {printable(fatal.name)}.", file=sys.stderr)
+    return FatalCall(
+        fatal.kind, sum(it.parent is None and it.id < fatal.id for it in session.find(fatal.kind))
+    )
+
+
+class _Stopped(BaseException):
+    """Stands in for the call that killed the first run."""
+
+
+def stop_before(fatal: FatalCall) -> None:
+    """Adds a lens that ends the script in place of one call, which the stage lenses have by then recorded."""
+    kind, ordinal = fatal.kind, fatal.ordinal
+    stages = (
+        lens for lens in map(catalog.load, catalog.names()) if lens.order == -10 or EXPORT in lens.provides
+    )
+    targets = {str(target) for lens in stages for target, _ in declared_hooks(lens)}
+
+    def stop() -> NoReturn:
+        raise _Stopped("observatory stopped the script here, before the call that crashes")
+
+    class Stopper(Lens):
+        name = "stopper"
+        order = 100
+
+        @hook(*targets, optional=True)
+        def before(self, call: Call) -> Hook:
+            step = self.current
+            is_such_a_call = step and step.parent is None and step.kind == kind
+            if is_such_a_call and sum(it.parent is None for it in self.session.find(kind)) > ordinal:
+                call.stand_in = stop
+            yield
+
+    catalog.register_lens(Stopper)

@@ -1,0 +1,27 @@
+"""Proved fixes in a notebook."""
+
+from __future__ import annotations
+
+from IPython.display import display
+
+from observatory.errors import ObservatoryError
+from observatory.sessions import Session
+from observatory.views.corrections import correction_html
+
+
+def show_corrections(session: Session) -> None:
+    """Under the findings that a cell drew, the corrected cells. They hold the user's code, so no archive has them."""
+    fixes = getattr(session._lenses().get("cures"), "new_fixes", [])
+    while fixes:
+        fix = fixes.pop(0)
+        display({"text/html": correction_html("", fix.diff, fix.cells), "text/plain": fix.diff}, raw=True)
+
+
+def target_db_in(arguments: str) -> float | None:
+    number = arguments.removeprefix("--target-db").strip(" =")
+    try:
+        return float(number) if number else None
+    except ValueError:
+        raise ObservatoryError(
+            f"`%observatory fix` takes nothing, or an SQNR in dB; not {arguments!r}."
+        ) from None

@@ -1,0 +1,81 @@
+"""What `session.fix()` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from observatory.patching.patches import Patch
+from observatory.pipeline.changes import Change
+from observatory.pipeline.pipeline import Pipeline
+from observatory.schema.cures import Investigation
+from observatory.schema.findings import Finding, Proof
+from observatory.schema.printable import printable
+from observatory.schema.words import counted, fenced
+
+
+@dataclass(repr=False)
+class Fix:
+    """False where no cure was found. It changes none of the user's files and runs none of their cells."""
+
+    finding: Finding | None
+    investigation: Investigation | None = None
+    patches: list[Patch] = field(default_factory=list)
+    """Ways to make the cure's change, the better first."""
+
+    def __bool__(self) -> bool:
+        return self.proof is not None
+
+    @property
+    def proof(self) -> Proof | None:
+        return self.investigation.cure.proof if self.investigation and self.investigation.cure else None
+
+    @property
+    def diff(self) -> str:
+        """A unified diff. Empty where the cure has no form in the user's own source."""
+        return self.patches[0].diff if self.patches else ""
+
+    @property
+    def cells(self) -> dict[str, str]:
+        """In a notebook, each corrected cell by the name of the one that it replaces."""
+        files = self.patches[0].files if self.patches else ()
+        return {file.name: file.text.strip("\n") for file in files if file.is_cell}
+
+    @property
+    def verdict(self) -> str:
+        result = self.investigation
+        if self.finding is None:
+            return "There is nothing to fix."
+        if result is None:
+            return f"No trial can show {self.finding.code}, so its fix stays untried."
+        if result.cure:
+            return f"Proved with {result.cure.proof.change}. {result.cure.proof}"
+        if not result.reproduced:
+            return f"Unedited, {result.control or 'it could not be run'}. So a trial has nothing to cure."
+        return " ".join((f"No cure was found in {counted(len(result.trials), 'trial')}.", *result.triggers))
+
+    def __repr__(self) -> str:
+        return printable(f"{self.verdict}\n{self.diff}".strip())
+
+    def _repr_html_(self) -> str:
+        from observatory.views.corrections import correction_html
+
+        return correction_html(self.verdict, self.diff, self.cells)
+
+
+def fix_for(finding: Finding, result: Investigation, change: Change, pipeline: Pipeline) -> Fix:
+    """Also puts the changed statements, with their imports, into the cure's text."""
+    from observatory.patching.rewriting import patches_for
+    from observatory.patching.sources import Sources, Unpatchable
+
+    assert result.cure
+    places = [*(it.site.place for it in change), *(call.place for call in pipeline.calls()[::-1])]
+    try:
+        patches = patches_for(
+            change, Sources(frame.file for place in places if place for frame in place.frames)
+        )
+    except Unpatchable as why:
+        result.cure.fix += f" There is no patch: {why}." if change else ""
+        return Fix(finding, result)
+    statements = [statement for file in patches[0].files for statement in file.new_statements()]
+    result.cure.fix += f"\n{fenced(chr(10).join(statements), 'python')}" if statements else ""
+    return Fix(finding, result, patches)

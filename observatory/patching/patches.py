@@ -1,0 +1,73 @@
+"""A patch: what some files hold, and what they are to hold."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import os
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_NO_NEWLINE = "\n\\ No newline at end of file\n"
+
+
+@dataclass(frozen=True)
+class FilePatch:
+    file: str
+    name: str
+    """As it is shown. A notebook's cell has another name than its file."""
+    before: bytes
+    after: bytes
+    encoding: str = "utf-8"
+
+    @property
+    def is_cell(self) -> bool:
+        return self.name != self.file
+
+    @property
+    def text(self) -> str:
+        return self.after.decode(self.encoding)
+
+    @property
+    def diff(self) -> str:
+        name = self.name if self.is_cell else os.path.relpath(self.file).replace(os.sep, "/")
+        lines = difflib.unified_diff(*self._lines(), f"a/{name}", f"b/{name}")
+        return "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
+
+    def new_statements(self) -> Iterator[str]:
+        """Those that were added or changed, whole."""
+        steps = difflib.SequenceMatcher(None, *self._lines(), autojunk=False).get_opcodes()
+        changed = {
+            line + 1 for kind, _, _, start, end in steps if kind != "equal" for line in range(start, end)
+        }
+        lines = self._lines()[1]
+        for statement in _touched(ast.parse(self.after).body, changed):
+            yield textwrap.dedent(
+                "".join(lines[statement.lineno - 1 : statement.end_lineno]).replace("\r", "")
+            ).rstrip()
+
+    def _lines(self) -> tuple[list[str], list[str]]:
+        before, after = (
+            [line.decode(self.encoding) for line in it.splitlines(True)] for it in (self.before, self.after)
+        )
+        return before, after
+
+
+@dataclass(frozen=True)
+class Patch:
+    files: tuple[FilePatch, ...]
+
+    @property
+    def diff(self) -> str:
+        return "".join(file.diff for file in self.files)
+
+
+def _touched(body: list[ast.stmt], changed: set[int]) -> Iterator[ast.stmt]:
+    for statement in body:
+        span = set(range(statement.lineno, (statement.end_lineno or 0) + 1))
+        inner = [it for it in ast.iter_child_nodes(statement) if isinstance(it, ast.stmt)]
+        if inner and not span <= changed:
+            yield from _touched(inner, changed)
+        elif span & changed:
+            yield statement
