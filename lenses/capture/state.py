@@ -16,7 +16,7 @@ from dataclasses import replace
 from types import CodeType
 from typing import Any
 
-from observatory.lens import Where, isolated, model_line
+from observatory.lens import Where, isolated, model_line, move_to_scratch
 from observatory.schema.export import Attribute
 
 from .bytecode import line_that_writes, may_write, methods_of, reachable_code
@@ -55,6 +55,7 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
             return tensor
         return tensor * (0.5 + torch.rand_like(tensor)) if tensor.any() else torch.randn_like(tensor)
 
+    move_to_scratch()
     earlier, later = (tree_map_only(torch.Tensor, varied, (args, dict(kwargs))) for _ in range(2))
     buffers: dict[str, Any] = {}
 

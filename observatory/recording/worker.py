@@ -27,7 +27,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Generic, Literal, NoReturn, TypeVar
 
-from observatory.recording import fresh_process
+from observatory.recording import fresh_process, private_copies
 from observatory.recording.failures import failure_of
 from observatory.schema.failures import Failure
 
@@ -38,6 +38,8 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 _scratch: str | None = None
 """Set in a worker."""
+_in_scratch = False
+"""A worker's own workers inherit this, and share its folder."""
 
 
 @dataclass
@@ -67,10 +69,11 @@ def is_worker() -> bool:
 
 
 def move_to_scratch() -> None:
-    """In a worker, makes relative paths lead to a folder that is removed with it."""
-    if _scratch:
-        sys.path[:] = map(os.path.abspath, sys.path)
-        os.chdir(_scratch)
+    """In a worker, sends what is written to files from here on to a folder that is removed with it."""
+    global _in_scratch
+    if _scratch and not _in_scratch:
+        _in_scratch = True
+        private_copies.ScratchFolder(_scratch).move_in()
 
 
 def isolated(
@@ -109,6 +112,7 @@ def isolated(
 class _Terms:
     seconds: float
     scratch: str
+    parent: int = field(default_factory=os.getpid)
 
 
 def _forked(
@@ -197,7 +201,7 @@ def _serve(work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], te
         os._exit(0)
 
 
-def _tie_to_the_parent(seconds: float) -> None:
+def _tie_to_the_parent(terms: _Terms) -> None:
     import resource
 
     os.setsid()
@@ -206,20 +210,23 @@ def _tie_to_the_parent(seconds: float) -> None:
     # If the parent is killed, nothing else would end the worker.
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if os.getppid() != terms.parent:  # It was killed before that could take effect.
+        os._exit(1)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(math.ceil(min(seconds, 10**6)) + 5)
+    signal.alarm(math.ceil(min(terms.seconds, 10**6)) + 5)
 
 
 def _settle_in(log: IO[bytes], terms: _Terms) -> None:
     global _scratch
     _scratch = terms.scratch
     if os.name == "posix":
-        _tie_to_the_parent(terms.seconds)
+        _tie_to_the_parent(terms)
     gc.freeze()  # A collection would touch, and so copy, every page of the parent.
     faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(log.fileno(), 1)
     os.dup2(log.fileno(), 2)
+    private_copies.unshare()
     # A kernel's streams send over sockets that belong to the parent.
     _parents_streams.extend((sys.stdout, sys.stderr))
     sys.stdout = sys.stderr = stream = os.fdopen(2, "w", buffering=1, errors="replace", closefd=False)
