@@ -31,6 +31,15 @@ def _mark(value: Any) -> Mark:
     return len(flat), float(flat.abs().sum()), float(flat.sum()), math.sqrt(float(flat.square().sum()))
 
 
+def _is_alike(mark: Mark, other: Mark) -> bool:
+    count, size, total, norm = mark
+    return (
+        count == other[0]
+        and max(abs(size - other[1]), abs(total - other[2])) <= _TOLERANCE * size
+        and abs(norm - other[3]) <= _TOLERANCE * norm
+    )
+
+
 class _Values:
     """Everything that a graph computes in one call."""
 
@@ -42,12 +51,7 @@ class _Values:
             self._marks[mark[0]].append(mark)
 
     def __contains__(self, mark: Mark) -> bool:
-        count, size, total, norm = mark
-        return any(
-            max(abs(size - other[1]), abs(total - other[2])) <= _TOLERANCE * size
-            and abs(norm - other[3]) <= _TOLERANCE * norm
-            for other in self._marks[count]
-        )
+        return any(_is_alike(mark, other) for other in self._marks[mark[0]])
 
 
 def interpreter_before(
@@ -99,6 +103,28 @@ def changed_arguments(before: GraphCopy, after: GraphCopy, place: Where) -> str:
         for name, value in old.arguments.items()
         if isinstance(value, (int, float, str)) and new.get(name, value) != value
     )
+
+
+def first_reshaped_op(before: GraphCopy, after: GraphCopy, samples: Sequence[Sample], at: int) -> Where:
+    """The operator whose value is passed on in another shape. Those after it never have their own."""
+
+    def shapes(graph: GraphCopy) -> list[tuple[int, Mark, torch.Size]]:
+        interpreter = interpreter_before(graph, samples, at)
+        values = ((index, interpreter.values[index]) for index in interpreter.walk(samples[at].inputs))
+        return [
+            (index, _mark(it), it.shape)
+            for index, it in values
+            if type(it) is torch.Tensor and not it.is_complex()
+        ]
+
+    theirs, culprit = shapes(after), Where()
+    for index, mark, shape in reversed(shapes(before)):
+        found = [other_shape for _, other, other_shape in theirs if _is_alike(mark, other)]
+        if before.ops[index].kind == CALL and found and found[-1] != shape:
+            culprit = before.where(index)
+            if shape in found:
+                break
+    return culprit
 
 
 def first_changed_module(eager: ModelCopy, exported: GraphCopy, samples: Sequence[Sample], at: int) -> Where:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ import torch
 from observatory.lens import Pipeline
 from observatory.pipeline.backend import backend_named
 from observatory.pipeline.building import program_of
-from observatory.pipeline.criterion import unexplained
+from observatory.pipeline.criterion import is_unexplained, is_wrong_in_steps
 from observatory.pipeline.graphs import CALL, GraphCopy, Interpreter, Op
 from observatory.pipeline.measure import compare
 from observatory.pipeline.runners import Built, runner_for
@@ -29,10 +30,6 @@ from observatory.schema.gaps import FLOAT16, FLOAT16_MAX, FLOAT32, Gap, worst
 from .across_graphs import interpreter_before
 
 _ONE_ROUNDING_DB = 30.0
-_LOOKUP_TABLE_DB = 20.0
-"""Kernels that use one are inexact by design: the HTP's 8-bit softmax has about 28 dB."""
-_ROUNDING_STEPS = 2.5
-"""From equal inputs, a right integer kernel may be a step or two away from PyTorch's result."""
 
 
 @dataclass
@@ -43,10 +40,12 @@ class WrongOp:
 
 
 def first_wrong_op(
-    source: GraphCopy, edge: GraphCopy, pipeline: Pipeline, samples: Sequence[Sample], at: int
+    source: GraphCopy, edge: GraphCopy, pipeline: Pipeline, samples: Sequence[Sample], gap: Gap
 ) -> WrongOp | None:
-    """`source` is the graph that was lowered to `edge`."""
-    inputs, precision = samples[at].inputs, edge.runtime_precision
+    """`source` is the graph that was lowered to `edge`, and `gap` what is wrong with its output."""
+    at = gap.worst_sample
+    inputs = samples[at].inputs
+    judge = _other_shape if gap.reshaped else functools.partial(_other_values, edge.runtime_precision)
     state = interpreter_before(source, samples, at).state
 
     def fresh() -> Interpreter:
@@ -66,9 +65,7 @@ def first_wrong_op(
         if (runner := pipeline.runner or runner_for(list(edge.delegates))) is None:
             raise NotReplayable("its backend does not run on this machine")
         [results] = runner.run(built, [Sample(list(given), method=method)])
-        return _first_difference(
-            fresh(), inputs, dict(zip(taps, results[-len(taps) :], strict=True)), precision
-        )
+        return _first_difference(fresh(), inputs, dict(zip(taps, results[-len(taps) :], strict=True)), judge)
 
     taps = list(_taps(fresh(), inputs))
     if not taps:
@@ -143,7 +140,7 @@ def _taps(interpreter: Interpreter, inputs: Sequence[Any]) -> Iterator[int]:
 
 
 def _first_difference(
-    interpreter: Interpreter, inputs: Sequence[Any], taps: dict[int, Any], precision: str
+    interpreter: Interpreter, inputs: Sequence[Any], taps: dict[int, Any], judge: Callable[[Op, Gap], bool]
 ) -> WrongOp | None:
     graph = interpreter.graph
     righted: dict[int, Any] = {}
@@ -153,27 +150,40 @@ def _first_difference(
             interpreter.values[index] = righted[op.sources[0]].clone()
         if index not in taps:
             continue
-        if gap := _difference(op, wanted, taps[index], precision):
+        got = _clipped(op, taps[index]) if op.role else taps[index]
+        [gap] = compare([[wanted]], [[got]])
+        if judge(op, gap):
             return WrongOp(_computed_by(graph, index, taps), gap, float(wanted.double().abs().max()))
-        if taps[index].shape == wanted.shape and not op.is_view and op.target is not operator.getitem:
-            wanted.copy_(taps[index])  # In place, so that its views follow.
+        if got.shape == wanted.shape and not op.is_view and op.target is not operator.getitem:
+            wanted.copy_(got)  # In place, so that its views follow.
             if op.role:
                 righted[op.sources[0]] = wanted.clone()
     return None
 
 
-def _difference(op: Op, wanted: Any, got: Any, precision: str) -> Gap | None:
-    if not op.role:
-        return unexplained(wanted, got, precision, _ONE_ROUNDING_DB)
-    [gap] = compare([[wanted]], [[got]])
-    return gap if gap.max_error > _ROUNDING_STEPS * op.args[1] and gap.sqnr < _LOOKUP_TABLE_DB else None
+def _clipped(dequantize: Op, value: Any) -> Any:
+    """A backend may skip a rounding that leads straight to an output, and with it the clipping. That is no fault."""
+    scale, zero_point, least, most = dequantize.args[1:5]
+    return value.clamp((least - zero_point) * scale, (most - zero_point) * scale)
+
+
+def _other_shape(_: Op, gap: Gap) -> bool:
+    return bool(gap.reshaped)
+
+
+def _other_values(precision: str, op: Op, gap: Gap) -> bool:
+    if op.role:
+        return is_wrong_in_steps(gap, op.args[1])
+    return is_unexplained(replace(gap, reshaped=""), precision, _ONE_ROUNDING_DB)
 
 
 def _computed_by(graph: GraphCopy, index: int, taps: dict[int, Any]) -> int:
     """Back from a tap, over quantize nodes and a fused activation, to the operator that does the work."""
     rounded = bool(graph.ops[index].role)
     while graph.ops[index].role or graph.ops[index].target is operator.getitem:
-        index = graph.ops[index].sources[0]
+        if graph.ops[source := graph.ops[index].sources[0]].kind != CALL:
+            return index  # It is an input's own quantizer.
+        index = source
     earlier = next(iter(graph.ops[index].sources), index)
     is_fused = graph.ops[earlier].kind == CALL and not graph.ops[earlier].role and earlier not in taps
     return earlier if rounded and is_fused else index

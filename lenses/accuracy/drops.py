@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from observatory.lens import Where, failure_of
 from observatory.pipeline.building import Builder
-from observatory.pipeline.criterion import TWO_ROUNDINGS_DB, is_unexplained
+from observatory.pipeline.criterion import TWO_ROUNDINGS_DB, is_suspect, is_unexplained
 from observatory.pipeline.graphs import CALL, GraphCopy
 from observatory.pipeline.measure import compare
 from observatory.pipeline.models import ModelCopy
@@ -69,13 +69,24 @@ class DropFinder:
         }
         return worst(it for it in found if it.unequal is None and it.sqnr < bounds.get(it.output, -math.inf))
 
+    def _suspect(self, reached: Reached) -> Gap | None:
+        """The same for a run of a quantized program, whose kernels can then be judged one by one."""
+        if reached.stage or len(reached.rung.against_before) != len(reached.rung.against_first):
+            return None
+        return worst(
+            gap
+            for gap, total in zip(reached.rung.against_before, reached.rung.against_first, strict=True)
+            if gap.output in self.quantization_db
+            and is_suspect(gap, self.quantization_db[gap.output], total.sqnr)
+        )
+
     def _drop_between(self, before: Reached, after: Reached) -> Drop | None:
         precision = coarsest([before.rung.precision, after.rung.precision])
         adjacent = self.reached[self.reached.index(after) - 1] is before
-        gap = self._dropped(
-            after.rung.against_before if adjacent else compare(before.outputs, after.outputs, self.names),
-            precision,
-        )
+        found = after.rung.against_before if adjacent else compare(before.outputs, after.outputs, self.names)
+        gap = self._dropped(found, precision)
+        if after.rung.name == RUNTIME:  # A pass may mean to change a shape, but a kernel never does.
+            gap = gap or next((it for it in found if it.reshaped), None)
         return Drop(after.rung.name, before.rung.name, after.rung.record, precision, gap) if gap else None
 
     def find(self) -> Progress:
@@ -106,7 +117,7 @@ class DropFinder:
             yield from self._examine_quantization(before, reached)
         elif drop := self._drop_between(before, reached):
             yield from self._dig(drop, before, reached)
-        elif gap := self._odd(rung.against_before):
+        elif gap := self._odd(rung.against_before) or self._suspect(reached):
             yield f"taking a closer look at the {rung.name} rung"
             self._look_closer(Drop(rung.name, before.rung.name, rung.record, QUANTIZED, gap), before, reached)
         elif rung.name == EDGE and reached is self.reached[-1]:
@@ -245,7 +256,7 @@ class DropFinder:
             drop, start, before, reached, lambda it: self._dropped(it, drop.precision)
         ):
             return
-        elif not reached.stage and not self._overflows(drop, before):
+        elif not reached.stage and (drop.gap.reshaped or not self._overflows(drop, before)):
             self._blame_an_operator(drop)
             drop.shared = sorted(self.plan.shipped.shared) if self.plan.shipped and not drop.cause else []
 
@@ -259,7 +270,7 @@ class DropFinder:
         return any(gap.mismatch or is_unexplained(gap, exported.precision) for gap in found)
 
     def _is_rounding(self, drop: Drop, graph: GraphCopy, exact: Outputs) -> bool:
-        if drop.precision == QUANTIZED or not math.isfinite(drop.gap.sqnr):
+        if drop.precision == QUANTIZED or drop.gap.reshaped or not math.isfinite(drop.gap.sqnr):
             return False
         try:
             found = across_runtime.rounding_error(graph, drop.precision, self.samples, exact)
@@ -281,7 +292,7 @@ class DropFinder:
             found = compare(before.outputs, outputs_of(graph, self.samples), self.names)
             if any(gap.mismatch for gap in found):
                 raise NotReplayable("its outputs have another form")
-            return bool(wrong(found))
+            return bool(wrong(found if drop.gap.reshaped else [replace(it, reshaped="") for it in found]))
 
         if (found := across_graphs.first_wrong_change(start, reached.trail, is_wrong)) is None:
             return False
@@ -294,7 +305,8 @@ class DropFinder:
                 "A backend's pass may leave a graph that only the backend reads rightly, and no run of the "
                 "program confirms this."
             )
-        place = across_graphs.first_changed_op(good, change.graph, self.samples, drop.gap.worst_sample)
+        search = across_graphs.first_reshaped_op if drop.gap.reshaped else across_graphs.first_changed_op
+        place = search(good, change.graph, self.samples, drop.gap.worst_sample)
         drop.where = replace(place, pass_=drop.where.pass_)
         drop.difference = across_graphs.changed_arguments(good, change.graph, place)
         return True
@@ -311,7 +323,7 @@ class DropFinder:
             edge.form,
             self.plan.pipeline,
             [replace(it, method=edge.method) for it in self.samples],
-            drop.gap.worst_sample,
+            drop.gap,
         )
         if found is None:
             place = "" if drop.rung == RUNTIME or self.plan.pipeline.runner else " on this machine"
@@ -336,7 +348,7 @@ def _backend_at(edge: GraphCopy, where: Where) -> str:
         for op, node in places
         if node and (node.where.module, node.where.line) == (where.module, where.line)
     ]
-    name = (where.op or ".").split(".")[1].rstrip("_")
+    name = (where.op or "").partition(".")[2].partition(".")[0].rstrip("_")
     return next(
         (op.backend for op, node in nearby if name in node.op), nearby[0][0].backend if nearby else ""
     )

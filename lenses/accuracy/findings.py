@@ -115,9 +115,8 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
         )
     if drop.cause == "pass":
         fix = "Its record shows what it changed in the graph. Correct the pass or leave it out."
-        return finding(
-            "pass", "edge", f"The pass `{drop.where.pass_}` changes the model's results", first, fix
-        )
+        what = f"the shape of the {drop.gap.output}" if drop.gap.reshaped else "the model's results"
+        return finding("pass", "edge", f"The pass `{drop.where.pass_}` changes {what}", first, fix)
     if drop.cause == "edit":
         call = session.record(drop.culprit_record or drop.record)
         title = f"The model's results change in `{call.name}`, or just before it"
@@ -201,6 +200,13 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
             f"`{ladder.method}` does not see what other methods write to {listed(drop.shared, 3)}",
             "In PyTorch the methods have that buffer in common. In a program each has its own copy by default.",
             "Give `to_executorch` a config with `MemoryPlanningPass(share_mutable_buffers=True)`.",
+        )
+    if drop.gap.reshaped:
+        return (
+            f"The {drop.rung} changes the shape of the {drop.gap.output}"
+            + (f", at {_at(drop.where)}" if drop.cause else ""),
+            f"Code that indexes or broadcasts the result will go wrong.{label}",
+            f"Reshape the result, or write that step with other operators. {_REDUCE}",
         )
     if drop.cause != "operator":
         return (

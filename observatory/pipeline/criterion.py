@@ -18,6 +18,13 @@ TWO_ROUNDINGS_DB = 9.0
 _BEST_ASKED_OF_INTEGER_KERNELS_DB = 20.0
 """They use lookup tables and fixed-point multipliers that PyTorch's simulation has not."""
 
+_LOOKUP_TABLE_DB = 27.0
+"""The least that a sound one leaves: the HTP's 8-bit softmax has about 28 dB."""
+_ROUNDING_STEPS = 2.5
+"""From equal inputs, a right integer kernel may be a step or two away from PyTorch's result."""
+_INTEGERS_AGREE_DB = 40.0
+_FURTHER_FROM_FLOAT_DB = 3.0
+"""Twice the noise."""
 
 _FEW_VALUES_DB = 6.0
 """A handful of values may all lie near zero, which lowers their SQNR by chance."""
@@ -30,6 +37,8 @@ def is_unexplained(gap: Gap, precision: str, quantization_db: float | None = Non
     """
     if gap.mismatch or not gap.values:
         return False
+    if gap.reshaped:
+        return True
     if gap.unequal is not None:
         # Coarse arithmetic may tip an argmax or reorder a top-k, but not most of many.
         return (
@@ -41,6 +50,28 @@ def is_unexplained(gap: Gap, precision: str, quantization_db: float | None = Non
     elif precision != QUANTIZED and gap.channels and gap.channels.level > -1.5 * floor:
         return True
     return rank(gap.sqnr) < floor - _FEW_VALUES_DB * (gap.values < FEW_VALUES)
+
+
+def is_suspect(gap: Gap, quantization_db: float, total_db: float) -> bool:
+    """Whether an integer kernel may be wrong, though the output alone does not prove it.
+
+    `gap` is the runtime's against the quantized graph's, and `total_db` the runtime's SQNR against float. Sound kernels
+    round differently from PyTorch, but end up about as near to float. Poor quantization hides a wrong one altogether.
+    """
+    if gap.unequal is not None or gap.mismatch or not gap.values or rank(gap.sqnr) >= _INTEGERS_AGREE_DB:
+        return False
+    return (
+        rank(gap.sqnr) < max(rank(quantization_db) - TWO_ROUNDINGS_DB, _BEST_ASKED_OF_INTEGER_KERNELS_DB)
+        or rank(total_db) < rank(quantization_db) - _FURTHER_FROM_FLOAT_DB
+    )
+
+
+def is_wrong_in_steps(gap: Gap, step: float) -> bool:
+    """Judges one integer kernel that was given right inputs, by the size of a step of its result."""
+    if not gap.max_error > _ROUNDING_STEPS * step:
+        return False
+    is_off_throughout = math.sqrt(gap.mse) > _ROUNDING_STEPS * step and gap.sqnr < _LOOKUP_TABLE_DB
+    return is_off_throughout or gap.sqnr < _BEST_ASKED_OF_INTEGER_KERNELS_DB
 
 
 def unexplained(
@@ -85,7 +116,7 @@ class Criterion:
 
     def wrong_output(self, verdict: Verdict) -> Gap | None:
         for gap in verdict.gaps:
-            if gap.mismatch or self._falls_short(gap, verdict.precision):
+            if gap.mismatch or gap.reshaped or self._falls_short(gap, verdict.precision):
                 return gap
         own = zip(verdict.runtime_gaps, verdict.quantization_gaps, strict=True)
         return worst(gap for gap, quantized in own if is_unexplained(gap, QUANTIZED, quantized.sqnr))

@@ -42,12 +42,17 @@ def compare(
 def _gap(name: str, pairs: list[tuple[Any, Any]]) -> Gap:
     import torch
 
-    for want, got in pairs:
+    reshaped = ""
+    for at, (want, got) in enumerate(pairs):
+        # Backends have no scalars, and give a tensor of one value for one.
+        if want.shape != got.shape and {want.shape, got.shape} != {(), (1,)}:
+            reshaped = f"its shape is {list(got.shape)} and not {list(want.shape)}"
         if want.squeeze().shape != got.squeeze().shape:
-            return Gap(name, mismatch=f"its shape is {list(got.shape)} and not {list(want.shape)}")
+            return Gap(name, worst_sample=at, mismatch=reshaped, reshaped=reshaped)
         if want.is_floating_point() and not got.is_floating_point():
             return Gap(name, mismatch=f"its dtype is {got.dtype} and not {want.dtype}")
-    gap, integers = Gap(name), not (pairs[0][0].is_floating_point() or pairs[0][0].is_complex())
+    gap = Gap(name, reshaped=reshaped)
+    integers = not (pairs[0][0].is_floating_point() or pairs[0][0].is_complex())
     sums, peak, agreements, finite_pairs = torch.zeros(5, dtype=torch.float64), torch.zeros(2), [], []
     for pair in pairs:
         want, got = (torch.view_as_real(each) if each.is_complex() else each for each in pair)

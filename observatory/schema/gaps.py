@@ -52,10 +52,12 @@ class Gap:
     channels: Channels | None = None
     mismatch: str = ""
     """Why the two cannot be compared."""
+    reshaped: str = ""
+    """How its shape differs. Where only dimensions of size 1 do, the values are compared all the same."""
 
     def __str__(self) -> str:
-        if self.mismatch:
-            return self.mismatch
+        if self.mismatch or self.reshaped:
+            return self.mismatch or self.reshaped
         if self.unequal is not None:
             return f"{self.unequal:.0%} of its integers differ"
         if rank(self.sqnr) == -math.inf and self.nan + self.inf:

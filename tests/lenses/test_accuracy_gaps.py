@@ -68,6 +68,12 @@ def test_nested_and_integer_outputs(values):
     assert unexplained({"a": values, "b": [ids]}, [values, ids.flip(0)]).unequal == 1
 
 
+def test_a_lost_dimension_of_size_1_counts_but_a_scalar_may_come_back_as_one_value(values):
+    gap = unexplained(values[:1], values[0])
+    assert (str(gap), gap.sqnr) == ("its shape is [6, 50] and not [1, 6, 50]", math.inf)
+    assert unexplained(values.sum(), values.sum()[None]) is None
+
+
 def test_other_shapes_are_not_compared(values):
     [gap] = compare([[values]], [[values[0]]])
     assert "[6, 50] and not [2, 6, 50]" in gap.mismatch
