@@ -54,15 +54,15 @@ class PipelineLens(Lens):
         model, outer = call.argument(0, "mod"), self.current
         given = outer.live.given if outer and outer.kind == LOWERING else None
         if any(model is each for each in (given.values() if isinstance(given, dict) else [given])):
-            self.tracker.before_export(model)
+            self.tracker.copies.before_export(model)
             yield
         elif not type(model).__module__.startswith(f"{_PT2E}."):  # It exports little patterns of its own.
-            yield from self._stage(call, EXPORT, model, lambda: self.tracker.before_export(model))
+            yield from self._stage(call, EXPORT, model, lambda: self.tracker.copies.before_export(model))
 
     @hook(f"{_PT2E}.quantize_pt2e:prepare_pt2e", f"{_PT2E}.quantize_pt2e:prepare_qat_pt2e")
     def prepare(self, call: Call) -> Hook:
         model = call.argument(0, "model")
-        yield from self._stage(call, PREPARE, model, lambda: self.tracker.before_prepare(model))
+        yield from self._stage(call, PREPARE, model, lambda: self.tracker.copies.before_prepare(model))
 
     @hook(f"{_PT2E}.quantize_pt2e:convert_pt2e")
     def convert(self, call: Call) -> Hook:
@@ -71,13 +71,15 @@ class PipelineLens(Lens):
     @hook(f"{_PT2E}.constant_fold:constant_fold", optional=True)
     def fold(self, call: Call) -> Hook:
         if self.current and self.current.kind == CONVERT and not self.current.parent:
-            self.tracker.before_folding(call.argument(0, "gm"))
+            self.tracker.copies.before_folding(call.argument(0, "gm"))
         yield
 
     @hook("torchao.quantization.quant_api:quantize_")
     def quantize_(self, call: Call) -> Hook:
         model, config = call.argument(0, "model"), call.argument(1, "config")
-        yield from self._stage(call, QUANTIZE, model, lambda: self.tracker.before_quantize_(model, config))
+        yield from self._stage(
+            call, QUANTIZE, model, lambda: self.tracker.copies.before_quantize_(model, config)
+        )
 
     @hook(*(f"{EXIR}:{name}" for name in ("to_edge", "to_edge_transform_and_lower")))
     @hook(*(f"{EXIR}:EdgeProgramManager.{name}" for name in ("transform", "to_backend")))
@@ -86,12 +88,12 @@ class PipelineLens(Lens):
     def lower(self, call: Call) -> Hook:
         first = call.argument(0, "programs", call.kwargs.get("module"))
         given = next(filter(programs_in, (call.instance, *call.args[:2])), first)
-        yield from self._stage(call, LOWERING, given, lambda: self.tracker.before_lowering(given))
+        yield from self._stage(call, LOWERING, given, lambda: self.tracker.copies.before_lowering(given))
 
     @hook(f"{EXIR}:EdgeProgramManager.to_executorch")
     def to_executorch(self, call: Call) -> Hook:
         yield from self._stage(
-            call, PROGRAM, call.instance, lambda: self.tracker.before_program(call.instance)
+            call, PROGRAM, call.instance, lambda: self.tracker.copies.before_program(call.instance)
         )
 
     def _stage(self, call: Call, kind: str, given: object, before: Callable[[], None] | None = None) -> Hook:

@@ -117,7 +117,7 @@ class AccuracyLens(Lens):
                 KeyboardInterrupt
             ):  # It was offered as the way to skip this, so it does not end the user's run.
                 break
-        if reasons := [*tracker.new_omissions(), *dict.fromkeys(reasons)]:
+        if reasons := [*tracker.omissions.take_new(), *dict.fromkeys(reasons)]:
             self.record(None, "accuracy not checked", {"reasons": reasons}, kind=SKIPPED)
 
     def _measure(self, plan: Plan, seconds: float) -> Ladder:
@@ -156,7 +156,7 @@ class AccuracyLens(Lens):
     def _newest(self, method: str | None, rung: str | None = None) -> Stage:
         kept = [
             stage
-            for stages in tracker_of(self.session).stages.values()
+            for stages in tracker_of(self.session).copies.by_record.values()
             for stage in stages.values()
             if stage.example or stage.parent
         ]
@@ -166,7 +166,7 @@ class AccuracyLens(Lens):
                 return stage
         what = f"{rung or 'exported'} model" if method is None else f"{rung or 'lowered'} method {method!r}"
         raise ObservatoryError(
-            " ".join((f"This session has no {what} to replay.", *tracker_of(self.session).skipped))
+            " ".join((f"This session has no {what} to replay.", *tracker_of(self.session).omissions.reasons))
         )
 
     def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> Plan:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from observatory.lens import ObservatoryError, Pipeline, Session, counted
 from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.runners import AdbRunner
-from observatory.pipeline.samples import Sample
-from observatory.pipeline.stages import ShippedMethod, Stage
-from observatory.pipeline.tracker import MOST_CALLS, Tracker
+from observatory.pipeline.samples import MOST_CALLS, Sample
+from observatory.pipeline.shipped import ShippedMethod
+from observatory.pipeline.stages import Stage
+from observatory.pipeline.tracker import Tracker
 from observatory.schema.inference import INFERENCE
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
 
@@ -80,7 +81,7 @@ def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | Non
     for shipped in (each for each in tracker.shipped.values() if each.new):
         plans += of_runs(tracker, shipped, session, calls)
         shipped.new = 0
-    unchecked, tracker.unchecked = tracker.unchecked, []
+    unchecked, tracker.copies.unchecked = tracker.copies.unchecked, []
     covered = {stage for each in unchecked for stage in each.chain()[:-1]}
     # A program with quantized inputs is given integers, which say nothing about the stages before it.
     ran = {stage for plan in plans if plan.reaches_all for stage in plan.chain}

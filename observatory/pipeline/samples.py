@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +12,37 @@ from observatory.pipeline.places import CallSite
 if TYPE_CHECKING:
     from torch import Tensor
 
+MOST_CALLS = 16
+
 Outputs = list[list["Tensor"]]
 """For each sample, its output tensors."""
 
 
 class NotReplayable(Exception):
     """Its text completes "... was not replayed: "."""
+
+
+class Omissions:
+    """What could not be kept, and why."""
+
+    def __init__(self) -> None:
+        self.reasons: list[str] = []
+        self._told = 0
+
+    def add(self, reason: str) -> None:
+        if reason not in self.reasons:
+            self.reasons.append(reason)
+
+    @contextlib.contextmanager
+    def noted(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except NotReplayable as why:
+            self.add(f"{what} was not replayed: {why}.")
+
+    def take_new(self) -> list[str]:
+        new, self._told = self.reasons[self._told :], len(self.reasons)
+        return new
 
 
 @dataclass

@@ -67,29 +67,6 @@ class Stage:
         return list(pytree.tree_leaves((tuple(args), ordered)))
 
 
-@dataclass(eq=False)
-class ShippedMethod:
-    """One method of a `.pte`, and the calls of it that were kept."""
-
-    record: int
-    edge: Stage
-    trail: list[Intermediate]
-    pte: bytes | None
-    shared: frozenset[str]
-    """The buffers that it has in common with other methods."""
-    runs: list[Sample] = field(default_factory=list)
-    failed: bool = False
-    calls: int = 0
-    new: int = 0
-    """How many calls there were since its last ladder."""
-    broken: set[int] = field(default_factory=set)
-    """The instances of a stateful method of which a call was not kept."""
-
-    @property
-    def has_state(self) -> bool:
-        return bool(self.shared) or self.edge.is_stateful
-
-
 def outputs_of(form: GraphCopy | ModelCopy, samples: Sequence[Sample], *how: Substitutes) -> Outputs:
     """The outputs for each sample, as consecutive calls."""
     starts = dict.fromkeys((sample.method for sample in samples), functools.partial(form.start, *how))

@@ -1,0 +1,71 @@
+"""The methods of a `.pte`, and which of their calls are kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from observatory.pipeline.places import CallSite, here
+from observatory.pipeline.samples import MOST_CALLS, Sample
+from observatory.pipeline.stages import Intermediate, Stage
+from observatory.pipeline.tensors import TensorStore
+from observatory.schema.handovers import Run
+
+_MOST_CALLS_WITH_STATE = 64
+
+
+@dataclass(eq=False)
+class ShippedMethod:
+    """One method of a `.pte`, and the calls of it that were kept."""
+
+    record: int
+    edge: Stage
+    trail: list[Intermediate]
+    pte: bytes | None
+    shared: frozenset[str]
+    """The buffers that it has in common with other methods."""
+    runs: list[Sample] = field(default_factory=list)
+    failed: bool = False
+    calls: int = 0
+    new: int = 0
+    """How many calls there were since its last ladder."""
+    broken: set[int] = field(default_factory=set)
+    """The instances of a stateful method of which a call was not kept."""
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self.shared) or self.edge.is_stateful
+
+    def note(self, run: Run, failed: bool, store: TensorStore) -> None:
+        """Keeps a stateful program's first calls. Of others, those since the last ladder, the 32nd, the 64th…"""
+        self.calls += 1
+        self.new += 1
+        instance = run.loaded or run.instance
+        if self.has_state:
+            earlier = sum(each.instance == instance for each in self.runs)
+            is_full = earlier >= _MOST_CALLS_WITH_STATE or len(self.runs) >= 2 * _MOST_CALLS_WITH_STATE
+            if is_full or instance in self.broken:
+                self.broken.add(instance)
+                self.new -= 1
+                return
+        elif self.new > MOST_CALLS and self.new & (self.new - 1) and (not failed or self.failed):
+            return
+        elif self.new == 1:
+            self.runs, self.failed = [], False
+        self.failed |= failed
+        sample = Sample(
+            store.values(run.inputs), inference=run.inference, instance=instance, method=run.method
+        )
+        sample.outputs = None if failed else store.values(run.outputs)
+        sample.site = CallSite("execute", ("inputs",), here()) if run.loaded else None
+        self.runs.append(sample)
+
+
+def in_order(methods: Iterable[ShippedMethod]) -> list[Sample]:
+    """The kept calls of a program's methods, one loaded instance after another."""
+    runs = sorted(
+        (run for method in methods for run in method.runs), key=lambda run: (run.instance, run.inference)
+    )
+    return [
+        replace(run, fresh=not at or runs[at - 1].instance != run.instance) for at, run in enumerate(runs)
+    ]

@@ -1,0 +1,317 @@
+"""Copy the model as each stage of the user's run leaves it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from observatory.pipeline.calls import CallLog
+from observatory.pipeline.graphs import CALL, GraphCopy
+from observatory.pipeline.models import ModelCopy, tensors_of
+from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline.stages import Intermediate, Stage
+from observatory.pipeline.tensors import TensorStore, same
+from observatory.recording.snapshot import programs_in
+from observatory.recording.steps import Step
+from observatory.schema.export import EXPORT
+from observatory.schema.ladder import CONVERTED, EAGER, EDGE, EXPORTED
+from observatory.schema.lowering import LOWERING
+from observatory.schema.passes import PASS, PIPELINE
+from observatory.schema.programs import PROGRAM
+from observatory.schema.quantization import CALIBRATION, CONVERT, PREPARE, QUANTIZE
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
+
+from observatory.pipeline.samples import MOST_CALLS, Omissions
+
+_SWITCHES = {"train", "training"}
+_TUNED = "The weights changed after `{}`, so the ladder starts from the changed ones."
+
+
+@dataclass
+class _Underway:
+    """What is known of the user's current call before it has finished."""
+
+    eager: ModelCopy | None = None
+    parents: dict[str, Stage] = field(default_factory=dict)
+    programs: dict[str, Any] = field(default_factory=dict)
+    trails: defaultdict[str, list[Intermediate]] = field(default_factory=lambda: defaultdict(list))
+    remarks: list[str] = field(default_factory=list)
+    trained: bool = False
+    batches: list[Any] = field(default_factory=list)
+    """For a `prepare` call, the calibration that follows it."""
+    unfolded: GraphCopy | None = None
+
+
+class StageCopies:
+    def __init__(
+        self,
+        session: Session,
+        maker: Callable[[object], int | None],
+        store: TensorStore,
+        omissions: Omissions,
+    ) -> None:
+        self._session, self._maker, self.store, self.omissions = session, maker, store, omissions
+        self.calls = CallLog(store, self._copy_of)
+        self.by_record: dict[int, dict[str, Stage]] = {}
+        """And by method, oldest first."""
+        self.unchecked: list[Stage] = []
+        self.now = _Underway()
+        self._by_hand: dict[Stage, list[Intermediate]] = {}
+        self._prepared: dict[int, _Underway] = {}
+
+    def follow(self, step: Step, is_outermost: bool) -> None:
+        followers = {
+            EXPORT: self._export,
+            PASS: self._graph_pass,
+            QUANTIZE: self._quantize,
+            PREPARE: self._prepare,
+            CALIBRATION: self._calibration,
+            CONVERT: self._convert,
+            LOWERING: self._lowering,
+        }
+        if step.status == "ok" and step.kind in followers and (is_outermost or step.kind in (EXPORT, PASS)):
+            followers[step.kind](step)
+
+    def call_ended(self) -> None:
+        self.now = _Underway()
+
+    def records_behind(self, given: Any) -> set[int]:
+        lasts = (self._stage_of(each, name) for name, each in _by_method(given).items())
+        return {stage.record for last in lasts if last for stage in last.chain()}
+
+    def forget(self, record: int) -> None:
+        gone = set(self.by_record.pop(record, {}).values())
+        self._by_hand = {stage: trail for stage, trail in self._by_hand.items() if stage not in gone}
+        self._prepared = {
+            key: it for key, it in self._prepared.items() if gone.isdisjoint(it.parents.values())
+        }
+
+    def _stage_of(self, value: Any, method: str = "forward") -> Stage | None:
+        if (maker := self._maker(value)) is None:
+            return None
+        lineage = () if maker in self.by_record else self._session.record(maker).lineage()
+        for record in (maker, *(each.id for each in lineage)):
+            if stages := self.by_record.get(record):
+                return stages.get(method) or (next(iter(stages.values())) if len(stages) == 1 else None)
+        return None
+
+    def _unchanged(self, value: Any, method: str = "forward") -> Stage | None:
+        """The stage that made `value`, unless it has been trained or given other weights since."""
+        if (stage := self._stage_of(value, method)) is None:
+            return None
+        if self._by_hand.get(stage):
+            return stage  # A pass may have changed them, and then it is to be judged.
+        kept = stage.form.weights
+        for name, tensor in tensors_of(value).items():
+            comparable = type(kept.get(name)) is torch.Tensor and type(tensor.detach()) is torch.Tensor
+            if comparable and not tensor.is_meta and not same(kept[name], tensor.detach().cpu()):
+                self.now.remarks.append(_TUNED.format(stage.name))
+                return None
+        return stage
+
+    def _add(self, stage: Stage) -> Stage:
+        stage.remarks += self.now.remarks
+        stage.trail[:0] = self._by_hand.pop(stage.parent, []) if stage.parent else []
+        self.by_record.setdefault(stage.record, {})[stage.method] = stage
+        self.unchecked.append(stage)
+        return stage
+
+    def _copy_of(self, model: torch.nn.Module) -> ModelCopy:
+        return self.now.eager or ModelCopy(model, self.store)
+
+    def before_export(self, model: object) -> None:
+        now = self.now
+        if not isinstance(model, torch.nn.Module):
+            return
+        now.parents.pop("", None)
+        now.eager = None
+        with self.omissions.noted(f"`{type(model).__name__}`"):
+            if parent := self._unchanged(model):
+                now.parents[""] = parent
+            if not isinstance(model, torch.fx.GraphModule):
+                now.eager = ModelCopy(model, self.store, quantized=parent is not None)
+
+    def _export(self, step: Step) -> None:
+        now, program, model = self.now, step.live.result, step.live.model
+        parent, eager = now.parents.pop("", None), now.eager
+        example, spec = pytree.tree_flatten((tuple(step.live.args), dict(step.live.kwargs)))
+        if eager:
+            if parent and isinstance(parent.form, ModelCopy):  # The model as it was before `quantize_`.
+                parent.form.spec = spec
+                parent = Stage(CONVERTED, parent.record, parent.name, eager, parent)
+            else:
+                parent = Stage(EAGER, step.id, step.name, eager, None)
+            eager.spec = spec
+        with self.omissions.noted(f"The export of `{step.summary}`"):
+            graph = GraphCopy(program, step.graphs.get("forward"), self.store.keep)
+            stage = Stage(EXPORTED, step.id, step.name, graph, parent, parameters=_parameters(program))
+            stage.example, stage.carries_state = self.store.values(example), bool(step.data.state)
+            self._add(stage)
+            given = _by_method(step.parent.live.given) if step.parent else {}
+            for method in (name for name, each in given.items() if each is model):
+                now.parents[method], now.programs[method] = stage, program
+
+    def before_quantize_(self, model: object, config: object) -> None:
+        if "QAT" not in type(config).__name__ and isinstance(model, torch.nn.Module):
+            with self.omissions.noted(f"`{type(model).__name__}`"):
+                earlier = self._unchanged(model)
+                self.now.eager = (
+                    earlier.form
+                    if earlier and isinstance(earlier.form, ModelCopy)
+                    else ModelCopy(model, self.store)
+                )
+
+    def _quantize(self, step: Step) -> None:
+        if self.now.eager:
+            self.by_record[step.id] = {"forward": Stage(EAGER, step.id, step.name, self.now.eager, None)}
+
+    def before_prepare(self, model: object) -> None:
+        if parent := self._unchanged(model):
+            self.now.parents["forward"] = parent
+
+    def _prepare(self, step: Step) -> None:
+        if step.data["qat"]:  # Training will change the weights, so the float model is no reference.
+            self.now.trained = True
+            self.unchecked = [stage for stage in self.unchecked if stage not in self.now.parents.values()]
+        self._prepared[step.id] = self.now
+
+    def _calibration(self, step: Step) -> None:
+        if prepared := self._prepared.get(self._prepare_of(step)):
+            with self.omissions.noted("A calibration batch"):
+                prepared.batches += map(
+                    self.calls.described, step.live.batches[: MOST_CALLS - len(prepared.batches)]
+                )
+
+    def _prepare_of(self, step: Step) -> int:
+        lineage = self._session.record(step.id).lineage()
+        return next((record.id for record in lineage if record.id in self._prepared), 0)
+
+    def before_folding(self, module: Any) -> None:
+        """Here the graph has its quantize nodes and still its float weights, so each can be switched off."""
+        with self.omissions.noted("The converted model"):
+            self.now.unfolded = GraphCopy(module, None, self.store.keep)
+
+    def _convert(self, step: Step) -> None:
+        before = self._prepared.get(self._prepare_of(step), _Underway())
+        with self.omissions.noted("The converted model"):
+            graph = self.now.unfolded or GraphCopy(step.live.result, None, self.store.keep)
+            graph.recorded = step.graphs["forward"]
+            parent = before.parents.get("forward")
+            stage = Stage(CONVERTED, step.id, step.name, graph, parent)
+            stage.batches, stage.remarks = (
+                [stage.flattened(*batch) for batch in before.batches],
+                list(before.remarks),
+            )
+            if parent and before.trained:
+                stage.parent, stage.example, stage.parameters = None, parent.example, parent.parameters
+                stage.trained = True
+                _stop_training(graph)
+            self._add(stage)
+
+    def before_lowering(self, given: object) -> None:
+        now = self.now
+        for method, program in _by_method(given).items():
+            if not hasattr(program, "graph_signature"):
+                continue  # The lowering will export it.
+            now.programs[method] = program
+            with self.omissions.noted(f"`{method}`"):
+                if parent := self._unchanged(program, method):
+                    now.parents[method] = parent
+                else:
+                    now.parents[method] = self._stage_without_history(program, method)
+
+    def _stage_without_history(self, program: Any, method: str) -> Stage:
+        stage = Stage(
+            EXPORTED, 0, "the lowering's input", GraphCopy(program, None, self.store.keep), None, method
+        )
+        if program.example_inputs:
+            stage.parameters = _parameters(program)
+            stage.example = self.store.values(stage.flattened(*program.example_inputs))
+        return stage
+
+    def _lowering(self, step: Step) -> None:
+        now = self.now
+        for method, program in programs_in(step.live.result).items():
+            if (parent := now.parents.get(method)) is None:
+                continue
+            if not parent.record and isinstance(parent.form, GraphCopy):
+                parent.record, parent.form.recorded = step.id, step.before.get(method, parent.form.recorded)
+            with self.omissions.noted(f"The edge program of `{method}`"):
+                graph = GraphCopy(program, step.graphs[method], self.store.keep)
+                stage = Stage(EDGE, step.id, step.name, graph, parent, method)
+                stage.trail = now.trails[method]
+                self._add(stage)
+
+    def _graph_pass(self, step: Step) -> None:
+        """Keeps the graph after each pass that may have changed it, should the edge rung drop."""
+        outer, callee, left = list(_ancestors(step)), step.live.graph_pass, step.live.result
+        kinds = {each.kind for each in outer}
+        home = getattr(getattr(callee, "func", callee), "__module__", None) or ""
+        built_in = home.startswith(("executorch.", "torchao."))
+        if left is None or len(step.graphs) != 1 or not kinds <= {LOWERING, PIPELINE, PROGRAM}:
+            return
+        [(method, recorded)] = step.graphs.items()
+        [left] = programs_in(left).values()
+        signed = left if hasattr(left, "graph_signature") else self._signed(outer, method)
+        if built_in and (PROGRAM in kinds or not step.data.get("changed")):
+            return
+        if kinds <= {PIPELINE}:
+            if (stage := self._stage_of(left) or self._stage_of_sources(step)) is None:
+                return
+            trail = self._by_hand.setdefault(stage, [])
+        else:
+            trail = self.now.trails[method]
+        with contextlib.suppress(NotReplayable):
+            graph = GraphCopy(left, recorded, functools.partial(self.store.keep, quickly=built_in), signed)
+            trail.append(
+                Intermediate(step.id, step.name, graph, True, home.startswith("executorch.backends."))
+            )
+
+    def _stage_of_sources(self, step: Step) -> Stage | None:
+        return next(
+            (next(iter(self.by_record[it].values())) for it in step.sources if it in self.by_record), None
+        )
+
+    def _signed(self, outer: list[Step], method: str) -> Any:
+        candidates = (programs_in(each.live.given).get(method) for each in outer)
+        known = self.now.programs.get(method) if outer else None
+        return next((each for each in candidates if hasattr(each, "graph_signature")), known)
+
+    def before_program(self, edge: Any) -> None:
+        for method, program in programs_in(edge).items():
+            self.now.programs[method] = program
+            if stage := self._stage_of(edge, method):
+                self.now.parents[method] = stage
+
+
+def _parameters(program: Any) -> list[str]:
+    return list(getattr(program.module_call_graph[0].signature, "forward_arg_names", None) or ())
+
+
+def _by_method(given: Any) -> dict[str, Any]:
+    return dict(given) if isinstance(given, Mapping) else programs_in(given) or {"forward": given}
+
+
+def _ancestors(step: Step) -> Iterator[Step]:
+    while step.parent:
+        step = step.parent
+        yield step
+
+
+def _stop_training(graph: GraphCopy) -> None:
+    """What `move_exported_model_to_eval` will do to a model that comes from QAT."""
+    for op in graph.ops:
+        names = [argument.name for argument in op.schema.arguments] if op.kind == CALL and op.schema else []
+        if not _SWITCHES.isdisjoint(names):
+            op.args = tuple(
+                False if name in _SWITCHES else it for name, it in zip(names, op.args, strict=False)
+            )
