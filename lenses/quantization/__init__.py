@@ -22,7 +22,15 @@ from observatory.lens import (
     hook,
 )
 from observatory.schema.handovers import Run
-from observatory.schema.quantization import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
+from observatory.schema.quantization import (
+    CONVERT,
+    INPUT_RANGE,
+    QUANTIZE,
+    Conversion,
+    InputRange,
+    QuantizedModel,
+    Tensor,
+)
 
 from . import views
 from .findings import quantization_findings
@@ -114,10 +122,18 @@ class QuantizationLens(Lens):
 
     @hook("torchao.quantization.quant_api:quantize_")
     def quantize_(self, call: Call) -> Hook:
-        model, data = call.argument(0, "model"), {"config": type(call.argument(1, "config")).__name__}
-        with self._step("quantize_", "quantize", model, data) as step:
+        from .weights import FloatWeights
+
+        model, config = call.argument(0, "model"), call.argument(1, "config")
+        before, data = FloatWeights(model), QuantizedModel(type(config).__name__)
+        with self._step("quantize_", QUANTIZE, model, data) as step:
             yield
+            step.stop_clock()
             step.produces(model)
+            data.weights = before.as_left(model, config, call.argument(2, "filter_fn"))
+            step.summary = (
+                f"{sum(bool(it.scheme) for it in data.weights)} of {counted(len(data.weights), 'weight')}"
+            )
 
     def _step(self, name: str, kind: str, model: Any, data: Any = None) -> Step:
         step = self.step("quantization", name, data, kind=kind)
@@ -174,11 +190,15 @@ class QuantizationLens(Lens):
     def views(self, session: Session) -> Iterator[View]:
         for record in session.find(CONVERT, status="ok", last=1):
             yield from views.conversion_views(session, record)
+        for record in session.find(QUANTIZE, status="ok", last=1):
+            yield from views.weight_views(record)
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == CONVERT and record.status == "ok":
             yield from views.conversion_views(session, record)
             yield views.overlay(record)
+        elif record.kind == QUANTIZE and record.status == "ok":
+            yield from views.weight_views(record)
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         return views.metrics(session)

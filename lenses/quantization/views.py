@@ -6,9 +6,22 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.lens import Facts, Graph, Link, Metric, Node, Overlay, Record, Session, Table, Tone, View
+from observatory.lens import (
+    Facts,
+    Graph,
+    Link,
+    Metric,
+    Node,
+    Overlay,
+    Record,
+    Session,
+    Table,
+    Tone,
+    View,
+    size,
+)
 from observatory.schema.ladder import ladders
-from observatory.schema.quantization import CONVERT, Conversion
+from observatory.schema.quantization import CONVERT, QUANTIZE, Conversion, QuantizedModel, Weight
 
 _COLUMNS = [
     "module",
@@ -68,6 +81,48 @@ def conversion_views(session: Session, convert: Record) -> Iterator[View]:
             [[it.module, it.op, it.shape] for it in floats],
             places,
         )
+
+
+def weight_views(quantize: Record) -> Iterator[View]:
+    """Of this call of `quantize_`, and of those that the same model went through before."""
+    records = [it for it in (*quantize.lineage()[::-1], quantize) if it.kind == QUANTIZE]
+    calls = [it.read(QuantizedModel) for it in records]
+    weights = {(it.module, it.name): it for call in calls for it in call.weights}.values()
+    if not weights:
+        return
+    quantized, floats = [it for it in weights if it.scheme], [it for it in weights if not it.scheme]
+    yield Facts(
+        "quantize_",
+        {
+            "Config": ", ".join(call.config for call in calls),
+            "Quantized weights": f"{len(quantized)}, from {size(sum(it.float_bytes for it in quantized))} to "
+            f"{size(sum(it.bytes for it in quantized))}",
+            "Weights left in float": f"{len(floats)}, of {size(sum(it.bytes for it in floats))}",
+        },
+    )
+    if quantized:
+        yield Table(
+            "Quantized weights",
+            ["weight", "shape", "dtype", "scheme", "group size", "activations", "bytes", "SQNR, dB"],
+            [
+                [*_named(it), it.dtype, it.scheme, it.group_size, it.activations, it.bytes, it.sqnr]
+                for it in quantized
+            ],
+            minor=["activations", "shape", "bytes"],
+            note="The SQNR is the weight's own. Of a large one, some rows in the middle are measured.",
+        )
+    if floats:
+        yield Table(
+            "Weights left in float",
+            ["weight", "shape", "module", "bytes", "why"],
+            [[*_named(it), it.module_type, it.bytes, it.why_float] for it in floats],
+            bars=["bytes"],
+            minor=["shape", "module"],
+        )
+
+
+def _named(weight: Weight) -> tuple[str, str]:
+    return f"{weight.module}.{weight.name}".lstrip("."), "×".join(map(str, weight.shape))
 
 
 def overlay(convert: Record) -> Overlay:

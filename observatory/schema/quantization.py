@@ -45,6 +45,34 @@ class Conversion:
 
 
 @dataclass
+class Weight:
+    """One matrix or kernel of a module, as `quantize_` left it."""
+
+    module: str
+    module_type: str
+    name: str
+    shape: list[int]
+    float_bytes: int
+    bytes: int
+    """With its scales, and with values of under 8 bits packed."""
+    dtype: str
+    scheme: str = ""
+    """Empty where it stayed in float."""
+    group_size: int | None = None
+    activations: str = ""
+    sqnr: float | None = None
+    why_float: str = ""
+
+
+@dataclass
+class QuantizedModel:
+    """A call of `quantize_`. What an earlier call had quantized is in that call's record."""
+
+    config: str
+    weights: list[Weight] = field(default_factory=list)
+
+
+@dataclass
 class InputRange:
     """An input of a run that the calibrated range does not suit."""
 

@@ -285,3 +285,21 @@ def test_sensitivity_of_a_model_that_is_good_enough(session):
     result = session.sensitivity(20)
     assert (result.keep, result.setting) == ([], "")
     assert "as it is" in repr(result)
+
+
+def test_quantize__lists_each_weight_and_why_some_stay_in_float(session):
+    model = nn.Sequential(nn.Embedding(10, 64), nn.Linear(64, 48), nn.Linear(48, 8), nn.Conv1d(8, 8, 1))
+    floats = [each.weight.detach().clone() for each in model]
+    quantize_(model, IntxWeightOnlyConfig(torch.int8, PerAxis(0)), lambda module, path: path == "0")
+    config = Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32))
+    quantize_(model, config, lambda it, _: isinstance(it, nn.Linear) and it.in_features % 32 == 0)
+    view = session.view("quantization")
+    table = view.to_frame("Quantized weights").set_index("weight")
+    assert list(table["dtype"]) == ["int8", "int4"]
+    assert list(table["scheme"]) == ["per channel symmetric", "per group symmetric"]
+    assert table.loc["1.weight", ["group size", "bytes"]].tolist() == [32, 64 * 48 // 2 + 48 * 2 * 4]
+    expected = [sqnr(floats[at], model[at].weight.dequantize()) for at in (0, 1)]
+    assert list(table["SQNR, dB"]) == pytest.approx(expected)
+    why = view.to_frame("Weights left in float").set_index("weight")["why"]
+    assert "48 does not divide by the group size of 32" in why["2.weight"]
+    assert "filter_fn" in why["3.weight"]
