@@ -8,7 +8,12 @@ from typing import Any
 
 import torch
 
-from .model import GETITEM, Held, Model, Op, Ref, mapped
+from observatory.pipeline.graphs import INPUT, WEIGHT, Interpreter, Ref
+from observatory.pipeline.invocations import mapped
+from observatory.pipeline.samples import Sample
+
+from .statements import GETITEM, Name, Statement, names_in
+from .subjects import Subject, call_unit, operator_unit
 
 
 @dataclass(frozen=True)
@@ -43,77 +48,105 @@ class Given:
 
 @dataclass(frozen=True)
 class Cut:
-    ops: list[Op]
+    """A part of one method, for one call."""
+
+    ops: list[Statement]
     given: dict[str, Given]
     results: list[str]
+    method: str = "forward"
+    earlier: tuple[Cut, ...] = ()
+    """The calls that come before it."""
+
+    @property
+    def calls(self) -> list[Cut]:
+        return [*self.earlier, self]
+
+    @property
+    def methods(self) -> dict[str, Cut]:
+        return {call.method: call for call in self.calls}
 
     @property
     def operators(self) -> list[str]:
-        return [op.label for op in self.ops if op.function != GETITEM]
+        return [op.label for call in self.methods.values() for op in call.ops if op.function != GETITEM]
 
     def with_random(self, *roles: str) -> Cut:
-        return replace(
-            self, given={name: replace(it, real=it.role not in roles) for name, it in self.given.items()}
-        )
+        given = {name: replace(it, real=it.role not in roles) for name, it in self.given.items()}
+        return replace(self, given=given, earlier=tuple(call.with_random(*roles) for call in self.earlier))
+
+    def key_of(self, call: Cut, name: str) -> str:
+        """Under which a given tensor is saved."""
+        return f"{name}_{[id(it) for it in self.calls].index(id(call))}" if self.earlier else name
 
     def real_tensors(self) -> dict[str, torch.Tensor]:
-        return {name: given.value for name, given in self.given.items() if given.real}
+        return {
+            self.key_of(call, name): it.value
+            for call in self.calls
+            for name, it in call.given.items()
+            if it.real
+        }
 
 
-def cut_out(model: Model, units: Collection[str]) -> Cut:
-    """Runs the model up to the last of `units`, so that each edge into them has its real value."""
-    kept = set(units)
-    kept.update(op.name for op in model.ops if op.function == GETITEM and op.args[0].name in kept)
-    last_use = {name: op.name for op in model.ops for name in op.needs()}
-    sources = {op.name: op for op in model.ops}
-    values = dict(model.constants)
-    ops: list[Op] = []
-    given: dict[str, Given] = {}
-    tensors: set[str] = set()
-
-    def across_the_cut(leaf: Any) -> Any:
-        if not isinstance(leaf, Ref) or leaf.name in kept:
-            return leaf
-        if not isinstance(value := values[leaf.name], torch.Tensor):
-            return value  # A size, or the like, becomes a constant.
-        role = "input" if leaf.name in sources else model.tensors[leaf.name].role
-        given.setdefault(leaf.name, Given(role, value.clone(memory_format=_layout_of(value))))
-        return leaf
-
+def cut_out(subject: Subject, units: Collection[str]) -> Cut:
+    """Runs the calls that are kept, so that each edge into the kept operators has its real value."""
     torch.manual_seed(0)
+    interpreters = {method: subject.graphs[method].start() for method in subject.statements}
+    last, cuts = len(subject.calls) - 1, []
     with torch.no_grad():
-        for op in model.ops:
-            if len(ops) == len(kept):
-                break
-            values.update({name: _value(model.tensors[name]) for name in op.needs() if name not in values})
-            if op.name in kept:
-                ops.append(
-                    replace(
-                        op, args=mapped(op.args, across_the_cut), kwargs=mapped(op.kwargs, across_the_cut)
-                    )
-                )
-            values[op.name] = op.run(values)
-            tensors.update([op.name] * isinstance(values[op.name], torch.Tensor))
-            for name in op.needs():
-                if last_use[name] == op.name:
-                    values.pop(name, None)
-    wanted = {name for op in model.ops if op.name not in kept for name in op.needs()} | set(model.results)
-    results = [op.name for op in ops if op.name in tensors and (op.name in wanted or op.name not in last_use)]
-    return Cut(ops, given, results)
+        for call in (
+            call for number, call in enumerate(subject.calls) if number == last or call_unit(number) in units
+        ):
+            cuts.append(_cut_one(subject, interpreters[call.method], call, units))
+            left = {
+                name: it for name, it in interpreters[call.method].buffers().items() if name in subject.shared
+            }
+            for interpreter in interpreters.values():
+                interpreter.set_buffers(left)
+    return replace(cuts[-1], earlier=tuple(cut for cut in cuts[:-1] if cut.ops))
+
+
+def _cut_one(subject: Subject, interpreter: Interpreter, call: Sample, units: Collection[str]) -> Cut:
+    graph, statements = interpreter.graph, subject.statements[call.method]
+    kept = {index for index, it in statements.items() if operator_unit(call.method, it) in units}
+    kept |= {
+        index
+        for index, it in statements.items()
+        if it.function == GETITEM and graph.ops[index].sources[0] in kept
+    }
+    outside = {name for index in kept for name in names_in(statements[index])} - {
+        graph.ops[it].id for it in kept
+    }
+    given: dict[str, Given] = {}
+    constants: dict[str, Any] = {}
+    tensors: set[int] = set()
+    for index in interpreter.walk(call.inputs):
+        op, value = graph.ops[index], interpreter.values[index]
+        tensors.update([index] * isinstance(value, torch.Tensor))
+        if op.id in outside and not isinstance(value, torch.Tensor):
+            constants[op.id] = value  # A size, or the like.
+        elif op.id in outside and op.kind == WEIGHT:
+            given[op.id] = Given("parameter" if op.id.startswith("p_") else "buffer", _dense(op.target))
+        elif op.id in outside:
+            given[op.id] = Given(INPUT, _dense(value))
+        # What follows may be the very operator that fails, and is needed only for the state that it leaves.
+        if index >= max(kept, default=0) and call is subject.calls[-1]:
+            break
+
+    def resolved(leaf: Any) -> Any:
+        return constants.get(leaf.name, leaf) if isinstance(leaf, Name) else leaf
+
+    def is_result(index: int) -> bool:
+        users = [user for user in graph.users[index] if user in statements]
+        return index in tensors and (Ref(index) in graph.outputs or not users or not kept.issuperset(users))
+
+    ops = [statements[index] for index in sorted(kept)]
+    ops = [replace(it, args=mapped(it.args, resolved), kwargs=mapped(it.kwargs, resolved)) for it in ops]
+    return Cut(ops, given, [graph.ops[index].id for index in sorted(kept) if is_result(index)], call.method)
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().clone(memory_format=_layout_of(tensor))
 
 
 def _layout_of(tensor: torch.Tensor) -> torch.memory_format:
     channels_last = not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
     return torch.channels_last if channels_last else torch.contiguous_format
-
-
-def _value(held: Held) -> torch.Tensor:
-    tensor = held.get()
-    if tensor is not None and not tensor.is_meta:
-        return tensor.detach().cpu()
-    # The user has let go of it, and it was too large to keep.
-    return (
-        torch.rand(held.shape, dtype=held.dtype)
-        if held.dtype.is_floating_point
-        else torch.zeros(held.shape, dtype=held.dtype)
-    )

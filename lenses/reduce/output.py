@@ -10,12 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from observatory.lens import ObservatoryError, duration, fenced, markdown, plain
+from observatory.lens import Ending, ObservatoryError, Verdict, duration, fenced, markdown, plain
+from observatory.pipeline.source import Unwritable, Writer
 from observatory.schema.reduction import Reduction
 
-from .script import PREDICATE_HOLDS, TENSOR_FILE, Experiment, whole_script
-from .source import Constructions, Unwritable, Writer
-from .trials import Verdict
+from .script import TENSOR_FILE, Experiment, whole_script
 
 if TYPE_CHECKING:
     from .cuts import Cut
@@ -61,15 +60,12 @@ def write(
     cut: Cut,
     experiment: Experiment,
     symptom: Verdict,
-    constructions: Constructions,
 ) -> None:
     import torch
 
     check_folder(folder)
     try:
-        result.script = whole_script(
-            cut, experiment, Writer(constructions), result.title, symptom.kind == "hangs"
-        )
+        result.script = whole_script(cut, experiment, Writer(), result.title, symptom.ending is Ending.HUNG)
         result.problem = "repro.py has not been run."
     except Unwritable as why:
         result.problem = f"No script was written: {why}."
@@ -105,13 +101,12 @@ def verify(folder: Path, result: Reduction, experiment: Experiment, symptom: Ver
         result.problem = "repro.py did not end in a fresh process."
         return
     signs = {
-        "raises": symptom.signature.partition(" ")[0] in run.stdout and "in attempt" in run.stdout,
-        "differs": "dB is expected" in run.stdout,
-        "holds": PREDICATE_HOLDS in run.stdout,
-        "hangs": "Timeout (" in run.stdout,
-        "crashes": run.returncode < 0 or symptom.text == f"exit code {run.returncode}",
+        Ending.RAISED: symptom.signature[0] in run.stdout and "in attempt" in run.stdout,
+        Ending.RAN: run.returncode == 1 and "Traceback" not in run.stdout,
+        Ending.HUNG: "Timeout (" in run.stdout,
+        Ending.CRASHED: run.returncode < 0 or symptom.signal == f"exit code {run.returncode}",
     }
-    result.verified = run.returncode != 0 and signs[symptom.kind]
+    result.verified = run.returncode != 0 and signs[symptom.ending]
     last = next(reversed(run.stdout.strip().splitlines()), "no output")
     result.problem = (
         ""

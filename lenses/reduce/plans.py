@@ -2,87 +2,124 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from observatory.lens import Finding, Record, Session
+from observatory.lens import Ending, Finding, Pipeline, Record, Session, Verdict, pipeline_of
+from observatory.pipeline.building import stages_in
+from observatory.pipeline.kept import has_tracker, tracker_of
+from observatory.pipeline.runners import AdbRunner
+from observatory.pipeline.samples import Sample, by_instance
+from observatory.pipeline.verdicts import signature_of
+from observatory.schema.export import EXPORT
+from observatory.schema.quantization import PREPARE
 from observatory.schema.reduction import Irreducible
 
-from .model import Held, Model
-from .recipes import Device, Predicate, Recipe, Stage
-from .script import Experiment
-from .trials import INVALID, RUNS, Verdict
+from .recipes import Predicate, Recipe
+from .script import Experiment, Test
+from .subjects import Subject
 
 _NUMERICAL = ("accuracy.", "quantization.")
-
-
-@dataclass
-class Memory:
-    """What was kept of the newest live objects, by the id of their record."""
-
-    models: dict[int, Model] = field(default_factory=dict)
-    stages: dict[int, Stage] = field(default_factory=dict)
-    inputs: dict[int, tuple[int | None, list[Held]]] = field(default_factory=dict)
-    """The program that an inference ran, and what it was given."""
-    device: Device | None = None
+_CALLS_TRIED = 3
 
 
 def plan(
-    session: Session,
-    memory: Memory,
-    finding: Finding,
-    predicate: Predicate | None,
-    device: Device | None,
-    seconds: float,
-) -> tuple[list[tuple[Model, Experiment]], Callable[[Verdict], bool]]:
+    session: Session, finding: Finding, predicate: Predicate | None, device: AdbRunner | None, seconds: float
+) -> tuple[list[tuple[Subject, Experiment]], Callable[[Verdict], bool]]:
     """An experiment for each method and input that the finding may be about, and how the fault is to be recognised."""
     if finding.record is None:
         raise Irreducible("It is about no recorded call.")
     record = session.record(finding.record)
-    family = _family(session, record)
+    family, tracker = _family(session, record), tracker_of(session) if has_tracker(session) else None
     if any(it.lens == "adb" for it in family) or (finding.code.startswith("hazards.") and not predicate):
-        device = device or memory.device
+        device = device or (tracker.device if tracker else None)
     test, expected = _test(finding, record, predicate, device)
-    choices = []
-    for export, method in _exports(family):
-        if model := memory.models.get(export.id):
-            recipe = _recipe(memory, family, export, method)
-            if test != "predicate" and not (recipe.quantize if test == "quantize" else recipe.lower):
-                raise Irreducible(
-                    "The calls that led to it were not recorded in a form that can be repeated."
-                )
-            experiment = Experiment(recipe, test, seconds, device, predicate)
-            variants = _as_it_was_run(model, memory, family) if test in ("run", "quantize") else []
-            choices += [(each, experiment) for each in (*variants, model)]
-    if not choices:
+    kept = tracker.stages if tracker else {}
+    stages = {(it.id, method): kept[it.id]["forward"] for it, method in _exports(family) if it.id in kept}
+    pipeline = pipeline_of(session, record)
+    if not stages or pipeline is None:
         raise Irreducible(
-            "Its export failed, was not recorded, or is older than the few that are kept. There is no graph to cut."
+            "Its export failed, was not recorded, or is older than those that are kept. There is no graph to cut."
         )
+    graphs: dict[str, Any] = {
+        method: stage.form for (at, method), stage in stages.items() if _makes(pipeline, at, method, stages)
+    }
+    lowering = pipeline if pipeline.lowering and pipeline.lowering.name.startswith("to_edge") else None
+    choices = []
+    for (_, method), stage in stages.items():
+        if graphs.get(method) is not stage.form:
+            continue
+        prepare = next((it for it in stages_in(pipeline.methods[method]) if it.kind == PREPARE), None)
+        if test is not Test.PREDICATE and not (prepare if test is Test.QUANTIZE else lowering):
+            raise Irreducible("The calls that led to it were not recorded in a form that can be repeated.")
+        experiment = Experiment(Recipe(prepare, lowering), test, seconds, device, predicate)
+        shared = tracker.shared_buffers(pipeline) if tracker else frozenset()
+        subjects = (
+            _as_it_was_run(pipeline, method, graphs, shared) if test in (Test.RUN, Test.QUANTIZE) else []
+        )
+        subjects.insert(
+            min(len(subjects), _CALLS_TRIED), Subject(graphs, [Sample(stage.example or [], method=method)])
+        )
+        choices += [(subject, experiment) for subject in subjects]
     return choices, expected
 
 
-def _test(
-    finding: Finding, record: Record, predicate: Predicate | None, device: Device | None
-) -> tuple[str, Callable[[Verdict], bool]]:
-    def fails(verdict: Verdict) -> bool:
-        return verdict.kind not in (RUNS, INVALID)
+def _makes(pipeline: Pipeline, export: int, method: str, stages: Mapping[tuple[int, str], object]) -> bool:
+    """Whether that export became that method. A lowering that exports by itself takes its methods in order."""
+    if method not in pipeline.methods:
+        return False
+    if own := [call.record for call in stages_in(pipeline.methods[method]) if call.kind == EXPORT]:
+        return export == own[0]
+    nested = sorted({at for at, _ in stages} - {call.record for call in pipeline.stages})
+    waiting = [name for name, given in pipeline.methods.items() if not stages_in(given)]
+    return (export, method) in zip(nested, waiting, strict=False)
 
-    test = {"device": "run", "quantization": "quantize"}.get(record.stage or "", "lower")
+
+def _as_it_was_run(
+    pipeline: Pipeline, method: str, graphs: dict[str, Any], shared: frozenset[str]
+) -> list[Subject]:
+    """Some faults show only on what was given to `execute`, and some only after the calls before it."""
+    calls = [
+        call
+        for call in pipeline.inferences
+        if call.method in graphs and graphs[call.method].fits(call.inputs)
+    ]
+    own = [call for call in calls if call.method == method]
+    subjects = [Subject(graphs, [call]) for call in (*own[-1:], *own[:-1])[:_CALLS_TRIED]]
+    if own and (shared or graphs[method].state):
+        series = next(each for each in by_instance(calls) if any(call is own[-1] for call in each))
+        before = [
+            call
+            for call in series
+            if call.inference <= own[-1].inference and (shared or call.method == method)
+        ]
+        subjects += [Subject(graphs, before, shared)] * (len(before) > 1)
+    return subjects
+
+
+def _test(
+    finding: Finding, record: Record, predicate: Predicate | None, device: AdbRunner | None
+) -> tuple[Test, Callable[[Verdict], bool]]:
+    def dies(verdict: Verdict) -> bool:
+        return verdict.ending in (Ending.CRASHED, Ending.HUNG)
+
+    def differs(verdict: Verdict) -> bool:
+        return verdict.ending is Ending.RAN and not verdict.sound
+
+    test = {"device": Test.RUN, "quantization": Test.QUANTIZE}.get(record.stage or "", Test.LOWER)
     if predicate:
-        return "predicate", lambda verdict: verdict.kind in ("holds", "hangs", "crashes")
+        return Test.PREDICATE, lambda verdict: dies(verdict) or differs(verdict)
     if device:
-        return "run", fails
+        return Test.RUN, lambda verdict: not verdict.sound and verdict.ending is not Ending.NOT_TRIED
     if record.root.status == "interrupted" or record.status == "interrupted":
-        return test, lambda verdict: verdict.kind in ("hangs", "crashes")
+        return test, dies
     if error := record.root.error:
-        # The runtime has several Python front doors, so there the line says nothing.
-        at = [f"{frame.function}:{frame.line}" for frame in error.cause.frames[-1:] if test != "run"]
-        return test, lambda verdict: verdict.signature.split()[: 1 + len(at)] == [error.cause.type, *at]
-    if finding.code.startswith(_NUMERICAL):
         return (
-            "quantize" if finding.stage == "quantization" else "run",
-            lambda verdict: verdict.kind == "differs",
+            test,
+            lambda verdict: verdict.ending is Ending.RAISED and verdict.signature[:2] == signature_of(error),
         )
+    if finding.code.startswith(_NUMERICAL):
+        return Test.QUANTIZE if finding.stage == "quantization" else Test.RUN, differs
     raise Irreducible(
         "Nothing failed on this machine. Pass `device=` or `predicate=` to say how a trial is to be judged."
     )
@@ -114,27 +151,3 @@ def _exports(family: list[Record]) -> list[tuple[Record, str]]:
     ]
     methods = list(lowering.graphs or lowering.before) if lowering else []
     return [(export, method) for export in exports for method in methods or ["forward"]]
-
-
-def _recipe(memory: Memory, family: list[Record], export: Record, method: str) -> Recipe:
-    prepares = (it for it in family if it.kind == "prepare" and export in it.lineage())
-    quantize = next((memory.stages.get(it.id) for it in prepares), None)
-    lower = [
-        memory.stages[it.id].for_method(method)
-        for it in family
-        if it.kind in ("lowering", "program") and it.id in memory.stages
-    ]
-    if not lower or not lower[0].name.startswith("to_edge"):
-        return Recipe(quantize, ())
-    return Recipe(quantize, (*lower, *[Stage("to_executorch")] * (lower[-1].name != "to_executorch")))
-
-
-def _as_it_was_run(model: Model, memory: Memory, family: list[Record]) -> list[Model]:
-    """Some faults show only on what was given to `execute`, and not on the export's example."""
-    inputs = {name: held for name, held in model.tensors.items() if held.role == "input"}
-    ids = {record.id for record in family}
-    return [
-        replace(model, tensors={**model.tensors, **dict(zip(inputs, given, strict=True))})
-        for program, given in reversed(memory.inputs.values())
-        if program in ids and [held.dtype for held in given] == [held.dtype for held in inputs.values()]
-    ]

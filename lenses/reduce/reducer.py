@@ -6,29 +6,21 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from observatory.lens import Finding, Step, counted, isolated
+from observatory.lens import Budget, Ending, Finding, Step, Verdict, counted, isolated
 from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
 
 from . import output
 from .cuts import Cut, cut_out
-from .model import Model
 from .script import Experiment
 from .search import smaller_and_smaller
-from .source import Constructions
-from .trials import INVALID, RUNS, Verdict, run_trial
+from .subjects import Subject
+from .trials import in_words, is_the_same, run_trial
 from .variations import knobs_of
 
 _MOST_OPERATORS_BRACKETED = 3
-
-
-@dataclass(frozen=True)
-class Budget:
-    trials: int
-    seconds: float
 
 
 class _Spent(Exception):
@@ -39,30 +31,31 @@ class Reducer:
     def __init__(self, step: Step, budget: Budget) -> None:
         self.result: Reduction = step.data
         self._step, self._budget = step, budget
-        self._deadline = time.monotonic() + budget.seconds
 
-    def reproduce(self, choices: list[tuple[Model, Experiment]], expected: Callable[[Verdict], bool]) -> None:
+    def reproduce(
+        self, choices: list[tuple[Subject, Experiment]], expected: Callable[[Verdict], bool]
+    ) -> None:
         """Settles on the first choice that fails as the finding says."""
-        for model, experiment in choices:
-            self._model, self._experiment, self._units = model, experiment, model.units()
+        for subject, experiment in choices:
+            self._subject, self._experiment, self._units = subject, experiment, subject.units()
             self._symptom = self._try(
                 "the whole model", len(self._units), self._cutter(self._units), expected
             )
             if expected(self._symptom):
                 self.result.started_with, self.result.symptom = (
-                    len(self._units),
+                    len(subject.operators),
                     self.result.trials[-1].outcome,
                 )
                 return
         raise Irreducible(
             "The fault does not recur when the recorded graph is put through the same calls; it "
-            f"{_in_words(self._symptom)}. "
-            "It may need dynamic shapes, several methods or calls, module names, or code between the recorded calls."
+            f"{in_words(self._symptom)}. "
+            "It may need dynamic shapes, module names, or code between the recorded calls."
         )
 
     def shrink(self, finding: Finding) -> None:
         def fails(units: list[str]) -> bool:
-            if len(self.result.trials) >= self._budget.trials or time.monotonic() > self._deadline:
+            if len(self.result.trials) >= self._budget.trials or self._budget.seconds_left <= 0:
                 raise _Spent
             return self._still_fails(counted(len(units), "operator"), len(units), self._cutter(units))
 
@@ -73,19 +66,21 @@ class Reducer:
             self.result.stopped = "as the budget was spent"
         except KeyboardInterrupt:
             self.result.stopped = "by an interrupt"
-        made = isolated(lambda: [cut_out(self._model, self._units)], self._experiment.seconds)
+        made = isolated(lambda: [cut_out(self._subject, self._units)], self._experiment.seconds)
         if not made.results:
             raise Irreducible(f"The remaining operators could not be cut out: {made}.")
         self._cut: Cut = made.results[0]
         self.result.ops = self._cut.operators
-        self.result.modules = list(dict.fromkeys(op.module for op in self._cut.ops if op.module))
+        self.result.modules = list(
+            dict.fromkeys(op.module for call in self._cut.calls for op in call.ops if op.module)
+        )
 
     @property
     def interrupted(self) -> bool:
         return self.result.stopped == "by an interrupt"
 
     def leave_out_user_data(self) -> None:
-        roles = {given.role for given in self._cut.given.values()}
+        roles = {given.role for call in self._cut.calls for given in call.given.values()}
         attempts = {
             "random weights and inputs": roles,
             "random weights": roles - {"input"},
@@ -101,32 +96,32 @@ class Reducer:
                     return
 
     def can_be_bracketed(self) -> bool:
-        return len(self._units) <= _MOST_OPERATORS_BRACKETED
+        return not self._cut.earlier and len(self._units) <= _MOST_OPERATORS_BRACKETED
 
     def bracket(self, step: Step, wanted: Mapping[str, Sequence[Any]]) -> None:
         bracket: Bracket = step.data
         self.result.bracket = bracket
         for knob in knobs_of(self._cut, self._experiment, wanted):
             for value in knob.others:
-                if time.monotonic() > self._deadline:
+                if self._budget.seconds_left <= 0:
                     step.summary = "cut short: the budget was spent"
                     return
                 cut, experiment = knob.turn(value)
                 verdict = run_trial(functools.partial(_itself, cut), experiment)
-                _progress(f"{knob.name} = {value}: {_in_words(verdict)}")
-                if verdict.kind != INVALID or value in wanted.get(knob.name, ()):
+                _progress(f"{knob.name} = {value}: {in_words(verdict)}")
+                if verdict.ending is not Ending.NOT_TRIED or value in wanted.get(knob.name, ()):
                     bracket.found[knob.name] = knob.found
-                    seconds = verdict.seconds if verdict.kind == RUNS else None
+                    seconds = (verdict.latency or verdict.seconds) if verdict.sound else None
                     bracket.variations.append(
                         Variation(
-                            knob.name, value, verdict.same_as(self._symptom), _in_words(verdict), seconds
+                            knob.name, value, is_the_same(verdict, self._symptom), in_words(verdict), seconds
                         )
                     )
                     step.save()
         step.summary = f"matters: {', '.join(bracket.matters) or 'none of these'}"
 
-    def write(self, folder: Path, constructions: Constructions, versions: Mapping[str, str]) -> None:
-        output.write(folder, self.result, self._cut, self._experiment, self._symptom, constructions)
+    def write(self, folder: Path, versions: Mapping[str, str]) -> None:
+        output.write(folder, self.result, self._cut, self._experiment, self._symptom)
         try:
             if self.result.script and not self.interrupted:
                 _progress("running repro.py in a fresh process")
@@ -136,21 +131,18 @@ class Reducer:
 
     def _suspects(self, finding: Finding) -> list[list[str]]:
         """Where the finding points. Lowering renames operators, so they are matched by family."""
-        where, units = finding.where, set(self._units)
-        inside = [
-            op
-            for op in self._model.ops
-            if op.name in units and f"{op.module}.".startswith(f"{where.module}.")
-        ]
+        where, operators = finding.where, self._subject.operators
+        inside = [unit for unit, op in operators.items() if f"{op.module}.".startswith(f"{where.module}.")]
         family = (where.op or "").split(".")[1:2]
-        alike = [op for op in inside if family and op.label.split(".")[1:2] == family]
-        return [[op.name for op in ops] for ops in (alike, inside) if ops]
+        alike = [unit for unit in inside if family and operators[unit].label.split(".")[1:2] == family]
+        return [units for units in (alike, inside) if units]
 
     def _cutter(self, units: list[str]) -> Callable[[], Cut]:
-        return functools.partial(cut_out, self._model, units)
+        return functools.partial(cut_out, self._subject, units)
 
     def _still_fails(self, what: str, operators: int, make_cut: Callable[[], Cut]) -> bool:
-        return self._try(what, operators, make_cut, self._symptom.same_as).same_as(self._symptom)
+        is_the_fault = functools.partial(is_the_same, self._symptom)
+        return is_the_fault(self._try(what, operators, make_cut, is_the_fault))
 
     def _try(
         self, what: str, operators: int, make_cut: Callable[[], Cut], counts: Callable[[Verdict], bool]
@@ -158,22 +150,15 @@ class Reducer:
         start = time.monotonic()
         verdict = run_trial(make_cut, self._experiment)
         self.result.trials.append(
-            Trial(what, operators, counts(verdict), _in_words(verdict), time.monotonic() - start)
+            Trial(what, operators, counts(verdict), in_words(verdict), time.monotonic() - start)
         )
         self._step.save()
-        _progress(f"trial {len(self.result.trials)}, {what}: {_in_words(verdict)}")
+        _progress(f"trial {len(self.result.trials)}, {what}: {in_words(verdict)}")
         return verdict
 
 
 def _itself(cut: Cut) -> Cut:
     return cut
-
-
-def _in_words(verdict: Verdict) -> str:
-    if verdict.kind == "holds":
-        return f"fails ({verdict.text})"
-    kind = "does not run in PyTorch" if verdict.kind == INVALID else verdict.kind
-    return f"{kind} ({verdict.text})" if verdict.text else kind
 
 
 def _progress(line: str) -> None:

@@ -1,7 +1,8 @@
-"""The text of `repro.py`. Trials run the same text, so what is written is what was tested."""
+"""The text of `repro.py`."""
 
 from __future__ import annotations
 
+import enum
 import keyword
 import os
 import textwrap
@@ -10,17 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from observatory.pipeline.runners import AdbRunner
+from observatory.pipeline.source import Unwritable, Writer, literal
 from observatory.schema.gaps import FLOAT16, FLOAT32, FLOOR_DB, QUANTIZED
 
-from .model import GETITEM, Body, Op, Ref
-from .recipes import Device, Predicate, Recipe
-from .source import Namer, Unwritable, literal
+from .recipes import Predicate, Recipe
+from .statements import GETITEM, Body, Name, Statement
 
 if TYPE_CHECKING:
     from .cuts import Cut
 
 TENSOR_FILE = "tensors.pt"
-PREDICATE_HOLDS = "The predicate holds."
 
 _SQNR = '''def sqnr(expected, actual):
     """The worst output's signal-to-noise ratio in dB. Integers must be equal."""
@@ -54,15 +55,23 @@ if wheel := importlib.util.find_spec("onnxruntime_qnn"):
         ctypes.CDLL(str(Path(wheel.origin).with_name(library)))"""
 
 
+class Test(enum.Enum):
+    """What the script tries."""
+
+    LOWER = "lower"
+    RUN = "run"
+    QUANTIZE = "quantize"
+    PREDICATE = "predicate"
+
+
 @dataclass(frozen=True)
 class Experiment:
     """All that a trial needs beside the part of the model."""
 
     recipe: Recipe
-    test: str
-    """What is tried: lower, run, quantize or predicate."""
+    test: Test
     seconds: float
-    device: Device | None = None
+    device: AdbRunner | None = None
     predicate: Predicate | None = None
 
     @property
@@ -71,24 +80,31 @@ class Experiment:
         return round(FLOOR_DB[{"fp32": FLOAT32, "fp16": FLOAT16}.get(self.recipe.precision, QUANTIZED)])
 
 
-def functions(cut: Cut, experiment: Experiment, namer: Namer) -> list[str]:
+def _functions(cut: Cut, experiment: Experiment, writer: Writer) -> list[str]:
     """The definitions. `attempt()` raises, crashes or hangs if that is the fault, and otherwise says if it is there."""
     recipe = experiment.recipe
-    parts = list(_model(cut))
-    namer.imports.update(f"import {name}" for name in ("math", "operator") if f" = {name}." in "".join(parts))
-    if quantize := recipe.quantize_lines(namer):
+    parts = [model_text(cut)]
+    writer.imports.update(
+        f"import {name}" for name in ("math", "operator") if f" = {name}." in "".join(parts)
+    )
+    if quantize := recipe.quantize_lines(writer):
         parts.append(_function("quantize(model, inputs)", [*quantize, "return model"]))
-    if experiment.test != "quantize" and recipe.lower:
-        parts.append(_function("lower(model, inputs)", recipe.lower_lines(namer)))
-    if experiment.test == "run":
-        parts.append(_execute(experiment.device, namer))
-    if experiment.test in ("run", "quantize"):
+    if experiment.test is not Test.QUANTIZE and recipe.lowering:
+        parts.append(_function("lower(model, inputs)", recipe.lower_lines(writer, list(cut.methods))))
+    if experiment.test is Test.RUN and not cut.earlier:
+        parts.append(_execute(experiment.device, writer))
+    if experiment.test in (Test.RUN, Test.QUANTIZE):
         parts.append(_SQNR)
-    return [*parts, _function("attempt()", list(_attempt(experiment, bool(quantize), namer)))]
+    steps = (
+        _attempt_in_order(cut, experiment, writer)
+        if cut.earlier
+        else _attempt(experiment, bool(quantize), writer)
+    )
+    return [*parts, _function("attempt()", list(steps))]
 
 
-def whole_script(cut: Cut, experiment: Experiment, writer: Namer, title: str, hangs: bool) -> str:
-    parts = functions(cut, experiment, writer)
+def whole_script(cut: Cut, experiment: Experiment, writer: Writer, title: str, hangs: bool) -> str:
+    parts = _functions(cut, experiment, writer)
     standard = {"import sys", "from pathlib import Path", *["import faulthandler"] * hangs}
     head = [f'"""{_docstring(title)}\n\nExits non-zero while the fault is there, and 0 once it is gone.']
     if cut.real_tensors():
@@ -144,48 +160,70 @@ def _qnn_is_from_pip() -> bool:
     )
 
 
-def _attempt(experiment: Experiment, quantized: bool, namer: Namer) -> Iterator[str]:
+def _attempt(experiment: Experiment, quantized: bool, writer: Writer) -> Iterator[str]:
     yield "torch.manual_seed(0)"
     yield "model, inputs = Repro().eval(), example()"
     reference = ["expected = copy.deepcopy(model)(*copy.deepcopy(inputs))"] * (
-        experiment.test in ("run", "quantize")
+        experiment.test in (Test.RUN, Test.QUANTIZE)
     )
-    namer.imports.update(["import copy"] * bool(reference))
+    writer.imports.update(["import copy"] * bool(reference))
     quantize = ["model = quantize(model, inputs)"] * quantized
-    yield from (*reference, *quantize) if experiment.test == "quantize" else (*quantize, *reference)
-    if experiment.test == "lower":
+    yield from (*reference, *quantize) if experiment.test is Test.QUANTIZE else (*quantize, *reference)
+    if experiment.test is Test.LOWER:
         yield from ("lower(model, inputs)", "return False")
-    elif experiment.test == "predicate":
-        lower = ", lower=lambda: lower(model, inputs)" * bool(experiment.recipe.lower)
+    elif experiment.test is Test.PREDICATE:
+        lower = ", lower=lambda: lower(model, inputs)" * bool(experiment.recipe.lowering)
         fields = f"module=model, inputs=inputs, precision={experiment.recipe.precision!r}"
         fields += f", export=lambda: torch.export.export(model, inputs){lower}"
-        yield f"trial = {namer.imported('types', 'SimpleNamespace')}({fields})"
-        predicate = namer.expression(experiment.predicate)
+        yield f"trial = {writer.imported('types', 'SimpleNamespace')}({fields})"
+        predicate = writer.expression(experiment.predicate)
         yield from (
             f"if {predicate}(trial):",
-            f'    print("{PREDICATE_HOLDS}")',
+            '    print("The predicate holds.")',
             "    return True",
             "return False",
         )
     else:
         actual = (
             "model(*inputs)"
-            if experiment.test == "quantize"
+            if experiment.test is Test.QUANTIZE
             else "execute(lower(model, inputs), inputs, expected)"
         )
-        yield f"decibels = sqnr(expected, {actual})"
-        yield f'print(f"SQNR {{decibels:.1f}} dB; at least {experiment.least_sqnr} dB is expected.")'
-        yield f"return decibels < {experiment.least_sqnr}"
+        yield from _comparison(actual, experiment)
 
 
-def _execute(device: Device | None, namer: Namer) -> str:
+def _comparison(actual: str, experiment: Experiment) -> Iterator[str]:
+    yield f"decibels = sqnr(expected, {actual})"
+    yield f'print(f"SQNR {{decibels:.1f}} dB; at least {experiment.least_sqnr} dB is expected.")'
+    yield f"return decibels < {experiment.least_sqnr}"
+
+
+def _attempt_in_order(cut: Cut, experiment: Experiment, writer: Writer) -> Iterator[str]:
+    """For a fault that needs earlier calls, perhaps of other methods."""
+    writer.imports.add("import copy")
+    is_one = len(cut.methods) == 1
+    yield "torch.manual_seed(0)"
+    yield "modules, sequence = models(), calls()"
+    if experiment.recipe.is_quantized:
+        yield "modules = {name: quantize(modules[name], inputs) for name, inputs in dict(sequence).items()}"
+    yield "reference = copy.deepcopy(modules)"
+    yield f"pte = lower({f'modules[{cut.method!r}], sequence[-1][1]' if is_one else 'modules, dict(sequence)'})"
+    yield f"program = {writer.imported('executorch.runtime', 'Runtime')}.get().load_program(pte)"
+    yield "expected, actual = [], []"
+    yield "for name, inputs in sequence:"
+    yield "    expected += [value.clone() for value in reference[name](*copy.deepcopy(inputs))]"
+    yield f"    actual += program.load_method({repr('forward') if is_one else 'name'}).execute(inputs)"
+    yield from _comparison("actual", experiment)
+
+
+def _execute(device: AdbRunner | None, writer: Writer) -> str:
     if device is None:
-        namer.imported("executorch.runtime", "Runtime")
+        writer.imported("executorch.runtime", "Runtime")
         return _ON_THE_HOST
-    namer.imports |= {"import tempfile", "from pathlib import Path"}
-    namer.imported("executorch.backends.qualcomm.export_utils", "SimpleADB")
+    writer.imports |= {"import tempfile", "from pathlib import Path"}
+    writer.imported("executorch.backends.qualcomm.export_utils", "SimpleADB")
     return _ON_THE_DEVICE.format(
-        config=namer.expression(device.config), workspace=device.workspace, runner=device.runner
+        config=writer.expression(device.config), workspace=device.workspace, runner=device.executable
     )
 
 
@@ -193,40 +231,65 @@ def _function(signature: str, lines: list[str]) -> str:
     return f"def {signature}:\n" + textwrap.indent("\n".join(lines), "    ")
 
 
-def _model(cut: Cut) -> Iterator[str]:
-    def tensor(name: str) -> str:
-        return f'TENSORS["{name}"].clone()' if cut.given[name].real else cut.given[name].random_source()
-
-    inputs = [name for name, given in cut.given.items() if given.role == "input"]
-    weights = [name for name in cut.given if name not in inputs]
-    registered = [
-        f"self.{name} = torch.nn.Parameter({tensor(name)}, requires_grad=False)"
-        if cut.given[name].role == "parameter"
-        else f'self.register_buffer("{name}", {tensor(name)})'
-        for name in weights
-    ]
+def model_text(cut: Cut) -> str:
+    """`Repro` and `example()`. With earlier calls, a class for each method, `models()` and `calls()`."""
     bodies: list[str] = []
-    lines = _statements(cut.ops, tuple(map(Ref, cut.results)), set(weights), bodies)
+    names = {
+        method: f"Repro{method.title().replace('_', '') * (len(cut.methods) > 1)}" for method in cut.methods
+    }
+    classes = [_class(names[method], cut, call, bodies) for method, call in cut.methods.items()]
+    if not cut.earlier:
+        return "\n\n\n".join((*bodies, *classes, _function("example()", [f"return {_inputs(cut, cut)}"])))
+    made = ", ".join(f"{method!r}: {name}().eval()" for method, name in names.items())
+    sharing = [
+        "buffers = {}",
+        "for module in modules.values():",
+        "    for name, buffer in list(module.named_buffers()):",
+        "        setattr(module, name, buffers.setdefault(name, buffer))",
+    ]
+    models = [f"modules = {{{made}}}", *sharing * (len(names) > 1), "return modules"]
+    calls = ["return [", *(f"    ({call.method!r}, {_inputs(cut, call)})," for call in cut.calls), "]"]
+    return "\n\n\n".join((*bodies, *classes, _function("models()", models), _function("calls()", calls)))
+
+
+def _tensor(cut: Cut, call: Cut, name: str) -> str:
+    given = call.given[name]
+    return f'TENSORS["{cut.key_of(call, name)}"].clone()' if given.real else given.random_source()
+
+
+def _inputs(cut: Cut, call: Cut) -> str:
+    tensors = [_tensor(cut, call, name) for name, given in call.given.items() if given.role == "input"]
+    return f"({', '.join(tensors)}{',' * (len(tensors) == 1)})"
+
+
+def _class(name: str, cut: Cut, call: Cut, bodies: list[str]) -> str:
+    inputs = [each for each, given in call.given.items() if given.role == "input"]
+    weights = [each for each in call.given if each not in inputs]
+    registered = [
+        f"self.{each} = torch.nn.Parameter({_tensor(cut, call, each)}, requires_grad=False)"
+        if call.given[each].role == "parameter"
+        else f'self.register_buffer("{each}", {_tensor(cut, call, each)})'
+        for each in weights
+    ]
+    lines = _statements(call.ops, tuple(map(Name, call.results)), set(weights), bodies)
     methods = [_function("__init__(self)", ["super().__init__()", *registered])] * bool(weights)
     methods.append(_function(f"forward({', '.join(['self', *map(_variable, inputs)])})", lines))
-    yield from bodies
-    yield "class Repro(torch.nn.Module):\n" + textwrap.indent("\n\n".join(methods), "    ")
-    yield _function("example()", [f"return ({', '.join(map(tensor, inputs))}{',' * (len(inputs) == 1)})"])
+    return f"class {name}(torch.nn.Module):\n" + textwrap.indent("\n\n".join(methods), "    ")
 
 
-def _statements(ops: list[Op], result: Any, weights: set[str], bodies: list[str]) -> list[str]:
+def _statements(ops: list[Statement], result: Any, weights: set[str], bodies: list[str]) -> list[str]:
     def written(value: Any) -> str:
-        if isinstance(value, Ref):
+        if isinstance(value, Name):
             return f"self.{value.name}" if value.name in weights else _variable(value.name)
         if isinstance(value, Body):
-            lines = _statements(value.ops, value.result, set(), bodies)
+            lines = _statements(value.statements, value.result, set(), bodies)
             bodies.append(_function(f"body_{len(bodies)}({', '.join(map(_variable, value.inputs))})", lines))
             return f"body_{len(bodies) - 1}"
         if (text := literal(value, written)) is None:
             raise Unwritable(f"an operator's argument is a `{type(value).__name__}`")
         return text
 
-    def call(op: Op) -> str:
+    def call(op: Statement) -> str:
         arguments = [
             *map(written, op.args),
             *(f"{name}={written(value)}" for name, value in op.kwargs.items()),

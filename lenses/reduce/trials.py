@@ -1,111 +1,97 @@
-"""Try one part of a model in the worker, and say how it ended."""
+"""Try one part of a model, and say how it ended."""
 
 from __future__ import annotations
 
 import linecache
-import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from observatory.lens import Outcome, isolated
-from observatory.pipeline.emulator import emulate, needs_emulator
+from observatory.lens import Budget, Ending, Pipeline, Verdict, isolated, trial
+from observatory.pipeline.building import Builder, program_of
+from observatory.pipeline.samples import Sample
+from observatory.pipeline.trials import verdict_of
 
-from .script import Experiment, functions
-from .source import Namer
+from .script import Experiment, Test, model_text
 
 if TYPE_CHECKING:
     from .cuts import Cut
 
-RUNS, INVALID = "runs", "invalid"
-
 _FILE = "repro.py"
-_ERROR_CODE = re.compile(r"(?:\berr(?:or)?(?: code)?[ =:]+)(0x:?[0-9a-f]+|\d{4,5})\b", re.IGNORECASE)
-_SQNR = re.compile(r"SQNR \S+ dB")
-
-
-@dataclass
-class Verdict:
-    kind: str
-    """runs, invalid, raises, differs, holds, crashes or hangs."""
-    text: str = ""
-    signature: str = ""
-    """Two faults of one kind are the same fault if this is equal."""
-    seconds: float | None = None
-    """Of the inference where there is one, and otherwise of the whole attempt."""
-
-    def same_as(self, other: Verdict) -> bool:
-        return (self.kind, self.signature) == (other.kind, other.signature)
+_GRACE_SECONDS = 30
 
 
 def run_trial(make_cut: Callable[[], Cut], experiment: Experiment) -> Verdict:
-    outcome = isolated(lambda: _attempt(make_cut(), experiment), experiment.seconds)
-    if not outcome.results:  # It does not even run in PyTorch, which is no fault of ExecuTorch's.
-        return Verdict(INVALID, str(outcome.failure or outcome))
+    """A part that does not even run in PyTorch is not tried, as that is no fault of ExecuTorch's."""
+    seconds = experiment.seconds + _GRACE_SECONDS * (experiment.test is not Test.PREDICATE)
+    outcome = isolated(lambda: _attempt(make_cut(), experiment), seconds)
     if outcome.ending == "finished":
-        fails, seconds = outcome.results[-1]
-        sqnr = "".join(_SQNR.findall(outcome.log)[-1:])
-        if experiment.test == "predicate":
-            return Verdict("holds", "the predicate holds") if fails else Verdict(RUNS, seconds=seconds)
-        return Verdict("differs" if fails else RUNS, sqnr, seconds=seconds)
-    return _failed(outcome)
+        return outcome.results[-1]
+    return verdict_of(outcome) if outcome.results else Verdict(Ending.NOT_TRIED, failure=outcome.failure)
 
 
-def _failed(outcome: Outcome[Any]) -> Verdict:
-    if outcome.failure is None:
-        hangs = outcome.ending == "timed out"
-        return (
-            Verdict("hangs", "no end within the time-out")
-            if hangs
-            else Verdict("crashes", outcome.signal, outcome.signal)
-        )
-    cause = outcome.failure.cause
-    # A device's error is only in its output: SimpleADB raises the same exception for all.
-    on_a_device = "adb command failed" in cause.message
-    code = _ERROR_CODE.search(outcome.log if on_a_device else cause.message)
-    at = cause.frames[-1] if cause.frames else None
-    place = f"{at.function}:{at.line}" if at and at.file != _FILE else ""
-    text = f"device error {code[1]}" if on_a_device and code else str(outcome.failure)
-    return Verdict("raises", text, " ".join(filter(None, (cause.type, place, code and code[1]))))
+def _attempt(cut: Cut, experiment: Experiment) -> Iterator[Verdict]:
+    import torch
 
+    from observatory.pipeline.models import ModelCopy
+    from observatory.pipeline.tensors import TensorStore
 
-def defined(cut: Cut, experiment: Experiment) -> dict[str, Any]:
-    """The script's namespace, with the user's own objects in it."""
-    namer = Namer()
-    parts = functions(cut, experiment, namer)
-    text = "\n\n".join(("import torch", *sorted(namer.imports), *parts))
+    # The model is made from the script's own text, so that what is written is what was tested.
+    text = f"import math, operator, torch\n\n{model_text(cut)}"
     linecache.cache[_FILE] = len(text), None, text.splitlines(keepends=True), _FILE
-    namespace = {"__name__": "repro", "TENSORS": cut.real_tensors(), **namer.namespace}
-    exec(compile(text, _FILE, "exec"), namespace)
-    return namespace
+    script: dict[str, Any] = {"__name__": "repro", "TENSORS": cut.real_tensors()}
+    exec(compile(text, _FILE, "exec"), script)
+    torch.manual_seed(0)
+    modules = script["models"]() if cut.earlier else {cut.method: script["Repro"]().eval()}
+    calls = script["calls"]() if cut.earlier else [(cut.method, script["example"]())]
+    store = TensorStore(float("inf"))
+    models = {method: (ModelCopy(modules[method], store), inputs) for method, inputs in calls}
+    for method, inputs in calls:
+        modules[method](*(each.clone() for each in inputs))
+    yield Verdict()
+    if experiment.test is Test.PREDICATE:
+        yield _judged(*models[cut.method], cut.method, experiment)
+        return
+    recipe, alone = experiment.recipe, experiment.test is Test.QUANTIZE
+    pipeline = Pipeline(recipe.quantized(*models[cut.method])) if alone else recipe.pipeline(models)
+    samples = (Sample(list(inputs), method="forward" if alone else method) for method, inputs in calls)
+    pipeline = replace(pipeline, inferences=tuple(samples), runner=experiment.device)
+    yield trial(pipeline, budget=Budget(2 * experiment.seconds, trial_seconds=experiment.seconds))
 
 
-def _on_the_host(execute: Callable[..., Any]) -> Callable[..., Any]:
-    def run(pte: bytes, inputs: Any, expected: Any) -> Any:
-        return (
-            emulate(pte, [("forward", inputs)])[0] if needs_emulator(pte) else execute(pte, inputs, expected)
-        )
+def _judged(model: Any, inputs: tuple[Any, ...], method: str, experiment: Experiment) -> Verdict:
+    import torch
 
-    return run
+    assert experiment.predicate
+    recipe, began = experiment.recipe, time.perf_counter()
+    module = Builder().evaluate(recipe.quantized(model, inputs))
+    given = SimpleNamespace(
+        module=module,
+        inputs=inputs,
+        precision=recipe.precision,
+        export=lambda: torch.export.export(module, inputs),
+    )
+    if recipe.lowering:
+        given.lower = lambda: program_of(recipe.pipeline({method: (model, inputs)}))
+    return Verdict(sound=not experiment.predicate(given), seconds=time.perf_counter() - began)
 
 
-def _attempt(cut: Cut, experiment: Experiment) -> Iterator[Any]:
-    script = defined(cut, experiment)
-    script["Repro"]()(*script["example"]())
-    yield "valid"
-    took: list[float] = []
+def is_the_same(one: Verdict, other: Verdict) -> bool:
+    return (one.sound, one.signature) == (other.sound, other.signature)
 
-    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any) -> Any:
-            start = time.perf_counter()
-            result = function(*args)
-            took.append(time.perf_counter() - start)
-            return result
 
-        return call
-
-    if "execute" in script:
-        script["execute"] = timed(script["execute"] if experiment.device else _on_the_host(script["execute"]))
-    fails = timed(script["attempt"])()
-    yield bool(fails), took[0]
+def in_words(verdict: Verdict) -> str:
+    match verdict.ending:
+        case Ending.NOT_TRIED:
+            return f"does not run in PyTorch ({verdict.failure})"
+        case Ending.RAISED:
+            return f"raises ({f'device error {verdict.device_error}' if verdict.device_error else verdict.failure})"
+        case Ending.CRASHED:
+            return f"crashes ({verdict.signal})"
+        case Ending.HUNG:
+            return "hangs (no end within the time-out)"
+    if verdict.gap is None:
+        return "runs" if verdict.sound else "fails (the predicate holds)"
+    return f"{'runs' if verdict.sound else 'differs'} ({verdict.gap})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +13,8 @@ import torch
 from observatory.lens import ObservatoryError, listed
 
 from .cuts import Cut, Given
-from .model import Op
 from .script import Experiment
+from .statements import Statement
 
 _NOT_A_QUANTITY = frozenset({"dim", "dims", "dim0", "dim1", "axis", "size", "shape", "groups", "index"})
 _DTYPES = {"fp16": torch.float16, "fp32": torch.float32, "int32": torch.int32}
@@ -83,7 +84,7 @@ def _belongs(knob: str, given: Given, dim: int, channel: int) -> bool:
 
 
 def _arguments(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
-    def changed(op: Op, position: int, name: str, value: Any) -> Variant:
+    def changed(op: Statement, position: int, name: str, value: Any) -> Variant:
         old = op.kwargs[name] if name in op.kwargs else op.args[position]
         value = (
             [value] * len(old) if isinstance(old, list) and not isinstance(value, (list, tuple)) else value
@@ -95,7 +96,7 @@ def _arguments(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
         return replace(cut, ops=[new if each is op else each for each in cut.ops]), experiment
 
     for op in cut.ops:
-        for position, argument in enumerate(getattr(getattr(op.target, "_schema", None), "arguments", ())):
+        for position, argument in enumerate(_arguments_of(op)):
             given = op.args[position] if position < len(op.args) else op.kwargs.get(argument.name)
             number: Any = given[0] if isinstance(given, list) and given else given
             if type(number) in (int, float) and argument.name not in _NOT_A_QUANTITY:
@@ -106,6 +107,11 @@ def _arguments(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
                     else [number * 2 or 1]
                 )
                 yield Knob(name, number, others, functools.partial(changed, op, position, argument.name))
+
+
+def _arguments_of(op: Statement) -> Sequence[Any]:
+    target = operator.attrgetter(op.label)(torch.ops) if op.function != op.label else None
+    return getattr(getattr(target, "_schema", None), "arguments", ())
 
 
 def _precision(cut: Cut, experiment: Experiment) -> Knob:

@@ -58,8 +58,7 @@ def _bracket(bracket: Bracket) -> Iterator[Table]:
             [it.name, bracket.found[it.name], it.value, it.outcome, it.seconds] for it in bracket.variations
         ]
         tones: list[Tone] = [
-            "error" if it.fails else "good" if it.outcome.startswith("runs") else "muted"
-            for it in bracket.variations
+            "error" if it.fails else "good" if it.runs else "muted" for it in bracket.variations
         ]
         note = (
             f"One thing is varied at a time. What matters: {', '.join(bracket.matters) or 'none of these'}."

@@ -1,0 +1,120 @@
+"""A graph's operators as statements of a script. Unlike the operators themselves, they can be pickled."""
+
+from __future__ import annotations
+
+import operator
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from observatory.pipeline.invocations import mapped
+
+if TYPE_CHECKING:
+    from observatory.pipeline.graphs import GraphCopy
+
+GETITEM = "operator.getitem"
+_BOOKKEEPING = re.compile(r"_assert|sym_constrain_range|_guards_fn")
+
+
+@dataclass(frozen=True)
+class Name:
+    """The value of the input, weight or operator that has it."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Statement:
+    name: str
+    function: str
+    """Its dotted name, such as `torch.ops.aten.add.Tensor`."""
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    module: str = ""
+
+    @property
+    def label(self) -> str:
+        """Such as `aten.add.Tensor`."""
+        return self.function.removeprefix("torch.ops.")
+
+
+@dataclass(frozen=True)
+class Body:
+    """A function that an operator such as `cond` calls."""
+
+    inputs: list[str]
+    statements: list[Statement]
+    result: Any
+
+
+def statements_of(graph: GraphCopy) -> dict[int, Statement]:
+    """By the index of each operator that computes something."""
+    from observatory.pipeline.graphs import CALL
+
+    return {
+        index: Statement(
+            op.id,
+            _dotted(_out_of_place(graph, index)),
+            _named(graph, op.args),
+            _named(graph, op.kwargs),
+            graph.where(index).module or "",
+        )
+        for index, op in enumerate(graph.ops)
+        if op.kind == CALL and not _BOOKKEEPING.search(str(op.target))
+    }
+
+
+def _named(graph: GraphCopy, arguments: Any) -> Any:
+    from torch.fx.node import map_aggregate
+
+    from observatory.pipeline.graphs import GraphCopy, Ref
+
+    def named(leaf: Any) -> Any:
+        if not isinstance(leaf, Ref):
+            return leaf
+        if isinstance(body := graph.ops[leaf.index].target, GraphCopy):
+            inputs = [body.ops[index].id for index in body.inputs]
+            return Body(inputs, list(statements_of(body).values()), _named(body, tuple(body.outputs)))
+        return Name(graph.ops[leaf.index].id)
+
+    return _thawed(map_aggregate(arguments, named))
+
+
+def _thawed(value: Any) -> Any:
+    """fx has lists and dicts of its own."""
+    if isinstance(value, dict):
+        return {key: _thawed(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(_thawed, value))
+    return value
+
+
+def names_in(statement: Statement) -> list[str]:
+    found: list[Any] = []
+    mapped((statement.args, statement.kwargs), found.append)
+    return [leaf.name for leaf in found if isinstance(leaf, Name)]
+
+
+def _dotted(target: Any) -> str:
+    if hasattr(target, "_schema"):
+        return f"torch.ops.{target}"
+    if hasattr(target, "namespace"):
+        return f"torch.ops.{target.namespace}.{target.__name__}"
+    return f"{str(target.__module__).lstrip('_')}.{target.__name__}"
+
+
+def _out_of_place(graph: GraphCopy, index: int) -> Any:
+    """`relu_` on a cut edge would change the cut's input. Where nothing else sees the tensor, `relu` is the same."""
+    import torch
+
+    from observatory.pipeline.graphs import CALL
+
+    op = graph.ops[index]
+    written = graph.ops[op.sources[0]] if op.sources else None
+    if not (op.schema and op.schema.name.endswith("_") and written and written.kind == CALL):
+        return op.target
+    if written.is_view or len(graph.users[op.sources[0]]) > 1 or graph.state:
+        return op.target
+    twins = operator.attrgetter(op.schema.name.partition("::")[0])(torch.ops)
+    twins = getattr(twins, op.schema.name.partition("::")[2][:-1], None)
+    return getattr(twins, op.schema.overload_name or "default", op.target)

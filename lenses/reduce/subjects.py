@@ -1,0 +1,51 @@
+"""What a reduction starts from: the exported graphs, and the calls that show the fault."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from observatory.pipeline.samples import Sample
+
+from .statements import GETITEM, Statement, statements_of
+
+if TYPE_CHECKING:
+    from observatory.pipeline.graphs import GraphCopy
+
+
+@dataclass(frozen=True)
+class Subject:
+    graphs: dict[str, GraphCopy]
+    calls: list[Sample]
+    """The last is the one that goes wrong. Those before it leave the state that it needs."""
+    shared: frozenset[str] = frozenset()
+
+    @functools.cached_property
+    def statements(self) -> dict[str, dict[int, Statement]]:
+        return {
+            method: statements_of(self.graphs[method])
+            for method in dict.fromkeys(it.method for it in self.calls)
+        }
+
+    @functools.cached_property
+    def operators(self) -> dict[str, Statement]:
+        """Those that can be cut, by their unit. A `getitem` goes wherever its source does."""
+        return {
+            operator_unit(method, statement): statement
+            for method, statements in self.statements.items()
+            for statement in statements.values()
+            if statement.function != GETITEM
+        }
+
+    def units(self) -> list[str]:
+        """All that the search may leave out."""
+        return [*map(call_unit, range(len(self.calls) - 1)), *self.operators]
+
+
+def operator_unit(method: str, statement: Statement) -> str:
+    return f"{method}:{statement.name}"
+
+
+def call_unit(number: int) -> str:
+    return f"call {number}"
