@@ -2,10 +2,11 @@
 
 import argparse
 
-from benchmarks import drawing, overhead, small_costs
+from benchmarks import cures, drawing, large_model, overhead, small_costs
 from benchmarks.workloads import WORKLOADS
 
-PARTS = ("overhead", "small-costs", "drawing")
+SINGLE = {"small-costs": small_costs, "large-model": large_model, "cures": cures, "drawing": drawing}
+PARTS = ("overhead", *SINGLE)
 
 
 def print_table(title, columns):
@@ -26,7 +27,5 @@ options = parser.parse_args()
 parts = options.only or PARTS
 if "overhead" in parts:
     print_table("Pipeline", {name: overhead.measure(name, options.repeats) for name in WORKLOADS})
-if "small-costs" in parts:
-    print_table("Small costs", {"measured": small_costs.measure()})
-if "drawing" in parts:
-    print_table("Drawing", {"measured": drawing.measure()})
+for name in (name for name in SINGLE if name in parts):
+    print_table(name, {"measured": SINGLE[name].measure()})

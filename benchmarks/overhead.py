@@ -11,6 +11,7 @@ from pathlib import Path
 
 import observatory
 from benchmarks import ROOT
+from benchmarks.memory import Peak
 from benchmarks.workloads import WORKLOADS
 from observatory.views.source import Source
 
@@ -31,12 +32,16 @@ def side_by_side(name, modes, folder):
                 stderr=log,
                 preexec_fn=core and (lambda: os.sched_setaffinity(0, core)),
             )
+    peaks = {mode: Peak(run.pid) for mode, run in runs.items()}
     for mode, run in runs.items():
         if run.wait():
             raise RuntimeError(
                 f"{name} failed in mode {mode}:\n{(folder / mode / 'log').read_text()[-2000:]}"
             )
-    return {mode: json.loads((folder / mode / "figures.json").read_text()) for mode in modes}
+    return {
+        mode: {**json.loads((folder / mode / "figures.json").read_text()), "peak_mb": peaks[mode].megabytes()}
+        for mode in modes
+    }
 
 
 def measure(name, repeats=1, etrecord=True):

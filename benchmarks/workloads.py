@@ -9,7 +9,7 @@ from pathlib import Path
 
 MODES = {
     "bare": None,
-    "recorded": {"accuracy": {"enabled": False}},
+    "recorded": {name: {"enabled": False} for name in ("accuracy", "pipeline")},
     "everything": {},
     "etrecord": None,
 }
@@ -124,7 +124,6 @@ def main(name, mode):
     own, children = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     figures = {
         "cpu": sum(usage.ru_utime + usage.ru_stime for usage in (own, children)),
-        "peak_mb": own.ru_maxrss / 1024,
         "alarms": alarms,
     }
     if mode == "etrecord":
