@@ -65,6 +65,8 @@ class CuresLens(Lens):
     class Config:
         automatic: bool = True
         """Without it, trials start only when `fix` is called."""
+        largest_mb: float = 500.0
+        """Of weights. A trial takes as much memory as the user's run, so a larger model waits for `fix`."""
         seconds: float = 180.0
         """For one finding's trials."""
         trials: int = 24
@@ -86,12 +88,24 @@ class CuresLens(Lens):
         if not self.config.automatic or not has_tracker(self.session) or self._seen == self.session.count():
             return
         for finding, pipeline, symptom in self._faults():
-            if (finding.code, finding.record) not in self._found:
+            if (finding.code, finding.record) in self._found:
+                continue
+            if _weight_of(pipeline) > self.config.largest_mb * 1e6:
+                self._put_off(finding)
+            else:
                 found = self._investigate(finding, pipeline, symptom, self._budget(1))
                 self.new_fixes += [found.fix] if found.fix and found.fix.cells else []
                 if found.was_interrupted:
                     break
         self._seen = self.session.count()
+
+    def _put_off(self, finding: Finding) -> None:
+        why = (
+            "waits for `observatory fix` or `session.fix()`, as a trial of so large a model takes much memory"
+        )
+        result = Investigation(finding.code, finding.record, stopped=why)
+        self._found[finding.code, finding.record] = _Found(finding, result)
+        self.record(finding.stage, "search for a cure", result, kind=INVESTIGATION)
 
     @action
     def fix(self, finding: Finding | None = None, target_db: float | None = None) -> Fix:
@@ -194,6 +208,15 @@ class CuresLens(Lens):
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == INVESTIGATION:
             yield from investigation_views(record)
+
+
+def _weight_of(pipeline: Pipeline) -> int:
+    from observatory.pipeline.models import model_copy_in
+
+    models = filter(None, map(model_copy_in, pipeline.methods.values()))
+    return sum(
+        weight.numel() * weight.element_size() for model in models for weight in model.weights.values()
+    )
 
 
 def _symptom_of(session: Session, finding: Finding, family: list[Finding]) -> Symptom | None:

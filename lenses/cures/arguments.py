@@ -20,7 +20,7 @@ from observatory.pipeline.invocations import invocations_in
 from observatory.pipeline.source import Unwritable, snippet_of
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 
-from .evidence import Candidate, Evidence
+from .evidence import LIKELY, Candidate, Evidence
 
 Path = Sequence[tuple[str, type]]
 
@@ -91,7 +91,9 @@ def _of_call(
         if name == subject or name in wanted or (_FOR_WATCHING.search(name) and not call.arguments.get(name)):
             continue
         old, relevance = call.value(name), relevance_of(call, name, evidence)
-        blame = "" if evidence.advises(name) else _blame(call, name, old)
+        # Many settings would win some accuracy back, which does not make each default the cause of its loss.
+        is_a_mere_remedy = evidence.aim is Aim.ACCURATE and name not in call.arguments
+        blame = "" if evidence.advises(name) or is_a_mere_remedy else _blame(call, name, old)
         for order, new in enumerate(_alternatives(call, name, evidence)):
             is_named = (
                 isinstance(new, (int, enum.Enum)) and not isinstance(new, bool) and _is_said(new, evidence)
@@ -188,17 +190,10 @@ def _blame(call: Invocation, name: str, old: Any) -> str:
 def ranked_backend_edit(edit: Edit, evidence: Evidence) -> Candidate:
     if edit.is_workaround:
         return Candidate(edit, 4.0)
+    if edit.cause:  # The backend knows this for a mistake.
+        return Candidate(edit, LIKELY + 1)
     if not isinstance(edit, SetArgument):
         return Candidate(edit, 4.0 if evidence.aim is Aim.ACCURATE else 1.0)
-    blamed = replace(
-        edit,
-        cause=edit.cause
-        or _blame(
-            edit.call,
-            edit.parameter,
-            edit.call.arguments.get(
-                edit.parameter, False if isinstance(edit.value, bool) else edit.call.value(edit.parameter)
-            ),
-        ),
-    )
-    return Candidate(blamed, relevance_of(edit.call, edit.parameter, evidence) + 1.0)
+    unnamed = False if isinstance(edit.value, bool) else edit.call.value(edit.parameter)
+    blame = _blame(edit.call, edit.parameter, edit.call.arguments.get(edit.parameter, unnamed))
+    return Candidate(replace(edit, cause=blame), relevance_of(edit.call, edit.parameter, evidence) + 1.0)

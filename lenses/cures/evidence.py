@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,7 @@ from observatory.schema.work import is_heavy
 
 _SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "per tensor": "per channel", "dim order": "dim_order"}
 _MOST_SUSPECTS = 2
+_MOST_BYSTANDERS = 8
 _LONGEST_LOG = 4000
 
 
@@ -39,6 +41,9 @@ class Evidence:
     """The same, as a backend meets them."""
     input_dtypes: Mapping[str, list[str]] = field(default_factory=dict)
     """Of the exported suspects, by operator."""
+    exported_bystanders: tuple[Node, ...] = ()
+    """The other operators, one of each kind, the rarest first."""
+    lowered_bystanders: tuple[Node, ...] = ()
     verdict: Verdict | None = None
 
     def after(self, verdict: Verdict, is_control: bool) -> Evidence:
@@ -89,14 +94,26 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
     said = " ".join((finding.title, finding.detail, finding.fix, *reasons))
     in_edge = [node for node in lowered if not node.op.endswith("out")]
     suspects = tuple(_at(finding.where, exported))
+    # A lowering that failed may have left no graph, and most operators keep their names.
+    in_backend = tuple(_at(finding.where, in_edge[::-1])) or suspects
+    bystanders = _one_of_each(exported, suspects) if aim is Aim.RIGHT else ()
     graphs = [record.graph for record in exports if record.graph]
     dtypes = {
         node.op: [graph[at].dtype for at in node.inputs]
         for graph in graphs
-        for node in suspects
+        for node in (*suspects, *bystanders)
         if node in graph
     }
-    return Evidence(aim, said, finding.fix, suspects, tuple(_at(finding.where, in_edge[::-1])), dtypes)
+    lowered_bystanders = _one_of_each(in_edge or exported, in_backend) if aim is Aim.RIGHT else ()
+    return Evidence(aim, said, finding.fix, suspects, in_backend, dtypes, bystanders, lowered_bystanders)
+
+
+def _one_of_each(nodes: list[Node], suspects: tuple[Node, ...]) -> tuple[Node, ...]:
+    """Matrix products and convolutions come last, since they are what a backend is best tested on."""
+    kinds = {it.op for it in nodes if it.role == "op" and it.op.startswith(("aten.", "dim_order_ops."))}
+    operators = [it for it in nodes if it.op in kinds - {suspect.op for suspect in suspects}]
+    counts, firsts = Counter(it.op for it in operators), {it.op: it for it in operators[::-1]}
+    return tuple(sorted(firsts.values(), key=lambda it: (is_heavy(it), counts[it.op])))[:_MOST_BYSTANDERS]
 
 
 def _last_graphs(record: Record) -> list[Graph]:

@@ -130,21 +130,25 @@ def _of_the_example(
     pipeline: Pipeline, method: str, exports: list[Invocation], evidence: Evidence
 ) -> Iterator[Candidate]:
     slots = [slot for call in exports for slot in slots_of(call)]
-    if strided := [slot for slot in slots if not slot.value.is_contiguous()]:
-        edits = everywhere(
-            pipeline, method, sorted({it.position for it in strided}), Snippet("$it.contiguous()")
+    if strided := [slot for slot in slots if _has_other_strides(slot.value)]:
+        first = strided[0].value
+        # Where a dimension has size 1, a tensor can pass for contiguous and yet have other strides.
+        text = (
+            "$it.clone(memory_format=torch.contiguous_format)"
+            if first.is_contiguous()
+            else "$it.contiguous()"
         )
+        positions = sorted({it.position for it in strided})
+        edits = everywhere(pipeline, method, positions, Snippet(text, TORCH if "torch." in text else ()))
         cause = (
-            f"The example for {strided[0]} is not contiguous, so the program was built for its "
-            f"dim order {tuple(strided[0].value.dim_order())}"
+            f"The example for {strided[0]} is not contiguous in its strides, so the program was built for its "
+            f"dim order {tuple(first.dim_order())}"
         )
         yield Candidate(Together(edits, "contiguous inputs", cause=cause), LIKELY + 1)
-    for first, second in itertools.combinations(slots_of(exports[0]), 2):
-        if first.value is second.value:
+    for one, second in itertools.combinations(slots_of(exports[0]), 2):
+        if one.value is second.value:
             edits = [it.changed(Snippet("$it.clone()")) for it in slots if it.position == second.position]
-            cause = (
-                f"The example has one tensor as {first} and {second}, so the program reads only one of them"
-            )
+            cause = f"The example has one tensor as {one} and {second}, so the program reads only one of them"
             yield Candidate(Together(edits, "an example of separate tensors", cause=cause), LIKELY + 2)
     for dtype, others in ((torch.int32, "int64"), (torch.int64, "int32"), (torch.float64, "float32")):
         if positions := sorted({slot.position for slot in slots if slot.value.dtype == dtype}):
@@ -154,6 +158,10 @@ def _of_the_example(
             yield Candidate(
                 Together(edits, f"{others} inputs", cause=f"Inputs of {old} are the cause"), 1.0 + 3 * named
             )
+
+
+def _has_other_strides(tensor: Tensor) -> bool:
+    return bool(tensor.stride() != torch.empty(tensor.shape, device="meta").stride())
 
 
 def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterator[Candidate]:
@@ -173,6 +181,11 @@ def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterat
             for text, cause in _conversions(given, wanted):
                 code = Snippet(text, TORCH if "torch." in text else ())
                 yield Candidate(ChangeCalls(method, position, code, pipeline, cause=cause), LIKELY + 2)
+        elif isinstance(given, Tensor) != isinstance(wanted, Tensor):
+            text = (
+                f"torch.as_tensor($it, dtype={wanted.dtype})" if isinstance(wanted, Tensor) else "$it.item()"
+            )
+            yield Candidate(ChangeCalls(method, position, Snippet(text, TORCH), pipeline), LIKELY + 2)
 
 
 def _with_constants(example: list[Any], inputs: list[Any]) -> Snippet | None:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
-from observatory.lens import Edit, Invocation, Node, Pipeline, SetArgument, Snippet
-from observatory.pipeline.edits import Together
+from observatory.lens import Aim, Edit, Invocation, Node, Pipeline, SetArgument, Snippet
+from observatory.pipeline.edits import Before, Together
+from observatory.pipeline.invocations import invocations_in
+from observatory.schema.quantization import PREPARE
+from observatory.schema.work import is_heavy
 
-from .evidence import Candidate, Evidence
+from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH
+from .rewrites import REWRITES
 
 _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
     if not any(getattr(it, "dtype", None) == torch.{old} for it in args):
@@ -23,24 +29,72 @@ _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
 _PYTHON_BODY = 'torch._library.custom_ops.OPDEFS["{name}"]._init_fn'
 
 
+_LEFT_UNQUANTIZED = {
+    "set_filter_function": "lambda node: node.target != torch.ops.{op}",
+    "add_discard_ops": "[torch.ops.{op}]",
+}
+"""The methods that quantizers have for it, and what each takes."""
+
+
 def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    for node in evidence.exported_suspects:
+        yield from _left_unquantized(pipeline, node, evidence)
     if not (lowering := pipeline.lowering) or not lowering.name.startswith("to_edge"):
         return
     for node in evidence.exported_suspects:
-        target = operator.attrgetter(node.op)(torch.ops)
-        qualified = "::".join(node.op.split(".")[:2])
-        if qualified in torch._library.custom_ops.OPDEFS:
-            table = f"{{torch.ops.{node.op}: {_PYTHON_BODY.format(name=qualified)}}}"
-            advice = (
-                "The runtime has no kernel for it. Decompose it into core operators, by its own Python body."
-            )
-            yield Candidate(_decomposed(lowering, table, f"`{node.op}` decomposed", advice=advice), 9.0)
-        elif torch._decomp.get_decompositions([target]):
-            table = f"torch._decomp.get_decompositions([torch.ops.{node.op}])"
-            yield Candidate(_decomposed(lowering, table, f"`{node.op}` decomposed"), 4.5)
+        yield from _decompositions(lowering, node)
         yield from _in_other_dtypes(lowering, node, evidence)
+    for node in evidence.lowered_suspects:
+        yield from _decompositions(lowering, node)
+    for node in evidence.exported_bystanders:
+        yield from (blaming(node, it.edit, evidence) for it in _decompositions(lowering, node))
     if evidence.verdict and evidence.verdict.failure:
         yield Candidate(_decomposed(lowering, "", "the program decomposed before it is lowered"), 1.5)
+
+
+def blaming(node: Node, edit: Edit, evidence: Evidence) -> Candidate:
+    """For an operator that nothing points at. If going around it cures the fault, then it was the cause."""
+    cause = f"`{node.op}`{node.module and f' in `{node.module}`'} is the cause"
+    is_named = evidence.mentions(node.op.split(".")[1].strip("_").removesuffix("_copy"))
+    return Candidate(replace(edit, cause=cause, blames=node.where), 1.2 + 3.0 * is_named - is_heavy(node))
+
+
+def _decompositions(lowering: Invocation, node: Node) -> Iterator[Candidate]:
+    qualified, words = "::".join(node.op.split(".")[:2]), f"`{node.op}` decomposed"
+    if qualified in torch._library.custom_ops.OPDEFS:
+        table = f"{{torch.ops.{node.op}: {_PYTHON_BODY.format(name=qualified)}}}"
+        advice = "The runtime has no kernel for it. Decompose it into core operators, by its own Python body."
+        yield Candidate(_decomposed(lowering, table, words, advice=advice), 9.0)
+    elif rewrite := REWRITES.get(node.op):
+        table = f"{{torch.ops.{node.op}: {rewrite.__name__}}}"
+        words = f"`{node.op}` rewritten in other operators"
+        yield Candidate(_decomposed(lowering, table, words, inspect.getsource(rewrite).strip()), LIKELY + 1)
+    elif _has_a_decomposition(node):
+        table = f"torch._decomp.get_decompositions([torch.ops.{node.op}])"
+        yield Candidate(_decomposed(lowering, table, words), 4.5)
+
+
+def _has_a_decomposition(node: Node) -> bool:
+    """PyTorch writes its elementwise core operators in `prims`, for which no runtime has kernels."""
+    if not node.op.startswith("aten."):
+        return False
+    target = operator.attrgetter(node.op)(torch.ops)
+    is_primitive = {torch.Tag.core, torch.Tag.pointwise} <= set(target.tags)
+    return not is_primitive and bool(torch._decomp.get_decompositions([target]))
+
+
+def _left_unquantized(pipeline: Pipeline, node: Node, evidence: Evidence) -> Iterator[Candidate]:
+    if evidence.aim not in (Aim.RIGHT, Aim.ACCURATE) or not node.op.startswith("aten."):
+        return
+    for prepare in pipeline.of_kind(PREPARE):
+        makers = [call.callee for call in invocations_in(prepare.value("quantizer"))]
+        for method, argument in _LEFT_UNQUANTIZED.items():
+            if any(hasattr(maker, method) for maker in makers) and not pipeline.calls(method):
+                before = Before(
+                    prepare, "quantizer", Snippet(f"$it.{method}({argument.format(op=node.op)})", TORCH)
+                )
+                edit = Together([before], f"`{node.op}` left unquantized", is_workaround=True)
+                yield Candidate(edit, (LIKELY if pipeline.lowering is None else 4.2) - 3 * is_heavy(node))
 
 
 def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> Iterator[Candidate]:

@@ -11,18 +11,20 @@ from torch.utils import _pytree as pytree
 
 from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
 from observatory.pipeline.changes import Borrowed, Change, NewArgument, NewCallee, NewStatement, NoCall
-from observatory.pipeline.edits import Import, Rewire, Together
+from observatory.pipeline.edits import Before, Import, Rewire, Together
 from observatory.pipeline.models import model_copy_in
 from observatory.pipeline.pipeline import EXIR
 from observatory.pipeline.source import Unwritable, snippet_of
+from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 
 from .evidence import LIKELY, Candidate, Evidence
-from .inputs import everywhere, exporting_calls, slots_of
+from .inputs import TORCH, everywhere, exporting_calls, slots_of
 
 _IN_ONE_CALL = "to_edge_transform_and_lower"
+_TO_EVAL = "move_exported_model_to_eval"
 _XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner"
 _KERNELS = {
     "executorch.kernels.quantized": "quantized_decomposed",
@@ -34,8 +36,9 @@ _KERNELS = {
 def route_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     yield from _of_the_model(pipeline, evidence)
     yield from _of_calibration(pipeline)
+    yield from _switches(pipeline, evidence)
     yield from _of_the_lowering(pipeline, evidence)
-    yield from _probes(pipeline)
+    yield from _probes(pipeline) if evidence.aim in (Aim.RIGHT, Aim.ACCURATE) else ()
     first = pipeline.stages[0]
     for module, operators in _KERNELS.items():
         if module not in (*sys.modules, *pipeline.imports) and evidence.mentions(operators):
@@ -72,6 +75,26 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]
                 Together(edits, "the model and its inputs in float32", cause=cause),
                 3.0 + 2 * evidence.mentions(dtype),
             )
+
+
+def _switches(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    exports = pipeline.of_kind(EXPORT)
+    if exports and evidence.mentions(
+        "_transformer_encoder_layer_fwd|_native_multi_head_attention|_nested_tensor"
+    ):
+        off = Snippet("torch.backends.mha.set_fastpath_enabled(False)", TORCH)
+        cause = "Export traced PyTorch's fused fast path for attention, which ExecuTorch does not have"
+        yield Candidate(Before(exports[0], "mod", off, cause=cause), LIKELY + 3)
+    for stage in pipeline.stages if pipeline.calls("prepare_qat_pt2e") else ():
+        if getattr(stage.subject, "kind", "") == CONVERT:
+            to_eval = Snippet(f"{_TO_EVAL}($it)", (f"from torchao.quantization.pt2e import {_TO_EVAL}",))
+            edit = Before(
+                stage,
+                next(iter(stage.parameters)),
+                to_eval,
+                cause="The model from QAT is still in train mode",
+            )
+            yield Candidate(edit, 4.0 + 5 * evidence.mentions("train|dropout"))
 
 
 @dataclass(frozen=True)

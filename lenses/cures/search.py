@@ -21,8 +21,9 @@ from observatory.schema.gaps import HARMLESS_DB
 from . import words
 from .arguments import argument_edits, ranked_backend_edit
 from .evidence import LIKELY, Candidate, Evidence
+from .forms import form_edits
 from .inputs import input_edits
-from .operators import operator_edits
+from .operators import blaming, operator_edits
 from .routes import route_edits
 from .shapes import shape_edits
 from .symptoms import Symptom, criterion_for
@@ -31,6 +32,7 @@ _MOST_EDITS = 3
 _TRIED_ON_TOP = 6
 _PATIENCE = 4
 _WELL_DELEGATED = 0.9
+_HARDLY_DELEGATED = 0.05
 _PROGRESS_DB = 3.0
 
 News = tuple[Investigation, Change]
@@ -77,7 +79,7 @@ class Search:
         if not self._cures:
             self.result.stopped = "ended with its budget" if self.budget.is_spent else ""
             for probe in probes:
-                if verdict := (yield from self._try([probe], replace(self._criterion, least_delegated=0))):
+                if verdict := (yield from self._try([probe], self._criterion)):
                     self.result.triggers += words.trigger(probe, verdict)
         yield self._news()
 
@@ -142,7 +144,8 @@ class Search:
         wants_one = any(
             "partitioner" in name or "specs" in name for it in self.pipeline.stages for name in it.arguments
         )
-        least = 0.0 if any(edit.is_workaround for edit in edits) else (self._control.delegated or 0) / 2
+        is_workaround = any(edit.is_workaround for edit in edits)
+        least = _HARDLY_DELEGATED if is_workaround else (self._control.delegated or 0) / 2
         return wants_one and verdict.delegated <= least and self._control.delegated != 0
 
     def _merit(self, cure: tuple[list[Edit], Verdict]) -> tuple[bool, bool, bool]:
@@ -174,13 +177,18 @@ class Search:
 def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[Candidate]:
     found = [
         candidate
-        for source in (argument_edits, input_edits, shape_edits, route_edits, operator_edits)
+        for source in (form_edits, argument_edits, input_edits, shape_edits, route_edits, operator_edits)
         for candidate in source(pipeline, evidence)
     ]
     for backend in pipeline.backends:
         found += (
             ranked_backend_edit(it, evidence) for it in backend.edits(pipeline, evidence.lowered_suspects)
         )
+    for node in evidence.lowered_bystanders:
+        own = (
+            it for backend in pipeline.backends for it in backend.edits(pipeline, [node]) if it.is_workaround
+        )
+        found += (blaming(node, it, evidence) for it in own)
     verdict, stages = evidence.verdict, pipeline.stages
     if verdict and verdict.progress < len(stages):
         found = [it for it in found if _may_reach(it.edit, pipeline, verdict.progress)]

@@ -49,6 +49,8 @@ def criterion_for(symptom: Symptom, control: Verdict) -> Criterion:
     if symptom.aim is Aim.FAST:
         on_the_cpu = 1 - (control.delegated or 0)
         return Criterion(least_delegated=1 - on_the_cpu + max(_MORE_DELEGATED * 0.9, on_the_cpu / 2))
+    if symptom.aim is Aim.QUANTIZED:
+        return Criterion(quantized=True)
     if symptom.aim is Aim.SMALL:
         return Criterion(most_memory=(control.memory or 0) / 2)
     if symptom.aim is Aim.ACCURATE and sqnr < HARMLESS_DB:

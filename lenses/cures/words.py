@@ -10,6 +10,7 @@ from observatory.pipeline.invocations import invocations_in
 from observatory.schema.cures import Cure
 from observatory.schema.export import EXPORT
 from observatory.schema.findings import Proof
+from observatory.schema.gaps import QUANTIZED
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 
@@ -27,6 +28,8 @@ def outcome_of(verdict: Verdict, aim: Aim) -> str:
         return f"{verdict.delegated:.0%} of the work is delegated, and {verdict}"
     if verdict.ending is Ending.RAN and aim is Aim.SMALL and verdict.memory is not None:
         return f"{size(verdict.memory)} of memory are planned, and {verdict}"
+    if verdict.ending is Ending.RAN and aim is Aim.QUANTIZED:
+        return f"it is {'' if verdict.precision == QUANTIZED else 'not '}quantized, and {verdict}"
     text = str(verdict).rstrip(".")
     return text if len(text) <= _LONGEST_OUTCOME else f"{text[:_LONGEST_OUTCOME]}…"
 
@@ -42,7 +45,7 @@ def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, p
     proof = Proof(change, outcome_of(control, aim), outcome_of(cured, aim), _price(control, cured))
     advice = " ".join(edit.advice for edit in edits if edit.advice)
     places = (rewrite.site.place for rewrite in edits[0].source())
-    where = next((place.where for place in places if place), Where())
+    where = edits[0].blames or next((place.where for place in places if place), Where())
     fix = f"{advice} It works with {change}.".strip()
     return Cure(proof, fix, edits[0].cause, _stage_of(edits[0], pipeline), where)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from observatory.lens import (
     Aim,
     Call,
+    Edit,
     Finding,
     Hook,
     Lens,
@@ -32,7 +33,7 @@ from observatory.schema.quantization import (
     Tensor,
 )
 
-from . import views
+from . import unused, views
 from .findings import quantization_findings
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ class QuantizationLens(Lens):
         "quantization.clipped": Aim.ACCURATE,
         "quantization.outliers": Aim.ACCURATE,
         "quantization.mask-range": Aim.ACCURATE,
+        unused.FLOAT_LOWERED: Aim.QUANTIZED,
+        unused.NOTHING_QUANTIZED: Aim.QUANTIZED,
     }
     provides = ("prepare", "calibration", "convert", "quantize")
     needs = ("export", "lowering", "program", "inference")
@@ -98,6 +101,10 @@ class QuantizationLens(Lens):
         try:
             yield
         except BaseException as error:
+            from .observers import failure_in
+
+            step.data |= failure_in(prepared, error)
+            step.live.given = prepared
             self._calibrations.pop(type(prepared)).finish(error)
             raise
         step.stop_clock()
@@ -183,6 +190,9 @@ class QuantizationLens(Lens):
     def stop(self) -> None:
         self.flush()
         self._watched.clear()
+
+    def remedies(self, session: Session, finding: Finding) -> Iterator[Edit]:
+        return unused.remedies(session, finding)
 
     def findings(self, session: Session) -> Iterator[Finding]:
         return quantization_findings(session)

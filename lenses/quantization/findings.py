@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Graph, Record, Session, Where, counted
+from observatory.lens import Finding, Record, Session, Where, counted, structure
 from observatory.schema.gaps import decibels, rank
 from observatory.schema.ladder import Culprit, Drop, Ladder, Usage, ladders
-from observatory.schema.quantization import CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
+from observatory.schema.quantization import CALIBRATION, CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
+
+from .unused import unused_findings
 
 _UNCALIBRATED = "quantization.uncalibrated"
 _INPUT_RANGE = "quantization.input-range"
@@ -45,7 +47,23 @@ def quantization_findings(session: Session) -> Iterator[Finding]:
                 for finding in _faults(record, ladder, drop, bool(wrong_inputs)):
                     by_place[finding.code, finding.where.module] = finding
         yield from by_place.values()
-    yield from _float_lowered(session, converts)
+    yield from unused_findings(session, converts)
+    yield from map(_calibration_failed, session.find(CALIBRATION, status="failed"))
+
+
+def _calibration_failed(record: Record) -> Finding:
+    where = structure(Where, record.data.get("failed_at") or {})
+    at = f" at `{where.op}`{f' in `{where.module}`' if where.module else ''}" if where.op else ""
+    return Finding(
+        "quantization.calibration-failed",
+        "error",
+        "quantization",
+        f"Calibration failed{at}: {record.error}",
+        record.data.get("observed", ""),
+        "Calibrate on inputs like the export's example, and leave operators on integers unquantized.",
+        record.id,
+        where if where.op else record.where(),
+    )
 
 
 def _span(low: float, high: float) -> str:
@@ -213,44 +231,3 @@ _FAULTS = {
     "mask": _mask,
     "outliers": _outliers,
 }
-
-
-def _is_quantized(graph: Graph) -> bool:
-    return any(node.quant for node in graph)
-
-
-def _weights(record: Record) -> set[tuple[str, str]]:
-    """Of the first export behind a record: two exports of one model have the same."""
-    exports = [it for it in (*record.children, *record.lineage()) if it.kind == "export"]
-    first = min(exports, key=lambda it: it.id, default=None)
-    return {(node.label, node.shape) for node in (first and first.graph) or () if node.role == "weight"}
-
-
-def _float_lowered(session: Session, converts: list[Record]) -> Iterator[Finding]:
-    lowerings = (
-        [record for record in session.find("lowering", status="ok") if record.parent is None]
-        if converts
-        else []
-    )
-    quantized = [it for it in lowerings if any(map(_is_quantized, it.graphs.values()))]
-    for convert in converts:
-        if (
-            not convert.graph
-            or not _is_quantized(convert.graph)
-            or any(it.id > convert.id for it in quantized)
-        ):
-            continue
-        later = (it for it in lowerings if it.id > convert.id and convert not in it.lineage())
-        for lowering in [it for it in later if _weights(it) == _weights(convert)][:1]:
-            yield Finding(
-                "quantization.float-lowered",
-                "warning",
-                "quantization",
-                "The float model was lowered, and the quantized one was never used",
-                "`convert_pt2e` returns the quantized model and leaves the float one as it was. "
-                f"`{lowering.name}` was given the float one, so the program is neither smaller nor faster.",
-                "Lower `torch.export.export(converted, example)`, where `converted` is what `convert_pt2e` "
-                "returned.",
-                lowering.id,
-                lowering.where(),
-            )

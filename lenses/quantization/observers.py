@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
+import traceback
 from typing import Any
 
 import torch
 
+from observatory.lens import where_of
 from observatory.schema.gaps import sqnr_of
 from observatory.schema.quantization import InputRange, Tensor
 
@@ -140,3 +142,27 @@ class InputWatch:
         if sqnr < _SPOILED_INPUT_DB and (too_large or too_small):
             return InputRange(self.convert, inference, tensor, low, high, clipped / len(values), sqnr)
         return None
+
+
+def failure_in(prepared: Any, error: BaseException) -> dict[str, Any]:
+    """The node that was running. The generated `forward` has a line for each, which begins with its name."""
+    nodes, lines = (
+        {node.name: node for node in prepared.graph.nodes},
+        traceback.extract_tb(error.__traceback__),
+    )
+    running = (nodes.get((it.line or "").partition(" = ")[0]) for it in lines if it.name == "forward")
+    if (node := next(filter(None, running), None)) is None:
+        return {}
+    if node.op != "call_module" or not node.all_input_nodes:
+        return {"failed_at": where_of(node)}
+    given = node.all_input_nodes[0]
+    annotated = [
+        it
+        for it in (*node.users, given)
+        if getattr(it.meta.get("quantization_annotation"), "_annotated", False)
+    ]
+    dtype = str(getattr(given.meta.get("val"), "dtype", "")).removeprefix("torch.")
+    return {
+        "failed_at": where_of(next(iter(annotated), given)),
+        "observed": f"It failed in the observer that the quantizer put on the {dtype} tensor `{given.name}`.",
+    }

@@ -34,7 +34,7 @@ def plan(
     if any(it.lens == "adb" for it in family) or (finding.code.startswith("hazards.") and not predicate):
         device = device or (tracker.device if tracker else None)
     test, expected = _test(finding, record, predicate, device)
-    kept = tracker.stages if tracker else {}
+    kept = tracker.copies.by_record if tracker else {}
     stages = {(it.id, method): kept[it.id]["forward"] for it, method in _exports(family) if it.id in kept}
     pipeline = pipeline_of(session, record)
     if not stages or pipeline is None:

@@ -49,15 +49,12 @@ def _informed(finding: Finding, investigation: Investigation) -> Finding:
     failed = tuple(Attempt(it.change, it.outcome) for it in investigation.trials if not it.sound)
     if investigation.cure:
         return replace(_cured(finding, investigation.cure), tried=failed)
-    if investigation.reproduced:
-        said = [
-            *investigation.triggers,
-            investigation.stopped and f"The search for a cure {investigation.stopped}.",
-        ]
-    elif investigation.control:
+    said = [
+        *investigation.triggers,
+        investigation.stopped and f"The search for a cure {investigation.stopped}.",
+    ]
+    if investigation.control and not investigation.reproduced:
         said = [f"No cure was tried, as the recorded calls alone do not show this: {investigation.control}."]
-    else:
-        said = []
     return replace(finding, detail=" ".join(filter(None, (finding.detail, *said))), tried=failed)
 
 

@@ -7,10 +7,12 @@ import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from observatory.pipeline.backend import Backend, Specs
-from observatory.pipeline.edits import Edit, SetArgument, SetUp
+from observatory.pipeline.changes import Borrowed, Change, NewCall
+from observatory.pipeline.edits import Edit, SetArgument, set_up
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.runners import EmulatorRunner, Runner
@@ -23,6 +25,7 @@ from observatory.schema.programs import QNN
 
 TO_QNN = "to_edge_transform_and_lower_to_qnn"
 _PACKAGE = "executorch.backends.qualcomm"
+_UTILS = f"{_PACKAGE}.utils.utils"
 _SPEC_KEY = "qnn_compile_spec"
 _MOST_ASKED = 100
 _SECONDS = 20
@@ -39,8 +42,8 @@ class Qnn(Backend):
     makers = (
         f"{_PACKAGE}.partition.qnn_partitioner:QnnPartitioner.__init__",
         f"{_PACKAGE}.quantizer.quantizer:QnnQuantizer.__init__",
-        f"{_PACKAGE}.utils.utils:generate_htp_compiler_spec",
-        f"{_PACKAGE}.utils.utils:generate_qnn_executorch_compiler_spec",
+        f"{_UTILS}:generate_htp_compiler_spec",
+        f"{_UTILS}:generate_qnn_executorch_compiler_spec",
     )
     aims = frozenset({"soc_model", "backend"})
     support_calls = (f"{_PACKAGE}.partition.qnn_partitioner:QnnOperatorSupport.is_node_supported",)
@@ -87,6 +90,49 @@ class Qnn(Backend):
                 yield SetArgument(call, "skip_node_op_set", Snippet(text), words=words, is_workaround=True)
         for call in pipeline.calls("generate_qnn_executorch_compiler_spec"):
             yield from _newer_chip(call)
+        if (lowering := pipeline.lowering) and lowering.name == "to_edge_transform_and_lower":
+            for partitioner in pipeline.calls("QnnPartitioner")[:1]:
+                if getattr(lowering.subject, "name", "") == "export" and not lowering.value(
+                    "transform_passes"
+                ):
+                    cause = f"`QnnPartitioner` was used without QNN's own passes, which `{TO_QNN}` runs"
+                    yield LowerWithQnnsPasses(lowering, partitioner, cause=cause)
+
+
+@dataclass(frozen=True)
+class LowerWithQnnsPasses(Edit):
+    lowering: Invocation
+    partitioner: Invocation
+
+    @property
+    def _arguments(self) -> dict[str, tuple[Invocation, str]]:
+        """Each with the call and parameter that it is taken from."""
+        export = self.lowering.subject
+        taken = {
+            "module": (export, "mod"),
+            "inputs": (export, "args"),
+            "dynamic_shapes": (export, "dynamic_shapes"),
+            "constant_methods": (self.lowering, "constant_methods"),
+            **{name: (self.partitioner, name) for name in self.partitioner.arguments},
+        }
+        return {name: (call, own) for name, (call, own) in taken.items() if own in call.arguments}
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        arguments = {name: call.value(own) for name, (call, own) in self._arguments.items()}
+        new = replace(self.lowering, function=f"{_UTILS}:{TO_QNN}", arguments=arguments, succeeded=False)
+        return pipeline.rewritten(lambda call: new if call.is_written_at(self.lowering) else call)
+
+    def source(self) -> Change:
+        borrowed = {name: Borrowed(call.site, own) for name, (call, own) in self._arguments.items()}
+        text = f"{TO_QNN}({', '.join(f'{name}=${name}' for name in borrowed)})"
+        return (
+            NewCall(
+                self.lowering.site, Snippet(text, (f"from {_UTILS} import {TO_QNN}",)), borrowed=borrowed
+            ),
+        )
+
+    def __str__(self) -> str:
+        return f"`{TO_QNN}` in place of `{self.lowering.name}`"
 
 
 def _default_configs(prepare: Invocation) -> Iterator[Edit]:
@@ -100,7 +146,7 @@ def _default_configs(prepare: Invocation) -> Iterator[Edit]:
             "is_linear_per_channel": True,
         }
         arguments |= {"is_qat": True} if "qat" in prepare.name else {}
-        yield SetUp(prepare, "quantizer", "set_default_quant_config", arguments)
+        yield set_up(prepare, "quantizer", "set_default_quant_config", arguments)
 
 
 def _usual_configs(config: Invocation) -> Iterator[Edit]:

@@ -6,14 +6,22 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from observatory.pipeline.backend import Backend, Specs
-from observatory.pipeline.edits import Edit, SetArgument
-from observatory.pipeline.invocations import Snippet
+from observatory.pipeline.edits import Before, Edit, ReplaceCall, SetArgument
+from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.gaps import FLOAT32
 from observatory.schema.graph import Node
+from observatory.schema.quantization import PREPARE, QUANTIZE
 
 _PACKAGE = "executorch.backends.xnnpack"
 _ALL_CONFIGS = f"from {_PACKAGE}.partition.config import ALL_PARTITIONER_CONFIGS"
+_PARTITIONER = f"from {_PACKAGE}.partition.xnnpack_partitioner import XnnpackPartitioner"
+_CONFIG = f"from {_PACKAGE}.quantizer.xnnpack_quantizer import get_symmetric_quantization_config"
+_NARROW_PARTITIONERS = (
+    "XnnpackDynamicallyQuantizedPartitioner",
+    "XnnpackFloatingPointPartitioner",
+    "XnnpackQuantizedPartitioner",
+)
 _FLAGS_IN_KEYWORDS = ("enable_bf16", "force_non_static_weights_for_f32_linear")
 """The partitioner hands these on unnamed, so its signature does not show them."""
 
@@ -24,9 +32,7 @@ class Xnnpack(Backend):
     package = _PACKAGE
     makers = (
         f"{_PACKAGE}.partition.xnnpack_partitioner:XnnpackPartitioner.__init__",
-        f"{_PACKAGE}.partition.xnnpack_partitioner:XnnpackDynamicallyQuantizedPartitioner.__init__",
-        f"{_PACKAGE}.partition.xnnpack_partitioner:XnnpackFloatingPointPartitioner.__init__",
-        f"{_PACKAGE}.partition.xnnpack_partitioner:XnnpackQuantizedPartitioner.__init__",
+        *(f"{_PACKAGE}.partition.xnnpack_partitioner:{name}.__init__" for name in _NARROW_PARTITIONERS),
         f"{_PACKAGE}.quantizer.xnnpack_quantizer:XNNPACKQuantizer.__init__",
         f"{_PACKAGE}.quantizer.xnnpack_quantizer:get_symmetric_quantization_config",
     )
@@ -43,6 +49,20 @@ class Xnnpack(Backend):
         }
 
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterator[Edit]:
+        yield from _of_torchao(pipeline)
+        for call in pipeline.of_kind(PREPARE):
+            if getattr(call.value("quantizer"), "name", "") == "XNNPACKQuantizer":
+                flags = f"is_per_channel=True{', is_qat=True' * ('qat' in call.name)}"
+                setting = Snippet(f"$it.set_global(get_symmetric_quantization_config({flags}))", (_CONFIG,))
+                yield Before(
+                    call,
+                    "quantizer",
+                    setting,
+                    cause="The quantizer was given no config, so it quantizes nothing",
+                )
+        for call in pipeline.calls(*_NARROW_PARTITIONERS):
+            cause = f"`{call.name}` takes only one kind of operator"
+            yield ReplaceCall(call, Snippet("XnnpackPartitioner()", (_PARTITIONER,)), cause=cause)
         for call in pipeline.calls("XnnpackPartitioner"):
             for flag in _FLAGS_IN_KEYWORDS:
                 yield SetArgument(call, flag, not call.value(flag))
@@ -54,6 +74,23 @@ class Xnnpack(Backend):
                     yield SetArgument(
                         call, "configs", code, words=f"`{op}` kept on the CPU", is_workaround=True
                     )
+
+
+def _of_torchao(pipeline: Pipeline) -> Iterator[Edit]:
+    """Of `quantize_`'s many schemes for linears, XNNPACK takes one."""
+    for call in pipeline.of_kind(QUANTIZE):
+        import torch
+        from torchao.quantization import Int8DynamicActivationIntxWeightConfig as Taken
+        from torchao.quantization.granularity import PerGroup
+
+        given = call.value("config")
+        if isinstance(given, Invocation) and given.callee is not Taken:
+            dtype = given.value("weight_dtype") or (torch.int4 if "Int4" in given.name else torch.int8)
+            groups = given.value("granularity") if given.name.startswith("Intx") else None
+            groups = groups or (Invocation(PerGroup, {"group_size": 32}) if dtype == torch.int4 else None)
+            arguments = {"weight_dtype": dtype, **({"weight_granularity": groups} if groups else {})}
+            cause = f"XNNPACK does not take the linears that `{given.name}` makes"
+            yield SetArgument(call, "config", Invocation(Taken, arguments), cause=cause)
 
 
 def _configs_for(op: str) -> tuple[str, ...]:

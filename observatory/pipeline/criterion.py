@@ -91,6 +91,8 @@ class Aim(enum.Enum):
     """Quantization loses more than it need."""
     FAST = "fast"
     SMALL = "small"
+    QUANTIZED = "quantized"
+    """It was meant to be quantized, and is not."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ class Criterion:
     least_delegated: float = 0.0
     most_memory: float = math.inf
     most_size: float = math.inf
+    quantized: bool = False
+    """Whether it has to be."""
 
     def is_met(self, verdict: Verdict) -> bool:
         return (
@@ -112,6 +116,7 @@ class Criterion:
             and (verdict.delegated is None or verdict.delegated >= self.least_delegated)
             and (verdict.memory or 0) <= self.most_memory
             and (verdict.size or 0) <= self.most_size
+            and (verdict.precision == QUANTIZED or not self.quantized)
         )
 
     def wrong_output(self, verdict: Verdict) -> Gap | None:

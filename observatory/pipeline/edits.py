@@ -20,6 +20,7 @@ from observatory.pipeline.changes import (
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.source import Unwritable, snippet_of
+from observatory.schema.findings import Where
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Edit:
     """Whether it gives up what the user wants, such as the backend. Then it is evidence, and never the fix."""
     is_workaround: bool = field(default=False, kw_only=True)
     """Whether it goes around a faulty operator, and does not correct a setting."""
+    blames: Where | None = field(default=None, kw_only=True)
+    """The place in the model that is at fault, if this cures it."""
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
         raise NotImplementedError
@@ -156,29 +159,34 @@ class ReplaceCall(Edit):
 
 
 @dataclass(frozen=True)
-class SetUp(Edit):
-    """One more call of a method of an argument, such as a quantizer, just before it is used."""
+class Before(Edit):
+    """One more statement just before a call. It is an expression, in which `$it` stands for that parameter's value."""
 
     call: Invocation
     parameter: str
-    method: str
-    arguments: dict[str, Any]
-
-    @property
-    def _statement(self) -> Snippet:
-        given = snippet_of(Invocation(dict, self.arguments))
-        return replace(given, text=f"$it.{self.method}{given.text.removeprefix('dict')}")
+    statement: Snippet
+    tried_as: Snippet | None = None
+    """For a statement with a name of the user's, which a trial must reach in another way."""
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
-        and_itself = replace(self._statement, text=f"({self._statement.text}, $it)[1]")
+        statement = self.tried_as or self.statement
+        and_itself = replace(statement, text=f"({statement.text}, $it)[1]")
         return SetArgument(self.call, self.parameter, and_itself).apply(pipeline)
 
     def source(self) -> Change:
-        borrowed = {"it": Borrowed(self.call.site, self.parameter)}
-        return (NewStatement(self.call.site, self._statement, borrowed=borrowed),)
+        borrowed = dict.fromkeys(self.statement.placeholders, Borrowed(self.call.site, self.parameter))
+        return (NewStatement(self.call.site, self.statement, borrowed=borrowed),)
 
     def __str__(self) -> str:
-        return f"`{self._statement.filled({'it': self.parameter})}`"
+        return f"`{self.statement.filled({'it': 'model' if self.parameter == 'mod' else self.parameter})}`"
+
+
+def set_up(call: Invocation, parameter: str, method: str, arguments: dict[str, Any], **how: Any) -> Edit:
+    """One more call of a method of an argument, such as a quantizer, just before it is used."""
+    given = snippet_of(Invocation(dict, arguments))
+    return Before(
+        call, parameter, replace(given, text=f"$it.{method}{given.text.removeprefix('dict')}"), **how
+    )
 
 
 @dataclass(frozen=True)

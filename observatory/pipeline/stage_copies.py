@@ -74,11 +74,12 @@ class StageCopies:
             PASS: self._graph_pass,
             QUANTIZE: self._quantize,
             PREPARE: self._prepare,
-            CALIBRATION: self._calibration,
             CONVERT: self._convert,
             LOWERING: self._lowering,
         }
-        if step.status == "ok" and step.kind in followers and (is_outermost or step.kind in (EXPORT, PASS)):
+        if step.kind == CALIBRATION and is_outermost:  # Where it failed, a trial must fail on the same batch.
+            self._calibration(step)
+        elif step.status == "ok" and step.kind in followers and (is_outermost or step.kind in (EXPORT, PASS)):
             followers[step.kind](step)
 
     def call_ended(self) -> None:

@@ -15,6 +15,7 @@ import torch
 from observatory.pipeline.places import is_the_users_file
 
 _FRAMEWORK = ("torch", "torchao", "executorch", "builtins", "observatory")
+_DEEPEST_MODULE = 3
 ABSENT = object()
 
 
@@ -93,8 +94,15 @@ def _of_function(function: FunctionType, with_cells: bool) -> Iterator[Binding]:
     names, attributes = _names_in(function.__code__)
     for name in names & function.__globals__.keys():
         yield Binding(function.__globals__, name)
-        if type(module := function.__globals__[name]) is ModuleType:
-            yield from (Binding(vars(module), each) for each in attributes & vars(module).keys())
+        yield from _of_module(function.__globals__[name], attributes, depth=_DEEPEST_MODULE)
+
+
+def _of_module(module: object, attributes: set[str], depth: int) -> Iterator[Binding]:
+    """As far as a name such as `torch.nn.functional.gelu` goes."""
+    if depth and type(module) is ModuleType:
+        for name in attributes & vars(module).keys():
+            yield Binding(vars(module), name)
+            yield from _of_module(vars(module)[name], attributes, depth - 1)
 
 
 @functools.lru_cache(maxsize=1024)

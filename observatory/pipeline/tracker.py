@@ -22,13 +22,14 @@ from observatory.recording.steps import Step
 from observatory.schema.handovers import Run
 from observatory.schema.inference import LOAD
 from observatory.schema.programs import PROGRAM
-from observatory.schema.quantization import PREPARE, QUANTIZE
+from observatory.schema.quantization import CALIBRATION, CONVERT, PREPARE, QUANTIZE
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
 
 _LARGEST_PROGRAM_KEPT = 2**27
 _MOST_STAGES = 48
+_CONVERT = "torchao.quantization.pt2e.quantize_pt2e:convert_pt2e"
 
 
 class Tracker:
@@ -87,6 +88,10 @@ class Tracker:
         self.copies.follow(step, is_outermost)
         if step.kind == PROGRAM and step.status == "ok" and is_outermost:
             self._program(step)
+        elif step.kind == CALIBRATION and step.status == "failed" and self.calls.knows(step.live.given):
+            # The conversion that was to follow stands for it, as a calibration is no stage of its own.
+            arguments = {"model": self.calls.described(step.live.given)}
+            self.invocations[step.id] = Invocation(_CONVERT, arguments, kind=CONVERT, record=step.id)
 
     def _note_call(self, call: Invocation, step: Step) -> None:
         call.record, call.succeeded = step.id, step.status == "ok"

@@ -72,6 +72,7 @@ def trial(
     forks = worker.can_fork() and all(backend.forks for backend in changed.backends)
     builder = _ahead if forks and worker.is_worker() else Builder()
     if builder is _ahead:
+        worker.move_to_scratch()
         builder.run_ahead(_left_alone(changed))
     limit = min(budget.trial_seconds, budget.seconds_left)
     outcome = worker.isolated(functools.partial(attempt, changed, builder), limit, fresh=not forks)

@@ -8,7 +8,7 @@ from observatory import testbed
 
 with contextlib.suppress(testbed.Unavailable):
     testbed.qnn()
-    import executorch.backends.qualcomm.quantizer.quantizer
+    # Not its quantizer, which registers kernels that a script may have to do without.
     import executorch.backends.qualcomm.utils.utils
 
 import executorch.backends.xnnpack.quantizer.xnnpack_quantizer  # noqa: F401

@@ -1,0 +1,99 @@
+"""Edits for an argument that has the wrong form: a class for its instance, a program for its module, and so on."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils import _pytree as pytree
+
+from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
+from observatory.pipeline.edits import Before, Together
+from observatory.pipeline.models import model_copy_in
+from observatory.schema.export import EXPORT
+from observatory.schema.lowering import LOWERING
+from observatory.schema.quantization import PREPARE
+
+from .evidence import LIKELY, Candidate, Evidence
+from .inputs import TORCH
+
+_CLASS = re.compile(r"<class '([\w.]+)\.(\w+)'>")
+_CONVERT = ("from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e",)
+
+
+def form_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    if not (evidence.verdict and evidence.verdict.failure):
+        return
+    for stage in pipeline.stages:
+        edits = (*_of_the_subject(stage), *_of_the_lists(stage), *_of_the_shapes(stage))
+        yield from (Candidate(edit, LIKELY + 3) for edit in edits)
+    if exports := pipeline.of_kind(EXPORT):
+        yield from (Candidate(edit, LIKELY + 3) for edit in _registrations(exports[0], evidence))
+
+
+def _of_the_subject(stage: Invocation) -> Iterator[Edit]:
+    """By the call that made it."""
+    parameter, made_by = next(iter(stage.parameters)), getattr(stage.subject, "name", "")
+    if stage.kind in (EXPORT, PREPARE) and made_by in ("export", "run_decompositions"):
+        cause = f"`{stage.name}` takes a module, and was given the ExportedProgram"
+        yield SetArgument(stage, parameter, Snippet("$it.module()"), cause=cause)
+    if stage.kind in (EXPORT, LOWERING) and made_by == "calibrated":
+        cause = "The prepared model was exported with its observers, as `convert_pt2e` was not applied to it"
+        yield SetArgument(stage, parameter, Snippet("convert_pt2e($it)", _CONVERT), cause=cause)
+
+
+def _of_the_lists(stage: Invocation) -> Iterator[Edit]:
+    for name in ("partitioner", "transform_passes", "passes", "quantizer"):
+        given: Any = stage.arguments.get(name)
+        is_a_list = isinstance(given, (list, tuple))
+        for item, member in enumerate(given) if is_a_list else [(None, given)]:
+            if inspect.isclass(member):
+                cause = f"`{stage.name}` was given the class `{member.__name__}`, and not an instance of it"
+                yield SetArgument(stage, name, Snippet("$it()"), item, cause=cause)
+        wanted = str(stage.parameters[name].annotation) if name in stage.parameters else ""
+        takes_a_list = bool(re.search("List|Sequence|Iterable", wanted, re.IGNORECASE))
+        if wanted and given is not None and not isinstance(given, dict) and is_a_list != takes_a_list:
+            cause = f"`{stage.name}` takes {'a list' if takes_a_list else 'no list'} as `{name}`"
+            yield SetArgument(stage, name, Snippet("[$it]" if takes_a_list else "$it[0]"), cause=cause)
+
+
+def _of_the_shapes(stage: Invocation) -> Iterator[Edit]:
+    """`dynamic_shapes` must have one entry for each argument of the example, under `forward`'s own names."""
+    shapes, model = stage.value("dynamic_shapes"), model_copy_in(stage.subject)
+    if stage.kind != EXPORT or not shapes or not model or not isinstance(stage.value("args"), tuple):
+        return
+    names = [*model.parameter_names[: len(stage.value("args"))], *(stage.value("kwargs") or {})]
+    cause = (
+        f"`dynamic_shapes` does not have one entry for each of the example's arguments, `{', '.join(names)}`"
+    )
+    if isinstance(shapes, dict) and shapes.keys() < set(names):
+        missing = ", ".join(f'"{name}": None' for name in names if name not in shapes)
+        text = f"{{**$it, {missing}}}"
+    elif isinstance(shapes, dict) and all(isinstance(key, int) for key in shapes):
+        text = f"($it,{' None,' * (len(names) - 1)})"
+    elif isinstance(shapes, dict) and shapes.keys() != set(names) and len(shapes) == len(names):
+        text = "tuple($it.values())"
+    elif isinstance(shapes, (tuple, list)) and len(shapes) < len(names):
+        text = f"(*$it{', None' * (len(names) - len(shapes))})"
+    else:
+        return
+    yield SetArgument(stage, "dynamic_shapes", Snippet(text), cause=cause)
+
+
+def _registrations(export: Invocation, evidence: Evidence) -> Iterator[Edit]:
+    """Export takes apart only the dataclasses that it has been told of. The error names the one that it met."""
+    for module, name in dict.fromkeys(_CLASS.findall(evidence.said)):
+        kind: Any = getattr(sys.modules.get(module), name, None)
+        if dataclasses.is_dataclass(kind) and kind not in pytree.SUPPORTED_NODES:
+            call = f'torch.export.register_dataclass({{}}, serialized_type_name="{name}")'
+            imports = (*TORCH, f"from {module} import {name}")
+            written = Snippet(call.format(name), TORCH if module == "__main__" else imports)
+            before = Before(export, "mod", written, Snippet(written.text, imports))
+            cause = f"Export does not know how to take the dataclass `{name}` apart into tensors"
+            yield Together(
+                [before], f"`{name}` registered with `torch.export.register_dataclass`", cause=cause
+            )

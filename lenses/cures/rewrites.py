@@ -1,0 +1,91 @@
+"""Operators that have neither a portable kernel nor a decomposition, written in ones that have.
+
+Each function is copied into the user's script as it stands, so it needs nothing but `torch`.
+"""
+
+from collections.abc import Callable
+
+import torch
+
+
+def sort_by_topk(x: torch.Tensor, dim: int = -1, descending: bool = False) -> tuple[torch.Tensor, ...]:
+    return tuple(torch.topk(x, x.shape[dim], dim, largest=descending))
+
+
+def argsort_by_topk(x: torch.Tensor, dim: int = -1, descending: bool = False) -> torch.Tensor:
+    return torch.topk(x, x.shape[dim], dim, largest=descending).indices
+
+
+def embedding_bag_by_matmul(
+    weight: torch.Tensor,
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: torch.Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[torch.Tensor, ...]:
+    rows, at = torch.nn.functional.embedding(indices, weight), torch.arange(indices.shape[0])
+    ends = offsets if include_last_offset else torch.cat([offsets, at[-1:] + 1])
+    member = (
+        (at >= ends[:-1, None])
+        & (at < ends[1:, None])
+        & (indices != (-1 if padding_idx is None else padding_idx))
+    )
+    shares = member.to(weight.dtype) * (1 if per_sample_weights is None else per_sample_weights)
+    counts = shares.sum(1, keepdim=True)
+    if mode == 2:
+        bags = torch.where(counts > 0, torch.where(member[..., None], rows, -torch.inf).amax(1), 0)
+    else:
+        bags = shares @ rows / (counts.clamp(min=1) if mode == 1 else 1)
+    return bags, indices, offsets, offsets  # The last three serve only the backward pass.
+
+
+def max_pool3d_in_two_steps(
+    x: torch.Tensor,
+    size: list[int],
+    stride: list[int] | None = None,
+    padding: tuple[int, ...] = (0, 0, 0),
+    dilation: tuple[int, ...] = (1, 1, 1),
+    ceil_mode: bool = False,
+) -> torch.Tensor:
+    pool, step = torch.nn.functional.max_pool2d, stride or size
+    planes = pool(x.flatten(0, -4), size[1:], step[1:], padding[1:], dilation[1:], ceil_mode)
+    pooled = pool(
+        planes.flatten(-2), (size[0], 1), (step[0], 1), (padding[0], 0), (dilation[0], 1), ceil_mode
+    )
+    return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
+
+
+def avg_pool3d_in_two_steps(
+    x: torch.Tensor,
+    size: list[int],
+    stride: list[int] | None = None,
+    padding: tuple[int, ...] = (0, 0, 0),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> torch.Tensor:
+    pool, step = torch.nn.functional.avg_pool2d, stride or size
+    planes = pool(x.flatten(0, -4), size[1:], step[1:], padding[1:], ceil_mode, count_include_pad)
+    pooled = pool(
+        planes.flatten(-2), (size[0], 1), (step[0], 1), (padding[0], 0), ceil_mode, count_include_pad
+    )
+    return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
+
+
+def adaptive_avg_pool3d_in_two_steps(x: torch.Tensor, size: list[int]) -> torch.Tensor:
+    planes = torch.nn.functional.adaptive_avg_pool2d(x.flatten(0, -4), size[1:])
+    pooled = torch.nn.functional.adaptive_avg_pool2d(planes.flatten(-2), (size[0], size[1] * size[2]))
+    return pooled.reshape(*x.shape[:-3], *size)
+
+
+REWRITES: dict[str, Callable[..., object]] = {
+    "aten.sort.default": sort_by_topk,
+    "aten.argsort.default": argsort_by_topk,
+    "aten.embedding_bag.padding_idx": embedding_bag_by_matmul,
+    "aten.max_pool3d.default": max_pool3d_in_two_steps,
+    "aten.avg_pool3d.default": avg_pool3d_in_two_steps,
+    "aten.adaptive_avg_pool3d.default": adaptive_avg_pool3d_in_two_steps,
+}

@@ -1,0 +1,122 @@
+"""Quantization that was asked for, and is not in the program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from observatory.lens import (
+    Edit,
+    Finding,
+    Graph,
+    Invocation,
+    Pipeline,
+    Record,
+    Session,
+    SetArgument,
+    Snippet,
+    pipeline_of,
+)
+from observatory.pipeline.changes import Borrowed, Change, NewArgument
+from observatory.schema.export import EXPORT
+from observatory.schema.quantization import CONVERT
+from observatory.schema.work import is_heavy
+
+FLOAT_LOWERED = "quantization.float-lowered"
+NOTHING_QUANTIZED = "quantization.nothing-quantized"
+
+
+def unused_findings(session: Session, converts: list[Record]) -> Iterator[Finding]:
+    for convert in converts:
+        if convert.graph and not _is_quantized(convert.graph) and any(map(is_heavy, convert.graph)):
+            yield Finding(
+                NOTHING_QUANTIZED,
+                "warning",
+                "quantization",
+                "The quantizer annotated no operator, so the converted model is still in float",
+                "That happens when it has no config, when its module names or filters match nothing, and when the "
+                "graph was decomposed before it was prepared.",
+                "Give the quantizer a global config, and prepare `torch.export.export(model, example).module()`.",
+                convert.id,
+                convert.where(),
+            )
+    for _, lowering in _float_lowerings(session, converts):
+        yield Finding(
+            FLOAT_LOWERED,
+            "warning",
+            "quantization",
+            "The float model was lowered, and the quantized one was never used",
+            "`convert_pt2e` returns the quantized model and leaves the float one as it was. "
+            f"`{lowering.name}` was given the float one, so the program is neither smaller nor faster.",
+            "Lower `torch.export.export(converted, example)`, where `converted` is what `convert_pt2e` returned.",
+            lowering.id,
+            lowering.where(),
+        )
+
+
+@dataclass(frozen=True)
+class LowerConverted(Edit):
+    lowering: Invocation
+    export: Invocation
+    """Of the float model. The converted one is exported as that was."""
+    convert: Invocation
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        converted = self.convert if self._exports_by_itself else self.export.with_arguments(mod=self.convert)
+        return SetArgument(self.lowering, next(iter(self.lowering.parameters)), converted).apply(pipeline)
+
+    @property
+    def _exports_by_itself(self) -> bool:
+        return self.lowering.value("inputs") is not None
+
+    def source(self) -> Change:
+        code, borrowed = Snippet("$converted"), {"converted": Borrowed(self.convert.site)}
+        if not self._exports_by_itself:
+            given = [name for name in self.export.arguments if name != "mod"]
+            rest = ", ".join(f"${name}" if name == "args" else f"{name}=${name}" for name in given)
+            code = Snippet(f"torch.export.export($converted, {rest})", ("import torch",))
+            borrowed |= {name: Borrowed(self.export.site, name) for name in given}
+        return (
+            NewArgument(self.lowering.site, code, next(iter(self.lowering.parameters)), borrowed=borrowed),
+        )
+
+    def __str__(self) -> str:
+        return "the converted model lowered"
+
+
+def remedies(session: Session, finding: Finding) -> Iterator[Edit]:
+    for convert, lowering in _float_lowerings(session, session.find(CONVERT, status="ok")):
+        if (finding.code, finding.record) == (FLOAT_LOWERED, lowering.id):
+            lowered, quantized = pipeline_of(session, lowering), pipeline_of(session, convert)
+            if lowered and lowered.lowering and quantized and (exports := quantized.of_kind(EXPORT)):
+                yield LowerConverted(lowered.lowering, exports[0], quantized.of_kind(CONVERT)[-1])
+
+
+def _is_quantized(graph: Graph) -> bool:
+    return any(node.quant for node in graph)
+
+
+def _weights(record: Record) -> set[tuple[str, str]]:
+    """Of the first export behind a record: two exports of one model have the same."""
+    exports = [it for it in (*record.children, *record.lineage()) if it.kind == "export"]
+    first = min(exports, key=lambda it: it.id, default=None)
+    return {(node.label, node.shape) for node in (first and first.graph) or () if node.role == "weight"}
+
+
+def _float_lowerings(session: Session, converts: list[Record]) -> Iterator[tuple[Record, Record]]:
+    """Each conversion whose float model was lowered in its place, with that lowering."""
+    lowerings = (
+        [record for record in session.find("lowering", status="ok") if record.parent is None]
+        if converts
+        else []
+    )
+    quantized = [it for it in lowerings if any(map(_is_quantized, it.graphs.values()))]
+    for convert in converts:
+        if (
+            not convert.graph
+            or not _is_quantized(convert.graph)
+            or any(it.id > convert.id for it in quantized)
+        ):
+            continue
+        later = (it for it in lowerings if it.id > convert.id and convert not in it.lineage())
+        yield from [(convert, it) for it in later if _weights(it) == _weights(convert)][:1]

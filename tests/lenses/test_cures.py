@@ -1,0 +1,161 @@
+"""The search for a cure: when it starts, what it proves, and what it says where it finds none."""
+
+import contextlib
+import operator
+import os
+import signal
+import time
+
+import pytest
+import torch
+from executorch.exir import to_edge, to_edge_transform_and_lower
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import observatory
+from observatory.lens import Finding, Lens, SetArgument, pipeline_of
+from observatory.lenses.cures.rewrites import REWRITES
+from tests.support import models
+from tests.support.models import Apply, Net, alarms, example, load
+from tests.support.quantizing import noise, quantize, xnnpack_quantizer
+
+
+@pytest.fixture
+def session(tmp_path):
+    with observatory.session(
+        "cures", tmp_path / "a.obs", {"cures": {"automatic": True, "trials": 4}}
+    ) as live:
+        yield live
+
+
+def pasted(finding, **names):
+    """Runs the code of a fix among the names that the user's own statement had."""
+    exec(finding.fix.partition("```python\n")[2].removesuffix("```"), names)
+    return names
+
+
+def test_a_healthy_run_starts_no_trial(session):
+    load(to_edge(models.export()).to_executorch()).execute(example())
+    assert not session.findings and not session.count("investigation")
+    assert not session.fix() and "nothing to fix" in repr(session.fix())
+
+
+def test_a_wrong_kernel_is_gone_around_and_the_printed_code_works(session):
+    model, inputs = Apply(lambda x: x % 8).eval(), (torch.arange(12) - 9,)
+    exported = torch.export.export(model, inputs)
+    edge = to_edge(exported)
+    load(edge.to_executorch()).execute(inputs)
+    [found] = alarms(session)
+    assert (found.code, found.where.op) == ("accuracy.runtime", "aten.remainder.Scalar")
+    assert "integers differ" in found.proof.before and "size" in found.proof.price.lower()
+    assert observatory.open(session.path).findings[0].to_json()["proof"]["change"] == found.proof.change
+    assert "+    edge = to_edge(exported.run_decompositions(" in session.fix().diff
+
+    session.stop()
+    cured = pasted(found, exported=exported, to_edge=to_edge, torch=torch)["edge"]
+    assert torch.equal(load(cured.to_executorch()).execute(inputs)[0], model(*inputs))
+
+
+def test_what_fails_is_listed_and_what_triggers_it_is_said(session):
+    model, rows = Apply(nn.LSTM(4, 4)).eval(), torch.export.Dim("rows", min=2, max=8)
+    with pytest.raises(Exception, match="Constraints violated"):
+        torch.export.export(model, example(), dynamic_shapes=({0: rows},))
+    [found] = alarms(session)
+    assert found.proof is None and "unrolls `LSTM`" in found.title and "untried" in str(found)
+    assert "With static shapes the fault is gone" in found.detail
+    assert found.tried and all(it.change not in found.fix for it in found.tried)
+
+
+def test_a_fault_that_the_recorded_calls_do_not_show_proves_nothing(session):
+    exported = models.export(nn.Sigmoid())
+    [node] = exported.graph.find_nodes(op="call_function", target=torch.ops.aten.sigmoid.default)
+    node.target = torch.ops.aten.tanh.default
+    to_edge(exported)
+    [found] = alarms(session)
+    assert (found.proof, found.tried) == (None, ()) and "do not show this" in found.detail
+
+
+def test_a_call_that_pytorch_refuses_too_is_not_blamed_on_the_lowering(session):
+    method = load(to_edge(torch.export.export(nn.Embedding(5, 3), (torch.tensor([1]),))).to_executorch())
+    with pytest.raises(RuntimeError):
+        method.execute([torch.tensor([9])])
+    [found] = alarms(session)
+    assert "PyTorch fails on the same call, with IndexError" in found.detail and not found.tried
+
+
+def test_a_consequence_goes_under_its_cause(session):
+    model, batches = Net().eval(), noise(3, 4)
+    converted = quantize(model, batches, xnnpack_quantizer(is_dynamic=True, is_per_channel=False))
+    edge = models.to_xnnpack(torch.export.export(converted, batches[0]))
+    with contextlib.suppress(RuntimeError):  # It has out variants only if a test before has imported them.
+        edge.to_executorch()
+    cause, *effects = alarms(session)
+    assert "is_per_channel=True" in cause.proof.change
+    assert all(it.follows == cause.code for it in effects)
+
+
+@pytest.mark.parametrize(
+    "module, x",
+    [
+        (Apply(lambda x: (*x.sort(0), x.argsort(descending=True))), torch.randn(4, 5)),
+        *(
+            (nn.EmbeddingBag(9, 3, mode=mode, padding_idx=1), torch.tensor([[1, 1], [2, 7]]))
+            for mode in ("sum", "mean", "max")
+        ),
+        (nn.MaxPool3d((2, 3, 2), padding=1, ceil_mode=True), torch.randn(2, 3, 5, 7, 6)),
+        (nn.AvgPool3d(3, (1, 2, 2), 1, count_include_pad=False), torch.randn(3, 5, 7, 6)),
+        (nn.AdaptiveAvgPool3d((2, 3, 4)), torch.randn(1, 3, 5, 7, 6)),
+    ],
+)
+def test_an_operator_without_a_kernel_runs_once_it_is_rewritten(module, x):
+    table = {operator.attrgetter(op)(torch.ops): rewrite for op, rewrite in REWRITES.items()}
+    program = to_edge(torch.export.export(module, (x,)).run_decompositions(table)).to_executorch()
+    torch.testing.assert_close(load(program).execute([x]), tree_leaves(module(x)))
+
+
+def test_another_lenses_remedy_is_tried_first(session):
+    def fussy(module):
+        raise KeyError("no")
+
+    @observatory.register_lens
+    class Helpful(Lens):
+        name = "helpful"
+
+        def remedies(self, session, finding):
+            yield SetArgument(pipeline_of(session, finding).lowering, "transform_passes", None, words="mine")
+
+    with pytest.raises(Exception, match="fussy"):
+        to_edge_transform_and_lower(models.export(), transform_passes=[fussy])
+    assert (session.findings[0].proof.change, session.findings[0].tried) == ("mine", ())
+
+
+def test_an_interrupt_skips_the_search_and_not_the_run(session):
+    parent = os.getpid()
+
+    def fails(module):
+        if os.getpid() != parent:
+            os.kill(parent, signal.SIGINT)
+            time.sleep(60)
+        raise KeyError("no")
+
+    with pytest.raises(Exception, match="fails"):
+        to_edge(models.export()).transform([fails])
+    assert session.findings[0].proof is None
+    assert session.find("investigation")[0].data["stopped"] == "was interrupted"
+
+
+def test_a_large_model_waits_to_be_asked(tmp_path):
+    with observatory.session(
+        "large", tmp_path / "a.obs", {"cures": {"automatic": True, "largest_mb": 1e-4}}
+    ) as session:
+        torch.export.export(Net(nn.Dropout()), example())
+        assert session.findings[0].proof is None and "`observatory fix`" in session.findings[0].detail
+        assert "eval()" in session.fix().proof.change
+
+
+def test_bad_requests_name_their_cause(session):
+    with pytest.raises(observatory.ObservatoryError, match=r"one of `session\.findings`"):
+        session.fix("first")
+    with pytest.raises(observatory.ObservatoryError, match="no quantized model"):
+        session.fix(target_db=20)
+    assert "No trial can show" in repr(session.fix(Finding("x.y", "warning", "edge", "x")))

@@ -1,0 +1,89 @@
+"""Each kind of edit, from a faulty script to a patch. `fix` writes one only if the patched script then runs clean."""
+
+import pytest
+
+from tests.support import processes
+
+HEAD = """\
+import dataclasses
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
+from executorch.exir import to_edge, to_edge_transform_and_lower
+from executorch.runtime import Runtime
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+torch.manual_seed(0)
+model, x = torch.nn.Linear(32, 8).eval(), torch.randn(4, 32)
+quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config())
+"""
+PREPARE = "prepared = prepare_pt2e(torch.export.export(model, (x,)).module(), quantizer)\nprepared(x)\n"
+LOWER = "to_edge_transform_and_lower(torch.export.export({}, (x,)), partitioner=[XnnpackPartitioner()]).to_executorch()"
+WRAPPED = "class Wrapped(torch.nn.Module):\n    def forward(self, {}):\n        return {}\n"
+
+FAULTS = {
+    "a class for its instance": (
+        LOWER.format("model").replace("Partitioner()", "Partitioner"),
+        "not an instance",
+        "[XnnpackPartitioner()]",
+    ),
+    "a program for its module": (
+        PREPARE.replace(".module()", ""),
+        "takes a module",
+        "(x,)).module(), quantizer)",
+    ),
+    "observers exported": (
+        PREPARE + LOWER.format("prepared"),
+        "with its observers",
+        "export(convert_pt2e(prepared), ",
+    ),
+    "the float model lowered": (
+        f"{PREPARE}small = convert_pt2e(prepared)\n{LOWER.format('model')}",
+        "float model was lowered",
+        "export(small, (x,))",
+    ),
+    "a quantizer with no config": (
+        f"quantizer = XNNPACKQuantizer()\n{PREPARE}convert_pt2e(prepared)",
+        "no config",
+        "\nquantizer.set_global(",
+    ),
+    "an observer on integers": (
+        WRAPPED.format("x", "torch.cat([x, x])") + f"model, x = Wrapped(), torch.arange(4)\n{PREPARE}",
+        "Calibration failed at `aten.cat.default`",
+        "node.target != torch.ops.aten.cat.default",
+    ),
+    "weights alone quantized": (
+        "from torchao.quantization import IntxWeightOnlyConfig, quantize_\n"
+        f"quantize_(model, IntxWeightOnlyConfig())\n{LOWER.format('model')}",
+        "does not take the linears",
+        "quantize_(model, Int8DynamicActivationIntxWeightConfig(",
+    ),
+    "too few dynamic shapes": (
+        WRAPPED.format("x, y", "x + y.sum()")
+        + "torch.export.export(Wrapped(), (x, -x), dynamic_shapes={'x': {0: torch.export.Dim('rows')}})",
+        "one entry for each",
+        '"y": None',
+    ),
+    "a dataclass returned": (
+        f"@dataclasses.dataclass\nclass Out:\n    y: torch.Tensor\n{WRAPPED.format('x', 'Out(x + 1)')}"
+        "to_edge(torch.export.export(Wrapped(), (x,))).to_executorch()",
+        "the dataclass `Out`",
+        "register_dataclass(Out, ",
+    ),
+    "an array for a tensor": (
+        "program = Runtime.get().load_program(to_edge(torch.export.export(model, (x,))).to_executorch().buffer)\n"
+        "program.load_method('forward').execute([x.numpy()])",
+        "Input 0",
+        "torch.as_tensor(x.numpy(), ",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_cause_is_named_and_the_script_is_patched(fault, tmp_path):
+    body, cause, patch = FAULTS[fault]
+    (script := tmp_path / "app.py").write_text(f"{HEAD}{body}\n")
+    run = processes.warm("fix", "--apply", "app.py", cwd=tmp_path)
+    assert run.returncode == 0 and cause in " ".join(run.stdout.split()), run.stdout
+    assert patch in script.read_text(), run.stdout
