@@ -113,8 +113,12 @@ def _parser() -> argparse.ArgumentParser:
 
     fix = command("fix", "fix:fix", "run a script, and print a patch that is proved to cure its fault")
     fix.add_argument("--apply", action="store_true", help="also write the patch")
-    fix.add_argument(
+    target = fix.add_mutually_exclusive_group()
+    target.add_argument(
         "--target-db", type=float, metavar="N", help="find a quantization that reaches this SQNR"
+    )
+    target.add_argument(
+        "--target-top1", type=float, metavar="SHARE", help="or one whose top-1 agrees with float this often"
     )
     _add_script_arguments(fix)
 

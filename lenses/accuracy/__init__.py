@@ -27,17 +27,17 @@ from observatory.lens import (
 from observatory.pipeline.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
-from observatory.schema.ladder import CONVERTED, LADDER, Ladder
-from observatory.schema.sensitivity import SENSITIVITY, SKIPPED, Sensitivity
+from observatory.schema.ladder import LADDER, Ladder
+from observatory.schema.sensitivity import SKIPPED
 
 from . import views
 from .findings import accuracy_findings, unchecked
 
 if TYPE_CHECKING:
     from observatory.pipeline.stages import Stage
+    from observatory.pipeline.supplied import Supplied
 
     from .plans import Plan
-    from .supplied import Supplied
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ class AccuracyLens(Lens):
 
     @functools.cached_property
     def _configured_samples(self) -> Supplied | None:
-        from .supplied import Supplied
+        from observatory.pipeline.supplied import Supplied
 
         config = self.config
         return None if config.samples is None else Supplied(config.samples, config.labels, config.metric)
@@ -153,25 +153,10 @@ class AccuracyLens(Lens):
             advice = " Raise `accuracy.seconds`." if outcome.ending == "timed out" else ""
             step.data.unfinished = f"While {doing}, the worker {outcome}.{advice}"
 
-    def _newest(self, method: str | None, rung: str | None = None) -> Stage:
-        kept = [
-            stage
-            for stages in tracker_of(self.session).copies.by_record.values()
-            for stage in stages.values()
-            if stage.example or stage.parent
-        ]
-        chosen = [stage for stage in kept if method in (None, stage.method)]
-        for stage in reversed(chosen):
-            if rung is None or any(each.rung == rung for each in stage.chain()):
-                return stage
-        what = f"{rung or 'exported'} model" if method is None else f"{rung or 'lowered'} method {method!r}"
-        raise ObservatoryError(
-            " ".join((f"This session has no {what} to replay.", *tracker_of(self.session).omissions.reasons))
-        )
-
     def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> Plan:
+        from observatory.pipeline.supplied import Supplied
+
         from . import plans
-        from .supplied import Supplied
 
         if samples is None and (labels is not None or metric is not None):
             raise ObservatoryError("`labels` and `metric` need the `samples` that they belong to.")
@@ -197,33 +182,13 @@ class AccuracyLens(Lens):
         "top1", "top5", "masked_token" or a function of one call's output and label. With a `SimpleADB` as `device`, the
         program and the search for a wrong operator run there.
         """
-        plan = self._plan(self._newest(method), samples, labels, metric)
+        plan = self._plan(tracker_of(self.session).copies.newest(method), samples, labels, metric)
         plan.dig = True
         if device is not None:
             from .plans import on_a_device
 
             plan = on_a_device(tracker_of(self.session), self.session, plan, device, samples is None)
         return self._measure(plan, _ASKED_FOR_SECONDS)
-
-    @action
-    def sensitivity(
-        self, target_db: float = 30.0, samples: Any = None, *, method: str | None = None
-    ) -> Sensitivity:
-        """Rank the layers of the newest quantized model, and find a few to keep in float to reach an SQNR."""
-        from .sensitivity import rank_layers
-
-        if not isinstance(target_db, (int, float)) or target_db != target_db:
-            raise ObservatoryError(f"`target_db` is an SQNR in dB, not {target_db!r}.")
-        plan = self._plan(self._newest(method, CONVERTED), samples)
-        stage = [each for each in plan.chain if each.rung == CONVERTED][-1]
-        step = self.step(
-            "quantization", "sensitivity", Sensitivity(target_db, plan.ladder.inputs), kind=SENSITIVITY
-        )
-        step.sources = [stage.record]
-        with step:
-            self._replay(step, lambda: rank_layers(step.data, stage, plan), _ASKED_FOR_SECONDS)
-        result: Sensitivity = step.data
-        return result
 
     def findings(self, session: Session) -> Iterator[Finding]:
         return accuracy_findings(session)

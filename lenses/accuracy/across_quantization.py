@@ -10,13 +10,11 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import torch
-
 from observatory.lens import Where
 from observatory.pipeline.criterion import is_unexplained
 from observatory.pipeline.graphs import GraphCopy, Ref
 from observatory.pipeline.measure import compare, leaves
-from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.models import ModelCopy, swapped_modules
 from observatory.pipeline.samples import Outputs, Sample
 from observatory.pipeline.stages import outputs_of
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of
@@ -227,14 +225,3 @@ def module_errors(original: ModelCopy, quantized: ModelCopy, inputs: Sequence[An
     original.call(exact, inputs)
     quantized.call(rounded, inputs)
     return list(layers.values())
-
-
-def swapped_modules(exact: Any, rounded: Any) -> list[str]:
-    twins = dict(rounded.named_modules())
-    return [
-        path
-        for path, module in exact.named_modules()
-        if isinstance(weight := getattr(module, "weight", None), torch.Tensor)
-        and path in twins
-        and (type(twins[path]), type(getattr(twins[path], "weight", None))) != (type(module), type(weight))
-    ]

@@ -188,8 +188,8 @@ def _quantization(drop: Drop) -> tuple[str, str, str]:
     return (
         title,
         detail,
-        "Mend any finding about calibration or scales first. Then `session.sensitivity()` names the layers to "
-        "keep in float, and prints the setting for that.",
+        "Mend any finding about calibration or scales first. Then `session.sensitivity()` ranks the layers, and "
+        "prints the cheapest setting that reaches an SQNR.",
     )
 
 

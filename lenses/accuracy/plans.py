@@ -11,11 +11,10 @@ from observatory.pipeline.runners import AdbRunner
 from observatory.pipeline.samples import MOST_CALLS, Sample
 from observatory.pipeline.shipped import ShippedMethod
 from observatory.pipeline.stages import Stage
+from observatory.pipeline.supplied import Scorer, Supplied
 from observatory.pipeline.tracker import Tracker
 from observatory.schema.inference import INFERENCE
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
-
-from .supplied import Scorer, Supplied
 
 _VALUES_FOR_NOTHING = 8 * 2**20
 """Computing this many takes about as long as the fork, so a small model is given more samples."""

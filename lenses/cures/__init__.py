@@ -27,7 +27,6 @@ from observatory.pipeline.changes import Change
 from observatory.pipeline.kept import PIPELINE_KEPT, aim_of, has_tracker, remedies_for
 from observatory.schema.cures import INVESTIGATION, Investigation
 from observatory.schema.printable import printable
-from observatory.schema.quantization import CONVERT, QUANTIZE
 
 from .evidence import evidence_of
 from .symptoms import Symptom
@@ -117,10 +116,14 @@ class CuresLens(Lens):
 
         if finding is not None and not isinstance(finding, Finding):
             raise ObservatoryError(f"fix takes one of `session.findings`, not {finding!r}.")
-        faults = self._to_reach(target_db) if target_db is not None else self._faults(finding)
+        if target_db is not None:
+            if not hasattr(self.session, "precision"):
+                raise ObservatoryError("`target_db` needs the precision lens, which is switched off.")
+            recommended: Fix = self.session.precision(target_db)
+            return recommended
         best = Fix(finding or next((it for it in self.session.findings if it.severity != "note"), None))
-        for fault, pipeline, symptom in faults:
-            found = None if target_db is not None else self._found.get((fault.code, fault.record))
+        for fault, pipeline, symptom in self._faults(finding):
+            found = self._found.get((fault.code, fault.record))
             if found is None or (not found.fix and found.result.stopped):
                 found = self._investigate(fault, pipeline, symptom, self._budget(_ASKED_FOR))
             best = found.fix or Fix(fault, found.result)
@@ -146,25 +149,6 @@ class CuresLens(Lens):
             if symptom := _symptom_of(session, finding, family):
                 done.add(pipeline.last)
                 yield finding, pipeline, symptom
-
-    def _to_reach(self, target_db: float) -> list[tuple[Finding, Pipeline, Symptom]]:
-        if not isinstance(target_db, (int, float)) or target_db != target_db:
-            raise ObservatoryError(f"`target_db` is an SQNR in dB, not {target_db!r}.")
-        quantized = sorted(
-            (it for kind in (CONVERT, QUANTIZE) for it in self.session.find(kind, status="ok")),
-            key=lambda it: it.id,
-        )
-        pipeline = pipeline_of(self.session, quantized[-1]) if quantized else None
-        if pipeline is None:
-            raise ObservatoryError("This session has no quantized model whose accuracy could be raised.")
-        wish = Finding(
-            "cures.target",
-            "note",
-            "quantization",
-            f"An SQNR of {target_db:g} dB is wanted",
-            record=quantized[-1].id,
-        )
-        return [(wish, pipeline, Symptom(Aim.ACCURATE, target_db=target_db))]
 
     def _investigate(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, budget: Budget) -> _Found:
         from .search import Search

@@ -19,7 +19,6 @@ class Symptom:
     failure: Failure | None = None
     """What the user's own call raised."""
     died: bool = False
-    target_db: float | None = None
     others: dict[str, Aim] = field(default_factory=dict)
     """The pipeline's other findings, by code."""
 
@@ -41,8 +40,6 @@ class Symptom:
 
 
 def criterion_for(symptom: Symptom, control: Verdict) -> Criterion:
-    if symptom.target_db is not None:
-        return Criterion(least_db=symptom.target_db)
     if control.ending is not Ending.RAN:
         return Criterion()
     sqnr = control.sqnr or 0.0

@@ -16,6 +16,7 @@ from observatory.pipeline.edits import Edit, SetArgument, set_up
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.runners import EmulatorRunner, Runner
+from observatory.pipeline.settings import Knobs
 from observatory.recording.worker import isolated
 from observatory.schema.delegation import ON_REQUEST
 from observatory.schema.gaps import FLOAT16_MAX
@@ -76,6 +77,11 @@ class Qnn(Backend):
                 (_QNN_SAYS.get(said, said) or "QNN does not support this operator", *native[:1])
             )
         return {node.name: answers.get(alike[_kind(node)].name, "QNN refused it") for node in nodes}
+
+    def knobs(self, prepare: Invocation, quantizer: Any, pipeline: Pipeline) -> Knobs:
+        from observatory.backends.qnn_knobs import QnnKnobs, RecipeKnobs
+
+        return (RecipeKnobs if getattr(quantizer, "recipe", None) else QnnKnobs)(prepare, quantizer, pipeline)
 
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterator[Edit]:
         for call in pipeline.calls("prepare_pt2e", "prepare_qat_pt2e"):

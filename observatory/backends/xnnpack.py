@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from observatory.backends.xnnpack_knobs import XnnpackKnobs
 from observatory.pipeline.backend import Backend, Specs
 from observatory.pipeline.edits import Before, Edit, ReplaceCall, SetArgument
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
+from observatory.pipeline.settings import Knobs
 from observatory.schema.gaps import FLOAT32
 from observatory.schema.graph import Node
 from observatory.schema.quantization import PREPARE, QUANTIZE
@@ -36,6 +38,7 @@ class Xnnpack(Backend):
         f"{_PACKAGE}.quantizer.xnnpack_quantizer:XNNPACKQuantizer.__init__",
         f"{_PACKAGE}.quantizer.xnnpack_quantizer:get_symmetric_quantization_config",
     )
+    has_asymmetric_weights = False
 
     def precision(self, specs: Specs) -> str:
         return FLOAT32
@@ -47,6 +50,9 @@ class Xnnpack(Backend):
             for node in nodes
             if str(getattr(node.target, "__name__", "")).partition(".")[2] not in handled
         }
+
+    def knobs(self, prepare: Invocation, quantizer: Any, pipeline: Pipeline) -> Knobs:
+        return XnnpackKnobs(prepare, quantizer)
 
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterator[Edit]:
         yield from _of_torchao(pipeline)

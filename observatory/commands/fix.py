@@ -73,6 +73,8 @@ def fix(options: argparse.Namespace) -> int:
     catalog.check_config(catalog.parse_settings(options.set))
     if options.target_db is not None and not math.isfinite(options.target_db):
         raise ObservatoryError(f"--target-db is an SQNR in dB, not {options.target_db}.")
+    if options.target_top1 is not None and not 0 < options.target_top1 <= 1:
+        raise ObservatoryError(f"--target-top1 is a share such as 0.95, not {options.target_top1}.")
     script.prepare(options)
     _warm_up()
     fixer = _Fixer(script, options)
@@ -122,8 +124,16 @@ class _Fixer:
     script: Script
     options: argparse.Namespace
 
+    @property
+    def target(self) -> float | None:
+        """Where one is given, the search for a quantization takes the place of that for a cure."""
+        given: float | None = (
+            self.options.target_top1 if self.options.target_db is None else self.options.target_db
+        )
+        return given
+
     def is_sound(self, run: _Run) -> bool:
-        if self.options.target_db is None:
+        if self.target is None:
             return run.ended_well and not run.alarms
         return run.ended_well and bool(run.fix.investigation and run.fix.investigation.control_is_sound)
 
@@ -134,11 +144,11 @@ class _Fixer:
             for patch in run.fix.patches:
                 _say(f"proving the patch for {run.fix.proof.change}.")
                 patched = _with_patch(files, patch)
-                after = self.run(_Task(patched, run, faults_left > 1 and self.options.target_db is None))
+                after = self.run(_Task(patched, run, faults_left > 1 and self.target is None))
                 if (result := self._go_on(patched, run, after, faults_left)) is not None:
                     return result
                 _say(f"that patch does not hold{f': {after.alarms[0].title}' if after.alarms else ''}.")
-            if len(rejected := (*rejected, run.fix.proof.change)) == _MOST_CURES:
+            if len(rejected := (*rejected, run.fix.proof.change)) == _MOST_CURES or self.target is not None:
                 break
             run = self.run(_Task(files, rejected=rejected))
         return None
@@ -146,7 +156,7 @@ class _Fixer:
     def _go_on(self, patched: Files, before: _Run, after: _Run, faults_left: int) -> Files | None:
         if self.is_sound(after):
             return patched
-        if self.options.target_db is not None or after.still_has(before):
+        if self.target is not None or after.still_has(before):
             return None
         if faults_left > 1 and (more := self.cure(patched, after, faults_left - 1)) is not None:
             return more
@@ -206,12 +216,21 @@ class _Fixer:
             result = error
         (folder / "result").write_bytes(pickle.dumps(result))
 
+    def _reach(self, session: Session, target: float, task: _Task) -> Fix:
+        if not hasattr(session, "precision"):
+            raise ObservatoryError("The lens that searches for a quantization is switched off.")
+        metric = None if self.options.target_top1 is None else "agreement"
+        fix: Fix = session.precision(target, metric=metric, trials=None if task.searches else 0)
+        if fix:
+            _say(fix.verdict)
+        return fix
+
     def _examine(self, session: Session, ending: BaseException | None, task: _Task, scratch: Scratch) -> _Run:
         if isinstance(ending, KeyboardInterrupt):
             raise ObservatoryError("The script was interrupted.")
         run = _Run(status_of(ending) == "ok", [it for it in session.findings if it.severity != "note"])
-        if self.options.target_db is not None:
-            run.fix = session.fix(target_db=self.options.target_db)
+        if self.target is not None:
+            run.fix = self._reach(session, self.target, task)
         elif task.searches and _calls_for_a_search(session, run, task):
             run.fix = session.fix()
             first = [_as_the_user_has_it(it, scratch) for it in session.findings if it.severity != "note"][:1]

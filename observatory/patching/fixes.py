@@ -53,13 +53,17 @@ class Fix:
             return f"Unedited, {result.control or 'it could not be run'}. So a trial has nothing to cure."
         return " ".join((f"No cure was found in {counted(len(result.trials), 'trial')}.", *result.triggers))
 
+    @property
+    def _listing(self) -> str:
+        return self.diff
+
     def __repr__(self) -> str:
-        return printable(f"{self.verdict}\n{self.diff}".strip())
+        return printable(f"{self.verdict}\n{self._listing}".strip())
 
     def _repr_html_(self) -> str:
         from observatory.views.corrections import correction_html
 
-        return correction_html(self.verdict, self.diff, self.cells)
+        return correction_html(self.verdict, self._listing, self.cells)
 
 
 def fix_for(finding: Finding, result: Investigation, change: Change, pipeline: Pipeline) -> Fix:

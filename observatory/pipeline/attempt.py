@@ -99,6 +99,10 @@ def _run(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -
             _gaps(exact, graph, calls),
             _gaps(graph, outputs, calls),
         )
+    if pipeline.scorer:
+        verdict.reached = "scoring"
+        yield verdict
+        verdict.scores = pipeline.scorer(exact, outputs or graph)
 
 
 def _read_program(pipeline: Pipeline, manager: Any, built: Built, verdict: Verdict) -> Runner | None:

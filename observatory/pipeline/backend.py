@@ -13,8 +13,10 @@ from observatory.schema.graph import Node
 
 if TYPE_CHECKING:
     from observatory.pipeline.edits import Edit
+    from observatory.pipeline.invocations import Invocation
     from observatory.pipeline.pipeline import Pipeline
     from observatory.pipeline.runners import Runner
+    from observatory.pipeline.settings import Knobs
 
 ENTRY_POINT = "observatory.backends"
 
@@ -40,6 +42,8 @@ class Backend:
     """Hook targets of the form `is_node_supported(submodules, node)`."""
     forks: ClassVar[bool] = True
     """Whether it can lower in a forked process."""
+    has_asymmetric_weights: ClassVar[bool] = True
+    """Whether it takes weights from `quantize_` that have zero points."""
 
     def precision(self, specs: Specs) -> str:
         """In which it computes a float graph. Most accelerators use float16."""
@@ -63,6 +67,10 @@ class Backend:
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterable[Edit]:
         """What is worth trying beside its makers' arguments. `suspects` are operators as the backend meets them."""
         return ()
+
+    def knobs(self, prepare: Invocation, quantizer: Any, pipeline: Pipeline) -> Knobs | None:
+        """The observers, granularities and precisions that a quantizer from its package has for the user's chip."""
+        return None
 
     def runner(self) -> Runner | None:
         """What runs its programs on this machine, if the host runtime does not."""

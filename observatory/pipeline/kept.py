@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.asking import ask
 from observatory.archive.records import Record
@@ -41,6 +41,11 @@ def tracker_of(session: Session) -> Tracker:
         megabytes = recorder.config.get("accuracy", {}).get("memory_mb", DEFAULT_MEMORY_MB)
         _trackers[session] = Tracker(session, recorder.lineage.maker, megabytes * 1e6)
     return _trackers[session]
+
+
+def configured_samples(session: Session) -> Any:
+    """Those of `accuracy.samples`, if any."""
+    return session._recorder.config.get("accuracy", {}).get("samples") if session._recorder else None
 
 
 def forget_tracker(session: Session) -> None:

@@ -233,3 +233,14 @@ def shared_buffers(models: Sequence[ModelCopy | None]) -> frozenset[str]:
 def model_copy_in(model: Any) -> ModelCopy | None:
     within = (model, *(leaf for call in invocations_in(model) for leaf in leaves_in(call.arguments)))
     return next((each for each in within if isinstance(each, ModelCopy)), None)
+
+
+def swapped_modules(exact: Module, rounded: Module) -> list[str]:
+    twins = dict(rounded.named_modules())
+    return [
+        path
+        for path, module in exact.named_modules()
+        if isinstance(weight := getattr(module, "weight", None), Tensor)
+        and path in twins
+        and (type(twins[path]), type(getattr(twins[path], "weight", None))) != (type(module), type(weight))
+    ]

@@ -10,7 +10,7 @@ from observatory.pipeline.backend import Backend, backend_of_package
 from observatory.pipeline.building import stages_in
 from observatory.pipeline.invocations import Invocation, invocations_in, rewritten
 from observatory.pipeline.places import CallSite
-from observatory.pipeline.samples import NotReplayable, Sample
+from observatory.pipeline.samples import NotReplayable, Outputs, Sample
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
@@ -54,6 +54,8 @@ class Pipeline:
     """Modules to import first, for the kernels that they register."""
     runner: Runner | None = None
     """Where the program runs. By default wherever this machine can run it."""
+    scorer: Callable[[Outputs, Outputs], Any] | None = None
+    """What a trial makes of the float model's outputs and its own, beside their gaps."""
 
     @property
     def stages(self) -> list[Invocation]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils import _pytree as pytree
 
+from observatory.errors import ObservatoryError
 from observatory.pipeline.calls import CallLog
 from observatory.pipeline.graphs import CALL, GraphCopy
 from observatory.pipeline.models import ModelCopy, tensors_of
@@ -84,6 +85,15 @@ class StageCopies:
 
     def call_ended(self) -> None:
         self.now = _Underway()
+
+    def newest(self, method: str | None, rung: str | None = None) -> Stage:
+        """The newest that can be run; with `rung`, of those that have it behind them."""
+        kept = [it for stages in self.by_record.values() for it in stages.values() if it.example or it.parent]
+        for stage in reversed(kept):
+            if method in (None, stage.method) and rung in (None, *(each.rung for each in stage.chain())):
+                return stage
+        what = f"{rung or 'exported'} model" if method is None else f"{rung or 'lowered'} method {method!r}"
+        raise ObservatoryError(" ".join((f"This session has no {what} to replay.", *self.omissions.reasons)))
 
     def records_behind(self, given: Any) -> set[int]:
         lasts = (self._stage_of(each, name) for name, each in _by_method(given).items())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from observatory.analysis.log_levels import level_of
 from observatory.schema.failures import Failure
@@ -41,6 +42,8 @@ class Verdict:
     """The quantized graph against the float model."""
     runtime_gaps: list[Gap] = field(default_factory=list)
     """The program against the quantized graph."""
+    scores: Any = None
+    """From the pipeline's `scorer`."""
     ran_program: bool = False
     size: int | None = None
     memory: int | None = None

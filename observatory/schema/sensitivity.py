@@ -1,4 +1,4 @@
-"""What the accuracy lens stores beside its ladders."""
+"""The ranking that `sensitivity` gives, and what the accuracy lens left out."""
 
 from __future__ import annotations
 
@@ -34,26 +34,29 @@ class Sensitivity:
     costs: list[Cost] = field(default_factory=list)
     """The most costly first."""
     keep: list[str] = field(default_factory=list)
-    """The layers to leave in float."""
+    """The layers to give more bits, or to leave in float."""
     reached: float | None = None
-    """The SQNR that was measured with them in float."""
+    """The SQNR that was measured with the setting, on all samples."""
     checked_by: str = ""
     setting: str = ""
     unfinished: str = ""
+    change: str = ""
+    """The setting in words."""
 
     @property
     def verdict(self) -> str:
         if self.reached is None:
             return self.unfinished
-        if not self.keep:
+        if not self.setting and self.reached >= self.target:
             return (
                 f"The quantized model has {decibels(self.reached)}, so it meets {self.target:g} dB as it is."
             )
+        change = self.change or (f"{listed(self.keep, 8)} in float" if self.keep else "your setting")
         short = "" if self.reached >= self.target else f", which is short of {self.target:g} dB"
         return (
-            f"With {listed(self.keep, 8)} in float, the SQNR goes from {decibels(self.sqnr or 0)} to "
-            f"{decibels(self.reached)}{short}. Checked by {self.checked_by}."
-        )
+            f"With {change}, the SQNR goes from {decibels(self.sqnr or 0)} to {decibels(self.reached)}{short}. "
+            f"Checked by {self.checked_by}. {self.unfinished}"
+        ).strip()
 
     def __repr__(self) -> str:
         def line(*cells: str) -> str:

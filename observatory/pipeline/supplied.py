@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
-from observatory.lens import ObservatoryError, counted
+from observatory.errors import ObservatoryError
 from observatory.pipeline.samples import Outputs, Sample
 from observatory.pipeline.stages import Stage
+from observatory.schema.words import counted
 
 Scorer = Callable[[Outputs, list[Any]], float]
 

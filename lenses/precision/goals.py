@@ -1,0 +1,171 @@
+"""What is to be reached, on which samples, and which of them are kept out of the search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+
+from observatory.lens import ObservatoryError, counted
+from observatory.pipeline.measure import compare
+from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline.stages import Stage
+from observatory.pipeline.supplied import Scorer
+from observatory.pipeline.tensors import same
+from observatory.schema.gaps import worst
+
+_FEWEST_TO_SPLIT = 6
+_ENOUGH_HELD_OUT = 4
+_ENOUGH_DECISIONS = 30
+
+
+class Scores(NamedTuple):
+    searched: float
+    held_out: float | None
+    sqnr: float
+
+
+@dataclass
+class Samples:
+    searched: list[Sample]
+    held_out: list[Sample]
+    """For a model with state, they are the calls that follow the searched ones."""
+    searched_are: str
+    held_out_are: str = ""
+    caveats: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Goal:
+    target: float
+    samples: Samples
+    scorer: Scorer | None = None
+    """The user's metric."""
+    by_agreement: bool = False
+
+    @property
+    def is_in_decibels(self) -> bool:
+        return not (self.scorer or self.by_agreement)
+
+    def score(self, exact: Outputs, outputs: Outputs, samples: Sequence[Sample]) -> float:
+        if self.scorer:
+            return self.scorer(outputs, [sample.label for sample in samples])
+        if not self.by_agreement:
+            return sqnr(exact, outputs)
+        gap = compare(exact, outputs)[0]
+        if gap.top1 is None and gap.unequal is None:
+            raise ObservatoryError(
+                "top-1 agreement needs a first output with scores along its last dimension"
+            )
+        return gap.top1 if gap.top1 is not None else 1 - (gap.unequal or 0)
+
+    def scores(self, exact: Outputs, outputs: Outputs) -> Scores:
+        """Of the searched samples' outputs, followed by the held-out ones'."""
+        searched, held_out = self.samples.searched, self.samples.held_out
+        count = len(searched)
+        return Scores(
+            self.score(exact[:count], outputs[:count], searched),
+            self.score(exact[count:], outputs[count:], held_out) if held_out else None,
+            sqnr(exact, outputs),
+        )
+
+    def too_few_decisions(self, exact: Outputs) -> list[str]:
+        """`exact` has the outputs of the searched samples, and the others are taken to be like them."""
+        each = math.prod(exact[0][0].shape[:-1])
+        count = each * len(self.samples.held_out or self.samples.searched)
+        if not self.by_agreement or count >= _ENOUGH_DECISIONS:
+            return []
+        return [
+            f"The agreement rests on {counted(count, 'decision')}, so one of them moves it by {1 / count:.0%}."
+        ]
+
+
+def sqnr(exact: Outputs, outputs: Outputs) -> float:
+    """Of the worst output."""
+    gaps = compare(exact, outputs)
+    gap = worst(it for it in gaps if it.unequal is None) or worst(gaps)
+    return gap.sqnr if gap else math.nan
+
+
+def supplied_samples(samples: list[Sample], top: Stage) -> Samples:
+    return _split(samples, "sample", top)
+
+
+def own_samples(top: Stage, inferences: Sequence[Sample]) -> Samples:
+    """The program's calls are the best there are. An export example is often noise, and so comes last."""
+    fits = top.exported.form.fits
+    calls = [
+        replace(it, meant=None, outputs=None)
+        for it in inferences
+        if it.method == top.method and it.outputs is not None and fits(it.inputs)
+    ]
+    batches = [Sample(it) for stage in top.chain() for it in stage.batches if fits(it)]
+    if not _has_state(top):
+        calls, batches = _distinct(calls), _distinct(batches)
+    unseen = [it for it in calls if not _is_among(it, batches)]
+    if len(calls) >= _FEWEST_TO_SPLIT or (
+        calls and (_has_state(top) or len(batches) <= len(calls) - len(unseen))
+    ):
+        samples = _split(calls, "inference", top)
+    elif unseen and batches:
+        samples = _samples(batches, "calibration batch", unseen, "inference", top)
+    elif batches:
+        samples = _split(batches, "calibration batch", top)
+    elif example := next((stage.example for stage in reversed(top.chain()) if stage.example), None):
+        samples = _split([Sample(example)], "export example", top)
+    else:
+        raise ObservatoryError("No inputs are known for this model; pass `samples`.")
+    if any(_is_among(it, batches) for it in samples.held_out):
+        samples.caveats.append(
+            "The quantizer was calibrated on the held-out samples too, which flatters them."
+        )
+    return samples
+
+
+def _has_state(top: Stage) -> bool:
+    return any(stage.carries_state or stage.is_stateful for stage in top.chain())
+
+
+def _split(samples: list[Sample], noun: str, top: Stage) -> Samples:
+    """Every third is held out, since samples often come sorted."""
+    if len(samples) < _FEWEST_TO_SPLIT:
+        return _samples(samples, noun, [], noun, top)
+    if _has_state(top):
+        count = len(samples) - len(samples) // 3
+        return _samples(samples[:count], noun, samples[count:], noun, top)
+    return _samples([it for at, it in enumerate(samples) if at % 3 != 2], noun, samples[2::3], noun, top)
+
+
+def _samples(
+    searched: list[Sample], noun: str, held_out: list[Sample], held_noun: str, top: Stage
+) -> Samples:
+    has_state, count = _has_state(top), len(searched)
+    calls = [
+        replace(it, method=top.method, fresh=not at or (it.fresh and has_state))
+        for at, it in enumerate((*searched, *held_out))
+    ]
+    samples = Samples(calls[:count], calls[count:], counted(count, noun))
+    if not held_out:
+        samples.caveats.append(
+            f"With {samples.searched_are} there are too few samples to keep any out of the search, so other inputs "
+            f"may fare worse. Give it {_FEWEST_TO_SPLIT} or more."
+        )
+        return samples
+    samples.held_out_are = counted(len(held_out), held_noun)
+    if len(held_out) < _ENOUGH_HELD_OUT:
+        samples.caveats.append(f"The held-out figure rests on only {samples.held_out_are}.")
+    return samples
+
+
+def _distinct(samples: list[Sample]) -> list[Sample]:
+    return [it for at, it in enumerate(samples) if not _is_among(it, samples[:at])]
+
+
+def _is_among(sample: Sample, others: Sequence[Sample]) -> bool:
+    def equal(one: Any, other: Any) -> bool:
+        return same(one, other) if torch.is_tensor(one) and torch.is_tensor(other) else one is other
+
+    return any(all(map(equal, sample.inputs, other.inputs)) for other in others)

@@ -1,0 +1,91 @@
+"""Mixed precision for `quantize_`: each module is taken from the model of its own level."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch.nn import Module
+
+from observatory.lens import Invocation, Pipeline, Where
+from observatory.pipeline.building import Builder
+from observatory.pipeline.measure import leaves
+from observatory.pipeline.models import ModelCopy, RunningModel, swapped_modules
+from observatory.pipeline.samples import Outputs, Sample, by_instance
+from observatory.pipeline.settings import Layer
+
+_SCALE_BITS = 16
+
+
+class ModuleMixer:
+    def __init__(self, quantize: Invocation, pipeline: Pipeline, exported: ModelCopy, call: Sample) -> None:
+        """`exported` is the whole model as it was exported, of which `quantize` may have been given only a part."""
+        self._quantize, self._exported = quantize, exported
+        self._float: Module = Builder().evaluate(quantize.subject)
+        self.own = self.form_of(pipeline)
+        self.paths = [path for path, _ in self._float.named_modules()]
+        holders = (it for it in pipeline.calls("with_submodule") if it.value("part") is quantize)
+        self._prefix = next((it.value("path") for it in holders), "")
+        self._host = exported.instance()
+        self._buffers = {name: it.clone() for name, it in self._host.named_buffers()}
+        self.layers = [
+            Layer(
+                path, Where(self._whole(path) or None), weights=self._float.get_submodule(path).weight.numel()
+            )
+            for path in swapped_modules(self._float, self.own)
+        ]
+        self._count(call)
+
+    def form_of(self, edited: Pipeline) -> Module:
+        model: Module = Builder().evaluate(
+            next(it for it in edited.stages if it.record == self._quantize.record)
+        )
+        for weight in model.parameters():
+            if type(weight).__module__.startswith(
+                "torchao"
+            ):  # Unpacking it anew would take most of each call.
+                weight.dequantize = functools.cache(weight.dequantize)
+        return model
+
+    def _whole(self, path: str) -> str:
+        return f"{self._prefix}.{path}".strip(".")
+
+    def _count(self, call: Sample) -> None:
+        def count(layer: Layer, module: Module, _: object, result: Any) -> None:
+            each = 1 if "Embedding" in type(module).__name__ else module.weight[0].numel()
+            layer.work += each * leaves(result)[0].numel()
+
+        hooks = [
+            self._float.get_submodule(layer.name).register_forward_hook(functools.partial(count, layer))
+            for layer in self.layers
+        ]
+        self.run({}, [call])
+        for hook in hooks:
+            hook.remove()
+
+    def stored_bits(self, form: Module, layer: Layer) -> int:
+        weight = form.get_submodule(layer.name).weight
+        dtype = getattr(weight, "target_dtype", getattr(weight, "qdata", weight).dtype)
+        bits = int(re.findall(r"\d+", str(dtype))[0])
+        scales = weight.scale.numel() if hasattr(weight, "scale") else 0
+        return layer.weights * bits + scales * _SCALE_BITS
+
+    def halves(self, form: Module, layer: Layer) -> tuple[Module, None]:
+        """A module is quantized as a whole, so its cost counts as that of its weights."""
+        return form, None
+
+    def run(self, forms: Mapping[Layer, Module], calls: Sequence[Sample]) -> Outputs:
+        for layer in self.layers:
+            module = forms.get(layer, self._float).get_submodule(layer.name)
+            if path := self._whole(layer.name):
+                self._host.set_submodule(path, module)
+            else:
+                self._host = module
+        model = RunningModel(self._host, self._exported.spec, self._exported, sparing=False)
+        outputs: Outputs = []
+        for series in by_instance(calls):
+            model.set_buffers(self._buffers)
+            outputs += (model(call.inputs) for call in series)
+        return outputs

@@ -1,0 +1,167 @@
+"""The trade-off as charts and a table, and each setting's code and layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from observatory.lens import (
+    Chart,
+    Code,
+    Facts,
+    Link,
+    Overlay,
+    Record,
+    Series,
+    Table,
+    Tone,
+    View,
+    duration,
+    size,
+)
+from observatory.schema.precision import ESTIMATED, PRESENT, SETTING, SQNR, THROUGHOUT, TRIED, Point, Tradeoff
+
+from . import words
+
+_PAINT = "Precision"
+_BEST = "recommended"
+_AS_GOOD_AS_EXACT_DB = 80.0
+
+_COSTS: dict[str, tuple[str, Callable[[Point], float | None]]] = {
+    "share at higher precision": ("% of the work at higher precision", lambda it: 100 * it.share),
+    "size": ("size of the program, MB", lambda it: it.size and it.size / 1e6),
+    "time": ("an inference on this machine, ms", lambda it: it.latency and it.latency * 1e3),
+    "partitions": ("partitions", lambda it: it.partitions),
+}
+
+
+def tradeoff_views(record: Record) -> Iterator[View]:
+    result = record.read(Tradeoff)
+    settings = {it.data["point"]: it.id for it in record.children if it.kind == SETTING}
+    links = {
+        id(it): Link(settings[at], overlay=_PAINT) for at, it in enumerate(result.points) if at in settings
+    }
+    yield Facts("Search", {"Outcome": _bare(words.title(result))}, note=_bare(words.detail(result)))
+    for name, (label, cost) in _COSTS.items():
+        if len({cost(it) for it in result.points if it.score is not None} - {None}) > 1:
+            yield _chart(result, f"Accuracy against {name}", label, cost, links)
+    points = sorted(result.points, key=lambda it: (it.cost, it.least))
+    unit = _unit(result)
+    yield Table(
+        "Settings",
+        [
+            "setting",
+            "kind",
+            unit,
+            "held out",
+            "raised, %",
+            "cost",
+            "bytes",
+            "partitions",
+            "ms",
+            "no answer, as",
+        ],
+        [
+            [
+                *(it.name, _kind(result, it), it.score, it.held_out, 100 * it.share, it.cost, it.size),
+                *(it.partitions, it.latency and it.latency * 1e3, _bare(it.refused)),
+            ]
+            for it in points
+        ],
+        [links.get(id(it)) for it in points],
+        [_tone(result, it) for it in points],
+        minor=["ms", "partitions", "raised, %"],
+        note="The cost is the mean of the bits of the weights and of the work, against your setting. An estimate "
+        "was run in PyTorch, and not lowered.",
+    )
+    if (best := result.best) and best.code:
+        yield Code("Code", best.code, note=f"For {best.name}.")
+    if result.costs:
+        yield Table(
+            "Layers that lose the most",
+            ["layer", "weights, dB", "activations, dB", "both, dB", "now in"],
+            [
+                [
+                    it.name,
+                    it.weights,
+                    it.activations,
+                    it.both,
+                    (best.raised if best else {}).get(it.name, result.level),
+                ]
+                for it in result.costs
+            ],
+            [
+                Link(record.sources[0], next(iter(result.layers.get(it.name, ())), None))
+                for it in result.costs
+            ],
+            note=f"The output's SQNR when only that layer is quantized, in {result.level}.",
+        )
+
+
+def setting_views(record: Record) -> Iterator[View]:
+    result = record.root.read(Tradeoff)
+    point = result.points[record.data["point"]]
+    facts = {
+        result.metric: _bare(words.figures(result, point)),
+        "Checked by": "PyTorch alone; it is untried" if point.role == ESTIMATED else result.checked_by,
+        "Work at higher precision": f"{point.share:.0%}",
+        "Cost": f"{point.cost:.2f} times yours",
+        "Size": point.size and size(point.size),
+        "Partitions": point.partitions,
+        "An inference on this machine": duration(point.latency),
+    }
+    yield Facts(point.name, {name: value for name, value in facts.items() if value})
+    if point.code:
+        yield Code(
+            "Code", point.code, note="It goes where you quantize, once the quantizer or config is set up."
+        )
+    if point.raised:
+        links = [
+            Link(record.id, next(iter(result.layers.get(it, ())), None), overlay=_PAINT)
+            for it in point.raised
+        ]
+        yield Table("Layers at higher precision", ["layer", "precision"], list(point.raised.items()), links)
+    levels = {
+        node: point.raised.get(name, result.level) for name, nodes in result.layers.items() for node in nodes
+    }
+    if levels:
+        yield Overlay(_PAINT, levels, next(iter(record.graphs), "forward"), note=f"With {point.name}.")
+
+
+def _chart(
+    result: Tradeoff, title: str, label: str, cost: Callable[[Point], float | None], links: dict[int, Link]
+) -> Chart:
+    series = []
+    for kind in (PRESENT, _BEST, TRIED, THROUGHOUT, ESTIMATED):
+        points = [
+            it for it in result.points if _kind(result, it) == kind and None not in (it.score, cost(it))
+        ]
+        if points:
+            x, y = [cost(it) or 0 for it in points], [_drawn(result, it) for it in points]
+            tones: list[Tone] = ["error" if it.refused and kind != THROUGHOUT else None for it in points]
+            series.append(Series(kind, x, y, [links.get(id(it)) for it in points], tones))
+    note = f"The target is {words.wish(result)}. Choose a point for its code, and its layers on the graph."
+    return Chart(title, series, "scatter", label, _unit(result), note=note)
+
+
+def _drawn(result: Tradeoff, point: Point) -> float | None:
+    """A float model's 120 dB would squeeze all the other points into a corner."""
+    is_exact = result.metric == SQNR and (point.score or 0) > max(_AS_GOOD_AS_EXACT_DB, result.target + 20)
+    return float("inf") if is_exact else point.score
+
+
+def _unit(result: Tradeoff) -> str:
+    return "SQNR, dB" if result.metric == SQNR else result.metric
+
+
+def _kind(result: Tradeoff, point: Point) -> str:
+    return _BEST if point is result.best and point.role != PRESENT else point.role
+
+
+def _tone(result: Tradeoff, point: Point) -> Tone:
+    if point is result.best:
+        return "good" if result.is_reached else "warning"
+    return "muted" if point.refused or point.role == ESTIMATED else None
+
+
+def _bare(text: str) -> str:
+    return text.replace("`", "")

@@ -1,0 +1,174 @@
+"""The ways in which one quantization can be set, and the code for each."""
+
+from __future__ import annotations
+
+import linecache
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from observatory.pipeline.edits import Edit, SetArgument, Together
+from observatory.pipeline.invocations import Invocation, Snippet
+from observatory.pipeline.source import Writer
+from observatory.schema.findings import Where
+from observatory.schema.words import counted
+
+_WIDTH = 100
+LAYER_OF = """\
+def layer_of(node):  # Its innermost module, or else its own name.
+    return [("",), *node.meta.get("nn_module_stack", {}).values()][-1][0] or node.name
+"""
+
+
+@dataclass(eq=False)
+class Layer:
+    """A module's own operators, or one operator that is in no module."""
+
+    name: str
+    where: Where
+    nodes: list[str] = field(default_factory=list)
+    operators: set[str] = field(default_factory=set)
+    """Such as `linear`."""
+    weights: int = 0
+    """How many values its matrices and kernels have."""
+    work: int = 0
+    """Multiply-adds or elements touched, in one call."""
+    is_leaf: bool = True
+    """Whether it is a module with no other layer inside."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """A precision that a layer can have. The bits stand for its cost."""
+
+    name: str
+    activation_bits: int
+    weight_bits: int
+    only: str = ""
+    """The operator that a layer must have, where not every layer can have it."""
+
+
+FLOAT = Level("float", 32, 32)
+
+
+@dataclass(frozen=True)
+class Option:
+    """A change for all layers that costs next to nothing, such as another observer."""
+
+    words: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How a quantization differs from the user's."""
+
+    options: tuple[Option, ...] = ()
+    raised: Mapping[Layer, Level] = field(default_factory=dict)
+    throughout: Level | None = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {name: value for option in self.options for name, value in option.arguments.items()}
+
+    @property
+    def by_level(self) -> dict[Level, list[Layer]]:
+        return {
+            level: [layer for layer, its in self.raised.items() if its == level]
+            for level in dict.fromkeys(self.raised.values())
+        }
+
+    def __str__(self) -> str:
+        if self.throughout:
+            return f"{self.throughout.name} throughout"
+        raised = (
+            f"{counted(len(layers), 'layer')} in {level.name}" for level, layers in self.by_level.items()
+        )
+        *others, last = [*(option.words for option in self.options), *raised] or ["your setting"]
+        return " and ".join(filter(None, (", ".join(others), last)))
+
+
+class Knobs:
+    """What can be set in one call of `prepare_pt2e`. For a quantizer that nobody has described, only float layers."""
+
+    parameter: ClassVar[str] = "quantizer"
+
+    def __init__(self, call: Invocation) -> None:
+        self.call = call
+        self.present = Level("int8", 8, 8)
+        self.options: list[Option] = []
+        """In the order in which to try them."""
+        self.levels: list[Level] = [FLOAT]
+        """Those above the user's, the cheapest first."""
+        self.config: Invocation | None = None
+        """The user's own call that takes the options' arguments, if there is just one."""
+
+    def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:
+        """What makes the setting, of a variable that is named as `parameter` is."""
+        yield LAYER_OF
+        yield "def annotate_the_rest(model, annotate=quantizer.annotate):"
+        if not setting.throughout:
+            yield textwrap.indent(names_of("in_float", setting.raised), "    ")
+            yield "    for node in annotate(model).graph.nodes:"
+            yield "        if layer_of(node) in in_float:"
+            yield '            node.meta.pop("quantization_annotation", None)'
+        yield "    return model\n"
+        yield "quantizer.annotate = annotate_the_rest"
+
+    def can_raise(self, layer: Layer, level: Level) -> bool:
+        return not level.only or level.only in layer.operators
+
+    def as_made(self, setting: Setting, layers: Sequence[Layer]) -> Setting:
+        """With the layers that its code would raise as well."""
+        return setting
+
+    def code(self, setting: Setting) -> str:
+        """To paste before the call."""
+        imports, body = self._written(setting)
+        return "\n\n".join(filter(None, ("\n".join(imports), body)))
+
+    def edit(self, setting: Setting) -> Edit:
+        config, arguments = self.config, setting.arguments
+        if (
+            config
+            and not (setting.raised or setting.throughout)
+            and arguments.keys() <= config.parameters.keys()
+        ):
+            changed = {name: value for name, value in arguments.items() if config.value(name) != value}
+            return Together([SetArgument(config, *each) for each in changed.items()], str(setting))
+        return self.wrapping(self._function(setting), str(setting))
+
+    def wrapping(self, code: Snippet, words: str) -> Edit:
+        return SetArgument(self.call, self.parameter, code, words=words)
+
+    def _function(self, setting: Setting) -> Snippet:
+        """A function fits wherever the user makes the argument, which may be inside the call."""
+        imports, body = self._written(setting)
+        frames = self.call.place.frames if self.call.place else ()
+        source, name = (
+            "".join(line for it in frames for line in linecache.getlines(it.file)),
+            "with_precision",
+        )
+        while f"def {name}(" in source:  # An earlier patch has it.
+            name = name.replace("with_", "with_more_")
+        lines = f"{body}\nreturn {self.parameter}"
+        function = f"def {name}({self.parameter}):\n{textwrap.indent(lines, '    ')}"
+        return Snippet(f"{name}($it)", imports, (function,))
+
+    def _written(self, setting: Setting) -> tuple[tuple[str, ...], str]:
+        writer = Writer()
+        body = "\n".join(self.statements(setting, writer))
+        return tuple(sorted(writer.imports, key=lambda line: (line.startswith("from"), line))), body
+
+
+def names_of(variable: str, layers: Iterable[Layer]) -> str:
+    return bracketed(f"{variable} = [", [f'"{layer.name}"' for layer in layers], "]")
+
+
+def bracketed(start: str, members: Sequence[str], end: str = ")") -> str:
+    """On one line if it fits, and else with a line for each member."""
+    line = f"{start}{', '.join(members)}{end}"
+    if len(line) <= _WIDTH and "\n" not in line:
+        return line
+    return "\n".join((start, *(textwrap.indent(f"{member},", "    ") for member in members), end))
