@@ -15,13 +15,14 @@ from observatory.schema.lowering import LOWERING
 from observatory.schema.passes import PASS
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
+from observatory.schema.transforms import TRANSFORM
 
 if TYPE_CHECKING:
     from observatory.pipeline.tracker import Tracker
 
 _PT2E = "torchao.quantization.pt2e"
 _EXPORTED = "torch.export.exported_program:ExportedProgram"
-_STAGES = (EXPORT, PREPARE, CONVERT, QUANTIZE, LOWERING, PASS, PROGRAM)
+_STAGES = (EXPORT, PREPARE, CONVERT, QUANTIZE, LOWERING, PASS, PROGRAM, TRANSFORM)
 _MAKERS = (
     "torch.export.dynamic_shapes:Dim.__init__",
     "torch.export.dynamic_shapes:_DimHint.__call__",
@@ -168,6 +169,11 @@ class PipelineLens(Lens):
             return (yield)
         finally:
             self._nesting.inside = False
+
+    def on_begin(self, step: Step) -> None:
+        if step.kind == TRANSFORM and not self.inside(*_STAGES):
+            self.tracker.make_room(step.live.given)
+            self.tracker.copies.before_transform(step)
 
     def on_record(self, step: Step) -> None:
         if has_tracker(self.session):

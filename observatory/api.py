@@ -50,7 +50,7 @@ def begin(
 ) -> Session:
     settings = catalog.with_environment(catalog.check_config(config))
     target = Path(path).expanduser().absolute() if path is not None else default_path()
-    secrets = Secrets()
+    secrets = Secrets(keeps_prompts=bool(settings.get("generation", {}).get("text")))
     header = {
         **environment.describe_process(secrets),
         "began": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),

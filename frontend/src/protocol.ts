@@ -227,6 +227,30 @@ export interface FlowView extends Titled {
   edges: [string, string, Tone][];
 }
 
+export interface Candidate {
+  text: string;
+  probability: number | string;
+}
+
+export interface Token {
+  text: string;
+  tone: Tone;
+  detail: string;
+  /** For each of the view's `sides`, its likeliest tokens here. */
+  sides: Candidate[][];
+  link: Link | null;
+}
+
+/** A generated text, token by token. */
+export interface TokensView extends Titled {
+  type: "tokens";
+  tokens: Token[];
+  prompt: string;
+  sides: string[];
+  legend: [Tone, string][];
+  selected: number | null;
+}
+
 /** Values to paint on the graph of the record that this view belongs to. */
 export interface OverlayView extends Titled {
   type: "overlay";
@@ -261,6 +285,7 @@ export type View =
   | TimelineView
   | OrderView
   | FlowView
+  | TokensView
   | OverlayView
   | DiffView;
 

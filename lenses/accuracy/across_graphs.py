@@ -18,6 +18,7 @@ from observatory.pipeline.graphs import CALL, GraphCopy, Interpreter, Substitute
 from observatory.pipeline.measure import leaves
 from observatory.pipeline.models import ModelCopy
 from observatory.pipeline.samples import Sample, lead_up
+from observatory.pipeline.side_by_side import first_to_differ, module_outputs
 from observatory.pipeline.stages import Intermediate
 
 _TOLERANCE = 1e-4
@@ -157,6 +158,21 @@ def first_changed_module(eager: ModelCopy, exported: GraphCopy, samples: Sequenc
         return Where()
     place = places.get(blamed[0], Where())
     return Where(blamed[0] or None, file=place.file, line=place.line)
+
+
+def first_transformed_module(
+    before: ModelCopy, after: ModelCopy, samples: Sequence[Sample], at: int
+) -> Where:
+    def outputs(form: ModelCopy) -> dict[str, Any]:
+        model = form.start()
+        for earlier in lead_up(samples, at):
+            model(earlier.inputs)
+        with module_outputs(model) as found:
+            model(samples[at].inputs)
+        return found
+
+    found = first_to_differ(outputs(before), outputs(after))
+    return Where(found[0]) if found else Where()
 
 
 def first_wrong_change(

@@ -113,7 +113,9 @@ class DropFinder:
 
     def _examine_rung(self, before: Reached, reached: Reached) -> Progress:
         rung = reached.rung
-        if reached.stage and reached.stage.rung == CONVERTED:
+        if reached.stage and reached.stage.label:
+            self._examine_transform(before, reached)
+        elif reached.stage and reached.stage.rung == CONVERTED:
             yield from self._examine_quantization(before, reached)
         elif drop := self._drop_between(before, reached):
             yield from self._dig(drop, before, reached)
@@ -138,6 +140,24 @@ class DropFinder:
             yield from self._examine_quantizers(drop, form, before, reached)
         elif isinstance(before.stage.form, ModelCopy):
             self._examine_modules(drop, before.stage.form, form)
+
+    def _examine_transform(self, before: Reached, reached: Reached) -> None:
+        assert before.stage and reached.stage
+        old, new, rung = before.stage.models[-1], reached.stage.models[-1], reached.rung
+        if reached.stage.rung != CONVERTED:
+            drop = self._drop_between(before, reached)
+        elif gap := worst(rung.against_before):
+            self.quantization_db = {it.output: it.sqnr for it in rung.against_first}
+            drop = Drop(rung.name, before.rung.name, rung.record, QUANTIZED, gap, "transform")
+            self._examine_modules(drop, old, new)
+            if drop in self.ladder.drops or not across_quantization.is_garbage(gap, 4):
+                return
+        else:
+            return
+        if drop:
+            drop.cause = "transform"
+            self._note(drop)
+            drop.where = across_graphs.first_transformed_module(old, new, self.samples, drop.gap.worst_sample)
 
     def _examine_modules(self, drop: Drop, original: ModelCopy, quantized: ModelCopy) -> None:
         """`quantize_` does not say how many bits it leaves, but even four give a module 20 dB of its own."""

@@ -7,14 +7,28 @@ from dataclasses import replace
 
 from observatory.lens import Finding, Record, Session, Where, counted, listed
 from observatory.pipeline.backend import backend_named
-from observatory.schema.gaps import FLOAT16, Gap, decibels, rank
+from observatory.schema.gaps import FLOAT16, Gap, decibels, rank, worst
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, ladders
 from observatory.schema.sensitivity import SKIPPED
+from observatory.schema.transforms import TRANSFORM, Transform, llm_setting
 
 _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
+_GENTLER: dict[str, object] = {
+    "quantization.qmode": "8da8w",
+    "quantization.embedding_quantize": "8,0",
+    "model.dtype_override": "fp32",
+    "model.local_global_attention": None,
+}
 _EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic")
-_RUNTIME_CAUSES = ("calling.", "program.initial-state-lost", "registry.", "hazards.", *_EARLIER_CAUSES)
+_RUNTIME_CAUSES = (
+    "calling.",
+    "generation.state",
+    "program.initial-state-lost",
+    "registry.",
+    "hazards.",
+    *_EARLIER_CAUSES,
+)
 
 
 def accuracy_findings(session: Session) -> Iterator[Finding]:
@@ -34,7 +48,7 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
                 ladder.method if drop.rung in (EDGE, RUNTIME, DEVICE) else "",
             )
             newest[key] = finding
-        for finding in _notes(record, ladder):
+        for finding in (*_notes(record, ladder), *_costliest_transform(session, record, ladder)):
             newest[finding.code, ladder.rungs[0].record if ladder.rungs else record.id] = finding
     yield from newest.values()
     for record in session.find(SKIPPED):
@@ -95,6 +109,16 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
     measured, at = _measured(ladder, drop), _at(drop.where)
     first = f"The first value to differ is that of {at}." if at else ""
     first += f" There {drop.difference}." if drop.difference else ""
+    if drop.cause == "transform":
+        transform = session.record(drop.record).read(Transform)
+        return finding(
+            "transform",
+            "quantization" if transform.quantizes else "export",
+            f"The source transform `{transform.label}` spoils the {drop.gap.output}: {drop.gap}",
+            f"The error begins in {at}." if at else "",
+            _gentler(transform),
+            _EARLIER_CAUSES,
+        )
     if drop.rung == CONVERTED:
         return finding(
             "quantization", "quantization", *_quantization(drop), ("quantization.", *_EARLIER_CAUSES)
@@ -157,6 +181,15 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
         "call to call, or a branch on `torch.compiler.is_exporting()`.",
         _EARLIER_CAUSES,
     )
+
+
+def _gentler(transform: Transform) -> str:
+    name, value = transform.setting, _GENTLER.get(transform.setting, False)
+    if name == "quantization.qmode" and transform.bits >= 8:
+        value = None
+    elif name == "quantization.qmode" and (transform.group_size > 32 or not transform.group_size):
+        name, value = "quantization.group_size", 32
+    return f"Set {llm_setting(name, value)}." if name else "Correct the transform, or leave it out."
 
 
 def _shortfalls(ladder: Ladder) -> str:
@@ -226,6 +259,25 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
         f"{decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
         f"Write that step with other operators. {_REDUCE}",
     )
+
+
+def _costliest_transform(session: Session, record: Record, ladder: Ladder) -> Iterator[Finding]:
+    costs = [
+        (gap.sqnr, made_by.read(Transform))
+        for rung in ladder.rungs[1:]
+        if (made_by := session.record(rung.record)).kind == TRANSFORM and (gap := worst(rung.against_before))
+    ]
+    sqnr, transform = min(costs, key=lambda it: rank(it[0]), default=(0.0, None))
+    if transform and transform.quantizes and rank(sqnr) < _WORTH_A_NOTE_DB and not ladder.drops:
+        yield Finding(
+            "accuracy.quantization-loss",
+            "note",
+            "quantization",
+            f"The source transform `{transform.label}` leaves the output at {decibels(sqnr)}",
+            f"On {ladder.inputs}. It is the costliest, and no layer stands out as faulty.",
+            f"{_gentler(transform)} That trades size for accuracy.",
+            record.id,
+        )
 
 
 def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:

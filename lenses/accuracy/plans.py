@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 
 from observatory.lens import ObservatoryError, Pipeline, Session, counted
 from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.quantized_io import in_float
 from observatory.pipeline.runners import AdbRunner
 from observatory.pipeline.samples import MOST_CALLS, Sample
 from observatory.pipeline.shipped import ShippedMethod
 from observatory.pipeline.stages import Stage
 from observatory.pipeline.supplied import Scorer, Supplied
 from observatory.pipeline.tracker import Tracker
+from observatory.schema.gaps import QUANTIZED
 from observatory.schema.inference import INFERENCE
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
 
@@ -81,6 +83,7 @@ def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | Non
         plans += of_runs(tracker, shipped, session, calls)
         shipped.new = 0
     unchecked, tracker.copies.unchecked = tracker.copies.unchecked, []
+    unchecked = [stage for stage in unchecked if not _is_a_librarys_dead_end(tracker, stage)]
     covered = {stage for each in unchecked for stage in each.chain()[:-1]}
     # A program with quantized inputs is given integers, which say nothing about the stages before it.
     ran = {stage for plan in plans if plan.reaches_all for stage in plan.chain}
@@ -90,6 +93,14 @@ def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | Non
         elif top not in ran:
             plans += of_own_inputs(tracker, top, calls)
     return plans
+
+
+def _is_a_librarys_dead_end(tracker: Tracker, stage: Stage) -> bool:
+    """`LLMEdgeManager` transforms the edge program, drops the result and ships what it had."""
+    is_passed_over = any(
+        it.edge is stage.parent and it.record > stage.record for it in tracker.shipped.values()
+    )
+    return is_passed_over and any(it.label for it in stage.chain())
 
 
 def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: int) -> Iterator[Plan]:
@@ -106,6 +117,7 @@ def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: i
         record = session.record(run.inference)
         place = (RUNTIME if record.lens == "runtime" else DEVICE, record.data.get("label", ""))
         samples = by_place.setdefault(place, [])
+        run = _as_the_graphs_take_it(shipped.edge, run)
         samples.append(replace(run, meant=None, fresh=not samples or samples[-1].instance != run.instance))
     for (target, label), samples in by_place.items():
         plan = _plan(tracker, shipped.edge, samples, counted(len(samples), f"{target} call"))
@@ -120,6 +132,15 @@ def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: i
             }
         plan.pipeline = tracker.pipeline_after(shipped.record)
         yield replace(plan, shipped=shipped, target=target, label=label)
+
+
+def _as_the_graphs_take_it(edge: Stage, run: Sample) -> Sample:
+    """QNN makes inputs and outputs integers only in `to_executorch`, after the last graph that PyTorch can run."""
+    source = edge.exported.form
+    if not isinstance(source, GraphCopy) or edge.form.precision != QUANTIZED:
+        return run
+    floats = in_float(source, run)
+    return floats if edge.form.fits(floats.inputs) and not edge.form.fits(run.inputs) else run
 
 
 def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[Plan]:

@@ -42,8 +42,8 @@ class LadderReplay:
             if isinstance(stage.form, GraphCopy):
                 trail.append(Intermediate(stage.record, stage.name, stage.form))
             if stage in self.plan.rungs:
-                yield f"running the {stage.rung} model"
-                with attempt(self.ladder, f"The {stage.rung} model was not replayed"):
+                yield f"running the {stage.label or stage.rung} model"
+                with attempt(self.ladder, f"The {stage.label or stage.rung} model was not replayed"):
                     self._reach(stage, trail)
                     trail = []
                 yield self.ladder
@@ -94,7 +94,9 @@ class LadderReplay:
         torch.set_rng_state(random_state)
         self.names = self.names or (form.output_names if isinstance(form, ModelCopy) else [])
         again = any(each.rung.name == stage.rung for each in self.reached)
-        rung = Rung(f"re-{stage.rung}" if again else stage.rung, stage.record, form.precision)
+        rung = Rung(
+            stage.label or (f"re-{stage.rung}" if again else stage.rung), stage.record, form.precision
+        )
         self._add(Reached(rung, outputs, stage, is_random, trail))
 
     def _reach_runtime(self) -> None:

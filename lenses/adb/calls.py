@@ -8,6 +8,7 @@ from observatory.lens import Step, size
 from observatory.schema.device import Command
 
 from .commands import AdbCommand
+from .generated_text import TextFilter
 from .launches import Running
 from .mirror import Mirror
 from .probes import Prober
@@ -23,6 +24,7 @@ class AdbCall:
     ) -> None:
         self.step, self.mirror, self.prober = step, mirror, prober
         self.running: Running | None = None
+        self.text_filter: TextFilter | None = None
         self.owns_step = True
         """False where the step is that of `SimpleADB.execute`, which ends it."""
         self.routine = False
@@ -40,7 +42,7 @@ class AdbCall:
     def _heard(self, text: str) -> None:
         if self.running is None:
             self._output = (self._output + text)[-_OUTPUT_KEPT:]
-        elif text:
+        elif text := self.text_filter.logged(text) if self.text_filter else text:
             self.step.log(text)
 
     def end(self, code: int | None, error: BaseException | None = None) -> None:
@@ -49,6 +51,9 @@ class AdbCall:
         step.stop_clock()
         step.data.exit_code = code if code is not None and code >= 0 else None
         try:
+            if self.text_filter:
+                step.log(self.text_filter.rest())
+                step.live.text = self.text_filter.text.strip()
             if self.running:
                 self.running.end(code)
             elif code != 0 and self._output:

@@ -15,6 +15,7 @@ _TAKES_A_VALUE = ("-s", "-t", "-H", "-P", "-L")
 _WRAPPERS = ("env", "exec", "nice", "nohup", "su", "sudo", "taskset", "time", "timeout")
 _WRAPPER_ARGUMENT = re.compile(r"-.*|(0x)?(?!adb)[0-9a-f.]+[smh]?|root")
 _RUNNER = re.compile(r".*(_runner|-runner|llama_main|llava_main)")
+_LLM_RUNNER = re.compile("llama|llava|llm|multimodal|whisper")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 
 
@@ -60,6 +61,10 @@ class Launch:
     @property
     def is_qualcomms(self) -> bool:
         return self.runner.startswith("qnn_executor")
+
+    @property
+    def generates_text(self) -> bool:
+        return bool(self.flags.keys() & {"prompt", "tokenizer_path"} or _LLM_RUNNER.search(self.runner))
 
     @property
     def outputs(self) -> str | None:

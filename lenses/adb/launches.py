@@ -53,7 +53,7 @@ class Running:
             # It was there before the session. Hashing it is slow, so once must do.
             self._mirror.programs[data.model] = Pte(self._prober.sha256(data.model) or "")
         pte = self._mirror.programs.get(data.model, Pte(""))
-        data.digest, data.compiled_for = pte.digest, pte.socs
+        data.digest, data.compiled_for, data.context = pte.digest, pte.socs, pte.context
         methods = pte.methods
         if record := program_with(self._session, pte.digest):
             data.program, self._step.sources = record.id, [record.id]

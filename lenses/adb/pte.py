@@ -7,6 +7,7 @@ from pathlib import Path
 
 from observatory.formats import pte
 from observatory.lens import ObservatoryError
+from observatory.schema.generation import context_of
 from observatory.schema.programs import Value
 
 
@@ -22,6 +23,7 @@ class Pte:
     digest: str
     methods: list[Signature] = field(default_factory=list)
     socs: list[str] = field(default_factory=list)
+    context: int | None = None
 
 
 def read_pte(path: Path) -> Pte:
@@ -31,4 +33,4 @@ def read_pte(path: Path) -> Pte:
     except (OSError, ObservatoryError):
         return Pte(pte.digest_of(path))
     methods = [Signature(name, method.inputs, method.outputs) for name, method in program.methods.items()]
-    return Pte(pte.digest_of(path), methods, program.socs)
+    return Pte(pte.digest_of(path), methods, program.socs, context_of(program.constants))

@@ -53,11 +53,12 @@ class ProgramLens(Lens):
 
     def remedies(self, session: Session, finding: Finding) -> Iterator[Edit]:
         """A buffer that starts as zeros is not cleared either, which may be what makes the results wrong."""
-        pipeline = pipeline_of(session, finding) if finding.code in (STATE_LOST, "accuracy.runtime") else None
+        says_so = finding.code in (STATE_LOST, "generation.state-unwritten")
+        pipeline = pipeline_of(session, finding) if says_so or finding.code == "accuracy.runtime" else None
         made = pipeline and pipeline.last.kind == PROGRAM and pipeline.last.succeeded and pipeline.last.record
         if pipeline and made and (buffers := lost_buffers(session.record(made))):
             cause = f"The initial value of `{buffers[0].name}` is not in the .pte"
-            yield replace(initializing(pipeline, buffers), cause="" if finding.code == STATE_LOST else cause)
+            yield replace(initializing(pipeline, buffers), cause="" if says_so else cause)
 
     def findings(self, session: Session) -> Iterator[Finding]:
         for record in _programs(session):

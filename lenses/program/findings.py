@@ -9,6 +9,7 @@ from observatory.lens import Edit, Finding, Pipeline, Record, Session, Snippet, 
 from observatory.pipeline.edits import extend
 from observatory.schema.inference import INFERENCE, Inference
 from observatory.schema.programs import Buffer, Program
+from observatory.schema.transforms import came_from_export_llm
 
 STATE_LOST = "program.initial-state-lost"
 
@@ -78,7 +79,7 @@ def memory_for_bounds(session: Session, record: Record) -> Iterator[Finding]:
 
 def lost_state(record: Record) -> Iterator[Finding]:
     lost = lost_buffers(record)
-    if filled := [buffer for buffer in lost if not buffer.all_zero]:
+    if filled := [buffer for buffer in lost if not (buffer.all_zero or _is_a_cache_scale(record, buffer))]:
         yield Finding(
             STATE_LOST,
             "warning",
@@ -102,6 +103,11 @@ def lost_state(record: Record) -> Iterator[Finding]:
             record.id,
             _where(record, zeros[0]),
         )
+
+
+def _is_a_cache_scale(record: Record, buffer: Buffer) -> bool:
+    """`export_llm`'s quantized cache starts them as ones, and writes each with its entry."""
+    return buffer.name.endswith(("_cache_scales", "_cache_zero_points")) and came_from_export_llm(record)
 
 
 def _where(record: Record, buffer: Buffer) -> Where:

@@ -108,8 +108,9 @@ class RuntimeLens(Lens):
                 self._investigate(step, loaded, functools.partial(call.function, *call.args, **call.kwargs))
                 raise
             if not loaded.digest:  # A file object, which only the call itself may read.
-                loaded = self._identify(getattr(program, "_data", None))
+                loaded = self._identify(pte := getattr(program, "_data", None))
                 step.data = loaded.data()
+            step.live.given = pte if loaded.digest else None
             self._loaded[program] = replace(
                 loaded, native=getattr(program, "_program", None), instance=step.id, load=step.id
             )
@@ -165,6 +166,7 @@ class RuntimeLens(Lens):
         if loaded.method in loaded.writes_inputs:
             inputs = [value.clone() if hasattr(value, "clone") else value for value in inputs]
         run = Run(0, loaded.program, loaded.method, inputs, [], loaded.instance, loaded.load)
+        step.live.call = run
         with step:
             run.inference = step.id
             try:

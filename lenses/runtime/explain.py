@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from observatory.formats import linking
 from observatory.formats.error_codes import EXECUTORCH_ERRORS
 from observatory.formats.logs import explanation
 from observatory.formats.logs.explanation import Explanation
@@ -31,6 +32,7 @@ from observatory.schema.programs import Program, Value
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] (\S+)")
 _MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
+_CAUSES = ("capture.dynamic", "calling.", "generation.")
 _LAYOUT = re.compile(r"layout|dim.order|contiguous", re.IGNORECASE)
 
 
@@ -62,8 +64,8 @@ def _missing_kernels(record: Record, program: Record | None) -> Iterator[Finding
             "edge" if program else "device",
             f"The runtime has no kernel for `{kernel}`",
             detail.strip(),
-            "Rewrite that operation in core ATen operators, give it to a delegate, or link a kernel for it. "
-            "For `quantized_decomposed` operators on the host, `import executorch.kernels.quantized` does that.",
+            linking.advice_in_python([kernel])
+            or "Rewrite that operation in core ATen operators, give it to a delegate, or link a kernel for it.",
             record.id,
             nodes[0].where if nodes else replace(record.where(), op=kernel),
         )
@@ -126,7 +128,7 @@ def _wrong_inputs(record: Record, program: Record | None) -> Iterator[Finding]:
             fix,
             record.id,
             record.where(),
-            ("capture.dynamic", "calling."),
+            _CAUSES,
         )
 
 
@@ -217,7 +219,7 @@ def _from_the_log(record: Record, program: Record | None) -> Finding:
         ),
         record.id,
         placed.where if placed.where != Where() else record.where(),
-        ("capture.dynamic", "calling."),
+        _CAUSES,
     )
 
 

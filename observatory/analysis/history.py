@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from observatory.archive.records import Record
 from observatory.schema.export import EXPORT
 from observatory.schema.findings import Finding
+from observatory.schema.generation import GENERATION
 from observatory.schema.inference import INFERENCE
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
@@ -19,7 +20,7 @@ from observatory.schema.programs import PROGRAM
 if TYPE_CHECKING:
     from observatory.sessions import Session
 
-_USES = (INFERENCE, PROGRAM, LOWERING, EXPORT)
+_USES = (INFERENCE, GENERATION, PROGRAM, LOWERING, EXPORT)
 _USES_READ = 10
 
 
@@ -96,7 +97,7 @@ def _descent(call: Record) -> list[Record]:
 def _out_of_date(use: Record, replaced: list[Record], faulty: set[int]) -> Finding:
     """To run a sound old program beside a new one may be meant, so that is only a note."""
     old = next((call for call in replaced if call.id in faulty), replaced[0])
-    what = "program" if use.kind in (INFERENCE, PROGRAM) else "model"
+    what = "program" if use.kind in (INFERENCE, GENERATION, PROGRAM) else "model"
     return Finding(
         "session.out-of-date",
         "warning" if old.id in faulty else "note",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.archive.records import Record
 from observatory.schema.export import EXPORT
 from observatory.schema.findings import Finding
+from observatory.schema.generation import GENERATION
 from observatory.schema.inference import INFERENCE
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def _is_the_next_of_a_series(failed: Record, later: Record) -> bool:
     """A loop over samples that skips the one that fails has not got past it, nor has one over a device's runs."""
     if failed.kind == INFERENCE and failed.lens != "runtime":
         return True
-    return failed.site == later.site and (failed.kind == INFERENCE or not _models(failed))
+    return failed.site == later.site and (failed.kind in (INFERENCE, GENERATION) or not _models(failed))
 
 
 def _subject(record: Record) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from observatory.schema.quantization import CONVERT
 if TYPE_CHECKING:
     from observatory.sessions import Session
 
-TOPICS = ("accuracy", "delegation", "size", "memory", "latency")
+TOPICS = ("accuracy", "tokens", "delegation", "size", "memory", "decode", "latency")
 
 
 def scores_of(session: Session) -> list[tuple[str, Score]]:

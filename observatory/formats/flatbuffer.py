@@ -45,6 +45,11 @@ class Flat:
         start, count = self._vector(field)
         return [Flat(self._data, start + 4 * index) for index in range(count)]
 
+    def item(self, field: int, index: int) -> Flat:
+        """One of `tables`."""
+        start, count = self._vector(field)
+        return Flat(self._data, start + 4 * range(count)[index])
+
     def _find(self, field: int) -> int:
         entry = 4 + 2 * field
         offset = self._read("<H", self._fields + entry) if entry < self._read("<H", self._fields) else 0

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from observatory.formats.installed import installed_text
+from observatory.schema.words import fenced
 
 
 class Library(NamedTuple):
@@ -55,6 +57,10 @@ _BACKENDS = {
     "NeutronBackend": Library("executorch_delegate_neutron", ("NXP_NEUTRON",)),
     "EnnBackend": Library("enn_backend", ("ENN",)),
 }
+_IMPORTS = {
+    "llama": "from executorch.extension.llm.custom_ops import custom_ops",
+    "quantized_decomposed": "import executorch.kernels.quantized",
+}
 _WHOLE = "with `--whole-archive` or `-force_load`, or the linker drops its registration"
 
 
@@ -100,6 +106,18 @@ def advice_for_kernel(kernel: str) -> str:
             "operators, or link a kernel of your own."
         )
     return f"It is a custom operator: link the library that registers it, {_WHOLE}."
+
+
+def advice_in_python(kernels: Sequence[str]) -> str:
+    """Empty unless the wheel has a module whose import registers one of them."""
+    known = [it for it in kernels if it.partition("::")[0] in _IMPORTS and library_of_kernel(it)]
+    if not known:
+        return ""
+    imports = "\n".join(dict.fromkeys(_IMPORTS[it.partition("::")[0]] for it in known))
+    in_cpp = " ".join(dict.fromkeys(map(advice_for_kernel, known)))
+    return (
+        f"In Python, register it before the program is loaded:\n{fenced(imports, 'python')}\nIn C++: {in_cpp}"
+    )
 
 
 def advice_for_backend(backend: str) -> str:

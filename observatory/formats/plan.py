@@ -105,6 +105,16 @@ def _shortened(items: list[Any]) -> list[Any] | str:
     return items if len(items) <= _LONGEST_LITERAL else f"<{len(items)} values>"
 
 
+def signature_of(table: Flat) -> tuple[str, Method, Any]:
+    """A method's name, its inputs and outputs, and its value if that is one constant."""
+    inputs, outputs = (
+        [_slot(table.item(_VALUES, at)) for at in table.numbers(side, "i")] for side in (_INPUTS, _OUTPUTS)
+    )
+    named = [replace(it.value, name=f"input_{number}") for number, it in enumerate(inputs)]
+    constant = outputs[0].literal if len(outputs) == 1 and not inputs else None
+    return table.text(_NAME), Method(named, [it.value for it in outputs], {}, {}, []), constant
+
+
 class Plan:
     def __init__(self, table: Flat) -> None:
         self.name = table.text(_NAME)

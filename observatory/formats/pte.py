@@ -9,14 +9,19 @@ import struct
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from observatory.errors import ObservatoryError
 from observatory.formats import compile_specs
 from observatory.formats.flatbuffer import DAMAGE, Flat
-from observatory.formats.plan import Plan, tensor_value
+from observatory.formats.plan import Plan, signature_of, tensor_value
 from observatory.schema.files import DataFile, Delegate, Entry, ProgramFile
 from observatory.schema.graph import Graph
+from observatory.schema.programs import Method
 from observatory.schema.words import size
+
+Pte = bytes | bytearray | str | PathLike[str]
+"""A program, or its path."""
 
 # Field numbers in ExecuTorch's program.fbs.
 _PLANS, _INLINE_BLOBS, _SEGMENTS, _NAMED_DATA = 1, 3, 4, 7
@@ -85,6 +90,20 @@ def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
     program.parts = {name: count for name, count in parts.items() if count}
     program.socs, program.hexagons = compile_specs.qnn_targets([it.options for it in program.delegates])
     return program, {plan.name: plan.graph for plan in plans if plan.constant is None}
+
+
+def interface_of(pte: Pte) -> tuple[dict[str, Method], dict[str, Any]]:
+    """The inputs and outputs of each method, and the values of the constant ones. No instruction is read."""
+    with contextlib.ExitStack() as stack:
+        data = (
+            pte if isinstance(pte, (bytes, bytearray)) else stack.enter_context(_mapped(Path(pte), b"ET12"))
+        )
+        try:
+            found = [signature_of(table) for table in Flat(data).tables(_PLANS)]
+        except DAMAGE:
+            raise ObservatoryError("it is cut short or damaged") from None
+    constants = {name: constant for name, _, constant in found if constant is not None}
+    return {name: method for name, method, _ in found if name not in constants}, constants
 
 
 def read_ptd(path: Path) -> DataFile:

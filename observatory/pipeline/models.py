@@ -59,6 +59,16 @@ class ModelCopy:
         self.output_names: list[str] = []
         precisions = (HALVES.get(value.dtype, FLOAT32) for value in self.weights.values())
         self.precision = QUANTIZED if quantized else coarsest(precisions)
+        self._is_widened = False
+
+    def widen(self) -> None:
+        """Run it in float32, as a checkpoint of 16 bits is once the last source transform has cast it."""
+        self._is_widened = True
+        self.precision = QUANTIZED if self.precision == QUANTIZED else FLOAT32
+
+    @property
+    def has_halves(self) -> bool:
+        return any(value.dtype in HALVES for value in self.weights.values())
 
     @property
     def parameter_names(self) -> list[str]:
@@ -82,7 +92,7 @@ class ModelCopy:
         self._surroundings = {**self._fixed, **dict(zip(self._bindings, values, strict=True))}
         ModelCopy._in_force = None
         self.restore_surroundings()
-        return model
+        return model.to(torch.float32) if self._is_widened else model
 
     def restore_surroundings(self) -> None:
         """Only where another copy's are in force, since a model may keep state in a global."""
@@ -107,7 +117,7 @@ class RunningModel:
     def __init__(
         self, module: Module, spec: pytree.TreeSpec | None, origin: ModelCopy | None, sparing: bool = True
     ) -> None:
-        self._module, self._spec, self._origin = module, spec, origin
+        self.module, self._spec, self._origin = module, spec, origin
         for each in module.modules() if sparing else ():
             if any(parameter.nbytes > 2**20 for parameter in each.parameters(recurse=False)):
                 each.register_forward_hook(_release_weights)
@@ -116,7 +126,7 @@ class RunningModel:
         if self._origin:
             self._origin.restore_surroundings()
         args, kwargs = pytree.tree_unflatten(copies(inputs), self._spec)
-        result = self._module(*args, **kwargs)
+        result = self.module(*args, **kwargs)
         if self._origin:
             paths = pytree.tree_flatten_with_path(result)[0]
             self._origin.output_names = [
@@ -125,7 +135,7 @@ class RunningModel:
         return [value.clone() for value in leaves(result)]
 
     def buffers(self) -> dict[str, Tensor]:
-        return dict(self._module.named_buffers())
+        return dict(self.module.named_buffers())
 
     def set_buffers(self, values: Mapping[str, Tensor]) -> None:
         for name, buffer in self.buffers().items():

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -22,11 +22,13 @@ from observatory.pipeline.tensors import TensorStore, same
 from observatory.recording.snapshot import programs_in
 from observatory.recording.steps import Step
 from observatory.schema.export import EXPORT
-from observatory.schema.ladder import CONVERTED, EAGER, EDGE, EXPORTED
+from observatory.schema.gaps import QUANTIZED
+from observatory.schema.ladder import CONVERTED, EAGER, EDGE, EXPORTED, TRANSFORMED
 from observatory.schema.lowering import LOWERING
 from observatory.schema.passes import PASS, PIPELINE
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CALIBRATION, CONVERT, PREPARE, QUANTIZE
+from observatory.schema.transforms import TRANSFORM
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
@@ -73,6 +75,7 @@ class StageCopies:
         followers = {
             EXPORT: self._export,
             PASS: self._graph_pass,
+            TRANSFORM: self._transform,
             QUANTIZE: self._quantize,
             PREPARE: self._prepare,
             CONVERT: self._convert,
@@ -124,6 +127,8 @@ class StageCopies:
         kept = stage.form.weights
         for name, tensor in tensors_of(value).items():
             comparable = type(kept.get(name)) is torch.Tensor and type(tensor.detach()) is torch.Tensor
+            if comparable and not isinstance(tensor, torch.nn.Parameter) and kept[name].shape != tensor.shape:
+                continue  # A cache in another layout comes of no training.
             if comparable and not tensor.is_meta and not same(kept[name], tensor.detach().cpu()):
                 self.now.remarks.append(_TUNED.format(stage.name))
                 return None
@@ -149,19 +154,23 @@ class StageCopies:
             if parent := self._unchanged(model):
                 now.parents[""] = parent
             if not isinstance(model, torch.fx.GraphModule):
-                now.eager = ModelCopy(model, self.store, quantized=parent is not None)
+                now.eager = ModelCopy(model, self.store, quantized=_is_quantized(parent))
 
     def _export(self, step: Step) -> None:
         now, program, model = self.now, step.live.result, step.live.model
         parent, eager = now.parents.pop("", None), now.eager
         example, spec = pytree.tree_flatten((tuple(step.live.args), dict(step.live.kwargs)))
         if eager:
-            if parent and isinstance(parent.form, ModelCopy):  # The model as it was before `quantize_`.
-                parent.form.spec = spec
+            if parent and parent.label:
+                parent = replace(parent, form=eager)
+            elif parent and isinstance(parent.form, ModelCopy):  # The model as it was before `quantize_`.
                 parent = Stage(CONVERTED, parent.record, parent.name, eager, parent)
             else:
                 parent = Stage(EAGER, step.id, step.name, eager, None)
-            eager.spec = spec
+            for model_copy in parent.models:
+                model_copy.spec = spec
+                if parent.label and model_copy.has_halves and not eager.has_halves:
+                    model_copy.widen()
         with self.omissions.noted(f"The export of `{step.summary}`"):
             graph = GraphCopy(program, step.graphs.get("forward"), self.store.keep)
             stage = Stage(EXPORTED, step.id, step.name, graph, parent, parameters=_parameters(program))
@@ -170,6 +179,28 @@ class StageCopies:
             given = _by_method(step.parent.live.given) if step.parent else {}
             for method in (name for name, each in given.items() if each is model):
                 now.parents[method], now.programs[method] = stage, program
+
+    def before_transform(self, step: Step) -> None:
+        self.call_ended()
+        with self.omissions.noted(f"`{type(model := step.live.given).__name__}`"):
+            earlier = self._unchanged(model)
+            if not (earlier and isinstance(earlier.form, ModelCopy)):
+                earlier = Stage(EAGER, 0, step.name, ModelCopy(model, self.store), None, label=EAGER)
+                earlier.remarks = self.now.remarks
+            self.now.parents[TRANSFORM] = earlier
+
+    def _transform(self, step: Step) -> None:
+        stage, data = self.now.parents.get(TRANSFORM), step.data
+        self.call_ended()
+        if stage is None:
+            return
+        stage.record = stage.record or step.id
+        with self.omissions.noted(f"The model after `{step.name}`"):
+            if data.changed:
+                form = ModelCopy(step.live.result, self.store, data.quantizes or _is_quantized(stage))
+                rung = CONVERTED if data.quantizes or not stage.label else TRANSFORMED
+                stage = Stage(rung, step.id, step.name, form, stage, label=data.label)
+            self.by_record[step.id] = {"forward": stage}
 
     def before_quantize_(self, model: object, config: object) -> None:
         if "QAT" not in type(config).__name__ and isinstance(model, torch.nn.Module):
@@ -302,6 +333,11 @@ class StageCopies:
             self.now.programs[method] = program
             if stage := self._stage_of(edge, method):
                 self.now.parents[method] = stage
+
+
+def _is_quantized(stage: Stage | None) -> bool:
+    """Of the module that a stage left. That of `quantize_` holds the model as it was before."""
+    return stage is not None and (not stage.label or stage.form.precision == QUANTIZED)
 
 
 def _parameters(program: Any) -> list[str]:

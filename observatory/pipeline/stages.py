@@ -46,6 +46,8 @@ class Stage:
     carries_state: bool = False
     trained: bool = False
     """With its quantizers in place."""
+    label: str = ""
+    """Set in a chain of source transforms, where each stage is the model as the call left it."""
 
     @property
     def is_stateful(self) -> bool:
@@ -55,6 +57,11 @@ class Stage:
     def exported(self) -> Stage:
         """The last before the lowering."""
         return [stage for stage in self.chain() if stage.rung not in (EAGER, EDGE)][-1]
+
+    @property
+    def models(self) -> list[ModelCopy]:
+        """The user's model, and what `quantize_` and source transforms made of it."""
+        return [stage.form for stage in self.chain() if isinstance(stage.form, ModelCopy)]
 
     def chain(self) -> list[Stage]:
         """From the user's model down to this stage."""

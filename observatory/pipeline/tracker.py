@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.archive.records import Record
 from observatory.pipeline.building import stages_in
 from observatory.pipeline.invocations import Invocation, invocations_in
-from observatory.pipeline.models import ModelCopy, shared_buffers
+from observatory.pipeline.models import shared_buffers
 from observatory.pipeline.pipeline import Loading, Pipeline
 from observatory.pipeline.places import CallSite, here
 from observatory.pipeline.runners import AdbRunner
@@ -126,8 +126,7 @@ class Tracker:
 
     def _program(self, step: Step) -> None:
         manager, edges = step.live.manager, self.copies.now.parents
-        models = (edge.chain()[0].form for edge in edges.values())
-        shared = shared_buffers([model for model in models if isinstance(model, ModelCopy)])
+        shared = shared_buffers([model for edge in edges.values() for model in edge.models[-1:]])
         if any(call.arguments.get("share_mutable_buffers") for call in invocations_in(self._call)):
             shared |= {it.name for method in step.data.methods.values() for it in method.buffers}
         pte = manager.buffer if step.data.size < min(_LARGEST_PROGRAM_KEPT, self.store.budget / 4) else None

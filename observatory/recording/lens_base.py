@@ -33,7 +33,7 @@ def action(method: F) -> F:
 class Lens:
     """A plug-in with one concern. Each session has its own instance.
 
-    Hooks, `start`, `on_record`, `remedies`, `flush` and `stop` run while recording and may touch live objects.
+    Hooks and the methods from `start` to `remedies` run while recording, and may touch live objects.
     The other methods that take a `session` may run anywhere, long after: they read its records, and import no torch.
     """
 
@@ -55,6 +55,9 @@ class Lens:
 
     def start(self) -> None:
         """Recording has begun."""
+
+    def on_begin(self, step: Step) -> None:
+        """Any lens is beginning a timed record. It is not stored yet, so it can still be given a `parent`."""
 
     def on_record(self, step: Step) -> None:
         """Any lens has finished a record. `step.live` has the objects that it handed over."""
@@ -165,8 +168,8 @@ class Lens:
     def _is_built_in(self) -> bool:
         return type(self).__module__.startswith("observatory.lenses.")
 
-    def _listens(self) -> bool:
-        return type(self).on_record is not Lens.on_record
+    def _listens(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Lens, method)
 
     def _stored_config(self) -> dict[str, Any]:
         """Only numbers, flags and text: samples and labels are the user's data."""

@@ -1,4 +1,4 @@
-"""Keep tokens and passwords out of the archive.
+"""Keep tokens, passwords and prompts out of the archive.
 
 A secret is known by the name that it is given under, or by its issuer's prefix. One that was seen as an option or a
 variable is from then on masked wherever else it turns up, as in an exception that quotes it.
@@ -35,6 +35,7 @@ _VARIABLE = re.compile(r"[A-Z\d_]+")
 
 _HINT = re.compile(
     r"(?i:token|pass[wp_'\"= ]|secret|credential|authorization|pwd|key|bearer)|://|hf_|gh[opsu]_|_pat_|sk-|AKIA"
+    r"|[-_]prompt"
 )
 _ISSUED = re.compile(
     r"\b(hf_[A-Za-z]{30,}|gh[opsu]_[A-Za-z\d]{30,}|github_pat_\w{30,}|sk-[\w-]{30,}|AKIA[A-Z\d]{16})\b"
@@ -46,6 +47,14 @@ _NAMED = re.compile(r"""(?<![\w.-])(?P<name>[\w.-]{3,80})(?P<link>['"]?[ \t]*[=:
 # Quoting for a shell within a shell makes a quote several characters long.
 _QUOTED = re.compile(r"""(?P<quote>'"'"'|'\\''|\\*['"])(?P<value>[^\n]*?)(?P=quote)""")
 _BARE = re.compile(r"""\\*['"]?(?P<value>[^\s'"]*[^\s'",;)\\])""")
+
+_PROMPT_OPTION = re.compile(r"--(?:system[-_])?prompt")
+# In quotes, or else up to the next option.
+_PROMPT = re.compile(
+    rf"""(?P<option>{_PROMPT_OPTION.pattern}(?:=|['"], |[ \t]+))(?!--)"""
+    r"""(?:(?P<quote>'"'"'|'\\''|\\*['"])(?s:.*?)(?<!\\)(?P=quote)(?=[\s,\];'"]|$)|.+?(?=\s+['"]?--\w|$))""",
+    re.MULTILINE,
+)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -59,7 +68,8 @@ def names_a_secret(name: str) -> bool:
 class Secrets:
     """Those that one session has come across."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_prompts: bool = False) -> None:
+        self._keeps_prompts = keeps_prompts
         self._known: tuple[str, ...] = ()
         self.read_environment()
 
@@ -71,11 +81,17 @@ class Secrets:
     def command(self, words: Iterable[object]) -> list[str]:
         """Here it is known where a value ends, whatever it holds."""
         shown = []
+        in_prompts = False
         for before, word in itertools.pairwise(["", *map(str, words)]):
             name, equals, value = word.partition("=")
+            in_prompts = (in_prompts or bool(_PROMPT_OPTION.fullmatch(before))) and not word.startswith("--")
             is_option = before.startswith("-") and "=" not in before
             if is_option and names_a_secret(before) and not word.startswith("--"):
                 shown.append(self._remember(word))
+            elif in_prompts and not self._keeps_prompts:
+                shown.append(MASK)
+            elif equals and value and _PROMPT_OPTION.fullmatch(name) and not self._keeps_prompts:
+                shown.append(f"{name}={MASK}")
             elif equals and value and " " not in name and names_a_secret(name):
                 shown.append(f"{name}={self._remember(value)}")
             else:
@@ -101,6 +117,7 @@ class Secrets:
     def text(self, text: str, is_code: bool = False) -> str:
         if not self.may_be_in(text):
             return text
+        text = text if self._keeps_prompts else _PROMPT.sub(rf"\g<option>{MASK}", text)
         text = _ISSUED.sub(MASK, self._without_known(text))
         text = _IN_A_URL.sub(lambda found: found[1] + self._remember(found[2]), text)
         return self._without_known(self._without_named(text, is_code))

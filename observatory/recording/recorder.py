@@ -21,7 +21,7 @@ from observatory.archive.database import Unwritable
 from observatory.archive.rows import RecordRow
 from observatory.archive.writer import Writer
 from observatory.errors import ArchiveError
-from observatory.lens_code import unhooked
+from observatory.lens_code import lens_code, unhooked
 from observatory.recording import active
 from observatory.recording.failures import failure_of, raised, status_of
 from observatory.recording.hooks import Call, Hook, Subscription, Target, declared_hooks
@@ -73,7 +73,7 @@ class Recorder:
         self._graph_keys: dict[int, tuple[weakref.ref[Graph], str]] = {}
         self._reported: set[tuple[str, str]] = set()
         self._owners: weakref.WeakKeyDictionary[Subscription, str] = weakref.WeakKeyDictionary()
-        self._listeners: list[Lens] = []
+        self._listeners: dict[str, list[Lens]] = {"on_begin": [], "on_record": []}
         self._closed = False
 
     @property
@@ -90,7 +90,8 @@ class Recorder:
         provided = {kind for lens in self.lenses.values() for kind in lens.provides}
         unmet = {name: sorted(set(lens.needs) - provided) for name, lens in self.lenses.items()}
         self.header["unmet"] = {name: kinds for name, kinds in unmet.items() if kinds}
-        self._listeners = [lens for lens in self.lenses.values() if lens._listens()]
+        for event in self._listeners:
+            self._listeners[event] = [lens for lens in self.lenses.values() if lens._listens(event)]
         self._write(lambda writer: writer.update("running", self.header))
         self.patches.add(
             (target, self.subscription(lens, getattr(lens, method)))
@@ -204,11 +205,21 @@ class Recorder:
     def log(self, step: Step, start: int, text: str) -> None:
         self._write(lambda writer: writer.log(step.id, start, text))
 
+    def announce(self, event: str, step: Step) -> None:
+        """As `guard` would, but a loop of inferences feels a context manager for each lens."""
+        outer, lens_code.running = lens_code.running, True
+        try:
+            for lens in self._listeners[event] if self.recording else ():
+                try:
+                    getattr(lens, event)(step)
+                except Exception as error:
+                    self.lens_failed(lens.name, error)
+        finally:
+            lens_code.running = outer
+
     def finished(self, step: Step) -> None:
         try:
-            for lens in self._listeners if self.recording else ():
-                with self.guard(lens):
-                    lens.on_record(step)
+            self.announce("on_record", step)
         finally:
             step.live = Live()
             if step.parent is None:

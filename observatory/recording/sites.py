@@ -88,6 +88,12 @@ def variable_holding(fits: Callable[[object], bool]) -> str | None:
     return None
 
 
+def users_values() -> Iterator[object]:
+    """What the variables of the user's running code hold, innermost first."""
+    for frame in reversed(list(_users_frames())):
+        yield from list(frame.f_locals.values())
+
+
 def users_sources() -> Iterator[tuple[str, str, int | None]]:
     """The name and text of the user's code that is running, with the line reached; then of earlier cells."""
     reached = {frame.f_code.co_filename: frame.f_lineno for frame in reversed(list(_users_frames()))}

@@ -76,12 +76,22 @@ class Step:
     def begin(self) -> None:
         """For work that does not fit one block. Nothing nests in such a step, and `finish` ends it."""
         self._timed = True
+        self._recorder.announce("on_begin", self)
         self.save()
         self._started_ns = time.perf_counter_ns()
 
     def stop_clock(self) -> None:
         """Leave what the lens does from here on out of the duration."""
         self._duration_ns = time.perf_counter_ns() - self._started_ns
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self._duration_ns is None else self._duration_ns / 1e9
+
+    def took(self, seconds: float, ago: float = 0.0) -> None:
+        """For work that another clock has timed, and that ended `ago` seconds before now."""
+        self._started_ns = time.perf_counter_ns() - int((seconds + ago) * 1e9)
+        self._duration_ns = int(seconds * 1e9)
 
     def finish(self, error: BaseException | None = None) -> None:
         if self._duration_ns is None and self._timed:

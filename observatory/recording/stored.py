@@ -13,7 +13,7 @@ from observatory.recording.lens_base import Lens
 from observatory.schema.findings import Finding
 from observatory.schema.metrics import Metric
 from observatory.schema.plain import plain
-from observatory.schema.views import VIEW_TYPES, View
+from observatory.schema.views import VIEW_TYPES, View, resolved
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
@@ -29,7 +29,7 @@ def freeze(session: Session) -> dict[str, Any]:
 
 def _frozen(lens: Lens, session: Session) -> dict[str, Any]:
     def tagged(views: list[View]) -> list[dict[str, Any]]:
-        return [{"type": view.type, **plain(view)} for view in views]
+        return [{"type": view.type, **plain(view)} for view in resolved(views, shared=True)]
 
     findings = ask(functools.partial(lens.findings, session), Finding)
     return {

@@ -62,6 +62,8 @@ class DeviceInference(Inference):
     """The path of the `.pte` on the device."""
     soc: str = ""
     compiled_for: list[str] = field(default_factory=list)
+    context: int | None = None
+    """Of a language model, as its `.pte` gives it."""
     link_lost: str = ""
     """How it is known that the run was cut off."""
     expects_outputs: bool = False

@@ -58,7 +58,7 @@ class Live(dict[str, Any]):
     """A step's live objects. One that a step does not have is None, or an empty list."""
 
     given = _Entry(_absent)
-    """What a quantization or a lowering was given."""
+    """What a transform, a quantization or a lowering was given. For a load, the `.pte` or its path."""
     result = _Entry(_absent)
     """What an export, a quantization, a lowering or a pass returned."""
     model = _Entry(_absent)
@@ -70,6 +70,10 @@ class Live(dict[str, Any]):
     """The ExecutorchProgramManager that `to_executorch` returned."""
     batches = _Entry[list[tuple[tuple[Any, ...], dict[str, Any]]]](list)
     """Copies of a calibration's first arguments and keywords."""
+    call = _Entry(_absent)
+    """For an inference on the host, its `Run`, from before it begins."""
+    text = _Entry(str)
+    """What a language model wrote on a device."""
     runs = _Entry[list[Run]](list)
     failed_runs = _Entry[list[Run]](list)
     """Inferences on the host that raised. They have no outputs."""

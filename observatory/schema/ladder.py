@@ -24,6 +24,8 @@ EAGER, EXPORTED, CONVERTED, EDGE, RUNTIME, DEVICE = (
     "runtime",
     "device",
 )
+TRANSFORMED = "transformed"
+"""By a source transform that does not quantize. The rung of any transform has the name of that transform."""
 FROM_EXAMPLE = "the export example"
 
 
@@ -111,7 +113,7 @@ class Drop:
     precision: str
     gap: Gap
     cause: str = ""
-    """One of module, quantizer, prepare, pass, edit, operator, overflow and rounding; empty if none was found."""
+    """One of module, transform, quantizer, prepare, pass, edit, operator, overflow and rounding; or empty."""
     where: Where = field(default_factory=Where)
     culprit_record: int | None = None
     backend: str = ""
@@ -174,8 +176,9 @@ class Ladder:
             sqnr = "reference" if rung is self.rungs[0] else "" if rung.sqnr is None else decibels(rung.sqnr)
             score = "" if rung.score is None else f"  {self.metric} {rung.score:.4g}"
             dropped = "  dropped" * any(drop.rung == rung.name for drop in self.drops)
-            return f"  {rung.name:<10} {sqnr:>10}{score}{dropped}"
+            return f"  {rung.name:<{width}} {sqnr:>10}{score}{dropped}"
 
+        width = max([10, *(len(rung.name) for rung in self.rungs)])
         title = f"Accuracy of {self.method} on {self.inputs}"
         return "\n".join(filter(None, (title, *map(line, self.rungs), *self.skipped, self.unfinished)))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -173,6 +173,43 @@ class Flow(View):
 
 
 @dataclass
+class Candidate:
+    text: str
+    probability: float
+
+
+@dataclass
+class Token:
+    text: str
+    tone: Tone = None
+    detail: str = ""
+    sides: Sequence[Sequence[Candidate]] = ()
+    """For each of the view's `sides`, its likeliest tokens here."""
+    link: Link | None = None
+
+
+@dataclass
+class Tokens(View):
+    """A generated text, token by token. A click on one shows its candidates."""
+
+    type = "tokens"
+    tokens: Sequence[Token]
+    prompt: str = ""
+    sides: Sequence[str] = ()
+    legend: Sequence[tuple[Tone, str]] = ()
+    selected: int | None = None
+
+
+@dataclass
+class Private(View):
+    """A view of the user's data, for the process that recorded it. A report gets `otherwise`."""
+
+    type = "private"
+    view: View
+    otherwise: View | None = None
+
+
+@dataclass
 class Overlay(View):
     """Numbers or categories, by node id, to paint on a record's graph. Yield it from `record_views`."""
 
@@ -200,7 +237,16 @@ class Diff(View):
     right: GraphPlace
 
 
-VIEW_TYPES: dict[str, type[View]] = {view.type: view for view in View.__subclasses__()}
+VIEW_TYPES: dict[str, type[View]] = {view.type: view for view in View.__subclasses__() if view is not Private}
+
+
+def resolved(views: Iterable[View], shared: bool) -> Iterator[View]:
+    """`shared` says that they are going into a file."""
+    for view in views:
+        if not isinstance(view, Private):
+            yield view
+        elif chosen := view.otherwise if shared else view.view:
+            yield chosen
 
 
 def strict_json(value: Any) -> Any:

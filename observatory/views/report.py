@@ -39,7 +39,7 @@ _PAGE = """<!doctype html>
 
 
 def write_report(sessions: list[Session], path: Path, comparing: bool = False) -> Path:
-    source = Source(sessions, comparing)
+    source = Source(sessions, comparing, shared=True)
     answers = {key: base64.b64encode(packed(answer)).decode() for key, answer in _answers(source)}
     script = bundled("report.js").replace("</script", "<\\/script").replace("<!--", "\\x3C!--")
     page = _PAGE.format(

@@ -17,7 +17,7 @@ from observatory.errors import ObservatoryError, unknown
 from observatory.lens_code import unhooked
 from observatory.schema.findings import Finding
 from observatory.schema.plain import plain
-from observatory.schema.views import Facts, Overlay, View
+from observatory.schema.views import Facts, Overlay, View, resolved
 from observatory.views import general, outline
 from observatory.views.prose import blocks
 
@@ -27,13 +27,24 @@ if TYPE_CHECKING:
 
 _STATIC = Path(__file__).parent.parent / "static"
 _PIPELINE = (
-    *("capture", "quantization", "lowering", "passes", "delegation", "registry", "hazards", "program"),
-    *("runtime", "adb", "accuracy", "profile", "cures", "reduce"),
+    *(
+        "transforms",
+        "capture",
+        "quantization",
+        "lowering",
+        "passes",
+        "delegation",
+        "registry",
+        "hazards",
+        "program",
+    ),
+    *("runtime", "adb", "generation", "accuracy", "profile", "cures", "reduce"),
 )
 
 
 class Source:
-    def __init__(self, sessions: list[Session], comparing: bool = False) -> None:
+    def __init__(self, sessions: list[Session], comparing: bool = False, shared: bool = False) -> None:
+        self.shared = shared
         self.sessions = sessions
         self.comparing = comparing
 
@@ -47,9 +58,9 @@ class Source:
             case "session":
                 return _as_json(general.session_views(session))
             case "record":
-                return _as_json(record_views(session, int(params["record"])))
+                return _as_json(record_views(session, int(params["record"]), self.shared))
             case "lens":
-                return _as_json(lens_views(session, params["lens"]))
+                return _as_json(lens_views(session, params["lens"], self.shared))
             case "graph":
                 return session._reader.decode(session._reader.blob(params["key"]))
             case "respond":
@@ -104,16 +115,16 @@ def _has_views(session: Session, name: str) -> bool:
     return name in session._lenses_with_views
 
 
-def lens_views(session: Session, name: str) -> list[View]:
+def lens_views(session: Session, name: str, shared: bool = False) -> list[View]:
     if name not in (lenses := session._lenses()):
         raise unknown("lens", name, lenses)
-    return _views_of(lenses[name], functools.partial(lenses[name].views, session))
+    return _views_of(lenses[name], functools.partial(lenses[name].views, session), shared)
 
 
-def record_views(session: Session, number: int) -> list[View]:
+def record_views(session: Session, number: int, shared: bool = False) -> list[View]:
     record = session.record(number)
     answers = {
-        name: _views_of(lens, functools.partial(lens.record_views, session, record))
+        name: _views_of(lens, functools.partial(lens.record_views, session, record), shared)
         for name, lens in session._lenses().items()
     }
     own = answers.pop(record.lens, [])
@@ -126,9 +137,9 @@ def record_views(session: Session, number: int) -> list[View]:
     return [*views, general.record_facts(record)]
 
 
-def _views_of(lens: Lens, question: Callable[[], Iterable[View]]) -> list[View]:
+def _views_of(lens: Lens, question: Callable[[], Iterable[View]], shared: bool) -> list[View]:
     def checked() -> Iterable[View]:
-        for view in question() or ():
+        for view in resolved(question() or (), shared):
             if isinstance(view, View) and not lens._is_built_in():
                 view.to_json()  # One that cannot be sent must not take the whole report with it.
             yield view

@@ -87,3 +87,31 @@ def test_no_part_of_an_archive_holds_one(tmp_path, monkeypatch):
     [session] = observatory.open(tmp_path / "run.obs")
     assert str(session.records[0].error) == "ValueError: *** has expired"
     assert "'--proxy-password', '***'" in text.as_markdown(session)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        './llama_main --prompt "my \\"dear\\" diary\nhas lines" --seq_len 9',
+        "./llama_main --system_prompt='my dear diary' --seq_len 9",
+        "adb shell './llama_main --prompt '\"'\"'my dear diary'\"'\"' --seq_len 9'",
+        "adb shell ./llama_main '--prompt=my dear diary' --seq_len 9",
+        "Command '['llama.py', '--prompt', 'my dear diary', '--seq_len 9']' failed",
+    ],
+)
+def test_a_prompt_in_a_command_is_masked_unless_it_is_asked_for(command):
+    masked = Secrets().text(command)
+    assert "dear" not in masked and "diary" not in masked and "--seq_len 9" in masked
+    assert Secrets(keeps_prompts=True).text(command) == command
+
+
+def test_every_prompt_of_a_scripts_command_line_is_masked():
+    words = ["llama.py", "--prompt", "one", "two", "--system_prompt=three", "--tokenized_prompt", "ids.raw"]
+    assert Secrets().command(words) == [
+        "llama.py",
+        "--prompt",
+        "***",
+        "***",
+        "--system_prompt=***",
+        *words[-2:],
+    ]

@@ -11,6 +11,7 @@ import { useSurroundings, ViewContext } from "./context";
 import { Flow } from "./Flow";
 import { Log } from "./log/Log";
 import { Order } from "./order/Order";
+import { Tokens } from "./Tokens";
 import { Table } from "./table/Table";
 import { Code, Facts } from "./text";
 
@@ -92,6 +93,8 @@ function ViewBody({ view }: { view: Drawn }) {
       return <Order view={view} />;
     case "flow":
       return <Flow view={view} />;
+    case "tokens":
+      return <Tokens view={view} />;
     case "diff":
       return (
         <div class="obs-frame obs-diff-room">

@@ -42,12 +42,17 @@ def timings_in(log: str) -> Timings:
             timings.metrics |= {"fastest (ms)": min(each), "slowest (ms)": max(each)}
     if loaded := _LOADED.search(log):
         timings.metrics["load (ms)"] = float(loaded[1])
-    generations = [figures for text in _GENERATION.findall(log) if (figures := _generation(text))]
+    generations = generations_in(log)
     for name in dict.fromkeys(name for figures in generations for name in figures):
         timings.metrics[name] = statistics.fmean(figures[name] for figures in generations if name in figures)
     if generations:
         timings.latency_ms = timings.metrics.pop("generation (ms)")
     return timings
+
+
+def generations_in(log: str) -> list[dict[str, float]]:
+    """The figures of each generation that an LLM runner finished."""
+    return [figures for text in _GENERATION.findall(log) if (figures := _generation(text))]
 
 
 def said_goodbye(log: str) -> bool:

@@ -1,0 +1,81 @@
+"""What is done in the worker for a generation that is over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from observatory.lens import failure_of, move_to_scratch
+from observatory.pipeline.samples import NotReplayable, Sample
+from observatory.schema.generation import Generation, Text
+
+from .positions import Fed
+from .runners import NativeRunner, Turn
+from .tokenizers import Tokenizer
+
+if TYPE_CHECKING:
+    from observatory.pipeline.shipped import ShippedMethod
+
+_STEPS_BETWEEN_REPORTS = 8
+
+
+@dataclass
+class Check:
+    data: Generation
+    methods: Mapping[str, ShippedMethod]
+    """Empty for a program that this session did not lower."""
+    tokenizer: Any
+    most_steps: int
+    unstored: Sequence[str] = ()
+    """The buffers whose zeros are not in the `.pte`, if no earlier check has tried them."""
+    calls: Sequence[Fed] = ()
+    prompt: int = 0
+    others: Sequence[Sample] = ()
+    runner: NativeRunner | None = None
+    turns: Sequence[Turn] = ()
+    text: Text = field(default_factory=Text)
+
+    def __call__(self) -> Iterator[tuple[Generation, Text]]:
+        """Yields the record's data and the text as they grow, since time may run out."""
+        try:
+            for count, _ in enumerate(self._work()):
+                if count % _STEPS_BETWEEN_REPORTS == 0 or self.data.departure:
+                    yield self.data, self.text
+        except Exception as error:
+            why = error if isinstance(error, NotReplayable) else failure_of(error)
+            # A reference that is given the right positions meets the end of its context first.
+            if not (self.data.steps and self.data.misplaced):
+                self.data.unchecked = str(why).rstrip(".")
+        yield self.data, self.text
+
+    def _work(self) -> Iterator[None]:
+        import torch
+
+        from .origins import read_before_written
+        from .reference import Replay, compared
+
+        torch.set_grad_enabled(False)
+        tokenizer = Tokenizer(self.tokenizer)
+        if self.runner and self.methods:
+            self.calls, self.prompt = self.runner.calls(self.turns, tokenizer, self.most_steps - 1)
+        if not self.text.pieces:
+            self._spell(tokenizer)
+        if not (self.methods and self.calls):
+            return
+        move_to_scratch()
+        replay = Replay(self.data, self.calls, self.prompt, self.methods, self.others)
+        self.data.unwritten = read_before_written(replay, self.unstored)
+        yield
+        yield from compared(replay, tokenizer, self.text)
+
+    def _spell(self, tokenizer: Tokenizer) -> None:
+        """What a step gave is what the next was fed."""
+        calls = [it for it in self.calls if it.logits is not None]
+        prompt = (token for call in calls[: self.prompt + 1] for token in call.ids)
+        self.text.prompt = self.text.prompt or "".join(map(tokenizer.piece, prompt))
+        for call, following in zip(calls[self.prompt :], [*calls[self.prompt + 1 :], None], strict=False):
+            is_fed_back = following and len(following.ids) == 1
+            self.text.pieces.append(
+                tokenizer.piece(following.ids[0] if following and is_fed_back else call.top)
+            )

@@ -1,0 +1,178 @@
+"""Gather the calls of a loop over `execute` into generations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from observatory.lens import Step, counted
+from observatory.schema.generation import Generation, Misplaced, Overrun
+from observatory.schema.handovers import Run
+
+from .decoders import Decoder
+from .positions import Fed, Move, Positions
+
+_BYTES_KEPT = 2**28
+
+
+@dataclass
+class Ended:
+    """A generation that is over, with what a replay needs."""
+
+    step: Step
+    calls: list[Fed]
+    """Since the cache was last empty, as far as they were kept."""
+    prompt: int
+    """The calls before this one are the lead-up, and this one predicts the first new token."""
+    loaded: int
+
+
+class Loop:
+    """The calls that go to one cache."""
+
+    def __init__(
+        self, new_step: Callable[[Run, Decoder], Step], ended: Callable[[Ended], None], most_kept: int
+    ) -> None:
+        self._new_step, self._ended, self._most_kept = new_step, ended, most_kept
+        self._positions = Positions()
+        self.step: Step | None = None
+        self.last: Fed | None = None
+        self._outputs: list[Any] = []
+        self._kept: list[Fed] = []
+        self._copies: dict[int, tuple[Any, int, Any]] = {}
+        self._bytes = self._first = self._loaded = 0
+        self._tally = _Tally()
+
+    def began(self, run: Run, decoder: Decoder, ids: list[int], position: int | None) -> Step:
+        """The record of the generation that this call belongs to."""
+        before, whole = self.last, ids
+        if position is None:
+            move, position, ids = self._without_a_position(decoder, ids)
+        else:
+            move = self._positions.move(before, self._outputs, ids, position)
+        if before and before.inputs is not None and self._outputs:
+            before.logits = before.decoder.row(self._outputs, before.rows).clone()
+        if move is Move.RESTARTS:
+            self.close()
+            self._kept, self._bytes = [], 0
+        call = Fed(decoder, ids, position, position, whole=None if decoder.has_cache else whole)
+        if self.step is None:
+            self.step, self._tally, self._loaded = self._new_step(run, decoder), _Tally(), run.loaded
+            self._first = len(self._kept)
+        if before and (
+            move is Move.STRAYS or (move is not Move.RESTARTS and before.meant != before.position)
+        ):
+            call.meant = before.meant + len(before.ids)
+        is_unbroken = not self._kept or self._kept[-1] is before
+        if is_unbroken and len(self._kept) < self._most_kept and self._bytes < _BYTES_KEPT:
+            call.inputs = [self._copy(at, value) for at, value in enumerate(run.inputs)]
+            self._kept.append(call)
+        self.last, self._outputs = call, []
+        return self.step
+
+    def _without_a_position(self, decoder: Decoder, ids: list[int]) -> tuple[Move, int, list[int]]:
+        """The model counts for itself, or it has no cache and is given all the tokens again."""
+        before = self.last
+        if before and decoder.has_cache:
+            return Move.GOES_ON, before.end, ids
+        if before and before.whole and ids[:-1] == before.whole:
+            return Move.GOES_ON, before.end, ids[-1:]
+        return Move.RESTARTS, 0, ids
+
+    def _copy(self, at: int, value: Any) -> Any:
+        """An encoder's output comes with every call, and is copied once."""
+        if not hasattr(value, "clone"):
+            return value
+        version = -1 if value.is_inference() else value._version
+        given, then, copy = self._copies.get(at, (None, -1, None))
+        if given is not value or then != version or version < 0 or not value.is_floating_point():
+            copy, self._bytes = value.detach().clone(), self._bytes + value.nbytes
+            self._copies[at] = value, version, copy
+        return copy
+
+    def finished(self, inference: Step, outputs: list[Any]) -> None:
+        call, step = self.last, self.step
+        if call is None or step is None:
+            return
+        call.record, call.seconds, self._outputs = inference.id, inference.seconds or 0.0, outputs
+        step.stop_clock()
+        if inference.status == "ok":
+            self._tally.add(call)
+            return
+        step.data.overrun = Overrun(call.position, len(call.ids))
+        step.status, step.error = inference.status, inference.error
+        self.close()
+        self.last = None
+
+    def close(self) -> None:
+        step, self.step, last = self.step, None, self.last
+        if step is None or last is None:
+            return
+        if last.inputs is not None and self._outputs:
+            last.logits = last.decoder.row(self._outputs, last.rows).clone()
+        self._copies.clear()
+        own = [it for it in self._kept[self._first :] if it.logits is not None]
+        prompt = _prompt_calls(own) or self._tally.leading
+        self._tally.write(step.data, own[:prompt], self._positions.are_wrong)
+        step.summary = summary_of(step.data)
+        step.finish()
+        self._ended(Ended(step, list(self._kept), self._first + prompt - 1, self._loaded))
+
+
+class _Tally:
+    """The figures of one generation, however long it is."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.leading = 1
+        """How many calls at its start feed several tokens, and at least one."""
+        self._seconds = 0.0
+        self._last: Fed | None = None
+        self._misplaced: Misplaced | None = None
+
+    def add(self, call: Fed) -> None:
+        self.calls += 1
+        self._seconds += call.seconds
+        if len(call.ids) > 1 and self.leading == self.calls - 1:
+            self.leading = self.calls
+        if call.meant != call.position:
+            self._note_misplaced(call)
+        self._last = call
+
+    def _note_misplaced(self, call: Fed) -> None:
+        if self._misplaced is None:
+            name = call.decoder.inputs[call.decoder.position or 0].name
+            self._misplaced = Misplaced(
+                call.record or 0, self.calls, call.position, call.meant, 0, False, name
+            )
+        self._misplaced.calls += 1
+        self._misplaced.stuck = bool(self._last and self._last.position == call.position)
+
+    def write(self, data: Generation, prompt: list[Fed], are_positions_wrong: bool) -> None:
+        if self._last is None:
+            return
+        data.filled, data.method = self._last.end, self._last.decoder.method
+        data.misplaced = self._misplaced if are_positions_wrong else None
+        data.generated_tokens = self.calls - max(len(prompt), 1) + 1
+        waited = sum(it.seconds for it in prompt)
+        if prompt:
+            data.prompt_tokens, data.first_token_ms = sum(len(it.ids) for it in prompt), 1e3 * waited
+        if (decoded := self.calls - len(prompt)) and self._seconds > waited:
+            data.tokens_per_second = decoded / (self._seconds - waited)
+
+
+def _prompt_calls(calls: list[Fed]) -> int:
+    """Where a prompt is fed token by token, greedy decoding shows where it ends. Otherwise 0."""
+    if not calls or len(calls[0].ids) > 1:
+        return 0
+    count = len(calls)
+    while count > 1 and calls[count - 1].ids == [calls[count - 2].top]:
+        count -= 1
+    return count if len(calls) - count >= 2 else 0
+
+
+def summary_of(data: Generation) -> str:
+    count = "" if data.generated_tokens is None else counted(data.generated_tokens, "token")
+    rate = f"{data.tokens_per_second:,.1f} a second" if data.tokens_per_second else ""
+    return ", ".join(filter(None, (count, rate, data.label)))

@@ -1,0 +1,131 @@
+"""Experiments in the worker: where a departure comes from, and which buffers are read before they are written."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.measure import compare
+from observatory.pipeline.models import ModelCopy, RunningModel
+from observatory.pipeline.runners import Instance, in_pytorch
+from observatory.pipeline.samples import Sample
+from observatory.pipeline.side_by_side import first_to_differ, module_outputs
+from observatory.pipeline.stages import Stage
+from observatory.schema.gaps import HARMLESS_DB, rank
+from observatory.schema.generation import Departure
+from observatory.schema.ladder import CONVERTED
+
+from .positions import Fed
+
+if TYPE_CHECKING:
+    from .reference import Replay
+
+_QUARTER_DB = 6.0
+_LEFT_IN_MEMORY = 3
+"""Finite, so that a masked entry does no harm, and small enough to be an index."""
+_CALLS_TRIED = 2
+_MOST_NAMED = 4
+
+
+def logits_in_pytorch(
+    starts: Mapping[str, Callable[[], Instance]], shared: frozenset[str], samples: Sequence[Sample]
+) -> Iterator[tuple[Fed, Tensor]]:
+    """For each call of a decoder among the samples, the logits of its last token."""
+    for sample, (_, outputs) in zip(samples, in_pytorch(starts, shared, samples), strict=True):
+        if isinstance(call := sample.label, Fed):
+            yield call, call.decoder.row(outputs, call.rows)
+
+
+class _Side:
+    """One form of the model, run up to and through one call."""
+
+    def __init__(
+        self, starts: Mapping[str, Callable[[], Instance]], shared: frozenset[str], samples: Sequence[Sample]
+    ) -> None:
+        method = samples[-1].method
+        model = starts[method]()
+        results = in_pytorch({**starts, method: lambda: model}, shared, samples)
+        for _ in samples[:-1]:
+            next(results)
+        self.buffers_before = {name: it.clone() for name, it in model.buffers().items()}
+        with contextlib.ExitStack() as stack:
+            self.modules = (
+                stack.enter_context(module_outputs(model)) if isinstance(model, RunningModel) else {}
+            )
+            self.outputs = next(results)[1]
+        self.buffers = model.buffers()
+
+    def entries(self, name: str) -> Tensor | None:
+        """A cache with a row for each position, whatever its layout. It is the axis that the call wrote part of."""
+        old, new = self.buffers_before[name], self.buffers[name]
+        if old.shape != new.shape or not new.is_floating_point() or new.dim() < 2:
+            return None
+        shares = [(old != new).movedim(axis, 0).flatten(1).any(1).float().mean() for axis in range(new.dim())]
+        axis = min(range(new.dim()), key=lambda it: float(shares[it]))
+        return new.movedim(axis, 0).flatten(1) if 0 < shares[axis] < 1 else None
+
+
+def trace(replay: Replay, at: int, departure: Departure) -> None:
+    """Runs the float model as the calls were meant, beside the lowered one as they were made."""
+    call, edges = replay.calls[at], {name: it.edge for name, it in replay.methods.items()}
+    firsts = {name: edge.chain()[0].form.start for name, edge in edges.items()}
+    lasts = {name: _last_form(edge).start for name, edge in edges.items()}
+    wanted = _Side(firsts, replay.shared, replay.samples(at + 1))
+    got = _Side(lasts, replay.shared, replay.samples(at + 1, as_meant=False))
+    [gap] = compare(
+        [[call.decoder.row(wanted.outputs, call.rows)]], [[call.decoder.row(got.outputs, call.rows)]]
+    )
+    departure.in_pytorch = rank(gap.sqnr) < rank(replay.data.steps[departure.step].sqnr) + _QUARTER_DB
+    if not departure.in_pytorch:
+        return
+    departure.layer, departure.layer_sqnr = first_to_differ(wanted.modules, got.modules) or ("", None)
+    for name in (name for name in wanted.buffers if name in got.buffers):
+        ours, theirs = wanted.entries(name), got.entries(name)
+        if ours is None or theirs is None or ours.shape != theirs.shape:
+            continue
+        sqnrs = 10 * (ours.double().square().sum(1) / (ours - theirs).double().square().sum(1)).log10()
+        if poor := (sqnrs < max(rank(gap.sqnr), 0) + _QUARTER_DB).nonzero().flatten().tolist():
+            departure.cache, departure.entry, departure.entry_sqnr = name, poor[0], float(sqnrs[poor[0]])
+            return
+
+
+def _last_form(edge: Stage) -> GraphCopy | ModelCopy:
+    """A module where there is one that computes the same, since its layers can be told apart."""
+    is_pt2e = any(it.rung == CONVERTED and isinstance(it.form, GraphCopy) for it in edge.chain())
+    return edge.exported.form if is_pt2e or not edge.models else edge.models[-1]
+
+
+def read_before_written(replay: Replay, unstored: Sequence[str]) -> list[str]:
+    """The buffers of which the logits show what they held before the first call."""
+    samples = replay.samples(_CALLS_TRIED)
+
+    def outputs(dirty: Sequence[str]) -> list[list[Tensor]]:
+        def start(method: str) -> Instance:
+            instance = replay.lowered(method).start()
+            buffers = instance.buffers()
+            instance.set_buffers(
+                {it: torch.full_like(buffers[it], _LEFT_IN_MEMORY) for it in dirty if it in buffers}
+            )
+            return instance
+
+        starts = {name: functools.partial(start, name) for name in replay.methods}
+        return [[logits] for _, logits in logits_in_pytorch(starts, replay.shared, samples)]
+
+    clean = outputs(())
+
+    def matter(names: Sequence[str]) -> list[str]:
+        with contextlib.suppress(IndexError, RuntimeError):  # As an index it is out of range.
+            if rank(compare(clean, outputs(names))[0].sqnr) >= HARMLESS_DB + _QUARTER_DB:
+                return []
+        if len(names) == 1:
+            return list(names)
+        found = matter(names[: len(names) // 2])
+        return found if len(found) >= _MOST_NAMED else found + matter(names[len(names) // 2 :])
+
+    return matter(unstored) if unstored else []

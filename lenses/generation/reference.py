@@ -1,0 +1,103 @@
+"""The worker's part: feed the float model the same tokens, and compare each step."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.measure import compare
+from observatory.pipeline.quantized_io import in_float, outputs_in_float
+from observatory.pipeline.samples import Sample
+from observatory.pipeline.shipped import ShippedMethod
+from observatory.schema.generation import Agreement, Choice, Departure, Generation, Text
+
+from .origins import logits_in_pytorch, trace
+from .positions import Fed
+from .tokenizers import Tokenizer
+
+_CHOICES = 5
+_NEAR_TIE = math.log(2)
+"""The reference gives the program's choice at least half the probability of its own."""
+
+
+@dataclass
+class Replay:
+    data: Generation
+    calls: Sequence[Fed]
+    prompt: int
+    """The call that predicts the first new token."""
+    methods: Mapping[str, ShippedMethod]
+    others: Sequence[Sample] = ()
+    """The calls of other methods, such as an encoder, that write to buffers which the decoder reads."""
+
+    def samples(self, count: int | None = None, as_meant: bool = True) -> list[Sample]:
+        """The first `count` calls, in floats, and the other methods' calls among them."""
+        own = []
+        for call in self.calls[:count]:
+            distance = call.meant - call.position if as_meant and self.data.misplaced else 0
+            inputs = call.decoder.moved(call.inputs or [], distance)
+            sample = Sample(inputs, inference=call.record or 0, method=call.decoder.method, label=call)
+            own.append(in_float(self.lowered(call.decoder.method), sample))
+        others = [replace(it, fresh=False) for it in self.others if it.inference < own[-1].inference]
+        return sorted([*others, *own], key=lambda it: it.inference)
+
+    def lowered(self, method: str) -> GraphCopy:
+        form = self.methods[method].edge.exported.form
+        assert isinstance(form, GraphCopy)
+        return form
+
+    @property
+    def shared(self) -> frozenset[str]:
+        return frozenset().union(*(it.shared for it in self.methods.values()))
+
+    def logits_of(self, call: Fed) -> Tensor:
+        graph = self.lowered(call.decoder.method)
+        outputs = [call.logits if at == call.decoder.logits else None for at in range(-len(graph.outputs), 0)]
+        return outputs_in_float(graph, outputs)[call.decoder.logits].double()
+
+
+def compared(replay: Replay, tokenizer: Tokenizer, text: Text) -> Iterator[None]:
+    """Fills in `replay.data` and `text`, and yields whenever they have grown."""
+    data, calls = replay.data, [it for it in replay.calls if it.logits is not None]
+    if replay.prompt >= len(calls):
+        return
+    edge = replay.methods[calls[-1].decoder.method].edge.form
+    data.precision = edge.runtime_precision if isinstance(edge, GraphCopy) else edge.precision
+    starts = {name: it.edge.chain()[0].form.start for name, it in replay.methods.items()}
+    found = logits_in_pytorch(starts, replay.shared, replay.samples(len(calls)))
+    for call, logits in itertools.islice(found, replay.prompt, None):
+        wanted, got = logits.double(), replay.logits_of(call)
+        data.steps.append(_agreement(call, wanted, got, call.meant if data.misplaced else call.position))
+        for names, logits in ((text.reference, wanted), (text.program, got)):
+            names.append([tokenizer.piece(token) for token in _best(logits)])
+        yield
+    if (step := next((at for at, it in enumerate(data.steps) if it.departs), None)) is not None:
+        data.departure = Departure(step)
+        yield
+        trace(replay, replay.prompt + step, data.departure)
+        yield
+
+
+def _best(logits: Tensor) -> list[int]:
+    """Of equal ones the first, as `argmax` has it."""
+    return list(logits.nan_to_num(-math.inf).argsort(descending=True, stable=True)[:_CHOICES].tolist())
+
+
+def _agreement(call: Fed, wanted: Tensor, got: Tensor, position: int) -> Agreement:
+    reference, program = wanted.log_softmax(0), got.log_softmax(0)
+
+    def choices(side: Tensor) -> list[Choice]:
+        return [Choice(int((wanted > wanted[it]).sum()) + 1, float(side[it].exp())) for it in _best(side)]
+
+    kl = float(torch.where(reference.isfinite(), reference.exp() * (reference - program), 0).sum())
+    sqnr = compare([[wanted]], [[got]])[0].sqnr
+    step = Agreement(position + len(call.ids), sqnr, kl, choices(reference), choices(program))
+    step.tie = not step.same_top and float(wanted.max() - wanted[_best(got)[0]]) < _NEAR_TIE
+    step.record = call.record
+    return step

@@ -1,0 +1,133 @@
+"""The record of one generation by a language model, of kind `generation`. Its steps are the records beneath it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+GENERATION = "generation"
+PHASE = "generation phase"
+"""The prefill or the decoding of a native runner, whose single calls cannot be seen."""
+
+LOOP = "a loop over execute"
+
+
+def context_of(constants: Mapping[str, object]) -> int | None:
+    """From a program's constant methods. Older exports had one figure for a call and for the cache."""
+    context = constants.get("get_max_context_len", constants.get("get_max_seq_len"))
+    return context if isinstance(context, int) else None
+
+
+@dataclass
+class Choice:
+    rank: int
+    """Its place among the reference's choices, from 1. That tells it from the others, and gives no id away."""
+    probability: float
+
+
+@dataclass
+class Agreement:
+    """One step's logits against those of the reference, which was fed the same tokens."""
+
+    position: int
+    """Of the token that they predict."""
+    sqnr: float
+    kl: float
+    """The KL divergence of the program's distribution from the reference's, in nats."""
+    reference: list[Choice]
+    program: list[Choice]
+    tie: bool = False
+    """The program's first choice is another, but the reference thinks nearly as well of it."""
+    record: int | None = None
+
+    @property
+    def same_top(self) -> bool:
+        return self.program[0].rank == 1
+
+    @property
+    def departs(self) -> bool:
+        return not (self.same_top or self.tie)
+
+
+@dataclass
+class Departure:
+    """The first step that is no near-tie, and where in the model it comes from."""
+
+    step: int
+    in_pytorch: bool | None = None
+    """Whether the model that was lowered departs there too, given the program's own inputs."""
+    layer: str = ""
+    layer_sqnr: float | None = None
+    cache: str = ""
+    entry: int | None = None
+    entry_sqnr: float | None = None
+
+
+@dataclass
+class Misplaced:
+    """The first call whose position is not where the tokens before it end."""
+
+    record: int
+    call: int
+    """From 1."""
+    position: int
+    expected: int
+    calls: int
+    """How many of the generation's calls are misplaced."""
+    stuck: bool
+    input: str
+
+
+@dataclass
+class Overrun:
+    """What a call that failed was asked to take."""
+
+    position: int
+    tokens: int
+
+
+@dataclass
+class Text:
+    """The user's data. Without a tokenizer, a token is its id."""
+
+    prompt: str = ""
+    pieces: list[str] = field(default_factory=list)
+    reference: list[list[str]] = field(default_factory=list)
+    program: list[list[str]] = field(default_factory=list)
+    """These two name the choices of each step."""
+
+
+@dataclass
+class Generation:
+    made_by: str
+    program: int | None = None
+    method: str = "forward"
+    label: str = ""
+    """What stood in for a phone."""
+    context: int | None = None
+    bound: int | None = None
+    """The most tokens that one call takes."""
+    vocabulary: int | None = None
+    tokenizer_size: int | None = None
+    prompt_tokens: int | None = None
+    generated_tokens: int | None = None
+    filled: int | None = None
+    """How many of the cache's entries are in use at its end."""
+    cut_off: bool = False
+    """A runner stopped because the context was full."""
+    first_token_ms: float | None = None
+    tokens_per_second: float | None = None
+    misplaced: Misplaced | None = None
+    overrun: Overrun | None = None
+    prefilled_by: str = ""
+    """The method that was given the tokens before, if it has a cache of its own."""
+    unwritten: list[str] = field(default_factory=list)
+    """Buffers whose first contents are not in the `.pte`, and reach the logits."""
+    precision: str = ""
+    steps: list[Agreement] = field(default_factory=list)
+    departure: Departure | None = None
+    remarks: list[str] = field(default_factory=list)
+    unchecked: str = ""
+    """Why it was not compared with PyTorch, or not to its end."""
+    text: Text | None = None
+    """Only with `generation.text`."""
