@@ -36,7 +36,8 @@ def run(path: Path, folder: Path) -> nbformat.NotebookNode:
         resources={"metadata": {"path": folder}},
     )
     environment = {**os.environ, "OBSERVATORY_STRICT": "1", "IPYTHONDIR": str(folder / ".ipython")}
-    environment.pop("OBSERVATORY_DIR", None)
+    for name in ("OBSERVATORY_DIR", "OBSERVATORY_SET"):
+        environment.pop(name, None)
     client.execute(env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     return _cleaned(notebook)
 

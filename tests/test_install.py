@@ -30,6 +30,8 @@ import torch
 torch.export.export(torch.nn.Sequential(torch.nn.Linear(100, 100)).eval(), (torch.ones(100),))
 """
 
+IN_TRAIN_MODE = "import torch\nmodel = torch.nn.Dropout()\ntorch.export.export(model, (torch.ones(64),))\n"
+
 
 def run(*command, cwd=None, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "OBSERVATORY_SKIP_BUNDLE"}
@@ -74,6 +76,13 @@ def test_from_a_wheel_the_widget_works_and_the_demo_does_with_no_network(from_a_
     assert "seeded random weights" in said and "runtime.execute #3" in said
     assert "warning:" not in said and "error:" not in said
     assert "observatory-data" in (tmp_path / "demo.html").read_text()
+
+
+def test_from_a_wheel_a_script_is_fixed_and_its_program_inspected(from_a_wheel, tmp_path):
+    (tmp_path / "model.py").write_text(IN_TRAIN_MODE)
+    assert "export(model.eval(), " in run(from_a_wheel / "observatory", "fix", "model.py", cwd=tmp_path)
+    program = ROOT / "notebooks/bug-report/spotter.pte"
+    assert "forward" in run(from_a_wheel / "observatory", "inspect", program, cwd=tmp_path)
 
 
 @pytest.mark.browser
