@@ -46,14 +46,20 @@ class Snapshots(threading.local):
         """Let go of live nodes, which keep their whole model alive."""
         self._seen: dict[Any, tuple[tuple[Any, ...], Description]] = {}
         self._weights: dict[str, str] = {}
+        self._marks: list[Any] = []
         self._last: tuple[list[Node], Graph] = ([], Graph([]))
 
     def take(self, program: Any) -> Graph:
+        marks = _marks_of(program)
+        if len(marks) == len(self._marks) and all(map(operator.is_, marks, self._marks)):
+            return self._last[1]
         previous, self._seen = self._seen, {}
         rows: list[Node] = []
         self._add_body(program, "", rows, previous)
         if rows != (last := self._last)[0]:
             last = self._last = rows, Graph(_with_borrowed_places(rows))
+        # The marks do not reach into the body of a delegate or a branch.
+        self._marks = [] if any(row.body for row in rows) else marks
         return last[1]
 
     def _add_body(self, program: Any, body: str, rows: list[Node], previous: dict[Any, Any]) -> list[int]:
@@ -104,6 +110,15 @@ class Snapshots(threading.local):
             known = marks, describe(node)
         self._seen[node] = known
         return known[1]
+
+
+def _marks_of(program: Any) -> list[Any]:
+    """Objects that are all still the same ones if the graph has not changed."""
+    marks = [getattr(program, "graph_signature", None)]
+    for node in _fx_graph(program).nodes:
+        marks += (node, node.name, node.target, node.args, node.kwargs)
+        marks += map(node.meta.get, _DESCRIBED_META)
+    return marks
 
 
 def _body_of(value: Any) -> Any:
