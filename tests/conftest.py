@@ -20,6 +20,7 @@ from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 CASES = Path(__file__).parent / "cases"
+EXPECTED = json.loads((CASES / "expected.json").read_text())
 
 try:
     testbed.qnn()
@@ -75,7 +76,7 @@ def shared_folder(tmp_path_factory):
 def record_case(shared_folder):
     """`record_case(name)` is the archive of `tests/cases/NAME.py`, recorded once in a run.
 
-    Beside it, `outcome.json` has the script's exit code and output.
+    Beside it, `outcome.json` has the script's exit code and output. Cures are tried where it has a repair.
     """
 
     def record(name):
@@ -84,7 +85,10 @@ def record_case(shared_folder):
         with open(folder / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (folder / "outcome.json").exists():
-                run = processes.warm("run", "-o", f"{name}.obs", CASES / f"{name}.py", cwd=folder)
+                cures = f"cures.automatic={'repair' in EXPECTED.get(name, ())}"
+                run = processes.warm(
+                    "run", "--set", cures, "-o", f"{name}.obs", CASES / f"{name}.py", cwd=folder
+                )
                 (folder / "outcome.json").write_text(
                     json.dumps({"code": run.returncode, "output": run.stdout})
                 )

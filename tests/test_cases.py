@@ -2,20 +2,22 @@
 
 import json
 import re
+from importlib.metadata import version
 
 import pytest
+from packaging.version import Version
 
 import observatory
-from tests.conftest import CASES
+from tests.conftest import CASES, EXPECTED
 from tests.support.models import alarms
-
-EXPECTED = json.loads((CASES / "expected.json").read_text())
 
 
 def cases():
     for name in EXPECTED:
         needs_qnn = "qualcomm" in (CASES / f"{name}.py").read_text()
-        yield pytest.param(name, marks=[pytest.mark.qnn] * needs_qnn)
+        is_too_old = Version(version("executorch")) < Version(EXPECTED[name].get("since", "0"))
+        skip = pytest.mark.skipif(is_too_old, reason="this fault was seen with a newer ExecuTorch")
+        yield pytest.param(name, marks=[skip, *[pytest.mark.qnn] * needs_qnn])
 
 
 def inside(finding, module):
@@ -44,5 +46,5 @@ def test_the_first_finding_is_the_cause(name, record_case):
         assert found == []
     else:
         assert found and diagnoses(found[0], expected), found
-        assert found[0].fix
+        assert found[0].fix and bool(found[0].proof) == ("repair" in expected)
         assert not [each for each in found for module in expected.get("innocent", ()) if inside(each, module)]

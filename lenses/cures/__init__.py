@@ -152,11 +152,13 @@ class CuresLens(Lens):
 
     def _investigate(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, budget: Budget) -> _Found:
         from .search import Search
+        from .words import particulars_of
 
         found = self._found[finding.code, finding.record] = _Found(
             finding, Investigation(finding.code, finding.record)
         )
         evidence = evidence_of(self.session, finding, symptom.aim, pipeline)
+        found.result.suspect = particulars_of(evidence)
         remedies = remedies_for(self.session, finding)
         search = Search(
             pipeline, symptom, evidence, remedies, budget, found.result, frozenset(self.config.rejected)

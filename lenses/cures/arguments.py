@@ -91,8 +91,9 @@ def _of_call(
         if name == subject or name in wanted or (_FOR_WATCHING.search(name) and not call.arguments.get(name)):
             continue
         old, relevance = call.value(name), relevance_of(call, name, evidence)
-        # Many settings would win some accuracy back, which does not make each default the cause of its loss.
-        is_a_mere_remedy = evidence.aim is Aim.ACCURATE and name not in call.arguments
+        # Many settings win some accuracy back or go around an operator. That does not make their defaults the cause.
+        is_unheard_of = bool(evidence.exported_suspects) and not _share_said(name, evidence) > 0.5
+        is_a_mere_remedy = name not in call.arguments and (evidence.aim is Aim.ACCURATE or is_unheard_of)
         blame = "" if evidence.advises(name) or is_a_mere_remedy else _blame(call, name, old)
         for order, new in enumerate(_alternatives(call, name, evidence)):
             is_named = (

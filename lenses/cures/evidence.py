@@ -44,6 +44,8 @@ class Evidence:
     exported_bystanders: tuple[Node, ...] = ()
     """The other operators, one of each kind, the rarest first."""
     lowered_bystanders: tuple[Node, ...] = ()
+    shared_weights: tuple[str, ...] = ()
+    """Those of the suspects' that other operators use too."""
     verdict: Verdict | None = None
 
     def after(self, verdict: Verdict, is_control: bool) -> Evidence:
@@ -104,8 +106,17 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
         for node in (*suspects, *bystanders)
         if node in graph
     }
+    shared = tuple(_shared_weights(graphs[0], finding.where)) if graphs and finding.where.module else ()
     lowered_bystanders = _one_of_each(in_edge or exported, in_backend) if aim is Aim.RIGHT else ()
-    return Evidence(aim, said, finding.fix, suspects, in_backend, dtypes, bystanders, lowered_bystanders)
+    return Evidence(
+        aim, said, finding.fix, suspects, in_backend, dtypes, bystanders, lowered_bystanders, shared
+    )
+
+
+def _shared_weights(graph: Graph, where: Where) -> Iterator[str]:
+    uses = Counter(at for node in graph if node.role == "op" for at in set(node.inputs))
+    used_there = dict.fromkeys(at for node in graph if node.module == where.module for at in node.inputs)
+    return (graph[at].label for at in used_there if graph[at].role == "weight" and uses[at] > 1)
 
 
 def _one_of_each(nodes: list[Node], suspects: tuple[Node, ...]) -> tuple[Node, ...]:

@@ -177,6 +177,16 @@ def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterat
             yield Candidate(ChangeCalls(method, None, code, pipeline, cause=cause), LIKELY + 3)
         return
     for position, (given, wanted) in enumerate(zip(inputs, example, strict=True)):
+        if type(wanted) in (int, float) and type(given) is type(wanted) and given != wanted:
+            code = Snippet("torch.tensor($it)", TORCH)
+            exports = exporting_calls(pipeline, method)
+            edits = [
+                SetArgument(it, "inputs" if it.value("inputs") else "args", code, position) for it in exports
+            ]
+            edit = Together(
+                [*edits, ChangeCalls(method, position, code, pipeline)], f"input {position} as a tensor"
+            )
+            yield Candidate(edit, LIKELY + 2)
         if isinstance(given, Tensor) and isinstance(wanted, Tensor):
             for text, cause in _conversions(given, wanted):
                 code = Snippet(text, TORCH if "torch." in text else ())

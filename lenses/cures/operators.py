@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import torch
 
-from observatory.lens import Aim, Edit, Invocation, Node, Pipeline, SetArgument, Snippet
+from observatory.lens import Aim, Edit, Invocation, Node, Pipeline, SetArgument, Snippet, listed
 from observatory.pipeline.edits import Before, Together
 from observatory.pipeline.invocations import invocations_in
 from observatory.schema.quantization import PREPARE
@@ -18,7 +18,7 @@ from observatory.schema.work import is_heavy
 
 from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH
-from .rewrites import REWRITES
+from .rewrites import REWRITES, untied
 
 _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
     if not any(getattr(it, "dtype", None) == torch.{old} for it in args):
@@ -26,22 +26,38 @@ _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
     args = [it.to(torch.{new}) if getattr(it, "dtype", None) == torch.{old} else it for it in args]
     return torch.ops.{op}(*args, **kwargs){back}"""
 
+_OTHER_DTYPES = {"int32": ("float32", "int64"), "float32": ("float64",)}
+_CONSTANT_PROP = "from executorch.exir.passes.constant_prop_pass import constant_prop_pass"
 _PYTHON_BODY = 'torch._library.custom_ops.OPDEFS["{name}"]._init_fn'
 
 
-_LEFT_UNQUANTIZED = {
+_OPERATOR_LEFT_UNQUANTIZED = {
     "set_filter_function": "lambda node: node.target != torch.ops.{op}",
     "add_discard_ops": "[torch.ops.{op}]",
 }
 """The methods that quantizers have for it, and what each takes."""
+_MODULE_LEFT_UNQUANTIZED = {
+    "set_filter_function": 'lambda node: "{module}" not in dict(node.meta.get("nn_module_stack", {{}}).values())',
+}
 
 
 def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
-    for node in evidence.exported_suspects:
+    suspects = [it for it in evidence.exported_suspects if "." in it.op]  # Control flow is no operator.
+    for node in suspects:
         yield from _left_unquantized(pipeline, node, evidence)
+    if evidence.shared_weights:
+        cause = (
+            f"{listed(evidence.shared_weights, 2)} is shared by several calls, and each needs its own scale"
+        )
+        code = Snippet(f"{untied.__name__}($it)", TORCH, (inspect.getsource(untied).strip(),))
+        for prepare in pipeline.of_kind(PREPARE):
+            edit = SetArgument(
+                prepare, "model", code, words="a copy of the weights for each call", cause=cause
+            )
+            yield Candidate(edit, LIKELY)
     if not (lowering := pipeline.lowering) or not lowering.name.startswith("to_edge"):
         return
-    for node in evidence.exported_suspects:
+    for node in suspects:
         yield from _decompositions(lowering, node)
         yield from _in_other_dtypes(lowering, node, evidence)
     for node in evidence.lowered_suspects:
@@ -49,7 +65,13 @@ def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate
     for node in evidence.exported_bystanders:
         yield from (blaming(node, it.edit, evidence) for it in _decompositions(lowering, node))
     if evidence.verdict and evidence.verdict.failure:
-        yield Candidate(_decomposed(lowering, "", "the program decomposed before it is lowered"), 1.5)
+        edit = _decomposed(lowering, "", "the program decomposed before it is lowered")
+        yield Candidate(edit, 1.5 + 3 * evidence.mentions("not decomposed"))
+    folded = Snippet("constant_prop_pass($program.run_decompositions({}))", (_CONSTANT_PROP,))
+    is_asked_for = evidence.mentions(r"\bstatic (param|weight)|(be|a) constant")
+    yield Candidate(
+        _before(lowering, folded, "constants folded before it is lowered"), 1.5 + 6 * is_asked_for
+    )
 
 
 def blaming(node: Node, edit: Edit, evidence: Evidence) -> Candidate:
@@ -84,40 +106,48 @@ def _has_a_decomposition(node: Node) -> bool:
 
 
 def _left_unquantized(pipeline: Pipeline, node: Node, evidence: Evidence) -> Iterator[Candidate]:
+    """A linear or a convolution only in its own module, since those are what quantization is for."""
     if evidence.aim not in (Aim.RIGHT, Aim.ACCURATE) or not node.op.startswith("aten."):
         return
+    ways = _MODULE_LEFT_UNQUANTIZED if is_heavy(node) else _OPERATOR_LEFT_UNQUANTIZED
+    words = f"`{node.module if is_heavy(node) else node.op}` left unquantized"
     for prepare in pipeline.of_kind(PREPARE):
         makers = [call.callee for call in invocations_in(prepare.value("quantizer"))]
-        for method, argument in _LEFT_UNQUANTIZED.items():
+        for method, argument in ways.items():
             if any(hasattr(maker, method) for maker in makers) and not pipeline.calls(method):
-                before = Before(
-                    prepare, "quantizer", Snippet(f"$it.{method}({argument.format(op=node.op)})", TORCH)
-                )
-                edit = Together([before], f"`{node.op}` left unquantized", is_workaround=True)
-                yield Candidate(edit, (LIKELY if pipeline.lowering is None else 4.2) - 3 * is_heavy(node))
+                code = Snippet(f"$it.{method}({argument.format(op=node.op, module=node.module)})", TORCH)
+                edit = Together([Before(prepare, "quantizer", code)], words, is_workaround=True)
+                yield Candidate(edit, (LIKELY if pipeline.lowering is None else 4.2) - is_heavy(node))
 
 
 def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> Iterator[Candidate]:
     result = node.dtype.partition(";")[0]
     for old in dict.fromkeys(evidence.input_dtypes.get(node.op, ())):
-        if old == "float32":
+        if old == "float32" and (is_heavy(node) or evidence.aim is not Aim.RIGHT):
             continue
-        for new in ("float32", "int64") if old == "int32" else ("float32",):
+        for new in _OTHER_DTYPES.get(old, ("float32",)):
             name = re.sub(r"\W", "", f"{node.op.split('.')[1].strip('_')}_in_{new}")
             rounded = ".round()" if new == "float32" and "int" in result else ""
             back = f"{rounded}.to(torch.{result})" if result == old and ";" not in node.dtype else ""
             function = _IN_ANOTHER_DTYPE.format(name=name, op=node.op, old=old, new=new, back=back)
             words, advice = f"`{node.op}` computed in {new}", f"Cast its {old} operands to {new}."
             edit = _decomposed(lowering, f"{{torch.ops.{node.op}: {name}}}", words, function, advice)
-            yield Candidate(edit, 4.0 + evidence.mentions(old))
+            yield Candidate(edit, 3.5 if old == "float32" else 4.0 + evidence.mentions(old))
 
 
 def _decomposed(lowering: Invocation, table: str, words: str, definition: str = "", advice: str = "") -> Edit:
     """A table for `run_decompositions` changes an operator with no change to the model's code."""
+    code = Snippet(f"$program.run_decompositions({table})", TORCH, (definition,) if definition else ())
+    return _before(lowering, code, words, advice)
+
+
+def _before(lowering: Invocation, change: Snippet, words: str, advice: str = "") -> Edit:
+    """`change` is made to each `$program` on its way into the lowering."""
     parameter, given = next(iter(lowering.parameters)), lowering.subject
     exports_by_itself = lowering.value("inputs") is not None and getattr(given, "name", "") != "export"
     program = "torch.export.export($it, $inputs, strict=True)" if exports_by_itself else "$it"
-    code = Snippet(f"{program}.run_decompositions({table})", TORCH, (definition,) if definition else ())
+    imports = (*change.imports, *TORCH) if exports_by_itself else change.imports
+    code = replace(change, text=change.filled({"program": program}), imports=imports)
     edits = [
         SetArgument(lowering, parameter, code, item)
         for item in (given if isinstance(given, dict) else [None])

@@ -1,11 +1,26 @@
-"""Operators that have neither a portable kernel nor a decomposition, written in ones that have.
+"""Functions that a patch copies into the user's script as they stand. So they need nothing but `torch`.
 
-Each function is copied into the user's script as it stands, so it needs nothing but `torch`.
+Most stand in for operators that have neither a portable kernel nor a decomposition.
 """
 
 from collections.abc import Callable
 
 import torch
+
+
+def untied(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    """Each call of a layer that is called several times gets its own copy of the parameters."""
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+    for node in module.graph.find_nodes(op="get_attr"):
+        for number, user in enumerate(list(node.users)[1:] if node.target in parameters else ()):
+            name = f"{node.name}_copy_{number}"
+            module.register_parameter(name, torch.nn.Parameter(parameters[node.target].detach().clone()))
+            with module.graph.inserting_before(user):
+                copy = module.graph.get_attr(name)
+            copy.meta = dict(node.meta)
+            user.replace_input_with(node, copy)
+    module.recompile()
+    return module
 
 
 def sort_by_topk(x: torch.Tensor, dim: int = -1, descending: bool = False) -> tuple[torch.Tensor, ...]:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
+from executorch.exir import ExecutorchBackendConfig
+from executorch.exir.passes import MemoryPlanningPass
 from torch.utils import _pytree as pytree
 
 from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
 from observatory.pipeline.changes import Borrowed, Change, NewArgument, NewCallee, NewStatement, NoCall
-from observatory.pipeline.edits import Before, Import, Rewire, Together
+from observatory.pipeline.edits import Before, Import, Rewire, Together, set_nested
 from observatory.pipeline.models import model_copy_in
 from observatory.pipeline.pipeline import EXIR
 from observatory.pipeline.source import Unwritable, snippet_of
@@ -24,6 +26,7 @@ from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH, everywhere, exporting_calls, slots_of
 
 _IN_ONE_CALL = "to_edge_transform_and_lower"
+_PLANNERS = "from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, naive"
 _TO_EVAL = "move_exported_model_to_eval"
 _XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner"
 _KERNELS = {
@@ -85,6 +88,19 @@ def _switches(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
         off = Snippet("torch.backends.mha.set_fastpath_enabled(False)", TORCH)
         cause = "Export traced PyTorch's fused fast path for attention, which ExecuTorch does not have"
         yield Candidate(Before(exports[0], "mod", off, cause=cause), LIKELY + 3)
+    if (
+        evidence.aim is Aim.RIGHT
+        and evidence.verdict
+        and evidence.verdict.gaps
+        and pipeline.last.kind == PROGRAM
+    ):
+        path = [("config", ExecutorchBackendConfig), ("memory_planning_pass", MemoryPlanningPass)]
+        naive = Snippet("MemoryPlanningAlgorithmSuite([naive])", (_PLANNERS,))
+        cause = "Memory planning lets a tensor be overwritten while it is still needed"
+        edit = set_nested(
+            pipeline.last, path, "memory_planning_algo", naive, cause=cause, words="no memory reused"
+        )
+        yield Candidate(edit, 1.8 + 3 * any("." not in it.op for it in evidence.exported_suspects))
     for stage in pipeline.stages if pipeline.calls("prepare_qat_pt2e") else ():
         if getattr(stage.subject, "kind", "") == CONVERT:
             to_eval = Snippet(f"{_TO_EVAL}($it)", (f"from torchao.quantization.pt2e import {_TO_EVAL}",))

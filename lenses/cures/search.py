@@ -16,7 +16,8 @@ from observatory.pipeline.edits import Together
 from observatory.pipeline.runners import EagerRunner
 from observatory.pipeline.trials import edited
 from observatory.schema.cures import Investigation, Tried
-from observatory.schema.gaps import HARMLESS_DB
+from observatory.schema.gaps import HARMLESS_DB, QUANTIZED
+from observatory.schema.quantization import CONVERT
 
 from . import words
 from .arguments import argument_edits, ranked_backend_edit
@@ -124,7 +125,10 @@ class Search:
             return None
         if verdict.ending is Ending.NOT_TRIED:
             return None
-        gives_up = edits[-1].is_probe or self._gives_up_the_backend(verdict, edits)
+        gives_up = edits[-1].is_probe or (
+            verdict.sound
+            and (self._gives_up_the_backend(verdict, edits) or self._gives_up_quantization(verdict))
+        )
         self.result.trials.append(
             Tried(
                 change, words.outcome_of(verdict, self.symptom.aim), verdict.sound, gives_up, verdict.seconds
@@ -147,6 +151,11 @@ class Search:
         is_workaround = any(edit.is_workaround for edit in edits)
         least = _HARDLY_DELEGATED if is_workaround else (self._control.delegated or 0) / 2
         return wants_one and verdict.delegated <= least and self._control.delegated != 0
+
+    def _gives_up_quantization(self, verdict: Verdict) -> bool:
+        return (
+            bool(self.pipeline.of_kind(CONVERT) and self.pipeline.lowering) and verdict.precision != QUANTIZED
+        )
 
     def _merit(self, cure: tuple[list[Edit], Verdict]) -> tuple[bool, bool, bool]:
         """Of equals, the first is taken, which the evidence favoured."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 
-from observatory.lens import Aim, Edit, Ending, Pipeline, Verdict, Where, counted, duration, size
+import torch
+
+from observatory.lens import Aim, Edit, Ending, Pipeline, Verdict, Where, counted, duration, listed, size
 from observatory.pipeline.edits import Together
 from observatory.pipeline.invocations import invocations_in
 from observatory.schema.cures import Cure
@@ -14,9 +17,27 @@ from observatory.schema.gaps import QUANTIZED
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 
+from .evidence import Evidence
+
 _STAGE_OF = {EXPORT: "export", LOWERING: "edge", PROGRAM: "edge"}
 _LONGEST_OUTCOME = 240
 _SAME_TIME = 1.5
+
+
+def particulars_of(evidence: Evidence) -> str:
+    """The first suspect as the user's model has it, with the arguments that are not at their defaults."""
+    if not (node := next((it for it in evidence.exported_suspects[::-1] if it.op.startswith("aten.")), None)):
+        return ""
+    given = node.arguments
+    chosen = (
+        f"{it.name}={given[it.name]}"
+        for it in operator.attrgetter(node.op)(torch.ops)._schema.arguments
+        if given.get(it.name, it.default_value) != it.default_value and "%" not in str(given[it.name])
+    )
+    settings, shared = ", ".join(chosen), evidence.shared_weights
+    return (f"The model calls it as `{node.op}` with `{settings}`." if settings else "") + (
+        f" Another call shares {listed(shared, 2)}." if shared else ""
+    )
 
 
 def change_of(edits: Sequence[Edit]) -> str:

@@ -47,6 +47,7 @@ def _is_its_twin(other: Finding, finding: Finding, investigation: Investigation)
 
 def _informed(finding: Finding, investigation: Investigation) -> Finding:
     failed = tuple(Attempt(it.change, it.outcome) for it in investigation.trials if not it.sound)
+    finding = replace(finding, detail=f"{finding.detail} {investigation.suspect}".strip())
     if investigation.cure:
         return replace(_cured(finding, investigation.cure), tried=failed)
     said = [

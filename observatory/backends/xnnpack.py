@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from observatory.backends.xnnpack_knobs import XnnpackKnobs
@@ -43,6 +46,12 @@ class Xnnpack(Backend):
     def precision(self, specs: Specs) -> str:
         return FLOAT32
 
+    def hasten(self) -> None:
+        """Its quantizer spends seconds on tracing patterns with a BatchNorm, also for a graph that has none."""
+        annotators = sys.modules.get(f"{_PACKAGE}.quantizer.xnnpack_quantizer_utils")
+        if annotators and inspect.isfunction(slow := getattr(annotators, "_do_annotate_conv_bn", None)):
+            vars(annotators)[slow.__name__] = functools.partial(_only_with_a_batch_norm, slow)
+
     def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
         handled = getattr(asker, "target_partitioner_configs", {})
         return {
@@ -80,6 +89,11 @@ class Xnnpack(Backend):
                     yield SetArgument(
                         call, "configs", code, words=f"`{op}` kept on the CPU", is_workaround=True
                     )
+
+
+def _only_with_a_batch_norm(annotate: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+    has_one = any("batch_norm" in str(node.target) for node in module.graph.nodes)
+    return annotate(module, *args, **kwargs) if has_one else []
 
 
 def _of_torchao(pipeline: Pipeline) -> Iterator[Edit]:

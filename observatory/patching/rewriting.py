@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -106,7 +107,9 @@ class _Rewriter:
 
     def _replace(self, source: Source, node: cst.BaseExpression, code: Snippet) -> None:
         def step(old: cst.BaseExpression) -> cst.BaseExpression:
-            return cst.parse_expression(code.filled({"it": syntax.as_operand(old)}))
+            is_an_argument = len(re.findall(r"\(\$it[,)]", code.text)) == code.text.count("$it")
+            text = source.module.code_for_node(old) if is_an_argument else syntax.as_operand(old)
+            return cst.parse_expression(code.filled({"it": text}))
 
         self._change(source, node, code, step)
 

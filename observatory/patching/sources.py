@@ -96,8 +96,8 @@ class Sources:
         )
         loaded = (
             str(vars(module).get("__file__"))
-            for module in list(sys.modules.values())
-            if hasattr(module, "__dict__")
+            for name, module in list(sys.modules.items())
+            if hasattr(module, "__dict__") and name.partition(".")[0] != "observatory"
         )
         own = [
             file

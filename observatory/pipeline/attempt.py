@@ -32,10 +32,16 @@ from observatory.schema.quantization import PREPARE, QUANTIZE
 from observatory.schema.work import delegated_share
 
 
+def settle_in(pipeline: Pipeline) -> None:
+    move_to_scratch()
+    for backend in pipeline.backends:
+        backend.hasten()
+
+
 def attempt(pipeline: Pipeline, builder: Builder) -> Iterator[Verdict]:
     """Yields the verdict before each step, so that whoever listens knows where it ended."""
     verdict = Verdict()
-    move_to_scratch()
+    settle_in(pipeline)
     for module in pipeline.imports:
         importlib.import_module(module)
     stages, built = pipeline.stages, Built()

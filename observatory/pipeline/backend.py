@@ -72,6 +72,9 @@ class Backend:
         """The observers, granularities and precisions that a quantizer from its package has for the user's chip."""
         return None
 
+    def hasten(self) -> None:
+        """Is called in a trial's process, where it may switch off work that has no bearing on the result."""
+
     def runner(self) -> Runner | None:
         """What runs its programs on this machine, if the host runtime does not."""
         return None

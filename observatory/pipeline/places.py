@@ -64,7 +64,8 @@ def here() -> Place | None:
     for frame, line in traceback.walk_stack(sys._getframe(1)):
         if is_users(frame) and is_the_users_file(frame.f_code.co_filename):
             frames.append(Frame(frame.f_code.co_filename, line, _end_of_call(frame)))
-            if len(frames) == _MOST_FRAMES:
+            is_the_script = frame.f_code.co_name == "<module>" and _package_of(frame) == "__main__"
+            if is_the_script or len(frames) == _MOST_FRAMES:  # Above the script is only what started it.
                 break
         elif not frames and _package_of(frame) not in ("observatory", "wrapt", "contextlib"):
             library = f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"

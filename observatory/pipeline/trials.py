@@ -62,7 +62,7 @@ def trial(
 
     Trials that are started inside one `isolated` worker resume from the last stage that their edits leave alone.
     """
-    from observatory.pipeline.attempt import attempt
+    from observatory.pipeline.attempt import attempt, settle_in
 
     budget, criterion, began = budget or Budget(), criterion or Criterion(), time.monotonic()
     if budget.is_spent:
@@ -72,7 +72,7 @@ def trial(
     forks = worker.can_fork() and all(backend.forks for backend in changed.backends)
     builder = _ahead if forks and worker.is_worker() else Builder()
     if builder is _ahead:
-        worker.move_to_scratch()
+        settle_in(changed)
         builder.run_ahead(_left_alone(changed))
     limit = min(budget.trial_seconds, budget.seconds_left)
     outcome = worker.isolated(functools.partial(attempt, changed, builder), limit, fresh=not forks)

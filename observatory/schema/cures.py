@@ -38,6 +38,8 @@ class Investigation:
     finding: str
     """Its code."""
     record: int | None
+    suspect: str = ""
+    """What is particular about the operator at the finding's place."""
     control: str = ""
     """How the unedited pipeline fared."""
     control_is_sound: bool = False

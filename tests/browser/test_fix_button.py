@@ -15,7 +15,10 @@ print("exported for", exported.range_constraints)"""
 
 def test_the_button_inserts_the_corrected_cell_which_runs_clean(notebook):
     notebook.run("%load_ext observatory")
-    output = notebook.run(FAILING)
+    notebook.run("%observatory start cures.automatic=true")
+    index = notebook.start(FAILING)
+    output = notebook.page.locator(f".jp-Cell[data-windowed-list-index='{index}'] .jp-OutputArea").first
+    notebook._wait("window.cellIsDone")
     expect(output).to_contain_text("The example has size 1")
     cells = notebook.page.locator(".jp-Cell")
     count = cells.count()

@@ -19,6 +19,7 @@ quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config())
 """
 PREPARE = "prepared = prepare_pt2e(torch.export.export(model, (x,)).module(), quantizer)\nprepared(x)\n"
 LOWER = "to_edge_transform_and_lower(torch.export.export({}, (x,)), partitioner=[XnnpackPartitioner()]).to_executorch()"
+RUN = "loaded = Runtime.get().load_program(program.buffer)\nloaded.load_method('forward').execute([{}])"
 WRAPPED = "class Wrapped(torch.nn.Module):\n    def forward(self, {}):\n        return {}\n"
 
 FAULTS = {
@@ -58,6 +59,23 @@ FAULTS = {
         "does not take the linears",
         "quantize_(model, Int8DynamicActivationIntxWeightConfig(",
     ),
+    "a layer that is called twice": (
+        "layer = torch.nn.Linear(32, 32)\nmodel = torch.nn.Sequential(layer, torch.nn.ReLU(), layer).eval()\n"
+        f"{PREPARE}program = {LOWER.format('convert_pt2e(prepared)')}\n{RUN.format('x')}",
+        "shared by several calls",
+        "prepare_pt2e(untied(",
+    ),
+    "a weight that is computed": (
+        f"torch.nn.utils.parametrizations.weight_norm(model)\n{LOWER.format('model')}",
+        "static param",
+        "constant_prop_pass(",
+    ),
+    "a number that export fixed": (
+        WRAPPED.format("x, gain", "x * gain")
+        + f"program = to_edge(torch.export.export(Wrapped(), (x, 0.5))).to_executorch()\n{RUN.format('x, 2.0')}",
+        "a constant that the export fixed",
+        "(x, torch.tensor(0.5))",
+    ),
     "too few dynamic shapes": (
         WRAPPED.format("x, y", "x + y.sum()")
         + "torch.export.export(Wrapped(), (x, -x), dynamic_shapes={'x': {0: torch.export.Dim('rows')}})",
@@ -70,11 +88,12 @@ FAULTS = {
         "the dataclass `Out`",
         "register_dataclass(Out, ",
     ),
-    "an array for a tensor": (
-        "program = Runtime.get().load_program(to_edge(torch.export.export(model, (x,))).to_executorch().buffer)\n"
-        "program.load_method('forward').execute([x.numpy()])",
-        "Input 0",
-        "torch.as_tensor(x.numpy(), ",
+    "a number for a tensor": (
+        WRAPPED.format("x, gain", "x * gain")
+        + "program = to_edge(torch.export.export(Wrapped(), (x, torch.tensor(1.0)))).to_executorch()\n"
+        + RUN.format("x, 2.0"),
+        "Input 1",
+        "torch.as_tensor(2.0, ",
     ),
 }
 

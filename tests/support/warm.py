@@ -5,6 +5,7 @@ import contextlib
 import torch
 
 from observatory import testbed
+from observatory.backends.xnnpack import Xnnpack
 
 with contextlib.suppress(testbed.Unavailable):
     testbed.qnn()
@@ -14,6 +15,8 @@ with contextlib.suppress(testbed.Unavailable):
 import executorch.backends.xnnpack.quantizer.xnnpack_quantizer  # noqa: F401
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge_transform_and_lower
+
+Xnnpack().hasten()
 
 # A first lowering spends seconds on imports of its own.
 _exported = torch.export.export(torch.nn.Linear(2, 2).eval(), (torch.ones(1, 2),))

@@ -55,7 +55,7 @@ LOADING = [
     Known(
         "not-a-program",
         r"(?:Program|FlatTensor) identifier '(?P<found>.*)' != expected '(?P<expected>\w+)'",
-        "the file is not of the expected kind: its identifier is `{found}`, not `{expected}`",
+        "it is the wrong file, or a damaged one: its identifier is `{found}`, not ExecuTorch's `{expected}`",
         "Pass the `.pte` that `to_executorch()` wrote. A download may be a web page or a Git LFS pointer.",
     ),
     Known(
