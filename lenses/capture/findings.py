@@ -23,6 +23,24 @@ _FAILURES = (
         "Choose between values with `torch.where`, or between branches with `torch.cond`. For a size that comes "
         "from data, state what is known with `torch._check`.",
     ),
+    (
+        re.compile(r"classes\.quantized\.|\bquantized(::|\.)(linear|conv|embedding)|torch\.q(u)?int8"),
+        "capture.failed",
+        "Export cannot trace the packed weights that eager-mode quantization (`torch.ao.quantization`) makes",
+        "Export the float model, and quantize it with torchao: `prepare_pt2e` and `convert_pt2e`, or `quantize_`.",
+    ),
+    (
+        re.compile(r"\.numpy\(\) is not supported|Cannot access data pointer"),
+        "capture.failed",
+        "The model hands a tensor to NumPy or to native code, where export cannot follow it",
+        "Write that step with torch operators, or move it out of `forward`.",
+    ),
+    (
+        re.compile("ScriptModule"),
+        "capture.failed",
+        "The model, or a part of it, is a TorchScript module, which export does not take",
+        "Export the `nn.Module` from which it was scripted or traced.",
+    ),
 )
 
 

@@ -308,3 +308,20 @@ def test_a_cache_is_not_state(session):
     export(LazyTable())
     assert [each for each in session.findings if each.code.startswith("capture.")] == []
     assert "table" in session.find("export")[0].data["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "make, named",
+    [
+        (
+            lambda: torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4))),
+            "eager-mode quantization",
+        ),
+        (lambda: Apply(lambda x: torch.from_numpy(x.numpy())), "NumPy"),
+        (lambda: torch.jit.script(nn.ReLU()), "TorchScript"),
+    ],
+)
+def test_what_export_cannot_take_is_named(session, make, named):
+    with pytest.raises(Exception):  # noqa: B017 - each has its own
+        torch.export.export(make(), example())
+    assert named in finding(session, "capture.failed").title
