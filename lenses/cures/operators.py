@@ -51,10 +51,10 @@ def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate
         )
         code = Snippet(f"{untied.__name__}($it)", TORCH, (inspect.getsource(untied).strip(),))
         for prepare in pipeline.of_kind(PREPARE):
-            edit = SetArgument(
+            untying = SetArgument(
                 prepare, "model", code, words="a copy of the weights for each call", cause=cause
             )
-            yield Candidate(edit, LIKELY)
+            yield Candidate(untying, LIKELY)
     if not (lowering := pipeline.lowering) or not lowering.name.startswith("to_edge"):
         return
     for node in suspects:

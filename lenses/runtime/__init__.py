@@ -219,7 +219,10 @@ class RuntimeLens(Lens):
         yield from output_findings(session)
 
     def views(self, session: Session) -> Iterator[View]:
-        if session.count(INFERENCE, lens=self.name):
+        count = session.count(INFERENCE, lens=self.name)
+        if count > _RUNS_IN_METRICS:  # That there is a page is then known without reading the whole loop.
+            yield Facts("A long loop", {"Inferences": f"{count:,}"})
+        if count:
             yield from inference_overview(session.find(INFERENCE, lens=self.name))
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:

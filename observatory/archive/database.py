@@ -8,6 +8,7 @@ import re
 import sqlite3
 import struct
 import threading
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -157,19 +158,28 @@ class Database:
             if (verdict := self.read("PRAGMA integrity_check(1)")[0][0]) != "ok":
                 raise Malformed(" ".join(verdict.split()))
             for table in TABLES:
-                if any(checksum(row[:-1]) != row[-1] for row in self._scan(table)):
+                if not self._checksums_hold(table):
                     raise Malformed(f"a row of its {table} was altered")
                 if self.read(f"SELECT 1 FROM {table} WHERE {_wrongly_typed(table)} LIMIT 1"):
                     raise Malformed(f"a row of its {table} has a value of the wrong type")
             self._verify_tree()
 
-    def _scan(self, table: str) -> Iterator[tuple[Any, ...]]:
-        """In short reads, since a long one would hold up a writer."""
-        last = 0
-        query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
+    def _checksums_hold(self, table: str) -> bool:
+        """SQLite spells each row as `checksum` does, and faster. In short reads, as a long one would hold up a writer."""
+        last, columns = 0, re.findall(r"(\w+) (INTEGER|TEXT|BLOB)", TABLES[table])[:-1]
+        spelt = " || ".join(
+            name if kind == "BLOB" else f"ifnull({name}, 'None') || x'00'" for name, kind in columns
+        )
+        query = (
+            f"SELECT rowid, CAST(ifnull({spelt}, '') AS BLOB), crc FROM {table} "
+            f"WHERE rowid > ? ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
+        )
         while rows := self.read(query, (last,)):
-            last = rows[-1][0]
-            yield from (row[1:] for row in rows)
+            ids, contents, checksums = zip(*rows, strict=True)
+            if tuple(map(zlib.crc32, contents)) != checksums:
+                return False
+            last = ids[-1]
+        return True
 
     def _verify_tree(self) -> None:
         if self.read(
