@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
+import difflib
 import inspect
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from torch.utils import _pytree as pytree
 
 from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
+from observatory.pipeline.changes import Change, NewKey
 from observatory.pipeline.edits import Before, Together
 from observatory.pipeline.models import model_copy_in
+from observatory.pipeline.source import snippet_of
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.quantization import PREPARE
@@ -29,7 +32,12 @@ def form_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     if not (evidence.verdict and evidence.verdict.failure):
         return
     for stage in pipeline.stages:
-        edits = (*_of_the_subject(stage), *_of_the_lists(stage), *_of_the_shapes(stage))
+        edits = (
+            *_of_the_subject(stage),
+            *_of_the_lists(stage),
+            *_of_the_shapes(stage),
+            *_of_the_keys(pipeline, stage),
+        )
         yield from (Candidate(edit, LIKELY + 3) for edit in edits)
     if exports := pipeline.of_kind(EXPORT):
         yield from (Candidate(edit, LIKELY + 3) for edit in _registrations(exports[0], evidence))
@@ -61,6 +69,36 @@ def _of_the_lists(stage: Invocation) -> Iterator[Edit]:
             yield SetArgument(stage, name, Snippet("[$it]" if takes_a_list else "$it[0]"), cause=cause)
 
 
+@dataclass(frozen=True)
+class Rename(Edit):
+    call: Invocation
+    parameter: str
+    old: str
+    new: str
+
+    def apply(self, pipeline: Pipeline) -> Pipeline:
+        given = self.call.arguments[self.parameter]
+        renamed = {self.new if key == self.old else key: value for key, value in given.items()}
+        return SetArgument(self.call, self.parameter, renamed).apply(pipeline)
+
+    def source(self) -> Change:
+        return (NewKey(self.call.site, snippet_of(self.new), self.parameter, self.old),)
+
+    def __str__(self) -> str:
+        return f"the key `{self.new}` in `{self.parameter}`"
+
+
+def _of_the_keys(pipeline: Pipeline, stage: Invocation) -> Iterator[Edit]:
+    """Many of a lowering's arguments may be a dict by method."""
+    for name, given in stage.arguments.items() if stage.kind == LOWERING else ():
+        if isinstance(given, dict) and name != "constant_methods":
+            unserved = [method for method in pipeline.methods if method not in given]
+            for key in (it for it in given if isinstance(it, str) and it not in pipeline.methods):
+                for method in difflib.get_close_matches(key, unserved, n=1):
+                    cause = f"`{name}` has the key `{key}`, but the method is called `{method}`"
+                    yield Rename(stage, name, key, method, cause=cause)
+
+
 def _of_the_shapes(stage: Invocation) -> Iterator[Edit]:
     """`dynamic_shapes` must have one entry for each argument of the example, under `forward`'s own names."""
     shapes, model = stage.value("dynamic_shapes"), model_copy_in(stage.subject)
@@ -88,7 +126,7 @@ def _registrations(export: Invocation, evidence: Evidence) -> Iterator[Edit]:
     """Export takes apart only the dataclasses that it has been told of. The error names the one that it met."""
     for module, name in dict.fromkeys(_CLASS.findall(evidence.said)):
         kind: Any = getattr(sys.modules.get(module), name, None)
-        if dataclasses.is_dataclass(kind) and kind not in pytree.SUPPORTED_NODES:
+        if is_dataclass(kind) and kind not in pytree.SUPPORTED_NODES:
             call = f'torch.export.register_dataclass({{}}, serialized_type_name="{name}")'
             imports = (*TORCH, f"from {module} import {name}")
             written = Snippet(call.format(name), TORCH if module == "__main__" else imports)

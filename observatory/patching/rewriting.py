@@ -83,6 +83,8 @@ class _Rewriter:
                 self._no_argument(rewrite, source, call)
             case changes.NewOrder():
                 self._order(rewrite, source, call)
+            case changes.NewKey():
+                self._key(rewrite, source, call)
             case changes.NewCall():
                 self._replace(source, call, code)
             case changes.NewCallee():
@@ -188,6 +190,14 @@ class _Rewriter:
             return old.with_changes(elements=list(moved))
 
         self._change(source, display, rewrite.code, step)
+
+    def _key(self, rewrite: changes.NewKey, source: Source, call: cst.Call) -> None:
+        start = source, _given(call, rewrite.site, rewrite.parameter).value
+        source, display = following.display_behind(self._sources, start) or start
+        for member in display.elements if isinstance(display, cst.Dict) else ():
+            if isinstance(member, cst.DictElement) and following.is_constant(source, member.key, rewrite.old):
+                return self._replace(source, member.key, rewrite.code)
+        raise Unpatchable(f"the key `{rewrite.old}` is not written out")
 
     def _statement(self, source: Source, beside: cst.BaseStatement, code: Snippet, after: bool) -> None:
         new = cst.parse_module(code.text + "\n").body

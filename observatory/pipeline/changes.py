@@ -58,6 +58,14 @@ class NewOrder(Rewrite):
 
 
 @dataclass(frozen=True)
+class NewKey(Rewrite):
+    """For one member of an argument that is a dict."""
+
+    parameter: str
+    old: str
+
+
+@dataclass(frozen=True)
 class NewCallee(Rewrite):
     pass
 

@@ -28,6 +28,12 @@ FAULTS = {
         "not an instance",
         "[XnnpackPartitioner()]",
     ),
+    "a misspelt method": (
+        "backends = {'encodes': [XnnpackPartitioner()]}\n"
+        "to_edge_transform_and_lower({'encode': torch.export.export(model, (x,))}, partitioner=backends)",
+        "the method is called `encode`",
+        'backends = {"encode": ',
+    ),
     "a program for its module": (
         PREPARE.replace(".module()", ""),
         "takes a module",
