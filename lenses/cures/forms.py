@@ -29,6 +29,7 @@ _CONVERT = ("from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e",)
 
 
 def form_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    yield from (Candidate(edit, LIKELY + 3) for edit in _of_the_module_names(pipeline))
     if not (evidence.verdict and evidence.verdict.failure):
         return
     for stage in pipeline.stages:
@@ -97,6 +98,18 @@ def _of_the_keys(pipeline: Pipeline, stage: Invocation) -> Iterator[Edit]:
                 for method in difflib.get_close_matches(key, unserved, n=1):
                     cause = f"`{name}` has the key `{key}`, but the method is called `{method}`"
                     yield Rename(stage, name, key, method, cause=cause)
+
+
+def _of_the_module_names(pipeline: Pipeline) -> Iterator[Edit]:
+    """A quantizer takes a name that matches no module in silence."""
+    model = model_copy_in(pipeline.last)
+    paths = [name.split(".") for name in (model.weights if model else ())]
+    modules = {".".join(path[:end]) for path in paths for end in range(1, len(path))}
+    for call in pipeline.calls():
+        if isinstance(given := call.arguments.get("module_name"), str) and given not in modules:
+            cause = f"`{call.name}` was given `{given}`, which is the name of no module with weights"
+            for name in difflib.get_close_matches(given, modules, n=2, cutoff=0.4):
+                yield SetArgument(call, "module_name", name, cause=cause)
 
 
 def _of_the_shapes(stage: Invocation) -> Iterator[Edit]:

@@ -90,7 +90,10 @@ def _decompositions(lowering: Invocation, node: Node) -> Iterator[Candidate]:
     elif rewrite := REWRITES.get(node.op):
         table = f"{{torch.ops.{node.op}: {rewrite.__name__}}}"
         words = f"`{node.op}` rewritten in other operators"
-        yield Candidate(_decomposed(lowering, table, words, inspect.getsource(rewrite).strip()), LIKELY + 1)
+        # A backend takes a part of a weight only once it is a constant of its own.
+        code = f"constant_prop_pass($program.run_decompositions({table}))"
+        change = Snippet(code, (*TORCH, _CONSTANT_PROP), (inspect.getsource(rewrite).strip(),))
+        yield Candidate(_before(lowering, change, words), LIKELY + 1)
     elif _has_a_decomposition(node):
         table = f"torch._decomp.get_decompositions([torch.ops.{node.op}])"
         yield Candidate(_decomposed(lowering, table, words), 4.5)

@@ -1,6 +1,6 @@
 """Functions that a patch copies into the user's script as they stand. So they need nothing but `torch`.
 
-Most stand in for operators that have neither a portable kernel nor a decomposition.
+Most stand in for operators that have no decomposition, and no kernel or only a slow one.
 """
 
 from collections.abc import Callable
@@ -96,10 +96,32 @@ def adaptive_avg_pool3d_in_two_steps(x: torch.Tensor, size: list[int]) -> torch.
     return pooled.reshape(*x.shape[:-3], *size)
 
 
+def conv3d_as_a_sum_of_conv2d(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    stride: tuple[int, ...] = (1, 1, 1),
+    padding: tuple[int, ...] = (0, 0, 0),
+    dilation: tuple[int, ...] = (1, 1, 1),
+    groups: int = 1,
+) -> torch.Tensor:
+    frames = torch.nn.functional.pad(x, (0, 0, 0, 0, padding[0], padding[0])).transpose(1, 2)
+    span = frames.shape[1] - dilation[0] * (weight.shape[2] - 1)
+    parts = []
+    for tap in range(weight.shape[2]):
+        taken = frames[:, tap * dilation[0] : tap * dilation[0] + span : stride[0]].flatten(0, 1)
+        kernel, shift = weight[:, :, tap].contiguous(), None if tap else bias
+        parts.append(
+            torch.conv2d(taken.contiguous(), kernel, shift, stride[1:], padding[1:], dilation[1:], groups)
+        )
+    return sum(parts[1:], parts[0]).unflatten(0, (x.shape[0], -1)).transpose(1, 2).contiguous()
+
+
 REWRITES: dict[str, Callable[..., object]] = {
     "aten.sort.default": sort_by_topk,
     "aten.argsort.default": argsort_by_topk,
     "aten.embedding_bag.padding_idx": embedding_bag_by_matmul,
+    "aten.conv3d.default": conv3d_as_a_sum_of_conv2d,
     "aten.max_pool3d.default": max_pool3d_in_two_steps,
     "aten.avg_pool3d.default": avg_pool3d_in_two_steps,
     "aten.adaptive_avg_pool3d.default": adaptive_avg_pool3d_in_two_steps,

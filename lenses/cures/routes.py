@@ -55,8 +55,8 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]
     firsts = {method: calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method))}
     models = {method: model for method, call in firsts.items() if (model := model_copy_in(call.subject))}
 
-    def changed(method: str, text: str) -> Edit:
-        return SetArgument(firsts[method], next(iter(firsts[method].parameters)), Snippet(text))
+    def changed(method: str, text: str, imports: tuple[str, ...] = ()) -> Edit:
+        return SetArgument(firsts[method], next(iter(firsts[method].parameters)), Snippet(text, imports))
 
     training = [changed(method, "$it.eval()") for method, model in models.items() if model.is_training]
     if training and not pipeline.calls("prepare_qat_pt2e"):
@@ -64,6 +64,10 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]
         cause = "" if is_named else "The model was exported in train mode"
         yield Candidate(Together(training, "`model.eval()` before export", cause=cause), 4.0 + 5 * is_named)
     for method, model in models.items():
+        if any(it.dim() == 4 and not it.is_contiguous() for it in model.weights.values()):
+            edit = changed(method, "$it.to(memory_format=torch.contiguous_format)", TORCH)
+            cause = "The model's weights are in channels-last memory format"
+            yield Candidate(Together([edit], "the model's weights made contiguous", cause=cause), LIKELY + 1)
         dtypes = {it.dtype for it in model.weights.values() if it.is_floating_point()} - {torch.float32}
         for dtype in (str(it).removeprefix("torch.") for it in dtypes):
             inputs = [

@@ -204,7 +204,9 @@ def _from_the_log(record: Record, program: Record | None) -> Finding:
     nodes = ((graph, graph.find(placed.where.node)) for graph in (program.graphs.values() if program else ()))
     operands = next((_operands(graph, node) for graph, node in nodes if node), "")
     what = "An inference" if record.kind == INFERENCE else "Loading the program"
-    coded = f"Error 0x{code[1]} is {meaning.name}." if code and meaning else ""
+    coded = (
+        f"Error 0x{code[1]} is {meaning.name}." if code and meaning and meaning.name not in why.detail else ""
+    )
     return Finding(
         "runtime.failed",
         "error",

@@ -104,6 +104,7 @@ def test_a_consequence_goes_under_its_cause(session):
         ),
         (nn.MaxPool3d((2, 3, 2), padding=1, ceil_mode=True), torch.randn(2, 3, 5, 7, 6)),
         (nn.AvgPool3d(3, (1, 2, 2), 1, count_include_pad=False), torch.randn(3, 5, 7, 6)),
+        (nn.Conv3d(4, 2, (3, 1, 2), (2, 1, 1), (1, 0, 1), (2, 1, 1), groups=2), torch.randn(2, 4, 9, 3, 4)),
         (nn.AdaptiveAvgPool3d((2, 3, 4)), torch.randn(1, 3, 5, 7, 6)),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 from tests.support import processes
 
 HEAD = """\
-import dataclasses
+import collections, dataclasses
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
@@ -33,6 +33,24 @@ FAULTS = {
         "to_edge_transform_and_lower({'encode': torch.export.export(model, (x,))}, partitioner=backends)",
         "the method is called `encode`",
         'backends = {"encode": ',
+    ),
+    "a misspelt module": (
+        "model = torch.nn.Sequential(collections.OrderedDict(encoder=model))\n"
+        "quantizer = XNNPACKQuantizer().set_module_name('encoders', get_symmetric_quantization_config())\n"
+        f"{PREPARE}convert_pt2e(prepared)",
+        "the name of no module",
+        'set_module_name("encoder", ',
+    ),
+    "weights in channels-last": (
+        "model, x = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last), torch.randn(1, 3, 5, 5)\n"
+        + LOWER.format("model"),
+        "weights are in channels-last",
+        "model.to(memory_format=torch.contiguous_format)",
+    ),
+    "a 3-D convolution on the CPU": (
+        f"model, x = torch.nn.Conv3d(3, 16, 3), torch.randn(1, 3, 4, 9, 9)\n{LOWER.format('model')}",
+        "1D + 2D Conv",
+        "def conv3d_as_a_sum_of_conv2d(",
     ),
     "a program for its module": (
         PREPARE.replace(".module()", ""),

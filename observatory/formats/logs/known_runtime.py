@@ -55,8 +55,9 @@ LOADING = [
     Known(
         "not-a-program",
         r"(?:Program|FlatTensor) identifier '(?P<found>.*)' != expected '(?P<expected>\w+)'",
-        "it is the wrong file, or a damaged one: its identifier is `{found}`, not ExecuTorch's `{expected}`",
-        "Pass the `.pte` that `to_executorch()` wrote. A download may be a web page or a Git LFS pointer.",
+        "it is not an ExecuTorch program or data file: its identifier is `{found}`, not `{expected}`",
+        "Pass the `.pte` that `to_executorch()` wrote, and not what `torch.save` or `torch.export.save` did. "
+        "A download may be a web page or a Git LFS pointer.",
     ),
     Known(
         "file-cut-short",
