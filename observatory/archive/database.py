@@ -165,7 +165,7 @@ class Database:
             self._verify_tree()
 
     def _checksums_hold(self, table: str) -> bool:
-        """SQLite spells each row as `checksum` does, and faster. In short reads, as a long one would hold up a writer."""
+        """SQLite spells each row as `checksum` does, and faster. In short reads, so as not to hold up a writer."""
         last, columns = 0, re.findall(r"(\w+) (INTEGER|TEXT|BLOB)", TABLES[table])[:-1]
         spelt = " || ".join(
             name if kind == "BLOB" else f"ifnull({name}, 'None') || x'00'" for name, kind in columns
