@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator
 
 
 class _LensCode(threading.local):
@@ -16,11 +14,11 @@ class _LensCode(threading.local):
 lens_code = _LensCode()
 
 
-@contextlib.contextmanager
-def unhooked() -> Iterator[None]:
-    """Calls that a lens itself makes are not the user's, so no hook sees them."""
-    outer, lens_code.running = lens_code.running, True
-    try:
-        yield
-    finally:
-        lens_code.running = outer
+class unhooked:
+    """Calls that a lens itself makes are not the user's, so no hook sees them. A class is quicker than a generator."""
+
+    def __enter__(self) -> None:
+        self._outer, lens_code.running = lens_code.running, True
+
+    def __exit__(self, *error: object) -> None:
+        lens_code.running = self._outer

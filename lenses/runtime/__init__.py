@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
@@ -33,7 +33,7 @@ from observatory.lens import (
     program_with,
 )
 from observatory.pipeline.emulator import needs_emulator
-from observatory.schema.handovers import Run
+from observatory.schema.handovers import Repeated, Run
 from observatory.schema.inference import INFERENCE, LOAD, OUTPUT_CHECK
 
 from . import probes
@@ -45,6 +45,7 @@ _REPLAY_SECONDS = 15
 _REPLAYS_PER_PROGRAM = 3
 _FAILURES_EXPLAINED = 50
 _RUNS_IN_METRICS = 2000
+_FORMS_KEPT = 64
 
 
 @dataclass
@@ -62,10 +63,24 @@ class _Loaded:
     native: Any = None
     """The pybind program, from which the worker can load a method afresh."""
     replays: Iterator[int] = field(default_factory=itertools.count)
+    forms: dict[Hashable, Repeated] = field(default_factory=dict)
 
     def data(self) -> dict[str, Any]:
         known = {"method": self.method, "program": self.program, "digest": self.digest, "label": self.label}
         return {name: value for name, value in known.items() if value}
+
+    def data_for(
+        self, form: Hashable, inputs: Sequence[Any], outputs: Sequence[Any] | None = None
+    ) -> Repeated:
+        """Of an inference. The calls of a loop have a few forms between them."""
+        key = self.method, outputs is None, form
+        if (data := self.forms.get(key)) is None:
+            if len(self.forms) >= _FORMS_KEPT:
+                self.forms.clear()
+            data = self.forms[key] = Repeated(self.data(), inputs=list(map(probes.described, inputs)))
+            if outputs is not None:
+                data["outputs"] = list(map(probes.described, outputs))
+        return data
 
 
 class RuntimeLens(Lens):
@@ -161,8 +176,8 @@ class RuntimeLens(Lens):
         self, loaded: _Loaded, given: Any, again: Callable[[], Any], metadata: Callable[[], Any]
     ) -> Hook:
         inputs = list(given) if isinstance(given, (list, tuple)) else [given]
-        step = self._step(self.numbered("runtime.execute"), INFERENCE, loaded)
-        step.data["inputs"] = [probes.described(value) for value in inputs]
+        form = probes.form_of(inputs)
+        step = self._step(self.numbered("runtime.execute"), INFERENCE, loaded, loaded.data_for(form, inputs))
         if loaded.method in loaded.writes_inputs:
             inputs = [value.clone() if hasattr(value, "clone") else value for value in inputs]
         run = Run(0, loaded.program, loaded.method, inputs, [], loaded.instance, loaded.load)
@@ -175,10 +190,10 @@ class RuntimeLens(Lens):
             except Exception:
                 step.stop_clock()
                 step.live.failed_runs = [run]
-                step.data["expected"] = probes.expected_inputs(metadata)
+                step.data = {**step.data, "expected": probes.expected_inputs(metadata)}
                 self._investigate(step, loaded, again)
                 raise
-            step.data["outputs"] = [probes.described(value) for value in outputs]
+            step.data = loaded.data_for((form, probes.form_of(outputs)), inputs, outputs)
             run.outputs, step.live.runs = list(outputs), [run]
             self._watch_of(loaded).saw(inputs, outputs)
 
@@ -199,8 +214,8 @@ class RuntimeLens(Lens):
         loaded.writes_inputs = frozenset(name for name, method in methods.items() if method["written_inputs"])
         return loaded
 
-    def _step(self, name: str, kind: str, loaded: _Loaded) -> Step:
-        step = self.step("device", name, loaded.data(), kind=kind)
+    def _step(self, name: str, kind: str, loaded: _Loaded, data: Repeated | None = None) -> Step:
+        step = self.step("device", name, data or loaded.data(), kind=kind)
         step.summary = loaded.label
         step.sources = [loaded.program] if loaded.program else []
         return step

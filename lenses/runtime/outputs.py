@@ -32,10 +32,10 @@ class OutputWatch:
         self._varies = False
 
     def saw(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        """Outputs are compared until two differ, as a stream may begin with silence."""
+        """Outputs that have all been the same are compared in every call, as a stream may begin with silence."""
         self._calls += 1
         is_sampled = self._calls <= _FIRST_CALLS or not self._calls & (self._calls - 1)
-        if self._varies and not is_sampled:
+        if not (is_sampled or self._check.same_for):
             return
         floats = {index: it for index, it in enumerate(outputs) if _is_float(it) and it.numel()}
         check = self._check

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from observatory.lens import Record
@@ -22,8 +22,18 @@ _SCALAR_TYPES = {
 }
 
 
+def form_of(values: Sequence[Any]) -> tuple[object, ...]:
+    """It is the same wherever `described` is, and far quicker."""
+    return tuple(
+        [
+            (it.dtype, it.shape, hasattr(it, "stride") and it.stride()) if hasattr(it, "shape") else type(it)
+            for it in values
+        ]
+    )
+
+
 def described(value: Any) -> dict[str, Any]:
-    """A `Value` as a dict, which is quicker in a loop of inferences."""
+    """A `Value` as a dict."""
     if not hasattr(value, "shape"):
         return {"dtype": type(value).__name__}
     facts = {"dtype": str(value.dtype).removeprefix("torch."), "shape": list(value.shape)}

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from observatory.archive.codec import MAX_DEPTH, Malformed, checksum
+from observatory.archive.tail import BATCH, Row, Tail, rows_in, tail_path
 from observatory.errors import ArchiveError
 
 FORMAT = 1
@@ -62,6 +63,8 @@ class Database:
         self._connection = sqlite3.connect(
             address, uri=True, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
         )
+        self._tails: dict[int, Tail] = {}
+        self._is_behind = False
 
     def close(self) -> None:
         self._connection.close()
@@ -77,6 +80,8 @@ class Database:
             # Not mode=ro: a killed writer's journal must be rolled back. SQLite copes with read-only files.
             database = cls(path, f"{path.absolute().as_uri()}?mode=rw")
         database._verify()
+        with contextlib.suppress(Unwritable, OSError):  # Without write access it is read as it is.
+            database._take_in_tails()
         return database
 
     @classmethod
@@ -110,12 +115,17 @@ class Database:
 
     def read(self, query: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with _lock, self.refusing():
+            if self._is_behind:
+                with contextlib.suppress(Unwritable):  # The next write says so.
+                    self._catch_up()
             return self._connection.execute(query, values).fetchall()
 
-    def write(self, statement: str, values: Sequence[Any] = ()) -> None:
+    def write(self, statement: str, values: Sequence[Any] = (), many: bool = False) -> None:
         try:
             with _lock:
-                self._connection.execute(statement, values)
+                if self._is_behind:
+                    self._catch_up()
+                (self._connection.executemany if many else self._connection.execute)(statement, values)
         except sqlite3.DatabaseError as error:
             # SQLite calls a file that has gone from under it read-only.
             raise Unwritable(
@@ -124,6 +134,48 @@ class Database:
 
     def put(self, table: str, row: tuple[Any, ...]) -> None:
         self.write(f"INSERT OR REPLACE INTO {table} VALUES (?{',?' * len(row)})", (*row, checksum(row)))
+
+    def append(self, row: Row) -> None:
+        """`put` for a record of a long loop. This connection reads it as if it were in the archive already."""
+        with _lock:
+            try:
+                if (tail := self._tails.get(row[0])) is None:
+                    [(body,)] = self.read("SELECT body FROM sessions WHERE id = ?", row[:1])
+                    tail = self._tails[row[0]] = Tail(tail_path(self.path, row[0]), body)
+                self._is_behind = True
+                tail.append(row)
+            except OSError as error:
+                raise Unwritable(error.strerror) from error
+            if len(tail.rows) >= BATCH:
+                self._catch_up()
+
+    def end_tail(self, session: int) -> None:
+        with _lock:
+            if session in self._tails:
+                self._catch_up()
+                self._tails.pop(session).remove()
+
+    def _catch_up(self) -> None:
+        self._is_behind = False
+        try:
+            for tail in (it for it in self._tails.values() if it.rows and it.pid == os.getpid()):
+                self._put_records(list(tail.rows.values()))
+                tail.clear()
+        except BaseException:
+            self._is_behind = True
+            raise
+
+    def _put_records(self, rows: list[Row]) -> None:
+        with self.transaction():
+            self.write(f"INSERT OR REPLACE INTO records VALUES (?{',?' * 11})", rows, many=True)
+
+    def _take_in_tails(self) -> None:
+        """Under the write lock, so that a live writer's later changes are not undone."""
+        for session, body in self.read("SELECT id, body FROM sessions WHERE status = 'running'"):
+            if (path := tail_path(self.path, session)).is_file():
+                with self.transaction():
+                    self._put_records([it for it in rows_in(path, body) if it[0] == session])
+                    self._verify()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -141,7 +193,8 @@ class Database:
 
     def version(self) -> tuple[int, int]:
         """Changes whenever this or another process has written."""
-        return self._connection.total_changes, self.read("PRAGMA data_version")[0][0]
+        [(others,)] = self.read("PRAGMA data_version")
+        return self._connection.total_changes, others
 
     def refusing(self) -> contextlib.AbstractContextManager[None]:
         """Turns any sign of damage into an `ArchiveError` that names this file."""

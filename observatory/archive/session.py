@@ -28,6 +28,7 @@ class StoredSession:
         self._regions: dict[str, tuple[str, ...]] = {}
         self.path = database.path
         """The archive."""
+        self._identity = os.path.realpath(self.path), number
         self.name = self._reader.header().name
         self._reader.check_complete()
 
@@ -44,13 +45,10 @@ class StoredSession:
         raise NotImplementedError
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, StoredSession) and self._identity() == other._identity()
+        return isinstance(other, StoredSession) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self._identity())
-
-    def _identity(self) -> tuple[str, int]:
-        return os.path.realpath(self.path), self._reader.session
+        return hash(self._identity)
 
     @property
     def info(self) -> dict[str, Any]:

@@ -12,12 +12,14 @@ from observatory.archive.rows import RecordRow, SessionRow
 LOG_HEAD = LOG_TAIL = 8 * 2**20
 _LOG_CHUNK = 2**16
 _INLINE_CHARACTERS = 1024
+_LONG_LOOP = 64
 
 
 class Writer:
     def __init__(self, database: Database, session: SessionRow) -> None:
         """Takes the next free id, and numbers the name if another session has it."""
         self._database = database
+        self._repeats = 0
         with database.transaction():
             taken = dict(database.read("SELECT id, name FROM sessions"))
             self.session = max(taken, default=0) + 1
@@ -29,6 +31,19 @@ class Writer:
 
     def record(self, row: RecordRow) -> None:
         self._database.put("records", (self.session, *row))
+
+    def repeat(self, row: tuple[Any, ...]) -> None:
+        """Stores the columns of a `RecordRow` that is one of many alike. Once they make a loop, they go to the tail."""
+        self._repeats += 1
+        if self._repeats > _LONG_LOOP:
+            self._database.append((self.session, *row))
+        else:
+            self._database.put("records", (self.session, *row))
+
+    def settle(self) -> None:
+        """Leaves the archive one file that has everything."""
+        self._repeats = 0
+        self._database.end_tail(self.session)
 
     def blob(self, text: str) -> str:
         key = codec.key_of(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -32,33 +33,39 @@ class ShippedMethod:
     broken: set[int] = field(default_factory=set)
     """The instances of a stateful method of which a call was not kept."""
 
-    @property
+    @functools.cached_property
     def has_state(self) -> bool:
         return bool(self.shared) or self.edge.is_stateful
 
-    def note(self, run: Run, failed: bool, store: TensorStore) -> None:
-        """Keeps a stateful program's first calls. Of others, those since the last ladder, the 32nd, the 64th…"""
+    def wants(self, run: Run, failed: bool) -> bool:
+        """Counts a call. It wants a stateful program's first ones; of others, the first, the 32nd, the 64th…"""
         self.calls += 1
         self.new += 1
         instance = run.loaded or run.instance
         if self.has_state:
-            earlier = sum(each.instance == instance for each in self.runs)
-            is_full = earlier >= _MOST_CALLS_WITH_STATE or len(self.runs) >= 2 * _MOST_CALLS_WITH_STATE
-            if is_full or instance in self.broken:
+            if instance in self.broken or self._is_full(instance):
                 self.broken.add(instance)
                 self.new -= 1
-                return
+                return False
         elif self.new > MOST_CALLS and self.new & (self.new - 1) and (not failed or self.failed):
-            return
+            return False
         elif self.new == 1:
             self.runs, self.failed = [], False
         self.failed |= failed
+        return True
+
+    def keep(self, run: Run, failed: bool, store: TensorStore) -> None:
+        instance = run.loaded or run.instance
         sample = Sample(
             store.values(run.inputs), inference=run.inference, instance=instance, method=run.method
         )
         sample.outputs = None if failed else store.values(run.outputs)
         sample.site = CallSite("execute", ("inputs",), here()) if run.loaded else None
         self.runs.append(sample)
+
+    def _is_full(self, instance: int) -> bool:
+        earlier = sum(each.instance == instance for each in self.runs)
+        return earlier >= _MOST_CALLS_WITH_STATE or len(self.runs) >= 2 * _MOST_CALLS_WITH_STATE
 
 
 def in_order(methods: Iterable[ShippedMethod]) -> list[Sample]:

@@ -20,7 +20,7 @@ from observatory.pipeline.tensors import TensorStore
 from observatory.recording.hooks import Call
 from observatory.recording.steps import Step
 from observatory.schema.handovers import Run
-from observatory.schema.inference import LOAD
+from observatory.schema.inference import INFERENCE, LOAD
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CALIBRATION, CONVERT, PREPARE, QUANTIZE
 
@@ -76,6 +76,8 @@ class Tracker:
         """Any lens has finished a record."""
         for run in (*step.live.runs, *step.live.failed_runs):
             self._run(run, failed=step.status != "ok" and not run.outputs)
+        if step.kind == INFERENCE:
+            return
         if is_outermost and (call := self._call) and call.kind == step.kind:
             self._note_call(call, step)
         if step.kind == LOAD and step.sources and not step.data.get("method"):
@@ -139,7 +141,8 @@ class Tracker:
 
     def _run(self, run: Run, failed: bool) -> None:
         if shipped := self.shipped.get((run.program or 0, run.method)):
-            with self.omissions.noted(f"A call of `{run.method}`"):
-                shipped.note(run, failed, self.store)
+            if shipped.wants(run, failed):
+                with self.omissions.noted(f"A call of `{run.method}`"):
+                    shipped.keep(run, failed, self.store)
         elif run.program and run.inputs:  # A constant method has no graph.
             self.omissions.add(f"Calls of `{run.method}` were not checked: its graphs were not kept.")

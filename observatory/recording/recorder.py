@@ -21,7 +21,7 @@ from observatory.archive.database import Unwritable
 from observatory.archive.rows import RecordRow
 from observatory.archive.writer import Writer
 from observatory.errors import ArchiveError
-from observatory.lens_code import lens_code, unhooked
+from observatory.lens_code import unhooked
 from observatory.recording import active
 from observatory.recording.failures import failure_of, raised, status_of
 from observatory.recording.hooks import Call, Hook, Subscription, Target, declared_hooks
@@ -34,7 +34,7 @@ from observatory.recording.steps import Step, open_steps
 from observatory.recording.stored import freeze
 from observatory.schema.failures import Failure, Site
 from observatory.schema.graph import Graph
-from observatory.schema.handovers import Live
+from observatory.schema.handovers import Live, Repeated
 from observatory.schema.plain import plain
 
 if TYPE_CHECKING:
@@ -156,16 +156,20 @@ class Recorder:
 
     def save(self, step: Step) -> None:
         def store(writer: Writer) -> None:
-            body = writer.body(self._body(step, writer))
+            names: tuple[str, ...] = (step.kind, step.lens, step.status, step.name)
+            if is_repeated := type(step.data) is Repeated and step.error is None:
+                region, body = self._as_before(step, writer)
+            else:
+                region, body = codec.encode(step.region), writer.body(self._body(step, writer))
+                names = tuple(map(codec.storable, (*names[:3], self.secrets.text(str(step.name)))))
             step.id = step.id or self._last_id + 1
-            names = map(
-                codec.storable, (step.kind, step.lens, step.status, self.secrets.text(str(step.name)))
-            )
-            row = (step.id, step.parent and step.parent.id, *names, codec.encode(step.region))
+            times = step._started_ns - self._began_ns, step._duration_ns
+            row = (step.id, step.parent and step.parent.id, *names, region, *times, body)
             try:
-                writer.record(
-                    RecordRow._make((*row, step._started_ns - self._began_ns, step._duration_ns, body))
-                )
+                if is_repeated:
+                    writer.repeat(row)
+                else:
+                    writer.record(RecordRow._make(row))
                 self._last_id = max(self._last_id, step.id)
             except KeyboardInterrupt:
                 # The row may or may not be in; ids must stay without gaps or doubles.
@@ -174,6 +178,13 @@ class Recorder:
                 raise
 
         self._write(store)
+
+    def _as_before(self, step: Step, writer: Writer) -> tuple[str, str]:
+        key = step.region, step.site, step.summary, None if step.parent else self.cell, *step.sources
+        data: Repeated = step.data
+        if (stored := data.stored.get(key)) is None:
+            stored = data.stored[key] = codec.encode(step.region), writer.body(self._body(step, writer))
+        return stored
 
     def _body(self, step: Step, writer: Writer) -> dict[str, Any]:
         data = plain(step.data)
@@ -207,15 +218,12 @@ class Recorder:
 
     def announce(self, event: str, step: Step) -> None:
         """As `guard` would, but a loop of inferences feels a context manager for each lens."""
-        outer, lens_code.running = lens_code.running, True
-        try:
+        with unhooked():
             for lens in self._listeners[event] if self.recording else ():
                 try:
                     getattr(lens, event)(step)
                 except Exception as error:
                     self.lens_failed(lens.name, error)
-        finally:
-            lens_code.running = outer
 
     def finished(self, step: Step) -> None:
         try:
@@ -259,6 +267,7 @@ class Recorder:
         for lens in sorted(self.lenses.values(), key=lambda it: it.order) if self.recording else ():
             with self.guard(lens):
                 lens.flush()
+        self._write(Writer.settle)
 
     def close(self, error: BaseException | None = None) -> None:
         if self._closed or os.getpid() != self._pid:
@@ -288,6 +297,7 @@ class Recorder:
                 self._target_moved(target, subscription)
 
     def _write_ending(self, error: BaseException | None, writer: Writer) -> None:
+        writer.settle()
         self.header["seconds"] = (time.perf_counter_ns() - self._began_ns) / 1e9
         self.header["records"] = self._last_id
         if error is not None and status_of(error) != "ok":

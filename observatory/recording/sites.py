@@ -17,6 +17,7 @@ from observatory.schema.failures import Site
 
 _LIBRARIES = frozenset({"observatory", "torch", "torchao", "executorch", "wrapt"}) | sys.stdlib_module_names
 _LIBRARY_FILE = re.compile(r"(^|-packages/)(torch|torchao)/|^<(?!ipython|stdin|string)|/executorch/exir/")
+_HOOKS = vars(hooks)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in ([^\n]+)\n(?!\s*File ")[ \t]*([^\n]*)')
 
 
@@ -30,7 +31,7 @@ def is_users(frame: FrameType) -> bool:
 def call_site() -> Site | None:
     frame: FrameType | None = sys._getframe(1)
     # A third party's lens looks like the user's code, so the search begins where its hook was run from.
-    while frame and frame.f_globals is not vars(hooks):
+    while frame and frame.f_globals is not _HOOKS:
         frame = frame.f_back
     frame = frame or sys._getframe(1)
     while frame and not is_users(frame):

@@ -63,7 +63,7 @@ class Step:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        open_steps.set(tuple(step for step in open_steps.get() if step is not self))
+        open_steps.set(tuple([step for step in open_steps.get() if step is not self]))
         if isinstance(error, Exception):
             if (outcome := lens_code.outcome) and outcome is not self._entered_during:
                 error = outcome[
