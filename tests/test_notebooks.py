@@ -58,5 +58,5 @@ def test_a_tutorial_reads_well_without_a_kernel(path):
 
 def test_the_tour_links_to_every_other_tutorial():
     tour, *others = TUTORIALS
-    assert len(others) == 9
+    assert len(others) == 10
     assert all(f"({other.name})" in tour.read_text(encoding="utf-8") for other in others)

@@ -12,6 +12,10 @@ from tests.support.models import alarms
 
 WORKLOADS = Path(__file__).parent / "workloads"
 
+takes_minutes = pytest.mark.skipif(
+    not os.environ.get("OBSERVATORY_WORKLOADS"), reason="it takes minutes: OBSERVATORY_WORKLOADS=1"
+)
+
 
 def recorded(name, folder):
     run = processes.warm("run", "-o", "run.obs", WORKLOADS / f"{name}.py", cwd=folder)
@@ -48,9 +52,27 @@ def test_tosa_gets_passes_partitions_and_reasons(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(
-    not os.environ.get("OBSERVATORY_WORKLOADS"), reason="it takes minutes: OBSERVATORY_WORKLOADS=1"
-)
+@takes_minutes
 @pytest.mark.parametrize("name", ["distilbert", "dinov2", "distilgpt2"])
 def test_a_pretrained_model_raises_no_false_alarm(name, tmp_path):
     assert {"export", "edge", "device"} <= stages(recorded(name, tmp_path))
+
+
+@pytest.mark.slow
+@takes_minutes
+@pytest.mark.parametrize(
+    ("name", "planted"),
+    [
+        ("smollm2", "generation.position"),
+        ("whisper", "generation.state-unwritten"),
+        pytest.param("qualcomm_llama", "generation.position", marks=pytest.mark.qnn),
+    ],
+)
+def test_a_language_model_is_sound_until_its_planted_fault(name, planted, tmp_path):
+    run = processes.warm("run", "-o", "run.obs", WORKLOADS / f"{name}.py", cwd=tmp_path)
+    assert run.returncode == 0, run.stdout
+    session = observatory.open(tmp_path / "run.obs")[-1]
+    sound, faulty = session.find("generation")
+    assert sound.data["steps"] and not sound.data["unchecked"]
+    causes = [(it.code, it.record) for it in alarms(session) if not it.follows]
+    assert causes == [(planted, faulty.id)]

@@ -175,7 +175,8 @@ class _Generation:
             is_full = data.context and position + most > data.context
             why = f"After a prompt that ends at position {position}, the runner went on for up to {most} tokens."
             return self._context_full("error", why) if is_full else None
-        return self._too_long(call.tokens) if data.bound and call.tokens > data.bound else None
+        is_refused = data.made_by == LOOP or "resiz" in log  # A runner feeds a static program token by token.
+        return self._too_long(call.tokens) if is_refused and data.bound and call.tokens > data.bound else None
 
     def _got_to_decoding(self, log: str) -> bool:
         call = self.data.overrun

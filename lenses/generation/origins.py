@@ -51,9 +51,10 @@ class _Side:
         method = samples[-1].method
         model = starts[method]()
         results = in_pytorch({**starts, method: lambda: model}, shared, samples)
+        self.earlier = [_copied(model.buffers())]
         for _ in samples[:-1]:
             next(results)
-        self.buffers_before = {name: it.clone() for name, it in model.buffers().items()}
+        self.earlier.insert(0, _copied(model.buffers()))
         with contextlib.ExitStack() as stack:
             self.modules = (
                 stack.enter_context(module_outputs(model)) if isinstance(model, RunningModel) else {}
@@ -62,13 +63,19 @@ class _Side:
         self.buffers = model.buffers()
 
     def entries(self, name: str) -> Tensor | None:
-        """A cache with a row for each position, whatever its layout. It is the axis that the call wrote part of."""
-        old, new = self.buffers_before[name], self.buffers[name]
-        if old.shape != new.shape or not new.is_floating_point() or new.dim() < 2:
-            return None
-        shares = [(old != new).movedim(axis, 0).flatten(1).any(1).float().mean() for axis in range(new.dim())]
-        axis = min(range(new.dim()), key=lambda it: float(shares[it]))
-        return new.movedim(axis, 0).flatten(1) if 0 < shares[axis] < 1 else None
+        """A cache with a row for each position, whatever its layout. That is the axis of which a part was written."""
+        new = self.buffers[name]
+        for old in (it[name] for it in self.earlier) if new.is_floating_point() and new.dim() > 1 else ():
+            shares = [
+                float((old != new).movedim(at, 0).flatten(1).any(1).float().mean()) for at in range(new.dim())
+            ]
+            if 0 < min(shares) < 1:
+                return new.movedim(shares.index(min(shares)), 0).flatten(1)
+        return None
+
+
+def _copied(buffers: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: it.clone() for name, it in buffers.items()}
 
 
 def trace(replay: Replay, at: int, departure: Departure) -> None:

@@ -23,7 +23,7 @@ from .tokenizers import Tokenizer
 
 _CHOICES = 5
 _NEAR_TIE = math.log(2)
-"""The reference gives the program's choice at least half the probability of its own."""
+"""The program's choice is among the reference's likeliest, with at least half the probability of the first."""
 
 
 @dataclass
@@ -98,6 +98,8 @@ def _agreement(call: Fed, wanted: Tensor, got: Tensor, position: int) -> Agreeme
     kl = float(torch.where(reference.isfinite(), reference.exp() * (reference - program), 0).sum())
     sqnr = compare([[wanted]], [[got]])[0].sqnr
     step = Agreement(position + len(call.ids), sqnr, kl, choices(reference), choices(program))
-    step.tie = not step.same_top and float(wanted.max() - wanted[_best(got)[0]]) < _NEAR_TIE
+    step.tie = (
+        1 < step.program[0].rank <= _CHOICES and float(wanted.max() - wanted[_best(got)[0]]) < _NEAR_TIE
+    )
     step.record = call.record
     return step

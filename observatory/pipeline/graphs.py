@@ -236,6 +236,23 @@ class GraphCopy:
     def runtime_precision(self) -> str:
         return coarsest([self.precision, self.precision_on(self.delegates)])
 
+    def take_scales_from(self, module: Any) -> bool:
+        """Whether any were set by hand in the converted `module`, of which this is an earlier copy."""
+        nodes, changed = {node.name: node for node in module.graph.nodes}, False
+        for op in (op for op in self.ops if op.role and op.id in nodes):
+            given = tuple(nodes[op.id].args[1:])
+            if (
+                given
+                and isinstance(given[0], float)
+                and nodes[op.id].target == op.target
+                and given != op.args[1:]
+            ):
+                source, changed = self.ops[op.sources[0]], True
+                # A weight's quantize node has been folded away since.
+                for each in (op, source) if source.role == "quantize" and source.id not in nodes else (op,):
+                    each.args = (each.args[0], *given)
+        return changed
+
     def where(self, index: int) -> Where:
         node = self.recorded.find(self.ops[index].id)
         return node.where if node else Where(node=self.ops[index].id)

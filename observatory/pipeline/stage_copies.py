@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 from observatory.pipeline.samples import MOST_CALLS, Omissions
 
 _SWITCHES = {"train", "training"}
+_RESCALED = "Scales were changed after `{}`, and the quantized rung has the new ones."
 _TUNED = "The weights changed after `{}`, so the ladder starts from the changed ones."
 
 
@@ -124,6 +125,10 @@ class StageCopies:
             return None
         if self._by_hand.get(stage):
             return stage  # A pass may have changed them, and then it is to be judged.
+        is_converted = stage.rung == CONVERTED and isinstance(value, torch.fx.GraphModule)
+        if is_converted and isinstance(stage.form, GraphCopy) and stage.form.take_scales_from(value):
+            stage.remarks.append(_RESCALED.format(stage.name))
+            stage.batches = []  # The scales no longer come from them.
         kept = stage.form.weights
         for name, tensor in tensors_of(value).items():
             comparable = type(kept.get(name)) is torch.Tensor and type(tensor.detach()) is torch.Tensor

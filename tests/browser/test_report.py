@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.browser.showcase import HOSTILE
 
-VIEW_KINDS = ("facts", "table", "log", "code", "chart", "timeline", "order", "flow")
+VIEW_KINDS = ("facts", "table", "log", "code", "chart", "timeline", "order", "flow", "tokens")
 
 
 def selected(page):

@@ -110,3 +110,13 @@ def test_code_is_copied_as_it_is(open_report, showcase):
     view(page, "Command").get_by_role("button", name="Copy").click()
     expect(view(page, "Command")).to_contain_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == "adb shell ./runner --model 'a b.pte'"
+
+
+def test_a_click_on_a_token_shows_both_sides_candidates(open_report, showcase):
+    page = open_report(showcase, LENS_PAGE)
+    strip = view(page, "Tokens")
+    expect(strip.get_by_role("table", name="float model")).to_contain_text("␣sea75.0%")
+    strip.get_by_role("button", name="the", exact=True).click()
+    expect(strip.get_by_role("table", name="program")).to_contain_text("␣the80.0%")
+    strip.get_by_role("button", name="Open its call").click()
+    expect(view(page, "Selected record").get_by_role("heading", level=3)).to_have_text("settings")

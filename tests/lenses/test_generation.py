@@ -62,7 +62,8 @@ def test_a_stuck_position_is_traced_to_the_token_the_layer_and_the_cache_entry(s
 
     wanted = float_logits(PROMPT + tokens[:-1])[len(PROMPT) - 1 :].log_softmax(-1)
     gaps = wanted.max(-1).values - wanted[range(10), tokens]
-    assert data.departure.step == int((gaps > torch.tensor(2.0).log()).nonzero()[0])
+    is_likely = (wanted.topk(5).indices == torch.tensor(tokens)[:, None]).any(-1)
+    assert data.departure.step == int(((gaps > torch.tensor(2.0).log()) | ~is_likely).nonzero()[0])
     assert [it.same_top for it in data.steps] == (gaps == 0).tolist()
     assert (data.departure.layer, data.departure.cache, data.departure.entry) == ("attn", "attn.keys", 1)
 
