@@ -74,5 +74,6 @@ def test_a_language_model_is_sound_until_its_planted_fault(name, planted, tmp_pa
     session = observatory.open(tmp_path / "run.obs")[-1]
     sound, faulty = session.find("generation")
     assert sound.data["steps"] and not sound.data["unchecked"]
-    causes = [(it.code, it.record) for it in alarms(session) if not it.follows]
-    assert causes == [(planted, faulty.id)]
+    # SmolLM2 is lowered for no backend, which is rightly called slow.
+    causes = [it for it in alarms(session) if not it.follows and it.code != "delegation.no-partitioner"]
+    assert [(it.code, it.record) for it in causes] == [(planted, faulty.id)]

@@ -9,6 +9,7 @@ from observatory.lens import Finding, Graph, Node, Session, counted, listed
 from observatory.schema.delegation import ON_REQUEST, PARTITION
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
+from observatory.schema.transforms import came_from_export_llm, llm_setting
 from observatory.schema.work import is_heavy, work
 
 from .split import Fallback, Split
@@ -70,7 +71,9 @@ def no_partitioner(session: Session) -> Iterator[Finding]:
                 "No partitioner was given, so the whole model runs on the slow portable kernels",
                 f"They are written for clarity, not speed, and each inference has about {total / 1e6:,.0f} million "
                 f"multiply-adds. The most are in `{largest.op}`{largest.module and f' in `{largest.module}`'}.",
-                "Lower with `to_edge_transform_and_lower` and a backend's partitioner. On a CPU that is XNNPACK's.",
+                f"Enable a backend. For a CPU, set {llm_setting('backend.xnnpack.enabled', True)}."
+                if came_from_export_llm(program)
+                else "Lower with `to_edge_transform_and_lower` and a backend's partitioner. On a CPU that is XNNPACK's.",
                 program.id,
                 lowerings[-1].where(),
             )
