@@ -11,7 +11,7 @@ import copy
 import functools
 import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from types import CodeType
 from typing import Any
@@ -58,15 +58,21 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
     move_to_scratch()
     earlier, later = (tree_map_only(torch.Tensor, varied, (args, dict(kwargs))) for _ in range(2))
     buffers: dict[str, Any] = {}
+    # An attribute that only leads to a buffer, as a cache of transformers does, holds no state of its own.
+    registered = {id(buffer): buffer for buffer in model.buffers()}
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def call(example: Any, state: _State) -> Any:
         for (path, name), value in state.items():
             attributes = vars(model.get_submodule(path))
-            attributes.pop(name, None) if value is _ABSENT else attributes.update({name: _copied(value)})
+            attributes.pop(name, None) if value is _ABSENT else attributes.update(
+                {name: _copied(value, registered)}
+            )
         for name, value in buffers.items():  # Export does keep these, as the first call left them.
             path, _, own = name.rpartition(".")
-            model.get_submodule(path)._buffers[own] = value.clone()
+            held = model.get_submodule(path)._buffers
+            is_in_place = id(held[own]) in registered and held[own].shape == value.shape
+            held[own] = held[own].copy_(value) if is_in_place else value.clone()
         torch.manual_seed(0)
         random.seed(0)
         numpy.random.seed(0)
@@ -79,9 +85,9 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
         except Exception as error:
             return type(error).__name__
 
-    fresh = _attributes(model)
+    fresh = _attributes(model, registered)
     call(earlier, {})
-    used = _attributes(model)
+    used = _attributes(model, registered)
     buffers.update((name, buffer.clone()) for name, buffer in model.named_buffers())
     changed = {key: value for key, value in used.items() if not _equal(value, fresh.get(key, _ABSENT))}
     before = {key: fresh.get(key, _ABSENT) for key in changed}
@@ -108,32 +114,32 @@ def _own_attributes() -> frozenset[str]:
     return frozenset(vars(torch.nn.Module()))
 
 
-def _attributes(model: Any) -> _State:
+def _attributes(model: Any, shared: Container[int]) -> _State:
     return {
-        (path, name): _copied(value)
+        (path, name): _copied(value, shared)
         for path, module in model.named_modules()
         for name, value in vars(module).items()
         if name not in _own_attributes()
     }
 
 
-def _copied(value: Any, depth: int = 0) -> Any:
-    """Unlike deepcopy, this takes tensors with a history, and shares what it does not know."""
+def _copied(value: Any, shared: Container[int] = (), depth: int = 0) -> Any:
+    """Unlike deepcopy, this takes tensors with a history, and shares what it does not know or is told to."""
     if hasattr(type(value), "detach"):
-        return value.detach().clone()
+        return value if id(value) in shared else value.detach().clone()
     if depth > _DEEPEST or callable(value) or inspect.ismodule(value):
         return value
     if type(value) is tuple:
-        return tuple(_copied(item, depth + 1) for item in value)
+        return tuple(_copied(item, shared, depth + 1) for item in value)
     if type(value).__module__ == "numpy":
         return value.copy() if hasattr(value, "copy") else value
     if isinstance(value, (list, collections.deque, dict)):
         twin = copy.copy(value)
         for key in list(value) if isinstance(value, dict) else range(len(value)):
-            twin[key] = _copied(value[key], depth + 1)
+            twin[key] = _copied(value[key], shared, depth + 1)
         return twin
     if isinstance(getattr(value, "__dict__", None), dict) and (twin := copy.copy(value)) is not value:
-        vars(twin).update(_copied(vars(value), depth + 1))
+        vars(twin).update(_copied(vars(value), shared, depth + 1))
         return twin
     return value
 

@@ -73,7 +73,8 @@ def no_partitioner(session: Session) -> Iterator[Finding]:
                 f"multiply-adds. The most are in `{largest.op}`{largest.module and f' in `{largest.module}`'}.",
                 f"Enable a backend. For a CPU, set {llm_setting('backend.xnnpack.enabled', True)}."
                 if came_from_export_llm(program)
-                else "Lower with `to_edge_transform_and_lower` and a backend's partitioner. On a CPU that is XNNPACK's.",
+                else "Lower with `to_edge_transform_and_lower` and a backend's partitioner. "
+                "On a CPU that is XNNPACK's.",
                 program.id,
                 lowerings[-1].where(),
             )

@@ -124,7 +124,7 @@ class _Generation:
                 UNWRITTEN,
                 "warning",
                 "edge",
-                f"`{data.method}` reads {listed(data.unwritten, 2)} before it is written",
+                f"`{data.method}` reads {listed(data.unwritten, 2)} before anything is written there",
                 "In PyTorch it starts as zeros. Those are not in the .pte, and the runtime does not clear its memory. "
                 "Started with other values, the same graph gives other logits.",
                 f"Pass this config to `to_executorch`, so that the initial value is stored:\n{fenced(code, 'python')}",

@@ -325,3 +325,25 @@ def test_what_export_cannot_take_is_named(session, make, named):
     with pytest.raises(Exception):  # noqa: B017 - each has its own
         torch.export.export(make(), example())
     assert named in finding(session, "capture.failed").title
+
+
+def test_a_cache_object_whose_tensors_are_buffers_is_captured_state(session):
+    class Cache:
+        def __init__(self):
+            self.total = torch.zeros(4)
+
+        def update(self, x):
+            return self.total.add_(x)
+
+    class Cached(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cache = Cache()
+            self.register_buffer("total", self.cache.total)
+
+        def forward(self, x):
+            return self.cache.update(x) * 2
+
+    program = torch.export.export(Cached().eval(), (torch.ones(4),), strict=True).module()
+    assert [float(program(torch.ones(4))[0]) for _ in range(2)] == [2, 4]
+    assert [it.code for it in session.findings if it.code.startswith("capture.")] == []
