@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import torch
 
 from observatory.lens import Invocation, Pipeline, Where
 from observatory.pipeline.building import Builder
-from observatory.pipeline.graphs import CALL, INPUT, WEIGHT, GraphCopy, Interpreter, Ref, Substitutes
+from observatory.pipeline.graphs import CALL, INPUT, WEIGHT, GraphCopy, Interpreter, Op, Ref, Substitutes
 from observatory.pipeline.invocations import mapped, rewritten
 from observatory.pipeline.measure import leaves
 from observatory.pipeline.models import twin_of
@@ -71,13 +72,17 @@ class _Form:
         for source in ops[self.indexes[name]].sources if name in self.indexes else ():
             weight = ops[self.producer(source)].target
             if isinstance(weight, torch.Tensor) and weight.dim() > 1 and weight.is_floating_point():
-                given = ops[source].arguments if ops[source].role else {}
-                steps = (given.get("quant_max") or 0) - (given.get("quant_min") or 0)
-                yield weight.numel(), steps.bit_length() or 8 * weight.element_size()
+                yield weight.numel(), _bits_of(ops[source]) or 8 * weight.element_size()
 
     def rounded_result(self, index: int) -> int:
         ops, users = self.graph.ops, self.graph.users
         return next((users[it][0] for it in users[index] if ops[it].role == "quantize" and users[it]), index)
+
+
+def _bits_of(op: Op) -> int:
+    """Every dequantize operator has its limits as its last two integers in a row. Not all have a schema."""
+    limits = [pair for pair in pairwise(op.args) if op.role and all(type(it) is int for it in pair)]
+    return int(limits[-1][1] - limits[-1][0]).bit_length() if limits else 0
 
 
 def _unchanged(value: Any, *_: Any, **__: Any) -> Any:

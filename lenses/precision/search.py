@@ -237,7 +237,7 @@ class Search:
         else:
             point.score, point.sqnr = self._estimator.estimate(setting)
         if setting.throughout == FLOAT:
-            point.refused = point.refused or "it gives up quantizing"
+            point.refused = point.refused or words.GIVES_UP
         self._settings[id(point)] = setting
         self.result.points = [
             it for it in self.result.points if it.role != ESTIMATED or it.raised != point.raised

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 
 from observatory.lens import (
@@ -40,10 +41,14 @@ def tradeoff_views(record: Record) -> Iterator[View]:
     links = {
         id(it): Link(settings[at], overlay=_PAINT) for at, it in enumerate(result.points) if at in settings
     }
-    yield Facts("Search", {"Outcome": _bare(words.title(result))}, note=_bare(words.detail(result)))
-    for name, (label, cost) in _COSTS.items():
-        if len({cost(it) for it in result.points if it.score is not None} - {None}) > 1:
-            yield _chart(result, f"Accuracy against {name}", label, cost, links)
+    yield Facts("Search", {"Outcome": _bare(words.title(result)), "In detail": _bare(words.detail(result))})
+    measured = [it for it in result.points if it.score is not None]
+    charts = [
+        _chart(result, f"Accuracy against {name}", label, cost, links)
+        for name, (label, cost) in _COSTS.items()
+        if len({cost(it) for it in measured} - {None}) > 1
+    ]
+    yield from charts[:1]
     points = sorted(result.points, key=lambda it: (it.cost, it.least))
     unit = _unit(result)
     yield Table(
@@ -75,6 +80,7 @@ def tradeoff_views(record: Record) -> Iterator[View]:
     )
     if (best := result.best) and best.code:
         yield Code("Code", best.code, note=f"For {best.name}.")
+    yield from charts[1:]
     if result.costs:
         yield Table(
             "Layers that lose the most",
@@ -130,23 +136,24 @@ def setting_views(record: Record) -> Iterator[View]:
 def _chart(
     result: Tradeoff, title: str, label: str, cost: Callable[[Point], float | None], links: dict[int, Link]
 ) -> Chart:
+    shown = [it.score for it in result.points if it.score is not None and cost(it) is not None]
+    top = math.inf
+    if (
+        result.metric == SQNR and max(shown) > _AS_GOOD_AS_EXACT_DB
+    ):  # It would squeeze the others into a corner.
+        top = round(max([result.target, *(it for it in shown if it <= _AS_GOOD_AS_EXACT_DB)]) + 5)
     series = []
     for kind in (PRESENT, _BEST, TRIED, THROUGHOUT, ESTIMATED):
         points = [
             it for it in result.points if _kind(result, it) == kind and None not in (it.score, cost(it))
         ]
         if points:
-            x, y = [cost(it) or 0 for it in points], [_drawn(result, it) for it in points]
+            x, y = [cost(it) or 0 for it in points], [min(it.score or 0, top) for it in points]
             tones: list[Tone] = ["error" if it.refused and kind != THROUGHOUT else None for it in points]
             series.append(Series(kind, x, y, [links.get(id(it)) for it in points], tones))
     note = f"The target is {words.wish(result)}. Choose a point for its code, and its layers on the graph."
+    note += f" What is all but exact is drawn at {top} dB." * (top != math.inf)
     return Chart(title, series, "scatter", label, _unit(result), note=note)
-
-
-def _drawn(result: Tradeoff, point: Point) -> float | None:
-    """A float model's 120 dB would squeeze all the other points into a corner."""
-    is_exact = result.metric == SQNR and (point.score or 0) > max(_AS_GOOD_AS_EXACT_DB, result.target + 20)
-    return float("inf") if is_exact else point.score
 
 
 def _unit(result: Tradeoff) -> str:

@@ -14,6 +14,8 @@ from observatory.schema.precision import SQNR, THROUGHOUT, TRIED, Point, Tradeof
 if TYPE_CHECKING:
     from observatory.pipeline.settings import Layer, Level
 
+GIVES_UP = "it gives up quantizing"
+
 _LONGEST_OUTCOME = 200
 _KERNELS_LOSE_DB = 3.0
 _SECOND_LOOK = "The held-out samples turned a cheaper setting down, so they have had some say in this one."
@@ -43,6 +45,11 @@ def note_second_look(result: Tradeoff) -> None:
 
 
 def limit(result: Tradeoff, best: Point, left: Sequence[tuple[Layer, float]], levels: Sequence[Level]) -> str:
+    for whole in (it for it in result.points if it.refused == GIVES_UP and it.least < result.target):
+        return (
+            f"Even {whole.name} has only {result.said(whole.least)}, so the loss is not in the rounding. Look for "
+            "another finding, such as state that calibration has changed."
+        )
     said = []
     if best.sqnr_in_pytorch is not None and best.sqnr_in_pytorch > rank(best.sqnr or 0) + _KERNELS_LOSE_DB:
         said.append(
@@ -54,7 +61,7 @@ def limit(result: Tradeoff, best: Point, left: Sequence[tuple[Layer, float]], le
     said += (
         f"With {it.name}, {it.refused}."
         for it in result.points
-        if it.refused and (it.score is None or it.least > best.least)
+        if it.refused not in ("", GIVES_UP) and (it.score is None or it.least > best.least)
     )
     if all(level.name != "float" for level in levels):
         said.append(

@@ -83,7 +83,7 @@ def _chart(axes: Axes, chart: Chart) -> None:
             axes.plot(
                 x,
                 y,
-                marker="." if len(x) < 200 or chart.style == "scatter" else "",
+                marker=_marker(chart, len(x)),
                 label=label,
                 linestyle="-" if chart.style == "line" else "",
             )
@@ -103,6 +103,12 @@ def _chart(axes: Axes, chart: Chart) -> None:
     axes.set(xlabel=_literal(chart.x_label), ylabel=_literal(chart.y_label))
     if len(chart.series) > 1:
         axes.legend(frameon=False)
+
+
+def _marker(chart: Chart, points: int) -> str:
+    if chart.style == "scatter":
+        return "o" if points < 200 else "."
+    return "." if points < 200 else ""
 
 
 def _timeline(axes: Axes, timeline: Timeline) -> None:

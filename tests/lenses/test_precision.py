@@ -194,6 +194,24 @@ def test_quantize__of_a_part_by_name_reaches_the_users_metric(session):
     assert -0.02 < after == pytest.approx(found.tradeoff.best.score, rel=0.01)
 
 
+class Remembers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = with_a_loud_channel()
+        self.register_buffer("last", torch.zeros(32, 32))
+
+    def forward(self, x):
+        self.last.copy_(result := self.layers(x) + self.last / 2)
+        return result
+
+
+def test_a_loss_that_float_has_too_is_not_put_down_to_a_layer(session):
+    quantize(Remembers(), noise(32, 32, count=6))  # Calibration leaves its last result in the buffer.
+    found = session.precision(25)
+    assert not found and "so the loss is not in the rounding" in found.verdict
+    assert "calibrated on the held-out samples" in found.verdict
+
+
 def test_a_trained_model_is_ranked_and_nothing_is_called_proved(session):
     model, batches = with_a_loud_channel(), noise(32, 32)
     exported = torch.export.export(model, batches[0]).module()
@@ -216,6 +234,26 @@ def test_bad_requests_name_their_cause(session):
     ]:
         with pytest.raises(ObservatoryError, match=message):
             session.precision(**arguments)
+
+
+@pytest.mark.qnn
+def test_qnn_keeps_the_users_submodule_configs_and_blocks(session):
+    from executorch.backends.qualcomm.quantizer.quantizer import ModuleQConfig, QuantDtype
+
+    def in_blocks():
+        quantizer = qnn_quantizer()
+        quantizer.set_default_quant_config(QuantDtype.use_16a4w_block)
+        quantizer.set_block_size_map({f"linear_{at}": (1, 16) for at in (1, 2, 3)})
+        whole = ModuleQConfig(QuantDtype.use_16a8w, is_linear_per_channel=True)
+        quantizer.set_submodule_qconfig_list([(lambda node: node.name in ("linear", "linear_4"), whole)])
+        return quantizer
+
+    model, batches = with_a_loud_channel(10), noise(32, 32)
+    quantize(model, batches, in_blocks())
+    found = session.precision(25)
+    assert {"3"} <= found.tradeoff.best.raised.keys() < {"1", "2", "3"}
+    mended = pasted(found.code, quantizer=in_blocks())["quantizer"]
+    assert measured(model, quantize(model, batches, mended), batches) > 25
 
 
 def recipe_quantizer():

@@ -11,6 +11,8 @@ import { layOut, linePath, nearest, type Plot, type Point } from "./plot";
 /** A line with more points than this shows only those that stand out. */
 const DOTTED_UP_TO = 80;
 const DOT = "m-2.6 0a2.6 2.6 0 1 0 5.2 0a2.6 2.6 0 1 0-5.2 0";
+/** A few points that stand alone are there to be told apart and chosen. */
+const LARGE_DOT = "m-4.2 0a4.2 4.2 0 1 0 8.4 0a4.2 4.2 0 1 0-8.4 0";
 const SHAPES = { error: "m-4-4l8 8m0-8l-8 8", warning: "m0-5l5 9h-10z" };
 
 export function Chart({ view }: { view: ChartView }) {
@@ -137,10 +139,10 @@ function Drawing({ view, plot }: { view: ChartView; plot: Plot }) {
   );
 }
 
-function markOf({ x, y, bar, tone, value }: Point): string {
+function markOf({ x, y, bar, tone, value }: Point, dot: string): string {
   if (bar) return `M${bar[0]} ${bar[1]}h${bar[2]}v${bar[3]}h${-bar[2]}z`;
   const shape =
-    tone === "error" || !Number.isFinite(value) ? SHAPES.error : tone === "warning" ? SHAPES.warning : DOT;
+    tone === "error" || !Number.isFinite(value) ? SHAPES.error : tone === "warning" ? SHAPES.warning : dot;
   return `M${x.toFixed(1)} ${y.toFixed(1)}${shape}`;
 }
 
@@ -148,12 +150,13 @@ function markOf({ x, y, bar, tone, value }: Point): string {
 function Marks(props: { points: Point[]; colour: string; line: boolean; labelled: boolean }) {
   const { points, colour, line, labelled } = props;
   const finite = (point: Point | undefined) => Number.isFinite(point?.value);
+  const dot = line || points.length > DOTTED_UP_TO ? DOT : LARGE_DOT;
   const paths = new Map([[colour, ""]]);
   for (const [index, point] of points.entries()) {
     const joined = finite(point) && (finite(points[index - 1]) || finite(points[index + 1]));
     if (point.value === null || (line && joined && !point.tone && points.length > DOTTED_UP_TO)) continue;
     const fill = toneColour(finite(point) ? point.tone : "error") ?? colour;
-    paths.set(fill, (paths.get(fill) ?? "") + markOf(point));
+    paths.set(fill, (paths.get(fill) ?? "") + markOf(point, dot));
   }
   return (
     <g>
