@@ -14,7 +14,7 @@ from observatory.pipeline.settings import FLOAT, Knobs, Layer, Level, Setting
 from observatory.schema.gaps import rank
 from observatory.schema.sensitivity import Cost
 
-from .goals import Goal, sqnr
+from .goals import Goal
 from .mixers import Form, Mixer
 
 _RANKING_WORK = 1.5e11
@@ -22,6 +22,7 @@ _RANKING_WORK = 1.5e11
 _MOST_RANKING_SAMPLES = 8
 _MOST_PRUNED = 12
 _SAME_DB = 0.3
+_LEAP_DB = 3.0
 _WORST_DB = -60.0
 
 Step = tuple[Layer, Level]
@@ -52,13 +53,15 @@ class Estimator:
         """The goal's score, and the SQNR."""
         samples = self._goal.samples.searched
         outputs = self._mixer.run(forms, samples)
-        return rank(self._goal.score(self.exact, outputs, samples)), rank(sqnr(self.exact, outputs))
+        return rank(self._goal.score(self.exact, outputs, samples)), rank(
+            self._goal.closeness(self.exact, outputs)
+        )
 
     def throughout(self, form: Form) -> tuple[float, float]:
         return self.measure(dict.fromkeys(self._mixer.layers, form))
 
     def _only(self, layer: Layer, form: Form) -> float:
-        return sqnr(self.exact[: len(self._few)], self._mixer.run({layer: form}, self._few))
+        return self._goal.closeness(self.exact[: len(self._few)], self._mixer.run({layer: form}, self._few))
 
     def rank_layers(self, level: Level) -> Iterator[str]:
         layers = [
@@ -178,21 +181,25 @@ class Estimator:
             others = [it for it in steps if it != dearest]
             if cost([dearest]) - cost([]) > (cost(taken) - cost([])) / 3 and is_enough(others):
                 taken = min(taken, fewest(others), key=cost)
+        short_db, enough_db = (self.estimate(self._setting(it))[1] for it in (taken[:-1], taken))
+        if enough_db > short_db + _LEAP_DB:  # The last step did it, so many before it may be needless.
+            taken = fewest([*taken[-1:], *taken[:-1]])
+            enough_db = self.estimate(self._setting(taken))[1]
         # A metric on a few samples may stay up by luck, so there the SQNR must stay up too.
-        floor = -math.inf if self._goal.is_in_decibels else self.estimate(self._setting(taken))[1] - _SAME_DB
+        floor = -math.inf if self._goal.is_in_decibels else enough_db - _SAME_DB
         for step in sorted(taken[:-1], key=lambda it: -cost([it]))[:_MOST_PRUNED]:
             if is_enough(fewer := [it for it in taken if it != step], floor):
                 taken = fewer
         return self._setting(taken)
 
-    def frontier(self, most: int) -> list[tuple[Setting, float, float]]:
+    def frontier(self, most: int) -> list[tuple[Setting, float]]:
         """Of the mixes that were measured on the way, some that no cheaper one beats."""
         settings = [self._setting(list(key)) for key in self._measured if key]
-        found: list[tuple[Setting, float, float]] = []
+        found: list[tuple[Setting, float]] = []
         for setting in sorted(settings, key=lambda it: self.cost(it.raised)):
-            score, decibels = self.estimate(setting)
+            score = self.estimate(setting)[0]
             if not found or score > found[-1][1]:
-                found.append((setting, score, decibels))
+                found.append((setting, score))
         return (
             found
             if len(found) <= most

@@ -62,6 +62,14 @@ class Goal:
             )
         return gap.top1 if gap.top1 is not None else 1 - (gap.unequal or 0)
 
+    def closeness(self, exact: Outputs, outputs: Outputs) -> float:
+        """The SQNR by which layers are ranked. A shift of all scores changes no answer, and may dwarf what does."""
+        if self.by_agreement and exact[0][0].is_floating_point():
+            exact, outputs = (
+                [[it[0] - it[0].mean(-1, keepdim=True)] for it in each] for each in (exact, outputs)
+            )
+        return sqnr(exact, outputs)
+
     def scores(self, exact: Outputs, outputs: Outputs) -> Scores:
         """Of the searched samples' outputs, followed by the held-out ones'."""
         searched, held_out = self.samples.searched, self.samples.held_out

@@ -266,8 +266,8 @@ class Search:
 
     def _show_estimates(self) -> None:
         points = [it for it in self.result.points if it.role != ESTIMATED]
-        for setting, score, decibels in self._estimator.frontier(_ESTIMATES_SHOWN):
-            point = replace(self._point(setting, ESTIMATED), score=score, sqnr=decibels)
+        for setting, score in self._estimator.frontier(_ESTIMATES_SHOWN):
+            point = replace(self._point(setting, ESTIMATED), score=score)
             points += [point] * all(it.raised != point.raised for it in points)
         self.result.points = points
 

@@ -19,7 +19,17 @@ from observatory.lens import (
     duration,
     size,
 )
-from observatory.schema.precision import ESTIMATED, PRESENT, SETTING, SQNR, THROUGHOUT, TRIED, Point, Tradeoff
+from observatory.schema.precision import (
+    AGREEMENT,
+    ESTIMATED,
+    PRESENT,
+    SETTING,
+    SQNR,
+    THROUGHOUT,
+    TRIED,
+    Point,
+    Tradeoff,
+)
 
 from . import words
 
@@ -99,7 +109,8 @@ def tradeoff_views(record: Record) -> Iterator[View]:
                 Link(record.sources[0], next(iter(result.layers.get(it.name, ())), None))
                 for it in result.costs
             ],
-            note=f"The output's SQNR when only that layer is quantized, in {result.level}.",
+            note=f"The output's SQNR when only that layer is quantized, in {result.level}."
+            + " The scores' mean is taken out first." * (result.metric == AGREEMENT),
         )
 
 
