@@ -39,3 +39,14 @@ def test_every_link_between_pages_leads_somewhere():
     pages = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_command_flag_magic_and_function_is_in_its_reference():
+    commands, api = ((ROOT / f"docs/{name}.md").read_text() for name in ("command-line", "api"))
+    missing = []
+    for line in (ROOT / "tests/public_api.txt").read_text().splitlines():
+        if flag := re.fullmatch(r"\$ observatory (?:\w+ )?([\w-]+)", line):
+            missing += [line] * (flag[1] not in commands)
+        elif name := re.match(r"%observatory \w+|observatory\.(?:Session\.|Finding\.)?([a-z]\w*)(?:\(|$)", line):
+            missing += [line] * ((name[1] or name[0]) not in api)
+    assert missing == []
