@@ -47,6 +47,8 @@ def test_every_command_flag_magic_and_function_is_in_its_reference():
     for line in (ROOT / "tests/public_api.txt").read_text().splitlines():
         if flag := re.fullmatch(r"\$ observatory (?:\w+ )?([\w-]+)", line):
             missing += [line] * (flag[1] not in commands)
-        elif name := re.match(r"%observatory \w+|observatory\.(?:Session\.|Finding\.)?([a-z]\w*)(?:\(|$)", line):
+        elif name := re.match(
+            r"%observatory \w+|observatory\.(?:Session\.|Finding\.)?([a-z]\w*)(?:\(|$)", line
+        ):
             missing += [line] * ((name[1] or name[0]) not in api)
     assert missing == []

@@ -35,6 +35,7 @@ from observatory.lens import (
 from observatory.pipeline.emulator import needs_emulator
 from observatory.schema.handovers import Repeated, Run
 from observatory.schema.inference import INFERENCE, LOAD, OUTPUT_CHECK
+from observatory.schema.programs import QNN
 
 from . import probes
 from .explain import explain
@@ -209,8 +210,9 @@ class RuntimeLens(Lens):
         if not isinstance(pte, (bytes, bytearray, str, PathLike)):
             return _Loaded()
         record = program_with(self.session, digest := digest_of(pte))
-        loaded = _Loaded(digest, record.id if record else None, "HTP emulator" if needs_emulator(pte) else "")
         methods = record.data["methods"] if record else {}
+        on_qnn = any(QNN in it["backends"] for it in methods.values()) if record else needs_emulator(pte)
+        loaded = _Loaded(digest, record.id if record else None, "HTP emulator" if on_qnn else "")
         loaded.writes_inputs = frozenset(name for name, method in methods.items() if method["written_inputs"])
         return loaded
 

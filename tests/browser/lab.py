@@ -122,18 +122,18 @@ class Notebook:
         """Adds a cell and starts it. Returns its index."""
         return self.page.evaluate(START_CELL, textwrap.dedent(code).strip())
 
-    def finish(self, index):
-        """Waits for the cell that was started last. Returns its outputs; an exception fails the test."""
+    def finish(self, index, raises=False):
+        """Waits for the cell that was started last. Returns its outputs; an unexpected exception fails the test."""
         self._wait("window.cellIsDone")
         outputs = self.page.evaluate(OUTPUTS, index)
         errors = ["\n".join(output["traceback"]) for output in outputs if output["output_type"] == "error"]
-        assert not errors, errors[0]
+        assert bool(errors) == raises, errors
         return outputs
 
-    def run(self, code):
+    def run(self, code, raises=False):
         """Runs a new cell. Returns a locator for its output area."""
         index = self.start(code)
-        self.finish(index)
+        self.finish(index, raises)
         return self.page.locator(f".jp-Cell[data-windowed-list-index='{index}'] .jp-OutputArea").first
 
     def explorer(self, code):

@@ -16,9 +16,7 @@ print("exported for", exported.range_constraints)"""
 def test_the_button_inserts_the_corrected_cell_which_runs_clean(notebook):
     notebook.run("%load_ext observatory")
     notebook.run("%observatory start cures.automatic=true")
-    index = notebook.start(FAILING)
-    output = notebook.page.locator(f".jp-Cell[data-windowed-list-index='{index}'] .jp-OutputArea").first
-    notebook._wait("window.cellIsDone")
+    output = notebook.run(FAILING, raises=True)
     expect(output).to_contain_text("The example has size 1")
     cells = notebook.page.locator(".jp-Cell")
     count = cells.count()
@@ -31,4 +29,4 @@ def test_the_button_inserts_the_corrected_cell_which_runs_clean(notebook):
 
     notebook.command("notebook:run-cell")
     expect(inserted).to_contain_text("exported for", timeout=60_000)
-    expect(inserted.locator(".observatory-line")).to_contain_text("no warnings", timeout=60_000)
+    expect(inserted.locator(".observatory-line")).to_contain_text("no new warnings", timeout=60_000)
