@@ -46,6 +46,8 @@ class Evidence:
     lowered_bystanders: tuple[Node, ...] = ()
     shared_weights: tuple[str, ...] = ()
     """Those of the suspects' that other operators use too."""
+    lowered_module: tuple[Node, ...] = ()
+    """The lesser operators of the suspects' module."""
     verdict: Verdict | None = None
 
     def after(self, verdict: Verdict, is_control: bool) -> Evidence:
@@ -107,9 +109,21 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
         if node in graph
     }
     shared = tuple(_shared_weights(graphs[0], finding.where)) if graphs and finding.where.module else ()
+    beside = (
+        it for it in in_edge if it.module == finding.where.module and it.role == "op" and not is_heavy(it)
+    )
     lowered_bystanders = _one_of_each(in_edge or exported, in_backend) if aim is Aim.RIGHT else ()
     return Evidence(
-        aim, said, finding.fix, suspects, in_backend, dtypes, bystanders, lowered_bystanders, shared
+        aim,
+        said,
+        finding.fix,
+        suspects,
+        in_backend,
+        dtypes,
+        bystanders,
+        lowered_bystanders,
+        shared,
+        tuple(beside),
     )
 
 

@@ -189,10 +189,10 @@ def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[Candidate]:
         for source in (form_edits, argument_edits, input_edits, shape_edits, route_edits, operator_edits)
         for candidate in source(pipeline, evidence)
     ]
-    for backend in pipeline.backends:
-        found += (
-            ranked_backend_edit(it, evidence) for it in backend.edits(pipeline, evidence.lowered_suspects)
-        )
+    # A value that one operator spoils may have to stay out of the backend until its module is done with it.
+    for suspects in (*([it] for it in evidence.lowered_suspects), evidence.lowered_module):
+        own = (edit for backend in pipeline.backends for edit in backend.edits(pipeline, suspects))
+        found += (ranked_backend_edit(edit, evidence) for edit in own)
     for node in evidence.lowered_bystanders:
         own = (
             it for backend in pipeline.backends for it in backend.edits(pipeline, [node]) if it.is_workaround
@@ -201,7 +201,8 @@ def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[Candidate]:
     verdict, stages = evidence.verdict, pipeline.stages
     if verdict and verdict.progress < len(stages):
         found = [it for it in found if _may_reach(it.edit, pipeline, verdict.progress)]
-    return sorted(found, key=lambda it: -it.promise)
+    best = {str(it.edit): it for it in sorted(found, key=lambda it: it.promise)}
+    return sorted((it for it in found if best[str(it.edit)] is it), key=lambda it: -it.promise)
 
 
 def _may_reach(edit: Edit, pipeline: Pipeline, failed: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import logging
 import re
 import sys
@@ -23,6 +24,7 @@ from observatory.schema.gaps import FLOAT16_MAX
 from observatory.schema.graph import Node
 from observatory.schema.plain import plain
 from observatory.schema.programs import QNN
+from observatory.schema.words import listed
 
 TO_QNN = "to_edge_transform_and_lower_to_qnn"
 _PACKAGE = "executorch.backends.qualcomm"
@@ -90,10 +92,11 @@ class Qnn(Backend):
         for call in pipeline.calls("set_default_quant_config"):
             yield from _usual_configs(call)
         for call in pipeline.calls(TO_QNN, "QnnPartitioner"):
-            for op in dict.fromkeys(node.op for node in suspects):
-                text = f'{{*$it, "{op}"}}' if call.value("skip_node_op_set") else f'{{"{op}"}}'
-                words = f"`{op}` kept on the CPU"
-                yield SetArgument(call, "skip_node_op_set", Snippet(text), words=words, is_workaround=True)
+            if ops := list(dict.fromkeys(node.op for node in suspects)):
+                given = ["*$it"] if call.value("skip_node_op_set") else []
+                code = Snippet(f"{{{', '.join([*given, *map(json.dumps, ops)])}}}")
+                words = f"{listed(ops, 4)} kept on the CPU"
+                yield SetArgument(call, "skip_node_op_set", code, words=words, is_workaround=True)
         for call in pipeline.calls("generate_qnn_executorch_compiler_spec"):
             yield from _newer_chip(call)
         if (lowering := pipeline.lowering) and lowering.name == "to_edge_transform_and_lower":

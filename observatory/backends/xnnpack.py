@@ -17,6 +17,7 @@ from observatory.pipeline.settings import Knobs
 from observatory.schema.gaps import FLOAT32
 from observatory.schema.graph import Node
 from observatory.schema.quantization import PREPARE, QUANTIZE
+from observatory.schema.words import listed
 
 _PACKAGE = "executorch.backends.xnnpack"
 _ALL_CONFIGS = f"from {_PACKAGE}.partition.config import ALL_PARTITIONER_CONFIGS"
@@ -81,14 +82,13 @@ class Xnnpack(Backend):
         for call in pipeline.calls("XnnpackPartitioner"):
             for flag in _FLAGS_IN_KEYWORDS:
                 yield SetArgument(call, flag, not call.value(flag))
-            for op in dict.fromkeys(node.op for node in suspects):
-                if names := _configs_for(op):
-                    among = "$it" if call.value("configs") else "ALL_PARTITIONER_CONFIGS"
-                    text = f"[c for c in {among} if c.target_name not in {names}]".replace("'", '"')
-                    code = Snippet(text, () if call.value("configs") else (_ALL_CONFIGS,))
-                    yield SetArgument(
-                        call, "configs", code, words=f"`{op}` kept on the CPU", is_workaround=True
-                    )
+            ops = list(dict.fromkeys(node.op for node in suspects if _configs_for(node.op)))
+            if names := tuple(name for op in ops for name in _configs_for(op)):
+                among = "$it" if call.value("configs") else "ALL_PARTITIONER_CONFIGS"
+                text = f"[c for c in {among} if c.target_name not in {names}]".replace("'", '"')
+                code = Snippet(text, () if call.value("configs") else (_ALL_CONFIGS,))
+                words = f"{listed(ops, 4)} kept on the CPU"
+                yield SetArgument(call, "configs", code, words=words, is_workaround=True)
 
 
 def _only_with_a_batch_norm(annotate: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:

@@ -13,15 +13,19 @@ _INSERT = ["notebook:insert-cell-below", "notebook:replace-selection"]
 
 
 def correction_html(verdict: str, diff: str, cells: Mapping[str, str]) -> str:
-    lines = "".join(
-        f'<div style="background:{_LINE_COLOURS.get(line[:1], "none")};padding:0 6px">{escaped(line)}</div>'
-        for line in diff.splitlines()
-        if not line.startswith(("+++", "@@"))
-    )
+    lines = "".join(map(_line, (it for it in diff.splitlines() if not it.startswith(("+++", "@@")))))
     code = f'<pre style="margin:6px 0;white-space:pre-wrap">{lines}</pre>' if diff else ""
     buttons = "".join(_button(name, text, len(cells) > 1) for name, text in cells.items())
     said = f"<div>{prose(verdict)}</div>" if verdict else ""
     return f'<div class="observatory-correction" style="margin:6px 0 6px 13px">{said}{code}{buttons}</div>'
+
+
+def _line(line: str) -> str:
+    if line.startswith("--- a/"):
+        return f"<b>{escaped(line.removeprefix('--- a/'))}</b>"
+    return (
+        f'<div style="background:{_LINE_COLOURS.get(line[:1], "none")};padding:0 6px">{escaped(line)}</div>'
+    )
 
 
 def _button(name: str, text: str, is_one_of_several: bool) -> str:
