@@ -100,4 +100,5 @@ def test_a_kernel_that_fails_is_traced_through_the_native_log(session):
 def test_a_truncated_file_is_said_to_be_no_whole_pte(session, program):
     with pytest.raises(RuntimeError):
         Runtime.get().load_program(program.buffer[:200])
-    assert "not a whole `.pte`" in finding(session, "runtime.failed").title
+    title = finding(session, "runtime.failed").title
+    assert "is cut short" in title or "not a whole `.pte`" in title  # By its log, or else by its code.
