@@ -207,8 +207,8 @@ def _weight_of(pipeline: Pipeline) -> int:
 
 def _symptom_of(session: Session, finding: Finding, family: list[Finding]) -> Symptom | None:
     """A warning that explains a failure has that failure for its symptom."""
-    if finding.code.startswith("generation.") and not aim_of(session, finding):
-        return None  # The loop or the `LlmConfig` must change, and no trial edits those.
+    if aim_of(session, finding) is Aim.BY_HAND:
+        return None
     others = {it.code: aim for it in family if it is not finding and (aim := aim_of(session, it))}
     for each in (finding, *(it for it in family if it.follows == finding.code)):
         call = session.record(each.record).root if each.record else None

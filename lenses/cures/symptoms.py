@@ -31,6 +31,8 @@ class Symptom:
 
     def also_cured(self, control: Verdict, cured: Verdict) -> list[str]:
         def is_gone(aim: Aim) -> bool:
+            if aim is Aim.BY_HAND:
+                return False
             if control.ending is not Ending.RAN:
                 return aim is Aim.RIGHT or (aim is Aim.FAST and (cured.delegated or 0) > 1 - _MORE_DELEGATED)
             criterion = criterion_for(Symptom(aim), control)

@@ -25,7 +25,7 @@ class GenerationLens(Lens):
     """Each generation with its prefill and decode steps, and the first token at which it leaves the float model."""
 
     name = "generation"
-    aims: ClassVar = {findings.UNWRITTEN: Aim.RIGHT}
+    aims: ClassVar = {findings.UNWRITTEN: Aim.RIGHT, **dict.fromkeys(findings.OF_THE_LOOP, Aim.BY_HAND)}
     provides = (GENERATION,)
     needs = (PIPELINE_KEPT, LOAD, INFERENCE, "program")
     order = -30  # A generation is over before any other lens flushes.

@@ -17,6 +17,15 @@ from observatory.schema.generation import GENERATION, LOOP, Agreement, Generatio
 from observatory.schema.transforms import came_from_export_llm, llm_setting
 
 UNWRITTEN = "generation.state-unwritten"
+OF_THE_LOOP = (
+    "generation.position",
+    "generation.context-full",
+    "generation.prompt-too-long",
+    "generation.tokenizer",
+    "generation.missing-kernels",
+    "generation.failed",
+)
+"""The loop, the runner or the `LlmConfig` must change."""
 
 _READ = 200
 _FEWEST_STEPS = 8

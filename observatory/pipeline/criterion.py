@@ -93,6 +93,8 @@ class Aim(enum.Enum):
     SMALL = "small"
     QUANTIZED = "quantized"
     """It was meant to be quantized, and is not."""
+    BY_HAND = "by hand"
+    """The fault is in code that no trial repeats, so none is made."""
 
 
 @dataclass(frozen=True)
