@@ -21,6 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 CASES = Path(__file__).parent / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
+CURED = {name for name, case in EXPECTED.items() if "repair" in case or "by_trial" in case}
 
 try:
     testbed.qnn()
@@ -76,7 +77,7 @@ def shared_folder(tmp_path_factory):
 def record_case(shared_folder):
     """`record_case(name)` is the archive of `tests/cases/NAME.py`, recorded once in a run.
 
-    Beside it, `outcome.json` has the script's exit code and output. Cures are tried where it has a repair.
+    Beside it, `outcome.json` has the script's exit code and output. Cures are tried for the `CURED`.
     """
 
     def record(name):
@@ -85,7 +86,7 @@ def record_case(shared_folder):
         with open(folder / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (folder / "outcome.json").exists():
-                cures = f"cures.automatic={'repair' in EXPECTED.get(name, ())}"
+                cures = f"cures.automatic={name in CURED}"
                 run = processes.warm(
                     "run", "--set", cures, "-o", f"{name}.obs", CASES / f"{name}.py", cwd=folder
                 )

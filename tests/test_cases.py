@@ -8,7 +8,7 @@ import pytest
 from packaging.version import Version
 
 import observatory
-from tests.conftest import CASES, EXPECTED
+from tests.conftest import CASES, CURED, EXPECTED
 from tests.support.models import alarms
 
 
@@ -46,5 +46,5 @@ def test_the_first_finding_is_the_cause(name, record_case):
         assert found == []
     else:
         assert found and diagnoses(found[0], expected), found
-        assert found[0].fix and bool(found[0].proof) == ("repair" in expected)
+        assert found[0].fix and bool(found[0].proof) == (name in CURED)
         assert not [each for each in found for module in expected.get("innocent", ()) if inside(each, module)]
