@@ -32,6 +32,8 @@ except testbed.Unavailable as why:
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("workload") and not os.environ.get("OBSERVATORY_WORKLOADS"):
+        pytest.skip("it takes minutes: OBSERVATORY_WORKLOADS=1")
     if NO_QNN and item.get_closest_marker("qnn"):
         pytest.skip(NO_QNN)
 
@@ -40,7 +42,8 @@ def pytest_runtest_setup(item):
 def pytest_runtest_makereport(item):
     report = yield
     required = item.get_closest_marker("qnn") or item.get_closest_marker("browser")
-    if report.skipped and required and os.environ.get("CI") and not item.get_closest_marker("adbd"):
+    excused = item.get_closest_marker("adbd") or item.get_closest_marker("workload")
+    if report.skipped and required and os.environ.get("CI") and not excused:
         report.outcome, report.longrepr = (
             "failed",
             f"CI may not skip a QNN or browser test: {report.longrepr}",

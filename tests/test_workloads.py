@@ -1,7 +1,6 @@
 """Whole pipelines as people write them. Those that download a model run only with OBSERVATORY_WORKLOADS=1."""
 
 import importlib.util
-import os
 import re
 import shutil
 import subprocess
@@ -15,10 +14,6 @@ from tests.support import processes
 from tests.support.models import alarms
 
 WORKLOADS = Path(__file__).parent / "workloads"
-
-takes_minutes = pytest.mark.skipif(
-    not os.environ.get("OBSERVATORY_WORKLOADS"), reason="it takes minutes: OBSERVATORY_WORKLOADS=1"
-)
 
 
 def recorded(name, folder):
@@ -55,15 +50,13 @@ def test_tosa_gets_passes_partitions_and_reasons(tmp_path):
     assert sum("delegate" in [it.kind for it in run.ancestors()] for run in session.find("pass")) > 50
 
 
-@pytest.mark.slow
-@takes_minutes
+@pytest.mark.workload
 @pytest.mark.parametrize("name", ["distilbert", "dinov2", "distilgpt2"])
 def test_a_pretrained_model_raises_no_false_alarm(name, tmp_path):
     assert {"export", "edge", "device"} <= stages(recorded(name, tmp_path))
 
 
-@pytest.mark.slow
-@takes_minutes
+@pytest.mark.workload
 @pytest.mark.parametrize(
     ("name", "planted"),
     [
@@ -83,8 +76,7 @@ def test_a_language_model_is_sound_until_its_planted_fault(name, planted, tmp_pa
     assert [(it.code, it.record) for it in causes] == [(planted, faulty.id)]
 
 
-@pytest.mark.slow
-@takes_minutes
+@pytest.mark.workload
 @pytest.mark.parametrize(
     ("name", "needs", "flag", "target", "printed"),
     [
