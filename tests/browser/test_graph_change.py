@@ -115,9 +115,10 @@ def test_a_comparison_shows_where_graphs_part_and_sets_any_two_side_by_side(
     archive = record_case(TRANSFORMER)
     observatory.compare(archive, portable).report(tmp_path / "both.html")
     page = open_report(tmp_path / "both.html")
-    # XNNPACK keeps each linear layer whole. Nothing else differs, though every source line has moved.
+    # XNNPACK keeps each linear layer whole. Beside that only its delegates differ, though every line has moved.
     expect(changes(page).filter(has_text=re.compile(r"^\+ addmm"))).to_have_count(6)
-    expect(changes(page).filter(has_text="−")).to_have_text(told("^− linear") * 6)
+    expect(changes(page).filter(has_text=re.compile("^− linear"))).to_have_count(6)
+    expect(changes(page).filter(has_text=re.compile("^− XnnpackBackend"))).to_have_count(6)
     changes(page).filter(has_text="native_layer_norm").first.click()
     for side in sides(page):
         expect(selected(side)).to_have_accessible_name("native_layer_norm norm1")
