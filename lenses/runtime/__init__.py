@@ -45,6 +45,7 @@ _BINDINGS = "executorch.extension.pybindings.portable_lib"
 _REPLAY_SECONDS = 15
 _REPLAYS_PER_PROGRAM = 3
 _FAILURES_EXPLAINED = 50
+_PROGRAMS_WATCHED = 8
 _RUNS_IN_METRICS = 2000
 _FORMS_KEPT = 64
 
@@ -202,6 +203,9 @@ class RuntimeLens(Lens):
         # By the program's bytes, as a script may load it afresh for each input.
         key = loaded.digest or loaded.replays, loaded.method
         if key not in self._watches:
+            programs = list(dict.fromkeys(program for program, _ in (*self._watches, key)))
+            kept = programs[-_PROGRAMS_WATCHED:]
+            self._watches = {other: it for other, it in self._watches.items() if other[0] in kept}
             new_step = functools.partial(self.step, "device", "output check", kind=OUTPUT_CHECK)
             self._watches[key] = OutputWatch(loaded.method, loaded.program, new_step)
         return self._watches[key]
