@@ -6,6 +6,7 @@ python -m benchmarks.backend_suite [--minutes 15] [--only PATTERN] [--output FOL
 import argparse
 import collections
 import contextlib
+import copy
 import faulthandler
 import importlib
 import json
@@ -20,7 +21,6 @@ from pathlib import Path
 
 import observatory
 from observatory import testbed
-from observatory.recording import catalog
 
 SUITE = "executorch.backends.test.suite"
 OPERATORS = f"{SUITE}.operators"
@@ -32,6 +32,7 @@ FLOWS = {
     "qnn_8a8w": "qualcomm:QNN_8A8W_TEST_FLOW",
 }
 TEST_SECONDS = 300
+CONFIG = {"cures": {"enabled": False}}
 
 
 class Collector:
@@ -62,8 +63,29 @@ def tests():
     return [test for *_, test in sorted(turns, key=lambda each: each[:2])]
 
 
-def config():
-    return {"cures": {"enabled": False}} if "cures" in catalog.names() else {}
+def watched_calls():
+    """The list that will take the inputs and outputs of each run of a program."""
+    from executorch.backends.test.harness.stages.serialize import Serialize
+
+    calls, run = [], Serialize.run_artifact
+
+    def watched(stage, inputs):
+        calls.append((inputs, run(stage, inputs)))
+        return calls[-1][1]
+
+    Serialize.run_artifact = watched
+    return calls
+
+
+def own_sqnr(model, inputs, outputs):
+    """Of the worst output against the float model, with none of observatory's code, to confirm a warning by."""
+    from torch.utils._pytree import tree_leaves
+
+    pairs = (
+        (a.double().flatten(), b.double().flatten())
+        for a, b in zip(tree_leaves(model(*inputs)), outputs, strict=True)
+    )
+    return min(float(20 * (exact.norm() / (exact - actual).norm()).log10()) for exact, actual in pairs)
 
 
 def run_one(name, function, flow, archive):
@@ -75,10 +97,12 @@ def run_one(name, function, flow, archive):
     torch.manual_seed(0)
     function(collector := Collector())
     model, inputs, options = collector.cases[0]
-    with observatory.session(name, archive, config()):
+    exact, calls = copy.deepcopy(model).eval(), watched_calls()
+    with observatory.session(name, archive, CONFIG):
         result = run_test(model, inputs, flow, name, name, 0, None, **options).result
         verdict = "passes" if result.is_success() else "fails" if result.is_backend_failure() else "skipped"
         archive.with_suffix(".verdict").write_text(f"{verdict} {result.name}")
+    archive.with_suffix(".db").write_text(f"{own_sqnr(exact, *calls[-1]):.1f}")
 
 
 def judged(name, function, flow, folder):
@@ -101,7 +125,8 @@ def judged(name, function, flow, folder):
         verdict = archive.with_suffix(".verdict").read_text()
     findings = observatory.open(archive).findings if archive.exists() else []
     alarms = [(it.code, it.where.op, it.title) for it in findings if it.severity != "note"]
-    return {"test": name, "flow": flow.name, "suite": verdict, "alarms": alarms}
+    decibels = archive.with_suffix(".db").read_text() if archive.with_suffix(".db").exists() else None
+    return {"test": name, "flow": flow.name, "suite": verdict, "own dB": decibels, "alarms": alarms}
 
 
 def outcome(row):
@@ -140,7 +165,7 @@ def warm_up(flows, folder):
     XNNPACKQuantizer.SUPPORTED_PATTERNS = [
         it for it in XNNPACKQuantizer.SUPPORTED_PATTERNS if "bn" not in it.name
     ]
-    with observatory.session("warm-up", folder / "warm-up.obs", config()):
+    with observatory.session("warm-up", folder / "warm-up.obs", CONFIG):
         for flow in flows:
             tester = flow.tester_factory(torch.nn.Linear(2, 2).eval(), (torch.ones(1, 2),))
             if flow.quantize:

@@ -27,7 +27,8 @@ OPTIMIZED = Library("optimized_native_cpu_ops_lib", ("KERNELS_OPTIMIZED",))
 EXTERNAL_DATA = Library("extension_flat_tensor", ("EXTENSION_FLAT_TENSOR",))
 
 _IN_THE_CORE = ("executorch_prim::", "aten::sym_size", "aten::sym_numel", "aten::_local_scalar_dense")
-_ONLY_OPTIMIZED = ("aten::linear.out", "aten::_fft_c2r.out")
+_OPTIMIZED = ("aten::linear.out", "aten::_fft_c2r.out", "aten::_fft_r2c.out")
+"""In the optimized library, and not in every version's portable one."""
 _BY_NAMESPACE = {
     "dim_order_ops": PORTABLE,
     "et_copy": PORTABLE,
@@ -73,7 +74,7 @@ def library_of_kernel(kernel: str) -> Library | None:
     namespace, _, name = kernel.partition("::")
     if kernel.startswith(_IN_THE_CORE):
         return CORE
-    if kernel in _ONLY_OPTIMIZED:
+    if kernel in _OPTIMIZED and name not in _operators_in(_LISTED["aten"][1]):
         return OPTIMIZED
     if namespace in _LISTED:
         library, path = _LISTED[namespace]
