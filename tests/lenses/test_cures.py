@@ -83,6 +83,7 @@ def test_a_call_that_pytorch_refuses_too_is_not_blamed_on_the_lowering(session):
     assert "PyTorch fails on the same call, with IndexError" in found.detail and not found.tried
 
 
+@pytest.mark.slow
 def test_a_consequence_goes_under_its_cause(session):
     model, batches = Net().eval(), noise(3, 4)
     converted = quantize(model, batches, xnnpack_quantizer(is_dynamic=True, is_per_channel=False))

@@ -52,6 +52,7 @@ def pasted(code, **variables):
     return variables
 
 
+@pytest.mark.slow
 def test_only_the_layers_that_need_it_are_raised_and_the_code_keeps_its_promise(session):
     model, batches, samples = with_a_loud_channel(), noise(32, 32), noise(32, 32, count=12)
     before = measured(model, on_xnnpack(quantize(model, batches), batches[0]), samples[2::3])

@@ -44,6 +44,7 @@ def has_erf(trial):
         pytest.param("htp_fp16_overflow", "mul", marks=pytest.mark.qnn),
     ],
 )
+@pytest.mark.slow
 def test_a_case_reduces_to_a_script_that_fails_on_its_own(case, op, tmp_path):
     run = processes.warm("reduce", "-o", "out", CASES / f"{case}.py", cwd=tmp_path)
 

@@ -137,6 +137,7 @@ def test_a_buffer_that_methods_share_is_followed(session):
     assert {it.method: it.sqnr > 100 for _, it in ladders(session)} == {"write": True, "read": True}
 
 
+@pytest.mark.slow
 def test_a_buffer_that_only_pytorch_shares_is_named_and_reduces_to_both_methods(
     session, tmp_path, monkeypatch
 ):
