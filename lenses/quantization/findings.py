@@ -94,7 +94,7 @@ def _uncalibrated(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]:
             convert.id,
             _place(convert, empty[0]),
         )
-    elif inputs and all(low == high for low, high in inputs):
+    elif inputs and all(low == high for low, high in inputs) and _takes_several_values(convert):
         title = "The model was calibrated on a constant input"
         detail = (
             f"Every input value was {inputs[0][0]:g}, so real data will lie outside the ranges and be "
@@ -103,6 +103,11 @@ def _uncalibrated(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]:
         yield Finding(
             _UNCALIBRATED, "warning", "quantization", title, detail, fix, convert.id, convert.where()
         )
+
+
+def _takes_several_values(convert: Record) -> bool:
+    """A single value is constant whatever it is."""
+    return any(size != 1 for node in convert.graph or () if node.role == "input" for size in node.sizes)
 
 
 def _input_range(record: Record, misfit: InputRange, convert: Record) -> Finding:

@@ -303,3 +303,8 @@ def test_quantize__lists_each_weight_and_why_some_stay_in_float(session):
     why = view.to_frame("Weights left in float").set_index("weight")["why"]
     assert "48 does not divide by the group size of 32" in why["2.weight"]
     assert "filter_fn" in why["3.weight"]
+
+
+def test_a_single_value_is_not_called_a_constant_input(session):
+    quantize(nn.Linear(1, 4).eval(), [(torch.tensor([[0.5]]),)])
+    assert "quantization.uncalibrated" not in [it.code for it in session.findings]
