@@ -221,8 +221,8 @@ def _quantization(drop: Drop) -> tuple[str, str, str]:
     return (
         title,
         detail,
-        "Mend any finding about calibration or scales first. Then `session.sensitivity()` ranks the layers, and "
-        "prints the cheapest setting that reaches an SQNR.",
+        "Mend any finding about calibration or scales first. Then `%observatory fix 20`, or "
+        "`observatory fix --target-db 20`, finds the cheapest setting that reaches 20 dB.",
     )
 
 
@@ -305,10 +305,7 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
     for gap in (gap for rung in ladder.rungs if rung.name == CONVERTED for gap in rung.against_before):
         if gap.unequal is None and not gap.mismatch and rank(gap.sqnr) < _WORTH_A_NOTE_DB:
             detail = f"On {ladder.inputs}. No quantizer stands out as faulty."
-            fix = (
-                "Check your own metric with `session.accuracy(samples, labels)`. `session.sensitivity()` "
-                "ranks the layers."
-            )
+            fix = "If that is too little, `%observatory fix 25` or `observatory fix --target-db 25` finds a setting."
             if any(it.weight and it.channels > 1 and it.limits for it in ladder.usage):
                 fix = f"The weights of a layer share one scale, so first try one for each channel. {fix}"
             yield note(

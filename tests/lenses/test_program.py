@@ -2,8 +2,7 @@ import hashlib
 
 import pytest
 import torch
-from executorch.exir import ExecutorchBackendConfig, to_edge
-from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.exir import to_edge
 from torch import nn
 
 from tests.support.models import Apply, alarms, example, export, finding, load, to_xnnpack
@@ -48,9 +47,8 @@ def test_a_lost_initial_value_is_a_warning_whose_fix_works(session):
     assert found.where.module == "mix.1" and 'InitializedMutableBufferPass(["total"])' in found.fix
 
     exported = export(Accumulator(5.0))
-    fixed = to_edge(exported).to_executorch(
-        ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["total"])])
-    )
+    exec(found.fix.partition("```python\n")[2].removesuffix("```"), pasted := {})
+    fixed = to_edge(exported).to_executorch(pasted["config"])
     assert finding(session, "program.initial-state-lost").record == found.record
     torch.testing.assert_close(load(fixed).execute(example())[0], exported.module()(*example()))
 
