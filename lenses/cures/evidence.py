@@ -136,7 +136,8 @@ def _shared_weights(graph: Graph, where: Where) -> Iterator[str]:
 def _one_of_each(nodes: list[Node], suspects: tuple[Node, ...]) -> tuple[Node, ...]:
     """Matrix products and convolutions come last, since they are what a backend is best tested on."""
     kinds = {it.op for it in nodes if it.role == "op" and it.op.startswith(("aten.", "dim_order_ops."))}
-    operators = [it for it in nodes if it.op in kinds - {suspect.op for suspect in suspects}]
+    kinds -= {suspect.op for suspect in suspects}
+    operators = [it for it in nodes if it.op in kinds]
     counts, firsts = Counter(it.op for it in operators), {it.op: it for it in operators[::-1]}
     return tuple(sorted(firsts.values(), key=lambda it: (is_heavy(it), counts[it.op])))[:_MOST_BYSTANDERS]
 

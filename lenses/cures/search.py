@@ -10,7 +10,7 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from observatory.lens import Budget, Criterion, Edit, Ending, Pipeline, Verdict, trial
+from observatory.lens import Budget, Edit, Ending, Pipeline, Verdict, trial
 from observatory.pipeline.changes import Change
 from observatory.pipeline.edits import Together
 from observatory.pipeline.runners import EagerRunner
@@ -80,7 +80,7 @@ class Search:
         if not self._cures:
             self.result.stopped = "ended with its budget" if self.budget.is_spent else ""
             for probe in probes:
-                if verdict := (yield from self._try([probe], self._criterion)):
+                if verdict := (yield from self._try([probe])):
                     self.result.triggers += words.trigger(probe, verdict)
         yield self._news()
 
@@ -102,7 +102,7 @@ class Search:
             if self._is_over():
                 return
             edits = [*base, candidate.edit]
-            verdict = yield from self._try(edits, self._criterion)
+            verdict = yield from self._try(edits)
             if (
                 verdict
                 and not verdict.sound
@@ -114,13 +114,13 @@ class Search:
                 fresh = [it for it in others if not any(_undoes(it.edit, edit) for edit in edits)]
                 yield from self._explore(edits, verdict, fresh[:_TRIED_ON_TOP], next_evidence)
 
-    def _try(self, edits: list[Edit], criterion: Criterion) -> Generator[News, None, Verdict | None]:
+    def _try(self, edits: list[Edit]) -> Generator[News, None, Verdict | None]:
         key, change = frozenset(map(str, edits)), words.change_of(edits)
         if key in self._tried or change in self.rejected:
             return None
         self._tried.add(key)
         try:
-            verdict = trial(self.pipeline, edits, criterion, self.budget)
+            verdict = trial(self.pipeline, edits, self._criterion, self.budget)
         except Exception:  # The edit does not apply, as when an input has not the form that it converts.
             return None
         if verdict.ending is Ending.NOT_TRIED:
