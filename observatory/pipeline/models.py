@@ -82,11 +82,15 @@ class ModelCopy:
     def instance(self) -> Module:
         """A module to run, in the state in which the user's was."""
         trained = {id(alias): requires_grad for alias, requires_grad in self._parameters}
+        addresses: set[int] = set()
 
         def own(tensor: Tensor) -> Tensor:
-            return (
-                torch.nn.Parameter(tensor, trained[id(tensor)]) if id(tensor) in trained else tensor.clone()
-            )
+            if id(tensor) not in trained:
+                return tensor.clone()
+            # Equal parameters share one copy, and `torch.cond` refuses tensors that alias one another.
+            is_taken = type(tensor) is Tensor and tensor.data_ptr() in addresses
+            addresses.add(tensor.data_ptr())
+            return torch.nn.Parameter(tensor.clone() if is_taken else tensor, trained[id(tensor)])
 
         model, values = twin_of((self._model, self._values), own)
         self._surroundings = {**self._fixed, **dict(zip(self._bindings, values, strict=True))}
@@ -126,7 +130,9 @@ class RunningModel:
         if self._origin:
             self._origin.restore_surroundings()
         args, kwargs = pytree.tree_unflatten(copies(inputs), self._spec)
-        result = self.module(*args, **kwargs)
+        # Otherwise `torch.cond` and its kind have Dynamo trace every branch, our hooks included, on fake tensors.
+        with torch.compiler.set_stance("force_eager"):
+            result = self.module(*args, **kwargs)
         if self._origin:
             paths = pytree.tree_flatten_with_path(result)[0]
             self._origin.output_names = [

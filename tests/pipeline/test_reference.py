@@ -10,11 +10,14 @@ from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.runtime import Runtime
 from torch import nn
+from torch.utils._pytree import tree_structure
 
 import observatory
+from observatory.lens import pipeline_of, trial
 from observatory.pipeline import tensors
+from observatory.pipeline.models import RunningModel
 from observatory.schema.ladder import ladders
-from tests.support.models import alarms, example, finding, load
+from tests.support.models import Apply, alarms, example, finding, load
 from tests.support.quantizing import ladder
 
 GAIN = 2.0
@@ -168,3 +171,29 @@ def test_a_lens_that_lacks_the_records_it_needs_says_so(tmp_path):
     unchecked = observatory.open(tmp_path / "a.obs").unchecked
     assert "The program lens was switched off." in unchecked
     assert any("accuracy lens needs `program` records" in why for why in unchecked)
+
+
+class Branching(nn.Module):
+    """The weights of its two norms are equal, and so share one copy."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.LayerNorm(4), nn.LayerNorm(4)
+
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda it: self.second(self.first(it)), torch.cos, (x,))
+
+
+def test_equal_weights_are_separate_tensors_in_a_branch(session):
+    model, [x] = Branching().eval(), example()
+    load(to_edge(torch.export.export(model, (x,))).to_executorch()).execute([x + 1])
+    verdict = trial(pipeline_of(session))
+    assert verdict.sound and verdict.sqnr > 100, verdict
+    assert not session.findings and not session.unchecked
+
+
+def test_the_reference_runs_only_the_branch_that_is_taken():
+    model = Apply(lambda x: torch.cond(x.sum() > 0, torch.sin, lambda it: it @ it, (x,)))
+    x = torch.ones(3, 4)
+    [output] = RunningModel(model, tree_structure(((x,), {})), None)([x])
+    assert torch.equal(output, x.sin())
