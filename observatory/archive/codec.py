@@ -100,8 +100,8 @@ def structure(shape: type[T], value: Any) -> T:
 
 
 def _structure(shape: Any, value: Any) -> Any:
-    if value is None:
-        return None
+    if value is None or shape in (str, int, float, bool):
+        return value
     if isinstance(shape, type) and dataclasses.is_dataclass(shape):
         hints = _fields(shape)
         return shape(**{name: _structure(hints[name], item) for name, item in value.items() if name in hints})

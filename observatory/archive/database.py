@@ -1,4 +1,4 @@
-"""The SQLite file under an archive: its schema, how it is opened, and how damage is found."""
+"""The SQLite file under an archive: how it is opened, written and refused."""
 
 from __future__ import annotations
 
@@ -8,41 +8,19 @@ import re
 import sqlite3
 import struct
 import threading
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from observatory.archive.codec import MAX_DEPTH, Malformed, checksum
+from observatory.archive.codec import Malformed, checksum, deflate
+from observatory.archive.tables import CREATE_INDEXES, CREATE_TABLES, check_rows
 from observatory.archive.tail import BATCH, Row, Tail, rows_in, tail_path
 from observatory.errors import ArchiveError
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"OBSV", "big")
-TABLES = {
-    "sessions": "id INTEGER PRIMARY KEY, name TEXT, status TEXT, body TEXT, crc INTEGER",
-    "records": (
-        "session INTEGER, id INTEGER, parent INTEGER, kind TEXT, lens TEXT, status TEXT, name TEXT, "
-        "region TEXT, started_ns INTEGER, duration_ns INTEGER, body TEXT, crc INTEGER, "
-        "PRIMARY KEY (session, id)"
-    ),
-    "logs": (
-        "session INTEGER, record INTEGER, start INTEGER, text TEXT, crc INTEGER, "
-        "PRIMARY KEY (session, record, start)"
-    ),
-    "blobs": "key TEXT PRIMARY KEY, packed BLOB, crc INTEGER",
-}
-IN_TROUBLE = "status IN ('failed', 'interrupted')"
-_TABLES = [f"CREATE TABLE {name} ({columns})" for name, columns in TABLES.items()]
-_INDEXES = [
-    "CREATE INDEX records_by_kind ON records (session, kind, id)",
-    "CREATE INDEX records_by_parent ON records (session, parent, id) WHERE parent IS NOT NULL",
-    f"CREATE INDEX records_in_trouble ON records (session, status, id) WHERE {IN_TROUBLE}",
-]
-_NULLABLE = ("parent", "duration_ns")
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _LOCK_SECONDS = 30
-_ROWS_AT_ONCE = 2000
 
 # One for the process: closing any descriptor of a file drops every thread's lock on it, and a fork must not
 # copy a transaction.
@@ -107,7 +85,7 @@ class Database:
         self.write("PRAGMA synchronous = OFF")
         with self.transaction():
             if not self.read("SELECT name FROM sqlite_master"):
-                for statement in (*_TABLES, *_INDEXES):
+                for statement in (*CREATE_TABLES, *CREATE_INDEXES):
                     self.write(statement)
                 self.write(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.write(f"PRAGMA user_version = {FORMAT}")
@@ -121,11 +99,15 @@ class Database:
             return self._connection.execute(query, values).fetchall()
 
     def write(self, statement: str, values: Sequence[Any] = (), many: bool = False) -> None:
+        with _lock, self._writing():
+            if self._is_behind:
+                self._catch_up()
+            (self._connection.executemany if many else self._connection.execute)(statement, values)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            with _lock:
-                if self._is_behind:
-                    self._catch_up()
-                (self._connection.executemany if many else self._connection.execute)(statement, values)
+            yield
         except sqlite3.DatabaseError as error:
             # SQLite calls a file that has gone from under it read-only.
             raise Unwritable(
@@ -135,8 +117,15 @@ class Database:
     def put(self, table: str, row: tuple[Any, ...]) -> None:
         self.write(f"INSERT OR REPLACE INTO {table} VALUES (?{',?' * len(row)})", (*row, checksum(row)))
 
+    def put_blob(self, key: str, text: str) -> None:
+        """Unless it is there. A blob names no record, so the tails need not be taken in first."""
+        with _lock, self._writing():
+            if not self._connection.execute("SELECT 1 FROM blobs WHERE key = ?", (key,)).fetchall():
+                row = key, deflate(text)
+                self._connection.execute("INSERT OR REPLACE INTO blobs VALUES (?,?,?)", (*row, checksum(row)))
+
     def append(self, row: Row) -> None:
-        """`put` for a record of a long loop. This connection reads it as if it were in the archive already."""
+        """`put` for one of many records. This connection reads it as if it were in the archive already."""
         with _lock:
             try:
                 if (tail := self._tails.get(row[0])) is None:
@@ -206,52 +195,11 @@ class Database:
             _check_format(self.path, self.read("PRAGMA application_id")[0][0], FORMAT)
             # An exact match also keeps out views and triggers, which would run a stranger's SQL.
             found = {sql for (sql,) in self.read("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL")}
-            if found - set(_INDEXES) != set(_TABLES):
+            if found - set(CREATE_INDEXES) != set(CREATE_TABLES):
                 raise Malformed("its tables are not those of an archive")
             if (verdict := self.read("PRAGMA integrity_check(1)")[0][0]) != "ok":
                 raise Malformed(" ".join(verdict.split()))
-            for table in TABLES:
-                if not self._checksums_hold(table):
-                    raise Malformed(f"a row of its {table} was altered")
-                if self.read(f"SELECT 1 FROM {table} WHERE {_wrongly_typed(table)} LIMIT 1"):
-                    raise Malformed(f"a row of its {table} has a value of the wrong type")
-            self._verify_tree()
-
-    def _checksums_hold(self, table: str) -> bool:
-        """SQLite spells each row as `checksum` does, and faster. In short reads, so as not to hold up a writer."""
-        last, columns = 0, re.findall(r"(\w+) (INTEGER|TEXT|BLOB)", TABLES[table])[:-1]
-        spelt = " || ".join(
-            name if kind == "BLOB" else f"ifnull({name}, 'None') || x'00'" for name, kind in columns
-        )
-        query = (
-            f"SELECT rowid, CAST(ifnull({spelt}, '') AS BLOB), crc FROM {table} "
-            f"WHERE rowid > ? ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
-        )
-        while rows := self.read(query, (last,)):
-            ids, contents, checksums = zip(*rows, strict=True)
-            if tuple(map(zlib.crc32, contents)) != checksums:
-                return False
-            last = ids[-1]
-        return True
-
-    def _verify_tree(self) -> None:
-        if self.read(
-            "SELECT session FROM records GROUP BY session HAVING count(*) != max(id) OR min(id) != 1"
-        ):
-            raise Malformed("records are missing")
-        depths: dict[tuple[int, int], int] = {}
-        nested = "SELECT session, id, parent FROM records WHERE parent IS NOT NULL ORDER BY session, id"
-        for session, record, parent in self.read(nested):
-            depths[session, record] = depths.get((session, parent), 0) + 1
-            if not isinstance(parent, int) or not 0 < parent < record or depths[session, record] > MAX_DEPTH:
-                raise Malformed(f"its records are nested in a loop or more than {MAX_DEPTH} deep")
-
-
-def _wrongly_typed(table: str) -> str:
-    return " OR ".join(
-        f"typeof({name}) NOT IN ('{kind.lower()}', '{'null' if name in _NULLABLE else ''}')"
-        for name, kind in re.findall(r"(\w+) (INTEGER|TEXT|BLOB)", TABLES[table])
-    )
+            check_rows(self.read)
 
 
 @contextlib.contextmanager

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
 from observatory.archive import codec, shapes
-from observatory.archive.database import IN_TROUBLE, Database
-from observatory.archive.rows import RecordRow, SessionRow
+from observatory.archive.database import Database
+from observatory.archive.rows import RecordRow, SessionRow, Siblings
+from observatory.archive.tables import IN_TROUBLE
 
 
 def session_ids(database: Database) -> list[int]:
@@ -42,10 +44,14 @@ class Reader:
         rows = self.database.read(query, (*values, -1 if most is None else most))
         return [RecordRow._make(row) for row in (rows if last is None else reversed(rows))]
 
-    def skeleton(self) -> list[tuple[Any, ...]]:
-        """The id, parent, kind, status and region of every record: enough to choose which to show."""
-        query = "SELECT id, parent, kind, status, region FROM records WHERE session = ? ORDER BY id"
-        return self.database.read(query, (self.session,))
+    def siblings(self) -> list[Siblings]:
+        """Every record's id, with those of its like: enough to choose which to show."""
+        alike = "parent, kind, status, region"
+        query = f"SELECT {alike}, json_group_array(id) FROM records WHERE session = ? GROUP BY {alike}"
+        return [
+            Siblings(parent, kind, region, sorted(json.loads(ids)))
+            for parent, kind, _, region, ids in self.database.read(query, (self.session,))
+        ]
 
     def records_among(self, ids: Iterable[int]) -> list[RecordRow]:
         query = f"SELECT {', '.join(RecordRow._fields)} FROM records WHERE session = ? AND id IN"

@@ -24,3 +24,12 @@ class RecordRow(NamedTuple):
     started_ns: int
     duration_ns: int | None
     body: str
+
+
+class Siblings(NamedTuple):
+    """Records that have one parent, kind, status and region."""
+
+    parent: int | None
+    kind: str
+    region: str
+    ids: list[int]

@@ -8,11 +8,12 @@ from observatory.archive import codec
 from observatory.archive.database import Database
 from observatory.archive.reader import Reader
 from observatory.archive.rows import RecordRow, SessionRow
+from observatory.archive.tail import tail_path
 
 LOG_HEAD = LOG_TAIL = 8 * 2**20
 _LOG_CHUNK = 2**16
 _INLINE_CHARACTERS = 1024
-_LONG_LOOP = 64
+_COMMITTED_SINGLY = 64
 
 
 class Writer:
@@ -33,9 +34,9 @@ class Writer:
         self._database.put("records", (self.session, *row))
 
     def repeat(self, row: tuple[Any, ...]) -> None:
-        """Stores the columns of a `RecordRow` that is one of many alike. Once they make a loop, they go to the tail."""
+        """Stores the columns of a `RecordRow` that is one of many. Past the first few, they go to the tail."""
         self._repeats += 1
-        if self._repeats > _LONG_LOOP:
+        if self._repeats > _COMMITTED_SINGLY:
             self._database.append((self.session, *row))
         else:
             self._database.put("records", (self.session, *row))
@@ -47,8 +48,7 @@ class Writer:
 
     def blob(self, text: str) -> str:
         key = codec.key_of(text)
-        if not self._database.read("SELECT 1 FROM blobs WHERE key = ?", (key,)):
-            self._database.put("blobs", (key, codec.deflate(text)))
+        self._database.put_blob(key, text)
         return key
 
     def body(self, fields: dict[str, Any]) -> str:
@@ -81,6 +81,7 @@ def note_signal(reader: Reader, signal: str) -> None:
     name, status, body = reader.header()
     row = (reader.session, name, "interrupted" if status == "ok" else status)
     reader.database.put("sessions", (*row, codec.encode({**body, "signal": signal})))
+    tail_path(reader.database.path, reader.session).unlink(missing_ok=True)  # Opening took it in.
 
 
 def copy_session(source: Reader, target: Database, session: SessionRow) -> int:

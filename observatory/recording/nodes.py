@@ -167,8 +167,8 @@ def _module_path(traced: str) -> str:
 
 
 def _origin(sources: Any) -> str:
-    name = ""
+    chain = []
     while sources and isinstance(sources, list):
-        name = getattr(sources[0], "name", name) or name
+        chain.append(sources[0])
         sources = getattr(sources[0], "from_node", None)
-    return name
+    return next((name for source in reversed(chain) if (name := getattr(source, "name", ""))), "")

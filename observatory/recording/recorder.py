@@ -166,10 +166,12 @@ class Recorder:
             times = step._started_ns - self._began_ns, step._duration_ns
             row = (step.id, step.parent and step.parent.id, *names, region, *times, body)
             try:
-                if is_repeated:
+                # A line of the tail cannot hold a line break.
+                if is_repeated or (step.parent and "".join(names).isprintable()):
                     writer.repeat(row)
                 else:
                     writer.record(RecordRow._make(row))
+                    writer.settle()
                 self._last_id = max(self._last_id, step.id)
             except KeyboardInterrupt:
                 # The row may or may not be in; ids must stay without gaps or doubles.

@@ -26,7 +26,7 @@ def programs_in(value: Any) -> dict[str, Any]:
     for holder in ("_edge_programs", "_execution_programs"):
         if isinstance(methods := getattr(value, holder, None), dict):
             return dict(methods)
-    if isinstance(value, Mapping):
+    if hasattr(value, "items") and isinstance(value, Mapping):  # Asking an ABC about a new class is slow.
         return {str(method): program for method, program in value.items() if _fx_graph(program) is not None}
     return {"forward": value} if _fx_graph(value) is not None else {}
 
@@ -96,10 +96,27 @@ class Snapshots(threading.local):
             indexes[node] = len(rows)
             for index in inner:
                 rows[index] = rows[index]._replace(parent=len(rows))
-            own = (node.name, body, about.op, role, label, args, shape, dtype, about.quant)
-            module = _UNSAID if about.module is None else about.module
-            place = (module, about.module_type, about.source, about.code)
-            rows.append(Node(*own, *place, about.origin, inputs, -1, about.handle))
+            rows.append(
+                Node(
+                    node.name,
+                    body,
+                    about.op,
+                    role,
+                    label,
+                    args,
+                    shape,
+                    dtype,
+                    about.quant,
+                    _UNSAID if about.module is None else about.module,
+                    about.module_type,
+                    about.source,
+                    about.code,
+                    about.origin,
+                    inputs,
+                    -1,
+                    about.handle,
+                )
+            )
         return list(indexes.values())
 
     def _describe(self, node: Any, previous: dict[Any, Any]) -> Description:

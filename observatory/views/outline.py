@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Container
+import bisect
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.failures import error_line
 from observatory.archive.records import Record
+from observatory.archive.rows import Siblings
 from observatory.schema.findings import Finding
 from observatory.schema.views import Link
 
@@ -36,17 +37,13 @@ class Branch:
     """How many ran during it."""
 
 
-def branches(session: Session, each_end: int | None, keep: Container[int | None] = ()) -> list[Branch]:
+def branches(session: Session, each_end: int | None, keep: Collection[int] = ()) -> list[Branch]:
     """The tree, with only the first and last `each_end` of like siblings. Passes and `keep` are never left out.
 
     Only the records that are shown are read, since a session may hold a loop of 100,000.
     """
-    rows = session._reader.skeleton()
-    totals = Counter(row[1:] for row in rows)
-    seen: Counter[tuple[Any, ...]] = Counter()
     regions: dict[tuple[str, ...], Branch] = {(): Branch("")}
     shown: dict[int, Branch] = {}
-    gaps: dict[tuple[Any, ...], tuple[Branch, int]] = {}
 
     def region_at(path: tuple[str, ...]) -> Branch:
         if path not in regions:
@@ -54,29 +51,39 @@ def branches(session: Session, each_end: int | None, keep: Container[int | None]
             region_at(path[:-1]).children.append(regions[path])
         return regions[path]
 
-    for row in rows:
-        number, parent, kind, _, region = row
-        if parent is not None and parent not in shown:
-            continue
-        seen[alike := row[1:]] += 1
-        in_the_middle = each_end is not None and each_end < seen[alike] <= totals[alike] - each_end
-        left_out = in_the_middle and kind != "pass" and number not in keep
-        if left_out and alike in gaps:
-            continue
-        holder = region_at(session._region_path(region)) if parent is None else shown[parent]
-        holder.children.append(branch := Branch(kind))
-        if left_out:
-            gaps[alike] = branch, seen[alike]
-            continue
-        shown[number] = branch
-        if alike in gaps:
-            gap, first = gaps.pop(alike)
-            gap.item = Gap(seen[alike] - first, kind)
+    places = [
+        (number, gap, siblings)
+        for siblings in session._reader.siblings()
+        for number, gap in _abridged(siblings, each_end, keep)
+    ]
+    for number, gap, (parent, kind, region, _) in sorted(places, key=lambda place: place[0]):
+        if parent is None or parent in shown:
+            holder = region_at(session._region_path(region)) if parent is None else shown[parent]
+            holder.children.append(branch := Branch(gap or kind))
+            if not gap:
+                shown[number] = branch
     for record in reversed(session._records_of(session._reader.records_among(shown))):
         shown[record.id].item = record
         if record.parent is not None:
             shown[record.parent].passes += shown[record.id].passes + (record.kind == "pass")
     return regions[()].children
+
+
+def _abridged(
+    siblings: Siblings, each_end: int | None, keep: Collection[int]
+) -> Iterator[tuple[int, Gap | None]]:
+    """The id of each that is shown; and each gap, by the first id in it."""
+    ids = siblings.ids
+    if each_end is None or siblings.kind == "pass" or len(ids) <= 2 * each_end:
+        yield from ((number, None) for number in ids)
+        return
+    kept = (bisect.bisect_left(ids, number) for number in set(keep).intersection(ids))
+    done = 0
+    for at in sorted({*range(each_end), *kept, *range(len(ids) - each_end, len(ids))}):
+        if at > done:
+            yield ids[done], Gap(at - done, siblings.kind)
+        yield ids[at], None
+        done = at + 1
 
 
 def tree_json(session: Session) -> list[dict[str, Any]]:

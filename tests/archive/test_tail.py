@@ -1,4 +1,4 @@
-"""A long loop's inferences wait in a file beside the archive, and must be as safe there as in it."""
+"""Many inferences or passes wait in a file beside the archive, and must be as safe there as in it."""
 
 import shutil
 import signal
@@ -7,11 +7,12 @@ import pytest
 import torch
 from executorch.exir import to_edge
 from executorch.runtime import Runtime
+from torch.fx.passes.infra.pass_base import PassResult
 
 import observatory
 from observatory.lens import isolated
 
-CALLS = 400
+CALLS, PASSES = 400, 200
 INPUTS = [torch.ones(1, 4)]
 
 
@@ -79,3 +80,40 @@ def test_a_loop_is_read_whole_while_it_runs_and_leaves_one_file(pte, tmp_path):
         1,
         2,
     ]
+
+
+def transform(last_pass):
+    def idle(module):
+        return PassResult(module, False)
+
+    to_edge(torch.export.export(torch.nn.ReLU(), tuple(INPUTS))).transform([*[idle] * PASSES, last_pass])
+
+
+def test_a_kill_loses_no_finished_pass_and_names_the_one_under_way(tmp_path):
+    def fatal(module):
+        signal.raise_signal(signal.SIGKILL)
+
+    def work():
+        with observatory.session(path=tmp_path / "run.obs"):
+            yield transform(fatal)
+
+    assert isolated(work, 60).signal == "SIGKILL"
+    assert (tmp_path / "run.obs-tail-1").exists()
+    session = observatory.open(tmp_path / "run.obs")[-1]
+    idle = [it for it in session.find("pass", status="ok") if it.name == "idle"]
+    assert len(idle) == PASSES and len(idle[-1].graphs["forward"]) == 3
+    assert [it.name for it in session.find("pass", status="interrupted")] == ["fatal"]
+
+
+def test_a_stage_that_has_ended_is_whole_in_the_one_file(tmp_path):
+    def last(module):
+        return PassResult(module, False)
+
+    with observatory.session(path=tmp_path / "run.obs") as session:
+        transform(last)
+        assert [it.name for it in tmp_path.iterdir()] == ["run.obs"]
+        copy = observatory.open(shutil.copy(session.path, tmp_path / "copy.obs"))[-1]
+        assert [it.name for it in copy.find("pass", status="ok")][-PASSES - 1 :] == [
+            *["idle"] * PASSES,
+            "last",
+        ]
