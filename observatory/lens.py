@@ -1,9 +1,6 @@
-"""All that a lens needs, and all that the built-in lenses use. docs/writing-a-lens.md is the guide."""
+"""All that a lens needs. docs/writing-a-lens.md is the guide."""
 
 from observatory.analysis.diff import diff
-from observatory.analysis.failures import innermost, place_of
-from observatory.analysis.log_levels import is_harmless, level_of
-from observatory.analysis.programs import nodes_calling, program_with
 from observatory.archive.codec import structure
 from observatory.archive.records import Record
 from observatory.errors import ObservatoryError
@@ -19,12 +16,11 @@ from observatory.pipeline.verdicts import Ending, Verdict
 from observatory.recording.failures import causes, failure_of
 from observatory.recording.hooks import Call, Hook, hook
 from observatory.recording.lens_base import Lens, action
-from observatory.recording.methods import method_at_hand
 from observatory.recording.nodes import where_of
-from observatory.recording.sites import model_line, users_sources, variable_holding
+from observatory.recording.sites import model_line
 from observatory.recording.snapshot import programs_in
 from observatory.recording.steps import Step
-from observatory.recording.worker import Outcome, isolated, move_to_scratch
+from observatory.recording.worker import Outcome, isolated
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Finding, Severity, Where
 from observatory.schema.graph import Graph, Node
@@ -51,13 +47,6 @@ from observatory.schema.views import (
 )
 from observatory.schema.words import counted, duration, fenced, listed, markdown, size
 from observatory.sessions import Session
-from observatory.views.inferences import (
-    inference_overview,
-    inference_views,
-    latency_metrics,
-    latency_scores,
-    log_view,
-)
 
 __all__ = [
     "Aim",
@@ -113,30 +102,15 @@ __all__ = [
     "failure_of",
     "fenced",
     "hook",
-    "inference_overview",
-    "inference_views",
-    "innermost",
-    "is_harmless",
     "isolated",
-    "latency_metrics",
-    "latency_scores",
-    "level_of",
     "listed",
-    "log_view",
     "markdown",
-    "method_at_hand",
     "model_line",
-    "move_to_scratch",
-    "nodes_calling",
     "pipeline_of",
-    "place_of",
     "plain",
-    "program_with",
     "programs_in",
     "size",
     "structure",
     "trial",
-    "users_sources",
-    "variable_holding",
     "where_of",
 ]

@@ -16,7 +16,8 @@ import torch
 from executorch.exir import to_edge
 
 import observatory
-from observatory.lens import isolated, move_to_scratch
+from observatory.lens import isolated
+from observatory.lens_internals import move_to_scratch
 from tests.support import models, toy
 
 

@@ -22,8 +22,8 @@ from observatory.lens import (
     View,
     action,
     isolated,
-    move_to_scratch,
 )
+from observatory.lens_internals import move_to_scratch
 from observatory.pipeline.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels

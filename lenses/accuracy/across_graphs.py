@@ -14,9 +14,11 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
-from observatory.pipeline.graphs import CALL, GraphCopy, Interpreter, Substitutes
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.interpreter import Interpreter, Substitutes
 from observatory.pipeline.measure import leaves
 from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.ops import CALL
 from observatory.pipeline.samples import Sample, lead_up
 from observatory.pipeline.side_by_side import first_to_differ, module_outputs
 from observatory.pipeline.stages import Intermediate

@@ -12,9 +12,10 @@ from typing import Any
 
 from observatory.lens import Where
 from observatory.pipeline.criterion import is_unexplained
-from observatory.pipeline.graphs import GraphCopy, Ref
+from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.measure import compare, leaves
 from observatory.pipeline.models import ModelCopy, swapped_modules
+from observatory.pipeline.ops import Ref
 from observatory.pipeline.samples import Outputs, Sample
 from observatory.pipeline.stages import outputs_of
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of

@@ -20,8 +20,10 @@ from observatory.lens import Pipeline
 from observatory.pipeline.backend import backend_named
 from observatory.pipeline.building import program_of
 from observatory.pipeline.criterion import is_unexplained, is_wrong_in_steps
-from observatory.pipeline.graphs import CALL, GraphCopy, Interpreter, Op
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.interpreter import Interpreter
 from observatory.pipeline.measure import compare
+from observatory.pipeline.ops import CALL, Op
 from observatory.pipeline.runners import Built, runner_for
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
 from observatory.pipeline.stages import outputs_of

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from observatory.lens import Where, failure_of
 from observatory.pipeline.building import Builder
 from observatory.pipeline.criterion import TWO_ROUNDINGS_DB, is_suspect, is_unexplained
-from observatory.pipeline.graphs import CALL, GraphCopy
+from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.measure import compare
 from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.ops import CALL
 from observatory.pipeline.samples import NotReplayable, Outputs
 from observatory.pipeline.stages import Intermediate, Stage, outputs_of
 from observatory.schema import gaps

@@ -25,9 +25,8 @@ from observatory.lens import (
     View,
     counted,
     hook,
-    latency_metrics,
-    latency_scores,
 )
+from observatory.lens_internals import latency_metrics, latency_scores
 from observatory.schema.device import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
 

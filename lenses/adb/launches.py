@@ -5,7 +5,8 @@ from __future__ import annotations
 from observatory.formats.logs.reading import Reading, read
 from observatory.formats.logs.runs import lines_of_run
 from observatory.formats.logs.timings import timings_in
-from observatory.lens import Session, Step, program_with
+from observatory.lens import Session, Step
+from observatory.lens_internals import program_with
 from observatory.schema.device import DeviceInference
 from observatory.schema.programs import Program
 

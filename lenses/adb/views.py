@@ -4,21 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from observatory.lens import (
-    Chart,
-    Code,
-    Facts,
-    Link,
-    Record,
-    Series,
-    Session,
-    Table,
-    View,
-    counted,
-    inference_overview,
-    inference_views,
-    log_view,
-)
+from observatory.lens import Chart, Code, Facts, Link, Record, Series, Session, Table, View, counted
+from observatory.lens_internals import inference_overview, inference_views, log_view
 from observatory.schema.device import COMMAND, DEVICE, Command, DeviceInference, Excerpt, Identity
 from observatory.schema.inference import INFERENCE
 

@@ -16,7 +16,8 @@ from dataclasses import replace
 from types import CodeType
 from typing import Any
 
-from observatory.lens import Where, isolated, model_line, move_to_scratch
+from observatory.lens import Where, isolated, model_line
+from observatory.lens_internals import move_to_scratch
 from observatory.schema.export import Attribute
 
 from .bytecode import line_that_writes, may_write, methods_of, reachable_code

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from observatory.lens import Aim, Criterion, Ending, Failure, Verdict
-from observatory.pipeline.verdicts import signature_of
+from observatory.pipeline.verdicts import raises_the_same
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED
 
 _CURED_BY_DB = 10.0
@@ -26,7 +26,7 @@ class Symptom:
         if self.died:
             return control.ending in (Ending.CRASHED, Ending.HUNG)
         if self.failure:
-            return control.failure is not None and signature_of(control.failure) == signature_of(self.failure)
+            return raises_the_same(control, self.failure)
         return control.ending is Ending.RAN and not criterion.is_met(control)
 
     def also_cured(self, control: Verdict, cured: Verdict) -> list[str]:

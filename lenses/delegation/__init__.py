@@ -19,9 +19,9 @@ from observatory.lens import (
     View,
     counted,
     hook,
-    method_at_hand,
     size,
 )
+from observatory.lens_internals import method_at_hand
 from observatory.pipeline.backend import backend_of_package, backends, options_of
 from observatory.schema.delegation import DELEGATE, NO_REASON, PARTITION, Delegate, Partitioning
 

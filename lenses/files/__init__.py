@@ -12,18 +12,8 @@ from observatory.formats.logs.reading import read
 from observatory.formats.logs.runs import Process
 from observatory.formats.logs.timings import timings_in
 from observatory.formats.pickled import EXPORTED, with_places
-from observatory.lens import (
-    Finding,
-    Lens,
-    Metric,
-    Record,
-    Session,
-    View,
-    counted,
-    duration,
-    latency_metrics,
-    size,
-)
+from observatory.lens import Finding, Lens, Metric, Record, Session, View, counted, duration, size
+from observatory.lens_internals import latency_metrics
 from observatory.schema.files import DATA_FILE, LOG, VALUES, Intermediates, LoggedRun
 from observatory.schema.handovers import PulledETDump
 from observatory.schema.inference import INFERENCE

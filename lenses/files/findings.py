@@ -10,7 +10,8 @@ from observatory.formats.logs.explanation import explain
 from observatory.formats.logs.placing import place
 from observatory.formats.logs.reading import Reading, read
 from observatory.formats.logs.runs import lines_of
-from observatory.lens import Finding, Node, Record, Session, Where, counted, listed, nodes_calling
+from observatory.lens import Finding, Node, Record, Session, Where, counted, listed
+from observatory.lens_internals import nodes_calling
 from observatory.schema.files import DATA_FILE, LOG, VALUES, DataFile, Intermediates, LoggedRun, ProgramFile
 from observatory.schema.inference import INFERENCE
 from observatory.schema.profile import PROFILE

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from observatory.formats import linking
-from observatory.lens import Facts, Link, Metric, Record, Session, Table, View, inference_views, size
+from observatory.lens import Facts, Link, Metric, Record, Session, Table, View, size
+from observatory.lens_internals import inference_views
 from observatory.schema.files import DATA_FILE, VALUES, DataFile, Intermediates, LoggedRun, ProgramFile
 from observatory.schema.inference import INFERENCE
 from observatory.schema.programs import PROGRAM

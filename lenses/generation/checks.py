@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from observatory.lens import failure_of, move_to_scratch
+from observatory.lens import failure_of
+from observatory.lens_internals import move_to_scratch
 from observatory.pipeline.samples import NotReplayable, Sample
 from observatory.schema.generation import Generation, Text
 

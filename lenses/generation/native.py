@@ -11,13 +11,8 @@ from typing import Any, TypeVar
 
 from observatory.formats.logs.timings import generations_in
 from observatory.formats.pte import digest_of
-from observatory.lens import (
-    Call,
-    Hook,
-    Step,
-    isolated,
-    program_with,
-)
+from observatory.lens import Call, Hook, Step, isolated
+from observatory.lens_internals import program_with
 from observatory.schema.generation import Generation, Text, context_of
 
 from .book import Book

@@ -8,7 +8,7 @@ from typing import Any
 from observatory.lens import (
     Step,
 )
-from observatory.pipeline.places import users_values
+from observatory.lens_internals import users_values
 from observatory.schema.generation import LOOP, Generation
 from observatory.schema.handovers import Run
 from observatory.schema.inference import LOAD

@@ -19,8 +19,8 @@ from observatory.lens import (
     View,
     counted,
     duration,
-    log_view,
 )
+from observatory.lens_internals import log_view
 from observatory.schema.gaps import decibels
 from observatory.schema.generation import GENERATION, LOOP, Agreement, Choice, Generation, Text
 from observatory.schema.views import Candidate, Private, Token, Tokens

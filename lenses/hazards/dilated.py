@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, cast
 
-from observatory.lens import fenced, size, variable_holding
+from observatory.lens import fenced, size
+from observatory.lens_internals import variable_holding
 from observatory.schema.programs import QNN
 
 from .rules import Candidate, Rule

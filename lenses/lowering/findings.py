@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from observatory.lens import Failure, Finding, Node, Record, Session, Where, innermost, listed, place_of
+from observatory.lens import Failure, Finding, Node, Record, Session, Where, listed
+from observatory.lens_internals import innermost, place_of
 from observatory.schema.delegation import DELEGATE, NO_REASON, PARTITION, Partitioning
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING, NO_OUT_VARIANT

@@ -20,10 +20,10 @@ from observatory.lens import (
     View,
     diff,
     hook,
-    method_at_hand,
     pipeline_of,
     programs_in,
 )
+from observatory.lens_internals import method_at_hand
 from observatory.schema.passes import PASS, PIPELINE, SCHEDULE, Schedule
 
 from . import schedules, views

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, fenced, innermost, listed, place_of
+from observatory.lens import Finding, Record, Session, fenced, listed
+from observatory.lens_internals import innermost, place_of
 from observatory.schema.lowering import NO_OUT_VARIANT
 from observatory.schema.passes import PASS, SCHEDULE, Edge, Schedule, reachable
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
 from observatory.pipeline.changes import Borrowed, Change, NewStatement
+from observatory.pipeline.pipeline import argument_for
 from observatory.pipeline.source import snippet_of
 from observatory.schema.passes import Schedule
 
@@ -19,7 +20,7 @@ class RestoreConstraints(Edit):
     edges: list[tuple[type, type]]
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
-        table = dict(pipeline.argument_for(self.lowering, "dep_table", self.method or ""))
+        table = dict(argument_for(self.lowering, "dep_table", self.method or ""))
         for first, then in self.edges:
             table[then] = [*table.get(then, ()), first]
         return SetArgument(self.lowering, "dep_table", table, self.method).apply(pipeline)

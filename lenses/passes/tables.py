@@ -6,7 +6,8 @@ import ast
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from observatory.lens import Where, users_sources, variable_holding
+from observatory.lens import Where
+from observatory.lens_internals import users_sources, variable_holding
 from observatory.schema.passes import Schedule
 
 from .schedules import name_of

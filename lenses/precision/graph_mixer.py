@@ -12,10 +12,12 @@ import torch
 
 from observatory.lens import Invocation, Pipeline, Where
 from observatory.pipeline.building import Builder
-from observatory.pipeline.graphs import CALL, INPUT, WEIGHT, GraphCopy, Interpreter, Op, Ref, Substitutes
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.interpreter import Interpreter, Substitutes
 from observatory.pipeline.invocations import mapped, rewritten
 from observatory.pipeline.measure import leaves
 from observatory.pipeline.models import twin_of
+from observatory.pipeline.ops import CALL, INPUT, WEIGHT, Op, Ref
 from observatory.pipeline.samples import Outputs, Sample, by_instance
 from observatory.pipeline.settings import LAYER_OF, Layer
 from observatory.pipeline.tensors import copies

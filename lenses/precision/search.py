@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import torch
 
-from observatory.lens import Budget, Ending, ObservatoryError, Verdict, counted, move_to_scratch, trial
+from observatory.lens import Budget, Ending, ObservatoryError, Verdict, counted, trial
+from observatory.lens_internals import move_to_scratch
 from observatory.pipeline.changes import Change
 from observatory.pipeline.runners import GraphRunner
 from observatory.pipeline.settings import FLOAT, Level, Setting

@@ -25,8 +25,8 @@ from observatory.lens import (
     action,
     duration,
     hook,
-    program_with,
 )
+from observatory.lens_internals import program_with
 from observatory.schema.profile import PROFILE, Profile
 from observatory.schema.programs import PROGRAM, QNN, Program
 

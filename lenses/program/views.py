@@ -6,19 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from observatory.lens import (
-    Facts,
-    Link,
-    Record,
-    Score,
-    Span,
-    Table,
-    Timeline,
-    View,
-    counted,
-    nodes_calling,
-    size,
-)
+from observatory.lens import Facts, Link, Record, Score, Span, Table, Timeline, View, counted, size
+from observatory.lens_internals import nodes_calling
 from observatory.schema.programs import Method, PlannedTensor, Program
 
 _MOST_TENSORS = 3000

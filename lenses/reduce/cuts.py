@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from observatory.pipeline.graphs import INPUT, WEIGHT, Interpreter, Ref
+from observatory.pipeline.interpreter import Interpreter
 from observatory.pipeline.invocations import mapped
+from observatory.pipeline.ops import INPUT, WEIGHT, Ref
 from observatory.pipeline.samples import Sample
 
 from .statements import GETITEM, Name, Statement, names_in

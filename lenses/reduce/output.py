@@ -100,19 +100,23 @@ def verify(folder: Path, result: Reduction, experiment: Experiment, symptom: Ver
     except subprocess.TimeoutExpired:
         result.problem = "repro.py did not end in a fresh process."
         return
-    signs = {
-        Ending.RAISED: symptom.signature[0] in run.stdout and "in attempt" in run.stdout,
-        Ending.RAN: run.returncode == 1 and "Traceback" not in run.stdout,
-        Ending.HUNG: "Timeout (" in run.stdout,
-        Ending.CRASHED: run.returncode < 0 or symptom.signal == f"exit code {run.returncode}",
-    }
-    result.verified = run.returncode != 0 and signs[symptom.ending]
+    result.verified = run.returncode != 0 and _shows(run, symptom)
     last = next(reversed(run.stdout.strip().splitlines()), "no output")
     result.problem = (
         ""
         if result.verified
         else f"In a fresh process repro.py does not show the fault (exit code {run.returncode}: {last})."
     )
+
+
+def _shows(run: subprocess.CompletedProcess[str], symptom: Verdict) -> bool:
+    if symptom.ending is Ending.RAISED and symptom.failure:
+        return symptom.failure.cause.type in run.stdout and "in attempt" in run.stdout
+    if symptom.ending is Ending.HUNG:
+        return "Timeout (" in run.stdout
+    if symptom.ending is Ending.CRASHED:
+        return run.returncode < 0 or symptom.signal == f"exit code {run.returncode}"
+    return run.returncode == 1 and "Traceback" not in run.stdout
 
 
 def describe(folder: Path, result: Reduction, versions: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ from observatory.pipeline.building import stages_in
 from observatory.pipeline.kept import has_tracker, tracker_of
 from observatory.pipeline.runners import AdbRunner
 from observatory.pipeline.samples import Sample, by_instance
-from observatory.pipeline.verdicts import signature_of
+from observatory.pipeline.verdicts import raises_the_same
 from observatory.schema.export import EXPORT
 from observatory.schema.quantization import PREPARE
 from observatory.schema.reduction import Irreducible
@@ -114,10 +114,7 @@ def _test(
     if record.root.status == "interrupted" or record.status == "interrupted":
         return test, dies
     if error := record.root.error:
-        return (
-            test,
-            lambda verdict: verdict.ending is Ending.RAISED and verdict.signature[:2] == signature_of(error),
-        )
+        return test, lambda verdict: verdict.ending is Ending.RAISED and raises_the_same(verdict, error)
     if finding.code.startswith(_NUMERICAL):
         return Test.QUANTIZE if finding.stage == "quantization" else Test.RUN, differs
     raise Irreducible(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from observatory.lens import Budget, Ending, Finding, Step, Verdict, counted, isolated
+from observatory.pipeline.verdicts import end_alike
 from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
 
 from . import output
@@ -17,7 +18,7 @@ from .cuts import Cut, cut_out
 from .script import Experiment
 from .search import smaller_and_smaller
 from .subjects import Subject
-from .trials import in_words, is_the_same, run_trial
+from .trials import in_words, run_trial
 from .variations import knobs_of
 
 _MOST_OPERATORS_BRACKETED = 3
@@ -114,7 +115,7 @@ class Reducer:
                     seconds = (verdict.latency or verdict.seconds) if verdict.sound else None
                     bracket.variations.append(
                         Variation(
-                            knob.name, value, is_the_same(verdict, self._symptom), in_words(verdict), seconds
+                            knob.name, value, end_alike(verdict, self._symptom), in_words(verdict), seconds
                         )
                     )
                     step.save()
@@ -141,7 +142,7 @@ class Reducer:
         return functools.partial(cut_out, self._subject, units)
 
     def _still_fails(self, what: str, operators: int, make_cut: Callable[[], Cut]) -> bool:
-        is_the_fault = functools.partial(is_the_same, self._symptom)
+        is_the_fault = functools.partial(end_alike, self._symptom)
         return is_the_fault(self._try(what, operators, make_cut, is_the_fault))
 
     def _try(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from observatory.pipeline.invocations import mapped
+from observatory.pipeline.ops import CALL, Ref
 
 if TYPE_CHECKING:
     from observatory.pipeline.graphs import GraphCopy
@@ -49,8 +50,6 @@ class Body:
 
 def statements_of(graph: GraphCopy) -> dict[int, Statement]:
     """By the index of each operator that computes something."""
-    from observatory.pipeline.graphs import CALL
-
     return {
         index: Statement(
             op.id,
@@ -67,7 +66,7 @@ def statements_of(graph: GraphCopy) -> dict[int, Statement]:
 def _named(graph: GraphCopy, arguments: Any) -> Any:
     from torch.fx.node import map_aggregate
 
-    from observatory.pipeline.graphs import GraphCopy, Ref
+    from observatory.pipeline.graphs import GraphCopy
 
     def named(leaf: Any) -> Any:
         if not isinstance(leaf, Ref):
@@ -106,8 +105,6 @@ def _dotted(target: Any) -> str:
 def _out_of_place(graph: GraphCopy, index: int) -> Any:
     """`relu_` on a cut edge would change the cut's input. Where nothing else sees the tensor, `relu` is the same."""
     import torch
-
-    from observatory.pipeline.graphs import CALL
 
     op = graph.ops[index]
     written = graph.ops[op.sources[0]] if op.sources else None

@@ -13,6 +13,7 @@ from observatory.lens import Budget, Ending, Pipeline, Verdict, isolated, trial
 from observatory.pipeline.building import Builder, program_of
 from observatory.pipeline.samples import Sample
 from observatory.pipeline.trials import verdict_of
+from observatory.pipeline.verdicts import what_was_raised
 
 from .script import Experiment, Test, model_text
 
@@ -25,8 +26,8 @@ _GRACE_SECONDS = 30
 
 def run_trial(make_cut: Callable[[], Cut], experiment: Experiment) -> Verdict:
     """A part that does not even run in PyTorch is not tried, as that is no fault of ExecuTorch's."""
-    seconds = experiment.seconds + _GRACE_SECONDS * (experiment.test is not Test.PREDICATE)
-    outcome = isolated(lambda: _attempt(make_cut(), experiment), seconds)
+    grace = 0 if experiment.test is Test.PREDICATE else _GRACE_SECONDS  # A trial keeps its own time.
+    outcome = isolated(lambda: _attempt(make_cut(), experiment), experiment.seconds + grace)
     if outcome.ending == "finished":
         return outcome.results[-1]
     return verdict_of(outcome) if outcome.results else Verdict(Ending.NOT_TRIED, failure=outcome.failure)
@@ -78,20 +79,21 @@ def _judged(model: Any, inputs: tuple[Any, ...], method: str, experiment: Experi
     return Verdict(sound=not experiment.predicate(given), seconds=time.perf_counter() - began)
 
 
-def is_the_same(one: Verdict, other: Verdict) -> bool:
-    return (one.sound, one.signature) == (other.sound, other.signature)
-
-
 def in_words(verdict: Verdict) -> str:
+    """How a part ended, and in brackets the particulars."""
     match verdict.ending:
         case Ending.NOT_TRIED:
-            return f"does not run in PyTorch ({verdict.failure})"
+            ending, particulars = "does not run in PyTorch", str(verdict.failure or "")
         case Ending.RAISED:
-            return f"raises ({f'device error {verdict.device_error}' if verdict.device_error else verdict.failure})"
+            ending, particulars = "raises", what_was_raised(verdict)
         case Ending.CRASHED:
-            return f"crashes ({verdict.signal})"
+            ending, particulars = "crashes", verdict.signal
         case Ending.HUNG:
-            return "hangs (no end within the time-out)"
-    if verdict.gap is None:
-        return "runs" if verdict.sound else "fails (the predicate holds)"
-    return f"{'runs' if verdict.sound else 'differs'} ({verdict.gap})"
+            ending, particulars = "hangs", "no end within the time-out"
+        case _ if verdict.sound:
+            ending, particulars = "runs", str(verdict.gap or "")
+        case _ if verdict.gap:
+            ending, particulars = "differs", str(verdict.gap)
+        case _:
+            ending, particulars = "fails", "the predicate holds"
+    return f"{ending} ({particulars})" if particulars else ending

@@ -24,9 +24,11 @@ from observatory.lens import (
     Step,
     View,
     hook,
+    isolated,
+)
+from observatory.lens_internals import (
     inference_overview,
     inference_views,
-    isolated,
     latency_metrics,
     latency_scores,
     log_view,

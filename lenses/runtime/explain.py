@@ -13,19 +13,8 @@ from observatory.formats.logs.explanation import Explanation
 from observatory.formats.logs.placing import place
 from observatory.formats.logs.reading import read
 from observatory.formats.logs.runs import lines_of
-from observatory.lens import (
-    Finding,
-    Graph,
-    Node,
-    Record,
-    Session,
-    Where,
-    counted,
-    listed,
-    nodes_calling,
-    size,
-    structure,
-)
+from observatory.lens import Finding, Graph, Node, Record, Session, Where, counted, listed, size, structure
+from observatory.lens_internals import nodes_calling
 from observatory.schema.inference import INFERENCE, LOAD, Inference
 from observatory.schema.programs import Program, Value
 

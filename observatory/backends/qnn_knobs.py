@@ -155,7 +155,7 @@ class _SetInBuild(SetArgument):
     def source(self) -> Change:
         assert self.call.place
         build = Invocation(f"{_UTILS}:{_BUILD}", place=replace(self.call.place, library=""))
-        code, made = self.code, {it.name: it for it in invocations_in(self.call.value("quantizer"))}
+        code, made = self._code, {it.name: it for it in invocations_in(self.call.value("quantizer"))}
         if (own := made.get("QnnQuantizer")) and _is_in_build(own):
             arguments = {
                 "quant_dtype": made["set_default_quant_config"].value("quant_dtype"),

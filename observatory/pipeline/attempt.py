@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from observatory.pipeline.backend import precision_on
 from observatory.pipeline.building import Builder
 from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.invocations import Invocation, invocations_in, rewritten
@@ -122,7 +123,7 @@ def _read_program(pipeline: Pipeline, manager: Any, built: Built, verdict: Verdi
     verdict.delegated = delegated_share(graphs)
     verdict.partitions = sum(len(plan.delegates) for plan in plans)
     lowered = [each for program in programs.values() for each in _delegates_in(program.graph_module)]
-    verdict.precision = GraphCopy.precision_on({each.backend_id: each.compile_specs for each in lowered})
+    verdict.precision = precision_on({each.backend_id: each.compile_specs for each in lowered})
     if not (pipeline.inferences or pipeline.loading.site) and _needs_the_users_kernels(plans):
         return None
     return pipeline.runner or runner_for([each.backend_id for each in lowered])

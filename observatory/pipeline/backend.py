@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from observatory.formats.compile_specs import options_in
-from observatory.schema.gaps import FLOAT16
+from observatory.schema.gaps import FLOAT16, coarsest
 from observatory.schema.graph import Node
 
 if TYPE_CHECKING:
@@ -101,3 +101,8 @@ def backend_of_package(module: str) -> Backend | None:
 
 def options_of(backend: str, specs: Specs | None) -> dict[str, Any]:
     return backend_named(backend).options(specs or ())
+
+
+def precision_on(delegates: Mapping[str, Specs]) -> str:
+    """The coarsest of these backends, each with its compile specs."""
+    return coarsest(backend_named(name).precision(specs) for name, specs in delegates.items())

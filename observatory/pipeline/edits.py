@@ -74,12 +74,12 @@ class SetArgument(Edit):
         return call.with_arguments(**{self.parameter: with_item(whole, self.item, new)})
 
     @property
-    def code(self) -> Snippet:
+    def _code(self) -> Snippet:
         return self.value if isinstance(self.value, Snippet) else snippet_of(self.value)
 
     def source(self) -> Change:
         try:
-            code = self.code
+            code = self._code
         except Unwritable:
             return ()
         old = self.call.arguments.get(self.parameter, UNKNOWN)
@@ -95,7 +95,7 @@ class SetArgument(Edit):
         if self.words:
             return self.words
         name = self.parameter if self.item is None else f"{self.parameter}[{self.item!r}]"
-        text = self.code.filled({"it": name}) if self.source() else "…"
+        text = self._code.filled({"it": name}) if self.source() else "…"
         return f"`{text if text.startswith(name) else f'{name}={text}'}` in `{self.call.name}`"
 
 

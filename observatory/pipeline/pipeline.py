@@ -89,16 +89,11 @@ class Pipeline:
         given = self.lowering.subject if self.lowering else self.last
         return dict(given) if isinstance(given, Mapping) else {"forward": given}
 
-    def argument_for(self, call: Invocation, parameter: str, method: str) -> Any:
-        """Many arguments may be one value, or a dict of them by method."""
-        value = call.value(parameter)
-        return value[method] if isinstance(value, dict) and method in value else value
-
     def origin(self, method: str) -> Origin:
         given = self.methods[method]
         for export in (stage for stage in stages_in(given) if stage.kind == EXPORT):
             return Origin(export.subject, export.value("args"), export.value("kwargs") or {})
-        if self.lowering and (inputs := self.argument_for(self.lowering, "inputs", method)) is not None:
+        if self.lowering and (inputs := argument_for(self.lowering, "inputs", method)) is not None:
             return Origin(given, inputs, {})
         program = next((stage.subject for stage in stages_in(given)), given)
         if not getattr(program, "example_inputs", None):
@@ -136,3 +131,9 @@ class Pipeline:
             return replace(call, arguments=kept, succeeded=False)
 
         return replace(self.completed().rewritten(change), inferences=(), loading=Loading())
+
+
+def argument_for(call: Invocation, parameter: str, method: str) -> Any:
+    """Many arguments may be one value, or a dict of them by method."""
+    value = call.value(parameter)
+    return value[method] if isinstance(value, dict) and method in value else value

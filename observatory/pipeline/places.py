@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from types import FrameType
 
 from observatory.recording.sites import display_name, is_users
-from observatory.recording.sites import users_values as users_values
 from observatory.schema.findings import Where
 
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")

@@ -14,8 +14,9 @@ from torch.utils import _pytree as pytree
 
 from observatory.errors import ObservatoryError
 from observatory.pipeline.calls import CallLog
-from observatory.pipeline.graphs import CALL, GraphCopy
+from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.models import ModelCopy, tensors_of
+from observatory.pipeline.ops import CALL
 from observatory.pipeline.samples import NotReplayable
 from observatory.pipeline.stages import Intermediate, Stage
 from observatory.pipeline.tensors import TensorStore, same

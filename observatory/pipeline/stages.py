@@ -9,7 +9,8 @@ from typing import Any
 
 from torch.utils import _pytree as pytree
 
-from observatory.pipeline.graphs import GraphCopy, Substitutes
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.interpreter import Substitutes
 from observatory.pipeline.models import ModelCopy
 from observatory.pipeline.runners import in_pytorch
 from observatory.pipeline.samples import Outputs, Sample

@@ -7,7 +7,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from observatory.analysis.log_levels import level_of
 from observatory.schema.failures import Failure
 from observatory.schema.gaps import FLOAT32, Gap, rank, worst
 
@@ -66,29 +65,10 @@ class Verdict:
     def sqnr(self) -> float | None:
         return None if self.gap is None else rank(self.gap.sqnr)
 
-    @property
-    def device_error(self) -> str:
-        """SimpleADB raises the same exception for every failure, and the code is only in the output."""
-        on_a_device = self.failure and "adb command failed" in self.failure.cause.message
-        return found[1] if on_a_device and (found := _ERROR_CODE.search(self.log)) else ""
-
-    @property
-    def signature(self) -> tuple[str, ...]:
-        """Two trials failed in the same way if this is equal."""
-        if self.failure is None:
-            return self.ending.value, self.signal
-        return *signature_of(self.failure), self.device_error
-
-    @property
-    def native_error(self) -> str:
-        """The first error line of a backend's or the runtime's log."""
-        return next((line.strip() for line in self.log.splitlines() if level_of(line) == "E"), "")
-
     def __str__(self) -> str:
         match self.ending:
             case Ending.RAISED:
-                why = f"device error {self.device_error}" if self.device_error else self.failure
-                return f"`{self.reached}` raises {why}"
+                return f"`{self.reached}` raises {what_was_raised(self)}"
             case Ending.CRASHED:
                 return f"`{self.reached}` crashes with {self.signal}"
             case Ending.HUNG:
@@ -102,16 +82,42 @@ class Verdict:
         return f"the {'program' if self.ran_program else 'graph'} runs, against PyTorch: {self.gap}"
 
 
+def what_was_raised(verdict: Verdict) -> str:
+    code = _device_error(verdict)
+    return f"device error {code}" if code else str(verdict.failure)
+
+
+def end_alike(one: Verdict, other: Verdict) -> bool:
+    """Whether both are sound, or else both go wrong in the same way."""
+
+    def marks(verdict: Verdict) -> tuple[object, ...]:
+        if verdict.failure is None:
+            return verdict.sound, verdict.ending, verdict.signal
+        return verdict.sound, signature_of(verdict.failure), _device_error(verdict)
+
+    return marks(one) == marks(other)
+
+
+def raises_the_same(verdict: Verdict, failure: Failure) -> bool:
+    return verdict.failure is not None and signature_of(verdict.failure) == signature_of(failure)
+
+
+def _device_error(verdict: Verdict) -> str:
+    """SimpleADB raises the same exception for every failure, and the code is only in the output."""
+    on_a_device = verdict.failure and "adb command failed" in verdict.failure.cause.message
+    return found[1] if on_a_device and (found := _ERROR_CODE.search(verdict.log)) else ""
+
+
 def signature_of(failure: Failure) -> tuple[str, ...]:
     """The exception's type, the function that raised it, and any error code."""
     cause = failure.cause
     if code := _ERROR_CODE.search(cause.message):
         return cause.type, code[1].replace(":", "")  # The runtime has several Python front doors.
     at = cause.frames[-1] if cause.frames else None
-    return cause.type, f"{at.function}:{at.line}" if at and not is_native(failure) else ""
+    return cause.type, f"{at.function}:{at.line}" if at and not _is_native(failure) else ""
 
 
-def is_native(failure: Failure) -> bool:
+def _is_native(failure: Failure) -> bool:
     """Whether the runtime's bindings raised it, which have no frames of their own."""
     frames = failure.cause.frames
     return not frames or bool(

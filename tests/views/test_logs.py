@@ -5,7 +5,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from observatory.lens import log_view
+from observatory.lens_internals import log_view
 from observatory.schema.words import printable
 from tests.support.properties import seeded
 

@@ -1,0 +1,94 @@
+"""Run a `GraphCopy` one operator at a time, so that each value can be looked at or replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.fx.node import map_aggregate
+
+from observatory.pipeline.measure import leaves
+from observatory.pipeline.ops import CALL, WEIGHT, Op, Ref
+from observatory.pipeline.tensors import copies, release
+
+if TYPE_CHECKING:
+    from observatory.pipeline.graphs import GraphCopy
+
+Substitutes = Mapping[int, Callable[..., Any]]
+
+
+class Interpreter:
+    """One instance of a graph. Like a loaded method, it keeps its buffers from call to call."""
+
+    def __init__(self, graph: GraphCopy, substitutes: Substitutes) -> None:
+        self.graph = graph
+        self.substitutes = substitutes
+        """What to call in place of some operators."""
+        self.state = {index: graph.ops[index].target.clone() for index in graph.state}
+        self.values: dict[int, Any] = {}
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        for _ in self.walk(inputs):
+            pass
+        return self.outputs()
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {name: self.state[index] for name, index in self.graph.indexes.items() if index in self.state}
+
+    def set_buffers(self, values: Mapping[str, Tensor]) -> None:
+        indexes = self.graph.indexes
+        self.state.update({indexes[name]: it.clone() for name, it in values.items() if name in indexes})
+
+    def outputs(self) -> list[Tensor]:
+        return [value.clone() for value in leaves(list(self.resolve(self.graph.outputs)))]
+
+    def walk(self, inputs: Sequence[Any], copy_inputs: bool = True) -> Iterator[int]:
+        """Yields each operator's index once `values` has its result, which the caller may replace."""
+        graph, values = self.graph, self.values
+        values.update(zip(graph.inputs, copies(inputs) if copy_inputs else inputs, strict=True))
+        needed = {it.index for it in graph.outputs if isinstance(it, Ref)}
+        needed.update(result for _, result in graph.updates)
+        for index, op in enumerate(graph.ops):
+            if op.kind == WEIGHT:
+                values[index] = self.state.get(index, op.target)
+            elif op.kind == CALL:
+                values[index] = self.evaluate(index)
+            if op.rounding:
+                values[index] = _rounded(values[index], *op.rounding)
+            yield index
+            for source in op.sources:
+                if graph.users[source][-1] == index and source not in needed:
+                    release(values.pop(source, None))
+        self.state.update({buffer: values[result] for buffer, result in graph.updates})
+
+    def resolve(self, arguments: Any) -> Any:
+        def value(item: Any) -> Any:
+            if isinstance(item, Ref):
+                return self.values[item.index]
+            return torch.device("cpu") if isinstance(item, torch.device) else item
+
+        return map_aggregate(arguments, value)
+
+    def evaluate(self, index: int) -> Any:
+        graph, op = self.graph, self.graph.ops[index]
+        if index in self.substitutes:
+            return self.substitutes[index](*self.resolve(op.args), **self.resolve(op.kwargs))
+        if index in graph.constants:
+            return graph.constants[index]
+        result = op.target(*self.resolve(op.args), **self.resolve(op.kwargs))
+        # Quantizing the weights anew would take most of each call.
+        if op.role and index in graph.fixed and type(result) is torch.Tensor and self._is_as_given(op):
+            graph.constants[index] = result
+        return result
+
+    def _is_as_given(self, op: Op) -> bool:
+        ops = self.graph.ops
+        return all(ops[source].kind == WEIGHT or source in self.graph.constants for source in op.sources)
+
+
+def _rounded(value: Any, scale: float, zero_point: int, least: int, most: int) -> Any:
+    if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+        return value
+    return (value / scale).round_().clamp_(least - zero_point, most - zero_point).mul_(scale)
