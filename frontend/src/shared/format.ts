@@ -12,6 +12,9 @@ export function toNumber(cell: Cell | undefined): number | null {
   return typeof cell === "string" && NOT_FINITE.has(cell) ? Number(cell) : null;
 }
 
+/** Infinity is not among them, as it is also the SQNR of an exact result. Where it is a fault, a tone says so. */
+export const isAlarming = (value: number | null) => Number.isNaN(value) || value === -Infinity;
+
 const GROUPED = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 
 /** Whole numbers in full, others to four significant digits. */

@@ -10,7 +10,7 @@ import { groupBy } from "../model/collections";
 import type { Node } from "../model/graph";
 import { clip } from "../model/words";
 import { FAMILIES, familyOf } from "./families";
-import { amount, FOLDS } from "./numbers";
+import { amount, badness, FOLDS } from "./numbers";
 
 export interface Paint {
   colour?: string;
@@ -147,8 +147,8 @@ function byNumber(scene: Scene, sums: Map<Item, number>, { fold, unit }: Overlay
     const percent = fold === "sum" && whole > 0 ? Math.round((100 * value) / whole) : 0;
     const tag = amount(value, unit) + (percent >= 1 ? ` · ${percent}%` : "");
     if (Number.isNaN(value)) return { colour: "var(--obs-error)", strength: 40, tag, words: tag };
-    const badness = Math.max(0, Math.min(1, (value - best) / (worst - best) || 0));
-    return { colour: HEAT, strength: Math.round(4 + badness * (STRONGEST - 4)), tag, words: tag };
+    const strength = Math.round(4 + badness(value, low, high, fold) * (STRONGEST - 4));
+    return { colour: HEAT, strength, tag, words: tag };
   };
   const about = {
     sum: `${amount(whole, unit)} in all`,

@@ -16,6 +16,12 @@ export function folded(values: Cell[], fold: OverlayView["fold"]): number | null
     : null;
 }
 
+/** From 0 for the best to 1 for the worst. Where groups show their lowest, as of an SQNR, low is bad. */
+export function badness(value: number, low: number, high: number, fold: OverlayView["fold"]): number {
+  const fromBest = fold === "min" ? high - value : value - low;
+  return Math.max(0, Math.min(1, fromBest / (high - low) || 0));
+}
+
 export function amount(value: number, unit: string): string {
   if (unit === "ms" && Number.isFinite(value) && value > 0) return formatSeconds(value / 1000);
   return `${formatNumber(Number(value.toPrecision(3)))} ${unit}`.trim();

@@ -1,7 +1,7 @@
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { ChartView } from "../../protocol";
 import { seriesColour } from "../../shared/classes";
-import { formatCell, formatNumber } from "../../shared/format";
+import { formatCell, formatNumber, isAlarming } from "../../shared/format";
 import { consume } from "../../shared/keys";
 import { useSize } from "../../shared/useSize";
 import { isSelected, useSurroundings } from "../context";
@@ -139,10 +139,13 @@ function Drawing({ view, plot }: { view: ChartView; plot: Plot }) {
   );
 }
 
-function markOf({ x, y, bar, tone, value }: Point, dot: string): string {
+const toneOf = ({ tone, value }: Point) => (isAlarming(value) ? "error" : tone);
+
+function markOf(point: Point, dot: string): string {
+  const { x, y, bar } = point;
   if (bar) return `M${bar[0]} ${bar[1]}h${bar[2]}v${bar[3]}h${-bar[2]}z`;
-  const shape =
-    tone === "error" || !Number.isFinite(value) ? SHAPES.error : tone === "warning" ? SHAPES.warning : dot;
+  const tone = toneOf(point);
+  const shape = tone === "error" || tone === "warning" ? SHAPES[tone] : dot;
   return `M${x.toFixed(1)} ${y.toFixed(1)}${shape}`;
 }
 
@@ -155,7 +158,7 @@ function Marks(props: { points: Point[]; colour: string; line: boolean; labelled
   for (const [index, point] of points.entries()) {
     const joined = finite(point) && (finite(points[index - 1]) || finite(points[index + 1]));
     if (point.value === null || (line && joined && !point.tone && points.length > DOTTED_UP_TO)) continue;
-    const fill = toneColour(finite(point) ? point.tone : "error") ?? colour;
+    const fill = toneColour(toneOf(point)) ?? colour;
     paths.set(fill, (paths.get(fill) ?? "") + markOf(point, dot));
   }
   return (

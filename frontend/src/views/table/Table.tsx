@@ -4,7 +4,7 @@ import type { Cell, TableView } from "../../protocol";
 import { classes, toneClass } from "../../shared/classes";
 import { IconButton, SearchBox } from "../../shared/controls";
 import { download } from "../../shared/files";
-import { formatCell, formatNumber, plural, toNumber } from "../../shared/format";
+import { formatCell, formatNumber, isAlarming, plural, toNumber } from "../../shared/format";
 import { Icon, ToneIcon } from "../../shared/Icon";
 import { Notice } from "../../shared/Notice";
 import { Prose } from "../../shared/Prose";
@@ -146,11 +146,10 @@ export function Table({ view }: { view: TableView }) {
 function Content({ cell, column, barred }: { cell: Cell; column: Column; barred: boolean }) {
   const number = toNumber(cell);
   if (number === null) return <Prose text={formatCell(cell)} />;
-  const finite = Number.isFinite(number);
-  const share = finite && column.peak > 0 ? Math.abs(number) / column.peak : 0;
+  const share = Number.isFinite(number) && column.peak > 0 ? Math.abs(number) / column.peak : 0;
   return (
     <>
-      <span class={classes(!finite && "obs-not-finite")}>{formatNumber(number)}</span>
+      <span class={classes(isAlarming(number) && "obs-alarming")}>{formatNumber(number)}</span>
       {barred && <span class="obs-bar" style={{ "--obs-share": `${100 * share}%` }} />}
     </>
   );
