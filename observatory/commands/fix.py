@@ -87,8 +87,8 @@ def fix(options: argparse.Namespace) -> int:
         _say(f"no patch was proved. {first.fix.verdict if first.fix.finding and not first.fix else ''}")
         return NO_CURE
     sys.stdout.flush()
-    for file in files.values():  # As bytes, so that `patch` finds the file's own encoding and line ends.
-        sys.stdout.buffer.write(file.diff.encode(file.encoding.removesuffix("-sig")))
+    for file in files.values():
+        sys.stdout.buffer.write(file.diff_bytes)
     sys.stdout.flush()
     _say("proved: the patched copy runs from the start, and the finding is gone.")
     return _apply(files) if options.apply else PROVED

@@ -31,9 +31,16 @@ class FilePatch:
 
     @property
     def diff(self) -> str:
-        name = self.name if self.is_cell else os.path.relpath(self.file).replace(os.sep, "/")
-        lines = difflib.unified_diff(*self._lines(), f"a/{name}", f"b/{name}")
+        lines = difflib.unified_diff(*self._lines(), *self._headings())
         return "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
+
+    @property
+    def diff_bytes(self) -> bytes:
+        """With the file's own encoding, line ends and byte order mark, without which `patch` refuses it."""
+        sides = self.before.splitlines(True), self.after.splitlines(True)
+        old, new = map(os.fsencode, self._headings())
+        lines = difflib.diff_bytes(difflib.unified_diff, *sides, old, new)
+        return b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE.encode() for line in lines)
 
     def new_statements(self) -> Iterator[str]:
         """Those that were added or changed, whole."""
@@ -46,6 +53,10 @@ class FilePatch:
             yield textwrap.dedent(
                 "".join(lines[statement.lineno - 1 : statement.end_lineno]).replace("\r", "")
             ).rstrip()
+
+    def _headings(self) -> tuple[str, str]:
+        name = self.name if self.is_cell else os.path.relpath(self.file).replace(os.sep, "/")
+        return f"a/{name}", f"b/{name}"
 
     def _lines(self) -> tuple[list[str], list[str]]:
         before, after = (

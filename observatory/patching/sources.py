@@ -62,7 +62,8 @@ class Source:
         calls = [it for it in self.nodes if isinstance(it, cst.Call)]
         if frame.end:
             line, offset = frame.end
-            column = len(self.module.code.splitlines()[line - 1].encode()[:offset].decode())
+            # As bytes, since a string is also split at a form feed, which ends no line of Python.
+            column = len(self.module.code.encode().splitlines()[line - 1][:offset].decode())
             calls = [
                 it for it in calls if (self.range(it).end.line, self.range(it).end.column) == (line, column)
             ]

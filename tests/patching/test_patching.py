@@ -1,12 +1,14 @@
 """A change, made in source as people write it. Each script really runs, so its call's place is Python's own."""
 
 import runpy
+import subprocess
 import sys
 import textwrap
 import types
 
 import pytest
 
+from observatory.patching.patches import FilePatch
 from observatory.patching.rewriting import patches_for
 from observatory.patching.sources import Sources, Unpatchable
 from observatory.pipeline.changes import NewArgument, NewOrder, NewStatement, NoArgument
@@ -73,6 +75,19 @@ def test_it_is_followed_into_another_file(patched):
 
 def test_a_value_with_another_use_is_changed_at_the_call(patched):
     assert patched("N = 16\nlower([0] * N, N)\n", size_32) == {"script.py": b"N = 16\nlower([0] * N, 32)\n"}
+
+
+def test_a_form_feed_above_the_call_does_not_hide_it(patched):
+    assert patched(b"\x0c\nlower([], 16)\n", size_32) == {"script.py": b"\x0c\nlower([], 32)\n"}
+
+
+def test_git_applies_the_diff_of_a_file_with_a_byte_order_mark(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before, after = (f"import os\r\nsize = {size}".encode("utf-8-sig") for size in (16, 32))
+    (tmp_path / "script.py").write_bytes(before)
+    patch = FilePatch("script.py", "script.py", before, after, "utf-8-sig")
+    subprocess.run(["git", "apply"], input=patch.diff_bytes, check=True)
+    assert (tmp_path / "script.py").read_bytes() == after
 
 
 def test_line_ends_tabs_and_the_encoding_are_kept(patched):
