@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
-import signal
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from observatory.commands.supervisor import signal_name
 from observatory.recording import catalog, worker
 from observatory.recording.hooks import Call, Hook, declared_hooks, hook
 from observatory.recording.lens_base import Lens
@@ -41,7 +41,7 @@ def in_a_child(function: Callable[..., object], *args: object) -> int:
         ):  # The child has it too, and answers with its best so far.
             child.join()
     if child.exitcode < 0:
-        print(f"observatory: the script died of {signal.Signals(-child.exitcode).name}.", file=sys.stderr)
+        print(f"observatory: the script died of {signal_name(-child.exitcode)}.", file=sys.stderr)
     return child.exitcode
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NoReturn
 
 from observatory.commands.fatal_calls import FatalCall, fatal_call_in, in_a_child, stop_before
 from observatory.commands.script import Script
+from observatory.commands.supervisor import signal_name
 from observatory.errors import ObservatoryError
 from observatory.schema.words import printable
 
@@ -24,7 +24,7 @@ def reduce(options: argparse.Namespace) -> int:
         if code < 0 and (fatal := fatal_call_in(archive)):
             code = in_a_child(_run_and_reduce, script, options, archive, fatal)
     if code < 0:
-        raise ObservatoryError(f"The script died of {signal.Signals(-code).name} outside any recorded call.")
+        raise ObservatoryError(f"The script died of {signal_name(-code)} outside any recorded call.")
     return code
 
 

@@ -17,7 +17,14 @@ def show_corrections(session: Session) -> None:
         display({"text/html": correction_html("", fix.diff, fix.cells), "text/plain": fix.diff}, raw=True)
 
 
-def target_db_in(arguments: str) -> float | None:
+def fix_of(session: Session, arguments: str) -> object:
+    """What `%observatory fix` shows."""
+    if not hasattr(session, "fix"):
+        raise ObservatoryError("The lens that tries cures is switched off.")
+    return session.fix(target_db=_target_db_in(arguments))
+
+
+def _target_db_in(arguments: str) -> float | None:
     number = arguments.removeprefix("--target-db").strip(" =")
     try:
         return float(number) if number else None

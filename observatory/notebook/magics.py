@@ -17,7 +17,7 @@ from observatory.api import default_folder
 from observatory.comparisons import compare, open_named
 from observatory.errors import ObservatoryError, unknown
 from observatory.notebook.earlier import earlier_archives
-from observatory.notebook.fixes import target_db_in
+from observatory.notebook.fixes import fix_of
 from observatory.notebook.kernel import Kernel, say, shown_path
 from observatory.recording import catalog
 from observatory.sessions import Archive, Session
@@ -80,7 +80,7 @@ class ObservatoryMagics(Magics):
                 files = [word for word in arguments if word != "--allow-pickle"]
                 display(kernel.inspect(files, allow_pickle="--allow-pickle" in arguments))
             case "fix":
-                display(kernel.newest().fix(target_db=target_db_in(rest)))
+                display(fix_of(kernel.newest(), rest))
             case "session":
                 return kernel.newest()
             case "help" | "-h" | "--help":

@@ -1,9 +1,11 @@
 """`observatory fix`, from a faulty script to one that runs."""
 
+import signal
 import subprocess
 
 import pytest
 
+from observatory.commands.fatal_calls import in_a_child
 from tests.support import processes
 
 SCRIPT = """\
@@ -90,3 +92,9 @@ def test_a_script_that_segfaults_is_cured(tmp_path):
     assert (run.returncode, (tmp_path / "app.py").read_text()) == (0, script.replace("[fragile]", "[]")), (
         run.stdout
     )
+
+
+def test_a_signal_without_a_name_is_told_by_its_number(capsys):
+    number = signal.SIGRTMIN + 1
+    assert in_a_child(signal.raise_signal, number) == -number
+    assert f"died of signal {number}" in capsys.readouterr().err

@@ -142,6 +142,12 @@ def test_a_mistake_is_a_usage_error_and_the_recording_goes_on(notebook, line, me
     assert message in str(notebook.error) and notebook.session.status == "running"
 
 
+def test_fix_says_so_where_the_cures_lens_is_off(notebook):
+    notebook.run("%observatory start cures.enabled=false")
+    notebook.run("%observatory fix", raises=UsageError)
+    assert "switched off" in str(notebook.error)
+
+
 def test_reload_and_unload(notebook):
     notebook.run("from tests.support.toy import work")
     first = notebook.session
