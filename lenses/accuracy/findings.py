@@ -7,19 +7,14 @@ from dataclasses import replace
 
 from observatory.lens import Finding, Record, Session, Where, counted, listed
 from observatory.pipeline.backend import backend_named
+from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
 from observatory.schema.gaps import FLOAT16, Gap, decibels, rank, worst
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, ladders
 from observatory.schema.sensitivity import SKIPPED
-from observatory.schema.transforms import TRANSFORM, Transform, llm_setting
+from observatory.schema.transforms import TRANSFORM, Transform
 
 _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
-_GENTLER: dict[str, object] = {
-    "quantization.qmode": "8da8w",
-    "quantization.embedding_quantize": "8,0",
-    "model.dtype_override": "fp32",
-    "model.local_global_attention": None,
-}
 _EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic")
 _RUNTIME_CAUSES = (
     "calling.",
@@ -116,12 +111,12 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             "quantization" if transform.quantizes else "export",
             f"The source transform `{transform.label}` spoils the {drop.gap.output}: {drop.gap}",
             f"The error begins in {at}." if at else "",
-            _gentler(transform),
+            gentler(transform),
             _EARLIER_CAUSES,
         )
     if drop.rung == CONVERTED:
         return finding(
-            "quantization", "quantization", *_quantization(drop), ("quantization.", *_EARLIER_CAUSES)
+            "quantization", "quantization", *_quantization(record, drop), ("quantization.", *_EARLIER_CAUSES)
         )
     if drop.cause == "overflow":
         if drop.rung == EDGE:
@@ -183,20 +178,11 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
     )
 
 
-def _gentler(transform: Transform) -> str:
-    name, value = transform.setting, _GENTLER.get(transform.setting, False)
-    if name == "quantization.qmode" and transform.bits >= 8:
-        value = None
-    elif name == "quantization.qmode" and (transform.group_size > 32 or not transform.group_size):
-        name, value = "quantization.group_size", 32
-    return f"Set {llm_setting(name, value)}." if name else "Correct the transform, or leave it out."
-
-
 def _shortfalls(ladder: Ladder) -> str:
     return " ".join((*ladder.skipped, ladder.unfinished)).strip()
 
 
-def _quantization(drop: Drop) -> tuple[str, str, str]:
+def _quantization(record: Record, drop: Drop) -> tuple[str, str, str]:
     at = _at(drop.where)
     if drop.cause == "prepare":
         return (
@@ -218,12 +204,11 @@ def _quantization(drop: Drop) -> tuple[str, str, str]:
             f"Without {counted(len(drop.culprits), 'quantizer')}, at {places}, it is "
             f"{decibels(drop.culprits[-1].without)}."
         )
-    return (
-        title,
-        detail,
-        "Mend any finding about calibration or scales first. Then `%observatory fix 20`, or "
-        "`observatory fix --target-db 20`, finds the cheapest setting that reaches 20 dB.",
+    search = MORE_PRECISION.get(exporter_of(record)) or (
+        "Then `%observatory fix 20`, or `observatory fix --target-db 20`, finds the cheapest setting that reaches "
+        "20 dB."
     )
+    return title, detail, f"Mend any finding about calibration or scales first. {search}"
 
 
 def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
@@ -275,7 +260,7 @@ def _costliest_transform(session: Session, record: Record, ladder: Ladder) -> It
             "quantization",
             f"The source transform `{transform.label}` leaves the output at {decibels(sqnr)}",
             f"On {ladder.inputs}. It is the costliest, and no layer stands out as faulty.",
-            f"{_gentler(transform)} That trades size for accuracy.",
+            f"{gentler(transform)} That trades size for accuracy.",
             record.id,
         )
 
@@ -313,5 +298,5 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
                 "quantization",
                 f"Quantization leaves the {gap.output} at {decibels(gap.sqnr)}",
                 detail,
-                fix,
+                MORE_PRECISION.get(exporter_of(record), fix),
             )

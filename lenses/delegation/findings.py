@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from observatory.lens import Finding, Graph, Node, Session, counted, listed
 from observatory.schema.delegation import ON_REQUEST, PARTITION
+from observatory.schema.exporters import came_from_export_llm, llm_setting
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
-from observatory.schema.transforms import came_from_export_llm, llm_setting
 from observatory.schema.work import is_heavy, work
 
 from .split import Fallback, Split

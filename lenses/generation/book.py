@@ -81,7 +81,7 @@ class Book:
         self._waiting.append((step, check))
         if len(self._waiting) > self.config.generations:
             passed_over, _ = self._waiting.popleft()
-            passed_over.data.remarks.append("Only the newest `generation.generations` are compared.")
+            passed_over.data.unchecked = "only the newest `generation.generations` are"
             passed_over.save()
 
     def check_all(self) -> None:

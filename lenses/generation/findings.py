@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import statistics
 from collections.abc import Iterator
@@ -12,9 +13,10 @@ from observatory.formats.logs import explanation
 from observatory.formats.logs.reading import read
 from observatory.formats.logs.runs import lines_of
 from observatory.lens import Finding, Record, Session, Severity, Where, counted, fenced, listed
+from observatory.schema.exporters import CONTEXT_SETTING, exporter_of, llm_setting
 from observatory.schema.gaps import FLOOR_DB, QUANTIZED, decibels, rank
 from observatory.schema.generation import GENERATION, LOOP, Agreement, Generation
-from observatory.schema.transforms import came_from_export_llm, llm_setting
+from observatory.schema.transforms import EXPORT_LLM, OPTIMUM
 
 UNWRITTEN = "generation.state-unwritten"
 OF_THE_LOOP = (
@@ -81,10 +83,15 @@ class _Generation:
     ) -> Finding:
         return Finding(code, severity, stage, title, detail.strip(), fix, self.record.id, self.record.where())
 
+    @functools.cached_property
+    def _exporter(self) -> str:
+        """A runner's program most likely comes from `export_llm`, wherever it was made."""
+        is_from_elsewhere = self.data.made_by != LOOP and not self.data.program
+        return EXPORT_LLM if is_from_elsewhere else exporter_of(self.record)
+
     @property
     def _uses_llm_config(self) -> bool:
-        """A runner's program most likely does, wherever it was made."""
-        return came_from_export_llm(self.record) or (self.data.made_by != LOOP and not self.data.program)
+        return self._exporter == EXPORT_LLM
 
     def misplaced(self) -> Iterator[Finding]:
         if (wrong := self.data.misplaced) is None:
@@ -171,9 +178,7 @@ class _Generation:
 
     def _overrun(self, log: str) -> Finding | None:
         data, call = self.data, self.data.overrun
-        if call is None or not (
-            self._uses_llm_config or data.made_by != LOOP or call.tokens <= (data.bound or 0)
-        ):
+        if call is None or not (self._exporter or data.made_by != LOOP or call.tokens <= (data.bound or 0)):
             return None  # Of a model that the user exported, the runtime lens names the dimension.
         if data.context and call.position + call.tokens > data.context - (data.made_by != LOOP):
             return self._context_full(
@@ -195,8 +200,8 @@ class _Generation:
     def _context_full(self, severity: Severity, what: str) -> Finding:
         context = self.data.context or 0
         larger = (
-            f"set {llm_setting('export.max_context_length', 2 * context)}"
-            if self._uses_llm_config
+            f"set {llm_setting(CONTEXT_SETTING[self._exporter], 2 * context, self._exporter)}"
+            if self._exporter
             else "export with a larger cache"
         )
         stop = (
@@ -209,7 +214,7 @@ class _Generation:
             severity,
             "device",
             f"The context of {context} tokens is full",
-            f"The cache has {context} entries (`get_max_context_len`). {what}",
+            f"The cache has {context} entries. {what}",
             f"{stop}, or {larger}.",
         )
 
@@ -224,6 +229,8 @@ class _Generation:
         if self._uses_llm_config:
             how = f" `export_llm` bounds it at `max_seq_length - 1`.{how}"
             larger = f"set {llm_setting('export.max_seq_length', max(data.context or 0, tokens + 1))}"
+        elif self._exporter == OPTIMUM:
+            larger = f"set {llm_setting('max_seq_len', tokens + 1, OPTIMUM)}"
         return self._finding(
             "generation.prompt-too-long",
             "error",

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from observatory.lens import Edit, Finding, Pipeline, Record, Session, Snippet, Where, fenced, listed, size
 from observatory.pipeline.edits import extend
+from observatory.schema.exporters import came_from_export_llm
 from observatory.schema.inference import INFERENCE, Inference
 from observatory.schema.programs import Buffer, Program
-from observatory.schema.transforms import came_from_export_llm
 
 STATE_LOST = "program.initial-state-lost"
 

@@ -5,10 +5,12 @@ Some show in the observers alone. The others are the culprits that the accuracy 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from observatory.lens import Finding, Record, Session, Where, counted, structure
+from observatory.schema.export import EXPORT
+from observatory.schema.exporters import BETTER_CALIBRATION, MORE_PRECISION, exporter_of
 from observatory.schema.gaps import decibels, rank
 from observatory.schema.ladder import Culprit, Drop, Ladder, Usage, ladders
 from observatory.schema.quantization import CALIBRATION, CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
@@ -17,6 +19,8 @@ from .unused import unused_findings
 
 _UNCALIBRATED = "quantization.uncalibrated"
 _INPUT_RANGE = "quantization.input-range"
+_CLIPPED = "quantization.clipped"
+_OF_CALIBRATION = (_UNCALIBRATED, _INPUT_RANGE, _CLIPPED)
 _PER_TENSOR = "quantization.per-tensor-weights"
 _PER_CHANNEL = (
     "Quantize weights per channel: `get_symmetric_quantization_config(is_per_channel=True)` for XNNPACK, or "
@@ -31,24 +35,51 @@ def quantization_findings(session: Session) -> Iterator[Finding]:
     replayed = ladders(session) if converts else []
     misfits = [(record, record.read(InputRange)) for record in session.find(INPUT_RANGE)]
     for convert in converts:
-        tensors = convert.read(Conversion).tensors
-        # Without calibration every range is wrong, and to list them would only hide that.
-        if found := list(_uncalibrated(convert, tensors)):
-            yield from found
-            continue
-        wrong_inputs = [
-            _input_range(record, it, convert) for record, it in misfits if it.convert == convert.id
-        ][-1:]
-        by_place = {
-            (it.code, it.where.module): it for it in (*wrong_inputs, *_erased_weights(convert, tensors))
-        }
-        for record, ladder in replayed:
-            for drop in (drop for drop in ladder.drops if drop.record == convert.id):
-                for finding in _faults(record, ladder, drop, bool(wrong_inputs)):
-                    by_place[finding.code, finding.where.module] = finding
-        yield from by_place.values()
+        exporter = exporter_of(convert)
+        for finding in _of_conversion(session, convert, replayed, misfits):
+            advice = BETTER_CALIBRATION if finding.code in _OF_CALIBRATION else MORE_PRECISION
+            yield replace(finding, fix=advice.get(exporter, finding.fix))
     yield from unused_findings(session, converts)
     yield from map(_calibration_failed, session.find(CALIBRATION, status="failed"))
+
+
+def _of_conversion(
+    session: Session,
+    convert: Record,
+    replayed: list[tuple[Record, Ladder]],
+    misfits: list[tuple[Record, InputRange]],
+) -> Iterable[Finding]:
+    tensors = convert.read(Conversion).tensors
+    uncalibrated = list(_uncalibrated(convert, tensors))
+    wrong_inputs = [_input_range(record, it, convert) for record, it in misfits if it.convert == convert.id][
+        -1:
+    ]
+    if (uncalibrated or wrong_inputs) and _was_given_other_scales(session, convert):
+        uncalibrated, wrong_inputs = [], []
+    if uncalibrated:  # Then every range is wrong, and to list them would only hide that.
+        return uncalibrated
+    by_place = {(it.code, it.where.module): it for it in (*wrong_inputs, *_erased_weights(convert, tensors))}
+    for record, ladder in replayed:
+        for drop in (drop for drop in ladder.drops if drop.record == convert.id):
+            for finding in _faults(record, ladder, drop, bool(wrong_inputs)):
+                by_place[finding.code, finding.where.module] = finding
+    return by_place.values()
+
+
+def _was_given_other_scales(session: Session, convert: Record) -> bool:
+    """Whether most were replaced before it was exported. What its own observers saw then counts for nothing."""
+
+    def scales(record: Record) -> list[object]:
+        quantizers = (node for node in record.graph or () if node.role == "quantize")
+        return [
+            node.arguments["scale"] for node in quantizers if isinstance(node.arguments.get("scale"), float)
+        ]
+
+    own = set(scales(convert))
+    exported = [
+        it for export in session.find(EXPORT) if convert.id in export.sources for it in scales(export)
+    ]
+    return 2 * sum(it not in own for it in exported) > len(exported)
 
 
 def _calibration_failed(record: Record) -> Finding:
@@ -193,7 +224,7 @@ def _shared(culprit: Culprit, usage: Usage) -> tuple[str, str, str, str]:
 def _clipped(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
     share = f"{usage.clipped:.1%}" if usage.clipped >= 0.001 else "under 0.1%"
     return (
-        "quantization.clipped",
+        _CLIPPED,
         f"{_named(usage)} goes outside its calibrated range, and is clipped",
         f"The range is {_span(*usage.limits or (0, 0))}, but its values span "
         f"{_span(usage.low, usage.high)}, and {share} of them are cut off.",

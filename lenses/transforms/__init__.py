@@ -1,121 +1,129 @@
-"""What `export_llm` does to a model before it exports it."""
+"""What an LLM exporter does to a model before it exports it."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from typing import Any
 
-from observatory.lens import Call, Finding, Hook, Lens, Link, Record, Session, Table, View, counted, hook
-from observatory.schema.gaps import worst
-from observatory.schema.ladder import ladders
-from observatory.schema.transforms import TRANSFORM, Transform
+from observatory.lens import Call, Finding, Hook, Lens, Record, Session, Step, View, counted, hook
+from observatory.schema.transforms import LLAMA_PY, TRANSFORM, Transform
 
+from . import settings, views
 from .findings import left_in_float
 
-_LINEARS = "quantization.qmode"
-# By the function that is, or that makes, the transform.
-_KNOWN = {
-    "get_quant_embedding_transform": ("embedding", "quantization.embedding_quantize"),
-    "quantize": ("linears", _LINEARS),
-    "replace_sdpa_with_custom_op": ("custom SDPA", "model.use_sdpa_with_kv_cache"),
-    "replace_kv_cache_with_custom_kv_cache": ("custom cache", "model.use_sdpa_with_kv_cache"),
-    "replace_kv_cache_with_quantized_kv_cache": ("quantized cache", "model.quantize_kv_cache"),
-    "replace_sdpa_with_quantized_sdpa": ("quantized SDPA", "model.quantize_kv_cache"),
-    "replace_kv_cache_with_static_quantized_kv_cache": ("static cache", "model.static_quantize_kv_cache"),
-    "replace_kv_cache_with_ring_kv_cache": ("ring cache", "model.local_global_attention"),
-    "materialze_broadcast_of_rope_freq_cis": ("RoPE table", "model.expand_rope_table"),
-    "_get_source_transforms": ("dtype", "model.dtype_override"),
-}
+_STATIC_DECODER = "executorch.examples.qualcomm.oss_scripts.llama.wrappers.llm_wrappers:TextDecoder"
+_QUANTIZERS = "executorch.examples.models.llama.source_transformation.quantize"
+
+
+class _Underway(threading.local):
+    of_optimum: Iterator[Transform] | None = None
+    in_llama_py = False
 
 
 class TransformsLens(Lens):
-    """Each source transform of an `LLMEdgeManager`: what it changed, what it costs, and what it passed over."""
+    """Each source transform of an LLM exporter: what it changed, what it costs, and what it passed over."""
 
     name = "transforms"
     provides = (TRANSFORM,)
-    order = -10
+    order = -25  # Its record is open before any other lens sees a `quantize_` that is a transform.
+
+    def __init__(self) -> None:
+        self._underway = _Underway()
 
     @hook("executorch.extension.llm.export.builder:LLMEdgeManager.source_transform", optional=True)
     def source_transform(self, call: Call) -> Hook:
         # The manager calls them in a loop of its own, and shows the model to nobody in between.
         watched = (
-            self.wrap(each, functools.partial(self._transform, each))
+            self.wrap(each, functools.partial(self._transform, settings.of_export_llm(each)))
             for each in call.argument(0, "transforms")
         )
         call.stand_in = lambda: call.function(list(watched))
         yield
 
-    def _transform(self, transform: Callable[..., Any], call: Call) -> Hook:
+    @hook("optimum.exporters.executorch.quantization:quantize_model_", optional=True)
+    def optimum_quantizes(self, call: Call) -> Hook:
+        self._underway.of_optimum = settings.of_optimum(call)
+        try:
+            yield
+        finally:
+            self._underway.of_optimum = None
+
+    @hook("torchao.quantization.quant_api:quantize_")
+    def quantize_(self, call: Call) -> Hook:
+        if (planned := self._underway.of_optimum) and (data := next(planned, None)):
+            with self._recorded(data, call.argument(0, "model")):
+                yield
+
+    @hook(f"{_STATIC_DECODER}._prepare_model", optional=True)
+    def llama_py_rewrites(self, call: Call) -> Hook:
+        """It builds the decoder, loads the checkpoint and rewrites the layers, all in this one method."""
+        from torch.nn import Module
+
+        def loaded(loading: Call) -> Hook:
+            yield
+            if hasattr(loading.instance, "get_example_inputs"):
+                dtype = str(call.instance.control_args.dtype_override)
+                data = Transform("convolutions", "dtype-override", LLAMA_PY, dtype)
+                rewriting.enter_context(self._recorded(data, loading.instance))
+
+        with contextlib.ExitStack() as rewriting:
+            self.watch(Module, "load_state_dict", loaded)
+            rewriting.callback(self.unwatch, Module, "load_state_dict", loaded)
+            yield
+
+    @hook(f"{_STATIC_DECODER}.quantize", optional=True)
+    def llama_py_quantizes(self, call: Call) -> Hook:
+        self._underway.in_llama_py = True
+        try:
+            yield
+        finally:
+            self._underway.in_llama_py = False
+
+    @hook(f"{_QUANTIZERS}:get_quant_embedding_transform", optional=True)
+    def embedding_transform(self, call: Call) -> Hook:
+        if self._underway.in_llama_py:
+            scheme = call.argument(0, "embedding_quantize")
+            data = Transform(settings.EMBEDDING, "embedding-quantize", LLAMA_PY, scheme)
+            watch = functools.partial(self._transform, data)
+            call.stand_in = lambda: self.wrap(call.function(*call.args, **call.kwargs), watch)
+            yield
+
+    def _transform(self, data: Transform, call: Call) -> Hook:
+        with self._recorded(data, call.args[0]) as step:
+            step.live.result = yield
+
+    @contextlib.contextmanager
+    def _recorded(self, data: Transform, model: Any) -> Iterator[Step]:
         from . import modules
 
-        model, data = call.args[0], _described(transform)
         before, data.bytes_before = modules.marks(model), modules.stored_bytes(model)
-        stage = "quantization" if "quant" in f"{data.label} {data.setting}" else "export"
+        stage = "quantization" if data.bits or "quant" in data.setting else "export"
         step = self.step(stage, f"transform: {data.label}", data, kind=TRANSFORM)
         step.consumes(model)
-        step.live.given = model
+        step.live.given = step.live.result = model
         with step:
-            step.live.result = model = yield
+            yield step
             step.stop_clock()
-            step.produces(model)
+            step.produces(model := step.live.result)
             changed = [mark for path, mark in modules.marks(model).items() if mark != before.get(path)]
             data.changed, data.bytes_after = len(changed), modules.stored_bytes(model)
             data.quantizes = data.bytes_after != data.bytes_before and any(it.quantized for it in changed)
-            if data.setting == _LINEARS:
-                modules.note_float_layers(data, model, getattr(transform, "keywords", {}))
+            # With a fallback, what the first scheme passes over does not stay in float.
+            if data.label == settings.LINEARS and "," not in data.value:
+                modules.note_float_layers(data, model)
             step.summary = counted(data.changed, "module") if data.changed else "no change"
 
     def findings(self, session: Session) -> Iterator[Finding]:
-        for record in session.find(TRANSFORM, status="ok"):
-            yield from left_in_float(record)
+        return left_in_float(session.find(TRANSFORM, status="ok"))
 
     def views(self, session: Session) -> Iterator[View]:
         for last in session.find(TRANSFORM, status="ok", last=1):
             records = [it for it in (*last.lineage()[::-1], last) if it.kind == TRANSFORM]
-            yield _costs(session, records)
-            for record in records:
-                yield from _float_layers(record.read(Transform))
+            yield from views.of_transforms(session, records)
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == TRANSFORM:
-            yield _costs(session, [record])
-            yield from _float_layers(record.read(Transform))
-
-
-def _described(transform: Callable[..., Any]) -> Transform:
-    function = getattr(transform, "func", transform)
-    name = getattr(function, "__qualname__", type(function).__name__)
-    is_executorchs = str(getattr(function, "__module__", "")).startswith("executorch.")
-    known = _KNOWN.get(name.partition(".")[0]) if is_executorchs else None
-    return Transform(*known) if known else Transform(name.rpartition(".")[2])
-
-
-def _costs(session: Session, records: list[Record]) -> Table:
-    rungs = {(it.record, it.name): it for _, ladder in ladders(session) for it in ladder.rungs}
-    rows = []
-    for record in records:
-        data = record.read(Transform)
-        rung = rungs.get((record.id, data.label))
-        own, total = (rung and worst(rung.against_before), rung and rung.sqnr)
-        rows.append([data.label, data.setting, data.changed, data.bytes_after, own and own.sqnr, total])
-    return Table(
-        "Source transforms",
-        ["transform", "setting", "modules changed", "bytes after", "own SQNR, dB", "SQNR against float, dB"],
-        rows,
-        [Link(record.id) for record in records],
-        [None if record.data["changed"] else "muted" for record in records],
-        bars=["bytes after"],
-        minor=["modules changed"],
-        note="A transform's own SQNR is that of the model's output after it against the output before it.",
-    )
-
-
-def _float_layers(data: Transform) -> Iterator[Table]:
-    if layers := [*data.float_embeddings, *data.float_linears]:
-        yield Table(
-            "Left in float",
-            ["module", "input width", "bytes"],
-            [[it.module, it.width, it.bytes] for it in layers],
-            bars=["bytes"],
-        )
+            yield from views.of_transforms(session, [record])

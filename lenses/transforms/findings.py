@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from observatory.lens import Finding, Record, listed, size
-from observatory.schema.transforms import FloatLayer, Transform, llm_setting
+from observatory.schema.exporters import llm_setting
+from observatory.schema.transforms import OPTIMUM, FloatLayer, Transform
+
+from .settings import EMBEDDING
 
 _GROUP_SIZES = (256, 128, 64, 32)
 """XNNPACK takes only multiples of 32."""
@@ -16,30 +19,47 @@ _WORTH_A_NOTE = 0.25
 """Shares of the model's size."""
 
 
-def left_in_float(record: Record) -> Iterator[Finding]:
-    data = record.read(Transform)
-    if skipped := [it for it in data.float_linears if data.group_size and it.width % data.group_size]:
-        yield _skipped_linears(record, data, skipped)
-    if (count := sum(it.bytes for it in data.float_embeddings)) > _WORTH_A_NOTE * data.bytes_after:
-        yield Finding(
-            "transforms.float-embedding",
-            "note",
-            "quantization",
-            f"The embedding stays in float, and is {count / data.bytes_after:.0%} of the model",
-            f"`quantization.qmode` covers only the linears. With 8 bits the embedding would take "
-            f"{size(sum(it.values for it in data.float_embeddings))}, and not {size(count)}.",
-            f"Set {llm_setting('quantization.embedding_quantize', '8,0')}.",
-            record.id,
-            replace(record.where(), module=data.float_embeddings[0].module),
-        )
+def left_in_float(records: list[Record]) -> Iterator[Finding]:
+    transforms = [(record, record.read(Transform)) for record in records]
+    for at, (record, data) in enumerate(transforms):
+        if skipped := [it for it in data.float_linears if data.group_size and it.width % data.group_size]:
+            yield _skipped_linears(record, data, skipped)
+        is_large = sum(it.bytes for it in data.float_embeddings) > _WORTH_A_NOTE * data.bytes_after
+        # For a model of several parts, optimum-executorch comes to the embedding last.
+        comes_later = data.exporter == OPTIMUM and any(it.label == EMBEDDING for _, it in transforms[at:])
+        if is_large and not comes_later:
+            yield _float_embedding(record, data)
+
+
+def _float_embedding(record: Record, data: Transform) -> Finding:
+    count = sum(it.bytes for it in data.float_embeddings)
+    name, value = (
+        ("qembedding", "8w") if data.exporter == OPTIMUM else ("quantization.embedding_quantize", "8,0")
+    )
+    return Finding(
+        "transforms.float-embedding",
+        "note",
+        "quantization",
+        f"The embedding stays in float, and is {count / data.bytes_after:.0%} of the model",
+        f"`{data.setting}` covers only the linears. With 8 bits the embedding would take "
+        f"{size(sum(it.values for it in data.float_embeddings))}, and not {size(count)}.",
+        f"Set {llm_setting(name, value, data.exporter)}.",
+        record.id,
+        replace(record.where(), module=data.float_embeddings[0].module),
+    )
 
 
 def _skipped_linears(record: Record, data: Transform, skipped: list[FloatLayer]) -> Finding:
     widths = sorted({it.width for it in skipped})
     # A divisor of the present size also suits the layers that were quantized. 0 is one scale for each row.
     fitting = next((it for it in _GROUP_SIZES if not any(n % it for n in (*widths, data.group_size))), 0)
+    bits, setting = data.bits, llm_setting("quantization.group_size", fitting)
+    if data.exporter == OPTIMUM and fitting:
+        setting = llm_setting(f"{data.setting}_group_size", fitting, OPTIMUM)
+    elif data.exporter == OPTIMUM:  # Some of its tasks ignore the group size, and all take a fallback.
+        bits, setting = 8, llm_setting(data.setting, f"{data.value},8da8w", OPTIMUM)
     now = sum(it.bytes for it in skipped)
-    then = sum(it.values * (data.bits / 8 + _SCALE_BYTES / (fitting or it.width)) for it in skipped)
+    then = sum(it.values * (bits / 8 + _SCALE_BYTES / (fitting or it.width)) for it in skipped)
     return Finding(
         "transforms.layers-skipped",
         "warning" if now - then > _WORTH_A_WARNING * data.bytes_after else "note",
@@ -48,7 +68,7 @@ def _skipped_linears(record: Record, data: Transform, skipped: list[FloatLayer])
         f"A linear is quantized only if its input width divides by the group size of {data.group_size}. That of "
         f"{listed((it.module for it in skipped), 3)} is {' or '.join(map(str, widths))}. They take {size(now)} "
         f"of the model's {size(data.bytes_after)}, and would take {size(then)}.",
-        f"Set {llm_setting('quantization.group_size', fitting)}.",
+        f"Set {setting}.",
         record.id,
         replace(record.where(), module=skipped[0].module),
     )

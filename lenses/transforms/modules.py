@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from observatory.schema.transforms import FloatLayer, Transform
-
-_DEFAULT_GROUP_SIZE = {"8da4w": 128, "8da8w": 128, "4w": 256}
 
 
 class Mark(NamedTuple):
@@ -55,10 +53,7 @@ def _stored_bytes(tensor: Any) -> int:
     return sum(_stored_bytes(getattr(tensor, part)) for part in tensor.__tensor_flatten__()[0])
 
 
-def note_float_layers(data: Transform, model: nn.Module, arguments: Mapping[str, Any]) -> None:
-    mode, group_size = str(arguments.get("qmode")), arguments.get("group_size")
-    data.group_size = _DEFAULT_GROUP_SIZE.get(mode, 0) if group_size is None else group_size
-    data.bits = int(bits[1]) if (bits := re.search(r"(\d)w", mode)) else 8
+def note_float_layers(data: Transform, model: nn.Module) -> None:
     for path, module in model.named_modules():
         if isinstance(module, (nn.Linear, nn.Embedding)):
             weight, is_linear = module.weight, isinstance(module, nn.Linear)

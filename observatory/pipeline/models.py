@@ -33,7 +33,15 @@ class ModelCopy:
 
     _in_force: ClassVar[object] = None
 
-    def __init__(self, model: Module, store: TensorStore, quantized: bool = False) -> None:
+    def __init__(
+        self,
+        model: Module,
+        store: TensorStore,
+        quantized: bool = False,
+        stand_ins: Mapping[int, Module] | None = None,
+    ) -> None:
+        """`stand_ins` take the place of the modules that have those ids."""
+
         def keep(tensor: Tensor) -> Tensor:
             # Equal tensors share one copy. An alias of it keeps them apart when an instance is made.
             kept = store.keep(tensor)
@@ -48,7 +56,9 @@ class ModelCopy:
         values = {binding: binding.get() for binding in bindings_of(model)}
         self._fixed = {binding: value for binding, value in values.items() if not _is_copied(value)}
         self._bindings = [binding for binding in values if binding not in self._fixed]
-        self._model, self._values = twin_of((model, [values[each] for each in self._bindings]), keep)
+        self._model, self._values = twin_of(
+            (model, [values[each] for each in self._bindings]), keep, stand_ins
+        )
         self._surroundings: dict[Binding, object] = {}
         self.weights = tensors_of(self._model)
         self.is_training = any(module.training for module in model.modules())
@@ -81,6 +91,17 @@ class ModelCopy:
 
     def instance(self) -> Module:
         """A module to run, in the state in which the user's was."""
+        model, values = self._twin((self._model, self._values))
+        self._surroundings = {**self._fixed, **dict(zip(self._bindings, values, strict=True))}
+        ModelCopy._in_force = None
+        self.restore_surroundings()
+        return model.to(torch.float32) if self._is_widened else model
+
+    def modules(self) -> dict[str, Module]:
+        """By path. They are not to be run, so the user's surroundings stay as they are."""
+        return dict(self._twin(self._model).named_modules())
+
+    def _twin(self, original: T) -> T:
         trained = {id(alias): requires_grad for alias, requires_grad in self._parameters}
         addresses: set[int] = set()
 
@@ -92,11 +113,7 @@ class ModelCopy:
             addresses.add(tensor.data_ptr())
             return torch.nn.Parameter(tensor.clone() if is_taken else tensor, trained[id(tensor)])
 
-        model, values = twin_of((self._model, self._values), own)
-        self._surroundings = {**self._fixed, **dict(zip(self._bindings, values, strict=True))}
-        ModelCopy._in_force = None
-        self.restore_surroundings()
-        return model.to(torch.float32) if self._is_widened else model
+        return twin_of(original, own)
 
     def restore_surroundings(self) -> None:
         """Only where another copy's are in force, since a model may keep state in a global."""
@@ -176,7 +193,9 @@ def _is_copied(value: object) -> bool:
     return isinstance(value, (Tensor, Module)) or is_namespace or is_the_users_class(type(value))
 
 
-def twin_of(original: T, tensor_for: Callable[[Tensor], Tensor]) -> T:
+def twin_of(
+    original: T, tensor_for: Callable[[Tensor], Tensor], stand_ins: Mapping[int, Module] | None = None
+) -> T:
     """A copy with other tensors. Unlike deepcopy it runs none of the user's code."""
     twins: dict[int, Any] = {}
 
@@ -207,9 +226,10 @@ def twin_of(original: T, tensor_for: Callable[[Tensor], Tensor]) -> T:
         is_module = isinstance(value, Module)
         if not is_module and (depth >= _DEEPEST_OBJECT or not _is_plain_object(value)):
             return value
-        twins[id(value)] = new = object.__new__(type(value))
+        source = stand_ins.get(id(value), value) if stand_ins else value
+        twins[id(value)] = new = object.__new__(type(source))
         inner = 0 if is_module else depth + 1
-        vars(new).update({name: twin(item, inner) for name, item in vars(value).items()})
+        vars(new).update({name: twin(item, inner) for name, item in vars(source).items()})
         return new
 
     def closure_twin(function: types.FunctionType, depth: int) -> types.FunctionType:

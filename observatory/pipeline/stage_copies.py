@@ -17,7 +17,8 @@ from observatory.pipeline.calls import CallLog
 from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.models import ModelCopy, tensors_of
 from observatory.pipeline.ops import CALL
-from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline.quantized_layers import QuantizeCall, QuantizedLayers, has_quantized_weights
+from observatory.pipeline.samples import MOST_CALLS, NotReplayable, Omissions
 from observatory.pipeline.stages import Intermediate, Stage
 from observatory.pipeline.tensors import TensorStore, same
 from observatory.recording.snapshot import programs_in
@@ -29,16 +30,15 @@ from observatory.schema.lowering import LOWERING
 from observatory.schema.passes import PASS, PIPELINE
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CALIBRATION, CONVERT, PREPARE, QUANTIZE
-from observatory.schema.transforms import TRANSFORM
+from observatory.schema.transforms import OPTIMUM, TRANSFORM
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
 
-from observatory.pipeline.samples import MOST_CALLS, Omissions
-
 _SWITCHES = {"train", "training"}
 _RESCALED = "Scales were changed after `{}`, and the quantized rung has the new ones."
 _TUNED = "The weights changed after `{}`, so the ladder starts from the changed ones."
+_NO_FLOAT_FORM = "What quantization costs `{}` was not measured: the float form of its weights was not seen."
 
 
 @dataclass
@@ -72,6 +72,7 @@ class StageCopies:
         self.now = _Underway()
         self._by_hand: dict[Stage, list[Intermediate]] = {}
         self._prepared: dict[int, _Underway] = {}
+        self._layers = QuantizedLayers(store)
 
     def follow(self, step: Step, is_outermost: bool) -> None:
         followers = {
@@ -157,22 +158,38 @@ class StageCopies:
         now.parents.pop("", None)
         now.eager = None
         with self.omissions.noted(f"`{type(model).__name__}`"):
-            if parent := self._unchanged(model):
-                now.parents[""] = parent
             if not isinstance(model, torch.fx.GraphModule):
-                now.eager = ModelCopy(model, self.store, quantized=_is_quantized(parent))
+                now.parents[""] = self._as_it_is(model)
+                now.eager = now.parents[""].models[-1]
+            elif parent := self._unchanged(model):
+                now.parents[""] = parent
+
+    def _as_it_is(self, model: torch.nn.Module) -> Stage:
+        """With the float model, the source transforms and `quantize_` behind it. The first has no record yet."""
+        stage = self._unchanged(model)
+        stage = stage if stage and isinstance(stage.form, ModelCopy) else None
+        is_quantized = bool(stage and stage.form.precision == QUANTIZED)
+        rungs = self._layers.rungs_behind(model, stage.record if stage else 0)
+        if not (rungs or is_quantized) and has_quantized_weights(model):
+            self.omissions.add(_NO_FLOAT_FORM.format(type(model).__name__))
+        first, *later = [*(stand_ins for _, stand_ins in rungs), None]
+        form = ModelCopy(model, self.store, is_quantized, first)
+        if stage:
+            stage = replace(stage, form=form)
+        else:
+            record, name = (rungs[0][0].record, rungs[0][0].name) if rungs else (0, "")
+            stage = Stage(EAGER, record, name, form, None)
+        for (call, _), stand_ins in zip(rungs, later, strict=True):
+            form = ModelCopy(model, self.store, True, stand_ins)
+            stage = Stage(CONVERTED, call.record, call.name, form, stage, label=call.label)
+        return stage
 
     def _export(self, step: Step) -> None:
         now, program, model = self.now, step.live.result, step.live.model
         parent, eager = now.parents.pop("", None), now.eager
         example, spec = pytree.tree_flatten((tuple(step.live.args), dict(step.live.kwargs)))
-        if eager:
-            if parent and parent.label:
-                parent = replace(parent, form=eager)
-            elif parent and isinstance(parent.form, ModelCopy):  # The model as it was before `quantize_`.
-                parent = Stage(CONVERTED, parent.record, parent.name, eager, parent)
-            else:
-                parent = Stage(EAGER, step.id, step.name, eager, None)
+        if parent and eager:
+            parent.record, parent.name = parent.record or step.id, parent.name or step.name
             for model_copy in parent.models:
                 model_copy.spec = spec
                 if parent.label and model_copy.has_halves and not eager.has_halves:
@@ -188,39 +205,41 @@ class StageCopies:
 
     def before_transform(self, step: Step) -> None:
         self.call_ended()
-        with self.omissions.noted(f"`{type(model := step.live.given).__name__}`"):
-            earlier = self._unchanged(model)
-            if not (earlier and isinstance(earlier.form, ModelCopy)):
-                earlier = Stage(EAGER, 0, step.name, ModelCopy(model, self.store), None, label=EAGER)
-                earlier.remarks = self.now.remarks
-            self.now.parents[TRANSFORM] = earlier
+        if (
+            step.data.exporter == OPTIMUM
+        ):  # Each of its transforms is one `quantize_`, of any part of the model.
+            self.before_quantize_(step.live.given)
+            return
+        with self.omissions.noted(f"`{type(step.live.given).__name__}`"):
+            stage = self.now.parents[TRANSFORM] = self._as_it_is(step.live.given)
+            if not stage.record:
+                stage.name, stage.label = step.name, EAGER
+                stage.remarks = self.now.remarks
 
     def _transform(self, step: Step) -> None:
         stage, data = self.now.parents.get(TRANSFORM), step.data
+        self._quantize(step, data.label)
         self.call_ended()
         if stage is None:
             return
         stage.record = stage.record or step.id
         with self.omissions.noted(f"The model after `{step.name}`"):
             if data.changed:
-                form = ModelCopy(step.live.result, self.store, data.quantizes or _is_quantized(stage))
-                rung = CONVERTED if data.quantizes or not stage.label else TRANSFORMED
+                is_quantized = data.quantizes or stage.form.precision == QUANTIZED
+                form = ModelCopy(step.live.result, self.store, is_quantized)
+                rung = CONVERTED if data.quantizes else TRANSFORMED
                 stage = Stage(rung, step.id, step.name, form, stage, label=data.label)
             self.by_record[step.id] = {"forward": stage}
 
-    def before_quantize_(self, model: object, config: object) -> None:
+    def before_quantize_(self, model: object, config: object = None) -> None:
         if "QAT" not in type(config).__name__ and isinstance(model, torch.nn.Module):
             with self.omissions.noted(f"`{type(model).__name__}`"):
-                earlier = self._unchanged(model)
-                self.now.eager = (
-                    earlier.form
-                    if earlier and isinstance(earlier.form, ModelCopy)
-                    else ModelCopy(model, self.store)
-                )
+                self.now.eager = ModelCopy(model, self.store)
 
-    def _quantize(self, step: Step) -> None:
+    def _quantize(self, step: Step, label: str = "") -> None:
         if self.now.eager:
-            self.by_record[step.id] = {"forward": Stage(EAGER, step.id, step.name, self.now.eager, None)}
+            with self.omissions.noted(f"The model after `{step.name}`"):
+                self._layers.note(QuantizeCall(step.id, step.name, label), self.now.eager, step.live.given)
 
     def before_prepare(self, model: object) -> None:
         if parent := self._unchanged(model):
@@ -339,11 +358,6 @@ class StageCopies:
             self.now.programs[method] = program
             if stage := self._stage_of(edge, method):
                 self.now.parents[method] = stage
-
-
-def _is_quantized(stage: Stage | None) -> bool:
-    """Of the module that a stage left. That of `quantize_` holds the model as it was before."""
-    return stage is not None and (not stage.label or stage.form.precision == QUANTIZED)
 
 
 def _parameters(program: Any) -> list[str]:

@@ -48,7 +48,7 @@ class Stage:
     trained: bool = False
     """With its quantizers in place."""
     label: str = ""
-    """Set in a chain of source transforms, where each stage is the model as the call left it."""
+    """Of a source transform, and of the model before the first."""
 
     @property
     def is_stateful(self) -> bool:
