@@ -17,7 +17,8 @@ from observatory.schema.gaps import FLOAT32, worst
 from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
 
 from . import across_runtime
-from .drops import DropFinder, Progress, Reached, attempt
+from .climb import Climb, Progress, Reached, attempt
+from .drops import find_drops
 from .plans import Plan
 from .quantizers import quantizers_of, switched_off
 
@@ -57,7 +58,7 @@ class LadderReplay:
             self.ladder.histogram = self._histogram()
             self.ladder.sqnr = self.reached[-1].rung.sqnr
         yield self.ladder
-        yield from DropFinder(self.plan, self.reached, self.names, self.peaks).find()
+        yield from find_drops(Climb(self.plan, self.reached, self.names, self.peaks))
         yield self.ladder
 
     def _follow_shared_buffers(self) -> None:

@@ -1,0 +1,93 @@
+"""Lay a drop on a pass, an edit or an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from observatory.lens import Where
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.measure import compare
+from observatory.pipeline.ops import CALL
+from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline.stages import outputs_of
+from observatory.schema import gaps
+from observatory.schema.gaps import Gap
+from observatory.schema.ladder import RUNTIME, Drop
+
+from . import across_graphs, across_runtime
+from .climb import Climb, Reached
+
+
+def blame_a_change(
+    climb: Climb,
+    drop: Drop,
+    start: GraphCopy,
+    before: Reached,
+    reached: Reached,
+    wrong: Callable[[list[Gap]], Gap | None],
+) -> bool:
+    def is_wrong(graph: GraphCopy) -> bool:
+        found = compare(before.outputs, outputs_of(graph, climb.samples), climb.names)
+        if any(gap.mismatch for gap in found):
+            raise NotReplayable("its outputs have another form")
+        return bool(wrong(found if drop.gap.reshaped else [replace(it, reshaped="") for it in found]))
+
+    if (found := across_graphs.first_wrong_change(start, reached.trail, is_wrong)) is None:
+        return False
+    good, change = found
+    drop.cause, drop.culprit_record = "pass" if change.is_pass else "edit", change.record
+    drop.where = Where(pass_=change.name if change.is_pass else None)
+    last = climb.reached[-1]
+    if change.by_backend and (last.stage or wrong(last.rung.against_before)):
+        drop.doubt = (
+            "A backend's pass may leave a graph that only the backend reads rightly, and no run of the "
+            "program confirms this."
+        )
+    search = across_graphs.first_reshaped_op if drop.gap.reshaped else across_graphs.first_changed_op
+    place = search(good, change.graph, climb.samples, drop.gap.worst_sample)
+    drop.where = replace(place, pass_=drop.where.pass_)
+    drop.difference = across_graphs.changed_arguments(good, change.graph, place)
+    return True
+
+
+def blame_an_operator(climb: Climb, drop: Drop) -> None:
+    assert climb.plan.shipped
+    edge = climb.plan.shipped.edge
+    source = edge.exported
+    if climb.plan.pipeline is None:
+        raise NotReplayable("the calls that lowered it were not kept")
+    assert isinstance(source.form, GraphCopy) and isinstance(edge.form, GraphCopy)
+    found = across_runtime.first_wrong_op(
+        source.form,
+        edge.form,
+        climb.plan.pipeline,
+        [replace(it, method=edge.method) for it in climb.samples],
+        drop.gap,
+    )
+    if found is None:
+        place = "" if drop.rung == RUNTIME or climb.plan.pipeline.runner else " on this machine"
+        climb.ladder.skipped.append(
+            f"Lowered again and run{place} with its intermediate values as outputs, every operator was right."
+        )
+        return
+    drop.where, drop.culprit_record = source.form.where(found.index), source.record
+    drop.backend = _backend_at(edge.form, drop.where)
+    if drop.precision == gaps.FLOAT16 and found.peak > gaps.FLOAT16_MAX:
+        drop.cause, drop.figure = "overflow", found.peak
+    else:
+        drop.cause, drop.figure = drop.cause or "operator", found.gap.sqnr
+
+
+def _backend_at(edge: GraphCopy, where: Where) -> str:
+    """The backend that took an operator of the exported graph; empty for the portable kernels."""
+    places = ((op, edge.recorded.find(op.id)) for op in edge.ops if op.kind == CALL and not op.role)
+    nearby = [
+        (op, node)
+        for op, node in places
+        if node and (node.where.module, node.where.line) == (where.module, where.line)
+    ]
+    name = (where.op or "").partition(".")[2].partition(".")[0].rstrip("_")
+    return next(
+        (op.backend for op, node in nearby if name in node.op), nearby[0][0].backend if nearby else ""
+    )

@@ -1,0 +1,86 @@
+"""The rungs that a replay reached, and how large a gap between two of them must be to count."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from observatory.lens import failure_of
+from observatory.pipeline.criterion import TWO_ROUNDINGS_DB, is_suspect, is_unexplained
+from observatory.pipeline.measure import compare
+from observatory.pipeline.samples import NotReplayable, Outputs
+from observatory.pipeline.stages import Intermediate, Stage
+from observatory.schema import gaps
+from observatory.schema.gaps import Gap, coarsest, worst
+from observatory.schema.ladder import RUNTIME, Drop, Ladder, Rung
+
+from . import across_runtime
+from .plans import Plan
+
+Progress = Iterator[Ladder | str]
+"""The ladder as it stands, or what is being done."""
+
+
+@dataclass(eq=False)
+class Reached:
+    rung: Rung
+    outputs: Outputs
+    stage: Stage | None = None
+    """None for the runtime."""
+    is_random: bool = False
+    trail: list[Intermediate] = field(default_factory=list)
+    """Every kept graph since the rung before."""
+
+
+@contextlib.contextmanager
+def attempt(ladder: Ladder, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        why = error if isinstance(error, NotReplayable) else failure_of(error)
+        ladder.leave_out(f"{what}: {str(why).rstrip('.')}.")
+
+
+class Climb:
+    def __init__(
+        self, plan: Plan, reached: list[Reached], names: list[str], peaks: across_runtime.Peaks | None
+    ) -> None:
+        self.plan, self.samples, self.ladder = plan, plan.samples, plan.ladder
+        self.reached, self.names, self.peaks = reached, names, peaks
+        self.quantization_db: dict[str, float] = {}
+
+    def dropped(self, found: list[Gap], precision: str) -> Gap | None:
+        return worst(it for it in found if is_unexplained(it, precision, self.quantization_db.get(it.output)))
+
+    def odd(self, found: list[Gap]) -> Gap | None:
+        """A small gap, but more than rounding makes: no proof of a fault, only a reason to look for one."""
+        bounds = {
+            name: min(gaps.HARMLESS_DB, it - TWO_ROUNDINGS_DB) for name, it in self.quantization_db.items()
+        }
+        return worst(it for it in found if it.unequal is None and it.sqnr < bounds.get(it.output, -math.inf))
+
+    def suspect(self, reached: Reached) -> Gap | None:
+        """The same for a run of a quantized program, whose kernels can then be judged one by one."""
+        if reached.stage or len(reached.rung.against_before) != len(reached.rung.against_first):
+            return None
+        return worst(
+            gap
+            for gap, total in zip(reached.rung.against_before, reached.rung.against_first, strict=True)
+            if gap.output in self.quantization_db
+            and is_suspect(gap, self.quantization_db[gap.output], total.sqnr)
+        )
+
+    def drop_between(self, before: Reached, after: Reached) -> Drop | None:
+        precision = coarsest([before.rung.precision, after.rung.precision])
+        adjacent = self.reached[self.reached.index(after) - 1] is before
+        found = after.rung.against_before if adjacent else compare(before.outputs, after.outputs, self.names)
+        gap = self.dropped(found, precision)
+        if after.rung.name == RUNTIME:  # A pass may mean to change a shape, but a kernel never does.
+            gap = gap or next((it for it in found if it.reshaped), None)
+        return Drop(after.rung.name, before.rung.name, after.rung.record, precision, gap) if gap else None
+
+    def note(self, drop: Drop) -> None:
+        self.ladder.drops.append(drop)
+        self.ladder.dropped, self.ladder.sqnr = self.ladder.drops[0].rung, self.ladder.drops[0].gap.sqnr

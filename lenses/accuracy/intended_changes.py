@@ -1,0 +1,108 @@
+"""Judge the rungs that are meant to change the model: quantization and source transforms."""
+
+from __future__ import annotations
+
+from observatory.pipeline.criterion import is_unexplained
+from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.measure import compare
+from observatory.pipeline.models import ModelCopy
+from observatory.schema import gaps
+from observatory.schema.gaps import QUANTIZED, rank, worst
+from observatory.schema.ladder import CONVERTED, FROM_EXAMPLE, Drop
+
+from . import across_graphs, across_quantization
+from .climb import Climb, Progress, Reached
+from .quantizers import layer_errors, switched_off
+
+
+def examine_quantization(climb: Climb, before: Reached, reached: Reached) -> Progress:
+    assert reached.stage and before.stage
+    found, form = reached.rung.against_before, reached.stage.form
+    climb.quantization_db = {gap.output: gap.sqnr for gap in reached.rung.against_first}
+    if (gap := worst(it for it in found if it.unequal is None) or worst(found)) is None:
+        return
+    drop = Drop(CONVERTED, before.rung.name, reached.rung.record, QUANTIZED, gap)
+    if isinstance(form, GraphCopy):
+        yield from _examine_quantizers(climb, drop, form, before, reached)
+    elif isinstance(before.stage.form, ModelCopy):
+        _examine_modules(climb, drop, before.stage.form, form)
+
+
+def examine_transform(climb: Climb, before: Reached, reached: Reached) -> None:
+    assert before.stage and reached.stage
+    old, new, rung = before.stage.models[-1], reached.stage.models[-1], reached.rung
+    if reached.stage.rung != CONVERTED:
+        drop = climb.drop_between(before, reached)
+    elif gap := worst(rung.against_before):
+        climb.quantization_db = {it.output: it.sqnr for it in rung.against_first}
+        drop = Drop(rung.name, before.rung.name, rung.record, QUANTIZED, gap, "transform")
+        _examine_modules(climb, drop, old, new)
+        if drop in climb.ladder.drops or not across_quantization.is_garbage(gap, 4):
+            return
+    else:
+        return
+    if drop:
+        drop.cause = "transform"
+        climb.note(drop)
+        drop.where = across_graphs.first_transformed_module(old, new, climb.samples, drop.gap.worst_sample)
+
+
+def _examine_modules(climb: Climb, drop: Drop, original: ModelCopy, quantized: ModelCopy) -> None:
+    """`quantize_` does not say how many bits it leaves, but even four give a module 20 dB of its own."""
+    poor = is_unexplained(drop.gap, QUANTIZED)
+    if poor or climb.plan.dig:
+        inputs = climb.samples[drop.gap.worst_sample].inputs
+        climb.ladder.layers = across_quantization.module_errors(original, quantized, inputs)
+    layer = min(climb.ladder.layers, key=lambda it: rank(it.own), default=None)
+    if (
+        poor
+        and layer
+        and (rank(layer.own) < gaps.FLOOR_DB[QUANTIZED] or across_quantization.is_garbage(drop.gap, 4))
+    ):
+        drop.where = layer.where
+        climb.note(drop)
+
+
+def _examine_quantizers(
+    climb: Climb, drop: Drop, form: GraphCopy, before: Reached, reached: Reached
+) -> Progress:
+    assert reached.stage and before.stage
+    found, gap = reached.rung.against_before, drop.gap
+    yield "measuring each quantizer"
+    chosen = range(len(climb.samples)) if climb.plan.is_small or form.state else [gap.worst_sample]
+    study = across_quantization.Study(form, [climb.samples[at] for at in chosen])
+    climb.ladder.usage = [each.usage for each in study.quantizers]
+    climb.ladder.layers_record = reached.rung.record
+    bits = min((each.bits for each in climb.ladder.usage), default=8)
+    garbage = across_quantization.is_garbage(gap, bits)
+    rewritten = climb.dropped(
+        compare([before.outputs[at] for at in chosen], study.exact, climb.names), gaps.FLOAT16
+    )
+    if rewritten and isinstance(before.stage.form, GraphCopy) and rank(rewritten.sqnr) < rank(gap.sqnr) + 6:
+        drop.cause = "prepare"
+        drop.where = across_graphs.first_changed_op(
+            before.stage.form, form, climb.samples, gap.worst_sample, switched_off(study.quantizers)
+        )
+    else:
+        sqnr = gap.sqnr if len(chosen) > 1 else gap.by_sample[gap.worst_sample]
+        drop.culprits = study.culprits(found.index(gap), sqnr, garbage)
+        for output, culprit in study.erased_outputs():
+            if not any(each.usage is culprit.usage for each in drop.culprits):
+                drop.gap = drop.gap if drop.culprits else found[output]
+                drop.culprits.append(culprit)
+    if drop.culprits:
+        drop.cause, drop.where = "quantizer", drop.culprits[0].usage.where
+        if climb.ladder.inputs == FROM_EXAMPLE and drop.culprits[0].fault in ("clipped", "outliers"):
+            drop.doubt = "The export example was the only input, and it may be unlike real data."
+        elif reached.stage.trained and not garbage:
+            drop.doubt = (
+                "Training may have adapted the model to this, so its float form is no sure reference."
+            )
+    if drop.cause or garbage:
+        climb.note(drop)
+    if drop.cause or garbage or climb.plan.dig:
+        yield climb.ladder
+        yield "measuring each layer"
+        climb.ladder.layers = list(
+            layer_errors(form, study.quantizers, climb.samples[gap.worst_sample].inputs)
+        )
