@@ -1,4 +1,4 @@
-"""Qualcomm's `llama.py` on a tiny checkpoint, decoded on the emulator: rightly, and then with a stuck position."""
+"""Qualcomm's `llama.py` on a tiny checkpoint, prefilled and decoded on the emulator. Then a position sticks."""
 
 import json
 import sys
@@ -25,7 +25,7 @@ for package in ("torchtune", "lm_eval", "datasets"):
 
 from executorch.examples.qualcomm.oss_scripts.llama import llama  # noqa: E402
 
-CONTEXT, HEADS, HEAD_SIZE = 32, 4, 16
+CONTEXT, PREFILL, HEADS, HEAD_SIZE = 32, 8, 4, 16
 TEXT = [
     "the quick brown fox jumps over the lazy dog and runs into the woods",
     "a small boat sails by the old mill",
@@ -55,32 +55,44 @@ with open("samples.json", "w") as file:
 
 sys.argv[1:] = (
     "--decoder_model stories260k --checkpoint checkpoint.pt --params params.json --tokenizer_model tokenizer.model "
-    f"--tokenizer_bin tokenizer.model --model_mode kv --max_seq_len {CONTEXT} --calib_samples samples.json "
-    "--soc_model SM8650 --build_folder build-x86 --enable_x86_64 --compile_only --artifact out --prompt the"
+    f"--tokenizer_bin tokenizer.model --model_mode hybrid --max_seq_len {CONTEXT} --prefill_ar_len {PREFILL} "
+    "--calib_samples samples.json --soc_model SM8650 --build_folder build-x86 --enable_x86_64 --compile_only "
+    "--artifact out --prompt the"
 ).split()
 llama.main()
 
-program = Runtime.get().load_program("out/stories260k_kv_llama_qnn.pte")
-method = program.load_method("kv_forward")
+program = Runtime.get().load_program("out/stories260k_hybrid_llama_qnn.pte")
 zero_points = [program.load_method(f"get_kv_output_{at}_quant_attr").execute([])[1] for at in range(2)]
 tokenizer = sentencepiece.SentencePieceProcessor("tokenizer.model")
 
 
-def generate(position_of):
+def feed(name, width, ids, position, keys, values):
+    """A method takes `width` tokens, padded, and the rest of the context as its cache."""
+    past, count = CONTEXT - width, len(ids)
+    tokens, places = (
+        torch.tensor([[*it, *[0] * (width - count)]], dtype=torch.int32)
+        for it in (ids, range(position, position + count))
+    )
+    seen = torch.cat(
+        [(torch.arange(past) < position).expand(width, past), torch.ones(width, width).tril()], 1
+    )
+    mask = (65535 * seen).to(torch.uint16)[None, None]
+    cache = keys[..., :past].contiguous(), values[:, :, :past].contiguous()
+    logits, key, value = program.load_method(name).execute([tokens, mask, places, *cache])
+    keys[..., position : position + count] = key[..., :count]
+    values[:, :, position : position + count] = value[:, :, :count]
+    return int(logits[0, count - 1].float().argmax())
+
+
+def generate(last_position):
+    keys = torch.full((1, HEADS, HEAD_SIZE, CONTEXT), zero_points[0], dtype=torch.uint8)
+    values = torch.full((1, HEADS, CONTEXT, HEAD_SIZE), zero_points[1], dtype=torch.uint8)
     tokens = [1, *tokenizer.encode("the quick brown")]
-    keys = torch.full((1, HEADS, HEAD_SIZE, CONTEXT - 1), zero_points[0], dtype=torch.uint8)
-    values = torch.full((1, HEADS, CONTEXT - 1, HEAD_SIZE), zero_points[1], dtype=torch.uint8)
-    for step in range(len(tokens) + 10):
-        position = position_of(step)
-        seen = (torch.arange(CONTEXT) < position) | (torch.arange(CONTEXT) == CONTEXT - 1)
-        mask = (65535 * seen).to(torch.uint16).reshape(1, 1, 1, CONTEXT)
-        token, place = (torch.tensor([[it]], dtype=torch.int32) for it in (tokens[step], position))
-        logits, key, value = method.execute([token, mask, place, keys, values])
-        keys[..., position], values[:, :, position] = key[..., 0], value[:, :, 0]
-        if step == len(tokens) - 1:
-            tokens.append(int(logits.float().argmax()))
+    tokens.append(feed("prefill_forward", PREFILL, tokens, 0, keys, values))
+    for _ in range(10):
+        tokens.append(feed("kv_forward", 1, tokens[-1:], min(len(tokens) - 1, last_position), keys, values))
     return tokenizer.decode(tokens)
 
 
-print(generate(lambda step: step))
-print(generate(lambda step: min(step, 9)))
+print(generate(last_position=CONTEXT))
+print(generate(last_position=7))
