@@ -40,6 +40,7 @@ class Running:
         self._session, self._logs = session, logs
         self._data: DeviceInference = step.data
         self._samples, self._shapes = mirror.samples(launch), mirror.shapes(launch)
+        step.live.launch = mirror.launched(launch)
         self._stateful = False
         self._signature = self._describe()
         self._before = prober.moment(launch.results, logs=logs)

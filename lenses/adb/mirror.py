@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from observatory.schema.device import Identity
+from observatory.schema.handovers import Launched
 
 from .commands import AdbCommand, Launch, absolute, is_within, steps
 from .pte import Pte, Signature, read_pte
@@ -50,6 +51,8 @@ class Mirror:
         self.programs: dict[str, Pte] = {}
         self.files: dict[str, bytes | None] = {}
         """Contents are kept in memory, up to the budget, since `SimpleADB` deletes its input files at once."""
+        self.origins: dict[str, str] = {}
+        """Where on the host each file was pushed from."""
         self.runs: list[Finished] = []
         self._budget = budget
         self._held = 0
@@ -79,7 +82,7 @@ class Mirror:
             content = file.read_bytes()
         pte = read_pte(file) if is_program else None
         for place in places:
-            self.files[place] = content
+            self.files[place], self.origins[place] = content, str(file)
             self.programs.pop(place, None)
             if pte:
                 self.programs[place] = pte
@@ -97,7 +100,7 @@ class Mirror:
         for cwd, (program, *args) in steps(script):
             names = {"rm": args, "mv": args, "cp": args[-1:]}.get(program, [])
             for gone in (absolute(name, cwd) for name in names if not name.startswith("-")):
-                for known in (self.files, self.programs):
+                for known in (self.files, self.programs, self.origins):
                     for path in [it for it in known if is_within(it, gone) or fnmatch.fnmatchcase(it, gone)]:
                         del known[path]
 
@@ -108,6 +111,10 @@ class Mirror:
             listing = self.files.get(launch.input_list or "") or b""
             lines = [line.split() for line in listing.decode(errors="replace").splitlines()]
         return [[self.files.get(absolute(name, launch.cwd)) for name in line] for line in lines]
+
+    def launched(self, launch: Launch) -> Launched:
+        origins = {flag: self.origins.get(launch.path(flag) or "") for flag in launch.flags}
+        return Launched(launch.flags, {flag: it for flag, it in origins.items() if it})
 
     def shapes(self, launch: Launch) -> dict[str, list[list[int]]]:
         paths = {side: launch.path(f"{side}_shape_path") or "" for side in ("input", "output")}

@@ -15,6 +15,7 @@ from . import findings, views
 from .book import Book
 from .native import Runners
 from .on_the_host import Loops
+from .over_adb import record_generations
 
 _RUNNERS = [
     f"executorch.extension.llm.runner._llm_runner:{it}" for it in ("TextLLMRunner", "MultimodalRunner")
@@ -53,7 +54,7 @@ class GenerationLens(Lens):
     def on_record(self, step: Step) -> None:
         self._loops.on_record(step)
         if step.lens == "adb" and step.kind == INFERENCE:
-            self._runners.on_a_device(step)
+            record_generations(self._book, step)
 
     @hook(*(f"{it}.__init__" for it in _RUNNERS), optional=True)
     def make_runner(self, call: Call) -> Hook:

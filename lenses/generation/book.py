@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from observatory.lens import (
@@ -19,6 +20,7 @@ from observatory.schema.programs import Program
 
 from .checks import Check
 from .loops import summary_of
+from .runners import NativeRunner
 
 if TYPE_CHECKING:
     from observatory.pipeline.shipped import ShippedMethod
@@ -83,6 +85,12 @@ class Book:
             passed_over, _ = self._waiting.popleft()
             passed_over.data.unchecked = "only the newest `generation.generations` are"
             passed_over.save()
+
+    def put_off_turns(self, step: Step, runner: NativeRunner) -> None:
+        if runner.turns[-1].answer is not None and runner.turns[-1].is_sampled:
+            step.data.remarks.append("Its tokens are those that the tokenizer makes of its text.")
+        check = Check(step.data, self.methods_of(runner.program), runner.tokenizer, self.config.steps)
+        self.put_off(step, replace(check, runner=runner, turns=list(runner.turns), text=self.texts[step.id]))
 
     def check_all(self) -> None:
         deadline = time.monotonic() + self.config.seconds

@@ -12,6 +12,7 @@ from observatory.pipeline.samples import NotReplayable, Sample
 from observatory.schema.generation import Generation, Text
 
 from .positions import Fed
+from .repetition import Repetition
 from .runners import NativeRunner, Turn
 from .tokenizers import Tokenizer
 
@@ -59,7 +60,7 @@ class Check:
         torch.set_grad_enabled(False)
         tokenizer = Tokenizer(self.tokenizer)
         if self.runner and self.methods:
-            self.calls, self.prompt = self.runner.calls(self.turns, tokenizer, self.most_steps - 1)
+            self._repeat(self.runner, tokenizer)
         if not self.text.pieces:
             self._spell(tokenizer)
         if not (self.methods and self.calls):
@@ -69,6 +70,17 @@ class Check:
         self.data.unwritten = read_before_written(replay, self.unstored)
         yield
         yield from compared(replay, tokenizer, self.text)
+
+    def _repeat(self, runner: NativeRunner, tokenizer: Tokenizer) -> None:
+        again = Repetition(runner, tokenizer)
+        answer = again.of(self.turns, self.most_steps)
+        self.calls, self.prompt = again.calls, again.prompt
+        if self.turns[-1].answer is not None:
+            self.text.pieces = [*map(tokenizer.piece, again.tokens), *[answer.rest] * bool(answer.rest)]
+        if answer.rest:
+            self.data.unchecked = f"from token {len(again.tokens) + 1} on, its tokens are not known"
+            is_evidence = runner.kind is None and answer.is_certain
+            self.data.device_differs = len(again.tokens) if is_evidence else None
 
     def _spell(self, tokenizer: Tokenizer) -> None:
         """What a step gave is what the next was fed."""

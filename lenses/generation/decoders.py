@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _LOGITS = ("float32", "float16", "bfloat16", "uint16")
 _POSITION = re.compile(r"pos(?!t)|offset|(^|_)(step|start)", re.IGNORECASE)
 _NOT_TOKENS = re.compile(r"mask|type|length", re.IGNORECASE)
 _SMALLEST_UNKNOWN_VOCABULARY = 256
+_TEXT_DECODER = "text_decoder"
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,12 @@ class Decoder:
     buffer_sizes: frozenset[int] = frozenset()
 
     @property
+    def takes_embeddings(self) -> bool:
+        return self.inputs[self.tokens].dtype not in _INDEXES
+
+    @property
     def bound(self) -> int:
-        return (self.inputs[self.tokens].shape or [1])[-1]
+        return (self.inputs[self.tokens].shape or [1])[-1 - self.takes_embeddings]
 
     @property
     def is_static(self) -> bool:
@@ -71,14 +77,14 @@ class Decoder:
     def moved(self, inputs: Sequence[Any], distance: int) -> list[Any]:
         return [it + distance if at == self.position and distance else it for at, it in enumerate(inputs)]
 
-    def call(self, ids: list[int], position: int) -> list[Any]:
-        """The inputs that a native runner makes."""
+    def call(self, given: Tensor, position: int) -> list[Any]:
+        """The inputs that a native runner makes of one sequence of tokens or embeddings."""
         import torch
 
-        made = [torch.tensor([ids])]
+        made = [given]
         if self.position is not None:
             is_each = (self.inputs[self.position].shape or [1])[-1] > 1
-            made.append(torch.arange(position, position + (len(ids) if is_each else 1)))
+            made.append(torch.arange(position, position + (given.shape[1] if is_each else 1)))
         return [it.to(getattr(torch, wanted.dtype)) for it, wanted in zip(made, self.inputs, strict=True)]
 
 
@@ -101,6 +107,19 @@ def decoders_in(pte: Pte, made: Record | None) -> tuple[dict[str, Decoder], dict
         methods = {name: it for name, it in made.read(Program).methods.items() if name in methods}
     found = (_decoder(name, method, constants, made) for name, method in methods.items())
     return {decoder.method: decoder for decoder in found if decoder}, constants
+
+
+def decoder_of_embeddings(pte: Pte, constants: Mapping[str, Any]) -> Decoder | None:
+    """The method that a multimodal runner calls by this name."""
+    with contextlib.suppress(ObservatoryError, OSError):
+        method = interface_of(pte)[0].get(_TEXT_DECODER)
+        if method and [len(it.shape or ()) for it in method.inputs] == [3, 1] and method.outputs:
+            vocabulary = (method.outputs[0].shape or [0])[-1]
+            logits = -len(method.outputs)
+            return Decoder(
+                _TEXT_DECODER, method.inputs, 0, 1, logits, vocabulary, context_of(constants), True
+            )
+    return None
 
 
 def _decoder(name: str, method: Method, constants: Mapping[str, Any], made: Record | None) -> Decoder | None:

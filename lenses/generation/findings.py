@@ -26,6 +26,7 @@ OF_THE_LOOP = (
     "generation.tokenizer",
     "generation.missing-kernels",
     "generation.failed",
+    "generation.device-differs",
 )
 """The loop, the runner or the `LlmConfig` must change."""
 
@@ -42,6 +43,7 @@ def findings(session: Session) -> Iterator[Finding]:
         faults = [*generation.misplaced(), *generation.state(), *generation.tokenizer()]
         yield from faults
         yield from generation.failure()
+        yield from generation.device()
         if not faults:
             yield from list(generation.drift()) or generation.departure()
         yield from generation.cut_off()
@@ -160,6 +162,20 @@ class _Generation:
                 "It belongs to another model, so the ids mean other words.",
                 "Give the runner the tokenizer that came with the checkpoint.",
             )
+
+    def device(self) -> Iterator[Finding]:
+        if (step := self.data.device_differs) is not None:
+            finding = self._finding(
+                "generation.device-differs",
+                "warning",
+                "device",
+                f"From token {step + 1} on, the device writes another text than its program does on the host",
+                "Both decode greedily, and no token that is nearly the likeliest on the host has the device's text. "
+                "So the cause lies in the device's runner, its kernels or its memory.",
+                "Build the runner from the version of ExecuTorch that lowered the program. If it still differs, run "
+                "it with no delegate, which tells the backend's kernels from the runner.",
+            )
+            yield replace(finding, caused_by=(UNWRITTEN, "program.initial-state-lost"))
 
     def failure(self) -> Iterator[Finding]:
         """A loop's failure is also the runtime lens's, which explains all but these."""

@@ -1,4 +1,4 @@
-"""Record the generations of native runners, in this process and on a device."""
+"""Record the generations of native runners in this process."""
 
 from __future__ import annotations
 
@@ -6,19 +6,13 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, TypeVar
 
-from observatory.formats.logs.timings import generations_in
-from observatory.formats.pte import digest_of
 from observatory.lens import Call, Hook, Step, isolated
-from observatory.lens_internals import program_with
-from observatory.schema.generation import Generation, Text, context_of
+from observatory.schema.generation import Generation, Text
 
 from .book import Book
-from .checks import Check
-from .decoders import decoders_in
-from .runners import Listener, NativeRunner, Turn
+from .runners import Listener, NativeRunner, Turn, runner_of
 
 T = TypeVar("T")
 
@@ -35,11 +29,9 @@ class Runners:
     def make(self, call: Call) -> Hook:
         yield
         paths = [call.argument(at, f"{name}_path") for at, name in enumerate(("model", "tokenizer", "data"))]
-        runner = NativeRunner(type(call.instance), *(it and os.path.abspath(it) for it in paths))
-        made = program_with(self._book.lens.session, digest_of(runner.model))
-        decoders, constants = decoders_in(runner.model, made)
-        runner.program, runner.decoder = made.id if made else None, decoders.get("forward")
-        runner.context = context_of(constants)
+        runner = runner_of(
+            self._book.lens.session, type(call.instance), *(it and os.path.abspath(it) for it in paths)
+        )
         # Now, since a tokenizer that is too large makes the runner abort.
         runner.tokenizer_size = _answer(runner.count_vocabulary)
         self._runners[call.instance] = runner
@@ -75,11 +67,11 @@ class Runners:
                 self._investigate(step, runner)
                 raise
             finally:
-                prompt = turn.prompt if isinstance(turn.prompt, str) else ""
-                self._book.keep(step, Text(prompt, list(turn.pieces or ())))
+                self._book.keep(step, Text(turn.shown, list(turn.pieces or ())))
             step.stop_clock()
             if isinstance(answer, str):
-                self._book.keep(step, Text(pieces=[answer]))
+                turn.answer = answer.removeprefix(turn.last_text if getattr(config, "echo", False) else "")
+                self._book.keep(step, Text(turn.shown, [turn.answer]))
             self._book.add_phases(step, listener.prefill_seconds, listener.decode_seconds)
         if runner is None:
             data.unchecked = "its runner was made before the session began"
@@ -89,23 +81,21 @@ class Runners:
 
     def _runner_ended(self, step: Step, runner: NativeRunner, turn: Turn) -> None:
         data: Generation = step.data
-        is_counted = runner.filled is not None and data.prompt_tokens is not None
-        fed = (data.prompt_tokens or 0) + turn.generated - 1
-        data.filled = runner.filled = (runner.filled or 0) + fed if is_counted else None
+        if isinstance(turn.prompt, list) and data.prompt_tokens is not None:
+            # A multimodal runner counts all that is in its cache as the prompt.
+            data.filled = runner.filled = data.prompt_tokens + turn.generated - 1
+        else:
+            is_counted = runner.filled is not None and data.prompt_tokens is not None
+            fed = (data.prompt_tokens or 0) + turn.generated - 1
+            data.filled = runner.filled = (runner.filled or 0) + fed if is_counted else None
         is_short = turn.generated != turn.settings.get("max_new_tokens")
         data.cut_off = bool(is_short and data.context and (data.filled or 0) + 1 >= data.context)
-        if turn.method != "prefill" and not isinstance(turn.prompt, str):
-            data.unchecked = "a multimodal runner's calls cannot be made again"
-        elif turn.method != "prefill":
-            if turn.pieces is None and turn.settings.get("temperature"):
-                data.remarks.append(
-                    "With no `token_callback` its tokens are unknown, so greedy ones were compared."
-                )
-            check = Check(
-                data, self._book.methods_of(runner.program), runner.tokenizer, self._book.config.steps
+        if any(it.is_unknown for it in runner.turns):
+            data.unchecked = (
+                "with no `token_callback` its sampled tokens are unknown, so greedy ones stood in"
             )
-            text = self._book.texts[step.id]
-            self._book.put_off(step, replace(check, runner=runner, turns=list(runner.turns), text=text))
+        if turn.method != "prefill":
+            self._book.put_off_turns(step, runner)
         step.save()
 
     def _investigate(self, step: Step, runner: NativeRunner | None) -> None:
@@ -117,30 +107,6 @@ class Runners:
         step.log(isolated(functools.partial(runner.fail_again, turns), _FAILURE_SECONDS).log)
         if isinstance(turns[-1].prompt, str):
             step.data.overrun = _answer(functools.partial(runner.last_prompt, turns))
-
-    def on_a_device(self, inference: Step) -> None:
-        run = inference.data
-        if "first token (ms)" not in run.figures:
-            return
-        for figures in generations_in(self._book.lens.session.record(inference.id).log) or generations_in(
-            run.logcat.text
-        ):
-            data = Generation(f"{run.runner or 'a runner'} over adb", run.program, label=run.label)
-            data.context = run.context
-            data.prompt_tokens = int(figures.get("prompt tokens", 0))
-            data.generated_tokens = int(figures.get("generated tokens", 0)) + 1
-            data.filled = data.prompt_tokens + data.generated_tokens - 1
-            data.first_token_ms = figures.get("first token (ms)")
-            data.tokens_per_second = figures.get("decode (tokens/s)")
-            data.unchecked = "a device's runner gives no logits"
-            step = self._book.new(data)
-            step.parent = inference
-            step.took(seconds := figures["generation (ms)"] / 1e3)
-            step.finish()
-            waited = (data.first_token_ms or 0) / 1e3
-            self._book.add_phases(step, waited, seconds - waited)
-            self._book.keep(step, Text(pieces=[inference.live.text] if inference.live.text else []))
-            step.save()
 
 
 def _answer(work: Callable[[], Iterator[T]]) -> T | None:

@@ -91,7 +91,10 @@ def trace(replay: Replay, at: int, departure: Departure) -> None:
     departure.in_pytorch = rank(gap.sqnr) < rank(replay.data.steps[departure.step].sqnr) + _QUARTER_DB
     if not departure.in_pytorch:
         return
-    departure.layer, departure.layer_sqnr = first_to_differ(wanted.modules, got.modules) or ("", None)
+    encoder = _wrong_encoder(replay, at, max(rank(gap.sqnr), 0) + _QUARTER_DB)
+    departure.layer, departure.layer_sqnr = (
+        encoder or first_to_differ(wanted.modules, got.modules) or ("", None)
+    )
     for name in (name for name in wanted.buffers if name in got.buffers):
         ours, theirs = wanted.entries(name), got.entries(name)
         if ours is None or theirs is None or ours.shape != theirs.shape:
@@ -100,6 +103,18 @@ def trace(replay: Replay, at: int, departure: Departure) -> None:
         if poor := (sqnrs < max(rank(gap.sqnr), 0) + _QUARTER_DB).nonzero().flatten().tolist():
             departure.cache, departure.entry, departure.entry_sqnr = name, poor[0], float(sqnrs[poor[0]])
             return
+
+
+def _wrong_encoder(replay: Replay, at: int, bound: float) -> tuple[str, float] | None:
+    """The first method that gave the decoder embeddings which are that far off, and their SQNR."""
+    for call in replay.calls[: at + 1]:
+        if call.encoded and call.inputs:
+            [gap] = compare(
+                [[replay.embeddings_in_float(call.encoded)]], [[call.inputs[call.decoder.tokens]]]
+            )
+            if rank(gap.sqnr) < bound:
+                return call.encoded.method, gap.sqnr
+    return None
 
 
 def _last_form(edge: Stage) -> GraphCopy | ModelCopy:

@@ -11,6 +11,8 @@ import enum
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from observatory.pipeline.samples import Sample
+
 from .decoders import Decoder
 
 if TYPE_CHECKING:
@@ -45,6 +47,8 @@ class Fed:
     """Of its last token. This and `inputs` are kept for the first calls only."""
     whole: list[int] | None = None
     """For a model without a cache, all the tokens that it was given. `ids` are the new ones."""
+    encoded: Sample | None = None
+    """For a decoder that takes embeddings, the call of the method that made them."""
 
     @property
     def rows(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch import Tensor
 from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.measure import compare
 from observatory.pipeline.quantized_io import in_float, outputs_in_float
+from observatory.pipeline.runners import Instance
 from observatory.pipeline.samples import Sample
 from observatory.pipeline.shipped import ShippedMethod
 from observatory.schema.generation import Agreement, Choice, Departure, Generation, Text
@@ -35,6 +36,7 @@ class Replay:
     methods: Mapping[str, ShippedMethod]
     others: Sequence[Sample] = ()
     """The calls of other methods, such as an encoder, that write to buffers which the decoder reads."""
+    _encoders: dict[str, Instance] = field(default_factory=dict)
 
     def samples(self, count: int | None = None, as_meant: bool = True) -> list[Sample]:
         """The first `count` calls, in floats, and the other methods' calls among them."""
@@ -42,10 +44,20 @@ class Replay:
         for call in self.calls[:count]:
             distance = call.meant - call.position if as_meant and self.data.misplaced else 0
             inputs = call.decoder.moved(call.inputs or [], distance)
+            if call.encoded and as_meant:
+                inputs[call.decoder.tokens] = self.embeddings_in_float(call.encoded)
             sample = Sample(inputs, inference=call.record or 0, method=call.decoder.method, label=call)
             own.append(in_float(self.lowered(call.decoder.method), sample))
         others = [replace(it, fresh=False) for it in self.others if it.inference < own[-1].inference]
         return sorted([*others, *own], key=lambda it: it.inference)
+
+    def embeddings_in_float(self, call: Sample) -> Tensor:
+        if call.outputs is None:
+            if call.method not in self._encoders:
+                self._encoders[call.method] = self.methods[call.method].edge.chain()[0].form.start()
+            call.outputs = self._encoders[call.method](call.inputs)
+        embeddings: Tensor = call.outputs[0]
+        return embeddings
 
     def lowered(self, method: str) -> GraphCopy:
         form = self.methods[method].edge.exported.form

@@ -1,25 +1,29 @@
-"""ExecuTorch's native runners. They give text and times but no ids or logits, so the worker makes their calls again."""
+"""ExecuTorch's native runners, and what each of their calls was given and gave."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from observatory.formats.pte import digest_of
+from observatory.lens import Session
+from observatory.lens_internals import program_with
 from observatory.pipeline.samples import NotReplayable
-from observatory.schema.generation import Generation, Overrun
+from observatory.schema.generation import Generation, Overrun, context_of
 
-from .decoders import Decoder
-from .positions import Fed
+from .decoders import Decoder, decoder_of_embeddings, decoders_in
 from .tokenizers import Tokenizer
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-_CANDIDATES_READ = 4000
 _SETTINGS = ("max_new_tokens", "seq_len", "temperature", "num_bos", "num_eos", "ignore_eos")
+
+
+def spaced_anyhow(text: str) -> re.Pattern[str]:
+    """White space is no evidence: a logger's lines, a terminal and some tokenizers change it."""
+    return re.compile("".join(rf"\s*{re.escape(it)}" for it in "".join(text.split())))
 
 
 @dataclass
@@ -33,25 +37,78 @@ class Turn:
     """Of its `GenerationConfig`."""
     pieces: list[str] | None = None
     """The text of each token, where the caller asked for that."""
+    answer: str | None = None
+    """Or else all of it."""
     generated: int = 0
+    prompt_tokens: int | None = None
+    """As a device counted them, whose runner may add to the prompt."""
 
     @classmethod
     def of(cls, method: str, prompt: Any, config: object) -> Turn:
-        return cls(
-            method, prompt, {name: getattr(config, name) for name in _SETTINGS if hasattr(config, name)}
+        settings = {name: getattr(config, name) for name in _SETTINGS if hasattr(config, name)}
+        return cls(method, list(prompt) if isinstance(prompt, list | tuple) else prompt, settings)
+
+    @property
+    def is_sampled(self) -> bool:
+        return bool(self.settings.get("temperature"))
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.is_sampled and self.generated > 0 and self.pieces is None and self.answer is None
+
+    @property
+    def last_text(self) -> str:
+        """What a runner echoes."""
+        return next((it for it in self._inputs[-1:] if isinstance(it, str)), "")
+
+    @property
+    def shown(self) -> str:
+        return "".join(
+            it
+            if isinstance(it, str)
+            else "[tokens]"
+            if isinstance(it, list)
+            else "[image]"
+            if it.is_image()
+            else "[audio]"
+            for it in self._inputs
         )
 
-    def ids(self, tokenizer: Tokenizer) -> list[int]:
-        marks = self.settings.get("num_bos", 0), self.settings.get("num_eos", 0)
-        return tokenizer.encode(self.prompt, *marks) if self.prompt else []
+    @property
+    def _inputs(self) -> list[Any]:
+        """Text, a list of ids, or a multimodal input of another kind."""
+        if not isinstance(self.prompt, list):
+            return [self.prompt] if isinstance(self.prompt, str) else []
+        return [_opened(it) for it in self.prompt if hasattr(it, "is_text")]
+
+    def parts(self, tokenizer: Tokenizer) -> Iterator[Any]:
+        """The inputs, with text as ids. Only the first gets the marks of a beginning and an end."""
+        for at, given in enumerate(self._inputs):
+            if not isinstance(given, str):
+                yield given
+            elif given:
+                yield tokenizer.encode(given, 0, 0) if at else self._marked(given, tokenizer)
+
+    def _marked(self, text: str, tokenizer: Tokenizer) -> list[int]:
+        bos, eos = self.settings.get("num_bos", 0), self.settings.get("num_eos", 0)
+        for ids in (tokenizer.encode(text, count, eos) for count in (bos, 0, 1)):
+            if self.prompt_tokens in (None, len(ids)):
+                return ids
+        raise NotReplayable("the runner made other tokens of the prompt than its tokenizer alone does")
+
+
+def _opened(given: Any) -> Any:
+    return given.get_text() if given.is_text() else list(given.get_tokens()) if given.is_tokens() else given
 
 
 @dataclass
 class NativeRunner:
-    kind: type
+    kind: type | None
+    """None on a device."""
     model: str
     tokenizer: str
     data: str | None
+    digest: str = ""
     program: int | None = None
     decoder: Decoder | None = None
     context: int | None = None
@@ -65,13 +122,14 @@ class NativeRunner:
 
     def last_prompt(self, turns: Sequence[Turn]) -> Iterator[Overrun]:
         tokenizer = Tokenizer(self.tokenizer)
-        *earlier, last = (len(it.ids(tokenizer)) for it in turns)
+        *earlier, last = (sum(map(len, it.parts(tokenizer))) for it in turns)
         yield Overrun(sum(earlier) + sum(max(it.generated - 1, 0) for it in turns[:-1]), last)
 
     def fail_again(self, turns: Sequence[Turn]) -> Iterator[None]:
         """For the log. The text goes to stdout, and so nowhere."""
         from executorch.extension.llm.runner import GenerationConfig
 
+        assert self.kind
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         runner = self.kind(self.model, self.tokenizer, self.data)
         for turn in turns:
@@ -83,45 +141,16 @@ class NativeRunner:
             getattr(runner, turn.method)(turn.prompt, *[config] * bool(turn.settings))
         yield
 
-    def calls(self, turns: Sequence[Turn], tokenizer: Tokenizer, most: int) -> tuple[list[Fed], int]:
-        """The runner's calls of the program, made again, and the one that predicts the last turn's first token."""
-        from executorch.runtime import Runtime
 
-        if (decoder := self.decoder) is None or len(decoder.inputs) > 1 + (decoder.position is not None):
-            raise NotReplayable("its program takes more than tokens and a position")
-        program = Runtime.get().load_program(self.model, **({"data_path": self.data} if self.data else {}))
-        method, calls, prompt = program.load_method(decoder.method), list[Fed](), 0
-
-        def feed(ids: list[int]) -> None:
-            position = calls[-1].end if calls else 0
-            call = Fed(decoder, ids, position, position)
-            call.whole = None if decoder.has_cache else [it for each in (*calls, call) for it in each.ids]
-            call.inputs = decoder.call(call.whole or ids, position)
-            call.logits = decoder.row(method.execute(call.inputs), call.rows).clone()
-            calls.append(call)
-
-        for turn in turns:
-            ids = turn.ids(tokenizer)
-            for start in range(0, len(ids), decoder.bound):
-                feed(ids[start : start + decoder.bound])
-            prompt = len(calls) - 1
-            for at in range(min(turn.generated - 1, most) if turn is turns[-1] else turn.generated - 1):
-                assert calls[-1].logits is not None
-                token = (
-                    _sampled(calls[-1].logits, turn.pieces[at], tokenizer) if turn.pieces else calls[-1].top
-                )
-                feed([token])
-        return calls, prompt
-
-
-def _sampled(logits: Tensor, piece: str, tokenizer: Tokenizer) -> int:
-    """The likeliest token that has this text. Some tokenizers drop a space from a token that stands alone."""
-    candidates: list[int] = logits.topk(min(len(logits), _CANDIDATES_READ)).indices.tolist()
-    for wanted in (piece, piece.removeprefix(" ")):
-        for token in candidates:
-            if tokenizer.piece(token) == wanted:
-                return token
-    raise NotReplayable("the program, run again, does not offer the token that the runner gave")
+def runner_of(
+    session: Session, kind: type | None, model: str, tokenizer: str, data: str | None
+) -> NativeRunner:
+    runner = NativeRunner(kind, model, tokenizer, data, digest_of(model))
+    made = program_with(session, runner.digest)
+    decoders, constants = decoders_in(model, made)
+    runner.program, runner.context = made.id if made else None, context_of(constants)
+    runner.decoder = decoders.get("forward") or decoder_of_embeddings(model, constants)
+    return runner
 
 
 class Listener:
@@ -138,7 +167,7 @@ class Listener:
         pieces = self._turn.pieces = []
 
         def hear(piece: str) -> None:
-            if not (self._is_echoed and piece == self._turn.prompt):
+            if not (self._is_echoed and piece == self._turn.last_text):
                 pieces.append(piece)
                 self._turn.generated = self._data.generated_tokens = len(pieces)
             self._is_echoed = False

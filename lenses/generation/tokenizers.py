@@ -34,6 +34,9 @@ class Tokenizer:
 
     def piece(self, token: int) -> str:
         """Where there is no text for it, its id."""
+        return f"[{token}]" if (text := self.text_of(token)) is None else text
+
+    def text_of(self, token: int) -> str | None:
         with contextlib.suppress(Exception):  # Half a character, an id that it lacks, or no tokenizer at all.
             if self._is_native:
                 return str(self._inner.decode(token))
@@ -41,7 +44,7 @@ class Tokenizer:
             alone, twice = (str(self._inner.decode([token] * count)) for count in (1, 2))
             if text := twice.removeprefix(alone):
                 return text
-        return f"[{token}]"
+        return None
 
 
 def _loaded(path: str) -> Any:

@@ -103,7 +103,7 @@ def _strip(data: Generation, text: Text | None) -> Tokens:
     tokens = [
         Token(
             words.pieces[at] if at < len(words.pieces) else f" {at + 1} ",
-            _tone(step),
+            "error" if at == data.device_differs else _tone(step),
             f"Token {at + 1}, position {step.position}: SQNR {decibels(step.sqnr)}, KL divergence {step.kl:.3g}",
             [candidates(step.reference, words.reference, at), candidates(step.program, words.program, at)],
             Link(step.record) if step.record else None,
@@ -178,7 +178,8 @@ def scores(session: Session) -> Iterator[Score]:
         data = record.read(Generation)
         if data.steps:
             detail = f"of {counted(len(data.steps), 'step')} have the float model's first choice"
-            yield Score("tokens", f"{_agreement(data):.0%}", detail, record.id, alarming=bool(data.misplaced))
+            is_wrong = bool(data.misplaced) or data.device_differs is not None
+            yield Score("tokens", f"{_agreement(data):.0%}", detail, record.id, alarming=is_wrong)
         if data.tokens_per_second:
             detail = f"the first after {duration((data.first_token_ms or 0) / 1e3)}"
             yield Score(

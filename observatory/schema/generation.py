@@ -126,6 +126,8 @@ class Generation:
     precision: str = ""
     steps: list[Agreement] = field(default_factory=list)
     departure: Departure | None = None
+    device_differs: int | None = None
+    """The first step at which a device, decoding greedily, wrote what its program on the host would not."""
     remarks: list[str] = field(default_factory=list)
     unchecked: str = ""
     """Why it was not compared with PyTorch, or not to its end."""

@@ -33,6 +33,15 @@ class PulledETDump:
     inference: int | None
 
 
+@dataclass
+class Launched:
+    """How a runner was started on a device."""
+
+    flags: dict[str, str]
+    files: dict[str, str]
+    """By flag, the file on the host from which the one that it names was pushed."""
+
+
 class Repeated(dict[str, Any]):
     """Plain data that the steps of a loop share, and that nobody changes. It is encoded only once.
 
@@ -86,6 +95,7 @@ class Live(dict[str, Any]):
     """For an inference on the host, its `Run`, from before it begins."""
     text = _Entry(str)
     """What a language model wrote on a device."""
+    launch = _Entry(lambda: Launched({}, {}))
     runs = _Entry[list[Run]](list)
     failed_runs = _Entry[list[Run]](list)
     """Inferences on the host that raised. They have no outputs."""

@@ -1,6 +1,5 @@
 """A tiny Llama through `export_llm`, and ExecuTorch's native runners. It is lowered once."""
 
-import contextlib
 import json
 import re
 from types import SimpleNamespace
@@ -9,10 +8,10 @@ import pytest
 import torch
 
 import observatory
-from observatory.schema.generation import Generation
 from observatory.schema.ladder import ladders
 from observatory.views.source import record_views
 from tests.support import processes
+from tests.support.decoders import news, write_tokenizer
 from tests.support.models import alarms
 
 pytestmark = pytest.mark.slow
@@ -54,18 +53,6 @@ def transformed(config):
 def follow(finding, config):
     """Makes the setting that a fix names."""
     exec("config." + re.search(r"`([\w.]+ = [^`]+)`", finding.fix)[1], {"config": config})
-
-
-def write_tokenizer(path, size):
-    """Printable characters, and then words."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-
-    pieces = ["Ġ", *map(chr, range(33, 127)), *(f"Ġw{number}" for number in range(size - 95))]
-    tokenizer = Tokenizer(models.BPE({piece: at for at, piece in enumerate(pieces)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.save(str(path))
-    return str(path)
 
 
 def test_linears_that_the_group_size_skips_are_named_with_their_cost_and_the_fix_works(session, tmp_path):
@@ -114,16 +101,6 @@ def llm(tmp_path_factory):
         yield SimpleNamespace(
             session=session, model=model, pte=config.export.output_name, tokenizer=tokenizer
         )
-
-
-@contextlib.contextmanager
-def news(session):
-    """The last generation of the block, and the alarms that the block has added."""
-    found, before = SimpleNamespace(), session.count()
-    yield found
-    found.alarms = [it for it in alarms(session) if it.record > before]
-    [found.record] = session.find("generation", last=1)
-    found.data = found.record.read(Generation)
 
 
 def run(llm, prompt, pieces=None, tokenizer=None, **settings):
@@ -213,6 +190,20 @@ def test_a_bare_generation_failed_gets_its_reason(llm, length, code, words):
     assert "zzzz" not in new.record.log
 
 
+def test_any_other_failure_is_explained_by_the_native_log(llm):
+    with news(llm.session) as new, pytest.raises(RuntimeError, match=r"^Generation failed"):
+        run(llm, "", max_new_tokens=2)
+    [finding] = new.alarms
+    assert finding.code == "generation.failed" and re.search("prompt", finding.title, re.IGNORECASE)
+
+
+def test_sampled_tokens_that_no_callback_heard_are_said_to_be_unknown(llm):
+    with news(llm.session) as new:
+        run(llm, "abc", max_new_tokens=3, temperature=1.0)
+    assert len(new.data.steps) == 3
+    assert any("only partly" in why and "token_callback" in why for why in llm.session.unchecked)
+
+
 def test_another_models_tokenizer_is_told(llm, tmp_path):
     with news(llm.session) as new:
         run(llm, "abc", tokenizer=write_tokenizer(tmp_path / "other.json", 100), max_new_tokens=2)
@@ -234,34 +225,3 @@ def test_kernels_that_were_not_imported_are_named_and_the_fix_works(llm, tmp_pat
         "generation.missing-kernels",
     ) and "EXECUTORCH_BUILD_KERNELS_LLM" in finding.fix
     assert outcome(re.search(r"```python\n(.*?)```", finding.fix, re.DOTALL)[1]) == (0, [])
-
-
-def test_a_multimodal_runner_has_its_figures_and_says_that_it_was_not_compared(session, tmp_path):
-    from executorch.exir import to_edge
-    from executorch.extension.llm.runner import GenerationConfig, MultimodalRunner, make_text_input
-
-    class Head(torch.nn.Linear):
-        def forward(self, embeddings, position):
-            return super().forward(embeddings) + 0 * position.sum()
-
-    count = torch.export.Dim("count", min=1, max=16)
-    methods = {
-        "token_embedding": torch.export.export(
-            torch.nn.Embedding(128, 8), (torch.ones(1, 3, dtype=torch.long),), dynamic_shapes=({1: count},)
-        ),
-        "text_decoder": torch.export.export(
-            Head(8, 128), (torch.ones(1, 3, 8), torch.arange(3)), dynamic_shapes=({1: count}, {0: count})
-        ),
-    }
-    constants = {"get_max_seq_len": 16, "get_eos_ids": [999], "use_kv_cache": True}
-    (tmp_path / "model.pte").write_bytes(to_edge(methods, constant_methods=constants).to_executorch().buffer)
-    runner = MultimodalRunner(str(tmp_path / "model.pte"), write_tokenizer(tmp_path / "tokenizer.json", 128))
-    pieces = []
-    with news(session) as new:
-        runner.generate(
-            [make_text_input("abcd")], GenerationConfig(max_new_tokens=5, echo=False), pieces.append
-        )
-
-    data = new.data
-    assert (data.made_by, data.prompt_tokens, data.generated_tokens) == ("MultimodalRunner", 4, len(pieces))
-    assert any("multimodal" in why for why in session.unchecked)

@@ -1,9 +1,15 @@
 """A tiny language model with a cache, and the ways in which people decode with it."""
 
+import contextlib
+from types import SimpleNamespace
+
 import torch
 from executorch.exir import to_edge
 from executorch.runtime import Runtime
 from torch import nn
+
+from observatory.schema.generation import Generation
+from tests.support.models import alarms
 
 VOCABULARY, WIDTH, CONTEXT = 300, 16, 40
 PROMPT = [11, 222, 33, 244, 55]
@@ -64,3 +70,25 @@ def generate(method, count, advance=lambda position, fed: position + fed, prompt
         tokens.append(int(feed(method, fresh, position).argmax()))
         fresh, position = tokens[-1:], advance(position, len(fresh))
     return tokens
+
+
+def write_tokenizer(path, size):
+    """Printable characters, and then words."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    pieces = ["Ġ", *map(chr, range(33, 127)), *(f"Ġw{number}" for number in range(size - 95))]
+    tokenizer = Tokenizer(models.BPE({piece: at for at, piece in enumerate(pieces)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.save(str(path))
+    return str(path)
+
+
+@contextlib.contextmanager
+def news(session):
+    """The last generation of the block, and the alarms that the block has added."""
+    found, before = SimpleNamespace(), session.count()
+    yield found
+    found.alarms = [it for it in alarms(session) if it.record > before]
+    [found.record] = session.find("generation", last=1)
+    found.data = found.record.read(Generation)
