@@ -187,7 +187,7 @@ class _Generation:
         elif found := self._overrun(log):
             calls = (it for it in self.record.children if it.status == "failed")
             yield replace(found, where=next(calls, self.record).where())
-        elif data.made_by != LOOP and (reading := read(lines_of(log))).errors:
+        elif data.made_by != LOOP and ((reading := read(lines_of(log))).errors or data.failed_again):
             why = explanation.explain(reading)
             title = f"The generation failed: {why.words}"
             yield self._finding("generation.failed", "error", why.stage, title, why.detail, why.fix)

@@ -104,7 +104,9 @@ class Runners:
         if runner is None or self._failures > _FAILURES_REPEATED:
             return
         turns, runner.filled = list(runner.turns), None
-        step.log(isolated(functools.partial(runner.fail_again, turns), _FAILURE_SECONDS).log)
+        outcome = isolated(functools.partial(runner.fail_again, turns), _FAILURE_SECONDS)
+        step.log(outcome.log)
+        step.data.failed_again = outcome.ending in ("raised", "crashed")
         if isinstance(turns[-1].prompt, str):
             step.data.overrun = _answer(functools.partial(runner.last_prompt, turns))
 

@@ -119,6 +119,8 @@ class Generation:
     tokens_per_second: float | None = None
     misplaced: Misplaced | None = None
     overrun: Overrun | None = None
+    failed_again: bool = False
+    """When the worker made a runner's calls. Then the log's last line tells why, if no other does."""
     prefilled_by: str = ""
     """The method that was given the tokens before, if it has a cache of its own."""
     unwritten: list[str] = field(default_factory=list)

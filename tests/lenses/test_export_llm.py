@@ -194,7 +194,16 @@ def test_any_other_failure_is_explained_by_the_native_log(llm):
     with news(llm.session) as new, pytest.raises(RuntimeError, match=r"^Generation failed"):
         run(llm, "", max_new_tokens=2)
     [finding] = new.alarms
-    assert finding.code == "generation.failed" and re.search("prompt", finding.title, re.IGNORECASE)
+    assert finding.code == "generation.failed" and "Empty prompt requires a prior prefill" in finding.title
+
+
+def test_an_error_of_the_users_callback_is_not_laid_on_the_runner(llm):
+    def gives_up(piece):
+        raise RuntimeError("enough")
+
+    with news(llm.session) as new, pytest.raises(RuntimeError, match="enough"):
+        run(llm, "abc", SimpleNamespace(append=gives_up), max_new_tokens=2)
+    assert [it.code for it in new.alarms if it.code.startswith("generation.")] == []
 
 
 def test_sampled_tokens_that_no_callback_heard_are_said_to_be_unknown(llm):

@@ -24,8 +24,8 @@ _EXCEPTION = re.compile(
 )
 _BARE_ERROR = re.compile(r"(ERROR|[Ee]rror|FATAL|[Ff]atal)\b|In function \S+, assert failed|Check failed \(")
 _SOUNDS_BAD = re.compile(
-    r"\b(error|fatal|fail(ed|ure)?|cannot|could not|unable|invalid|mismatch(ed)?|missing|expected|must|unsupported"
-    r"|not (match|found|supported)|out of (range|bounds))\b",
+    r"\b(error|fatal|fail(ed|ure)?|cannot|could not|unable|invalid|mismatch(ed)?|missing|expected|must"
+    r"|(?<!0 if )unsupported|not (match|found|supported)|out of (range|bounds))\b",
     re.IGNORECASE,
 )
 _SAYS_NOTHING = re.compile(
