@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from observatory.lens import Call, Finding, Hook, Lens, Record, Session, Step, View, counted, hook
+from observatory.schema.export import EXPORT
 from observatory.schema.transforms import LLAMA_PY, TRANSFORM, Transform
 
 from . import settings, views
@@ -117,7 +118,7 @@ class TransformsLens(Lens):
             step.summary = counted(data.changed, "module") if data.changed else "no change"
 
     def findings(self, session: Session) -> Iterator[Finding]:
-        return left_in_float(session.find(TRANSFORM, status="ok"))
+        return left_in_float(session.find(TRANSFORM, status="ok"), [it.id for it in session.find(EXPORT)])
 
     def views(self, session: Session) -> Iterator[View]:
         for last in session.find(TRANSFORM, status="ok", last=1):

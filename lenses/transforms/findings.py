@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,14 +20,16 @@ _WORTH_A_NOTE = 0.25
 """Shares of the model's size."""
 
 
-def left_in_float(records: list[Record]) -> Iterator[Finding]:
+def left_in_float(records: list[Record], exports: list[int]) -> Iterator[Finding]:
     transforms = [(record, record.read(Transform)) for record in records]
     for at, (record, data) in enumerate(transforms):
         if skipped := [it for it in data.float_linears if data.group_size and it.width % data.group_size]:
             yield _skipped_linears(record, data, skipped)
         is_large = sum(it.bytes for it in data.float_embeddings) > _WORTH_A_NOTE * data.bytes_after
         # For a model of several parts, optimum-executorch comes to the embedding last.
-        comes_later = data.exporter == OPTIMUM and any(it.label == EMBEDDING for _, it in transforms[at:])
+        end = next((it for it in exports if it > record.id), math.inf)
+        later = (it.label for each, it in transforms[at:] if each.id < end)
+        comes_later = data.exporter == OPTIMUM and EMBEDDING in later
         if is_large and not comes_later:
             yield _float_embedding(record, data)
 

@@ -21,7 +21,7 @@ def test_a_graph_is_judged_with_the_scales_that_it_was_given_after_its_conversio
         prepared(batch)
         return convert_pt2e(prepared)
 
-    calibrated, other = converted(real), converted(real / 100)
+    calibrated, other = converted(real), converted(torch.zeros_like(real))
     for source, node in zip(calibrated.graph.nodes, other.graph.nodes, strict=True):
         if "quantize_per_tensor" in str(node.target):
             node.args = (node.args[0], *source.args[1:])

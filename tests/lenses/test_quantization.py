@@ -251,6 +251,28 @@ def test_quantize__is_a_rung(session):
     assert not alarms(session)
 
 
+@pytest.mark.parametrize(
+    "exported", [lambda it: nn.Sequential(it, nn.Tanh()), lambda it: it[:1]], ids=["wrapped", "a part"]
+)
+def test_what_is_exported_after_quantize__starts_at_its_float_form(session, exported):
+    model, (given,) = mlp(nn.Linear(32, 32))[2:], noise(8, 32)[0]
+    exact = exported(model)(given)
+    quantize_(model, IntxWeightOnlyConfig(torch.int4, PerGroup(32)))
+    torch.export.export(exported(model).eval(), (given,))
+    assert not alarms(session) and not session.unchecked
+    assert [rung.name for rung in ladder(session).rungs] == ["eager", "quantized", "exported"]
+    assert ladder(session).sqnr == pytest.approx(sqnr(exact, exported(model)(given)), abs=0.01)
+
+
+def test_weights_from_a_quantized_checkpoint_are_not_held_against_those_that_they_replaced(session):
+    model, trained = mlp()[2:], mlp()[2:]
+    for each in (model, trained):
+        quantize_(each, IntxWeightOnlyConfig(torch.int4, PerGroup(32)))
+    model.load_state_dict(trained.state_dict(), assign=True)
+    torch.export.export(model, noise(8, 32)[0])
+    assert not alarms(session) and any("float form" in why for why in session.unchecked)
+
+
 def test_quantize__names_the_module_that_it_ruins(session):
     model, batch = mlp(nn.Linear(32, 32), nn.ReLU()), noise(32, 16)[0]
     with torch.no_grad():
