@@ -12,7 +12,7 @@ from pathlib import Path
 
 from observatory.errors import ObservatoryError
 from observatory.schema.findings import SEVERITIES
-from observatory.schema.words import printable
+from observatory.views.stderr import say
 
 _ARCHIVE = "an archive, or ARCHIVE:NAME for one of its sessions"
 
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Imported late, so that each command pays only for itself.
         return int(getattr(importlib.import_module(f"observatory.commands.{module}"), function)(options))
     except ObservatoryError as error:
-        print(f"observatory: {printable(error)}", file=sys.stderr)
+        say(error)
         return 2
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -12,6 +12,7 @@ from observatory.views.inferences import (
     latency_scores,
     log_view,
 )
+from observatory.views.stderr import say, say_progress
 
 __all__ = [
     "inference_overview",
@@ -25,6 +26,8 @@ __all__ = [
     "nodes_calling",
     "place_of",
     "program_with",
+    "say",
+    "say_progress",
     "users_sources",
     "users_values",
     "variable_holding",

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from observatory.lens import Finding, Graph, Node, Record, Session, Where, listed
 from observatory.schema.export import EXPORT, HANDOVER, Blame, Dimension, Export, Handover, Input
+from observatory.schema.graph import is_within
 
 _TRAINING_ARGUMENT = re.compile(r'"(train|training|dropout_p)":')
 _PYTHON_NUMBER = re.compile(r"\b(len|int|range)\(")
@@ -265,7 +266,7 @@ def _train_mode(record: Record, chain: list[Export]) -> Iterator[Finding]:
 
 
 def _within(node: Node, modules: list[str]) -> bool:
-    return any(not path or f"{node.module}.".startswith(f"{path}.") for path in modules)
+    return any(is_within(node.module, path) for path in modules)
 
 
 def _trains(node: Node, training: list[str]) -> bool:

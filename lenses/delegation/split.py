@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from observatory.lens import Graph, Node, Record, Session
 from observatory.schema.delegation import NO_REASON, PARTITION
+from observatory.schema.graph import family_of
 from observatory.schema.work import delegate_of, work
 
 _LOWERINGS_JUDGED = 20
@@ -77,12 +78,12 @@ def _divide(graph: Graph, reasons: dict[str, str]) -> tuple[list[Partition], lis
             fallbacks.append(Fallback(node, cost / total, reasons.get(node.name, NO_REASON)))
         else:
             partitions[owner].share += cost / total
-            partitions[owner].operators += [node] * (node.role == "op")
+            if node.role == "op":
+                partitions[owner].operators.append(node)
     return list(partitions.values()), sorted(fallbacks, key=lambda fallback: -fallback.share)
 
 
 def commonest(nodes: list[Node], most: int = 4) -> str:
-    counts = Counter(node.op.split(".")[1] if "." in node.op else node.op for node in nodes)
-    return ", ".join(f"{name} ×{count}" for name, count in counts.most_common(most)) + ", …" * (
-        len(counts) > most
-    )
+    counts = Counter(family_of(node.op) or node.op for node in nodes)
+    shown = ", ".join(f"{name} ×{count}" for name, count in counts.most_common(most))
+    return f"{shown}, …" if len(counts) > most else shown

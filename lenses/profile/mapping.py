@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from observatory.lens import Graph, Node, Record
+from observatory.schema.graph import family_of
 from observatory.schema.profile import DelegateCall, Operator, Profile
 
 _EXECUTED = ("op", "quantize", "dequantize", "delegate")
@@ -45,7 +46,7 @@ def _instructions(graph: Graph) -> dict[int, list[Node]]:
 def _fits(node: Node, part: Operator | DelegateCall) -> bool:
     if isinstance(part, DelegateCall):
         return node.role == "delegate"
-    return node.op.partition(".")[2].partition(".")[0] == part.name.partition(".")[0]
+    return family_of(node.op) == part.name.partition(".")[0]
 
 
 def _assign(profile: Profile, graph: Graph, part: Operator | DelegateCall, node: Node) -> None:

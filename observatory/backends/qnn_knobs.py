@@ -26,6 +26,7 @@ from observatory.pipeline.settings import (
     names_of,
 )
 from observatory.pipeline.source import Writer, snippet_of
+from observatory.schema.graph import is_within
 
 _LEVELS = (Level("8a8w", 8, 8), Level("16a8w", 16, 8), Level("16a16w", 16, 16))
 _PER_CHANNEL = {"is_conv_per_channel": True, "is_linear_per_channel": True}
@@ -72,11 +73,9 @@ class QnnKnobs(Knobs):
         ]
 
     def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:
-        default = (
-            self._arguments
-            | setting.arguments
-            | (_config_of(setting.throughout) if setting.throughout else {})
-        )
+        default = self._arguments | setting.arguments
+        if setting.throughout:
+            default |= _config_of(setting.throughout)
         if setting.options or setting.throughout:
             yield bracketed("quantizer.set_default_quant_config(", writer.arguments(default))
         if setting.raised:
@@ -115,8 +114,9 @@ class RecipeKnobs(QnnKnobs):
     def as_made(self, setting: Setting, layers: Sequence[Layer]) -> Setting:
         raised: dict[Layer, Level] = {}
         for layer in layers:
-            around = [its for it, its in setting.raised.items() if f"{layer.name}.".startswith(f"{it.name}.")]
-            raised |= {layer: max(around, key=self.levels.index)} if around else {}
+            around = [its for it, its in setting.raised.items() if is_within(layer.name, it.name)]
+            if around:
+                raised[layer] = max(around, key=self.levels.index)
         return replace(setting, raised=raised)
 
     def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:

@@ -15,7 +15,7 @@ from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.settings import Knobs
 from observatory.schema.gaps import FLOAT32
-from observatory.schema.graph import Node
+from observatory.schema.graph import Node, family_of
 from observatory.schema.quantization import PREPARE, QUANTIZE
 from observatory.schema.words import listed
 
@@ -68,7 +68,7 @@ class Xnnpack(Backend):
         yield from _of_torchao(pipeline)
         for call in pipeline.of_kind(PREPARE):
             if getattr(call.value("quantizer"), "name", "") == "XNNPACKQuantizer":
-                flags = f"is_per_channel=True{', is_qat=True' * ('qat' in call.name)}"
+                flags = "is_per_channel=True, is_qat=True" if "qat" in call.name else "is_per_channel=True"
                 setting = Snippet(f"$it.set_global(get_symmetric_quantization_config({flags}))", (_CONFIG,))
                 yield Before(
                     call,
@@ -117,6 +117,5 @@ def _configs_for(op: str) -> tuple[str, ...]:
     """The targets of the partitioner's configs that claim this operator, under any of its overloads."""
     from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 
-    family = op.split(".")[1:2]
     targets = (str(config.target_name) for config in ALL_PARTITIONER_CONFIGS)
-    return tuple(dict.fromkeys(target for target in targets if target.split(".")[:1] == family))
+    return tuple(dict.fromkeys(target for target in targets if target.partition(".")[0] == family_of(op)))

@@ -56,7 +56,9 @@ def _lenses() -> tuple[dict[str, str], bool]:
             f"{len(each) - len(lacking)} of {len(each)} hooks resolve" if each else "ready; it has no hooks"
         )
         for target, why in lacking.items():
-            states[f"  {name}: {target.attribute}"] = why + " (only some versions have it)" * target.optional
+            states[f"  {name}: {target.attribute}"] = (
+                f"{why} (only some versions have it)" if target.optional else why
+            )
     return states, broken
 
 
@@ -64,9 +66,8 @@ def _resolved(targets: list[Target]) -> Iterator[tuple[Target, str]]:
     """Each target, with the reason why it does not resolve. Runs in the worker."""
     with contextlib.suppress(testbed.Unavailable):
         testbed.qnn()
-    os.environ["QNN_SDK_ROOT"] = (
-        os.environ.get("QNN_SDK_ROOT") or os.devnull
-    )  # Or ExecuTorch downloads an SDK.
+    if not os.environ.get("QNN_SDK_ROOT"):
+        os.environ["QNN_SDK_ROOT"] = os.devnull  # Or ExecuTorch downloads an SDK.
     for target in targets:
         try:
             patches.resolve(importlib.import_module(target.module), target)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +16,11 @@ from observatory.recording.lens_base import Lens
 from observatory.schema.cures import INVESTIGATION
 from observatory.schema.export import EXPORT
 from observatory.schema.reduction import REDUCTION
-from observatory.schema.words import printable
 from observatory.sessions import Archive
+from observatory.views.stderr import say
+
+_STAGE_ORDER = -10
+"""Of the lenses that make a record of each of the user's calls."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,11 @@ def in_a_child(function: Callable[..., object], *args: object) -> int:
     child = context.Process(target=function, args=args)
     child.start()
     while child.exitcode is None:
-        with contextlib.suppress(
-            KeyboardInterrupt
-        ):  # The child has it too, and answers with its best so far.
+        # The child gets a Ctrl-C too, and answers with its best so far.
+        with contextlib.suppress(KeyboardInterrupt):
             child.join()
     if child.exitcode < 0:
-        print(f"observatory: the script died of {signal_name(-child.exitcode)}.", file=sys.stderr)
+        say(f"the script died of {signal_name(-child.exitcode)}.")
     return child.exitcode
 
 
@@ -50,7 +51,7 @@ def fatal_call_in(archive: Path) -> FatalCall | None:
     calls = [it for it in session.find(status="interrupted") if it.parent is None]
     if not calls or (fatal := calls[-1]).kind in (REDUCTION, INVESTIGATION):
         return None
-    print(f"observatory: running it again, as far as {printable(fatal.name)}.", file=sys.stderr)
+    say(f"running it again, as far as {fatal.name}.")
     return FatalCall(
         fatal.kind, sum(it.parent is None and it.id < fatal.id for it in session.find(fatal.kind))
     )
@@ -64,7 +65,9 @@ def stop_before(fatal: FatalCall) -> None:
     """Adds a lens that ends the script in place of one call, which the stage lenses have by then recorded."""
     kind, ordinal = fatal.kind, fatal.ordinal
     stages = (
-        lens for lens in map(catalog.load, catalog.names()) if lens.order == -10 or EXPORT in lens.provides
+        lens
+        for lens in map(catalog.load, catalog.names())
+        if lens.order == _STAGE_ORDER or EXPORT in lens.provides
     )
     targets = {str(target) for lens in stages for target, _ in declared_hooks(lens)}
 

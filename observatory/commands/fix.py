@@ -26,9 +26,9 @@ from observatory.pipeline.kept import aim_of
 from observatory.recording import catalog, worker
 from observatory.recording.failures import status_of
 from observatory.schema.findings import Finding
-from observatory.schema.printable import printable
 from observatory.sessions import Session
 from observatory.views import terminal
+from observatory.views.stderr import say
 
 PROVED, NO_CURE, NOTHING_TO_FIX = 0, 1, 2
 
@@ -78,19 +78,19 @@ def fix(options: argparse.Namespace) -> int:
     script.prepare(options)
     _warm_up()
     fixer = _Fixer(script, options)
-    _say(f"running {script.target} in a scratch folder.")
+    say(f"running {script.target} in a scratch folder.")
     first = fixer.run(_Task({}))
     if fixer.is_sound(first):
-        _say("there is nothing to fix.")
+        say("there is nothing to fix.")
         return NOTHING_TO_FIX
     if (files := fixer.cure({}, first, _MOST_FAULTS)) is None:
-        _say(f"no patch was proved. {first.fix.verdict if first.fix.finding and not first.fix else ''}")
+        say(f"no patch was proved. {first.fix.verdict if first.fix.finding and not first.fix else ''}")
         return NO_CURE
     sys.stdout.flush()
     for file in files.values():
         sys.stdout.buffer.write(file.diff_bytes)
     sys.stdout.flush()
-    _say("proved: the patched copy runs from the start, and the finding is gone.")
+    say("proved: the patched copy runs from the start, and the finding is gone.")
     return _apply(files) if options.apply else PROVED
 
 
@@ -105,16 +105,16 @@ def _apply(files: Files) -> int:
     try:
         for path, file in files.items():
             if path.read_bytes() != file.before:
-                _say(f"{path} has changed meanwhile, so nothing was written.")
+                say(f"{path} has changed meanwhile, so nothing was written.")
                 return NO_CURE
         for path, file in files.items():
             draft = path.with_name(f".{path.name}.observatory")
             draft.write_bytes(file.after)
             shutil.copymode(path, draft)
             draft.replace(path)
-            _say(f"wrote {os.path.relpath(path)}.")
+            say(f"wrote {os.path.relpath(path)}.")
     except OSError as error:
-        _say(f"cannot write {error.filename}: {error.strerror}.")
+        say(f"cannot write {error.filename}: {error.strerror}.")
         return NO_CURE
     return PROVED
 
@@ -142,13 +142,14 @@ class _Fixer:
         rejected: tuple[str, ...] = ()
         while run.fix.proof and run.fix.patches:
             for patch in run.fix.patches:
-                _say(f"proving the patch for {run.fix.proof.change}.")
+                say(f"proving the patch for {run.fix.proof.change}.")
                 patched = _with_patch(files, patch)
                 after = self.run(_Task(patched, run, faults_left > 1 and self.target is None))
                 if (result := self._go_on(patched, run, after, faults_left)) is not None:
                     return result
-                _say(f"that patch does not hold{f': {after.alarms[0].title}' if after.alarms else ''}.")
-            if len(rejected := (*rejected, run.fix.proof.change)) == _MOST_CURES or self.target is not None:
+                say(f"that patch does not hold{f': {after.alarms[0].title}' if after.alarms else ''}.")
+            rejected += (run.fix.proof.change,)
+            if len(rejected) == _MOST_CURES or self.target is not None:
                 break
             run = self.run(_Task(files, rejected=rejected))
         return None
@@ -170,7 +171,7 @@ class _Fixer:
         )
         if not (after.ended_well and all(others)):
             return None
-        _say(f"a warning is left: {after.alarms[0].title}.")
+        say(f"a warning is left: {after.alarms[0].title}.")
         return patched
 
     def run(self, task: _Task) -> _Run:
@@ -186,26 +187,21 @@ class _Fixer:
                 if isinstance(result, ObservatoryError):
                     raise result
                 return result
-            fatal = (
-                fatal_call_in(folder / "fix.obs") if code < 0 and not (task.fatal or task.earlier) else None
-            )
+            is_first_crash = code < 0 and not (task.fatal or task.earlier)
+            fatal = fatal_call_in(folder / "fix.obs") if is_first_crash else None
         return self.run(replace(task, fatal=fatal)) if fatal else _Run()
 
     def _run_in_the_copy(self, task: _Task, scratch: Scratch, folder: Path) -> None:
         os.dup2(2, 1)  # Only the diff goes to stdout.
-        script = (
-            self.script
-            if self.script.is_module
-            else replace(self.script, target=str(scratch.inside(self.script.target)))
-        )
+        script = self.script
+        if not script.is_module:
+            script = replace(script, target=str(scratch.inside(script.target)))
         scratch.enter()
         if task.fatal:
             stop_before(task.fatal)
-        self.options.set = [
-            *self.options.set,
-            "cures.automatic=false",
-            *["cures.trials=0"] * (not task.searches),
-        ]
+        self.options.set = [*self.options.set, "cures.automatic=false"]
+        if not task.searches:
+            self.options.set.append("cures.trials=0")
         try:
             with script.begin_session(self.options, folder / "fix.obs") as session:
                 if not hasattr(session, "fix"):
@@ -222,7 +218,7 @@ class _Fixer:
         metric = None if self.options.target_top1 is None else "agreement"
         fix: Fix = session.precision(target, metric=metric, trials=None if task.searches else 0)
         if fix:
-            _say(fix.verdict)
+            say(fix.verdict)
         return fix
 
     def _examine(self, session: Session, ending: BaseException | None, task: _Task, scratch: Scratch) -> _Run:
@@ -262,7 +258,3 @@ def _of_the_original(copy: FilePatch, scratch: Scratch) -> FilePatch:
 def _with_patch(files: Files, patch: Patch) -> Files:
     new = {Path(it.file): it for it in patch.files}
     return {**files, **{path: replace(it, before=files.get(path, it).before) for path, it in new.items()}}
-
-
-def _say(line: str) -> None:
-    print(f"observatory: {printable(line).strip()}", file=sys.stderr, flush=True)

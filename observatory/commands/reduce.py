@@ -13,6 +13,7 @@ from observatory.commands.script import Script
 from observatory.commands.supervisor import signal_name
 from observatory.errors import ObservatoryError
 from observatory.schema.words import printable
+from observatory.views.stderr import say
 
 
 def reduce(options: argparse.Namespace) -> int:
@@ -41,7 +42,7 @@ def _run_and_reduce(
                 raise ObservatoryError("The lens that reduces is switched off.")
             result = session.reduce(folder=folder)
     except ObservatoryError as error:
-        print(f"observatory: {printable(error)}", file=sys.stderr)
+        say(error)
         sys.exit(2)
     print(printable(result))
     sys.exit(0 if result.verified else 1)

@@ -21,6 +21,7 @@ from observatory.errors import ObservatoryError
 from observatory.recording import catalog
 from observatory.schema import words
 from observatory.sessions import Session
+from observatory.views.stderr import say
 
 _FINDINGS_SHOWN = 3
 _CAN_FORK = hasattr(os, "fork")
@@ -39,9 +40,8 @@ def run(options: argparse.Namespace) -> int:
     session, pid = script.begin_session(options, path), os.getpid()
     error = script.run()
     if os.getpid() == pid:  # A child that the script forked also gets here.
-        if any(
-            not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()
-        ):
+        others = (it for it in threading.enumerate() if it is not threading.current_thread())
+        if any(not thread.daemon for thread in others):
             session._flush()
             atexit.register(_end, session, path, error)  # Python waits for those threads, and so do we.
         else:
@@ -79,5 +79,4 @@ def _sum_up(session: Session, path: Path) -> None:
     summary = f"{words.counted(session.count(), 'record')}, {words.tally(findings)}"
     if unchecked := session.unchecked:
         summary += f", {words.counted(len(unchecked), 'thing')} not checked"
-    message = f"observatory: {summary}. See `observatory show {shlex.quote(str(path))}`."
-    print(message, file=sys.stderr, flush=True)
+    say(f"{summary}. See `observatory show {shlex.quote(str(path))}`.")

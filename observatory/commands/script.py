@@ -28,11 +28,9 @@ class Script:
     @classmethod
     def named_in(cls, options: argparse.Namespace) -> Script:
         is_module = options.module is not None
-        words = (
-            [*options.module, *options.script]
-            if is_module
-            else options.script[options.script[:1] == ["--"] :]
-        )
+        words = [*(options.module or ()), *options.script]
+        if not is_module and words[:1] == ["--"]:
+            del words[0]
         if not words:
             raise ObservatoryError("Name a script to run, or a module after -m.")
         if not is_module and not os.path.exists(words[0]):
@@ -58,7 +56,9 @@ class Script:
     def begin_session(self, options: argparse.Namespace, path: Path) -> Session:
         config = catalog.check_config(catalog.parse_settings(options.set))
         self.prepare(options)
-        sys.argv = [*["-m"] * self.is_module, self.target, *self.arguments]
+        sys.argv = [self.target, *self.arguments]
+        if self.is_module:
+            sys.argv.insert(0, "-m")
         return api.session(self.name, path, config)
 
     def run(self) -> BaseException | None:

@@ -59,9 +59,8 @@ class CallLog:
         args = call.args if call.instance is None or is_constructor else (call.instance, *call.args)
         made = Invocation(function, {}, here(), in_place, kind)
         given = {**dict(zip(made.parameters, args, strict=False)), **call.kwargs}
-        if resolve := getattr(
-            given.get("dynamic_shapes"), "dynamic_shapes", None
-        ):  # It knows tensors by identity.
+        # A `ShapesCollection` knows tensors by identity, so it would not know their copies.
+        if resolve := getattr(given.get("dynamic_shapes"), "dynamic_shapes", None):
             given["dynamic_shapes"] = resolve(given["mod"], given["args"], given.get("kwargs"))
         made.arguments, made.with_grad = self.described(given), torch.is_grad_enabled()
         return made
@@ -83,7 +82,7 @@ class CallLog:
         if isinstance(value, torch.Tensor):
             # Export tells one tensor that is given twice from two equal ones, which share a copy here.
             alias = (kept := self._store.keep(value)).detach()
-            weakref.finalize(alias, id, kept).atexit = False
+            weakref.finalize(alias, id, kept).atexit = False  # The store holds only what is referred to.
             return self._tensors.setdefault(id(value), alias)
         if isinstance(value, torch.nn.Module) and not isinstance(value, torch.fx.GraphModule):
             return self._model(value)

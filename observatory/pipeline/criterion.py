@@ -40,16 +40,18 @@ def is_unexplained(gap: Gap, precision: str, quantization_db: float | None = Non
     if gap.reshaped:
         return True
     if gap.unequal is not None:
+        if precision == FLOAT32:
+            return gap.unequal > 0.01
         # Coarse arithmetic may tip an argmax or reorder a top-k, but not most of many.
-        return (
-            gap.unequal > 0.01 if precision == FLOAT32 else gap.unequal > 0.5 and gap.values >= 4 * FEW_VALUES
-        )
+        return gap.unequal > 0.5 and gap.values >= 4 * FEW_VALUES
     floor = FLOOR_DB[precision]
     if precision == QUANTIZED and quantization_db is not None:
         floor = min(_BEST_ASKED_OF_INTEGER_KERNELS_DB, rank(quantization_db) - TWO_ROUNDINGS_DB)
     elif precision != QUANTIZED and gap.channels and gap.channels.level > -1.5 * floor:
         return True
-    return rank(gap.sqnr) < floor - _FEW_VALUES_DB * (gap.values < FEW_VALUES)
+    if gap.values < FEW_VALUES:
+        floor -= _FEW_VALUES_DB
+    return rank(gap.sqnr) < floor
 
 
 def is_suspect(gap: Gap, quantization_db: float, total_db: float) -> bool:
@@ -129,6 +131,9 @@ class Criterion:
         return worst(gap for gap, quantized in own if is_unexplained(gap, QUANTIZED, quantized.sqnr))
 
     def _falls_short(self, gap: Gap, precision: str) -> bool:
-        if self.least_db is None or gap.unequal is not None:
-            return is_unexplained(gap, precision) and not (gap.unequal is None and gap.sqnr >= self.enough_db)
+        if gap.unequal is not None:  # Integers have no SQNR to ask for.
+            return is_unexplained(gap, precision)
+        if self.least_db is None:
+            is_enough = gap.sqnr >= self.enough_db
+            return is_unexplained(gap, precision) and not is_enough
         return rank(gap.sqnr) < self.least_db

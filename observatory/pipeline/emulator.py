@@ -19,6 +19,10 @@ from typing import Any
 from observatory.recording import fresh_process
 from observatory.schema.programs import QNN
 
+_OTHER_END = Path(__file__).with_name("emulator_process.py")
+_RUN_A_FILE = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+"""Run as a script, it would have this folder on its path, where our modules hide others."""
+
 
 def needs_emulator(pte: bytes | bytearray | str | os.PathLike[str]) -> bool:
     if isinstance(pte, (bytes, bytearray)):
@@ -43,14 +47,7 @@ def emulate(
     variables = fresh_process.environment() | {"EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT": "executorch"}
     with tempfile.NamedTemporaryFile() as exchange:
         Path(exchange.name).write_bytes(pickle.dumps((pte, arrays, etdump and str(etdump))))
-        runner = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
-        command = [
-            sys.executable,
-            "-c",
-            runner,
-            str(Path(__file__).with_name("emulator_process.py")),
-            exchange.name,
-        ]
+        command = [sys.executable, "-c", _RUN_A_FILE, str(_OTHER_END), exchange.name]
         code = subprocess.run(command, env=variables, check=False).returncode
         if code < 0:
             os.kill(os.getpid(), -code)

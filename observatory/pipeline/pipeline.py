@@ -127,7 +127,8 @@ class Pipeline:
             }
             if call.record == first.record:
                 kept[next(iter(call.parameters))] = dict(programs)
-                kept |= {"inputs": inputs and dict(inputs)} if "inputs" in call.parameters else {}
+                if "inputs" in call.parameters:
+                    kept["inputs"] = inputs and dict(inputs)
             return replace(call, arguments=kept, succeeded=False)
 
         return replace(self.completed().rewritten(change), inferences=(), loading=Loading())

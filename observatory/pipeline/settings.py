@@ -146,10 +146,8 @@ class Knobs:
         """A function fits wherever the user makes the argument, which may be inside the call."""
         imports, body = self._written(setting)
         frames = self.call.place.frames if self.call.place else ()
-        source, name = (
-            "".join(line for it in frames for line in linecache.getlines(it.file)),
-            "with_precision",
-        )
+        source = "".join(line for it in frames for line in linecache.getlines(it.file))
+        name = "with_precision"
         while f"def {name}(" in source:  # An earlier patch has it.
             name = name.replace("with_", "with_more_")
         lines = f"{body}\nreturn {self.parameter}"

@@ -42,12 +42,13 @@ class ShippedMethod:
         self.calls += 1
         self.new += 1
         instance = run.loaded or run.instance
+        is_due = self.new <= MOST_CALLS or self.new.bit_count() == 1 or (failed and not self.failed)
         if self.has_state:
             if instance in self.broken or self._is_full(instance):
                 self.broken.add(instance)
                 self.new -= 1
                 return False
-        elif self.new > MOST_CALLS and self.new & (self.new - 1) and (not failed or self.failed):
+        elif not is_due:
             return False
         elif self.new == 1:
             self.runs, self.failed = [], False

@@ -10,7 +10,7 @@ import math
 import os
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
@@ -64,7 +64,8 @@ class Writer:
             return f"{self.expression(call.callee)}({', '.join(self.arguments(call.arguments))})"
         name = self.expression(call.subject)
         if not name.isidentifier():
-            made, name = name, "quantizer" + "_" * sum(" = " in line for line in self.statements)
+            earlier = sum(" = " in line for line in self.statements)
+            made, name = name, "quantizer" + "_" * earlier
             self.statements.append(f"{name} = {made}")
         rest = {key: value for key, value in call.arguments.items() if value is not call.subject}
         if call.function is assign:
@@ -79,11 +80,9 @@ class Writer:
             return self._copied(value)
         if "<" in name:
             raise Unwritable(f"`{module}.{name}` cannot be imported by name")
-        return (
-            str(name)
-            if module == "builtins"
-            else self.imported(module, name.partition(".")[0]) + "".join(name.partition(".")[1:])
-        )
+        if module != "builtins":
+            self.imported(module, name.partition(".")[0])
+        return str(name)
 
     def _copied(self, value: Any) -> str:
         """A pass or a predicate of the user's own is copied into the script, with whatever it refers to."""
@@ -96,7 +95,7 @@ class Writer:
             raise Unwritable(f"the source of `{name}` is not available") from None
         if name == "<lambda>":
             raise Unwritable("a lambda cannot be copied into the script; write it with `def`")
-        if issubclass(value if inspect.isclass(value) else object, sys.modules["torch"].nn.Module):
+        if inspect.isclass(value) and issubclass(value, sys.modules["torch"].nn.Module):
             raise Unwritable(f"the set-up names `{name}`, which is part of your model")
         self.definitions[name] = ""
         for needed, target in _referred_to(value, compile(text, name, "exec")):
@@ -105,7 +104,8 @@ class Writer:
             elif inspect.ismodule(target):
                 if target.__name__.partition(".")[0] not in _IMPORTABLE:
                     raise Unwritable(f"`{name}` uses `{target.__name__}`, which a maintainer may not have")
-                self.imports.add(f"import {target.__name__}" + f" as {needed}" * (needed != target.__name__))
+                alias = "" if needed == target.__name__ else f" as {needed}"
+                self.imports.add(f"import {target.__name__}{alias}")
             elif (written := self.expression(target)) != needed:
                 self.definitions[needed] = f"{needed} = {written}"
         del self.definitions[name]  # It goes after what it needs.
@@ -148,16 +148,23 @@ def literal(value: Any, inner: Callable[[Any], str]) -> str | None:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{inner(key)}: {inner(item)}" for key, item in value.items()) + "}"
     if isinstance(value, (list, tuple, set, frozenset)) and not hasattr(value, "_fields"):
-        items = ", ".join(map(inner, value))
         if isinstance(value, tuple):
-            return f"({items}{',' * (len(value) == 1)})"
-        return f"[{items}]" if isinstance(value, list) else f"{{{items}}}" if items else "set()"
+            return tuple_of(map(inner, value))
+        items = ", ".join(map(inner, value))
+        if isinstance(value, list):
+            return f"[{items}]"
+        return f"{{{items}}}" if items else "set()"
     kind = type(value).__name__
     if kind in ("dtype", "layout", "memory_format", "qscheme") and type(value).__module__ == "torch":
         return str(value)
     if kind == "device":
         return '"cpu"'
     return f"torch.ops.{value}" if kind in ("OpOverload", "OpOverloadPacket") else None
+
+
+def tuple_of(members: Iterable[str]) -> str:
+    texts = list(members)
+    return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
 
 
 def _constructor_arguments(value: Any) -> dict[str, Any]:

@@ -40,21 +40,13 @@ class Supplied:
         if isinstance(metric, str) and labels is None:
             raise ObservatoryError(f"The metric {metric!r} needs `labels`.")
         self.scorer = _scorer(metric) if metric else None
-        self.metric_name = (
-            str(getattr(metric, "__name__", metric if isinstance(metric, str) else "metric"))
-            if metric
-            else ""
-        )
+        self.metric_name = str(getattr(metric, "__name__", "metric") if callable(metric) else metric or "")
 
     def samples_for(self, top: Stage, strictly: bool = True) -> list[Sample]:
         """Empty, unless `strictly`, where they were meant for another model."""
         samples = []
         for number, (given, label) in enumerate(zip(self._samples, self._labels, strict=True)):
-            args, kwargs = (
-                ((), dict(given))
-                if isinstance(given, Mapping)
-                else (given if isinstance(given, (tuple, list)) else (given,), {})
-            )
+            args, kwargs = _arguments_in(given)
             inputs = [it.detach().cpu() if torch.is_tensor(it) else it for it in top.flattened(args, kwargs)]
             if not top.form.fits(inputs):
                 if not strictly:
@@ -66,6 +58,12 @@ class Supplied:
                 )
             samples.append(Sample(inputs, label=label))
         return samples
+
+
+def _arguments_in(sample: Any) -> tuple[Any, dict[str, Any]]:
+    if isinstance(sample, Mapping):
+        return (), dict(sample)
+    return sample if isinstance(sample, (tuple, list)) else (sample,), {}
 
 
 def _described(inputs: list[Any]) -> str:

@@ -49,17 +49,13 @@ def bindings_of(model: torch.nn.Module) -> list[Binding]:
     seen: set[int] = set()
     while waiting:
         value = waiting.pop()
-        value = (
-            value.__func__
-            if isinstance(value, (staticmethod, classmethod)) or inspect.ismethod(value)
-            else value
-        )
+        if isinstance(value, (staticmethod, classmethod)) or inspect.ismethod(value):
+            value = value.__func__
         if id(value) in seen or not isinstance(value, (type, FunctionType)):
             continue
         seen.add(id(value))
-        for binding in (
-            _of_class(value) if isinstance(value, type) else _of_function(value, id(value) not in own)
-        ):
+        named = _of_class(value) if isinstance(value, type) else _of_function(value, id(value) not in own)
+        for binding in named:
             found[id(binding.owner), binding.name] = binding
             waiting.append(binding.get())
     return list(found.values())

@@ -155,3 +155,13 @@ class Graph(Sequence[Node]):
         ):
             raise ValueError("Inputs come before their node, and a body before its owner.")
         return cls(nodes)
+
+
+def is_within(module: str, path: str) -> bool:
+    """Whether a module is the one at `path`, or inside it. The empty path is the whole model."""
+    return not path or f"{module}.".startswith(f"{path}.")
+
+
+def family_of(op: str) -> str:
+    """`add` for `aten.add.Tensor`, and empty for what is no operator, such as control flow."""
+    return op.partition(".")[2].partition(".")[0]

@@ -16,6 +16,7 @@ from observatory.archive.records import Record
 from observatory.errors import ObservatoryError, unknown
 from observatory.schema import words
 from observatory.schema.findings import Finding
+from observatory.schema.graph import is_within
 from observatory.schema.views import Link, Table, View
 from observatory.views import general, live, outline
 from observatory.views.source import Source, bundled, lens_views, packed
@@ -104,14 +105,11 @@ class Explorer(anywidget.AnyWidget):
         return plots.plot(self._titled(plots.plottable(self._views()), title, "chart"), ax)
 
     def __repr__(self) -> str:
-        sessions = (
-            ", ".join(
-                filter(
-                    None, (f"{it.name}: {words.tally(it._findings())}", words.left_unchecked(unchecked(it)))
-                )
-            )
-            for it in self._source.sessions
-        )
+        def verdict(session: Session) -> str:
+            parts = words.tally(session._findings()), words.left_unchecked(unchecked(session))
+            return f"{session.name}: {', '.join(filter(None, parts))}"
+
+        sessions = map(verdict, self._source.sessions)
         return words.printable(f"<observatory {self.lens or 'explorer'}; {'; '.join(sessions)}>")
 
     def _ipython_display_(self) -> None:
@@ -197,9 +195,7 @@ def _node_link(session: Session, within: Link | None, wanted: str) -> Link:
     for record in records:
         for method, graph in (*record.graphs.items(), *record.before.items()):
             named = [node for node in graph if wanted in (node.id, node.name)]
-            for node in named or [
-                it for it in graph if it.role == "op" and f"{it.module}.".startswith(f"{wanted}.")
-            ]:
-                return Link(record.id, node.id, method)
+            if nodes := named or [it for it in graph if it.role == "op" and is_within(it.module, wanted)]:
+                return Link(record.id, nodes[0].id, method)
             known.update(node.module for node in graph if node.module)
     raise unknown("node or module", wanted, known)
