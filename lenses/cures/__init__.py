@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from observatory.lens import (
-    Aim,
     Budget,
     Finding,
     Lens,
@@ -23,13 +21,13 @@ from observatory.lens import (
     isolated,
     pipeline_of,
 )
+from observatory.lens_internals import say_progress
 from observatory.pipeline.changes import Change
-from observatory.pipeline.kept import PIPELINE_KEPT, aim_of, has_tracker, remedies_for
+from observatory.pipeline.kept import PIPELINE_KEPT, has_tracker, remedies_for
 from observatory.schema.cures import INVESTIGATION, Investigation
-from observatory.schema.printable import printable
 
 from .evidence import evidence_of
-from .symptoms import Symptom
+from .symptoms import Symptom, symptom_of
 from .views import investigation_views
 
 if TYPE_CHECKING:
@@ -40,7 +38,6 @@ if TYPE_CHECKING:
 _ASKED_FOR = 3
 """How many times the budget a search gets when the user asks for it."""
 _GRACE_SECONDS = 60
-_LONGEST_LINE = 160
 
 
 @dataclass
@@ -93,7 +90,8 @@ class CuresLens(Lens):
                 self._put_off(finding)
             else:
                 found = self._investigate(finding, pipeline, symptom, self._budget(1))
-                self.new_fixes += [found.fix] if found.fix and found.fix.cells else []
+                if found.fix and found.fix.cells:
+                    self.new_fixes.append(found.fix)
                 if found.was_interrupted:
                     break
         self._seen = self.session.count()
@@ -146,7 +144,7 @@ class CuresLens(Lens):
             if not is_wanted or pipeline is None or pipeline.last in done:
                 continue
             family = [it for it, other in pipelines.items() if other and other.last is pipeline.last]
-            if symptom := _symptom_of(session, finding, family):
+            if symptom := symptom_of(session, finding, family):
                 done.add(pipeline.last)
                 yield finding, pipeline, symptom
 
@@ -154,9 +152,8 @@ class CuresLens(Lens):
         from .search import Search
         from .words import particulars_of
 
-        found = self._found[finding.code, finding.record] = _Found(
-            finding, Investigation(finding.code, finding.record)
-        )
+        found = _Found(finding, Investigation(finding.code, finding.record))
+        self._found[finding.code, finding.record] = found
         evidence = evidence_of(self.session, finding, symptom.aim, pipeline)
         found.result.suspect = particulars_of(evidence)
         remedies = remedies_for(self.session, finding)
@@ -165,7 +162,7 @@ class CuresLens(Lens):
         )
         step = self.step(finding.stage, "search for a cure", found.result, kind=INVESTIGATION)
         step.sources = [finding.record] if finding.record else []
-        _say(f"trying cures for {finding.code}, for up to {budget.seconds:.0f} s. Interrupt to skip.")
+        say_progress(f"trying cures for {finding.code}, for up to {budget.seconds:.0f} s. Interrupt to skip.")
         with step:
             try:
                 outcome = isolated(
@@ -174,9 +171,8 @@ class CuresLens(Lens):
                 if outcome.ending != "finished":
                     step.log(outcome.log + (outcome.failure.traceback() if outcome.failure else ""))
                     found.result.stopped = f"stopped, as its worker {outcome}"
-            except (
-                KeyboardInterrupt
-            ):  # It was offered as the way to skip this, so it does not end the user's run.
+            except KeyboardInterrupt:
+                # It was offered as the way to skip this, so it does not end the user's run.
                 found.result.stopped, found.was_interrupted = "was interrupted", True
             if found.result.cure:
                 from observatory.patching.fixes import fix_for
@@ -205,36 +201,11 @@ def _weight_of(pipeline: Pipeline) -> int:
     )
 
 
-def _symptom_of(session: Session, finding: Finding, family: list[Finding]) -> Symptom | None:
-    """A warning that explains a failure has that failure for its symptom."""
-    if aim_of(session, finding) is Aim.BY_HAND:
-        return None
-    others = {it.code: aim for it in family if it is not finding and (aim := aim_of(session, it))}
-    for each in (finding, *(it for it in family if it.follows == finding.code)):
-        call = session.record(each.record).root if each.record else None
-        if call and call.status == "failed" and call.error:
-            return Symptom(Aim.RIGHT, call.error, others=others)
-        if (
-            call
-            and call.status == "interrupted"
-            and call.error
-            and call.error.cause.type != "KeyboardInterrupt"
-        ):
-            return Symptom(Aim.RIGHT, died=True, others=others)
-    aim = aim_of(session, finding)
-    return Symptom(aim, others=others) if aim else None
-
-
 def _hear(news: News, found: _Found, step: Step) -> None:
     told = len(found.result.trials)
     found.result, found.change = news
     step.data = found.result
     step.save()
     for number, tried in enumerate(found.result.trials[told:], told + 1):
-        _say(
-            f"trial {number}, with {tried.change}: {'cured' if tried.sound and not tried.is_probe else tried.outcome}"
-        )
-
-
-def _say(line: str) -> None:
-    print(f"observatory: {' '.join(printable(line).split())[:_LONGEST_LINE]}", file=sys.stderr, flush=True)
+        outcome = "cured" if tried.sound and not tried.is_probe else tried.outcome
+        say_progress(f"trial {number}, with {tried.change}: {outcome}")

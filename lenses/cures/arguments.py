@@ -90,29 +90,23 @@ def _of_call(
             yield from _of_call(owner, Invocation(config), (*path, (name, config)), evidence, wanted)
         if name == subject or name in wanted or (_FOR_WATCHING.search(name) and not call.arguments.get(name)):
             continue
-        old, relevance = call.value(name), relevance_of(call, name, evidence)
+        old, relevance = call.value(name), _relevance_of(call, name, evidence)
         # Many settings win some accuracy back or go around an operator. That does not make their defaults the cause.
-        is_unheard_of = bool(evidence.exported_suspects) and not _share_said(name, evidence) > 0.5
+        is_unheard_of = bool(evidence.exported_suspects) and _share_said(name, evidence) <= 0.5
         is_a_mere_remedy = name not in call.arguments and (evidence.aim is Aim.ACCURATE or is_unheard_of)
         blame = "" if evidence.advises(name) or is_a_mere_remedy else _blame(call, name, old)
         for order, new in enumerate(_alternatives(call, name, evidence)):
-            is_named = (
-                isinstance(new, (int, enum.Enum)) and not isinstance(new, bool) and _is_said(new, evidence)
-            )
-            promise = relevance + 2.0 * is_named - 0.3 * order - 0.5 * len(path)
+            promise = relevance + 2.0 * _is_said(new, evidence) - 0.3 * order - 0.5 * len(path)
             yield Candidate(set_nested(owner, path, name, new, cause=blame), promise)
         for edit in _removals(call, name, blame):
             yield Candidate(edit, relevance - 0.5)
 
 
-def relevance_of(call: Invocation, name: str, evidence: Evidence) -> float:
+def _relevance_of(call: Invocation, name: str, evidence: Evidence) -> float:
     """What the user chose is likelier to be wrong than a default, and what an error speaks of likelier still."""
     share = _share_said(name, evidence)
     is_quoted = "_" in name.strip("_") and evidence.mentions(rf"\b{name}\b")
-    given = call.arguments.get(name)
-    value_is_said = (
-        isinstance(given, (int, enum.Enum)) and not isinstance(given, bool) and _is_said(given, evidence)
-    )
+    value_is_said = _is_said(call.arguments.get(name), evidence)
     is_chosen = name in call.arguments and not _is_default(call, name)
     # Of two options that an error names together, the one that the user did not ask for gives way.
     asked = (other for other, value in call.arguments.items() if value is True and other != name)
@@ -125,10 +119,10 @@ def _share_said(name: str, evidence: Evidence) -> float:
     return len(parts & evidence.words) / max(1, len(parts))
 
 
-def _is_said(value: int | enum.Enum, evidence: Evidence) -> bool:
-    return (
-        evidence.mentions(rf"\b{value.name}\b") if isinstance(value, enum.Enum) else value in evidence.numbers
-    )
+def _is_said(value: object, evidence: Evidence) -> bool:
+    if isinstance(value, enum.Enum):
+        return evidence.mentions(rf"\b{value.name}\b")
+    return isinstance(value, int) and not isinstance(value, bool) and value in evidence.numbers
 
 
 def _default_of(call: Invocation, name: str) -> Any:
@@ -152,7 +146,9 @@ def _alternatives(call: Invocation, name: str, evidence: Evidence) -> list[Any]:
         others = [_WIDER.get(old, old)]
     elif isinstance(old, (int, float)) and name in call.arguments:
         said = [number for number in evidence.numbers if old / 8 <= number <= old * 8][:2]
-        others = [*[default] * isinstance(default, (int, float)), *said, old * 2, type(old)(old / 2)]
+        others = [*said, old * 2, type(old)(old / 2)]
+        if isinstance(default, (int, float)):
+            others.insert(0, default)
     elif "granularity" in name:
         kinds = [
             Invocation(granularity.PerGroup, {"group_size": 32}),
@@ -166,7 +162,7 @@ def _removals(call: Invocation, name: str, blame: str) -> Iterator[Edit]:
     """What the user added, taken out again: a whole argument, or one pass of a list."""
     given = call.arguments.get(name)
     is_optional = _default_of(call, name) is not inspect.Parameter.empty
-    if not given if isinstance(given, (list, tuple, set, dict)) else given is None:
+    if given is None or (isinstance(given, (list, tuple, set, dict)) and not given):
         return
     if isinstance(given, (list, tuple)) and "pass" in name:
         for at, member in enumerate(given):
@@ -183,9 +179,8 @@ def _blame(call: Invocation, name: str, old: Any) -> str:
     except (Unwritable, ValueError):
         code = Snippet("…")
     setting = f"{name}={code.text if len(code.text) < 60 else '…'}"
-    return f"`{setting}` in `{call.name}` is the cause" + (
-        "" if name in call.arguments else ", though it is the default"
-    )
+    blame = f"`{setting}` in `{call.name}` is the cause"
+    return blame if name in call.arguments else f"{blame}, though it is the default"
 
 
 def ranked_backend_edit(edit: Edit, evidence: Evidence) -> Candidate:
@@ -197,4 +192,4 @@ def ranked_backend_edit(edit: Edit, evidence: Evidence) -> Candidate:
         return Candidate(edit, 4.0 if evidence.aim is Aim.ACCURATE else 1.0)
     unnamed = False if isinstance(edit.value, bool) else edit.call.value(edit.parameter)
     blame = _blame(edit.call, edit.parameter, edit.call.arguments.get(edit.parameter, unnamed))
-    return Candidate(replace(edit, cause=blame), relevance_of(edit.call, edit.parameter, evidence) + 1.0)
+    return Candidate(replace(edit, cause=blame), _relevance_of(edit.call, edit.parameter, evidence) + 1.0)

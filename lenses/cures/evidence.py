@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from observatory.lens import Aim, Edit, Finding, Graph, Node, Pipeline, Record, Session, Verdict, Where
 from observatory.schema.delegation import PARTITION, Partitioning
 from observatory.schema.export import EXPORT
+from observatory.schema.graph import family_of
 from observatory.schema.work import is_heavy
 
 _SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "per tensor": "per channel", "dim order": "dim_order"}
@@ -54,14 +55,13 @@ class Evidence:
         """Once an edit has moved the failure on, what was said of the first one no longer counts."""
         raised = verdict.failure.chain if verdict.failure else ()
         news = "\n\n".join((*(it.message for it in raised), verdict.log[-_LONGEST_LOG:] if raised else ""))
-        return replace(
-            self, said=f"{self.said}\n\n{news}" if is_control or not raised else news, verdict=verdict
-        )
+        said = f"{self.said}\n\n{news}" if is_control or not raised else news
+        return replace(self, said=said, verdict=verdict)
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
         text = self.said.lower().replace("-", " ")
-        text += " ".join(["", *(other for spelling, other in _SPELLINGS.items() if spelling in text)])
+        text = " ".join((text, *(other for spelling, other in _SPELLINGS.items() if spelling in text)))
         return frozenset(word.removesuffix("s") for word in re.findall(r"[a-z0-9]+", text))
 
     def advises(self, parameter: str) -> bool:
@@ -78,53 +78,58 @@ class Evidence:
 
 
 def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline) -> Evidence:
-    records = [session.record(stage.record) for stage in pipeline.stages if stage.record]
-    ids = {record.id for record in records}
-    partitionings = [it for it in session.find(PARTITION) if it.root.id in ids]
-    lowered = [
-        node
-        for record in records
-        for each in (record, *(it for it in partitionings if it.root == record))
-        if record.kind != EXPORT
-        for graph in (*each.graphs.values(), *_last_graphs(each))
-        for node in graph
+    where = finding.where
+    stages = [session.record(stage.record) for stage in pipeline.stages if stage.record]
+    partitionings = [it for it in session.find(PARTITION) if it.root in stages]
+    exports = [
+        it.graph for stage in stages for it in (stage, *stage.children) if it.kind == EXPORT and it.graph
     ]
-    heavy = {node.name for node in lowered if is_heavy(node)}
-    reasons = {
-        why for it in partitionings for name, why in it.read(Partitioning).reasons.items() if name in heavy
-    }
-    exports = [each for record in records for each in (record, *record.children) if each.kind == EXPORT]
-    exported = [node for record in exports[::-1] for node in record.graph or ()]
-    said = " ".join((finding.title, finding.detail, finding.fix, *reasons))
-    in_edge = [node for node in lowered if not node.op.endswith("out")]
-    suspects = tuple(_at(finding.where, exported))
+    exported = [node for graph in reversed(exports) for node in graph]
+    lowered = list(_lowered_nodes(stages, partitionings))
+    in_edge = [node for node in lowered if not node.op.endswith("out")]  # A backend meets no out variant.
+
+    suspects = _at(where, exported)
     # A lowering that failed may have left no graph, and most operators keep their names.
-    in_backend = tuple(_at(finding.where, in_edge[::-1])) or suspects
+    lowered_suspects = _at(where, in_edge[::-1]) or suspects
     bystanders = _one_of_each(exported, suspects) if aim is Aim.RIGHT else ()
-    graphs = [record.graph for record in exports if record.graph]
-    dtypes = {
-        node.op: [graph[at].dtype for at in node.inputs]
-        for graph in graphs
-        for node in (*suspects, *bystanders)
-        if node in graph
-    }
-    shared = tuple(_shared_weights(graphs[0], finding.where)) if graphs and finding.where.module else ()
-    beside = (
-        it for it in in_edge if it.module == finding.where.module and it.role == "op" and not is_heavy(it)
-    )
-    lowered_bystanders = _one_of_each(in_edge or exported, in_backend) if aim is Aim.RIGHT else ()
     return Evidence(
         aim,
-        said,
-        finding.fix,
-        suspects,
-        in_backend,
-        dtypes,
-        bystanders,
-        lowered_bystanders,
-        shared,
-        tuple(beside),
+        said=" ".join((finding.title, finding.detail, finding.fix, *_refusals(partitionings, lowered))),
+        advice=finding.fix,
+        exported_suspects=suspects,
+        lowered_suspects=lowered_suspects,
+        input_dtypes=_input_dtypes(exports, (*suspects, *bystanders)),
+        exported_bystanders=bystanders,
+        lowered_bystanders=_one_of_each(in_edge or exported, lowered_suspects) if aim is Aim.RIGHT else (),
+        shared_weights=tuple(_shared_weights(exports[0], where)) if exports and where.module else (),
+        lowered_module=tuple(
+            it for it in in_edge if it.module == where.module and it.role == "op" and not is_heavy(it)
+        ),
     )
+
+
+def _lowered_nodes(stages: list[Record], partitionings: list[Record]) -> Iterator[Node]:
+    """Of every graph after the export, oldest first."""
+    for stage in (it for it in stages if it.kind != EXPORT):
+        for record in (stage, *(it for it in partitionings if it.root == stage)):
+            for graph in (*record.graphs.values(), *_last_graphs(record)):
+                yield from graph
+
+
+def _refusals(partitionings: list[Record], nodes: list[Node]) -> list[str]:
+    """Why the partitioners left matrix products and convolutions out."""
+    heavy = {node.name for node in nodes if is_heavy(node)}
+    reasons = (pair for it in partitionings for pair in it.read(Partitioning).reasons.items())
+    return list(dict.fromkeys(why for name, why in reasons if name in heavy))
+
+
+def _input_dtypes(graphs: list[Graph], nodes: tuple[Node, ...]) -> dict[str, list[str]]:
+    return {
+        node.op: [graph[at].dtype for at in node.inputs]
+        for graph in graphs
+        for node in nodes
+        if node in graph
+    }
 
 
 def _shared_weights(graph: Graph, where: Where) -> Iterator[str]:
@@ -148,19 +153,13 @@ def _last_graphs(record: Record) -> list[Graph]:
     return [graph for child in inner[-2:] for graph in (*child.before.values(), *_last_graphs(child))]
 
 
-def _at(where: Where, nodes: list[Node]) -> Iterator[Node]:
+def _at(where: Where, nodes: list[Node]) -> tuple[Node, ...]:
     """Lowering renames operators, so they are matched by place first, and then by family."""
     if not where.op:
-        return
-    family = where.op.split(".")[1:2]
-    placed = [
-        it
-        for it in nodes
-        if it.role == "op" and (it.where.module, it.where.line) == (where.module, where.line)
-    ]
-    alike = [it for it in placed if family and _stem(family[0]) in it.op]
-    yield from list({node.op: node for node in (alike or placed)[::-1]}.values())[-_MOST_SUSPECTS:]
-
-
-def _stem(name: str) -> str:
-    return name.strip("_").removesuffix("_copy").removesuffix("_with_indices")
+        return ()
+    place = where.module, where.line
+    placed = [it for it in nodes if it.role == "op" and (it.where.module, it.where.line) == place]
+    stem = family_of(where.op).strip("_").removesuffix("_copy").removesuffix("_with_indices")
+    alike = [it for it in placed if stem and stem in it.op]
+    first_of_each = {node.op: node for node in reversed(alike or placed)}
+    return tuple(first_of_each.values())[-_MOST_SUSPECTS:]

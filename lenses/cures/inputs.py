@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,18 +49,16 @@ def exporting_calls(pipeline: Pipeline, method: str) -> list[Invocation]:
 def slots_of(call: Invocation) -> Iterator[Slot]:
     position = 0
     for parameter in ("args", "inputs", "kwargs"):
-        given = call.value(parameter)
-        members = (
-            given.items()
-            if isinstance(given, dict)
-            else enumerate(given)
-            if isinstance(given, (tuple, list))
-            else ()
-        )
-        for item, value in members:
+        for item, value in _members(call.value(parameter)):
             if isinstance(value, Tensor):
                 yield Slot(call, parameter, item, position, value)
             position += len(pytree.tree_leaves(value))
+
+
+def _members(given: object) -> Iterable[tuple[Any, Any]]:
+    if isinstance(given, dict):
+        return given.items()
+    return enumerate(given) if isinstance(given, (tuple, list)) else ()
 
 
 @dataclass(frozen=True)

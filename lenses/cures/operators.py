@@ -13,6 +13,7 @@ import torch
 from observatory.lens import Aim, Edit, Invocation, Node, Pipeline, SetArgument, Snippet, listed
 from observatory.pipeline.edits import Before, Together
 from observatory.pipeline.invocations import invocations_in
+from observatory.schema.graph import family_of
 from observatory.schema.quantization import PREPARE
 from observatory.schema.work import is_heavy
 
@@ -42,7 +43,7 @@ _MODULE_LEFT_UNQUANTIZED = {
 
 
 def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
-    suspects = [it for it in evidence.exported_suspects if "." in it.op]  # Control flow is no operator.
+    suspects = [it for it in evidence.exported_suspects if family_of(it.op)]  # Control flow is no operator.
     for node in suspects:
         yield from _left_unquantized(pipeline, node, evidence)
     if evidence.shared_weights:
@@ -77,7 +78,7 @@ def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate
 def blaming(node: Node, edit: Edit, evidence: Evidence) -> Candidate:
     """For an operator that nothing points at. If going around it cures the fault, then it was the cause."""
     cause = f"`{node.op}`{node.module and f' in `{node.module}`'} is the cause"
-    is_named = evidence.mentions(node.op.split(".")[1].strip("_").removesuffix("_copy"))
+    is_named = evidence.mentions(family_of(node.op).strip("_").removesuffix("_copy"))
     return Candidate(replace(edit, cause=cause, blames=node.where), 1.2 + 3.0 * is_named - is_heavy(node))
 
 
@@ -129,7 +130,7 @@ def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> It
         if old == "float32" and (is_heavy(node) or evidence.aim is not Aim.RIGHT):
             continue
         for new in _OTHER_DTYPES.get(old, ("float32",)):
-            name = re.sub(r"\W", "", f"{node.op.split('.')[1].strip('_')}_in_{new}")
+            name = re.sub(r"\W", "", f"{family_of(node.op).strip('_')}_in_{new}")
             rounded = ".round()" if new == "float32" and "int" in result else ""
             back = f"{rounded}.to(torch.{result})" if result == old and ";" not in node.dtype else ""
             function = _IN_ANOTHER_DTYPE.format(name=name, op=node.op, old=old, new=new, back=back)

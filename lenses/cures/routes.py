@@ -18,6 +18,7 @@ from observatory.pipeline.models import model_copy_in
 from observatory.pipeline.pipeline import EXIR
 from observatory.pipeline.source import Unwritable, snippet_of
 from observatory.schema.export import EXPORT
+from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
@@ -27,6 +28,7 @@ from .inputs import TORCH, everywhere, exporting_calls, slots_of
 
 _IN_ONE_CALL = "to_edge_transform_and_lower"
 _PLANNERS = "from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, naive"
+_FUSED_ATTENTION = "_transformer_encoder_layer_fwd|_native_multi_head_attention|_nested_tensor"
 _TO_EVAL = "move_exported_model_to_eval"
 _XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner"
 _KERNELS = {
@@ -39,14 +41,20 @@ _KERNELS = {
 def route_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     yield from _of_the_model(pipeline, evidence)
     yield from _of_calibration(pipeline)
-    yield from _switches(pipeline, evidence)
+    yield from _of_attention(pipeline, evidence)
+    yield from _of_memory_reuse(pipeline, evidence)
+    yield from _of_qat(pipeline, evidence)
     yield from _of_the_lowering(pipeline, evidence)
-    yield from _probes(pipeline) if evidence.aim in (Aim.RIGHT, Aim.ACCURATE) else ()
-    first = pipeline.stages[0]
+    if evidence.aim in (Aim.RIGHT, Aim.ACCURATE):
+        yield from _probes(pipeline)
+    yield from _of_loading(pipeline, evidence)
+
+
+def _of_loading(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     for module, operators in _KERNELS.items():
         if module not in (*sys.modules, *pipeline.imports) and evidence.mentions(operators):
             cause = f"The kernels of `{module}` are not registered, since nothing imports it"
-            yield Candidate(Import(module, first, cause=cause), 4.0)
+            yield Candidate(Import(module, pipeline.stages[0], cause=cause), 4.0)
     if pipeline.loading.site and not pipeline.loading.with_data and pipeline.loading.data_files:
         yield Candidate(LoadData(pipeline), LIKELY + 4)
 
@@ -84,27 +92,28 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]
             )
 
 
-def _switches(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def _of_attention(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     exports = pipeline.of_kind(EXPORT)
-    if exports and evidence.mentions(
-        "_transformer_encoder_layer_fwd|_native_multi_head_attention|_nested_tensor"
-    ):
+    if exports and evidence.mentions(_FUSED_ATTENTION):
         off = Snippet("torch.backends.mha.set_fastpath_enabled(False)", TORCH)
         cause = "Export traced PyTorch's fused fast path for attention, which ExecuTorch does not have"
         yield Candidate(Before(exports[0], "mod", off, cause=cause), LIKELY + 3)
-    if (
-        evidence.aim is Aim.RIGHT
-        and evidence.verdict
-        and evidence.verdict.gaps
-        and pipeline.last.kind == PROGRAM
-    ):
+
+
+def _of_memory_reuse(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+    has_run = evidence.verdict and evidence.verdict.gaps and pipeline.last.kind == PROGRAM
+    if has_run and evidence.aim is Aim.RIGHT:
         path = [("config", ExecutorchBackendConfig), ("memory_planning_pass", MemoryPlanningPass)]
         naive = Snippet("MemoryPlanningAlgorithmSuite([naive])", (_PLANNERS,))
         cause = "Memory planning lets a tensor be overwritten while it is still needed"
         edit = set_nested(
             pipeline.last, path, "memory_planning_algo", naive, cause=cause, words="no memory reused"
         )
-        yield Candidate(edit, 1.8 + 3 * any("." not in it.op for it in evidence.exported_suspects))
+        suspects_control_flow = any(not family_of(it.op) for it in evidence.exported_suspects)
+        yield Candidate(edit, 1.8 + 3 * suspects_control_flow)
+
+
+def _of_qat(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     for stage in pipeline.stages if pipeline.calls("prepare_qat_pt2e") else ():
         if getattr(stage.subject, "kind", "") == CONVERT:
             to_eval = Snippet(f"{_TO_EVAL}($it)", (f"from torchao.quantization.pt2e import {_TO_EVAL}",))
@@ -127,32 +136,29 @@ class Calibrate(Edit):
     def apply(self, pipeline: Pipeline) -> Pipeline:
         batches = [(self.export.value("args"), self.export.value("kwargs") or {})]
         return pipeline.rewritten(
-            lambda call: (
-                call.with_arguments(batches=batches)
-                if call.name == "calibrated" and not call.value("batches")
-                else call
-            )
+            lambda call: call.with_arguments(batches=batches) if _lacks_batches(call) else call
         )
 
     def source(self) -> Change:
         borrowed = {"model": Borrowed(self.convert.site, "model"), "args": Borrowed(self.export.site, "args")}
+        code = Snippet("$model(*$args)")
         if self.export.value("kwargs"):
             borrowed["kwargs"] = Borrowed(self.export.site, "kwargs")
-        code = Snippet(f"$model(*$args{', **$kwargs' * ('kwargs' in borrowed)})")
+            code = Snippet("$model(*$args, **$kwargs)")
         return (NewStatement(self.convert.site, code, borrowed=borrowed),)
 
     def __str__(self) -> str:
         return "the prepared model run on the example before `convert_pt2e`"
 
 
+def _lacks_batches(call: object) -> bool:
+    return isinstance(call, Invocation) and call.name == "calibrated" and not call.value("batches")
+
+
 def _of_calibration(pipeline: Pipeline) -> Iterator[Candidate]:
     for convert in pipeline.of_kind(CONVERT):
         exports = Pipeline(convert).calls("export")
-        if (
-            exports
-            and getattr(convert.subject, "name", "") == "calibrated"
-            and not convert.subject.value("batches")
-        ):
+        if exports and _lacks_batches(convert.subject):
             advice = "Calibrate before `convert_pt2e`. A few batches of real data do better than the example."
             yield Candidate(Calibrate(convert, exports[0], advice=advice), LIKELY + 4)
     if pipeline.inferences and len(pipeline.methods) == 1 and (exports := pipeline.calls("export")):

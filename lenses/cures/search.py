@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from observatory.lens import Budget, Edit, Ending, Pipeline, Verdict, trial
 from observatory.pipeline.changes import Change
@@ -38,6 +39,14 @@ _PROGRESS_DB = 3.0
 
 News = tuple[Investigation, Change]
 """The investigation as it stands, and its cure's change to the source."""
+
+
+class _Merit(NamedTuple):
+    """Of a cure, the weightiest first."""
+
+    has_a_patch: bool
+    keeps_delegation: bool
+    corrects_a_setting: bool
 
 
 @dataclass
@@ -74,7 +83,7 @@ class Search:
             candidates = [*input_edits(self.pipeline, evidence), *shape_edits(self.pipeline, evidence)]
             candidates = [it for it in candidates if it.promise >= LIKELY]
         probes = [it.edit for it in candidates if it.edit.is_probe]
-        self.budget.trials -= len(probes)
+        self.budget.trials -= len(probes)  # They come last, and must not find the budget spent.
         yield from self._explore([], self._control, candidates, evidence)
         self.budget.trials += len(probes)
         if not self._cures:
@@ -103,12 +112,9 @@ class Search:
                 return
             edits = [*base, candidate.edit]
             verdict = yield from self._try(edits)
-            if (
-                verdict
-                and not verdict.sound
-                and len(edits) < _MOST_EDITS
-                and _moves_on(before, verdict, candidate)
-            ):
+            if verdict is None or verdict.sound or len(edits) == _MOST_EDITS:
+                continue
+            if _moves_on(before, verdict, candidate):
                 next_evidence = evidence.after(verdict, is_control=False)
                 others = candidates_for(edited(self.pipeline, edits), next_evidence)
                 fresh = [it for it in others if not any(_undoes(it.edit, edit) for edit in edits)]
@@ -129,11 +135,8 @@ class Search:
             verdict.sound
             and (self._gives_up_the_backend(verdict, edits) or self._gives_up_quantization(verdict))
         )
-        self.result.trials.append(
-            Tried(
-                change, words.outcome_of(verdict, self.symptom.aim), verdict.sound, gives_up, verdict.seconds
-            )
-        )
+        outcome = words.outcome_of(verdict, self.symptom.aim)
+        self.result.trials.append(Tried(change, outcome, verdict.sound, gives_up, verdict.seconds))
         if verdict.sound and not gives_up:
             self._first_cure_at = self._first_cure_at or self.budget.used
             self._cures.append((edits, verdict))
@@ -157,21 +160,20 @@ class Search:
             bool(self.pipeline.of_kind(CONVERT) and self.pipeline.lowering) and verdict.precision != QUANTIZED
         )
 
-    def _merit(self, cure: tuple[list[Edit], Verdict]) -> tuple[bool, bool, bool]:
+    def _merit(self, cure: tuple[list[Edit], Verdict]) -> _Merit:
         """Of equals, the first is taken, which the evidence favoured."""
         edits, verdict = cure
         wanted = _WELL_DELEGATED * (1 if self._control.delegated is None else self._control.delegated)
-        keeps_delegation = not verdict.partitions or (verdict.delegated or 0) >= wanted
-        return (
-            all(edit.source() for edit in edits),
-            keeps_delegation,
-            not any(it.is_workaround for it in edits),
+        return _Merit(
+            has_a_patch=all(edit.source() for edit in edits),
+            keeps_delegation=not verdict.partitions or (verdict.delegated or 0) >= wanted,
+            corrects_a_setting=not any(it.is_workaround for it in edits),
         )
 
     def _is_over(self) -> bool:
         if self.budget.is_spent:
             return True
-        is_good = any(all(self._merit(cure)[:2]) for cure in self._cures)
+        is_good = any(it.has_a_patch and it.keeps_delegation for it in map(self._merit, self._cures))
         return is_good or bool(self._cures and self.budget.used >= self._first_cure_at + _PATIENCE)
 
     def _news(self) -> News:

@@ -13,7 +13,7 @@ from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snipp
 from observatory.pipeline.edits import CopyArgument, ReplaceCall, Together
 from observatory.pipeline.invocations import leaves_in
 from observatory.pipeline.models import model_copy_in
-from observatory.pipeline.source import snippet_of
+from observatory.pipeline.source import snippet_of, tuple_of
 
 from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH, Slot, exporting_calls, slots_of
@@ -31,11 +31,11 @@ class _Dimension:
     declared: Any
 
     def sizes_in(self, pipeline: Pipeline, method: str) -> list[int]:
-        given = (
-            call.inputs[self.slot.position :][:1] for call in pipeline.inferences if call.method == method
-        )
-        tensors = (self.slot.value, *(it for each in given for it in each if isinstance(it, Tensor)))
-        return [it.shape[self.index] for it in tensors if it.dim() == self.slot.value.dim()]
+        """In the example, and in each call."""
+        at, example = self.slot.position, self.slot.value
+        given = (it.inputs[at] for it in pipeline.inferences if it.method == method and at < len(it.inputs))
+        alike = (it for it in given if isinstance(it, Tensor) and it.dim() == example.dim())
+        return [it.shape[self.index] for it in (example, *alike)]
 
 
 def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
@@ -54,27 +54,32 @@ def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
             yield Candidate(Together(static, "static shapes", is_probe=True), 0)
 
 
-def _names_of(call: Invocation) -> list[str]:
-    model = model_copy_in(call.subject)
-    return model.parameter_names if model else []
-
-
 def _declared(call: Invocation) -> Iterator[_Dimension]:
-    shapes, names = call.value("dynamic_shapes"), _names_of(call)
-    for order, slot in enumerate(slots_of(call) if isinstance(shapes, (dict, tuple, list)) else ()):
-        if isinstance(shapes, dict):
-            by_position = names[slot.item :][:1] if isinstance(slot.item, int) else [slot.item]
-            own = next((shapes.get(name) for name in by_position), None)
-        else:
-            own = next(iter(shapes[slot.item if isinstance(slot.item, int) else order :]), None)
-        for index, declared in own.items() if isinstance(own, dict) else enumerate(own or ()):
-            is_static = (
-                declared is None
-                or isinstance(declared, int)
-                or "STATIC" in str(getattr(declared, "arguments", ""))
-            )
-            if isinstance(index, int) and index < slot.value.dim() and not is_static:
+    for order, slot in enumerate(slots_of(call)):
+        entry = _entry_for(slot, order)
+        for index, declared in entry.items() if isinstance(entry, dict) else enumerate(entry or ()):
+            if isinstance(index, int) and index < slot.value.dim() and not _is_static(declared):
                 yield _Dimension(slot, index, declared)
+
+
+def _entry_for(slot: Slot, order: int) -> Any:
+    """In `dynamic_shapes`, which goes by the names of `forward`'s parameters or else by their order."""
+    shapes = slot.call.value("dynamic_shapes")
+    if isinstance(shapes, (tuple, list)):
+        return dict(enumerate(shapes)).get(slot.item if isinstance(slot.item, int) else order)
+    if not isinstance(shapes, dict):
+        return None
+    if isinstance(slot.item, str):
+        return shapes.get(slot.item)
+    model = model_copy_in(slot.call.subject)
+    names = model.parameter_names if model else []
+    return shapes.get(names[slot.item]) if slot.item < len(names) else None
+
+
+def _is_static(declared: Any) -> bool:
+    return (
+        declared is None or isinstance(declared, int) or "STATIC" in str(getattr(declared, "arguments", ""))
+    )
 
 
 def _larger_example(dimensions: list[_Dimension]) -> Iterator[Candidate]:
@@ -154,7 +159,7 @@ def _made_dynamic(
 
     specs = {slot.position: spec(slot) for slot in slots_of(last)}
     count = sum(len(last.value(name) or ()) for name in ("args", "inputs", "kwargs"))
-    code = Snippet(f"({', '.join(specs.get(at, 'None') for at in range(count))}{',' * (count == 1)})", TORCH)
+    code = Snippet(tuple_of(specs.get(at, "None") for at in range(count)), TORCH)
     yield Candidate(Together([SetArgument(call, "dynamic_shapes", code) for call in exports]), LIKELY + 1)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from observatory.lens import Aim, Criterion, Ending, Failure, Verdict
+from observatory.lens import Aim, Criterion, Ending, Failure, Finding, Session, Verdict
+from observatory.pipeline.kept import aim_of
 from observatory.pipeline.verdicts import raises_the_same
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED
 
@@ -39,6 +40,23 @@ class Symptom:
             return criterion.is_met(cured) and not criterion.is_met(control)
 
         return [code for code, aim in self.others.items() if is_gone(aim)]
+
+
+def symptom_of(session: Session, finding: Finding, family: list[Finding]) -> Symptom | None:
+    """`family` has all the findings of its pipeline. A warning that explains a failure has that for its symptom."""
+    own = aim_of(session, finding)
+    if own is Aim.BY_HAND:
+        return None
+    others = {it.code: aim for it in family if it is not finding and (aim := aim_of(session, it))}
+    for each in (finding, *(it for it in family if it.follows == finding.code)):
+        call = session.record(each.record).root if each.record else None
+        if call is None or call.error is None:
+            continue
+        if call.status == "failed":
+            return Symptom(Aim.RIGHT, call.error, others=others)
+        if call.status == "interrupted" and call.error.cause.type != "KeyboardInterrupt":
+            return Symptom(Aim.RIGHT, died=True, others=others)
+    return Symptom(own, others=others) if own else None
 
 
 def criterion_for(symptom: Symptom, control: Verdict) -> Criterion:
