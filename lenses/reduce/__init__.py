@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,12 +19,13 @@ from observatory.lens import (
     action,
     counted,
 )
+from observatory.lens_internals import say
 from observatory.pipeline.kept import PIPELINE_KEPT
 from observatory.pipeline.runners import AdbRunner
 from observatory.schema.reduction import BRACKET, REDUCTION, Bracket, Irreducible, Reduction
 
 from . import output
-from .plans import plan
+from .plans import Plan, plan
 from .recipes import Predicate
 from .views import views_of
 
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from .reducer import Reducer
 
 __all__ = ["Irreducible", "ReduceLens", "Reduction"]
+
+Variations = Mapping[str, Sequence[Any]]
 
 
 class ReduceLens(Lens):
@@ -59,7 +61,7 @@ class ReduceLens(Lens):
         *,
         predicate: Predicate | None = None,
         device: Any = None,
-        variations: Mapping[str, Sequence[Any]] | None = None,
+        variations: Variations | None = None,
         bracket: bool = True,
         trials: int | None = None,
         seconds: float | None = None,
@@ -76,67 +78,65 @@ class ReduceLens(Lens):
             variations: More values for the bracket, such as `{"dilation": [30]}`.
             bracket: Whether to vary the remaining operator.
         """
-        from .reducer import Reducer
-
         target = Path(folder) if folder is not None else output.free_folder()
         output.check_folder(target)
         budget = Budget(seconds or self.config.seconds, trials or self.config.trials)
-        how = (predicate, device and AdbRunner.like(device), trial_seconds or self.config.trial_seconds)
+        runner, limit = device and AdbRunner.like(device), trial_seconds or self.config.trial_seconds
+        wanted = (variations or {}) if bracket else None
         refusals = []
         for candidate in self._candidates(finding):
             try:
-                choices, expected = plan(self.session, candidate, *how)
-                step = self.step(
-                    candidate.stage, "reduction", Reduction(candidate.code, candidate.title), kind=REDUCTION
-                )
-                step.sources = [candidate.record] if candidate.record else []
-                with step:
-                    reducer = Reducer(step, budget)
-                    try:
-                        reducer.reproduce(choices, expected)
-                        reducer.shrink(candidate)
-                    except Irreducible as why:
-                        step.data.problem, step.summary = str(why), "not reducible"
-                    else:
-                        self._finish(reducer, target, candidate, (variations or {}) if bracket else None)
-                        step.summary = (
-                            f"{counted(reducer.result.started_with, 'operator')} → {len(reducer.result.ops)}"
-                        )
-                        return reducer.result
-                raise Irreducible(step.data.problem)
+                experiments = plan(self.session, candidate, predicate, runner, limit)
+                return self._reduce(candidate, experiments, budget, target, wanted)
             except Irreducible as why:
                 refusals.append(f"Cannot reduce {candidate.code}. {why}")
         raise Irreducible("\n".join(refusals) or "There is no warning or error to reduce.")
 
-    def _finish(
-        self, reducer: Reducer, folder: Path, finding: Finding, variations: Mapping[str, Sequence[Any]] | None
-    ) -> None:
-        try:
-            if not reducer.interrupted:
-                reducer.leave_out_user_data()
-                if variations is not None and reducer.can_be_bracketed():
-                    self._bracket(reducer, finding, variations)
-        except KeyboardInterrupt:
-            reducer.result.stopped = "by an interrupt"
-        reducer.write(folder, self.session.info["versions"])
+    def _reduce(
+        self, finding: Finding, experiments: Plan, budget: Budget, folder: Path, variations: Variations | None
+    ) -> Reduction:
+        from .reducer import Reducer
 
-    def _bracket(self, reducer: Reducer, finding: Finding, variations: Mapping[str, Sequence[Any]]) -> None:
+        result = Reduction(finding.code, finding.title)
+        step = self.step(finding.stage, "reduction", result, kind=REDUCTION)
+        step.sources = [finding.record] if finding.record else []
+        with step:
+            reducer = Reducer(step, budget)
+            try:
+                reducer.reproduce(experiments)
+                reducer.shrink(finding.where)
+            except Irreducible as why:
+                result.problem, step.summary = str(why), "not reducible"
+            else:
+                self._refine(reducer, finding, variations)
+                reducer.write(folder, self.session.info["versions"])
+                step.summary = f"{counted(result.started_with, 'operator')} → {len(result.ops)}"
+                return result
+        raise Irreducible(result.problem)  # Outside the step, or it would count as a failed call.
+
+    def _refine(self, reducer: Reducer, finding: Finding, variations: Variations | None) -> None:
+        if reducer.was_interrupted:
+            return
+        try:
+            reducer.leave_out_user_data()
+            if variations is not None and reducer.can_be_bracketed():
+                self._bracket(reducer, finding, variations)
+        except KeyboardInterrupt:
+            reducer.note_interrupt()
+
+    def _bracket(self, reducer: Reducer, finding: Finding, variations: Variations) -> None:
         with self.step(finding.stage, "bracket", Bracket(), kind=BRACKET) as step:
             try:
                 reducer.bracket(step, variations)
-            except (
-                ObservatoryError
-            ) as why:  # The search took minutes, and is not to be lost to a typing error.
+            except ObservatoryError as why:
+                # The search took minutes, and is not to be lost to a typing error.
                 step.summary = str(why)
-                print(f"observatory: {why}", file=sys.stderr)
+                say(why)
 
     def _candidates(self, given: Finding | Record | None) -> list[Finding]:
         if isinstance(given, Record):
-            return [
-                Finding(
-                    "record", "note", given.stage or "edge", f"A fault after `{given.name}`", record=given.id
-                )
-            ]
+            title = f"A fault after `{given.name}`"
+            return [Finding("record", "note", given.stage or "edge", title, record=given.id)]
         if given is None:
             return [
                 it

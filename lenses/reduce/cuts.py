@@ -91,11 +91,10 @@ def cut_out(subject: Subject, units: Collection[str]) -> Cut:
     """Runs the calls that are kept, so that each edge into the kept operators has its real value."""
     torch.manual_seed(0)
     interpreters = {method: subject.graphs[method].start() for method in subject.statements}
-    last, cuts = len(subject.calls) - 1, []
+    earlier = [call for number, call in enumerate(subject.calls[:-1]) if call_unit(number) in units]
+    cuts = []
     with torch.no_grad():
-        for call in (
-            call for number, call in enumerate(subject.calls) if number == last or call_unit(number) in units
-        ):
+        for call in (*earlier, subject.calls[-1]):
             cuts.append(_cut_one(subject, interpreters[call.method], call, units))
             left = {
                 name: it for name, it in interpreters[call.method].buffers().items() if name in subject.shared
@@ -121,7 +120,8 @@ def _cut_one(subject: Subject, interpreter: Interpreter, call: Sample, units: Co
     tensors: set[int] = set()
     for index in interpreter.walk(call.inputs):
         op, value = graph.ops[index], interpreter.values[index]
-        tensors.update([index] * isinstance(value, torch.Tensor))
+        if isinstance(value, torch.Tensor):
+            tensors.add(index)
         if op.id in outside and not isinstance(value, torch.Tensor):
             constants[op.id] = value  # A size, or the like.
         elif op.id in outside and op.kind == WEIGHT:

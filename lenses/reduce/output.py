@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from observatory.lens import Ending, ObservatoryError, Verdict, duration, fenced, markdown, plain
-from observatory.pipeline.source import Unwritable, Writer
-from observatory.schema.reduction import Reduction
+from observatory.pipeline.source import Unwritable
+from observatory.schema.reduction import Bracket, Reduction
 
-from .script import TENSOR_FILE, Experiment, whole_script
+from .experiments import Experiment
+from .script import TENSOR_FILE, whole_script
 
 if TYPE_CHECKING:
     from .cuts import Cut
@@ -54,18 +55,12 @@ def free_folder() -> Path:
     return folder
 
 
-def write(
-    folder: Path,
-    result: Reduction,
-    cut: Cut,
-    experiment: Experiment,
-    symptom: Verdict,
-) -> None:
+def write(folder: Path, result: Reduction, cut: Cut, experiment: Experiment, symptom: Verdict) -> None:
     import torch
 
     check_folder(folder)
     try:
-        result.script = whole_script(cut, experiment, Writer(), result.title, symptom.ending is Ending.HUNG)
+        result.script = whole_script(cut, experiment, result.title, symptom.ending is Ending.HUNG)
         result.problem = "repro.py has not been run."
     except Unwritable as why:
         result.problem = f"No script was written: {why}."
@@ -127,37 +122,33 @@ def describe(folder: Path, result: Reduction, versions: Mapping[str, str]) -> No
 
 
 def _report(result: Reduction, versions: Mapping[str, str]) -> str:
+    ops = ", ".join(f"`{op}`" for op in result.ops[:10])
     parts = [
         f"# {markdown(result.title)}",
         "## Symptom",
-        markdown(
-            f"With {', '.join(f'`{op}`' for op in result.ops[:10])} alone, the script below {result.symptom}."
-        ),
+        markdown(f"With {ops} alone, the script below {result.symptom}."),
         markdown(result.problem),
-        "## Script" if result.script else "",
-        f"It reads `{TENSOR_FILE}`, which holds real weights or inputs. Check that you may share them."
-        * result.holds_user_data,
-        result.script and fenced(result.script, "python"),
     ]
-    if variations := result.bracket.variations:
-        rows = [
-            [
-                f"{it.name} (was {result.bracket.found[it.name]})",
-                str(it.value),
-                it.outcome,
-                duration(it.seconds),
-            ]
-            for it in variations
-        ]
-        lines = [
-            " | ".join(markdown(cell).replace("|", "\\|").replace("\\\\|", "\\|") for cell in row)
-            for row in rows
-        ]
-        parts += [
-            "## One thing varied at a time",
-            "\n".join(
-                f"| {line} |" for line in ("Varied | To | Result | Time", "--- | --- | --- | ---", *lines)
-            ),
-        ]
-    parts += ["## Versions", "\n".join(f"- {name}: {version}" for name, version in versions.items())]
+    if result.script:
+        parts.append("## Script")
+        if result.holds_user_data:
+            parts.append(
+                f"It reads `{TENSOR_FILE}`, which holds real weights or inputs. Check that you may share them."
+            )
+        parts.append(fenced(result.script, "python"))
+    if result.bracket.variations:
+        parts += "## One thing varied at a time", _bracket_table(result.bracket)
+    parts += "## Versions", "\n".join(f"- {name}: {version}" for name, version in versions.items())
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _bracket_table(bracket: Bracket) -> str:
+    def cell(text: str) -> str:
+        """A bar ends a cell even inside code, where `markdown` leaves it alone."""
+        return markdown(text).replace("|", "\\|").replace("\\\\|", "\\|")
+
+    lines = ["Varied | To | Result | Time", "--- | --- | --- | ---"]
+    for it in bracket.variations:
+        row = f"{it.name} (was {bracket.found[it.name]})", str(it.value), it.outcome, duration(it.seconds)
+        lines.append(" | ".join(map(cell, row)))
+    return "\n".join(f"| {line} |" for line in lines)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from observatory.lens import Ending, Finding, Pipeline, Record, Session, Verdict, pipeline_of
 from observatory.pipeline.building import stages_in
@@ -15,25 +15,30 @@ from observatory.schema.export import EXPORT
 from observatory.schema.quantization import PREPARE
 from observatory.schema.reduction import Irreducible
 
+from .experiments import Experiment, Test
 from .recipes import Predicate, Recipe
-from .script import Experiment, Test
 from .subjects import Subject
 
 _NUMERICAL = ("accuracy.", "quantization.")
 _CALLS_TRIED = 3
 
 
+class Plan(NamedTuple):
+    choices: list[tuple[Subject, Experiment]]
+    """One for each method and input that the finding may be about, the likeliest first."""
+    shows_the_fault: Callable[[Verdict], bool]
+
+
 def plan(
     session: Session, finding: Finding, predicate: Predicate | None, device: AdbRunner | None, seconds: float
-) -> tuple[list[tuple[Subject, Experiment]], Callable[[Verdict], bool]]:
-    """An experiment for each method and input that the finding may be about, and how the fault is to be recognised."""
+) -> Plan:
     if finding.record is None:
         raise Irreducible("It is about no recorded call.")
     record = session.record(finding.record)
     family, tracker = _family(session, record), tracker_of(session) if has_tracker(session) else None
     if any(it.lens == "adb" for it in family) or (finding.code.startswith("hazards.") and not predicate):
         device = device or (tracker.device if tracker else None)
-    test, expected = _test(finding, record, predicate, device)
+    test, shows_the_fault = _test(finding, record, predicate, device)
     kept = tracker.copies.by_record if tracker else {}
     stages = {(it.id, method): kept[it.id]["forward"] for it, method in _exports(family) if it.id in kept}
     pipeline = pipeline_of(session, record)
@@ -45,6 +50,7 @@ def plan(
         method: stage.form for (at, method), stage in stages.items() if _makes(pipeline, at, method, stages)
     }
     lowering = pipeline if pipeline.lowering and pipeline.lowering.name.startswith("to_edge") else None
+    shared = tracker.shared_buffers(pipeline) if tracker else frozenset()
     choices = []
     for (_, method), stage in stages.items():
         if graphs.get(method) is not stage.form:
@@ -53,15 +59,12 @@ def plan(
         if test is not Test.PREDICATE and not (prepare if test is Test.QUANTIZE else lowering):
             raise Irreducible("The calls that led to it were not recorded in a form that can be repeated.")
         experiment = Experiment(Recipe(prepare, lowering), test, seconds, device, predicate)
-        shared = tracker.shared_buffers(pipeline) if tracker else frozenset()
         subjects = (
             _as_it_was_run(pipeline, method, graphs, shared) if test in (Test.RUN, Test.QUANTIZE) else []
         )
-        subjects.insert(
-            min(len(subjects), _CALLS_TRIED), Subject(graphs, [Sample(stage.example or [], method=method)])
-        )
+        subjects.insert(_CALLS_TRIED, Subject(graphs, [Sample(stage.example or [], method=method)]))
         choices += [(subject, experiment) for subject in subjects]
-    return choices, expected
+    return Plan(choices, shows_the_fault)
 
 
 def _makes(pipeline: Pipeline, export: int, method: str, stages: Mapping[tuple[int, str], object]) -> bool:
@@ -93,7 +96,8 @@ def _as_it_was_run(
             for call in series
             if call.inference <= own[-1].inference and (shared or call.method == method)
         ]
-        subjects += [Subject(graphs, before, shared)] * (len(before) > 1)
+        if len(before) > 1:
+            subjects.append(Subject(graphs, before, shared))
     return subjects
 
 
@@ -129,11 +133,10 @@ def _family(session: Session, record: Record) -> list[Record]:
         newest = max((it.id for it in family if it.kind in ("export", "convert", "lowering")), default=0)
         for program in reversed(session.find("program") + session.find("lowering")):
             if program.parent is None and newest in (it.id for it in program.lineage()):
-                return (
-                    _family(session, program)
-                    if program.kind == "program"
-                    else sorted({*family, program, *program.lineage()}, key=lambda it: it.id)
-                )
+                if program.kind == "program":
+                    return _family(session, program)
+                family |= {program, *program.lineage()}
+                break
     return sorted(family, key=lambda it: it.id)
 
 

@@ -42,8 +42,9 @@ class Recipe:
         return not self.precision.startswith("fp")
 
     def other_precisions(self) -> list[str]:
-        is_for_the_htp = self.lowering and self.lowering.calls(_HTP_SPEC)
-        choices = ["fp16", "16a8w", "8a8w"] if is_for_the_htp else ["fp32"] * bool(self.prepare)
+        choices = ["fp32"] if self.prepare else []
+        if self.lowering and self.lowering.calls(_HTP_SPEC):
+            choices = ["fp16", "16a8w", "8a8w"]
         return [choice for choice in choices if choice != self.precision]
 
     def _prepare(self) -> Invocation:

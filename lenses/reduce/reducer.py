@@ -3,50 +3,46 @@
 from __future__ import annotations
 
 import functools
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from observatory.lens import Budget, Ending, Finding, Step, Verdict, counted, isolated
+from observatory.lens import Budget, Ending, Step, Verdict, Where, counted, isolated
+from observatory.lens_internals import say_progress
 from observatory.pipeline.verdicts import end_alike
 from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
 
 from . import output
 from .cuts import Cut, cut_out
-from .script import Experiment
+from .plans import Plan
 from .search import smaller_and_smaller
-from .subjects import Subject
 from .trials import in_words, run_trial
 from .variations import knobs_of
 
 _MOST_OPERATORS_BRACKETED = 3
 
 
-class _Spent(Exception):
-    """The budget is."""
+class _BudgetSpent(Exception):
+    pass
 
 
 class Reducer:
     def __init__(self, step: Step, budget: Budget) -> None:
         self.result: Reduction = step.data
+        self.was_interrupted = False
         self._step, self._budget = step, budget
 
-    def reproduce(
-        self, choices: list[tuple[Subject, Experiment]], expected: Callable[[Verdict], bool]
-    ) -> None:
+    def reproduce(self, plan: Plan) -> None:
         """Settles on the first choice that fails as the finding says."""
-        for subject, experiment in choices:
+        for subject, experiment in plan.choices:
             self._subject, self._experiment, self._units = subject, experiment, subject.units()
             self._symptom = self._try(
-                "the whole model", len(self._units), self._cutter(self._units), expected
+                "the whole model", len(self._units), self._cutter(self._units), plan.shows_the_fault
             )
-            if expected(self._symptom):
-                self.result.started_with, self.result.symptom = (
-                    len(subject.operators),
-                    self.result.trials[-1].outcome,
-                )
+            if plan.shows_the_fault(self._symptom):
+                self.result.started_with = len(subject.operators)
+                self.result.symptom = in_words(self._symptom)
                 return
         raise Irreducible(
             "The fault does not recur when the recorded graph is put through the same calls; it "
@@ -54,19 +50,19 @@ class Reducer:
             "It may need dynamic shapes, module names, or code between the recorded calls."
         )
 
-    def shrink(self, finding: Finding) -> None:
+    def shrink(self, where: Where) -> None:
         def fails(units: list[str]) -> bool:
             if len(self.result.trials) >= self._budget.trials or self._budget.seconds_left <= 0:
-                raise _Spent
+                raise _BudgetSpent
             return self._still_fails(counted(len(units), "operator"), len(units), self._cutter(units))
 
         try:
-            for units in smaller_and_smaller(self._units, fails, self._suspects(finding)):
+            for units in smaller_and_smaller(self._units, fails, self._subject.suspects(where)):
                 self._units = units
-        except _Spent:
+        except _BudgetSpent:
             self.result.stopped = "as the budget was spent"
         except KeyboardInterrupt:
-            self.result.stopped = "by an interrupt"
+            self.note_interrupt()
         made = isolated(lambda: [cut_out(self._subject, self._units)], self._experiment.seconds)
         if not made.results:
             raise Irreducible(f"The remaining operators could not be cut out: {made}.")
@@ -76,9 +72,8 @@ class Reducer:
             dict.fromkeys(op.module for call in self._cut.calls for op in call.ops if op.module)
         )
 
-    @property
-    def interrupted(self) -> bool:
-        return self.result.stopped == "by an interrupt"
+    def note_interrupt(self) -> None:
+        self.result.stopped, self.was_interrupted = "by an interrupt", True
 
     def leave_out_user_data(self) -> None:
         roles = {given.role for call in self._cut.calls for given in call.given.values()}
@@ -109,34 +104,23 @@ class Reducer:
                     return
                 cut, experiment = knob.turn(value)
                 verdict = run_trial(functools.partial(_itself, cut), experiment)
-                _progress(f"{knob.name} = {value}: {in_words(verdict)}")
+                say_progress(f"{knob.name} = {value}: {in_words(verdict)}")
                 if verdict.ending is not Ending.NOT_TRIED or value in wanted.get(knob.name, ()):
                     bracket.found[knob.name] = knob.found
                     seconds = (verdict.latency or verdict.seconds) if verdict.sound else None
-                    bracket.variations.append(
-                        Variation(
-                            knob.name, value, end_alike(verdict, self._symptom), in_words(verdict), seconds
-                        )
-                    )
+                    fails = end_alike(verdict, self._symptom)
+                    bracket.variations.append(Variation(knob.name, value, fails, in_words(verdict), seconds))
                     step.save()
         step.summary = f"matters: {', '.join(bracket.matters) or 'none of these'}"
 
     def write(self, folder: Path, versions: Mapping[str, str]) -> None:
         output.write(folder, self.result, self._cut, self._experiment, self._symptom)
         try:
-            if self.result.script and not self.interrupted:
-                _progress("running repro.py in a fresh process")
+            if self.result.script and not self.was_interrupted:
+                say_progress("running repro.py in a fresh process")
                 output.verify(folder, self.result, self._experiment, self._symptom)
         finally:
             output.describe(folder, self.result, versions)
-
-    def _suspects(self, finding: Finding) -> list[list[str]]:
-        """Where the finding points. Lowering renames operators, so they are matched by family."""
-        where, operators = finding.where, self._subject.operators
-        inside = [unit for unit, op in operators.items() if f"{op.module}.".startswith(f"{where.module}.")]
-        family = (where.op or "").split(".")[1:2]
-        alike = [unit for unit in inside if family and operators[unit].label.split(".")[1:2] == family]
-        return [units for units in (alike, inside) if units]
 
     def _cutter(self, units: list[str]) -> Callable[[], Cut]:
         return functools.partial(cut_out, self._subject, units)
@@ -154,14 +138,9 @@ class Reducer:
             Trial(what, operators, counts(verdict), in_words(verdict), time.monotonic() - start)
         )
         self._step.save()
-        _progress(f"trial {len(self.result.trials)}, {what}: {in_words(verdict)}")
+        say_progress(f"trial {len(self.result.trials)}, {what}: {in_words(verdict)}")
         return verdict
 
 
 def _itself(cut: Cut) -> Cut:
     return cut
-
-
-def _progress(line: str) -> None:
-    shown = "".join(character if character.isprintable() else " " for character in line)
-    print(f"observatory: {shown[:150]}", file=sys.stderr, flush=True)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from observatory.pipeline.invocations import mapped
+from observatory.pipeline.invocations import leaves_in
 from observatory.pipeline.ops import CALL, Ref
 
 if TYPE_CHECKING:
@@ -89,9 +88,7 @@ def _thawed(value: Any) -> Any:
 
 
 def names_in(statement: Statement) -> list[str]:
-    found: list[Any] = []
-    mapped((statement.args, statement.kwargs), found.append)
-    return [leaf.name for leaf in found if isinstance(leaf, Name)]
+    return [leaf.name for leaf in leaves_in((statement.args, statement.kwargs)) if isinstance(leaf, Name)]
 
 
 def _dotted(target: Any) -> str:
@@ -112,6 +109,6 @@ def _out_of_place(graph: GraphCopy, index: int) -> Any:
         return op.target
     if written.is_view or len(graph.users[op.sources[0]]) > 1 or graph.state:
         return op.target
-    twins = operator.attrgetter(op.schema.name.partition("::")[0])(torch.ops)
-    twins = getattr(twins, op.schema.name.partition("::")[2][:-1], None)
-    return getattr(twins, op.schema.overload_name or "default", op.target)
+    namespace, _, name = op.schema.name.partition("::")
+    overloads = getattr(getattr(torch.ops, namespace), name.removesuffix("_"), None)
+    return getattr(overloads, op.schema.overload_name or "default", op.target)

@@ -6,7 +6,9 @@ import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from observatory.lens import Where
 from observatory.pipeline.samples import Sample
+from observatory.schema.graph import family_of, is_within
 
 from .statements import GETITEM, Statement, statements_of
 
@@ -41,6 +43,13 @@ class Subject:
     def units(self) -> list[str]:
         """All that the search may leave out."""
         return [*map(call_unit, range(len(self.calls) - 1)), *self.operators]
+
+    def suspects(self, where: Where) -> list[list[str]]:
+        """The operators of that kind in that module, and then all of the module's."""
+        inside = {unit: op for unit, op in self.operators.items() if is_within(op.module, where.module or "")}
+        family = family_of(where.op or "")  # Lowering renames operators, but mostly within their family.
+        alike = [unit for unit, op in inside.items() if family and family_of(op.label) == family]
+        return [units for units in (alike, list(inside) if where.module else []) if units]
 
 
 def operator_unit(method: str, statement: Statement) -> str:

@@ -15,7 +15,8 @@ from observatory.pipeline.samples import Sample
 from observatory.pipeline.trials import verdict_of
 from observatory.pipeline.verdicts import what_was_raised
 
-from .script import Experiment, Test, model_text
+from .experiments import Experiment, Test
+from .model_text import model_text
 
 if TYPE_CHECKING:
     from .cuts import Cut

@@ -13,7 +13,7 @@ import torch
 from observatory.lens import ObservatoryError, listed
 
 from .cuts import Cut, Given
-from .script import Experiment
+from .experiments import Experiment
 from .statements import Statement
 
 _NOT_A_QUANTITY = frozenset({"dim", "dims", "dim0", "dim1", "axis", "size", "shape", "groups", "index"})
@@ -54,9 +54,13 @@ def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
         (it.value.shape for it in cut.given.values() if it.role != "input" and it.value.dim() > 1), ()
     )
     channel = 1 if len(data) > 3 or len(weight) > 2 else len(data) - 1
-    sizes = {"input channels" if len(data) > 1 else "input size": data[channel]} if data else {}
-    sizes |= {"input size": data[-1] if channel == 1 else data[-2]} if len(data) > 2 else {}
-    sizes |= {"output channels": weight[0]} if weight else {}
+    sizes = {}
+    if data:
+        sizes["input channels" if len(data) > 1 else "input size"] = data[channel]
+    if len(data) > 2:
+        sizes["input size"] = data[-1] if channel == 1 else data[-2]
+    if weight:
+        sizes["output channels"] = weight[0]
 
     def resized(name: str, old: int, new: int) -> Variant:
         def resize(given: Given) -> Given:
@@ -118,9 +122,15 @@ def _precision(cut: Cut, experiment: Experiment) -> Knob:
     recipe = experiment.recipe
     integers = any(given.role == "input" and given.value.dtype == torch.int64 for given in cut.given.values())
     by_recipe = recipe.other_precisions()
-    by_dtype = (
-        [] if by_recipe else ["fp32", "int32"] if integers else ["fp16"] if recipe.precision == "fp32" else []
-    )
+    found, others = recipe.precision, by_recipe
+    if not by_recipe and integers:
+        found, others = "int64", ["fp32", "int32"]
+    elif not by_recipe and found == "fp32":
+        others = ["fp16"]
+
+    def converted(given: Given, dtype: torch.dtype) -> Given:
+        is_varied = given.value.dtype == torch.int64 if integers else given.value.is_floating_point()
+        return replace(given, value=given.value.to(dtype)) if is_varied else given
 
     def turn(precision: str) -> Variant:
         other = replace(experiment, recipe=replace(recipe, other_precision=precision))
@@ -130,20 +140,10 @@ def _precision(cut: Cut, experiment: Experiment) -> Knob:
             raise ObservatoryError(
                 f"The precision is one of {listed([*by_recipe, *_DTYPES], 9)}, not {precision!r}."
             )
-        given = {
-            name: replace(it, value=it.value.to(_DTYPES[precision]))
-            if (it.value.dtype == torch.int64 if integers else it.value.is_floating_point())
-            else it
-            for name, it in cut.given.items()
-        }
+        given = {name: converted(it, _DTYPES[precision]) for name, it in cut.given.items()}
         return replace(cut, given=given), other if precision.startswith("fp") else experiment
 
-    return Knob(
-        "precision",
-        "int64" if integers and not by_recipe else recipe.precision,
-        [*by_recipe, *by_dtype],
-        turn,
-    )
+    return Knob("precision", found, others, turn)
 
 
 def _smaller(number: int, divisors: Sequence[float]) -> list[int]:

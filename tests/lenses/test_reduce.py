@@ -85,6 +85,14 @@ def test_a_fault_that_only_the_executed_input_shows_is_reduced(session, tmp_path
     assert session.reduce(folder=tmp_path / "out", bracket=False).ops == ["aten.remainder.Scalar"]
 
 
+def test_the_findings_operator_is_tried_first_though_it_is_in_no_module(session, tmp_path, unverified):
+    exported = torch.export.export(Apply(lambda x: x.sin().cos().erf().tanh()), example())
+    with pytest.raises(Exception, match="refuse_erf"):
+        to_edge(exported).transform([refuse_erf])
+    result = session.reduce(session.findings[0], tmp_path / "out", bracket=False)
+    assert [(it.operators, it.fails) for it in result.trials[:2]] == [(4, True), (1, True)]
+
+
 def test_a_failure_in_the_quantizer_is_reduced(session, tmp_path, unverified):
     from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer
     from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
