@@ -29,6 +29,7 @@ from observatory.lens import (
 from observatory.lens_internals import latency_metrics, latency_scores
 from observatory.schema.device import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
+from observatory.schema.programs import PROGRAM
 
 from . import findings, views
 from .calls import AdbCall
@@ -48,8 +49,8 @@ class AdbLens(Lens):
     """Each run on a device with its output, logs and timings, whichever script started it."""
 
     name = "adb"
-    provides = ("inference",)
-    needs = ("program",)
+    provides = (INFERENCE,)
+    needs = (PROGRAM,)
     order = -10
 
     @dataclass
@@ -211,7 +212,7 @@ class AdbLens(Lens):
             step = self.step("device", identity.model or "device", identity, kind=DEVICE)
             while step.parent and step.parent.lens == self.name:
                 step.parent = step.parent.parent
-            step.summary = ", ".join(filter(None, (identity.soc, "simulated" * identity.simulated)))
+            step.summary = ", ".join(filter(None, (identity.soc, "simulated" if identity.simulated else "")))
             step.finish()
 
     def _end(self, process: Any, error: BaseException | None = None) -> None:

@@ -42,8 +42,8 @@ class AdbCall:
     def _heard(self, text: str) -> None:
         if self.running is None:
             self._output = (self._output + text)[-_OUTPUT_KEPT:]
-        elif text := self.text_filter.logged(text) if self.text_filter else text:
-            self.step.log(text)
+        elif kept := (self.text_filter.logged(text) if self.text_filter else text):
+            self.step.log(kept)
 
     def end(self, code: int | None, error: BaseException | None = None) -> None:
         step = self.step

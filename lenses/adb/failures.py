@@ -89,7 +89,8 @@ def failure(session: Session, record: Record, run: DeviceInference) -> Iterator[
         yield finding
         return
     # Other apps use QNN too, so logcat counts only where there is a failure to explain.
-    reading = read(lines_of_run(record.log, run.logcat.text * failed, run.runner), run.exit_code)
+    logcat = run.logcat.text if failed else ""
+    reading = read(lines_of_run(record.log, logcat, run.runner), run.exit_code)
     # After a lost link the exit code is adb's own.
     if (run.exit_code and not run.link_lost) or reading.qnn_codes or (failed and reading.certainly_failed):
         yield _explained(session, record, run, reading)

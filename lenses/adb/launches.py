@@ -12,7 +12,7 @@ from observatory.schema.programs import Program
 
 from .commands import Launch
 from .mirror import Finished, Mirror
-from .probes import LATE, Moment, Prober, dmesg_between, logcat_between
+from .probes import Moment, Prober, dmesg_between, logcat_between
 from .pte import Pte, Signature
 
 _LINK_LOST = 255
@@ -120,7 +120,7 @@ class Running:
         self._mirror.note_run(run)
 
     def _sign_of_a_lost_link(self, code: int, log: str, reading: Reading, after: Moment) -> str:
-        if after.silence and not after.silence.startswith(LATE):
+        if after.silence and not after.timed_out:
             return f"Straight afterwards adb said: {after.silence.splitlines()[0]}"
         if after.boot and self._before.boot and after.boot != self._before.boot:
             return "The device has restarted since the run began"

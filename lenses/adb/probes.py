@@ -10,8 +10,6 @@ from dataclasses import dataclass
 
 from observatory.schema.device import Excerpt, Heat, Identity
 
-LATE = "no answer within"
-
 _MARK = "@observatory@"
 _PROPERTIES = {
     "serial": "ro.serialno",
@@ -44,6 +42,14 @@ class Answer:
         return self.text.partition("\n")[0][:200] or "the device gave no answer"
 
 
+@dataclass(frozen=True)
+class Reply:
+    answers: dict[str, Answer]
+    silence: str
+    """Why the device did not answer, or empty if it did."""
+    timed_out: bool
+
+
 @dataclass
 class Moment:
     """A device just before or just after a run."""
@@ -57,6 +63,7 @@ class Moment:
     """The size and time of each result file."""
     kernel: Answer
     logcat: Answer
+    timed_out: bool = False
 
 
 class Prober:
@@ -67,10 +74,11 @@ class Prober:
     ) -> None:
         self._client, self._env, self._cwd, self._seconds = client, env, cwd, seconds
 
-    def ask(self, **questions: str) -> tuple[dict[str, Answer], str]:
-        """Several commands in one call, and why the device fell silent if it did."""
+    def ask(self, **questions: str) -> Reply:
+        """Several commands in one call."""
         # Always `adb shell`: `adb logcat` waits for ever for a device that is offline.
         script = "; ".join(f"{command} 2>&1; echo {_MARK}$?" for command in questions.values())
+        timed_out = False
         try:
             result = subprocess.run(
                 [*self._client, "shell", script],
@@ -81,12 +89,10 @@ class Prober:
                 timeout=self._seconds,
                 check=False,
             )
-            output, silence = (
-                result.stdout,
-                result.stderr.decode(errors="replace").strip() or "the link dropped",
-            )
+            output = result.stdout
+            silence = result.stderr.decode(errors="replace").strip() or "the link dropped"
         except subprocess.TimeoutExpired as late:
-            output, silence = late.stdout or b"", f"{LATE} {self._seconds:g} s"
+            output, silence, timed_out = late.stdout or b"", f"no answer within {self._seconds:g} s", True
         except OSError as error:
             output, silence = b"", str(error)
         parts = re.split(rf"{_MARK}(\d+)", output.decode(errors="backslashreplace").replace("\r\n", "\n"))
@@ -94,21 +100,23 @@ class Prober:
             Answer(text.strip(), code == "0") for text, code in zip(parts[::2], parts[1::2], strict=False)
         ]
         answers = dict.fromkeys(questions, Answer(silence, False)) | dict(zip(questions, given, strict=False))
-        return answers, "" if given else silence
+        return Reply(answers, "" if given else silence, timed_out)
 
     def identity(self) -> Identity | None:
-        answers, silence = self.ask(**{name: f"getprop {key}" for name, key in _PROPERTIES.items()}, **_HEAT)
+        reply = self.ask(**{name: f"getprop {key}" for name, key in _PROPERTIES.items()}, **_HEAT)
+        answers = reply.answers
         said = {name: answers[name].value or "" for name in _PROPERTIES}
         simulated = said.pop("simulated") == "1"
         heat = heat_in(answers["thermal"].text, answers["battery"].text)
-        return None if silence else Identity(heat=heat, simulated=simulated, **said)
+        return None if reply.silence else Identity(heat=heat, simulated=simulated, **said)
 
     def sha256(self, path: str) -> str | None:
-        found = re.match("[0-9a-f]{64}", self.ask(digest=f"sha256sum {shlex.quote(path)}")[0]["digest"].text)
+        answer = self.ask(digest=f"sha256sum {shlex.quote(path)}").answers["digest"]
+        found = re.match("[0-9a-f]{64}", answer.text)
         return found[0] if found else None
 
     def files(self, patterns: list[str]) -> dict[str, str] | None:
-        return _files_in(self.ask(files=_listing(patterns))[0]["files"])
+        return _files_in(self.ask(files=_listing(patterns)).answers["files"])
 
     def moment(self, patterns: list[str], *, logs: bool, since: float | None = None) -> Moment:
         """With `since`, the end of a run that began then on the device's clock."""
@@ -124,18 +132,20 @@ class Prober:
             # The decimal point matters: logcat takes digits alone as a number of lines.
             clock["logcat"] = f"logcat -d -v threadtime -v epoch -v usec -T {since:.6f}"
         # The clock is read as near to the run as can be.
-        answers, silence = self.ask(**(state | clock if since is None else clock | state))
+        reply = self.ask(**(state | clock if since is None else clock | state))
+        answers = reply.answers
         unasked = Answer(
             "the device's clock could not be read" if logs else "switched off by adb.logs", False
         )
         return Moment(
-            silence,
+            reply.silence,
             _seconds_in(answers["clock"].text),
             answers["boot"].value,
             heat_in(answers["thermal"].text, answers["battery"].text),
             _files_in(answers["files"]),
             answers.get("kernel", unasked),
             answers.get("logcat", unasked),
+            reply.timed_out,
         )
 
 

@@ -73,11 +73,9 @@ class Pull:
 
 
 def _paired(run: Finished, fresh: dict[str, Path], data: Command) -> Iterator[Run]:
-    if (
-        run.signature is None or "torch" not in sys.modules
-    ):  # With no torch there is no model to compare with.
-        return
     signature = run.signature
+    if signature is None or "torch" not in sys.modules:  # With no torch there is no model to compare with.
+        return
     for sample, raw in enumerate(run.samples):
         names = [run.launch.output(sample, index) for index in range(len(signature.outputs))]
         if not all(name in fresh for name in names):
@@ -87,10 +85,9 @@ def _paired(run: Finished, fresh: dict[str, Path], data: Command) -> Iterator[Ru
                 decode(fresh[name].read_bytes(), value, _shape(run, "output", index), as_laid_out=True)
                 for index, (name, value) in enumerate(zip(names, signature.outputs, strict=True))
             ]
-            for name, output in list(zip(names, outputs, strict=True))[
-                : _OUTPUTS_DESCRIBED - len(data.decoded)
-            ]:
-                data.decoded.append({"file": posixpath.basename(name), **plain(output)})
+            for name, output in zip(names, outputs, strict=True):
+                if len(data.decoded) < _OUTPUTS_DESCRIBED:
+                    data.decoded.append({"file": posixpath.basename(name), **plain(output)})
             if None in raw:
                 raise ValueError("their inputs were not seen being pushed, or are beyond adb.max_input_mb")
             if not run.comparable:

@@ -62,9 +62,8 @@ def main(descriptors: list[int]) -> None:
     for start in range(0, len(descriptors), 3):
         # A fork is no child of the script, which may be counting its own.
         if not os.fork():
-            own = [
-                os.dup(each) for each in descriptors[start : start + 3]
-            ]  # `select` takes only low numbers.
+            # `select` takes only low numbers.
+            own = [os.dup(each) for each in descriptors[start : start + 3]]
             for each in descriptors:
                 os.close(each)
             # If the reader has gone, closing the source tells adb, as it would have been told.

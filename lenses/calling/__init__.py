@@ -53,11 +53,8 @@ class CallingLens(Lens):
 
             record = self.session.record(self._waiting.pop(0))
             pipeline = pipeline_of(self.session, record)
-            first = (
-                next((it for it in pipeline.inferences if it.inference == record.id), None)
-                if pipeline
-                else None
-            )
+            calls = pipeline.inferences if pipeline else ()
+            first = next((it for it in calls if it.inference == record.id), None)
             if pipeline and first and (found := misordered(pipeline, first)):
                 for call in tracker_of(self.session).shipped[record.sources[0], first.method].runs:
                     call.meant = [call.inputs[at] for at in found.order] if call.site == first.site else None

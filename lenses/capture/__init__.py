@@ -9,6 +9,10 @@ from typing import Any, ClassVar
 
 from observatory.lens import Aim, Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
 from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
+from observatory.schema.lowering import LOWERING
+from observatory.schema.passes import PASS
+from observatory.schema.programs import PROGRAM
+from observatory.schema.quantization import CONVERT, PREPARE
 
 from . import inputs, state
 from .failures import blame, guard_here
@@ -26,7 +30,7 @@ class CaptureLens(Lens):
 
     name = "capture"
     aims: ClassVar = {"capture.train-mode": Aim.RIGHT}
-    provides = ("export",)
+    provides = (EXPORT,)
     order = -5
 
     @dataclass
@@ -36,11 +40,8 @@ class CaptureLens(Lens):
 
     @hook("torch.export:export")
     def export(self, call: Call) -> Hook:
-        model, args, kwargs = (
-            call.argument(0, "mod"),
-            call.argument(1, "args"),
-            call.argument(2, "kwargs") or {},
-        )
+        model, args = call.argument(0, "mod"), call.argument(1, "args")
+        kwargs = call.argument(2, "kwargs") or {}
         if not self._is_the_users(model):
             return
         data = Export(type(model).__name__, bool(call.kwargs.get("strict")), inputs.training_modules(model))
@@ -68,9 +69,9 @@ class CaptureLens(Lens):
         outer = self.current
         if type(model).__module__.startswith("torchao.quantization.pt2e."):
             return False  # `move_exported_model_to_eval` does so outside any recorded call.
-        if outer is None or not self.inside("prepare", "convert", "pass", "lowering", "program"):
+        if outer is None or not self.inside(PREPARE, CONVERT, PASS, LOWERING, PROGRAM):
             return True
-        given = outer.live.given if outer.kind == "lowering" else None
+        given = outer.live.given if outer.kind == LOWERING else None
         return any(model is each for each in (given.values() if isinstance(given, dict) else [given]))
 
     @hook("torch.fx.experimental.symbolic_shapes:ShapeEnv._log_guard", optional=True)

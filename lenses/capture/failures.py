@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import traceback
 from collections.abc import Iterable
@@ -26,10 +27,8 @@ def guard_here(condition: object, model: Any) -> Guard | None:
     """The model's line that is being traced just now."""
     import torch
 
-    stack = list(traceback.walk_stack(sys._getframe(1)))
-    stack = stack[
-        : next((at for at, (frame, _) in enumerate(stack) if frame.f_code.co_name == "_export"), None)
-    ]
+    frames = traceback.walk_stack(sys._getframe(1))
+    stack = list(itertools.takewhile(lambda it: it[0].f_code.co_name != "_export", frames))
     if (line := model_line("".join(traceback.format_list(_of_the_model(stack[::-1]))))) is None:
         return None
     selves = [frame.f_locals.get("self") for frame, _ in stack[::-1]]

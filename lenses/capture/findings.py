@@ -9,6 +9,7 @@ from dataclasses import replace
 from observatory.lens import Finding, Graph, Node, Record, Session, Where, listed
 from observatory.schema.export import EXPORT, HANDOVER, Blame, Dimension, Export, Handover, Input
 from observatory.schema.graph import is_within
+from observatory.schema.quantization import CONVERT, PREPARE
 
 _TRAINING_ARGUMENT = re.compile(r'"(train|training|dropout_p)":')
 _PYTHON_NUMBER = re.compile(r"\b(len|int|range)\(")
@@ -51,7 +52,7 @@ def export_findings(session: Session) -> Iterator[Finding]:
     # A train-mode graph is in order while QAT is under way, and only the last export of a chain is lowered.
     carried_on = {it.id for earlier in ancestry.values() for it in earlier}
     carried_on |= {
-        it.id for record in session.find("prepare") if record.data.get("qat") for it in record.lineage()
+        it.id for record in session.find(PREPARE) if record.data.get("qat") for it in record.lineage()
     }
     for record in records:
         export = record.read(Export)
@@ -209,7 +210,7 @@ def _lost_dynamism(record: Record, export: Export, earlier: list[Record]) -> Ite
         return
     by_the_lowering = record.parent is not None
     # Calibrating on batches of any size, and then exporting for the one size that ships, is a choice.
-    chosen = _examples(first) != _examples(export) and any(it.kind == "convert" for it in record.lineage())
+    chosen = _examples(first) != _examples(export) and any(it.kind == CONVERT for it in record.lineage())
     yield Finding(
         "capture.dynamic-shapes-lost",
         "note" if chosen else "warning",

@@ -45,40 +45,70 @@ def _where(model: Any, path: str, attribute: str, codes: list[CodeType]) -> Wher
     return replace(line.where if line else Where(), module=path or None)
 
 
-def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str]]:
-    import numpy
-    import torch
-    from torch.utils._pytree import tree_leaves, tree_map_only
+class _Caller:
+    """Calls a model from a chosen state of its plain attributes, with all else the same each time."""
 
-    def varied(tensor: Any) -> Any:
-        """An example of zeros leaves a state of zeros, and one that the model has just seen leaves the same state."""
-        if not tensor.is_floating_point():
-            return tensor
-        return tensor * (0.5 + torch.rand_like(tensor)) if tensor.any() else torch.randn_like(tensor)
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        # An attribute that only leads to a buffer, as a cache of transformers does, holds no state of its own.
+        self._registered = {id(buffer): buffer for buffer in model.buffers()}
+        self._buffers: dict[str, Any] = {}
+
+    def attributes(self) -> _State:
+        return {
+            (path, name): _copied(value, self._registered)
+            for path, module in self._model.named_modules()
+            for name, value in vars(module).items()
+            if name not in _own_attributes()
+        }
+
+    def hold_buffers(self) -> None:
+        """Export does keep these, so each later call finds them as they are now."""
+        self._buffers = {name: buffer.clone() for name, buffer in self._model.named_buffers()}
+
+    def __call__(self, example: Any, state: _State) -> Any:
+        import numpy
+        import torch
+        from torch.utils._pytree import tree_leaves
+
+        with torch.no_grad():
+            self._restore(state)
+            torch.manual_seed(0)
+            random.seed(0)
+            numpy.random.seed(0)
+            args, kwargs = _copied(example)
+            return _copied(tree_leaves(self._model(*args, **kwargs)))
+
+    def _restore(self, state: _State) -> None:
+        for (path, name), value in state.items():
+            attributes = vars(self._model.get_submodule(path))
+            if value is _ABSENT:
+                attributes.pop(name, None)
+            else:
+                attributes[name] = _copied(value, self._registered)
+        for name, value in self._buffers.items():
+            path, _, own = name.rpartition(".")
+            held = self._model.get_submodule(path)._buffers
+            is_in_place = id(held[own]) in self._registered and held[own].shape == value.shape
+            held[own] = held[own].copy_(value) if is_in_place else value.clone()
+
+
+def _varied(tensor: Any) -> Any:
+    """An example of zeros leaves a state of zeros, and one that the model has just seen leaves the same state."""
+    import torch
+
+    if not tensor.is_floating_point():
+        return tensor
+    return tensor * (0.5 + torch.rand_like(tensor)) if tensor.any() else torch.randn_like(tensor)
+
+
+def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str]]:
+    import torch
+    from torch.utils._pytree import tree_map_only
 
     move_to_scratch()
-    earlier, later = (tree_map_only(torch.Tensor, varied, (args, dict(kwargs))) for _ in range(2))
-    buffers: dict[str, Any] = {}
-    # An attribute that only leads to a buffer, as a cache of transformers does, holds no state of its own.
-    registered = {id(buffer): buffer for buffer in model.buffers()}
-
-    @torch.no_grad()  # type: ignore[untyped-decorator]
-    def call(example: Any, state: _State) -> Any:
-        for (path, name), value in state.items():
-            attributes = vars(model.get_submodule(path))
-            attributes.pop(name, None) if value is _ABSENT else attributes.update(
-                {name: _copied(value, registered)}
-            )
-        for name, value in buffers.items():  # Export does keep these, as the first call left them.
-            path, _, own = name.rpartition(".")
-            held = model.get_submodule(path)._buffers
-            is_in_place = id(held[own]) in registered and held[own].shape == value.shape
-            held[own] = held[own].copy_(value) if is_in_place else value.clone()
-        torch.manual_seed(0)
-        random.seed(0)
-        numpy.random.seed(0)
-        given, named = _copied(example)
-        return _copied(tree_leaves(model(*given, **named)))
+    earlier, later = (tree_map_only(torch.Tensor, _varied, (args, dict(kwargs))) for _ in range(2))
+    call = _Caller(model)
 
     def attempt(state: _State) -> Any:
         try:
@@ -86,10 +116,10 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
         except Exception as error:
             return type(error).__name__
 
-    fresh = _attributes(model, registered)
+    fresh = call.attributes()
     call(earlier, {})
-    used = _attributes(model, registered)
-    buffers.update((name, buffer.clone()) for name, buffer in model.named_buffers())
+    used = call.attributes()
+    call.hold_buffers()
     changed = {key: value for key, value in used.items() if not _equal(value, fresh.get(key, _ABSENT))}
     before = {key: fresh.get(key, _ABSENT) for key in changed}
     if not changed or _equal(second := attempt(changed), attempt(before)):
@@ -113,15 +143,6 @@ def _own_attributes() -> frozenset[str]:
     import torch
 
     return frozenset(vars(torch.nn.Module()))
-
-
-def _attributes(model: Any, shared: Container[int]) -> _State:
-    return {
-        (path, name): _copied(value, shared)
-        for path, module in model.named_modules()
-        for name, value in vars(module).items()
-        if name not in _own_attributes()
-    }
 
 
 def _copied(value: Any, shared: Container[int] = (), depth: int = 0) -> Any:

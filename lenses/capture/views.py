@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from observatory.lens import Facts, Link, Log, Record, Session, Table, Tone, View
 from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
+from observatory.schema.lowering import LOWERING
 
 
 def overview(session: Session) -> Iterator[View]:
@@ -45,7 +46,7 @@ def _lowerings(session: Session) -> Iterator[Table]:
         )
         links.append(Link(record.root.id))
     described = {record.parent for record in handovers}
-    for record in session.find("lowering"):
+    for record in session.find(LOWERING):
         if record.parent is None and record.id not in described and record.name.startswith("to_edge"):
             rows.append([record.name, record.summary or "forward", "ExportedProgram", "taken as it was", ""])
             links.append(Link(record.id))

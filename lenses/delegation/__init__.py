@@ -24,6 +24,7 @@ from observatory.lens import (
 from observatory.lens_internals import method_at_hand
 from observatory.pipeline.backend import backend_of_package, backends, options_of
 from observatory.schema.delegation import DELEGATE, NO_REASON, PARTITION, Delegate, Partitioning
+from observatory.schema.lowering import LOWERING
 
 from . import views
 from .findings import fallback_findings, no_partitioner
@@ -41,8 +42,8 @@ class DelegationLens(Lens):
         "delegation.nothing-delegated": Aim.FAST,
         "delegation.no-partitioner": Aim.FAST,
     }
-    provides = ("partition", "delegate")
-    needs = ("lowering",)
+    provides = (PARTITION, DELEGATE)
+    needs = (LOWERING,)
     order = -5
 
     _support: object = None

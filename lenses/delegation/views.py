@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from observatory.lens import Facts, Link, Overlay, Record, Score, Session, Table, Tone, View, counted, size
 from observatory.schema.delegation import DELEGATE, PARTITION, Delegate, Partitioning
+from observatory.schema.lowering import LOWERING
+from observatory.schema.programs import PROGRAM
 from observatory.schema.work import DYNAMIC_SIZE, delegate_of
 
 from .split import Split, commonest, final_splits, splits_of
@@ -24,7 +26,7 @@ def overview(session: Session) -> Iterator[View]:
 
 
 def scores(session: Session) -> Iterator[Score]:
-    for program in session.find("program", status="ok", last=1):
+    for program in session.find(PROGRAM, status="ok", last=1):
         if not any(node.role == "delegate" for graph in program.graphs.values() for node in graph):
             yield Score("delegation", "0%", "everything runs on the portable kernels", program.id)
             return
@@ -49,10 +51,11 @@ def of_record(session: Session, record: Record) -> Iterator[View]:
         yield Facts("Delegate", {"Methods": delegate.methods, "Compiled size": size(delegate.size)})
         if delegate.options:
             yield Table("Compile options", ["option", "value"], list(delegate.options.items()))
-    elif record.kind in ("lowering", "program"):
+    elif record.kind in (LOWERING, PROGRAM):
         for split in splits_of(session, record):
             if split.partitions or record.parent is None:
-                yield from _tables(split) if record.kind == "lowering" else ()
+                if record.kind == LOWERING:
+                    yield from _tables(split)
                 yield _overlay(split)
 
 
@@ -104,7 +107,7 @@ def _tables(split: Split) -> Iterator[View]:
 
 def _span(modules: list[str]) -> str:
     named = list(dict.fromkeys(filter(None, modules)))
-    return " … ".join(named[:1] + named[1:][-1:])
+    return f"{named[0]} … {named[-1]}" if len(named) > 1 else "".join(named)
 
 
 def _overlay(split: Split) -> Overlay:

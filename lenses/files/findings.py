@@ -27,7 +27,8 @@ def findings(session: Session, lens: str) -> Iterator[Finding]:
         run = record.read(LoggedRun)
         ran = session.record(run.program) if run.program else None
         yield from _ending(record, _reading(record), ran)
-        yield from _wrong_soc(record, run, ran.read(ProgramFile)) if ran else ()
+        if ran:
+            yield from _wrong_soc(record, run, ran.read(ProgramFile))
     for record in session.find(LOG, lens=lens):
         yield Finding(
             "files.no-run",
@@ -161,7 +162,7 @@ def nodes_of_values(session: Session, values: Record) -> tuple[Record | None, st
 
 def _first_nan(session: Session, record: Record) -> Iterator[Finding]:
     """Not infinities, of which an attention mask is full."""
-    for first in [it for it in record.read(Intermediates).values if it.statistics.get("nan")][:1]:
+    if first := next((it for it in record.read(Intermediates).values if it.statistics.get("nan")), None):
         node = nodes_of_values(session, record)[2].get(first.instruction)
         name = first.name or (node and (node.label or node.op))
         yield Finding(

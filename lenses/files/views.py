@@ -39,7 +39,8 @@ def _libraries(record: Record, program: ProgramFile) -> Table:
     kernels = sorted({kernel for method in program.methods.values() for kernel in method.operators})
     needs = [(linking.library_of_backend(backend), backend) for backend in sorted(program.backends)]
     needs += ((linking.library_of_kernel(kernel), kernel) for kernel in kernels)
-    needs += [(linking.EXTERNAL_DATA, "weights in a .ptd")] * bool(program.external_tensors)
+    if program.external_tensors:
+        needs.append((linking.EXTERNAL_DATA, "weights in a .ptd"))
     portable = linking.OPTIMIZED if linking.OPTIMIZED in dict(needs) else linking.PORTABLE
     users: dict[linking.Library | None, list[str]] = {linking.CORE: ["the runtime"]}
     for library, name in needs:
@@ -48,8 +49,7 @@ def _libraries(record: Record, program: ProgramFile) -> Table:
         [
             library.target if library else "none of ExecuTorch's",
             library.flags if library else "",
-            ", ".join(names[:_NAMES_SHOWN])
-            + f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN),
+            _first_of(names),
         ]
         for library, names in users.items()
     ]
@@ -58,6 +58,11 @@ def _libraries(record: Record, program: ProgramFile) -> Table:
         f"`{linking.OPTIMIZED.target}` is a faster stand-in for `{linking.PORTABLE.target}`; never link both."
     )
     return Table(f"What to link for {record.name}", ["library", "CMake options", "for"], rows, note=note)
+
+
+def _first_of(names: list[str]) -> str:
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    return f"{shown} and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else shown
 
 
 def _delegates(record: Record, program: ProgramFile) -> Iterator[Table]:
@@ -87,9 +92,9 @@ def _entries(record: Record) -> Table:
     data = record.read(DataFile)
     largest = sorted(data.entries.items(), key=lambda pair: -pair[1].size)[:_MOST_ROWS]
     rows = [[key, str(entry.tensor or "a delegate's data"), entry.size] for key, entry in largest]
-    note = f"{size(data.size)} in all." + f" The largest of {len(data.entries):,}." * (
-        len(rows) < len(data.entries)
-    )
+    note = f"{size(data.size)} in all."
+    if len(rows) < len(data.entries):
+        note += f" The largest of {len(data.entries):,}."
     return Table(f"Contents of {record.name}", ["name", "type", "bytes"], rows, bars=["bytes"], note=note)
 
 
@@ -97,6 +102,7 @@ def _values(session: Session, record: Record) -> Table:
     dump = record.read(Intermediates)
     program, method, nodes = nodes_of_values(session, record)
     values = [(it, nodes.get(it.instruction)) for it in dump.values[:_MOST_ROWS]]
+    cut = f" The first of {len(dump.values):,}." if len(values) < len(dump.values) else ""
     figures = _STATISTICS if dump.has_buffer else ()
     return Table(
         f"Values in {record.name}",
@@ -112,7 +118,7 @@ def _values(session: Session, record: Record) -> Table:
         ],
         [Link(program.id, node.id, method) if program and node else None for _, node in values],
         ["warning" if it.statistics.get("nan") else None for it, _ in values],
-        note="Of the last run." + f" The first of {len(dump.values):,}." * (len(values) < len(dump.values)),
+        note=f"Of the last run.{cut}",
     )
 
 

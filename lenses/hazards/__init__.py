@@ -22,6 +22,7 @@ from observatory.lens import (
     programs_in,
 )
 from observatory.pipeline.backend import options_of
+from observatory.schema.lowering import LOWERING
 
 from .dilated import DILATED_FP16_CONVOLUTION, split_input_channels
 from .rules import Candidate, Rule
@@ -50,7 +51,7 @@ class HazardsLens(Lens):
     """Checks every lowered operator against rules drawn from field reports."""
 
     name = "hazards"
-    needs = ("lowering",)
+    needs = (LOWERING,)
 
     @dataclass
     class Config:
@@ -68,20 +69,14 @@ class HazardsLens(Lens):
         self._added[rule.name] = rule
 
     def _rules(self) -> list[Rule]:
-        return list(
-            (
-                {rule.name: rule for rule in (DILATED_FP16_CONVOLUTION, *self.config.rules)} | self._added
-            ).values()
-        )
+        configured = {rule.name: rule for rule in (DILATED_FP16_CONVOLUTION, *self.config.rules)}
+        return list((configured | self._added).values())
 
     def on_record(self, step: Step) -> None:
+        if step.kind != LOWERING or step.parent or step.status != "ok":
+            return
         # Until a partitioner has run, it is not known where an operator will.
-        if (
-            step.kind != "lowering"
-            or step.parent
-            or step.status != "ok"
-            or step.name in ("to_edge", "transform")
-        ):
+        if step.name in ("to_edge", "transform"):
             return
         for candidate in _candidates(step):
             for rule in self._rules():
@@ -117,7 +112,7 @@ class HazardsLens(Lens):
             )
 
     def views(self, session: Session) -> Iterator[View]:
-        if not session.count("lowering"):
+        if not session.count(LOWERING):
             return
         found = {record: record.read(Hazard) for record in session.find(HAZARD)}
         rows = [[it.rule, it.where.module, it.where.op, it.method, it.why] for it in found.values()]

@@ -23,6 +23,7 @@ from observatory.lens import (
     programs_in,
 )
 from observatory.schema.lowering import LOWERING
+from observatory.schema.passes import PASS
 
 from .findings import lowering_findings
 
@@ -33,7 +34,7 @@ class LoweringLens(Lens):
     """Each lowering call, and the node at which one failed."""
 
     name = "lowering"
-    provides = ("lowering",)
+    provides = (LOWERING,)
     order = -10
 
     @hook(f"{_EXIR}:to_edge")
@@ -63,7 +64,7 @@ class LoweringLens(Lens):
             yield from self._lower("to_backend", next(filter(programs_in, call.args), None))
 
     def _lower(self, name: str, given: Any, config: Any = None) -> Hook:
-        if self.inside("pass"):
+        if self.inside(PASS):
             return  # Some passes lower a little module of their own, to splice it into the graph.
         data = {"verified": config._check_ir_validity} if hasattr(config, "_check_ir_validity") else {}
         step = self.step("edge", name, data, kind=LOWERING)

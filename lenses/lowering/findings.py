@@ -20,6 +20,7 @@ _NOT_CORE = re.compile(r"not in Core ATen opset|not Aten Canonical", re.IGNORECA
 _KEPT_WHOLE = re.compile(r"was not decomposed or delegated")
 _DOING = {PARTITION: "Partitioning", DELEGATE: "Compiling a delegate"}
 _QUANTIZATION = ("quantized_decomposed", "torchao")
+_REDUCE = "`observatory reduce` shrinks this to the operator behind it, in a script for a bug report."
 _EARLIER_CAUSES = ("passes.", "capture.constant-mutated", "capture.train-mode")
 
 
@@ -72,8 +73,7 @@ def _failure(session: Session, record: Record, error: Failure) -> Finding:
         finding,
         title=f"{doing} failed{f' at `{where.op}`' if where.op else ''}: {error}",
         detail=f"It was raised in `{raised_in}`, during `{record.name}`.{at}",
-        fix=f"{'Give that operation the form that the message asks for. ' * bool(where.op)}"
-        "`observatory reduce` shrinks this to the operator behind it, in a script for a bug report.",
+        fix=f"Give that operation the form that the message asks for. {_REDUCE}" if where.op else _REDUCE,
     )
 
 

@@ -27,6 +27,7 @@ from observatory.lens import (
     hook,
 )
 from observatory.lens_internals import program_with
+from observatory.schema.inference import INFERENCE, LOAD
 from observatory.schema.profile import PROFILE, Profile
 from observatory.schema.programs import PROGRAM, QNN, Program
 
@@ -45,7 +46,7 @@ class ProfileLens(Lens):
     """ETDumps that are pulled from a device, attached, or made on the host on request."""
 
     name = "profile"
-    needs = ("program",)
+    needs = (PROGRAM,)
 
     @dataclass
     class Config:
@@ -70,7 +71,7 @@ class ProfileLens(Lens):
     def load_program(self, call: Call) -> Hook:
         program, given = (yield), call.argument(0, "data")
         pte = Path(given).absolute() if isinstance(given, str | os.PathLike) else program._data
-        if step := self.inside("load"):
+        if step := self.inside(LOAD):
             self._loaded = step.data.get("digest") or digest_of(pte), pte
             if not self.config.host:  # A program that is loaded again becomes the last one again.
                 self._seen.clear()
@@ -174,7 +175,7 @@ class ProfileLens(Lens):
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == PROFILE:
             yield from views.profile_views(record.read(Profile))
-        elif record.kind == PROGRAM or (record.kind == "inference" and session.count(PROFILE)):
+        elif record.kind == PROGRAM or (record.kind == INFERENCE and session.count(PROFILE)):
             about = [
                 it
                 for it in session.find(PROFILE, status="ok", last=_PROFILES_READ)

@@ -23,7 +23,7 @@ def profile_views(profile: Profile, note: str = "") -> Iterator[View]:
         "From": profile.source,
         "Method": profile.method,
         "Run time": duration(profile.total_ms / 1e3),
-        "Median of": f"the last {profile.runs_used} of {counted(profile.runs, 'run')}" * (profile.runs > 1),
+        "Median of": profile.runs > 1 and f"the last {profile.runs_used} of {counted(profile.runs, 'run')}",
         "CPU fallbacks": profile.delegates and f"{duration(on_cpu / 1e3)}, {profile.share(on_cpu)}%",
         "Graph": profile.program is None and "unavailable: no program of this session fits",
     }
@@ -67,21 +67,21 @@ def _by_delegate(profile: Profile) -> Table:
 
 def _by_operator(profile: Profile) -> Table:
     slowest = sorted(profile.operators, key=lambda it: -it.ms)[:_MOST_ROWS]
-    counts = any(it.cycles is not None for it in slowest)
-    cut = f" The slowest {len(slowest):,} of {len(profile.operators):,}." * (
-        len(slowest) < len(profile.operators)
-    )
+    columns, notes = ["operator", "module", "runs on", "ms", "%"], []
+    if any(it.cycles is not None for it in slowest):
+        columns.append("cycles")
+        notes.append(_ESTIMATE)
+    if len(slowest) < len(profile.operators):
+        notes.append(f"The slowest {len(slowest):,} of {len(profile.operators):,}.")
+    rows = [[it.name, it.module, it.backend, it.ms, profile.share(it.ms), it.cycles] for it in slowest]
     return Table(
         "Time by operator",
-        ["operator", "module", "runs on", "ms", "%", *["cycles"] * counts],
-        [
-            [it.name, it.module, it.backend, it.ms, profile.share(it.ms), *[it.cycles] * counts]
-            for it in slowest
-        ],
+        columns,
+        [row[: len(columns)] for row in rows],
         [_link(profile, it.node) for it in slowest],
         ["warning" if it.backend == CPU and profile.delegates else None for it in slowest],
         bars=["ms"],
-        note=(_ESTIMATE * counts + cut).strip(),
+        note=" ".join(notes),
     )
 
 
@@ -89,9 +89,8 @@ def _grouped(profile: Profile, what: str, key: Callable[[Operator], str]) -> Tab
     groups: dict[str, list[Operator]] = {}
     for operator in sorted(profile.operators, key=lambda it: -it.ms):
         groups.setdefault(key(operator), []).append(operator)
-    totals = sorted(((sum(it.ms for it in group), name) for name, group in groups.items()), reverse=True)[
-        :_MOST_ROWS
-    ]
+    sums = ((sum(it.ms for it in group), name) for name, group in groups.items())
+    totals = sorted(sums, reverse=True)[:_MOST_ROWS]
     rows = [
         [
             name,
@@ -102,7 +101,9 @@ def _grouped(profile: Profile, what: str, key: Callable[[Operator], str]) -> Tab
         ]
         for ms, name in totals
     ]
-    columns = [what, "operators", "ms", "%", *["ms in CPU fallbacks"] * bool(profile.delegates)]
+    columns = [what, "operators", "ms", "%"]
+    if profile.delegates:
+        columns.append("ms in CPU fallbacks")
     links = [_link(profile, groups[name][0].node) for _, name in totals]
     return Table(f"Time by {what}", columns, [row[: len(columns)] for row in rows], links, bars=["ms"])
 

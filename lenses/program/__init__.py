@@ -36,7 +36,7 @@ class ProgramLens(Lens):
 
     name = "program"
     aims: ClassVar = {"program.memory-for-bounds": Aim.SMALL}
-    provides = ("program",)
+    provides = (PROGRAM,)
     order = -10
 
     @hook("executorch.exir.program._program:EdgeProgramManager.to_executorch")

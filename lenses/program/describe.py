@@ -15,9 +15,8 @@ from observatory.schema.programs import Buffer, Method, PlannedTensor, Program, 
 def describe(manager: Any, graphs: dict[str, Graph]) -> Program:
     emitted = manager._emitter_output
     digest = hashlib.sha256()
-    manager.write_to_file(
-        SimpleNamespace(write=digest.update)
-    )  # `.buffer` would keep a second copy for good.
+    # `.buffer` would keep a second copy for good.
+    manager.write_to_file(SimpleNamespace(write=digest.update))
     named = manager._named_data
     shared = {entry.buffer_index for entry in named.pte_data.values()} if named else set()
     parts = {

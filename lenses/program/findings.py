@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from observatory.lens import Edit, Finding, Pipeline, Record, Session, Snippet, Where, fenced, listed, size
 from observatory.pipeline.edits import extend
+from observatory.schema.export import EXPORT
 from observatory.schema.exporters import came_from_export_llm
 from observatory.schema.inference import INFERENCE, Inference
 from observatory.schema.programs import Buffer, Program
@@ -46,7 +47,7 @@ def _fix(buffers: list[Buffer]) -> str:
         _IMPORT_THE_PASS,
         f"config = ExecutorchBackendConfig(passes=[{_initializing_pass(buffers).text}])",
     )
-    return f"Pass this config to `to_executorch`:\n{fenced(chr(10).join(lines), 'python')}"
+    return "Pass this config to `to_executorch`:\n" + fenced("\n".join(lines), "python")
 
 
 def memory_for_bounds(session: Session, record: Record) -> Iterator[Finding]:
@@ -72,7 +73,7 @@ def memory_for_bounds(session: Session, record: Record) -> Iterator[Finding]:
                     f"{bound}, and the largest that was run is {used}.",
                     "Lower `max` in each `Dim` to the largest size that you will really use.",
                     record.id,
-                    next((it.where() for it in record.lineage() if it.kind == "export"), record.where()),
+                    next((it.where() for it in record.lineage() if it.kind == EXPORT), record.where()),
                 )
                 break
 
@@ -92,12 +93,12 @@ def lost_state(record: Record) -> Iterator[Finding]:
             _where(record, filled[0]),
         )
     if zeros := [buffer for buffer in lost if buffer.all_zero]:
+        start = "starts" if len(zeros) == 1 else "start"
         yield Finding(
             "program.zeros-not-stored",
             "note",
             "edge",
-            f"{listed((it.name for it in zeros), 3)} start{'s' * (len(zeros) == 1)} as zeros only if the "
-            "runner clears its memory",
+            f"{listed((it.name for it in zeros), 3)} {start} as zeros only if the runner clears its memory",
             "That is harmless for a cache whose entries are written before they count.",
             _fix(zeros),
             record.id,
@@ -113,6 +114,5 @@ def _is_a_cache_scale(record: Record, buffer: Buffer) -> bool:
 def _where(record: Record, buffer: Buffer) -> Where:
     node = next(filter(None, (graph.find(buffer.placeholder) for graph in record.graphs.values())), None)
     place = node.where if node else Where()
-    return Where(
-        buffer.name.rpartition(".")[0] or None, None, buffer.placeholder, None, place.file, place.line
-    )
+    module = buffer.name.rpartition(".")[0] or None
+    return Where(module, node=buffer.placeholder, file=place.file, line=place.line)

@@ -49,14 +49,10 @@ def program_views(record: Record, note: str = "") -> Iterator[View]:
 def program_scores(record: Record) -> Iterator[Score]:
     program = record.read(Program)
     beside = sum(program.external.values())
-    yield Score(
-        "size",
-        size(program.size),
-        "of the .pte" + f", and {size(beside)} beside it" * bool(beside),
-        record.id,
-    )
+    detail = f"of the .pte, and {size(beside)} beside it" if beside else "of the .pte"
+    yield Score("size", size(program.size), detail, record.id)
     if planned := sum(sum(method.arenas) for method in program.methods.values()):
-        inside = "; a delegate's own is not counted" * bool(program.backends)
+        inside = "; a delegate's own is not counted" if program.backends else ""
         yield Score("memory", size(planned), f"planned for tensors{inside}", record.id)
 
 
@@ -71,7 +67,7 @@ def _needs(record: Record, program: Program) -> Table:
 
 
 def _memory_plan(record: Record, name: str, method: Method) -> Iterator[View]:
-    peak = at_the_peak(method.tensors)
+    peak = _at_the_peak(method.tensors)
     starts = [0, 0, *accumulate(method.arenas)]  # Arenas count from 1, and are drawn one above the other.
     drawn = sorted(method.tensors, key=lambda tensor: -tensor.size)[:_MOST_TENSORS]
     at_peak = set(map(id, peak))
@@ -104,7 +100,7 @@ def _memory_plan(record: Record, name: str, method: Method) -> Iterator[View]:
     )
 
 
-def at_the_peak(tensors: list[PlannedTensor]) -> list[PlannedTensor]:
+def _at_the_peak(tensors: list[PlannedTensor]) -> list[PlannedTensor]:
     """Those alive at the step when most bytes are, largest first."""
     changes: Counter[int] = Counter()
     for tensor in tensors:

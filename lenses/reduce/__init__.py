@@ -22,6 +22,8 @@ from observatory.lens import (
 from observatory.lens_internals import say
 from observatory.pipeline.kept import PIPELINE_KEPT
 from observatory.pipeline.runners import AdbRunner
+from observatory.schema.export import EXPORT
+from observatory.schema.lowering import LOWERING
 from observatory.schema.reduction import BRACKET, REDUCTION, Bracket, Irreducible, Reduction
 
 from . import output
@@ -41,7 +43,7 @@ class ReduceLens(Lens):
     """Repeats a pipeline on ever smaller parts of its model."""
 
     name = "reduce"
-    needs = (PIPELINE_KEPT, "export", "lowering")
+    needs = (PIPELINE_KEPT, EXPORT, LOWERING)
 
     @dataclass
     class Config:

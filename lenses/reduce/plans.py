@@ -12,7 +12,9 @@ from observatory.pipeline.runners import AdbRunner
 from observatory.pipeline.samples import Sample, by_instance
 from observatory.pipeline.verdicts import raises_the_same
 from observatory.schema.export import EXPORT
-from observatory.schema.quantization import PREPARE
+from observatory.schema.lowering import LOWERING
+from observatory.schema.programs import PROGRAM
+from observatory.schema.quantization import CONVERT, PREPARE
 from observatory.schema.reduction import Irreducible
 
 from .experiments import Experiment, Test
@@ -129,11 +131,11 @@ def _test(
 def _family(session: Session, record: Record) -> list[Record]:
     """The user's calls on the way to a record, and on from it to a program, oldest first."""
     family = {each.root for start in (record, record.root) for each in (start, *start.lineage())}
-    if not any(it.kind == "program" for it in family):
-        newest = max((it.id for it in family if it.kind in ("export", "convert", "lowering")), default=0)
-        for program in reversed(session.find("program") + session.find("lowering")):
+    if not any(it.kind == PROGRAM for it in family):
+        newest = max((it.id for it in family if it.kind in (EXPORT, CONVERT, LOWERING)), default=0)
+        for program in reversed(session.find(PROGRAM) + session.find(LOWERING)):
             if program.parent is None and newest in (it.id for it in program.lineage()):
-                if program.kind == "program":
+                if program.kind == PROGRAM:
                     return _family(session, program)
                 family |= {program, *program.lineage()}
                 break
@@ -142,12 +144,12 @@ def _family(session: Session, record: Record) -> list[Record]:
 
 def _exports(family: list[Record]) -> list[tuple[Record, str]]:
     """Each export of a model that did not come from an earlier export, with the method that it became."""
-    lowering = next((it for it in family if it.kind == "lowering"), None)
-    nested = [child for child in lowering.children if child.kind == "export"] if lowering else []
+    lowering = next((it for it in family if it.kind == LOWERING), None)
+    nested = [child for child in lowering.children if child.kind == EXPORT] if lowering else []
     exports = [
         it
         for it in (*family, *nested)
-        if it.kind == "export" and not any(old.kind == "export" for old in it.lineage())
+        if it.kind == EXPORT and not any(old.kind == EXPORT for old in it.lineage())
     ]
     methods = list(lowering.graphs or lowering.before) if lowering else []
     return [(export, method) for export in exports for method in methods or ["forward"]]

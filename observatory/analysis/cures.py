@@ -16,28 +16,31 @@ def with_trials(session: Session, findings: list[Finding]) -> list[Finding]:
     """A finding keeps its code, so a gate that names it goes on working."""
     made = (record.read(Investigation) for record in session.find(INVESTIGATION))
     newest = {(it.finding, it.record): it for it in made}
-    for investigation in newest.values():
-        for finding in [
-            it for it in findings if (it.code, it.record) == (investigation.finding, investigation.record)
-        ][:1]:
-            at = findings.index(finding)
-            cured = investigation.cure.also if investigation.cure else ()
-            later = findings[at + 1 :]
-            under = [
-                it
-                for it in later
-                if it.severity != "note"
-                and (
-                    it.code in cured or it.follows == finding.code or _is_its_twin(it, finding, investigation)
-                )
-            ]
-            findings = [
-                *findings[:at],
-                _informed(finding, investigation),
-                *(replace(it, follows=finding.code) for it in under),
-                *(it for it in later if it not in under),
-            ]
+    for subject, investigation in newest.items():
+        subjects = [(it.code, it.record) for it in findings]
+        if subject in subjects:
+            at = subjects.index(subject)
+            findings = [*findings[:at], *_regrouped(findings[at], findings[at + 1 :], investigation)]
     return findings
+
+
+def _regrouped(finding: Finding, later: list[Finding], investigation: Investigation) -> list[Finding]:
+    """The finding with its trials, then what follows from it or was cured with it, and then the rest."""
+    cured = investigation.cure.also if investigation.cure else ()
+
+    def belongs(other: Finding) -> bool:
+        return (
+            other.code in cured
+            or other.follows == finding.code
+            or _is_its_twin(other, finding, investigation)
+        )
+
+    under = [it for it in later if it.severity != "note" and belongs(it)]
+    return [
+        _informed(finding, investigation),
+        *(replace(it, follows=finding.code) for it in under),
+        *(it for it in later if it not in under),
+    ]
 
 
 def _is_its_twin(other: Finding, finding: Finding, investigation: Investigation) -> bool:

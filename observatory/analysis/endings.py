@@ -7,15 +7,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from observatory.archive.records import Record
+from observatory.schema.delegation import DELEGATE
 from observatory.schema.findings import Finding, Where
 from observatory.schema.inference import INFERENCE, LOAD
+from observatory.schema.passes import PASS
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
 
 _FAULTS = frozenset({"SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS"})
 _KILL = "SIGKILL"
-_NATIVE_CALLS = ((INFERENCE, "runtime"), (LOAD, "runtime"), ("delegate", None))
+_NATIVE_CALLS = ((INFERENCE, "runtime"), (LOAD, "runtime"), (DELEGATE, None))
 """The kinds of record, with their lens, during which ExecuTorch's native code runs in the user's process."""
 _KEPT = "Everything that had finished is in the archive."
 
@@ -51,7 +53,7 @@ def ending(session: Session) -> Iterator[Finding]:
 
 def _during(record: Record, how: str) -> Finding:
     path = " > ".join(each.name for each in (*reversed(record.ancestors()), record))
-    where = replace(record.where(), pass_=record.name if record.kind == "pass" else None)
+    where = replace(record.where(), pass_=record.name if record.kind == PASS else None)
     title, detail = f"{how} during `{record.name}`", f"This was running: {path}. {_KEPT}"
     return Finding(
         "session.interrupted", "note", record.stage or "export", title, detail, "", record.id, where
@@ -81,7 +83,7 @@ def _died_between_calls(session: Session, signal: str, stage: str, on_exit: bool
         "session.crashed",
         "error",
         last.stage or stage,
-        f"{title}{',' * on_exit} after `{last.name}`",
+        f"{title}{',' if on_exit else ''} after `{last.name}`",
         "That was the last recorded call into native code, and it had returned. Native code that damages memory "
         f"often brings the process down later, when the memory is used or freed. {_KEPT}",
         _advice(signal),

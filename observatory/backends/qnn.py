@@ -99,13 +99,7 @@ class Qnn(Backend):
                 yield SetArgument(call, "skip_node_op_set", code, words=words, is_workaround=True)
         for call in pipeline.calls("generate_qnn_executorch_compiler_spec"):
             yield from _newer_chip(call)
-        if (lowering := pipeline.lowering) and lowering.name == "to_edge_transform_and_lower":
-            for partitioner in pipeline.calls("QnnPartitioner")[:1]:
-                if getattr(lowering.subject, "name", "") == "export" and not lowering.value(
-                    "transform_passes"
-                ):
-                    cause = f"`QnnPartitioner` was used without QNN's own passes, which `{TO_QNN}` runs"
-                    yield LowerWithQnnsPasses(lowering, partitioner, cause=cause)
+        yield from _with_qnns_passes(pipeline)
 
 
 @dataclass(frozen=True)
@@ -144,6 +138,15 @@ class LowerWithQnnsPasses(Edit):
         return f"`{TO_QNN}` in place of `{self.lowering.name}`"
 
 
+def _with_qnns_passes(pipeline: Pipeline) -> Iterator[Edit]:
+    lowering, partitioners = pipeline.lowering, pipeline.calls("QnnPartitioner")
+    if not (lowering and partitioners and lowering.name == "to_edge_transform_and_lower"):
+        return
+    if getattr(lowering.subject, "name", "") == "export" and not lowering.value("transform_passes"):
+        cause = f"`QnnPartitioner` was used without QNN's own passes, which `{TO_QNN}` runs"
+        yield LowerWithQnnsPasses(lowering, partitioners[0], cause=cause)
+
+
 def _default_configs(prepare: Invocation) -> Iterator[Edit]:
     """A bare `QnnQuantizer()` has no argument to vary."""
     from executorch.backends.qualcomm.quantizer.quantizer import QuantDtype
@@ -154,7 +157,8 @@ def _default_configs(prepare: Invocation) -> Iterator[Edit]:
             "is_conv_per_channel": True,
             "is_linear_per_channel": True,
         }
-        arguments |= {"is_qat": True} if "qat" in prepare.name else {}
+        if "qat" in prepare.name:
+            arguments["is_qat"] = True
         yield set_up(prepare, "quantizer", "set_default_quant_config", arguments)
 
 

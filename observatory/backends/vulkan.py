@@ -74,9 +74,8 @@ class Vulkan(Backend):
                 buffers = Snippet("VkStorageType.BUFFER", (f"from {_SCHEMA} import VkStorageType",))
                 changes["storage_type_override"] = buffers
             for name, value in changes.items():
-                code = Snippet(
-                    f"{{{'**$it, ' * bool(given)}{json.dumps(name)}: {value.text}}}", value.imports
-                )
+                entry = f"{json.dumps(name)}: {value.text}"
+                code = Snippet(f"{{**$it, {entry}}}" if given else f"{{{entry}}}", value.imports)
                 yield SetArgument(
                     call, "compile_options", code, words=f"`{name}={value.text}` in Vulkan's options"
                 )

@@ -37,7 +37,7 @@ class XnnpackKnobs(Knobs):
         bits = ((weight.quant_max or 127) - (weight.quant_min or -127)).bit_length()
         if bits < 8:
             self._arguments |= {"weight_qmin": weight.quant_min, "weight_qmax": weight.quant_max}
-        self.present = Level(f"{'dynamic ' * is_dynamic}int{bits}", 12 if is_dynamic else 8, bits)
+        self.present = Level(f"dynamic int{bits}", 12, bits) if is_dynamic else Level(f"int{bits}", 8, bits)
         self.levels = [FLOAT] if self.present.name == _DYNAMIC.name else [_DYNAMIC, FLOAT]
         if not self._arguments["is_per_channel"]:
             self.options.append(Option("per-channel weights", {"is_per_channel": True}))
@@ -61,7 +61,7 @@ class XnnpackKnobs(Knobs):
             yield f"\n{LAYER_OF}"
             if self._has_filter:
                 yield "yours = quantizer.filter_fn"
-            wanted = "yours(node) and " * self._has_filter
+            wanted = "yours(node) and " if self._has_filter else ""
             yield f"quantizer.set_filter_function(lambda node: {wanted}layer_of(node) not in in_float)"
 
     def can_raise(self, layer: Layer, level: Level) -> bool:

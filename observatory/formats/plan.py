@@ -170,7 +170,7 @@ class Plan:
         name = {_MOVE: "move", _JUMP_IF_FALSE: "jump_if_false", _FREE: "free"}[kind]
         node, second = _BLANK._replace(name=name, op=name, role="op"), call.number(1, "<i")
         if kind == _MOVE:  # Each branch of a condition moves its result to the same slot.
-            return node, [first, *[second] * (second in self._writers)], [second]
+            return node, [first, second] if second in self._writers else [first], [second]
         return node._replace(label=f"to instruction {second}" if kind == _JUMP_IF_FALSE else ""), [first], []
 
     def _kernel_call(self, kernel: str, arguments: list[int]) -> tuple[Node, list[int], list[int]]:
@@ -180,7 +180,7 @@ class Plan:
         writes = self._slots[result].members or [result]
         while reads and set(self._slots[reads[-1]].members or reads[-1:]) <= set(writes):
             reads.pop()
-        op = kernel.replace("::", ".") + ".default" * ("." not in kernel)
+        op = (kernel if "." in kernel else f"{kernel}.default").replace("::", ".")
         name = op.split(".")[1]
         role = next((it for it in ("quantize", "dequantize") if name.startswith(f"{it}_")), "op")
         return _BLANK._replace(name=name, op=op, role=role), reads, writes
@@ -224,9 +224,8 @@ class Plan:
         if slot.is_tensor and at not in self._writers:
             name = f"{'state' if slot.place else 'constant'}_{at}"
             self._add(_BLANK._replace(name=name, op="placeholder", role="weight", label=slot.name), [], [at])
-            if state := self._planned.get(
-                at
-            ):  # No instruction made it, so it lives through the whole method.
+            # No instruction made it, so it lives through the whole method.
+            if state := self._planned.get(at):
                 state.first, state.last = 0, self._last_step
         if at in self._writers:
             self._note_use(at, "")

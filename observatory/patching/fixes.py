@@ -78,8 +78,9 @@ def fix_for(finding: Finding, result: Investigation, change: Change, pipeline: P
             change, Sources(frame.file for place in places if place for frame in place.frames)
         )
     except Unpatchable as why:
-        result.cure.fix += f" There is no patch: {why}." if change else ""
+        if change:
+            result.cure.fix += f" There is no patch: {why}."
         return Fix(finding, result)
-    statements = [statement for file in patches[0].files for statement in file.new_statements()]
-    result.cure.fix += f"\n{fenced(chr(10).join(statements), 'python')}" if statements else ""
+    if statements := [statement for file in patches[0].files for statement in file.new_statements()]:
+        result.cure.fix += "\n" + fenced("\n".join(statements), "python")
     return Fix(finding, result, patches)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import pkgutil
 import re
@@ -33,7 +34,8 @@ def patches_for(change: Change, sources: Sources) -> list[Patch]:
         except Unpatchable as why:
             problem = why
         else:
-            patches += [patch] * (bool(patch.files) and patch not in patches)
+            if patch.files and patch not in patches:
+                patches.append(patch)
     if not patches:
         raise problem
     return patches
@@ -131,7 +133,7 @@ class _Rewriter:
                     f"`{rewrite.parameter}` is not written out in the call of `{rewrite.site.name}`"
                 )
             value = cst.parse_expression(code.text)
-            step: Step = lambda it: syntax.with_keyword(it, rewrite.parameter, value)  # noqa: E731
+            step = functools.partial(syntax.with_keyword, name=rewrite.parameter, value=value)
             return self._change(source, call, code, step, rewrite.parameter)
         start = source, argument.value
         if rewrite.item is not None:
@@ -163,10 +165,8 @@ class _Rewriter:
             return self._change(
                 source, call, rewrite.code, lambda it: it.with_changes(args=syntax.without(it.args, at)), at
             )
-        source, display = following.display_behind(self._sources, (source, argument.value)) or (
-            source,
-            argument.value,
-        )
+        start = source, argument.value
+        source, display = following.display_behind(self._sources, start) or start
         if syntax.member_of(display, item) is None:
             return self._replace(source, display, Snippet(f"[*$it[:{item}], *$it[{item + 1}:]]"))
         self._change(

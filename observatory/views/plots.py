@@ -34,9 +34,13 @@ class _Displayable(Figure):
 def plottable(views: Iterable[View]) -> list[View]:
     """Those that can be drawn, with true charts first, then tables that have figures, then bare text."""
     drawn = [view for view in views if isinstance(view, (Chart, Timeline, Order, Flow, Table, Facts))]
-    return sorted(
-        drawn, key=lambda view: isinstance(view, (Table, Facts)) * (1 if getattr(view, "bars", ()) else 2)
-    )
+    return sorted(drawn, key=_rank)
+
+
+def _rank(view: View) -> int:
+    if isinstance(view, Table) and view.bars:
+        return 1
+    return 2 if isinstance(view, (Table, Facts)) else 0
 
 
 def plot(view: View, axes: Axes | None = None) -> Figure:
@@ -97,7 +101,7 @@ def _chart(axes: Axes, chart: Chart) -> None:
         axes.set_xticks(
             range(len(names)),
             map(_literal, names),
-            rotation=45 * (len(names) > 6),
+            rotation=45 if len(names) > 6 else 0,
             ha="right" if len(names) > 6 else "center",
         )
     axes.set(xlabel=_literal(chart.x_label), ylabel=_literal(chart.y_label))
@@ -140,8 +144,7 @@ def _ranked(axes: Axes, bars: Sequence[tuple[str, Any]], unit: str) -> None:
 
 def _cells(axes: Axes, columns: list[str] | None, rows: list[list[Any]]) -> None:
     def short(cell: Any) -> str:
-        text = cell_text(cell)
-        return _literal(text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…")
+        return _literal(cell_text(cell, _LONGEST_CELL))
 
     axes.set_axis_off()
     if not rows:

@@ -27,17 +27,8 @@ if TYPE_CHECKING:
 
 _STATIC = Path(__file__).parent.parent / "static"
 _PIPELINE = (
-    *(
-        "transforms",
-        "capture",
-        "quantization",
-        "lowering",
-        "passes",
-        "delegation",
-        "registry",
-        "hazards",
-        "program",
-    ),
+    *("transforms", "capture", "quantization"),
+    *("lowering", "passes", "delegation", "registry", "hazards", "program"),
     *("runtime", "adb", "generation", "accuracy", "profile", "cures", "reduce"),
 )
 

@@ -13,7 +13,7 @@ from observatory.schema import words
 from observatory.schema.findings import Finding
 from observatory.schema.views import Code, Facts, Order, Table, View
 from observatory.views.prose import blocks, nested
-from observatory.views.text import cell_text, tree_lines
+from observatory.views.text import cell_text, tree_text
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
@@ -101,8 +101,7 @@ def static_summary(
             parts.append(f"<p>{escaped(' · '.join(figures))}</p>")
         parts += unchecked_html(gaps), findings_html(findings[:_FINDINGS_SHOWN])
         if lens is None:
-            lines = ("".join(text for text, _ in line) for line in tree_lines(session))
-            parts.append(f"<pre>{escaped(chr(10).join(lines))}</pre>")
+            parts.append(f"<pre>{escaped(tree_text(session))}</pre>")
     parts += map(_view_html, views)
     if token:
         parts.append(_HIDE_DEAD_WIDGET)
@@ -130,19 +129,11 @@ def _view_html(view: View) -> str:
 
 def _table(columns: list[str], rows: list[list[Any]]) -> str:
     def row(cells: list[Any], tag: str) -> str:
-        return (
-            "<tr>"
-            + "".join(f'<{tag} style="text-align:left">{escaped(_short(cell))}</{tag}>' for cell in cells)
-            + "</tr>"
-        )
+        texts = (escaped(cell_text(cell, _LONGEST_CELL)) for cell in cells)
+        return "<tr>" + "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts) + "</tr>"
 
     more = (
         f"<p>and {words.counted(len(rows) - _ROWS_SHOWN, 'more row')}</p>" if len(rows) > _ROWS_SHOWN else ""
     )
     body = "".join(row(cells, "td") for cells in rows[:_ROWS_SHOWN])
     return f"<table>{row(columns, 'th') if columns else ''}{body}</table>{more}" if rows else ""
-
-
-def _short(cell: Any) -> str:
-    text = cell_text(cell)
-    return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…"

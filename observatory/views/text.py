@@ -28,10 +28,13 @@ def one_line(text: object) -> str:
     return words.printable(text).replace("\n", "\\n")
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: Any, longest: int | None = None) -> str:
+    if value is None:
+        return ""
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
-    return "" if value is None else f"{value:,}" if type(value) is int else one_line(value)
+    text = f"{value:,}" if type(value) is int else one_line(value)
+    return f"{text[: longest - 1]}…" if longest and len(text) > longest else text
 
 
 def tree_lines(session: Session, everything: bool = False) -> Iterator[Line]:
@@ -45,6 +48,10 @@ def tree_lines(session: Session, everything: bool = False) -> Iterator[Line]:
             yield from lines(inner, stem + below)
 
     return lines(branches(session, None if everything else _KEPT_AT_EACH_END), "")
+
+
+def tree_text(session: Session) -> str:
+    return "\n".join("".join(text for text, _ in line) for line in tree_lines(session))
 
 
 def _is_told(child: Branch, holder: Branch) -> bool:
@@ -101,7 +108,7 @@ def as_markdown(session: Session) -> str:
     for cause, effects in nested(findings):
         parts += f"### {cause.severity.capitalize()}: {words.markdown(cause.title)}", _explanation(cause)
         parts += (_folded(f"As a result: {effect.title}", _explanation(effect)) for effect in effects)
-    parts.append(words.fenced("\n".join("".join(text for text, _ in line) for line in tree_lines(session))))
+    parts.append(words.fenced(tree_text(session)))
     if session.error:
         parts.append(_folded("Traceback", words.fenced(session.error.traceback())))
     return "\n\n".join(parts) + "\n"

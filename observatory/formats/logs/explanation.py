@@ -64,7 +64,8 @@ def _from_a_cause(reading: Reading, ending: str) -> Explanation:
     if "kernel" in figures:
         kernels = dict.fromkeys(it.figures["kernel"] for it in reading.causes if "kernel" in it.figures)
         figures["link"] = " ".join(dict.fromkeys(map(linking.advice_for_kernel, kernels)))
-        detail += f" It also lacks {listed(list(kernels)[1:])}." * (len(kernels) > 1)
+        if len(kernels) > 1:
+            detail += f" It also lacks {listed(list(kernels)[1:])}."
     if "backend" in figures:
         figures["link"] = linking.advice_for_backend(figures["backend"])
     return Explanation(known.words.format_map(figures), detail, known.fix.format_map(figures), known.stage)

@@ -120,7 +120,8 @@ def _inputs(program: Record, methods: dict[str, Method], index: int | None, figu
         if index is not None and name in program.graphs
         else None
     )
-    detail = f"`{name}` takes {'; '.join(map(str, inputs[:12]))}{'; …' * (len(inputs) > 12)}."
+    more = "; …" if len(inputs) > 12 else ""
+    detail = f"`{name}` takes {'; '.join(map(str, inputs[:12]))}{more}."
     return Place(Where(node=node.id) if node else Where(), detail)
 
 

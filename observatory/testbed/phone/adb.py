@@ -113,7 +113,7 @@ def _transfer(process: Process, command: str, names: list[str]) -> int:
             files = _copy(source, target)
         except OSError as error:
             return process.fail(f"adb: error: failed to copy '{name}' to '{destination}': {error.strerror}")
-        process.say(f"{name}: {files} file{'s' * (files != 1)} {command}ed, 0 skipped.")
+        process.say(f"{name}: {files} file{'' if files == 1 else 's'} {command}ed, 0 skipped.")
     return 0
 
 
