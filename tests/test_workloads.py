@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import observatory
+from observatory.schema.ladder import ladders
 from tests.support import processes
 from tests.support.models import alarms
 
@@ -58,19 +59,25 @@ def test_a_pretrained_model_raises_no_false_alarm(name, tmp_path):
 
 @pytest.mark.workload
 @pytest.mark.parametrize(
-    ("name", "planted"),
+    ("name", "rungs", "planted"),
     [
-        ("smollm2", "generation.position"),
-        ("whisper", "generation.state-unwritten"),
-        pytest.param("qualcomm_llama", "generation.position", marks=pytest.mark.qnn),
+        ("smollm2", ["eager", "embedding", "linears"], "generation.position"),
+        ("whisper", ["eager", "exported", "edge"], "generation.state-unwritten"),
+        pytest.param(
+            "qualcomm_llama",
+            ["eager", "convolutions", "exported"],
+            "generation.position",
+            marks=pytest.mark.qnn,
+        ),
     ],
 )
-def test_a_language_model_is_sound_until_its_planted_fault(name, planted, tmp_path):
+def test_a_language_model_is_sound_until_its_planted_fault(name, rungs, planted, tmp_path):
     run = processes.warm("run", "-o", "run.obs", WORKLOADS / f"{name}.py", cwd=tmp_path)
     assert run.returncode == 0, run.stdout
     session = observatory.open(tmp_path / "run.obs")[-1]
     sound, faulty = session.find("generation")
-    assert sound.data["steps"] and not sound.data["unchecked"]
+    assert sound.data["steps"] and not sound.data["departure"] and session.unchecked == []
+    assert {tuple(it.name for it in ladder.rungs[:3]) for _, ladder in ladders(session)} == {tuple(rungs)}
     # SmolLM2 is lowered for no backend, which is rightly called slow.
     causes = [it for it in alarms(session) if not it.follows and it.code != "delegation.no-partitioner"]
     assert [(it.code, it.record) for it in causes] == [(planted, faulty.id)]

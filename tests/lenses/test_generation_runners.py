@@ -1,5 +1,6 @@
 """`MultimodalRunner`, and a runner over adb, on a hand-written decoder."""
 
+import importlib
 import json
 import re
 import subprocess
@@ -15,7 +16,6 @@ import observatory
 from observatory.views.source import record_views
 from tests.support.decoders import CONTEXT, VOCABULARY, WIDTH, Decoder, lowered, news, write_tokenizer
 
-native = pytest.importorskip("executorch.extension.llm.runner")
 pytestmark = pytest.mark.slow
 
 PIXELS = torch.linspace(-2, 2, 3 * 2 * 4).reshape(1, 3, 2, 4)
@@ -72,6 +72,11 @@ def made(tmp_path_factory):
         yield SimpleNamespace(session=session, folder=folder, tokenizer=tokenizer)
 
 
+@pytest.fixture
+def native():
+    return importlib.import_module("executorch.extension.llm.runner")
+
+
 def ids_of(made, pieces):
     from tokenizers import Tokenizer
 
@@ -89,12 +94,12 @@ def shown(made, new):
     return record_views(made.session, new.record.id)[0]
 
 
-def multimodal(made):
+def multimodal(made, native):
     return native.MultimodalRunner(str(made.folder / "multimodal.pte"), made.tokenizer)
 
 
-def test_a_multimodal_runners_sampled_tokens_are_fed_to_the_float_encoder_and_decoder(made):
-    runner, pieces = multimodal(made), []
+def test_a_multimodal_runners_sampled_tokens_are_fed_to_the_float_encoder_and_decoder(made, native):
+    runner, pieces = multimodal(made, native), []
     with news(made.session) as new:
         runner.prefill([native.make_token_input([5, 6])])
         inputs = [native.make_image_input(PIXELS), native.make_text_input("abcd")]
@@ -109,10 +114,10 @@ def test_a_multimodal_runners_sampled_tokens_are_fed_to_the_float_encoder_and_de
     assert (shown(made, new).prompt, [it.text for it in shown(made, new).tokens]) == ("[image]abcd", answer)
 
 
-def test_a_whole_text_is_cut_into_tokens_and_a_departure_is_traced_to_its_encoder(made):
+def test_a_whole_text_is_cut_into_tokens_and_a_departure_is_traced_to_its_encoder(made, native):
     inputs = [native.make_audio_input(SOUND), native.make_text_input("ab")]
     with news(made.session) as new:
-        text = multimodal(made).generate_text(
+        text = multimodal(made, native).generate_text(
             inputs, native.GenerationConfig(max_new_tokens=6, temperature=0)
         )
     assert "ab" + "".join(it.text for it in shown(made, new).tokens) == text
@@ -120,7 +125,7 @@ def test_a_whole_text_is_cut_into_tokens_and_a_departure_is_traced_to_its_encode
 
 
 @pytest.fixture
-def over_adb(made, tmp_path, monkeypatch, capfd):
+def over_adb(made, native, tmp_path, monkeypatch, capfd):
     """A script plays adb. The device prints what the real runner has printed here, after `spoil`."""
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     (tmp_path / "adb").write_text(f'#!/bin/sh\ncase "$*" in *llama_main*) cat {tmp_path}/printed;; esac\n')
