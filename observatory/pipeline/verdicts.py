@@ -75,10 +75,10 @@ class Verdict:
                 return f"`{self.reached}` does not end within the time-out"
             case Ending.NOT_TRIED:
                 return f"it could not be tried: {self.failure}" if self.failure else "the budget was spent"
-        if self.gap is None:
-            return f"`{self.reached}` succeeds"
         if self.size is not None and not self.ran_program:
             return "it lowers, to a program that this machine cannot run"
+        if self.gap is None:
+            return f"`{self.reached}` succeeds"
         return f"the {'program' if self.ran_program else 'graph'} runs, against PyTorch: {self.gap}"
 
 

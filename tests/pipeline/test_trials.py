@@ -15,7 +15,17 @@ from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, Par
 from torch import nn
 
 import observatory
-from observatory.lens import Budget, Criterion, Ending, SetArgument, Snippet, isolated, pipeline_of, trial
+from observatory.lens import (
+    Budget,
+    Criterion,
+    Ending,
+    SetArgument,
+    Snippet,
+    Verdict,
+    isolated,
+    pipeline_of,
+    trial,
+)
 from observatory.pipeline.runners import EagerRunner, GraphRunner, HostRunner
 from tests.support import models
 from tests.support.models import Apply, Net, example, finding, load
@@ -169,3 +179,9 @@ def test_the_example_lens_runs_a_trial_with_an_edit_of_its_own(session):
     halved = to_edge(torch.export.export(model.half(), (inputs[0].half(),))).to_executorch()
     assert session.record(finding(session, "half.smaller").record).data["size"] == len(halved.buffer)
     assert len(source.read_text().splitlines()) < 80
+
+
+def test_a_program_that_was_not_run_is_not_said_to_succeed():
+    """As where QNN's lowering exports by itself, and so leaves no graph to run in the program's place."""
+    assert "cannot run" in str(Verdict(reached="forward", size=1000, ran_program=False))
+    assert str(Verdict(reached="prepare_pt2e")) == "`prepare_pt2e` succeeds"
