@@ -32,7 +32,7 @@ export function Legend({ legend, note, only, onOnly }: Props) {
           <span class="obs-muted">{legend.about}</span>
         </>
       )}
-      {note && <span class="obs-muted">{note}</span>}
+      {note && <span class="obs-muted">· {note}</span>}
     </div>
   );
 }
