@@ -1,1 +1,1 @@
-"""The magics and the widget."""
+"""The magics, and what is said under each cell."""

@@ -1,1 +1,1 @@
-"""What lenses show, as data, and the renderers that draw it. Everything here only reads."""
+"""The renderers of findings and views: widget, HTML, terminal and matplotlib. Everything here only reads."""
