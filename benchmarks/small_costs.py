@@ -74,10 +74,12 @@ def looping(folder, calls=100_000):
         "µs added to an inference": 1e6 * (recorded - bare) / calls,
         f"MB grown from call {tenth:,} to {calls:,}": grown / 1e6,
         "archive bytes an inference": session.path.stat().st_size / calls,
-        f"archive of {calls:,} opens, CPU s": cpu_seconds(
-            lambda: Source(list(observatory.open(session.path))).outline()
-        ),
+        f"archive of {calls:,} opens, CPU s": min(opening(session.path) for _ in range(3)),
     }
+
+
+def opening(archive):
+    return cpu_seconds(lambda: Source(list(observatory.open(archive))).outline())
 
 
 def measure():

@@ -63,9 +63,13 @@ def from_a_wheel(tmp_path_factory):
     return installed(folder / "env", wheel, folder / "source/examples/weights-lens")
 
 
-def test_from_a_git_url_the_widget_works(tmp_path):
-    commands = installed(tmp_path / "env", f"git+{ROOT.as_uri()}")
-    run(commands / "python", "-c", WIDGET, cwd=tmp_path)
+@pytest.fixture(scope="module")
+def from_a_git_url(tmp_path_factory):
+    return installed(tmp_path_factory.mktemp("git") / "env", f"git+{ROOT.as_uri()}")
+
+
+def test_from_a_git_url_the_widget_works(from_a_git_url, tmp_path):
+    run(from_a_git_url / "python", "-c", WIDGET, cwd=tmp_path)
 
 
 def test_from_a_wheel_the_widget_works_and_the_demo_does_with_no_network(from_a_wheel, tmp_path):
@@ -78,11 +82,13 @@ def test_from_a_wheel_the_widget_works_and_the_demo_does_with_no_network(from_a_
     assert "observatory-data" in (tmp_path / "demo.html").read_text()
 
 
-def test_from_a_wheel_a_script_is_fixed_and_its_program_inspected(from_a_wheel, tmp_path):
+@pytest.mark.parametrize("install", ["from_a_wheel", "from_a_git_url"])
+def test_a_script_is_run_and_fixed_and_a_program_inspected(install, request, tmp_path):
+    command = request.getfixturevalue(install) / "observatory"
     (tmp_path / "model.py").write_text(IN_TRAIN_MODE)
-    assert "export(model.eval(), " in run(from_a_wheel / "observatory", "fix", "model.py", cwd=tmp_path)
-    program = ROOT / "notebooks/bug-report/spotter.pte"
-    assert "forward" in run(from_a_wheel / "observatory", "inspect", program, cwd=tmp_path)
+    assert "in train mode" in run(command, "run", "--set", "cures.automatic=false", "model.py", cwd=tmp_path)
+    assert "export(model.eval(), " in run(command, "fix", "model.py", cwd=tmp_path)
+    assert "forward" in run(command, "inspect", ROOT / "notebooks/bug-report/spotter.pte", cwd=tmp_path)
 
 
 @pytest.mark.browser
