@@ -135,6 +135,7 @@ isolated(work, 3600, lambda pid: print(pid, flush=True))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker lives until its time is up")
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="this Python was built without pidfd_open")
 def test_a_worker_dies_with_its_parent(tmp_path):
     environment = toy.environment(TMPDIR=str(tmp_path))
     with subprocess.Popen([sys.executable, "-c", HANGS], stdout=subprocess.PIPE, env=environment) as parent:

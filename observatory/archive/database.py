@@ -227,8 +227,11 @@ def _check_header(path: Path) -> None:
         raise ArchiveError(f"{path} is damaged: it is cut short. It was left as it is.")
     version, _, application = struct.unpack(">III", header[60:72]) if len(header) == 100 else (0, 0, 0)
     _check_format(path, application if header.startswith(_SQLITE_MAGIC) else 0, version)
-    if path.stat().st_size % 512 and not os.path.exists(f"{path}-journal"):
-        raise ArchiveError(f"{path} is damaged: it ends in the middle of a page. It was left as it is.")
+    page_bytes, pages = struct.unpack(">H10xI", header[16:32])
+    if os.path.exists(f"{path}-journal"):
+        return  # In the middle of a commit, the header is ahead of the file.
+    if (size := path.stat().st_size) < page_bytes * pages or size % 512:
+        raise ArchiveError(f"{path} is damaged: it is cut short. It was left as it is.")
 
 
 def _check_format(path: Path, application: int, version: int) -> None:
