@@ -64,7 +64,9 @@ class Script:
     def run(self) -> BaseException | None:
         """Returns the exception that ended it, which has been printed as python prints it."""
         main = sys.modules["__main__"] = types.ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={})
+        vars(main).update(__builtins__=builtins)
+        if sys.version_info < (3, 14):
+            vars(main).update(__annotations__={})
         try:
             self._execute(main)
         except BaseException as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -53,13 +54,16 @@ class Tracker:
         if self.store.used <= self.store.budget / 2 and len(self.invocations) <= _MOST_STAGES:
             return
         self.before_forgetting()
-        for record in sorted({*self.copies.by_record, *self.invocations} - self.copies.records_behind(given)):
+        older = {*self.copies.by_record, *self.invocations} - self.copies.records_behind(given)
+        for record in sorted(older):
             if self.store.used <= self.store.budget / 2 and len(self.invocations) <= _MOST_STAGES // 2:
                 break
             self.invocations.pop(record, None)
             self._loadings.pop(record, None)
             self.shipped = {key: it for key, it in self.shipped.items() if it.edge.record != record}
             self.copies.forget(record)
+        if older and self.store.used > self.store.budget / 2:
+            gc.collect()  # Graphs are cycles, and hold their weights until a collection.
 
     def call_began(self, call: Call, kind: str) -> None:
         with contextlib.suppress(NotReplayable):  # The copy of the model has already said why.

@@ -225,7 +225,9 @@ def test_beyond_the_memory_budget_it_says_so(tmp_path):
     assert "`accuracy.memory_mb`" in finding(session, "accuracy.skipped").detail
 
 
-def test_old_copies_make_room_once_they_have_been_replayed(tmp_path):
+def test_old_copies_make_room_once_they_have_been_replayed(tmp_path, request):
+    gc.disable()  # Or a collection that happens to come would free them.
+    request.addfinalizer(gc.enable)
     with observatory.session("many", tmp_path / "a.obs", config={"accuracy": {"memory_mb": 1}}) as session:
         for _ in range(5):
             torch.export.export(nn.Linear(256, 256), (torch.ones(1, 256),))
