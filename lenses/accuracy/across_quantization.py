@@ -7,8 +7,11 @@ over all quantizers. A fault is a few that waste their bits, and whose removal w
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from torch.nn import Module
 
 from observatory.lens import Where
 from observatory.pipeline.criterion import is_unexplained
@@ -16,7 +19,7 @@ from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.measure import compare, leaves
 from observatory.pipeline.models import ModelCopy, swapped_modules
 from observatory.pipeline.ops import Ref
-from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline.samples import Outputs, Sample, by_instance
 from observatory.pipeline.stages import outputs_of
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of
 from observatory.schema.ladder import Culprit, Layer, Usage
@@ -201,28 +204,31 @@ def is_garbage(gap: Gap, bits: int) -> bool:
     return is_unexplained(gap, QUANTIZED) and (bits >= 8 or rank(gap.sqnr) < 3)
 
 
-def module_errors(original: ModelCopy, quantized: ModelCopy, inputs: Sequence[Any]) -> list[Layer]:
-    """For `quantize_`, which swaps the weights of modules: each one's own and accumulated error."""
-    exact, rounded = original.instance(), quantized.instance()
-    twins = dict(rounded.named_modules())
+def module_errors(original: ModelCopy, quantized: ModelCopy, samples: Sequence[Sample]) -> list[Layer]:
+    """For `quantize_`, which swaps the weights of modules: each one's own and accumulated error, over all samples."""
     wanted: dict[str, Any] = {}
-    layers: dict[str, Layer] = {}
+    signal, own, accumulated = (defaultdict[str, float](float) for _ in range(3))
 
-    def against(path: str, result: Any) -> float:
-        return sqnr_of(energy(wanted[path]), energy(leaves(result)[0] - wanted[path]))
-
-    def after_exact(path: str, args: Any, result: Any) -> None:
+    def after_exact(path: str, twin: Module, args: Any, result: Any) -> None:
         wanted[path] = leaves(result)[0].clone()
-        layers[path] = Layer(Where(path or None), against(path, twins[path].forward(*args)))
+        signal[path] += energy(wanted[path])
+        own[path] += energy(leaves(twin.forward(*args))[0] - wanted[path])
 
     def after_rounded(path: str, result: Any) -> None:
-        layers[path].accumulated = against(path, result)
+        accumulated[path] += energy(leaves(result)[0] - wanted[path])
 
-    for path in swapped_modules(exact, rounded):
-        exact.get_submodule(path).register_forward_hook(
-            lambda _, args, out, at=path: after_exact(at, args, out)
-        )
-        twins[path].register_forward_hook(lambda _, args, out, at=path: after_rounded(at, out))
-    original.call(exact, inputs)
-    quantized.call(rounded, inputs)
-    return list(layers.values())
+    for series in by_instance(samples):
+        exact, rounded = original.instance(), quantized.instance()
+        for path in swapped_modules(exact, rounded):
+            twin = rounded.get_submodule(path)
+            exact.get_submodule(path).register_forward_hook(
+                lambda _, args, out, at=path, twin=twin: after_exact(at, twin, args, out)
+            )
+            twin.register_forward_hook(lambda _, args, out, at=path: after_rounded(at, out))
+        for sample in series:
+            original.call(exact, sample.inputs)
+            quantized.call(rounded, sample.inputs)
+    return [
+        Layer(Where(path or None), sqnr_of(it, own[path]), sqnr_of(it, accumulated[path]))
+        for path, it in signal.items()
+    ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from observatory.pipeline.criterion import is_unexplained
 from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.measure import compare
+from observatory.pipeline.measure import compare, leaves
 from observatory.pipeline.models import ModelCopy
 from observatory.schema import gaps
 from observatory.schema.gaps import QUANTIZED, rank, worst
@@ -51,16 +51,22 @@ def _examine_modules(climb: Climb, drop: Drop, original: ModelCopy, quantized: M
     """`quantize_` does not say how many bits it leaves, but even four give a module 20 dB of its own."""
     poor = is_unexplained(drop.gap, QUANTIZED)
     if poor or climb.plan.dig:
-        inputs = climb.samples[drop.gap.worst_sample].inputs
-        climb.ladder.layers = across_quantization.module_errors(original, quantized, inputs)
+        # With an empty cache a token is the first, for which a language model's values nearly cancel.
+        has_state = any(stage.is_stateful for stage in climb.plan.chain)
+        samples = climb.samples if has_state else [climb.samples[drop.gap.worst_sample]]
+        climb.ladder.layers = across_quantization.module_errors(original, quantized, samples)
     layer = min(climb.ladder.layers, key=lambda it: rank(it.own), default=None)
-    if (
-        poor
-        and layer
-        and (rank(layer.own) < gaps.FLOOR_DB[QUANTIZED] or across_quantization.is_garbage(drop.gap, 4))
-    ):
+    is_garbage = across_quantization.is_garbage(drop.gap, 4)
+    if poor and layer and (rank(layer.own) < gaps.FLOOR_DB[QUANTIZED] or is_garbage):
         drop.where = layer.where
+        if not is_garbage and _are_made_up_tokens(climb):
+            drop.doubt = "The export example's tokens were the only input, and they may be unlike real text."
         climb.note(drop)
+
+
+def _are_made_up_tokens(climb: Climb) -> bool:
+    tensors = leaves(climb.samples[0].inputs)
+    return climb.ladder.inputs == FROM_EXAMPLE and not any(it.is_floating_point() for it in tensors)
 
 
 def _examine_quantizers(

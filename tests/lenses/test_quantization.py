@@ -273,6 +273,36 @@ def test_weights_from_a_quantized_checkpoint_are_not_held_against_those_that_the
     assert not alarms(session) and any("float form" in why for why in session.unchecked)
 
 
+class Sink(nn.Module):
+    """As in a trained language model, the first token's values nearly cancel, and their rounding does not."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.values = nn.Embedding(4, 64), nn.Linear(64, 64, bias=False)
+        self.register_buffer("seen", torch.zeros(1))
+        self.eval().requires_grad_(False)
+        first = nn.functional.normalize(self.embed.weight[:1])
+        self.values.weight -= 0.92 * self.values.weight @ first.T @ first
+
+    def forward(self, tokens):
+        self.seen.add_(1)
+        return nn.functional.normalize(self.values(self.embed(tokens)))
+
+
+def test_a_layer_that_is_poor_for_the_first_token_alone_is_no_fault(session):
+    model, tokens = Sink(), torch.arange(2)[:, None]
+    exact = copy.deepcopy(model)
+    quantize_(model, IntxWeightOnlyConfig(torch.int4, PerGroup(32)))
+    assert 3 < sqnr(exact(tokens[0]), model(tokens[0])) < sqnr(exact(tokens[:, 0]), model(tokens[:, 0])) < 10
+    torch.export.export(model, (tokens[0],))
+    assert not alarms(session) and "unlike real text" in finding(session, "accuracy.quantization").detail
+
+    [layer] = (measured := session.accuracy(list(tokens))).layers
+    embedded = exact.embed(tokens)
+    assert layer.own == pytest.approx(sqnr(exact.values(embedded), model.values(embedded)), abs=0.01)
+    assert (measured.drops, alarms(session)) == ([], [])
+
+
 def test_quantize__names_the_module_that_it_ruins(session):
     model, batch = mlp(nn.Linear(32, 32), nn.ReLU()), noise(32, 16)[0]
     with torch.no_grad():
