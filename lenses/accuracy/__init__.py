@@ -162,7 +162,11 @@ class AccuracyLens(Lens):
             raise ObservatoryError("`labels` and `metric` need the `samples` that they belong to.")
         if supplied := self._configured_samples if samples is None else Supplied(samples, labels, metric):
             return plans.of_supplied(tracker_of(self.session), top, supplied.samples_for(top), supplied)
-        for plan in plans.of_own_inputs(tracker_of(self.session), top, self.config.calls):
+        tracker, calls = tracker_of(self.session), self.config.calls
+        for shipped in (it for it in reversed(tracker.shipped.values()) if it.edge is top):
+            if ran := [it for it in plans.of_runs(tracker, shipped, self.session, calls) if it.reaches_all]:
+                return ran[-1]
+        for plan in plans.of_own_inputs(tracker, top, calls):
             return plan
         raise ObservatoryError("No inputs are known for this model; pass `samples`.")
 

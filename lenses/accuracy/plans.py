@@ -189,4 +189,4 @@ def on_a_device(tracker: Tracker, session: Session, plan: Plan, adb: object, tak
         )
     label = next((it.data.get("label", "") for it in session.find(INFERENCE, lens="adb", last=1)), "")
     pipeline = replace(pipeline, runner=AdbRunner.like(adb))
-    return replace(plan, shipped=shipped, pipeline=pipeline, target=DEVICE, label=label)
+    return replace(plan, shipped=shipped, pipeline=pipeline, target=DEVICE, label=label, siblings={})

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from observatory.commands.supervisor import signal_name
 from observatory.recording import catalog, worker
 from observatory.recording.hooks import Call, Hook, declared_hooks, hook
 from observatory.recording.lens_base import Lens
 from observatory.schema.cures import INVESTIGATION
 from observatory.schema.export import EXPORT
 from observatory.schema.reduction import REDUCTION
+from observatory.schema.words import signal_name
 from observatory.sessions import Archive
 from observatory.views.stderr import say
 

@@ -10,9 +10,8 @@ from typing import NoReturn
 
 from observatory.commands.fatal_calls import FatalCall, fatal_call_in, in_a_child, stop_before
 from observatory.commands.script import Script
-from observatory.commands.supervisor import signal_name
 from observatory.errors import ObservatoryError
-from observatory.schema.words import printable
+from observatory.schema.words import printable, signal_name
 from observatory.views.stderr import say
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from observatory.recording.environment import process_mark
+from observatory.schema.words import signal_name
 
 Ended = Callable[[list[int | str | None], str], None]
 """Gets the child as a session's header names it, and the signal that killed it or an empty string."""
@@ -39,10 +40,6 @@ def continue_in_child(ended: Ended) -> None:
         ended(process, signal_name(-code) if code < 0 else "")
     finally:
         _end_with(code)
-
-
-def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
 def _wait(child: int, awaited: set[signal.Signals]) -> int:

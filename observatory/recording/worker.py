@@ -30,6 +30,7 @@ from typing import IO, Generic, Literal, NoReturn, TypeVar
 from observatory.recording import fresh_process, private_copies
 from observatory.recording.failures import failure_of
 from observatory.schema.failures import Failure
+from observatory.schema.words import signal_name
 
 T = TypeVar("T")
 
@@ -102,7 +103,7 @@ def isolated(
         finally:
             code = end()
         if outcome.ending == "crashed":
-            outcome.signal = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+            outcome.signal = signal_name(-code) if code < 0 else f"exit code {code}"
         log.seek(max(0, os.fstat(log.fileno()).st_size - _LONGEST_LOG))
         outcome.log = log.read().decode(errors="replace")
     return outcome

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections import Counter
 from collections.abc import Iterable, Sized
 
@@ -13,6 +14,10 @@ from observatory.schema.printable import printable as printable
 def counted(number: int, noun: str) -> str:
     """`counted(2, "pass")` is "2 passes"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s")
+
+
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
 def duration(seconds: float | None) -> str:

@@ -272,6 +272,16 @@ def test_samples_and_a_metric_in_the_config(tmp_path):
     assert ladder(session).rungs[1].score == pytest.approx(sum(model(*it).std().item() for it in samples) / 2)
 
 
+def test_asked_for_with_no_samples_it_takes_the_calls_that_were_made(session):
+    model = Net().eval()
+    method = load(to_edge(torch.export.export(model, example())).to_executorch())
+    for inputs in noise(3, 4, count=3):
+        method.execute(inputs)
+    assert not session.findings
+    asked = session.accuracy()
+    assert (asked.inputs, asked.rungs[-1].name) == ("3 runtime calls", "runtime")
+
+
 def test_bad_requests_name_their_cause(session):
     with pytest.raises(ObservatoryError, match="no exported model"):
         session.accuracy()

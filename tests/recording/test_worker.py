@@ -1,8 +1,11 @@
 import ctypes
 import logging
 import os
+import signal
 import sys
 import time
+
+import pytest
 
 from observatory.lens import isolated
 
@@ -47,3 +50,9 @@ def test_an_exception_a_segfault_and_a_hang_are_results():
     assert str(raised) == "raised: ZeroDivisionError: division by zero"
     assert (str(crashed), crashed.results) == ("crashed: SIGSEGV", ["begun"])
     assert isolated(lambda: ending_with(lambda: time.sleep(600)), 0.1).ending == "timed out"
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGRTMIN"), reason="here every signal has a name")
+def test_a_signal_with_no_name_is_a_crash_too():
+    number = signal.SIGRTMIN + 1
+    assert str(isolated(lambda: [signal.raise_signal(number)], 60)) == f"crashed: signal {number}"
