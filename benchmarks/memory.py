@@ -18,9 +18,12 @@ class Peak(threading.Thread):
         self.start()
 
     def run(self):
+        children = set()
         while not self._over.wait(_INTERVAL):
             with contextlib.suppress(psutil.Error):
-                workers = self.root.children(recursive=True)
+                earlier, children = children, set(self.root.children(recursive=True))
+                # Between vfork and exec, a new child seems to own all of its parent's memory.
+                workers = earlier & children
                 total = self.root.memory_info().rss + sum(each.memory_full_info().uss for each in workers)
                 self.bytes = max(self.bytes, total)
 
