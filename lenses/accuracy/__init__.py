@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from observatory.lens import (
     action,
     isolated,
 )
-from observatory.lens_internals import move_to_scratch
+from observatory.lens_internals import move_to_scratch, say
 from observatory.pipeline.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
@@ -145,7 +144,7 @@ class AccuracyLens(Lens):
             step.log(f"{news}\n")
             if time.monotonic() - began > _PATIENCE_SECONDS:
                 began = time.monotonic()
-                print(f"observatory: {step.name}: {news}. Interrupt to skip.", file=sys.stderr)
+                say(f"{step.name}: {news}. Interrupt to skip.")
 
         outcome = isolated(functools.partial(_in_scratch, work), seconds, hear)
         if outcome.ending != "finished":
@@ -160,10 +159,10 @@ class AccuracyLens(Lens):
 
         if samples is None and (labels is not None or metric is not None):
             raise ObservatoryError("`labels` and `metric` need the `samples` that they belong to.")
-        if supplied := self._configured_samples if samples is None else Supplied(samples, labels, metric):
-            return plans.of_supplied(tracker_of(self.session), top, supplied.samples_for(top), supplied)
         tracker, calls = tracker_of(self.session), self.config.calls
-        for shipped in (it for it in reversed(tracker.shipped.values()) if it.edge is top):
+        if supplied := self._configured_samples if samples is None else Supplied(samples, labels, metric):
+            return plans.of_supplied(tracker, top, supplied.samples_for(top), supplied)
+        for shipped in plans.shipped_from(tracker, top):
             if ran := [it for it in plans.of_runs(tracker, shipped, self.session, calls) if it.reaches_all]:
                 return ran[-1]
         for plan in plans.of_own_inputs(tracker, top, calls):

@@ -22,6 +22,7 @@ from observatory.pipeline.ops import CALL
 from observatory.pipeline.samples import Sample, lead_up
 from observatory.pipeline.side_by_side import first_to_differ, module_outputs
 from observatory.pipeline.stages import Intermediate
+from observatory.schema.graph import is_within
 
 _TOLERANCE = 1e-4
 
@@ -149,7 +150,7 @@ def first_changed_module(eager: ModelCopy, exported: GraphCopy, samples: Sequenc
     def leave(result: Any) -> None:
         path = running.pop()
         # A module that left no operator in the graph did not count towards the output.
-        if any(f"{each}.".startswith(f"{path}.") or not path for each in places) and differs(result):
+        if any(is_within(each, path) for each in places) and differs(result):
             blamed.append(path)
 
     for path, module in model.named_modules():

@@ -13,6 +13,7 @@ from observatory.pipeline.samples import NotReplayable
 from observatory.pipeline.stages import outputs_of
 from observatory.schema import gaps
 from observatory.schema.gaps import Gap
+from observatory.schema.graph import family_of
 from observatory.schema.ladder import RUNTIME, Drop
 
 from . import across_graphs, across_runtime
@@ -87,7 +88,7 @@ def _backend_at(edge: GraphCopy, where: Where) -> str:
         for op, node in places
         if node and (node.where.module, node.where.line) == (where.module, where.line)
     ]
-    name = (where.op or "").partition(".")[2].partition(".")[0].rstrip("_")
+    name = family_of(where.op or "").rstrip("_")
     return next(
         (op.backend for op, node in nearby if name in node.op), nearby[0][0].backend if nearby else ""
     )

@@ -103,6 +103,11 @@ def _is_a_librarys_dead_end(tracker: Tracker, stage: Stage) -> bool:
     return is_passed_over and any(it.label for it in stage.chain())
 
 
+def shipped_from(tracker: Tracker, edge: Stage) -> Iterator[ShippedMethod]:
+    """Newest first."""
+    return (it for it in reversed(tracker.shipped.values()) if it.edge is edge)
+
+
 def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: int) -> Iterator[Plan]:
     most, runs = (
         max(calls, _affordable(shipped.edge)),
@@ -167,14 +172,14 @@ def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[Plan]:
 def of_supplied(tracker: Tracker, top: Stage, samples: list[Sample], supplied: Supplied) -> Plan:
     plan = _plan(tracker, top, samples, f"{counted(len(samples), 'sample')} of yours")
     plan.metric, plan.ladder.metric = supplied.scorer, supplied.metric_name
-    plan.shipped = next((each for each in reversed(tracker.shipped.values()) if each.edge is top), None)
+    plan.shipped = next(shipped_from(tracker, top), None)
     if isinstance(top.form, GraphCopy) and "QnnBackend" in top.form.delegates:
         plan.label = "HTP emulator"
     return plan
 
 
 def on_a_device(tracker: Tracker, session: Session, plan: Plan, adb: object, takes_its_calls: bool) -> Plan:
-    shipped = next((each for each in reversed(tracker.shipped.values()) if each.edge is plan.chain[-1]), None)
+    shipped = next(shipped_from(tracker, plan.chain[-1]), None)
     pipeline = tracker.pipeline_after(shipped.record) if shipped else None
     if shipped is None or pipeline is None or not hasattr(adb, "qnn_config"):
         raise ObservatoryError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,10 +20,10 @@ from observatory.lens import (
     action,
     isolated,
 )
+from observatory.lens_internals import say
 from observatory.pipeline.changes import Change
 from observatory.pipeline.kept import configured_samples, tracker_of
 from observatory.schema.precision import AGREEMENT, ESTIMATED, SETTING, SQNR, TRADEOFF, Tradeoff
-from observatory.schema.printable import printable
 from observatory.schema.sensitivity import SENSITIVITY, Sensitivity
 
 from . import views, words
@@ -190,7 +189,7 @@ class _Progress:
 
     def _say(self, line: str) -> None:
         self._spoke = time.monotonic()
-        print(f"observatory: {printable(line)}", file=sys.stderr, flush=True)
+        say(line)
 
 
 def _check_target(target: object, is_share: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from observatory.formats.dtypes import MOST_DIMENSIONS, dtype_of
 from observatory.formats.flatbuffer import Flat
-from observatory.schema.graph import Graph, Node
+from observatory.schema.graph import Graph, Node, family_of
 from observatory.schema.programs import Method, PlannedTensor, Value
 
 # Field numbers in ExecuTorch's program.fbs, and the members of its two unions.
@@ -181,7 +181,7 @@ class Plan:
         while reads and set(self._slots[reads[-1]].members or reads[-1:]) <= set(writes):
             reads.pop()
         op = (kernel if "." in kernel else f"{kernel}.default").replace("::", ".")
-        name = op.split(".")[1]
+        name = family_of(op)
         role = next((it for it in ("quantize", "dequantize") if name.startswith(f"{it}_")), "op")
         return _BLANK._replace(name=name, op=op, role=role), reads, writes
 

@@ -11,6 +11,7 @@ from observatory.analysis.failures import error_line
 from observatory.archive.records import Record
 from observatory.archive.rows import Siblings
 from observatory.schema.findings import Finding
+from observatory.schema.graph import is_within
 from observatory.schema.views import Link
 
 if TYPE_CHECKING:
@@ -124,11 +125,7 @@ def link_of(session: Session, finding: Finding) -> Link | None:
     if where.node or where.module:
         for record in (own, *own.ancestors(), *own.root.lineage()):
             for method, graph in (*record.graphs.items(), *record.before.items()):
-                within = [
-                    node
-                    for node in graph
-                    if not where.module or f"{node.module}.".startswith(f"{where.module}.")
-                ]
+                within = [node for node in graph if is_within(node.module, where.module or "")]
                 named = [node for node in within if where.node in (node.id, node.name)]
                 alike = [
                     node
