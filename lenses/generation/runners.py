@@ -63,16 +63,7 @@ class Turn:
 
     @property
     def shown(self) -> str:
-        return "".join(
-            it
-            if isinstance(it, str)
-            else "[tokens]"
-            if isinstance(it, list)
-            else "[image]"
-            if it.is_image()
-            else "[audio]"
-            for it in self._inputs
-        )
+        return "".join(map(_in_words, self._inputs))
 
     @property
     def _inputs(self) -> list[Any]:
@@ -95,6 +86,14 @@ class Turn:
             if self.prompt_tokens in (None, len(ids)):
                 return ids
         raise NotReplayable("the runner made other tokens of the prompt than its tokenizer alone does")
+
+
+def _in_words(given: Any) -> str:
+    if isinstance(given, str):
+        return given
+    if isinstance(given, list):
+        return "[tokens]"
+    return "[image]" if given.is_image() else "[audio]"
 
 
 def _opened(given: Any) -> Any:

@@ -51,9 +51,8 @@ def _of_conversion(
 ) -> Iterable[Finding]:
     tensors = convert.read(Conversion).tensors
     uncalibrated = list(_uncalibrated(convert, tensors))
-    wrong_inputs = [_input_range(record, it, convert) for record, it in misfits if it.convert == convert.id][
-        -1:
-    ]
+    own_misfits = [(record, it) for record, it in misfits if it.convert == convert.id]
+    wrong_inputs = [_input_range(record, it, convert) for record, it in own_misfits[-1:]]
     if (uncalibrated or wrong_inputs) and _was_given_other_scales(session, convert):
         uncalibrated, wrong_inputs = [], []
     if uncalibrated:  # Then every range is wrong, and to list them would only hide that.

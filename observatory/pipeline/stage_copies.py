@@ -205,9 +205,8 @@ class StageCopies:
 
     def before_transform(self, step: Step) -> None:
         self.call_ended()
-        if (
-            step.data.exporter == OPTIMUM
-        ):  # Each of its transforms is one `quantize_`, of any part of the model.
+        if step.data.exporter == OPTIMUM:
+            # Each of its transforms is one `quantize_`, of any part of the model.
             self.before_quantize_(step.live.given)
             return
         with self.omissions.noted(f"`{type(step.live.given).__name__}`"):

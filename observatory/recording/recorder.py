@@ -166,7 +166,7 @@ class Recorder:
             times = step._started_ns - self._began_ns, step._duration_ns
             row = (step.id, step.parent and step.parent.id, *names, region, *times, body)
             try:
-                # A line of the tail cannot hold a line break.
+                # Nested records come by the thousand too, but a line of the tail holds no line break.
                 if is_repeated or (step.parent and "".join(names).isprintable()):
                     writer.repeat(row)
                 else:

@@ -23,6 +23,7 @@ _EXCEPTION = re.compile(
     r"|(?:Caused by: )?[\w.$]*(Error|Exception): "
 )
 _BARE_ERROR = re.compile(r"(ERROR|[Ee]rror|FATAL|[Ff]atal)\b|In function \S+, assert failed|Check failed \(")
+# A healthy LLM runner ends each line about its memory with "(0 if unsupported)".
 _SOUNDS_BAD = re.compile(
     r"\b(error|fatal|fail(ed|ure)?|cannot|could not|unable|invalid|mismatch(ed)?|missing|expected|must"
     r"|(?<!0 if )unsupported|not (match|found|supported)|out of (range|bounds))\b",
