@@ -1,5 +1,6 @@
 """Qualcomm's `llama.py` calibrates one graph, and copies its scales into others that saw only a dummy input."""
 
+import pytest
 import torch
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
@@ -7,7 +8,8 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from tests.support.models import alarms
 
 
-def test_a_graph_is_judged_with_the_scales_that_it_was_given_after_its_conversion(session):
+@pytest.mark.parametrize("dummy_scale", [0.01, 0.0], ids=["too small", "zeros"])
+def test_a_graph_is_judged_with_the_scales_that_it_was_given_after_its_conversion(session, dummy_scale):
     torch.manual_seed(0)
     model = torch.nn.Sequential(
         torch.nn.Linear(16, 16, bias=False), torch.nn.Linear(16, 16, bias=False)
@@ -21,7 +23,7 @@ def test_a_graph_is_judged_with_the_scales_that_it_was_given_after_its_conversio
         prepared(batch)
         return convert_pt2e(prepared)
 
-    calibrated, other = converted(real), converted(torch.zeros_like(real))
+    calibrated, other = converted(real), converted(real * dummy_scale)
     for source, node in zip(calibrated.graph.nodes, other.graph.nodes, strict=True):
         if "quantize_per_tensor" in str(node.target):
             node.args = (node.args[0], *source.args[1:])
