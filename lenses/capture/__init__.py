@@ -29,7 +29,9 @@ class CaptureLens(Lens):
     """Each `torch.export.export`, and what it lost on the way."""
 
     name = "capture"
-    aims: ClassVar = {"capture.train-mode": Aim.RIGHT}
+    aims: ClassVar = dict.fromkeys(
+        ("capture.train-mode", "capture.state-not-captured", "capture.constant-mutated"), Aim.RIGHT
+    )
     provides = (EXPORT,)
     order = -5
 

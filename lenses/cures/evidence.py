@@ -8,9 +8,23 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from observatory.lens import Aim, Edit, Finding, Graph, Node, Pipeline, Record, Session, Verdict, Where
+from observatory.lens import (
+    Aim,
+    Edit,
+    Failure,
+    Finding,
+    Graph,
+    Node,
+    Pipeline,
+    Record,
+    Session,
+    Verdict,
+    Where,
+    model_line,
+)
+from observatory.pipeline.places import Definition
 from observatory.schema.delegation import PARTITION, Partitioning
-from observatory.schema.export import EXPORT
+from observatory.schema.export import EXPORT, Attribute, Export
 from observatory.schema.graph import family_of
 from observatory.schema.work import is_heavy
 
@@ -28,6 +42,25 @@ class Candidate:
 
 
 LIKELY = 6.0
+
+
+@dataclass(frozen=True)
+class ModelCode:
+    """Read in the user's process, as only that has a notebook's cells."""
+
+    definitions: tuple[Definition, ...] = ()
+    integers: frozenset[tuple[str, int]] = frozenset()
+    """The globals and attributes that hold one, by name."""
+    state: tuple[Attribute, ...] = ()
+    """What export found in plain attributes."""
+
+    def lines_in(self, failure: Failure | None) -> list[Where]:
+        """Innermost first. Strict export does not run the model, and quotes its lines in the message."""
+        if failure is None:
+            return []
+        sites = (it for link in failure.chain[::-1] for it in (model_line(link.message), *link.frames[::-1]))
+        files = {it.shown_file for it in self.definitions}
+        return [it for it in (*(site.where for site in sites if site), failure.where) if it.file in files]
 
 
 @dataclass(frozen=True)
@@ -49,6 +82,9 @@ class Evidence:
     """Those of the suspects' that other operators use too."""
     lowered_module: tuple[Node, ...] = ()
     """The lesser operators of the suspects' module."""
+    code: ModelCode = ModelCode()
+    blamed: tuple[Where, ...] = ()
+    """Lines at which the fault may lie, the likeliest first."""
     verdict: Verdict | None = None
 
     def after(self, verdict: Verdict, is_control: bool) -> Evidence:
@@ -56,7 +92,8 @@ class Evidence:
         raised = verdict.failure.chain if verdict.failure else ()
         news = "\n\n".join((*(it.message for it in raised), verdict.log[-_LONGEST_LOG:] if raised else ""))
         said = f"{self.said}\n\n{news}" if is_control or not raised else news
-        return replace(self, said=said, verdict=verdict)
+        blamed = (*(self.blamed if is_control or not raised else ()), *self.code.lines_in(verdict.failure))
+        return replace(self, said=said, blamed=blamed, verdict=verdict)
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
@@ -105,6 +142,24 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
         lowered_module=tuple(
             it for it in in_edge if it.module == where.module and it.role == "op" and not is_heavy(it)
         ),
+        code=_code_of(pipeline, [it.read(Export) for it in stages if it.kind == EXPORT]),
+        blamed=(where,),
+    )
+
+
+def _code_of(pipeline: Pipeline, exports: list[Export]) -> ModelCode:
+    from observatory.pipeline.models import model_copy_in
+    from observatory.pipeline.surroundings import users_functions_among
+
+    models = filter(None, map(model_copy_in, pipeline.methods.values()))
+    named = [pair for model in models for pair in model.named_values()]
+    functions = dict.fromkeys(users_functions_among(value for _, value in named))
+    paths = (it.name.rpartition(".") for export in exports for it in export.mutated_constants)
+    state = [it for export in exports for it in export.state]
+    return ModelCode(
+        tuple(map(Definition.of, functions)),
+        frozenset((name, value) for name, value in named if type(value) is int),
+        tuple(state or (Attribute(name, Where(module or None)) for module, _, name in paths)),
     )
 
 

@@ -26,10 +26,12 @@ from .evidence import LIKELY, Candidate, Evidence
 from .forms import form_edits
 from .inputs import input_edits
 from .operators import blaming, operator_edits
+from .recoding import model_edits
 from .routes import route_edits
 from .shapes import shape_edits
 from .symptoms import Symptom, criterion_for
 
+_SOURCES = form_edits, argument_edits, input_edits, shape_edits, model_edits, route_edits, operator_edits
 _MOST_EDITS = 3
 _TRIED_ON_TOP = 6
 _PATIENCE = 4
@@ -114,7 +116,7 @@ class Search:
             verdict = yield from self._try(edits)
             if verdict is None or verdict.sound or len(edits) == _MOST_EDITS:
                 continue
-            if _moves_on(before, verdict, candidate):
+            if _moves_on(before, verdict, candidate, evidence):
                 next_evidence = evidence.after(verdict, is_control=False)
                 others = candidates_for(edited(self.pipeline, edits), next_evidence)
                 fresh = [it for it in others if not any(_undoes(it.edit, edit) for edit in edits)]
@@ -186,11 +188,7 @@ class Search:
 
 
 def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[Candidate]:
-    found = [
-        candidate
-        for source in (form_edits, argument_edits, input_edits, shape_edits, route_edits, operator_edits)
-        for candidate in source(pipeline, evidence)
-    ]
+    found = [candidate for source in _SOURCES for candidate in source(pipeline, evidence)]
     # A value that one operator spoils may have to stay out of the backend until its module is done with it.
     for suspects in (*([it] for it in evidence.lowered_suspects), evidence.lowered_module):
         own = (edit for backend in pipeline.backends for edit in backend.edits(pipeline, suspects))
@@ -216,9 +214,11 @@ def _may_reach(edit: Edit, pipeline: Pipeline, failed: int) -> bool:
     return changed.imports != pipeline.imports or pipeline.stages[failed] not in changed.stages
 
 
-def _moves_on(before: Verdict, after: Verdict, candidate: Candidate) -> bool:
+def _moves_on(before: Verdict, after: Verdict, candidate: Candidate, evidence: Evidence) -> bool:
     if before.ending is not Ending.RAN:
-        is_another = after.progress == before.progress and str(after) != str(before)
+        # Two branches on data fail in the same words.
+        one, other = ((str(it), evidence.code.lines_in(it.failure)) for it in (before, after))
+        is_another = after.progress == before.progress and one != other
         return after.progress > before.progress or (is_another and candidate.promise >= LIKELY)
     if after.ending is not Ending.RAN:
         return candidate.promise >= LIKELY

@@ -42,7 +42,7 @@ def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     for method in pipeline.methods:
         if not (exports := exporting_calls(pipeline, method)):
             continue
-        dimensions = [each for call in exports for each in _declared(call)]
+        dimensions = [each for call in exports for each in declared_dimensions(call)]
         yield from _larger_example(dimensions)
         yield from _bounds(pipeline, method, dimensions, evidence)
         yield from _made_dynamic(pipeline, method, exports, dimensions)
@@ -54,7 +54,7 @@ def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
             yield Candidate(Together(static, "static shapes", is_probe=True), 0)
 
 
-def _declared(call: Invocation) -> Iterator[_Dimension]:
+def declared_dimensions(call: Invocation) -> Iterator[_Dimension]:
     for order, slot in enumerate(slots_of(call)):
         entry = _entry_for(slot, order)
         for index, declared in entry.items() if isinstance(entry, dict) else enumerate(entry or ()):

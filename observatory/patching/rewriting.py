@@ -15,7 +15,7 @@ import libcst as cst
 
 from observatory.patching import following, syntax
 from observatory.patching.patches import FilePatch, Patch
-from observatory.patching.sources import Source, Sources, Unpatchable, name_of
+from observatory.patching.sources import Source, Sources, Unpatchable, function_at, name_of
 from observatory.pipeline import changes
 from observatory.pipeline.changes import UNKNOWN, Borrowed, Change, Rewrite
 from observatory.pipeline.invocations import Snippet
@@ -51,6 +51,9 @@ class _Rewriter:
 
     def patch(self, change: Change) -> Patch:
         for rewrite in map(_at_the_users_call, change):
+            if isinstance(rewrite, changes.NewBody):
+                self._body(rewrite)
+                continue
             for source, call in self._sources.calls_at(rewrite.site):
                 self._plan(rewrite, source, call)
         files = []
@@ -72,6 +75,15 @@ class _Rewriter:
         """Two calls may lead to one place, which is then changed once."""
         self._steps[source][node][code.text, key] = step
         self._needs[source].append(code)
+
+    def _body(self, rewrite: changes.NewBody) -> None:
+        assert rewrite.site.place
+        frame, name = rewrite.site.place.frames[0], rewrite.site.name
+        source = self._sources[frame.file]
+        text = rewrite.code.text.replace("\n", source.module.default_newline)
+        body = function_at(cst.parse_module(text), frame.line, name).body
+        old = function_at(source.module, frame.line, name)
+        self._change(source, old, rewrite.code, lambda it: it.with_changes(body=body))
 
     def _plan(self, rewrite: Rewrite, source: Source, call: cst.Call) -> None:
         texts = {name: self._text_of(it) for name, it in rewrite.borrowed.items()}

@@ -129,6 +129,15 @@ class Sources:
         return newest_only(found)
 
 
+def function_at(module: cst.Module, line: int, name: str) -> cst.FunctionDef:
+    """`line` is that of its first decorator, or else of its `def`."""
+    ranges = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+    for node in (it for it in ranges if isinstance(it, cst.FunctionDef) and it.name.value == name):
+        if ranges[node.decorators[0] if node.decorators else node].start.line == line:
+            return node
+    raise Unpatchable(f"`{name}` is no longer defined at line {line}")
+
+
 def _cells() -> list[str]:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     return list(shell.compile._filename_map)[::-1][:_MOST_MODULES] if shell else []

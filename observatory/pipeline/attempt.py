@@ -20,6 +20,7 @@ from observatory.pipeline.building import Builder
 from observatory.pipeline.graphs import GraphCopy
 from observatory.pipeline.invocations import Invocation, invocations_in, rewritten
 from observatory.pipeline.measure import compare
+from observatory.pipeline.model_code import in_force
 from observatory.pipeline.models import RunningModel, model_copy_in, shared_buffers
 from observatory.pipeline.pipeline import Origin, Pipeline
 from observatory.pipeline.runners import Built, EagerRunner, GraphRunner, HostRunner, Runner, runner_for
@@ -46,14 +47,15 @@ def attempt(pipeline: Pipeline, builder: Builder) -> Iterator[Verdict]:
     for module in pipeline.imports:
         importlib.import_module(module)
     stages, built = pipeline.stages, Built()
-    for stage in stages:
-        verdict.reached = stage.name
-        yield verdict
-        if stage is pipeline.lowering:  # A lowering may edit what it is given.
-            built.graphs = _graphs_of(pipeline, builder)
-        if not (stage.succeeded and _is_only_on_the_way(stage, stages, builder)):
-            builder.evaluate(stage)
-        verdict.progress += 1
+    with in_force(pipeline.definitions):
+        for stage in stages:
+            verdict.reached = stage.name
+            yield verdict
+            if stage is pipeline.lowering:  # A lowering may edit what it is given.
+                built.graphs = _graphs_of(pipeline, builder)
+            if not (stage.succeeded and _is_only_on_the_way(stage, stages, builder)):
+                builder.evaluate(stage)
+            verdict.progress += 1
     if pipeline.last.kind not in (PREPARE, QUANTIZE):
         built.graphs = built.graphs or _graphs_of(pipeline, builder)
         yield from _run(pipeline, builder, built, verdict)

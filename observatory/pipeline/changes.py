@@ -86,5 +86,10 @@ class NewImports(Rewrite):
     """Only the imports of `code`, in the file that has the call."""
 
 
+@dataclass(frozen=True)
+class NewBody(Rewrite):
+    """For the function that is defined at `site`. `code` is its whole file, of which only that body is taken."""
+
+
 Change = tuple[Rewrite, ...]
 """Empty where an edit has no form in the source."""

@@ -7,7 +7,7 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -84,6 +84,17 @@ class ModelCopy:
     def parameter_names(self) -> list[str]:
         """Of `forward`."""
         return list(inspect.signature(self._model.forward).parameters)
+
+    def named_values(self) -> Iterator[tuple[str, object]]:
+        """What its code may name: globals, methods and attributes, and those of a settings object."""
+        modules = list(self._model.modules())
+        around = zip((*self._fixed, *self._bindings), (*self._fixed.values(), *self._values), strict=True)
+        named = [(binding.name, value) for binding, value in around]
+        named += (pair for module in modules for pair in vars(module).items())
+        yield from named
+        yield from (pair for _, it in named if _is_copied(it) for pair in getattr(it, "__dict__", {}).items())
+        kinds = dict.fromkeys(base for module in modules for base in type(module).__mro__)
+        yield from (("__init__", vars(kind).get("__init__")) for kind in kinds)
 
     def __getstate__(self) -> dict[str, Any]:
         """A fresh process is sent the user's classes whole, as they are now, and has no use for their bindings."""

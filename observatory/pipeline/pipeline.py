@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.pipeline.backend import Backend, backend_of_package
 from observatory.pipeline.building import stages_in
 from observatory.pipeline.invocations import Invocation, invocations_in, rewritten
-from observatory.pipeline.places import CallSite
+from observatory.pipeline.places import CallSite, Definition
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
@@ -56,6 +56,8 @@ class Pipeline:
     """Where the program runs. By default wherever this machine can run it."""
     scorer: Callable[[Outputs, Outputs], Any] | None = None
     """What a trial makes of the float model's outputs and its own, beside their gaps."""
+    definitions: tuple[Definition, ...] = ()
+    """Functions of the model that are traced with another body."""
 
     @property
     def stages(self) -> list[Invocation]:

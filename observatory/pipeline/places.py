@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import linecache
 import re
 import sys
 import traceback
-from dataclasses import dataclass
-from types import FrameType
+from dataclasses import dataclass, field
+from types import CodeType, FrameType, FunctionType
 
 from observatory.recording.sites import display_name, is_users
 from observatory.schema.findings import Where
@@ -50,6 +51,34 @@ class CallSite:
 
     def __str__(self) -> str:
         return f"`{self.name}`"
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One of the user's functions, in the text of its whole file."""
+
+    name: str
+    file: str
+    line: int
+    """Of its first decorator, or else of its `def`."""
+    text: str = field(repr=False, compare=False)
+    shown_file: str = field(compare=False)
+    shown_name: str = field(compare=False)
+
+    @classmethod
+    def of(cls, function: FunctionType) -> Definition:
+        code, name = function.__code__, function.__qualname__.rpartition("<locals>.")[2]
+        file = code.co_filename
+        linecache.checkcache(file)
+        text = "".join(linecache.getlines(file))
+        return cls(code.co_name, file, code.co_firstlineno, text, display_name(file), name)
+
+    def is_of(self, code: CodeType) -> bool:
+        return (code.co_firstlineno, code.co_name, code.co_filename) == (self.line, self.name, self.file)
+
+    @property
+    def site(self) -> CallSite:
+        return CallSite(self.name, (), Place((Frame(self.file, self.line),)))
 
 
 def is_the_users_file(file: str) -> bool:

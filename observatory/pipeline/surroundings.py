@@ -5,9 +5,9 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -59,6 +59,15 @@ def bindings_of(model: torch.nn.Module) -> list[Binding]:
             found[id(binding.owner), binding.name] = binding
             waiting.append(binding.get())
     return list(found.values())
+
+
+def users_functions_among(values: Iterable[object]) -> Iterator[FunctionType]:
+    """Without their decorators."""
+    for value in values:
+        if isinstance(value, (FunctionType, MethodType, staticmethod, classmethod)):
+            function = inspect.unwrap(value if isinstance(value, FunctionType) else value.__func__)
+            if isinstance(function, FunctionType) and _is_the_users_code(function.__code__.co_filename):
+                yield function
 
 
 def is_the_users_class(kind: type) -> bool:
