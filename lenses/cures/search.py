@@ -14,6 +14,7 @@ from typing import NamedTuple
 from observatory.lens import Budget, Edit, Ending, Pipeline, Verdict, trial
 from observatory.pipeline.changes import Change
 from observatory.pipeline.edits import Together
+from observatory.pipeline.model_code import Recode
 from observatory.pipeline.runners import EagerRunner
 from observatory.pipeline.trials import edited
 from observatory.schema.cures import Investigation, Tried
@@ -114,7 +115,9 @@ class Search:
                 return
             edits = [*base, candidate.edit]
             verdict = yield from self._try(edits)
-            if verdict is None or verdict.sound or len(edits) == _MOST_EDITS:
+            # Export meets a model's obstacles one at a time, however many there are.
+            guesses = [it for it in edits if not isinstance(it, Recode)]
+            if verdict is None or verdict.sound or len(guesses) == _MOST_EDITS:
                 continue
             if _moves_on(before, verdict, candidate, evidence):
                 next_evidence = evidence.after(verdict, is_control=False)

@@ -64,7 +64,7 @@ def trigger(probe: Edit, verdict: Verdict) -> list[str]:
 def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, pipeline: Pipeline) -> Cure:
     change = change_of(edits)
     proof = Proof(change, outcome_of(control, aim), outcome_of(cured, aim), _price(control, cured))
-    advice = " ".join(edit.advice for edit in edits if edit.advice)
+    advice = " ".join(dict.fromkeys(edit.advice for edit in edits if edit.advice))
     places = (rewrite.site.place for rewrite in edits[0].source())
     where = edits[0].blames or next((place.where for place in places if place), Where())
     fix = f"{advice} It works with {change}.".strip()

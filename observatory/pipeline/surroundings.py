@@ -58,6 +58,7 @@ def bindings_of(model: torch.nn.Module) -> list[Binding]:
         for binding in named:
             found[id(binding.owner), binding.name] = binding
             waiting.append(binding.get())
+        waiting.append(vars(value).get("__wrapped__"))  # Such as a `forward` under `@torch.no_grad()`.
     return list(found.values())
 
 

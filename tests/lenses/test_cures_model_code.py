@@ -60,6 +60,15 @@ FAULTS = {
         "torch.where(peak > 1, x / peak, x)",
         how=", strict=True",
     ),
+    "many obstacles, one in a helper of a decorated forward": fault(
+        "def tamed(x):\n    return x / 2 if x.max() > 1 else x\n\n"
+        + net(
+            "assert not x.isnan().any()\nx = tamed(x)\nif x.std() < 0.1:\n    x = x + 1\nreturn x.view(len(x), 2, 4)"
+        ).replace("    def forward", "    @torch.no_grad()\n    def forward"),
+        "torch.where(x.max() > 1, x / 2, x)",
+        how=ROWS,
+        calls="inputs, (inputs[0][:3] * 0.01,)",
+    ),
     "a check": fault(
         net("if x.isnan().any():\n    raise ValueError('NaN')\nreturn x + 1"),
         "if not torch.compiler.is_exporting() and x.isnan().any():",

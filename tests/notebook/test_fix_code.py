@@ -1,6 +1,7 @@
 """The code in a fix runs where it is pasted, and the fault is then gone."""
 
 import pytest
+import torch
 
 from observatory.views.prose import blocks
 from observatory.views.source import Source
@@ -21,6 +22,15 @@ order[_passes.TagQuantIO] = [_passes.FoldQDQ]
 DILATED = f"""{QNN}
 net = torch.nn.Sequential(torch.nn.Conv2d(960, 4, 3, padding=36, dilation=36)).eval()
 x, order = torch.randn(1, 960, 5, 5), None
+"""
+LIMITER = """
+import torch
+
+class Limiter(torch.nn.Module):
+    def forward(self, x):
+        if x.max() > 2:
+            x = x / 2
+        return x
 """
 WATCHDOG = """
 from observatory import testbed
@@ -78,3 +88,17 @@ def test_a_watchdog_leads_to_its_run_and_has_the_code_that_splits_the_layer(note
     notebook.run(code_in(hazard))
     notebook.run("%observatory start accuracy.enabled=false")
     assert "no warnings" in notebook.run(LOWER)
+
+
+def test_a_model_in_an_earlier_cell_is_corrected_there_and_stays_as_it_is(notebook):
+    export = "exported = torch.export.export(Limiter(), (torch.ones(3),))"
+    notebook.run("%observatory start cures.automatic=true")
+    notebook.run(LIMITER)
+    code = notebook.shell.user_ns["Limiter"].forward.__code__
+    attempt(notebook, export)
+    [corrected] = notebook.session.fix().cells.values()
+    assert notebook.shell.user_ns["Limiter"].forward.__code__ is code
+
+    notebook.run(corrected)
+    notebook.run(export)
+    assert notebook.shell.user_ns["exported"].module()(torch.full((3,), 8.0)).tolist() == [4, 4, 4]

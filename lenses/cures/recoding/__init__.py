@@ -74,7 +74,9 @@ def _without_the_branch(function: Function, line: int) -> Iterator[Recode]:
     if statement is None or not function.rewritten(branch := Branch(statement)):
         return
     if branch.is_a_check:
-        advice = "PyTorch still makes that check, and the program does not."
+        advice = (
+            "Leave a check of values out of the export. PyTorch still makes it, and the program does not."
+        )
         yield from _recoded([function], branch, f"`{branch.test}` left untested by export", advice=advice)
     else:
         advice = (

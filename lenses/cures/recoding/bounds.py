@@ -34,32 +34,30 @@ def with_bounds(node: ast.AST, write: Writer) -> str | None:
     if not isinstance(node, _SIMPLE):
         return None
     windows = [it for it in _windows_in(node) if any(map(function.is_data, it.numbers))]
-    if not windows:
-        return None
-    # Each reading of a tensor is another unknown to export, so the checks and the use share one variable.
-    readings = {
-        it: _read(it, write) for window in windows for n in window.numbers for it in _unknowns(n, function)
-    }
-    names = {
-        text: f"size{at or ''}_at_{node.lineno}" for at, text in enumerate(dict.fromkeys(readings.values()))
-    }
-    named = replace(write, rule=lambda it, _: names[readings[it]] if it in readings else None)
+    return function.lines_for(node, _checked(node, windows, write)) if windows else None
+
+
+def _checked(statement: ast.stmt, windows: list[_Window], write: Writer) -> list[str]:
+    """Each reading of a tensor is another unknown to export, so the checks and the use share one variable."""
+    variables: dict[str, str] = {}
+    names: dict[ast.AST, str] = {}
+    for number in (it for window in windows for it in window.numbers):
+        for unknown in _unknowns(number, write.function):
+            is_read = write.function.is_a_number(unknown)
+            reading = write(unknown) if is_read else f"{write.operand(unknown)}.item()"
+            names[unknown] = variables.setdefault(
+                reading, f"size{len(variables) or ''}_at_{statement.lineno}"
+            )
+    named = replace(write, rule=lambda it, _: names.get(it))
     checks = dict.fromkeys(f"torch._check({it})" for window in windows for it in _conditions(window, named))
-    return function.lines_for(
-        node, [*(f"{name} = {text}" for text, name in names.items()), *checks, named(node)]
-    )
+    return [*(f"{name} = {reading}" for reading, name in variables.items()), *checks, named(statement)]
 
 
-def _unknowns(number: ast.expr, function: Function) -> Iterator[ast.AST]:
+def _unknowns(number: ast.expr, function: Function) -> Iterator[ast.expr]:
     if isinstance(number, ast.BinOp):
         yield from (*_unknowns(number.left, function), *_unknowns(number.right, function))
     elif function.is_data(number) and not (isinstance(number, ast.Name) and function.is_a_number(number)):
         yield number
-
-
-def _read(unknown: ast.AST, write: Writer) -> str:
-    assert isinstance(unknown, ast.expr)
-    return write(unknown) if write.function.is_a_number(unknown) else f"{write.operand(unknown)}.item()"
 
 
 def _conditions(window: _Window, write: Writer) -> Iterator[str]:
