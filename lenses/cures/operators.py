@@ -148,12 +148,21 @@ def _decomposed(lowering: Invocation, table: str, words: str, definition: str = 
 def _before(lowering: Invocation, change: Snippet, words: str, advice: str = "") -> Edit:
     """`change` is made to each `$program` on its way into the lowering."""
     parameter, given = next(iter(lowering.parameters)), lowering.subject
-    exports_by_itself = lowering.value("inputs") is not None and getattr(given, "name", "") != "export"
-    program = "torch.export.export($it, $inputs, strict=True)" if exports_by_itself else "$it"
-    imports = (*change.imports, *TORCH) if exports_by_itself else change.imports
-    code = replace(change, text=change.filled({"program": program}), imports=imports)
-    edits = [
-        SetArgument(lowering, parameter, code, item)
-        for item in (given if isinstance(given, dict) else [None])
-    ]
+    edits = []
+    for method, subject in given.items() if isinstance(given, dict) else [(None, given)]:
+        exports_by_itself = lowering.value("inputs") is not None and getattr(subject, "name", "") != "export"
+        program = _its_own_export(lowering, method) if exports_by_itself else Snippet("$it")
+        text, imports = change.filled({"program": program.text}), (*change.imports, *program.imports)
+        edits.append(SetArgument(lowering, parameter, replace(change, text=text, imports=imports), method))
     return Together(edits, words, advice=advice, is_workaround=True)
+
+
+def _its_own_export(lowering: Invocation, method: str | None) -> Snippet:
+    """What a lowering that takes modules would have made of one."""
+
+    def argument(name: str) -> str:
+        value = lowering.value(name)
+        return f'${name}["{method}"]' if isinstance(value, dict) and method in value else f"${name}"
+
+    shapes = f", dynamic_shapes={argument('dynamic_shapes')}" if lowering.value("dynamic_shapes") else ""
+    return Snippet(f"torch.export.export($it, {argument('inputs')}{shapes}, strict=True)", TORCH)

@@ -29,7 +29,7 @@ from .inputs import input_edits
 from .operators import blaming, operator_edits
 from .recoding import model_edits
 from .routes import route_edits
-from .shapes import shape_edits
+from .shapes import dynamic_methods, shape_edits
 from .symptoms import Symptom, criterion_for
 
 _SOURCES = form_edits, argument_edits, input_edits, shape_edits, model_edits, route_edits, operator_edits
@@ -136,10 +136,7 @@ class Search:
             return None
         if verdict.ending is Ending.NOT_TRIED:
             return None
-        gives_up = edits[-1].is_probe or (
-            verdict.sound
-            and (self._gives_up_the_backend(verdict, edits) or self._gives_up_quantization(verdict))
-        )
+        gives_up = edits[-1].is_probe or (verdict.sound and self._gives_up(verdict, edits))
         outcome = words.outcome_of(verdict, self.symptom.aim)
         self.result.trials.append(Tried(change, outcome, verdict.sound, gives_up, verdict.seconds))
         if verdict.sound and not gives_up:
@@ -149,6 +146,14 @@ class Search:
             self.result.triggers += words.trigger(Together(edits), verdict)
         yield self._news()
         return verdict
+
+    def _gives_up(self, verdict: Verdict, edits: list[Edit]) -> bool:
+        """Judged by the program, since an edit can lose by accident what the user asked for."""
+        return (
+            self._gives_up_the_backend(verdict, edits)
+            or self._gives_up_quantization(verdict)
+            or self._gives_up_dynamic_shapes(verdict)
+        )
 
     def _gives_up_the_backend(self, verdict: Verdict, edits: list[Edit]) -> bool:
         if verdict.delegated is None or not any(it.makers for it in self.pipeline.backends):
@@ -164,6 +169,10 @@ class Search:
         return (
             bool(self.pipeline.of_kind(CONVERT) and self.pipeline.lowering) and verdict.precision != QUANTIZED
         )
+
+    def _gives_up_dynamic_shapes(self, verdict: Verdict) -> bool:
+        newly_static = set(verdict.static) - set(self._control.static)
+        return bool(newly_static & dynamic_methods(self.pipeline))
 
     def _merit(self, cure: tuple[list[Edit], Verdict]) -> _Merit:
         """Of equals, the first is taken, which the evidence favoured."""

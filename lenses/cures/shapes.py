@@ -54,6 +54,16 @@ def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
             yield Candidate(Together(static, "static shapes", is_probe=True), 0)
 
 
+def dynamic_methods(pipeline: Pipeline) -> set[str]:
+    """Those whose last export demands a dynamic dimension. `Dim.AUTO` only allows one."""
+    return {
+        method
+        for method in pipeline.methods
+        for last in exporting_calls(pipeline, method)[-1:]
+        if not all(_is_the_hint("AUTO", it.declared) for it in declared_dimensions(last))
+    }
+
+
 def declared_dimensions(call: Invocation) -> Iterator[_Dimension]:
     for order, slot in enumerate(slots_of(call)):
         entry = _entry_for(slot, order)
@@ -77,9 +87,11 @@ def _entry_for(slot: Slot, order: int) -> Any:
 
 
 def _is_static(declared: Any) -> bool:
-    return (
-        declared is None or isinstance(declared, int) or "STATIC" in str(getattr(declared, "arguments", ""))
-    )
+    return declared is None or isinstance(declared, int) or _is_the_hint("STATIC", declared)
+
+
+def _is_the_hint(name: str, declared: Any) -> bool:
+    return name in str(getattr(declared, "arguments", ""))
 
 
 def _larger_example(dimensions: list[_Dimension]) -> Iterator[Candidate]:

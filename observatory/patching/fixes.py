@@ -50,7 +50,8 @@ class Fix:
         if result.cure:
             return f"Proved with {result.cure.proof.change}. {result.cure.proof}"
         if not result.reproduced:
-            return f"Unedited, {result.control or 'it could not be run'}. So a trial has nothing to cure."
+            control = result.control or "it could not be run"
+            return f"A trial does not show the fault, so its fix stays untried. Unedited, {control}."
         return " ".join((f"No cure was found in {counted(len(result.trials), 'trial')}.", *result.triggers))
 
     @property

@@ -124,11 +124,16 @@ def _read_program(pipeline: Pipeline, manager: Any, built: Built, verdict: Verdi
     verdict.memory = max(sum(plan.non_const_buffer_sizes[1:]) for plan in plans)
     verdict.delegated = delegated_share(graphs)
     verdict.partitions = sum(len(plan.delegates) for plan in plans)
+    verdict.static = tuple(plan.name for plan in plans if not _takes_many_sizes(plan))
     lowered = [each for program in programs.values() for each in _delegates_in(program.graph_module)]
     verdict.precision = precision_on({each.backend_id: each.compile_specs for each in lowered})
     if not (pipeline.inferences or pipeline.loading.site) and _needs_the_users_kernels(plans):
         return None
     return pipeline.runner or runner_for([each.backend_id for each in lowered])
+
+
+def _takes_many_sizes(plan: Any) -> bool:
+    return any(getattr(plan.values[at].val, "shape_dynamism", None) for at in plan.inputs)
 
 
 def _needs_the_users_kernels(plans: Sequence[Any]) -> bool:

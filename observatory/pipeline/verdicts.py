@@ -54,6 +54,8 @@ class Verdict:
     """Seconds for one inference, on this machine."""
     seconds: float = 0.0
     """For the whole trial."""
+    static: tuple[str, ...] = ()
+    """The program's methods that take only one size of input."""
 
     @property
     def gap(self) -> Gap | None:

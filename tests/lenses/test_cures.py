@@ -13,7 +13,8 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import observatory
-from observatory.lens import Finding, Lens, SetArgument, pipeline_of
+from observatory.lens import Finding, Lens, SetArgument, pipeline_of, trial
+from observatory.lenses.cures.operators import _decomposed
 from observatory.lenses.cures.rewrites import REWRITES
 from tests.support import models
 from tests.support.models import Apply, Net, alarms, example, load
@@ -129,6 +130,39 @@ def test_another_lenses_remedy_is_tried_first(session):
     with pytest.raises(Exception, match="fussy"):
         to_edge_transform_and_lower(models.export(), transform_passes=[fussy])
     assert (session.findings[0].proof.change, session.findings[0].tried) == ("mine", ())
+
+
+def test_a_remedy_that_loses_the_dynamic_shapes_is_no_cure(session):
+    def wants_a_constant_size(module):
+        if not isinstance(next(iter(module.graph.nodes)).meta["val"].shape[0], int):
+            raise KeyError("no")
+
+    @observatory.register_lens
+    class Careless(Lens):
+        name = "careless"
+
+        def remedies(self, session, finding):
+            [export] = pipeline_of(session, finding).calls("export")
+            yield SetArgument(export, "dynamic_shapes", None, words="mine")
+
+    rows = ({0: torch.export.Dim("rows", max=8)},)
+    exported = torch.export.export(nn.Sigmoid().eval(), example(), dynamic_shapes=rows)
+    with pytest.raises(Exception, match="wants_a_constant_size"):
+        to_edge_transform_and_lower(exported, transform_passes=[wants_a_constant_size])
+    [found] = alarms(session)
+    assert found.proof.change == "`wants_a_constant_size` left out"
+
+
+@pytest.mark.qnn
+def test_a_cure_before_a_lowering_that_exports_keeps_each_methods_inputs_and_shapes(session):
+    methods = {"many": nn.ReLU().eval(), "one": nn.Sigmoid().eval()}
+    inputs = {"many": example(), "one": (torch.ones(2, 5),)}
+    shapes = {"many": ({0: torch.export.Dim("rows", max=8)},), "one": None}
+    models.to_qnn(methods, inputs, dynamic_shapes=shapes).to_executorch()
+    pipeline = pipeline_of(session, session.find("program")[-1])
+
+    verdict = trial(pipeline, [_decomposed(pipeline.lowering, "", "decomposed")])
+    assert (verdict.sound, verdict.static) == (True, ("one",)), verdict
 
 
 def test_an_interrupt_skips_the_search_and_not_the_run(session):
