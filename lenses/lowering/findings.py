@@ -10,6 +10,7 @@ from observatory.lens import Failure, Finding, Node, Record, Session, Where, lis
 from observatory.lens_internals import innermost, place_of
 from observatory.schema.delegation import DELEGATE, NO_REASON, PARTITION, Partitioning
 from observatory.schema.export import EXPORT
+from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING, NO_OUT_VARIANT
 from observatory.schema.passes import PASS, SCHEDULE
 from observatory.schema.programs import PROGRAM
@@ -18,6 +19,7 @@ from observatory.schema.work import is_heavy
 
 _NOT_CORE = re.compile(r"not in Core ATen opset|not Aten Canonical", re.IGNORECASE)
 _KEPT_WHOLE = re.compile(r"was not decomposed or delegated")
+_MAKE_COMPLEX_NUMBERS = ("complex", "polar", "view_as_complex")
 _DOING = {PARTITION: "Partitioning", DELEGATE: "Compiling a delegate"}
 _QUANTIZATION = ("quantized_decomposed", "torchao")
 _REDUCE = "`observatory reduce` shrinks this to the operator behind it, in a script for a bug report."
@@ -51,6 +53,14 @@ def _failure(session: Session, record: Record, error: Failure) -> Finding:
     finding = Finding(
         "lowering.failed", "error", "edge", "", record=record.id, where=where, caused_by=_EARLIER_CAUSES
     )
+    if family_of(where.op or "") in _MAKE_COMPLEX_NUMBERS:
+        return replace(
+            finding,
+            title=f"{_at(where)} makes complex numbers, and the runtime has no kernel for it",
+            detail=f"The lowering stopped there, with {str(error).rstrip('.')}.{at}",
+            fix="Keep the real and imaginary parts as two real tensors. A rotation, as in a rotary embedding, "
+            "is then `(a * cos - b * sin, a * sin + b * cos)`.",
+        )
     if _NOT_CORE.search(error.cause.message):
         return replace(
             finding,
