@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _ASKED_FOR = 3
 """How many times the budget a search gets when the user asks for it."""
 _GRACE_SECONDS = 60
+_LONGEST_CHANGE = 80
 
 
 @dataclass
@@ -208,4 +209,9 @@ def _hear(news: News, found: _Found, step: Step) -> None:
     step.save()
     for number, tried in enumerate(found.result.trials[told:], told + 1):
         outcome = "cured" if tried.sound and not tried.is_probe else tried.outcome
-        say_progress(f"trial {number}, with {tried.change}: {outcome}")
+        say_progress(f"trial {number}, with {_its_end(tried.change)}: {outcome}")
+
+
+def _its_end(change: str) -> str:
+    """The newest edit comes last, and the outcome must still fit on the line."""
+    return change if len(change) <= _LONGEST_CHANGE else f"…{change[-_LONGEST_CHANGE:].partition(' ')[2]}"

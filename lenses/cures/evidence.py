@@ -39,6 +39,8 @@ class Candidate:
     edit: Edit
     promise: float
     """Higher is tried first. From `LIKELY` on, the evidence points at it."""
+    clears_an_obstacle: bool = False
+    """Whether it answers what the failure itself names. Those come one at a time, however many there are."""
 
 
 LIKELY = 6.0
@@ -82,6 +84,7 @@ class Evidence:
     """Those of the suspects' that other operators use too."""
     lowered_module: tuple[Node, ...] = ()
     """The lesser operators of the suspects' module."""
+    exported_ops: tuple[str, ...] = ()
     code: ModelCode = ModelCode()
     blamed: tuple[Where, ...] = ()
     """Lines at which the fault may lie, the likeliest first."""
@@ -142,6 +145,7 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
         lowered_module=tuple(
             it for it in in_edge if it.module == where.module and it.role == "op" and not is_heavy(it)
         ),
+        exported_ops=tuple(dict.fromkeys(it.op for it in exported if it.role == "op")),
         code=_code_of(pipeline, [it.read(Export) for it in stages if it.kind == EXPORT]),
         blamed=(where,),
     )

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import operator
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-
-import torch
 
 from observatory.lens import Aim, Edit, Invocation, Node, Pipeline, SetArgument, Snippet, listed
 from observatory.pipeline.edits import Before, Together
@@ -17,9 +14,10 @@ from observatory.schema.graph import family_of
 from observatory.schema.quantization import PREPARE
 from observatory.schema.work import is_heavy
 
+from .decomposing import decomposed, decompositions, folded, for_lacking_operators
 from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH
-from .rewrites import REWRITES, untied
+from .rewrites.layers import untied
 
 _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
     if not any(getattr(it, "dtype", None) == torch.{old} for it in args):
@@ -28,8 +26,6 @@ _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
     return torch.ops.{op}(*args, **kwargs){back}"""
 
 _OTHER_DTYPES = {"int32": ("float32", "int64"), "float32": ("float64",)}
-_CONSTANT_PROP = "from executorch.exir.passes.constant_prop_pass import constant_prop_pass"
-_PYTHON_BODY = 'torch._library.custom_ops.OPDEFS["{name}"]._init_fn'
 
 
 _OPERATOR_LEFT_UNQUANTIZED = {
@@ -59,20 +55,18 @@ def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate
     if not (lowering := pipeline.lowering) or not lowering.name.startswith("to_edge"):
         return
     for node in suspects:
-        yield from _decompositions(lowering, node)
+        yield from decompositions(lowering, node.op)
         yield from _in_other_dtypes(lowering, node, evidence)
     for node in evidence.lowered_suspects:
-        yield from _decompositions(lowering, node)
+        yield from decompositions(lowering, node.op)
+    yield from for_lacking_operators(lowering, evidence)
     for node in evidence.exported_bystanders:
-        yield from (blaming(node, it.edit, evidence) for it in _decompositions(lowering, node))
+        yield from (blaming(node, it.edit, evidence) for it in decompositions(lowering, node.op))
     if evidence.verdict and evidence.verdict.failure:
-        edit = _decomposed(lowering, "", "the program decomposed before it is lowered")
+        edit = decomposed(lowering, "", "the program decomposed before it is lowered")
         yield Candidate(edit, 1.5 + 3 * evidence.mentions("not decomposed"))
-    folded = Snippet("constant_prop_pass($program.run_decompositions({}))", (_CONSTANT_PROP,))
     is_asked_for = evidence.mentions(r"\bstatic (param|weight)|(be|a) constant")
-    yield Candidate(
-        _before(lowering, folded, "constants folded before it is lowered"), 1.5 + 6 * is_asked_for
-    )
+    yield Candidate(folded(lowering), 1.5 + 6 * is_asked_for)
 
 
 def blaming(node: Node, edit: Edit, evidence: Evidence) -> Candidate:
@@ -80,33 +74,6 @@ def blaming(node: Node, edit: Edit, evidence: Evidence) -> Candidate:
     cause = f"`{node.op}`{node.module and f' in `{node.module}`'} is the cause"
     is_named = evidence.mentions(family_of(node.op).strip("_").removesuffix("_copy"))
     return Candidate(replace(edit, cause=cause, blames=node.where), 1.2 + 3.0 * is_named - is_heavy(node))
-
-
-def _decompositions(lowering: Invocation, node: Node) -> Iterator[Candidate]:
-    qualified, words = "::".join(node.op.split(".")[:2]), f"`{node.op}` decomposed"
-    if qualified in torch._library.custom_ops.OPDEFS:
-        table = f"{{torch.ops.{node.op}: {_PYTHON_BODY.format(name=qualified)}}}"
-        advice = "The runtime has no kernel for it. Decompose it into core operators, by its own Python body."
-        yield Candidate(_decomposed(lowering, table, words, advice=advice), 9.0)
-    elif rewrite := REWRITES.get(node.op):
-        table = f"{{torch.ops.{node.op}: {rewrite.__name__}}}"
-        words = f"`{node.op}` rewritten in other operators"
-        # A backend takes a part of a weight only once it is a constant of its own.
-        code = f"constant_prop_pass($program.run_decompositions({table}))"
-        change = Snippet(code, (*TORCH, _CONSTANT_PROP), (inspect.getsource(rewrite).strip(),))
-        yield Candidate(_before(lowering, change, words), LIKELY + 1)
-    elif _has_a_decomposition(node):
-        table = f"torch._decomp.get_decompositions([torch.ops.{node.op}])"
-        yield Candidate(_decomposed(lowering, table, words), 4.5)
-
-
-def _has_a_decomposition(node: Node) -> bool:
-    """PyTorch writes its elementwise core operators in `prims`, for which no runtime has kernels."""
-    if not node.op.startswith("aten."):
-        return False
-    target = operator.attrgetter(node.op)(torch.ops)
-    is_primitive = {torch.Tag.core, torch.Tag.pointwise} <= set(target.tags)
-    return not is_primitive and bool(torch._decomp.get_decompositions([target]))
 
 
 def _left_unquantized(pipeline: Pipeline, node: Node, evidence: Evidence) -> Iterator[Candidate]:
@@ -135,34 +102,5 @@ def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> It
             back = f"{rounded}.to(torch.{result})" if result == old and ";" not in node.dtype else ""
             function = _IN_ANOTHER_DTYPE.format(name=name, op=node.op, old=old, new=new, back=back)
             words, advice = f"`{node.op}` computed in {new}", f"Cast its {old} operands to {new}."
-            edit = _decomposed(lowering, f"{{torch.ops.{node.op}: {name}}}", words, function, advice)
+            edit = decomposed(lowering, f"{{torch.ops.{node.op}: {name}}}", words, function, advice)
             yield Candidate(edit, 3.5 if old == "float32" else 4.0 + evidence.mentions(old))
-
-
-def _decomposed(lowering: Invocation, table: str, words: str, definition: str = "", advice: str = "") -> Edit:
-    """A table for `run_decompositions` changes an operator with no change to the model's code."""
-    code = Snippet(f"$program.run_decompositions({table})", TORCH, (definition,) if definition else ())
-    return _before(lowering, code, words, advice)
-
-
-def _before(lowering: Invocation, change: Snippet, words: str, advice: str = "") -> Edit:
-    """`change` is made to each `$program` on its way into the lowering."""
-    parameter, given = next(iter(lowering.parameters)), lowering.subject
-    edits = []
-    for method, subject in given.items() if isinstance(given, dict) else [(None, given)]:
-        exports_by_itself = lowering.value("inputs") is not None and getattr(subject, "name", "") != "export"
-        program = _its_own_export(lowering, method) if exports_by_itself else Snippet("$it")
-        text, imports = change.filled({"program": program.text}), (*change.imports, *program.imports)
-        edits.append(SetArgument(lowering, parameter, replace(change, text=text, imports=imports), method))
-    return Together(edits, words, advice=advice, is_workaround=True)
-
-
-def _its_own_export(lowering: Invocation, method: str | None) -> Snippet:
-    """What a lowering that takes modules would have made of one."""
-
-    def argument(name: str) -> str:
-        value = lowering.value(name)
-        return f'${name}["{method}"]' if isinstance(value, dict) and method in value else f"${name}"
-
-    shapes = f", dynamic_shapes={argument('dynamic_shapes')}" if lowering.value("dynamic_shapes") else ""
-    return Snippet(f"torch.export.export($it, {argument('inputs')}{shapes}, strict=True)", TORCH)

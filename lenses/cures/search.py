@@ -14,7 +14,6 @@ from typing import NamedTuple
 from observatory.lens import Budget, Edit, Ending, Pipeline, Verdict, trial
 from observatory.pipeline.changes import Change
 from observatory.pipeline.edits import Together
-from observatory.pipeline.model_code import Recode
 from observatory.pipeline.runners import EagerRunner
 from observatory.pipeline.trials import edited
 from observatory.schema.cures import Investigation, Tried
@@ -33,7 +32,7 @@ from .shapes import dynamic_methods, shape_edits
 from .symptoms import Symptom, criterion_for
 
 _SOURCES = form_edits, argument_edits, input_edits, shape_edits, model_edits, route_edits, operator_edits
-_MOST_EDITS = 3
+_MOST_GUESSES = 3
 _TRIED_ON_TOP = 6
 _PATIENCE = 4
 _WELL_DELEGATED = 0.9
@@ -108,22 +107,21 @@ class Search:
         return in_pytorch.failure is not None
 
     def _explore(
-        self, base: list[Edit], before: Verdict, candidates: list[Candidate], evidence: Evidence
+        self, base: list[Candidate], before: Verdict, candidates: list[Candidate], evidence: Evidence
     ) -> Iterator[News]:
         for candidate in (it for it in candidates if not it.edit.is_probe):
             if self._is_over():
                 return
-            edits = [*base, candidate.edit]
+            chosen = [*base, candidate]
+            edits, guesses = [it.edit for it in chosen], sum(not it.clears_an_obstacle for it in chosen)
             verdict = yield from self._try(edits)
-            # Export meets a model's obstacles one at a time, however many there are.
-            guesses = [it for it in edits if not isinstance(it, Recode)]
-            if verdict is None or verdict.sound or len(guesses) == _MOST_EDITS:
+            if verdict is None or verdict.sound or guesses == _MOST_GUESSES:
                 continue
             if _moves_on(before, verdict, candidate, evidence):
                 next_evidence = evidence.after(verdict, is_control=False)
                 others = candidates_for(edited(self.pipeline, edits), next_evidence)
                 fresh = [it for it in others if not any(_undoes(it.edit, edit) for edit in edits)]
-                yield from self._explore(edits, verdict, fresh[:_TRIED_ON_TOP], next_evidence)
+                yield from self._explore(chosen, verdict, fresh[:_TRIED_ON_TOP], next_evidence)
 
     def _try(self, edits: list[Edit]) -> Generator[News, None, Verdict | None]:
         key, change = frozenset(map(str, edits)), words.change_of(edits)

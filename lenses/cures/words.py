@@ -25,9 +25,11 @@ _SAME_TIME = 1.5
 
 
 def particulars_of(evidence: Evidence) -> str:
-    """The first suspect as the user's model has it, with the arguments that are not at their defaults."""
-    if not (node := next((it for it in evidence.exported_suspects[::-1] if it.op.startswith("aten.")), None)):
+    """The suspect as the user's model has it, with the arguments that are not at their defaults."""
+    suspects = [it for it in evidence.exported_suspects if it.op.startswith("aten.")]
+    if len(suspects) != 1:  # Of several on one line, it is not known which became the faulty one.
         return ""
+    [node] = suspects
     given = node.arguments
     chosen = (
         f"{it.name}={given[it.name]}"

@@ -45,7 +45,7 @@ class Failure:
         return self.chain[-1]
 
     def __str__(self) -> str:
-        first_line = next(iter(self.cause.message.strip().splitlines()), "")
+        first_line = next(iter(self.cause.message.strip().splitlines()), "").rstrip(": ")
         return f"{self.cause.type}: {first_line[:300]}" if first_line else self.cause.type
 
     def traceback(self) -> str:

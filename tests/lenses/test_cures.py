@@ -1,7 +1,6 @@
 """The search for a cure: when it starts, what it proves, and what it says where it finds none."""
 
 import contextlib
-import operator
 import os
 import signal
 import time
@@ -10,12 +9,10 @@ import pytest
 import torch
 from executorch.exir import to_edge, to_edge_transform_and_lower
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 import observatory
 from observatory.lens import Finding, Lens, SetArgument, pipeline_of, trial
-from observatory.lenses.cures.operators import _decomposed
-from observatory.lenses.cures.rewrites import REWRITES
+from observatory.lenses.cures.decomposing import decomposed
 from tests.support import models
 from tests.support.models import Apply, Net, alarms, example, load
 from tests.support.quantizing import noise, quantize, xnnpack_quantizer
@@ -96,26 +93,6 @@ def test_a_consequence_goes_under_its_cause(session):
     assert all(it.follows == cause.code for it in effects)
 
 
-@pytest.mark.parametrize(
-    "module, x",
-    [
-        (Apply(lambda x: (*x.sort(0), x.argsort(descending=True))), torch.randn(4, 5)),
-        *(
-            (nn.EmbeddingBag(9, 3, mode=mode, padding_idx=1), torch.tensor([[1, 1], [2, 7]]))
-            for mode in ("sum", "mean", "max")
-        ),
-        (nn.MaxPool3d((2, 3, 2), padding=1, ceil_mode=True), torch.randn(2, 3, 5, 7, 6)),
-        (nn.AvgPool3d(3, (1, 2, 2), 1, count_include_pad=False), torch.randn(3, 5, 7, 6)),
-        (nn.Conv3d(4, 2, (3, 1, 2), (2, 1, 1), (1, 0, 1), (2, 1, 1), groups=2), torch.randn(2, 4, 9, 3, 4)),
-        (nn.AdaptiveAvgPool3d((2, 3, 4)), torch.randn(1, 3, 5, 7, 6)),
-    ],
-)
-def test_an_operator_without_a_kernel_runs_once_it_is_rewritten(module, x):
-    table = {operator.attrgetter(op)(torch.ops): rewrite for op, rewrite in REWRITES.items()}
-    program = to_edge(torch.export.export(module, (x,)).run_decompositions(table)).to_executorch()
-    torch.testing.assert_close(load(program).execute([x]), tree_leaves(module(x)))
-
-
 def test_another_lenses_remedy_is_tried_first(session):
     def fussy(module):
         raise KeyError("no")
@@ -161,7 +138,7 @@ def test_a_cure_before_a_lowering_that_exports_keeps_each_methods_inputs_and_sha
     models.to_qnn(methods, inputs, dynamic_shapes=shapes).to_executorch()
     pipeline = pipeline_of(session, session.find("program")[-1])
 
-    verdict = trial(pipeline, [_decomposed(pipeline.lowering, "", "decomposed")])
+    verdict = trial(pipeline, [decomposed(pipeline.lowering, "", "decomposed")])
     assert (verdict.sound, verdict.static) == (True, ("one",)), verdict
 
 

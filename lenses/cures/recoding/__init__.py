@@ -52,7 +52,7 @@ def model_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     distinct: dict[object, Recode] = {}
     for edit in (*_for_data(model, evidence), *_for_sizes(model, pipeline, evidence)):
         distinct.setdefault(tuple(it.text for it in edit.definitions), edit)
-    yield from (Candidate(edit, _PROMISE) for edit in distinct.values())
+    yield from (Candidate(edit, _PROMISE, clears_an_obstacle=True) for edit in distinct.values())
     if evidence.code.state and (copy := model_copy_in(pipeline.last)):
         yield from (Candidate(edit, _PROMISE) for edit in in_buffers(copy, evidence.code.state, functions))
 

@@ -1,9 +1,4 @@
-"""Functions that a patch copies into the user's script as they stand. So they need nothing but `torch`.
-
-Most stand in for operators that have no decomposition, and no kernel or only a slow one.
-"""
-
-from collections.abc import Callable
+"""Layers, in terms of plainer ones."""
 
 import torch
 
@@ -21,14 +16,6 @@ def untied(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
             user.replace_input_with(node, copy)
     module.recompile()
     return module
-
-
-def sort_by_topk(x: torch.Tensor, dim: int = -1, descending: bool = False) -> tuple[torch.Tensor, ...]:
-    return tuple(torch.topk(x, x.shape[dim], dim, largest=descending))
-
-
-def argsort_by_topk(x: torch.Tensor, dim: int = -1, descending: bool = False) -> torch.Tensor:
-    return torch.topk(x, x.shape[dim], dim, largest=descending).indices
 
 
 def embedding_bag_by_matmul(
@@ -69,7 +56,7 @@ def max_pool3d_in_two_steps(
     pool, step = torch.nn.functional.max_pool2d, stride or size
     planes = pool(x.flatten(0, -4), size[1:], step[1:], padding[1:], dilation[1:], ceil_mode)
     pooled = pool(
-        planes.flatten(-2), (size[0], 1), (step[0], 1), (padding[0], 0), (dilation[0], 1), ceil_mode
+        planes.flatten(-2)[:, None], (size[0], 1), (step[0], 1), (padding[0], 0), (dilation[0], 1), ceil_mode
     )
     return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
 
@@ -85,14 +72,16 @@ def avg_pool3d_in_two_steps(
     pool, step = torch.nn.functional.avg_pool2d, stride or size
     planes = pool(x.flatten(0, -4), size[1:], step[1:], padding[1:], ceil_mode, count_include_pad)
     pooled = pool(
-        planes.flatten(-2), (size[0], 1), (step[0], 1), (padding[0], 0), ceil_mode, count_include_pad
+        planes.flatten(-2)[:, None], (size[0], 1), (step[0], 1), (padding[0], 0), ceil_mode, count_include_pad
     )
     return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
 
 
 def adaptive_avg_pool3d_in_two_steps(x: torch.Tensor, size: list[int]) -> torch.Tensor:
     planes = torch.nn.functional.adaptive_avg_pool2d(x.flatten(0, -4), size[1:])
-    pooled = torch.nn.functional.adaptive_avg_pool2d(planes.flatten(-2), (size[0], size[1] * size[2]))
+    pooled = torch.nn.functional.adaptive_avg_pool2d(
+        planes.flatten(-2)[:, None], (size[0], size[1] * size[2])
+    )
     return pooled.reshape(*x.shape[:-3], *size)
 
 
@@ -117,12 +106,38 @@ def conv3d_as_a_sum_of_conv2d(
     return sum(parts[1:], parts[0]).unflatten(0, (x.shape[0], -1)).transpose(1, 2).contiguous()
 
 
-REWRITES: dict[str, Callable[..., object]] = {
-    "aten.sort.default": sort_by_topk,
-    "aten.argsort.default": argsort_by_topk,
-    "aten.embedding_bag.padding_idx": embedding_bag_by_matmul,
-    "aten.conv3d.default": conv3d_as_a_sum_of_conv2d,
-    "aten.max_pool3d.default": max_pool3d_in_two_steps,
-    "aten.avg_pool3d.default": avg_pool3d_in_two_steps,
-    "aten.adaptive_avg_pool3d.default": adaptive_avg_pool3d_in_two_steps,
-}
+def adaptive_max_pool2d_by_windows(x: torch.Tensor, size: list[int]) -> tuple[torch.Tensor, ...]:
+    (height, width), (rows, columns) = x.shape[-2:], size
+    if height % rows == 0 and width % columns == 0:
+        return tuple(torch.ops.aten.max_pool2d_with_indices(x, (height // rows, width // columns)))
+
+    def pooled(planes: torch.Tensor, count: int) -> torch.return_types.max:
+        length = planes.shape[-1]
+        at, window = torch.arange(length), torch.arange(count)[:, None]
+        inside = ((at + 1) * count > window * length) & (at * count < (window + 1) * length)
+        return torch.where(inside, planes[..., None, :], -torch.inf).max(-1)
+
+    across, column = pooled(x, columns)
+    values, row = (it.mT.contiguous() for it in pooled(across.mT, rows))
+    return values, row * width + column.gather(-2, row)
+
+
+def bilinear_by_matmul(
+    left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    pairs = (left[..., None] * right[..., None, :]).flatten(-2)
+    return torch.nn.functional.linear(pairs, weight.flatten(1), bias)
+
+
+def inverse_by_elimination(x: torch.Tensor) -> torch.Tensor:
+    """Gauss-Jordan with partial pivoting, unrolled. It is meant for small matrices."""
+    size = x.shape[-1]
+    at, identity = torch.arange(size)[:, None], torch.eye(size, dtype=x.dtype)
+    rows = torch.cat([x, identity.expand_as(x)], -1)
+    for step in range(size):
+        best = torch.where(at >= step, rows[..., step, None].abs(), -1).argmax(-2, keepdim=True)
+        pivot = ((at == best) * rows).sum(-2, keepdim=True)
+        rows = torch.where(at == best, rows[..., step, None, :], rows)
+        pivot = pivot / pivot[..., step, None]
+        rows = torch.where(at == step, pivot, rows - rows[..., step, None] * pivot)
+    return rows[..., size:].contiguous()

@@ -1,0 +1,141 @@
+"""Edits in front of the lowering. A table for `run_decompositions` changes an operator, and not the model's code."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from observatory.lens import Edit, Invocation, SetArgument, Snippet
+from observatory.pipeline.changes import Change
+from observatory.pipeline.edits import Together
+from observatory.schema.graph import family_of
+
+from .evidence import LIKELY, Candidate, Evidence
+from .inputs import TORCH
+from .rewrites import REWRITES
+
+_CONSTANT_PROP = "from executorch.exir.passes.constant_prop_pass import constant_prop_pass"
+_PYTHON_BODY = 'torch._library.custom_ops.OPDEFS["{name}"]._init_fn'
+_NOT_CORE = re.compile(r"Operator torch\._ops\.(aten\.\w+\.\w+) is not")
+_NO_KERNEL = re.compile(r"(?:Missing operator: \[\d+\] |Missing out variants: \{')aten::(\w+)")
+_IN_CORE_OPERATORS = "$program.run_decompositions()"
+
+
+def for_lacking_operators(lowering: Invocation, evidence: Evidence) -> Iterator[Candidate]:
+    """The latest failure names one that ExecuTorch has not. It may be hidden in another, as `sort` is in `quantile`."""
+    lacking = list(dict.fromkeys(_lacking_in(evidence.said)))
+    # `linalg` calls an operator's `_ex` twin and then checks for errors, which no runtime can.
+    families = {family_of(op).removesuffix("_ex") for op in lacking}
+    exported = [op for op in evidence.exported_ops if family_of(op) in families]
+    for ops, is_hidden in ((exported, False), (lacking, True)):
+        for candidate in (it for op in ops for it in decompositions(lowering, op, is_hidden)):
+            yield Candidate(candidate.edit, LIKELY + (not is_hidden), clears_an_obstacle=True)
+
+
+def _lacking_in(said: str) -> Iterator[str]:
+    yield from _NOT_CORE.findall(said)
+    for family in _NO_KERNEL.findall(said):  # A kernel's name does not tell which overload it serves.
+        overloads = (f"aten.{family}.{it}" for it in getattr(torch.ops.aten, family).overloads())
+        yield from (op for op in overloads if not _operator(op)._schema.is_mutable)
+
+
+def decompositions(lowering: Invocation, op: str, is_hidden: bool = False) -> Iterator[Candidate]:
+    program, when = (_IN_CORE_OPERATORS, ", after the rest") if is_hidden else ("$program", "")
+    qualified, words = "::".join(op.split(".")[:2]), f"`{op}` decomposed{when}"
+    if qualified in torch._library.custom_ops.OPDEFS:
+        table = f"{{torch.ops.{op}: {_PYTHON_BODY.format(name=qualified)}}}"
+        advice = "The runtime has no kernel for it. Decompose it into core operators, by its own Python body."
+        yield Candidate(decomposed(lowering, table, words, advice=advice), 9.0)
+    elif rewrite := REWRITES.get(op):
+        code = f"{program}.run_decompositions({{torch.ops.{op}: {rewrite.__name__}}})"
+        change = Snippet(code, TORCH, (inspect.getsource(rewrite).strip(),))
+        if "weight" in inspect.signature(rewrite).parameters:
+            # A backend takes a part of a weight only once it is a constant of its own.
+            change = replace(change, text=f"constant_prop_pass({code})", imports=(*TORCH, _CONSTANT_PROP))
+        yield Candidate(_before(lowering, change, f"`{op}` rewritten{when}"), LIKELY + 1)
+    elif _has_a_decomposition(op):
+        code = f"{program}.run_decompositions(torch._decomp.get_decompositions([torch.ops.{op}]))"
+        yield Candidate(_before(lowering, Snippet(code, TORCH), words), 4.5)
+
+
+def decomposed(lowering: Invocation, table: str, words: str, definition: str = "", advice: str = "") -> Edit:
+    code = Snippet(f"$program.run_decompositions({table})", TORCH, (definition,) if definition else ())
+    return _before(lowering, code, words, advice)
+
+
+def folded(lowering: Invocation) -> Edit:
+    code = Snippet("constant_prop_pass($program.run_decompositions({}))", (_CONSTANT_PROP,))
+    return _before(lowering, code, "constants folded before it is lowered")
+
+
+def _operator(op: str) -> torch._ops.OpOverload:
+    found: torch._ops.OpOverload = operator.attrgetter(op)(torch.ops)
+    return found
+
+
+def _has_a_decomposition(op: str) -> bool:
+    """PyTorch writes its elementwise core operators in `prims`, for which no runtime has kernels."""
+    if not op.startswith("aten."):
+        return False
+    is_primitive = {torch.Tag.core, torch.Tag.pointwise} <= set(_operator(op).tags)
+    return not is_primitive and bool(torch._decomp.get_decompositions([_operator(op)]))
+
+
+@dataclass(frozen=True)
+class _ForEachMethod(Together):
+    """A trial keeps the methods apart, and the source reads better with one comprehension."""
+
+    written: Edit = field(kw_only=True)
+
+    def source(self) -> Change:
+        return self.written.source()
+
+
+def _before(lowering: Invocation, change: Snippet, words: str, advice: str = "") -> Edit:
+    """`change` is made to each `$program` on its way into the lowering."""
+    parameter, given = next(iter(lowering.parameters)), lowering.subject
+
+    def changed(subject: object, key: str) -> Snippet:
+        exports_by_itself = lowering.value("inputs") is not None and not _is_a_program(subject)
+        program = _its_own_export(lowering, key) if exports_by_itself else Snippet("$it")
+        imports = (*change.imports, *program.imports)
+        return replace(change, text=change.filled({"program": program.text}), imports=imports)
+
+    how: dict[str, Any] = {"advice": advice, "is_workaround": True}
+    if not isinstance(given, dict):
+        return Together([SetArgument(lowering, parameter, changed(given, '"forward"'))], words, **how)
+    edits = [SetArgument(lowering, parameter, changed(it, f'"{name}"'), name) for name, it in given.items()]
+    each, *others = {changed(it, "name") for it in given.values()}
+    if others:
+        return Together(edits, words, **how)
+    text = f"{{name: {each.filled({'it': 'each'})} for name, each in $it.items()}}"
+    return _ForEachMethod(
+        edits, words, written=SetArgument(lowering, parameter, replace(each, text=text)), **how
+    )
+
+
+def _is_a_program(subject: object) -> bool:
+    """The user's, or what an earlier one of these edits has made."""
+    if not isinstance(subject, Invocation):
+        return False
+    earlier = getattr(subject.function, "__self__", None)
+    made_by = earlier.text if isinstance(earlier, Snippet) else subject.name
+    return made_by == "export" or "run_decompositions" in made_by
+
+
+def _its_own_export(lowering: Invocation, key: str) -> Snippet:
+    """What a lowering that takes modules would have made of one. `key` is the code for its method's name."""
+    methods = lowering.subject.keys() if isinstance(lowering.subject, dict) else {"forward"}
+
+    def argument(name: str) -> str:
+        value = lowering.value(name)
+        return f"${name}[{key}]" if isinstance(value, dict) and value.keys() == methods else f"${name}"
+
+    shapes = f", dynamic_shapes={argument('dynamic_shapes')}" if lowering.value("dynamic_shapes") else ""
+    return Snippet(f"torch.export.export($it, {argument('inputs')}{shapes}, strict=True)", TORCH)
