@@ -49,6 +49,8 @@ CASES = {
     "rank": (lambda x: (x.median(), *x.median(0), *x.median(-1, True), *x.kthvalue(2)), NOISE),
     "search": (searched, TIES),
     "running extremes": (lambda x: (*x.cummax(1), *x.cummin(-1), *x.cummax(0)), TIES),
+    "extremes without indices": (lambda x: (x.cummax(-1).values, x.cummin(1).values), torch.randn(2, 3, 5)),
+    "adaptive max without indices": (nn.AdaptiveMaxPool2d((3, 4)), torch.randn(2, 7, 6)),
     "running products": (lambda x: (x.cumprod(0), (x > 0).cumprod(1), (x * 50).logcumsumexp(0)), NOISE),
     "moments": (lambda x: (*torch.var_mean(x, correction=0), *torch.var_mean(x, 1, correction=1)), NOISE),
     "scatter": (scattered, NOISE),

@@ -5,7 +5,9 @@ import torch
 
 def cummax_by_windows(x: torch.Tensor, dim: int) -> tuple[torch.Tensor, ...]:
     at = torch.arange(x.shape[dim])
-    values, back = x.movedim(dim, -1)[..., (at[:, None] - at).clamp(min=0)].max(-1)
+    windows = x.movedim(dim, -1)[..., (at[:, None] - at).clamp(min=0)]
+    # XNNPACK takes a 4-D `max` whose indices go unused, and then cannot compile it.
+    values, back = windows.amax(-1), windows.argmax(-1)
     return values.movedim(-1, dim).contiguous(), (at - back).movedim(-1, dim).contiguous()
 
 

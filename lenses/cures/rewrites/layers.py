@@ -111,11 +111,13 @@ def adaptive_max_pool2d_by_windows(x: torch.Tensor, size: list[int]) -> tuple[to
     if height % rows == 0 and width % columns == 0:
         return tuple(torch.ops.aten.max_pool2d_with_indices(x, (height // rows, width // columns)))
 
-    def pooled(planes: torch.Tensor, count: int) -> torch.return_types.max:
+    def pooled(planes: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         length = planes.shape[-1]
         at, window = torch.arange(length), torch.arange(count)[:, None]
         inside = ((at + 1) * count > window * length) & (at * count < (window + 1) * length)
-        return torch.where(inside, planes[..., None, :], -torch.inf).max(-1)
+        windows = torch.where(inside, planes[..., None, :], -torch.inf)
+        # XNNPACK takes a 4-D `max` whose indices go unused, and then cannot compile it.
+        return windows.amax(-1), windows.argmax(-1)
 
     across, column = pooled(x, columns)
     values, row = (it.mT.contiguous() for it in pooled(across.mT, rows))
