@@ -15,6 +15,8 @@ from observatory.lens import Edit, Invocation, SetArgument, Snippet
 from observatory.pipeline.changes import Change
 from observatory.pipeline.edits import Together
 from observatory.schema.graph import family_of
+from observatory.schema.inference import MISSING_KERNEL
+from observatory.schema.lowering import NO_OUT_VARIANT
 
 from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH
@@ -23,7 +25,7 @@ from .rewrites import REWRITES
 _CONSTANT_PROP = "from executorch.exir.passes.constant_prop_pass import constant_prop_pass"
 _PYTHON_BODY = 'torch._library.custom_ops.OPDEFS["{name}"]._init_fn'
 _NOT_CORE = re.compile(r"Operator torch\._ops\.(aten\.\w+\.\w+) is not")
-_NO_KERNEL = re.compile(r"(?:Missing operator: \[\d+\] |Missing out variants: \{')aten::(\w+)")
+_FIRST_FAMILY = re.compile(r"^'?aten::(\w+)")
 _IN_CORE_OPERATORS = "$program.run_decompositions()"
 
 
@@ -40,7 +42,9 @@ def for_lacking_operators(lowering: Invocation, evidence: Evidence) -> Iterator[
 
 def _lacking_in(said: str) -> Iterator[str]:
     yield from _NOT_CORE.findall(said)
-    for family in _NO_KERNEL.findall(said):  # A kernel's name does not tell which overload it serves.
+    kernels = *NO_OUT_VARIANT.findall(said), *MISSING_KERNEL.findall(said)
+    # A kernel's name does not tell which overload it serves.
+    for family in (it for named in kernels for it in _FIRST_FAMILY.findall(named)):
         overloads = (f"aten.{family}.{it}" for it in getattr(torch.ops.aten, family).overloads())
         yield from (op for op in overloads if not _operator(op)._schema.is_mutable)
 
@@ -83,8 +87,9 @@ def _has_a_decomposition(op: str) -> bool:
     """PyTorch writes its elementwise core operators in `prims`, for which no runtime has kernels."""
     if not op.startswith("aten."):
         return False
-    is_primitive = {torch.Tag.core, torch.Tag.pointwise} <= set(_operator(op).tags)
-    return not is_primitive and bool(torch._decomp.get_decompositions([_operator(op)]))
+    target = _operator(op)
+    is_primitive = {torch.Tag.core, torch.Tag.pointwise} <= set(target.tags)
+    return not is_primitive and bool(torch._decomp.get_decompositions([target]))
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from observatory.lens import Finding, Record, Session, Severity, Where, counted,
 from observatory.schema.exporters import CONTEXT_SETTING, exporter_of, llm_setting
 from observatory.schema.gaps import FLOOR_DB, QUANTIZED, decibels, rank
 from observatory.schema.generation import GENERATION, LOOP, Agreement, Generation
+from observatory.schema.inference import MISSING_KERNEL
 from observatory.schema.transforms import EXPORT_LLM, OPTIMUM
 
 UNWRITTEN = "generation.state-unwritten"
@@ -33,7 +34,6 @@ OF_THE_LOOP = (
 _READ = 200
 _FEWEST_STEPS = 8
 _FALL_DB = 12.0
-_MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] (\S+)")
 _DECODING_BEGAN = re.compile(r"Max new tokens resolved: (\d+), given pos_ (\d+)")
 
 
@@ -182,7 +182,7 @@ class _Generation:
         data, log = self.data, self.record.log
         if self.record.status != "failed":
             return
-        if kernels := list(dict.fromkeys(_MISSING_KERNEL.findall(log))):
+        if kernels := list(dict.fromkeys(MISSING_KERNEL.findall(log))):
             yield self._missing_kernels(kernels)
         elif found := self._overrun(log):
             calls = (it for it in self.record.children if it.status == "failed")

@@ -15,11 +15,10 @@ from observatory.formats.logs.reading import read
 from observatory.formats.logs.runs import lines_of
 from observatory.lens import Finding, Graph, Node, Record, Session, Where, counted, listed, size, structure
 from observatory.lens_internals import nodes_calling
-from observatory.schema.inference import INFERENCE, LOAD, Inference
+from observatory.schema.inference import INFERENCE, LOAD, MISSING_KERNEL, Inference
 from observatory.schema.programs import Program, Value
 
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
-_MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] (\S+)")
 _MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
 _CAUSES = ("capture.dynamic", "calling.", "generation.")
 _LAYOUT = re.compile(r"layout|dim.order|contiguous", re.IGNORECASE)
@@ -35,7 +34,7 @@ def explain(session: Session, record: Record) -> list[Finding]:
 
 
 def _missing_kernels(record: Record, program: Record | None) -> Iterator[Finding]:
-    for kernel in dict.fromkeys(record.data.get("missing_kernels") or _MISSING_KERNEL.findall(record.log)):
+    for kernel in dict.fromkeys(record.data.get("missing_kernels") or MISSING_KERNEL.findall(record.log)):
         nodes = list(nodes_calling(program, kernel)) if program else []
         unchecked = program and any(
             it.data.get("verified") is False for it in program.lineage() if it.kind == "lowering"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,9 @@ from observatory.schema.programs import Value
 if TYPE_CHECKING:
     pass
 
+
+MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] (\S+)")
+"""What the runtime logs for each kernel that a load does not find."""
 
 LOAD = "load"
 INFERENCE = "inference"

@@ -14,6 +14,7 @@ import observatory
 from observatory.lens import Finding, Lens, SetArgument, pipeline_of, trial
 from observatory.lenses.cures.decomposing import decomposed
 from tests.support import models
+from tests.support.advice import pasted
 from tests.support.models import Apply, Net, alarms, example, load
 from tests.support.quantizing import noise, quantize, xnnpack_quantizer
 
@@ -24,12 +25,6 @@ def session(tmp_path):
         "cures", tmp_path / "a.obs", {"cures": {"automatic": True, "trials": 4}}
     ) as live:
         yield live
-
-
-def pasted(finding, **names):
-    """Runs the code of a fix among the names that the user's own statement had."""
-    exec(finding.fix.partition("```python\n")[2].removesuffix("```"), names)
-    return names
 
 
 def test_a_healthy_run_starts_no_trial(session):

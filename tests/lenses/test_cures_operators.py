@@ -7,6 +7,7 @@ from torch import nn
 
 import observatory
 from tests.support import models
+from tests.support.advice import pasted
 from tests.support.models import Apply, alarms, example, load
 
 pytestmark = pytest.mark.slow
@@ -18,10 +19,8 @@ def session(tmp_path):
         yield live
 
 
-def pasted(finding, **names):
-    names |= {"to_edge": to_edge, "torch": torch}
-    exec(finding.fix.partition("```python\n")[2].removesuffix("```"), names)
-    return names["edge"].to_executorch()
+def cured(finding, exported):
+    return pasted(finding, exported=exported, to_edge=to_edge, torch=torch)["edge"].to_executorch()
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ def test_each_lacking_operator_is_gone_around(session, function):
     [found] = alarms(session)
 
     session.stop()
-    [result] = load(pasted(found, exported=exported)).execute(example())
+    [result] = load(cured(found, exported)).execute(example())
     torch.testing.assert_close(result, function(*example()), rtol=1e-4, atol=1e-4)
 
 
@@ -53,7 +52,7 @@ def test_a_kernel_that_a_composite_operator_needs_is_not_blamed_on_its_neighbour
     assert "The model calls it as" not in found.detail
 
     session.stop()
-    torch.testing.assert_close(load(pasted(found, exported=exported)).execute(example()), [model(*example())])
+    torch.testing.assert_close(load(cured(found, exported)).execute(example()), [model(*example())])
 
 
 def test_several_methods_get_one_comprehension(session):
@@ -65,7 +64,7 @@ def test_several_methods_get_one_comprehension(session):
     assert found.fix.count("run_decompositions") == 1
 
     session.stop()
-    program = pasted(found, exported=exported)
+    program = cured(found, exported)
     for name, model in methods.items():
         torch.testing.assert_close(load(program, name).execute(example()), [model(*example())])
 

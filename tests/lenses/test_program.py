@@ -5,6 +5,7 @@ import torch
 from executorch.exir import to_edge
 from torch import nn
 
+from tests.support.advice import pasted
 from tests.support.models import Apply, alarms, example, export, finding, load, to_xnnpack
 
 
@@ -47,8 +48,7 @@ def test_a_lost_initial_value_is_a_warning_whose_fix_works(session):
     assert found.where.module == "mix.1" and 'InitializedMutableBufferPass(["total"])' in found.fix
 
     exported = export(Accumulator(5.0))
-    exec(found.fix.partition("```python\n")[2].removesuffix("```"), pasted := {})
-    fixed = to_edge(exported).to_executorch(pasted["config"])
+    fixed = to_edge(exported).to_executorch(pasted(found)["config"])
     assert finding(session, "program.initial-state-lost").record == found.record
     torch.testing.assert_close(load(fixed).execute(example())[0], exported.module()(*example()))
 

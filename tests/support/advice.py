@@ -1,9 +1,15 @@
-"""A session whose findings have everything that a renderer must show."""
+"""Following a finding's advice, and a session whose findings have everything that a renderer must show."""
 
 from observatory.schema.findings import Attempt, Finding, Proof
 from tests.support import toy
 
 CODE = "for name in names:\n    weights[name] = symmetric(weights[name])"
+
+
+def pasted(finding, **names):
+    """Runs the code of a fix among the names that the user's own statement had."""
+    exec(finding.fix.partition("```python\n")[2].removesuffix("```"), names)
+    return names
 
 
 def advised(path=None):
