@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from observatory.lens import Call, Hook, Lens, Step, hook, programs_in
 from observatory.pipeline.backend import backends
-from observatory.pipeline.kept import PIPELINE_KEPT, forget_tracker, has_tracker, tracker_of
+from observatory.pipeline.keeping.kept import PIPELINE_KEPT, forget_tracker, has_tracker, tracker_of
 from observatory.pipeline.pipeline import EXIR
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
@@ -18,7 +18,7 @@ from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 from observatory.schema.transforms import TRANSFORM
 
 if TYPE_CHECKING:
-    from observatory.pipeline.tracker import Tracker
+    from observatory.pipeline.keeping.tracker import Tracker
 
 _PT2E = "torchao.quantization.pt2e"
 _EXPORTED = "torch.export.exported_program:ExportedProgram"

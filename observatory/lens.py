@@ -5,14 +5,14 @@ from observatory.archive.codec import structure
 from observatory.archive.records import Record
 from observatory.errors import ObservatoryError
 from observatory.pipeline.backend import Backend
-from observatory.pipeline.criterion import Aim, Criterion
-from observatory.pipeline.edits import Edit, SetArgument
+from observatory.pipeline.editing.edits import Edit, SetArgument
 from observatory.pipeline.invocations import Invocation, Snippet
-from observatory.pipeline.kept import pipeline_of
+from observatory.pipeline.judging.criterion import Aim, Criterion
+from observatory.pipeline.judging.verdicts import Ending, Verdict
+from observatory.pipeline.keeping.kept import pipeline_of
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.runners import Runner
-from observatory.pipeline.trials import Budget, trial
-from observatory.pipeline.verdicts import Ending, Verdict
+from observatory.pipeline.running.runners import Runner
+from observatory.pipeline.running.trials import Budget, trial
 from observatory.recording.failures import causes, failure_of
 from observatory.recording.hooks import Call, Hook, hook
 from observatory.recording.lens_base import Lens, action

@@ -23,7 +23,7 @@ from observatory.lens import (
     isolated,
 )
 from observatory.lens_internals import move_to_scratch, say
-from observatory.pipeline.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
+from observatory.pipeline.keeping.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
 from observatory.schema.ladder import LADDER, Ladder
@@ -33,8 +33,8 @@ from . import views
 from .findings import accuracy_findings, unchecked
 
 if TYPE_CHECKING:
-    from observatory.pipeline.stages import Stage
-    from observatory.pipeline.supplied import Supplied
+    from observatory.pipeline.keeping.stages import Stage
+    from observatory.pipeline.keeping.supplied import Supplied
 
     from .plans import Plan
 
@@ -86,7 +86,7 @@ class AccuracyLens(Lens):
 
     @functools.cached_property
     def _configured_samples(self) -> Supplied | None:
-        from observatory.pipeline.supplied import Supplied
+        from observatory.pipeline.keeping.supplied import Supplied
 
         config = self.config
         return None if config.samples is None else Supplied(config.samples, config.labels, config.metric)
@@ -153,7 +153,7 @@ class AccuracyLens(Lens):
             step.data.unfinished = f"While {doing}, the worker {outcome}.{advice}"
 
     def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> Plan:
-        from observatory.pipeline.supplied import Supplied
+        from observatory.pipeline.keeping.supplied import Supplied
 
         from . import plans
 

@@ -14,14 +14,14 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.interpreter import Interpreter, Substitutes
-from observatory.pipeline.measure import leaves
-from observatory.pipeline.models import ModelCopy
-from observatory.pipeline.ops import CALL
+from observatory.pipeline.judging.measure import leaves
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import ModelCopy
+from observatory.pipeline.keeping.ops import CALL
+from observatory.pipeline.keeping.stages import Intermediate
+from observatory.pipeline.running.interpreter import Interpreter, Substitutes
+from observatory.pipeline.running.side_by_side import first_to_differ, module_outputs
 from observatory.pipeline.samples import Sample, lead_up
-from observatory.pipeline.side_by_side import first_to_differ, module_outputs
-from observatory.pipeline.stages import Intermediate
 from observatory.schema.graph import is_within
 
 _TOLERANCE = 1e-4

@@ -14,13 +14,13 @@ from typing import Any
 from torch.nn import Module
 
 from observatory.lens import Where
-from observatory.pipeline.criterion import is_unexplained
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.measure import compare, leaves
-from observatory.pipeline.models import ModelCopy, swapped_modules
-from observatory.pipeline.ops import Ref
+from observatory.pipeline.judging.criterion import is_unexplained
+from observatory.pipeline.judging.measure import compare, leaves
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import ModelCopy, swapped_modules
+from observatory.pipeline.keeping.ops import Ref
+from observatory.pipeline.keeping.stages import outputs_of
 from observatory.pipeline.samples import Outputs, Sample, by_instance
-from observatory.pipeline.stages import outputs_of
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of
 from observatory.schema.ladder import Culprit, Layer, Usage
 

@@ -18,15 +18,15 @@ import torch
 
 from observatory.lens import Pipeline
 from observatory.pipeline.backend import backend_named
-from observatory.pipeline.building import program_of
-from observatory.pipeline.criterion import is_unexplained, is_wrong_in_steps
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.interpreter import Interpreter
-from observatory.pipeline.measure import compare
-from observatory.pipeline.ops import CALL, Op
-from observatory.pipeline.runners import Built, runner_for
+from observatory.pipeline.judging.criterion import is_unexplained, is_wrong_in_steps
+from observatory.pipeline.judging.measure import compare
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.ops import CALL, Op
+from observatory.pipeline.keeping.stages import outputs_of
+from observatory.pipeline.running.building import program_of
+from observatory.pipeline.running.interpreter import Interpreter
+from observatory.pipeline.running.runners import Built, runner_for
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
-from observatory.pipeline.stages import outputs_of
 from observatory.schema.gaps import FLOAT16, FLOAT16_MAX, FLOAT32, Gap, worst
 
 from .across_graphs import interpreter_before

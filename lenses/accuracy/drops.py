@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from observatory.pipeline.building import Builder
-from observatory.pipeline.criterion import is_unexplained
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.measure import compare
-from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.judging.criterion import is_unexplained
+from observatory.pipeline.judging.measure import compare
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import ModelCopy
+from observatory.pipeline.keeping.stages import outputs_of
+from observatory.pipeline.running.building import Builder
 from observatory.pipeline.samples import Outputs
-from observatory.pipeline.stages import outputs_of
 from observatory.schema import gaps
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import FLOAT32, QUANTIZED, Gap, coarsest, rank, worst

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.interpreter import Interpreter
-from observatory.pipeline.ops import CALL, INPUT, Ref
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.ops import CALL, INPUT, Ref
+from observatory.pipeline.running.interpreter import Interpreter
 from observatory.pipeline.samples import Outputs, Sample
 from observatory.schema.gaps import sqnr_of
 from observatory.schema.ladder import Layer, Usage

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import torch
 
-from observatory.pipeline.building import program_of
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.measure import compare, leaves
-from observatory.pipeline.models import ModelCopy
-from observatory.pipeline.runners import Built, in_pytorch, runner_of
+from observatory.pipeline.judging.measure import compare, leaves
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import ModelCopy
+from observatory.pipeline.keeping.stages import Intermediate, Stage, outputs_of
+from observatory.pipeline.running.building import program_of
+from observatory.pipeline.running.runners import Built, in_pytorch, runner_of
 from observatory.pipeline.samples import NotReplayable
-from observatory.pipeline.stages import Intermediate, Stage, outputs_of
 from observatory.schema.gaps import FLOAT32, worst
 from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
 

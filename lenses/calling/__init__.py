@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from observatory.lens import Edit, Finding, Lens, Pipeline, Session, Snippet, Step, listed, pipeline_of
-from observatory.pipeline.changes import Change, NewOrder
-from observatory.pipeline.kept import PIPELINE_KEPT, tracker_of
+from observatory.pipeline.editing.changes import Change, NewOrder
+from observatory.pipeline.keeping.kept import PIPELINE_KEPT, tracker_of
 from observatory.pipeline.places import CallSite
 from observatory.schema.calling import INPUT_ORDER, InputOrder
 from observatory.schema.inference import INFERENCE

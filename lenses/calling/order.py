@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from observatory.lens import Pipeline
-from observatory.pipeline.models import model_copy_in
+from observatory.pipeline.keeping.models import model_copy_in
 from observatory.pipeline.places import CallSite
 from observatory.pipeline.samples import NotReplayable, Sample
 from observatory.schema.calling import InputOrder

@@ -22,8 +22,8 @@ from observatory.lens import (
     pipeline_of,
 )
 from observatory.lens_internals import say_progress
-from observatory.pipeline.changes import Change
-from observatory.pipeline.kept import PIPELINE_KEPT, has_tracker, remedies_for
+from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, remedies_for
 from observatory.schema.cures import INVESTIGATION, Investigation
 
 from .evidence import evidence_of
@@ -194,7 +194,7 @@ class CuresLens(Lens):
 
 
 def _weight_of(pipeline: Pipeline) -> int:
-    from observatory.pipeline.models import model_copy_in
+    from observatory.pipeline.keeping.models import model_copy_in
 
     models = filter(None, map(model_copy_in, pipeline.methods.values()))
     return sum(

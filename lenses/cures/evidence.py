@@ -152,8 +152,8 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
 
 
 def _code_of(pipeline: Pipeline, exports: list[Export]) -> ModelCode:
-    from observatory.pipeline.models import model_copy_in
-    from observatory.pipeline.surroundings import users_functions_among
+    from observatory.pipeline.keeping.models import model_copy_in
+    from observatory.pipeline.keeping.surroundings import users_functions_among
 
     models = filter(None, map(model_copy_in, pipeline.methods.values()))
     named = [pair for model in models for pair in model.named_values()]

@@ -12,11 +12,18 @@ from executorch.exir.passes import MemoryPlanningPass
 from torch.utils import _pytree as pytree
 
 from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
-from observatory.pipeline.changes import Borrowed, Change, NewArgument, NewCallee, NewStatement, NoCall
-from observatory.pipeline.edits import Before, Import, Rewire, Together, set_nested
-from observatory.pipeline.models import model_copy_in
+from observatory.pipeline.editing.changes import (
+    Borrowed,
+    Change,
+    NewArgument,
+    NewCallee,
+    NewStatement,
+    NoCall,
+)
+from observatory.pipeline.editing.edits import Before, Import, Rewire, Together, set_nested
+from observatory.pipeline.editing.source import Unwritable, snippet_of
+from observatory.pipeline.keeping.models import model_copy_in
 from observatory.pipeline.pipeline import EXIR
-from observatory.pipeline.source import Unwritable, snippet_of
 from observatory.schema.export import EXPORT
 from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING

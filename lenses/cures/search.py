@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from observatory.lens import Budget, Edit, Ending, Pipeline, Verdict, trial
-from observatory.pipeline.changes import Change
-from observatory.pipeline.edits import Together
-from observatory.pipeline.runners import EagerRunner
-from observatory.pipeline.trials import edited
+from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.editing.edits import Together
+from observatory.pipeline.running.runners import EagerRunner
+from observatory.pipeline.running.trials import edited
 from observatory.schema.cures import Investigation, Tried
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED
 from observatory.schema.quantization import CONVERT

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from observatory.lens import Aim, Criterion, Ending, Failure, Finding, Session, Verdict
-from observatory.pipeline.kept import aim_of
-from observatory.pipeline.verdicts import raises_the_same
+from observatory.pipeline.judging.verdicts import raises_the_same
+from observatory.pipeline.keeping.kept import aim_of
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED
 
 _CURED_BY_DB = 10.0

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from observatory.lens import Aim, Edit, Ending, Pipeline, Verdict, Where, counted, duration, listed, size
-from observatory.pipeline.edits import Together
+from observatory.pipeline.editing.edits import Together
 from observatory.pipeline.invocations import invocations_in
 from observatory.schema.cures import Cure
 from observatory.schema.export import EXPORT

@@ -14,7 +14,7 @@ from observatory.lens import (
     counted,
     isolated,
 )
-from observatory.pipeline.kept import has_tracker, tracker_of
+from observatory.pipeline.keeping.kept import has_tracker, tracker_of
 from observatory.schema.generation import GENERATION, PHASE, Generation, Text
 from observatory.schema.programs import Program
 
@@ -23,7 +23,7 @@ from .loops import summary_of
 from .runners import NativeRunner
 
 if TYPE_CHECKING:
-    from observatory.pipeline.shipped import ShippedMethod
+    from observatory.pipeline.keeping.shipped import ShippedMethod
 
 _TEXTS_KEPT = 100
 

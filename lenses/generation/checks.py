@@ -17,7 +17,7 @@ from .runners import NativeRunner, Turn
 from .tokenizers import Tokenizer
 
 if TYPE_CHECKING:
-    from observatory.pipeline.shipped import ShippedMethod
+    from observatory.pipeline.keeping.shipped import ShippedMethod
 
 _STEPS_BETWEEN_REPORTS = 8
 

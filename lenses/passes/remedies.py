@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
-from observatory.pipeline.changes import Borrowed, Change, NewStatement
+from observatory.pipeline.editing.changes import Borrowed, Change, NewStatement
+from observatory.pipeline.editing.source import snippet_of
 from observatory.pipeline.pipeline import argument_for
-from observatory.pipeline.source import snippet_of
 from observatory.schema.passes import Schedule
 
 

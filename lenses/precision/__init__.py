@@ -21,8 +21,8 @@ from observatory.lens import (
     isolated,
 )
 from observatory.lens_internals import say
-from observatory.pipeline.changes import Change
-from observatory.pipeline.kept import configured_samples, tracker_of
+from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.keeping.kept import configured_samples, tracker_of
 from observatory.schema.precision import AGREEMENT, ESTIMATED, SETTING, SQNR, TRADEOFF, Tradeoff
 from observatory.schema.sensitivity import SENSITIVITY, Sensitivity
 
@@ -92,7 +92,7 @@ class PrecisionLens(Lens):
     def _search(
         self, target: float, samples: Any, labels: Any, metric: Any, method: str | None, trials: int | None
     ) -> Search:
-        from observatory.pipeline.supplied import Supplied
+        from observatory.pipeline.keeping.supplied import Supplied
 
         from .goals import Goal, own_samples, supplied_samples
         from .search import Search

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 
 from observatory.lens import ObservatoryError, counted
-from observatory.pipeline.measure import compare
+from observatory.pipeline.judging.measure import compare
+from observatory.pipeline.keeping.stages import Stage
+from observatory.pipeline.keeping.supplied import Scorer
+from observatory.pipeline.keeping.tensors import same
 from observatory.pipeline.samples import Outputs, Sample
-from observatory.pipeline.stages import Stage
-from observatory.pipeline.supplied import Scorer
-from observatory.pipeline.tensors import same
 from observatory.schema.gaps import worst
 
 _FEWEST_TO_SPLIT = 6

@@ -11,16 +11,16 @@ from typing import Any
 import torch
 
 from observatory.lens import Invocation, Pipeline, Where
-from observatory.pipeline.building import Builder
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.interpreter import Interpreter, Substitutes
+from observatory.pipeline.editing.settings import LAYER_OF, Layer
 from observatory.pipeline.invocations import mapped, rewritten
-from observatory.pipeline.measure import leaves
-from observatory.pipeline.models import twin_of
-from observatory.pipeline.ops import CALL, INPUT, WEIGHT, Op, Ref
+from observatory.pipeline.judging.measure import leaves
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import twin_of
+from observatory.pipeline.keeping.ops import CALL, INPUT, WEIGHT, Op, Ref
+from observatory.pipeline.keeping.tensors import copies
+from observatory.pipeline.running.building import Builder
+from observatory.pipeline.running.interpreter import Interpreter, Substitutes
 from observatory.pipeline.samples import Outputs, Sample, by_instance
-from observatory.pipeline.settings import LAYER_OF, Layer
-from observatory.pipeline.tensors import copies
 from observatory.schema.export import EXPORT
 
 _PRODUCTS = ("matmul", "bmm", "mm")

@@ -15,9 +15,9 @@ import torch
 
 from observatory.lens import Budget, Ending, ObservatoryError, Verdict, counted, trial
 from observatory.lens_internals import move_to_scratch
-from observatory.pipeline.changes import Change
-from observatory.pipeline.runners import GraphRunner
-from observatory.pipeline.settings import FLOAT, Level, Setting
+from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.editing.settings import FLOAT, Level, Setting
+from observatory.pipeline.running.runners import GraphRunner
 from observatory.schema.gaps import worst
 from observatory.schema.precision import ESTIMATED, PRESENT, THROUGHOUT, TRIED, Point, Tradeoff
 

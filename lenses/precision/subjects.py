@@ -10,13 +10,13 @@ import torch
 
 from observatory.lens import Graph, Invocation, ObservatoryError, Pipeline
 from observatory.pipeline.backend import backend_of_package
-from observatory.pipeline.building import Builder, stages_in
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.models import ModelCopy, swapped_modules
+from observatory.pipeline.editing.settings import Knobs, Layer
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import ModelCopy, swapped_modules
+from observatory.pipeline.keeping.stages import Stage
+from observatory.pipeline.keeping.tracker import Tracker
+from observatory.pipeline.running.building import Builder, stages_in
 from observatory.pipeline.samples import Sample
-from observatory.pipeline.settings import Knobs, Layer
-from observatory.pipeline.stages import Stage
-from observatory.pipeline.tracker import Tracker
 from observatory.schema.ladder import CONVERTED
 from observatory.schema.quantization import PREPARE, QUANTIZE
 

@@ -12,9 +12,9 @@ from torchao.quantization import FqnToConfig, MappingType, PerAxis, PerGroup
 from torchao.quantization.quantize_.workflows import IntxChooseQParamsAlgorithm
 
 from observatory.lens import Backend, Edit, Invocation, SetArgument, Snippet
-from observatory.pipeline.edits import Together
-from observatory.pipeline.settings import FLOAT, Knobs, Layer, Level, Option, Setting, bracketed
-from observatory.pipeline.source import Writer
+from observatory.pipeline.editing.edits import Together
+from observatory.pipeline.editing.settings import FLOAT, Knobs, Layer, Level, Option, Setting, bracketed
+from observatory.pipeline.editing.source import Writer
 
 _SMALLEST_GROUP = 32
 """XNNPACK's groups are multiples of it, and below it the scales take as much room as the weights."""

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from observatory.lens import Pipeline, Verdict, counted, duration, listed, size
-from observatory.pipeline.runners import GraphRunner
+from observatory.pipeline.running.runners import GraphRunner
 from observatory.schema.findings import Proof
 from observatory.schema.gaps import decibels, rank
 from observatory.schema.precision import SQNR, THROUGHOUT, TRIED, Point, Tradeoff
 
 if TYPE_CHECKING:
-    from observatory.pipeline.settings import Layer, Level
+    from observatory.pipeline.editing.settings import Layer, Level
 
 GIVES_UP = "it gives up quantizing"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from observatory.lens import ObservatoryError, isolated
-from observatory.pipeline.runners import Built, runner_of
+from observatory.pipeline.running.runners import Built, runner_of
 from observatory.pipeline.samples import Sample
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from observatory.pipeline.interpreter import Interpreter
 from observatory.pipeline.invocations import mapped
-from observatory.pipeline.ops import INPUT, WEIGHT, Ref
+from observatory.pipeline.keeping.ops import INPUT, WEIGHT, Ref
+from observatory.pipeline.running.interpreter import Interpreter
 from observatory.pipeline.samples import Sample
 
 from .statements import GETITEM, Name, Statement, names_in

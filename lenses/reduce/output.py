@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from observatory.lens import Ending, ObservatoryError, Verdict, duration, fenced, markdown, plain
-from observatory.pipeline.source import Unwritable
+from observatory.pipeline.editing.source import Unwritable
 from observatory.schema.reduction import Bracket, Reduction
 
 from .experiments import Experiment

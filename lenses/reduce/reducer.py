@@ -10,7 +10,7 @@ from typing import Any
 
 from observatory.lens import Budget, Ending, Step, Verdict, Where, counted, isolated
 from observatory.lens_internals import say_progress
-from observatory.pipeline.verdicts import end_alike
+from observatory.pipeline.judging.verdicts import end_alike
 from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
 
 from . import output

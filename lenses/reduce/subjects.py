@@ -13,7 +13,7 @@ from observatory.schema.graph import family_of, is_within
 from .statements import GETITEM, Statement, statements_of
 
 if TYPE_CHECKING:
-    from observatory.pipeline.graphs import GraphCopy
+    from observatory.pipeline.keeping.graphs import GraphCopy
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from observatory.lens import Budget, Ending, Pipeline, Verdict, isolated, trial
-from observatory.pipeline.building import Builder, program_of
+from observatory.pipeline.judging.verdicts import what_was_raised
+from observatory.pipeline.running.building import Builder, program_of
+from observatory.pipeline.running.trials import verdict_of
 from observatory.pipeline.samples import Sample
-from observatory.pipeline.trials import verdict_of
-from observatory.pipeline.verdicts import what_was_raised
 
 from .experiments import Experiment, Test
 from .model_text import model_text
@@ -37,8 +37,8 @@ def run_trial(make_cut: Callable[[], Cut], experiment: Experiment) -> Verdict:
 def _attempt(cut: Cut, experiment: Experiment) -> Iterator[Verdict]:
     import torch
 
-    from observatory.pipeline.models import ModelCopy
-    from observatory.pipeline.tensors import TensorStore
+    from observatory.pipeline.keeping.models import ModelCopy
+    from observatory.pipeline.keeping.tensors import TensorStore
 
     # The model is made from the script's own text, so that what is written is what was tested.
     text = f"import math, operator, torch\n\n{model_text(cut)}"

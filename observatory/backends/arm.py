@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from observatory.pipeline.backend import Backend, Specs
-from observatory.pipeline.edits import Edit, SetArgument, extend
-from observatory.pipeline.measure import leaves
+from observatory.pipeline.editing.edits import Edit, SetArgument, extend
+from observatory.pipeline.editing.source import edge_operator
+from observatory.pipeline.judging.measure import leaves
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.runners import Built, Runner
+from observatory.pipeline.running.runners import Built, Runner
 from observatory.pipeline.samples import NotReplayable, Sample, by_instance
-from observatory.pipeline.source import edge_operator
 from observatory.schema.gaps import FLOAT32, QUANTIZED
 from observatory.schema.graph import Node
 
@@ -106,7 +106,7 @@ class ReferenceModelRunner:
         from executorch.backends.arm.test.runner_utils import TosaReferenceModelDispatch
         from torch.utils import _pytree as pytree
 
-        from observatory.pipeline.tensors import copies
+        from observatory.pipeline.keeping.tensors import copies
 
         if not built.programs:
             raise NotReplayable(

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from observatory.pipeline.backend import Backend, Specs
-from observatory.pipeline.edits import Edit, SetArgument, extend
+from observatory.pipeline.editing.edits import Edit, SetArgument, extend
 from observatory.pipeline.invocations import Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.delegation import ON_REQUEST

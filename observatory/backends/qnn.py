@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from observatory.pipeline.backend import Backend, Specs
-from observatory.pipeline.changes import Borrowed, Change, NewCall
-from observatory.pipeline.edits import Edit, SetArgument, set_up
+from observatory.pipeline.editing.changes import Borrowed, Change, NewCall
+from observatory.pipeline.editing.edits import Edit, SetArgument, set_up
+from observatory.pipeline.editing.settings import Knobs
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.runners import EmulatorRunner, Runner
-from observatory.pipeline.settings import Knobs
+from observatory.pipeline.running.runners import EmulatorRunner, Runner
 from observatory.recording.worker import isolated
 from observatory.schema.delegation import ON_REQUEST
 from observatory.schema.gaps import FLOAT16_MAX

@@ -11,11 +11,9 @@ from executorch.backends.qualcomm.quantizer.quantizer import ModuleQConfig, Quan
 from executorch.backends.qualcomm.serialization.qc_schema import HtpArch, _soc_info_table
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver
 
-from observatory.pipeline.changes import Change, NewArgument
-from observatory.pipeline.edits import Edit, SetArgument
-from observatory.pipeline.invocations import Invocation, Snippet, invocations_in
-from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.settings import (
+from observatory.pipeline.editing.changes import Change, NewArgument
+from observatory.pipeline.editing.edits import Edit, SetArgument
+from observatory.pipeline.editing.settings import (
     LAYER_OF,
     Knobs,
     Layer,
@@ -25,7 +23,9 @@ from observatory.pipeline.settings import (
     bracketed,
     names_of,
 )
-from observatory.pipeline.source import Writer, snippet_of
+from observatory.pipeline.editing.source import Writer, snippet_of
+from observatory.pipeline.invocations import Invocation, Snippet, invocations_in
+from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.graph import is_within
 
 _LEVELS = (Level("8a8w", 8, 8), Level("16a8w", 16, 8), Level("16a16w", 16, 16))

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from observatory.pipeline.backend import Backend, Specs
-from observatory.pipeline.edits import Edit, SetArgument, extend
+from observatory.pipeline.editing.edits import Edit, SetArgument, extend
+from observatory.pipeline.editing.source import edge_operator
 from observatory.pipeline.invocations import Snippet
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.source import edge_operator
 from observatory.schema.delegation import ON_REQUEST
 from observatory.schema.gaps import FLOAT16, FLOAT32
 from observatory.schema.graph import Node

@@ -10,10 +10,10 @@ from typing import Any
 
 from observatory.backends.xnnpack_knobs import XnnpackKnobs
 from observatory.pipeline.backend import Backend, Specs
-from observatory.pipeline.edits import Before, Edit, ReplaceCall, SetArgument
+from observatory.pipeline.editing.edits import Before, Edit, ReplaceCall, SetArgument
+from observatory.pipeline.editing.settings import Knobs
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.settings import Knobs
 from observatory.schema.gaps import FLOAT32
 from observatory.schema.graph import Node, family_of
 from observatory.schema.quantization import PREPARE, QUANTIZE

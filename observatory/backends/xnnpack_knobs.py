@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.pipeline.invocations import Invocation, invocations_in
-from observatory.pipeline.settings import (
+from observatory.pipeline.editing.settings import (
     FLOAT,
     LAYER_OF,
     Knobs,
@@ -17,7 +16,8 @@ from observatory.pipeline.settings import (
     bracketed,
     names_of,
 )
-from observatory.pipeline.source import Writer
+from observatory.pipeline.editing.source import Writer
+from observatory.pipeline.invocations import Invocation, invocations_in
 
 _MODULE = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
 _CONFIG = "get_symmetric_quantization_config"

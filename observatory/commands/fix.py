@@ -21,8 +21,8 @@ from observatory.commands.script import Script
 from observatory.errors import ObservatoryError
 from observatory.patching.fixes import Fix
 from observatory.patching.patches import FilePatch, Patch
-from observatory.pipeline.criterion import Aim
-from observatory.pipeline.kept import aim_of
+from observatory.pipeline.judging.criterion import Aim
+from observatory.pipeline.keeping.kept import aim_of
 from observatory.recording import catalog, worker
 from observatory.recording.failures import status_of
 from observatory.schema.findings import Finding

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from observatory.patching.patches import Patch
-from observatory.pipeline.changes import Change
+from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.cures import Investigation
 from observatory.schema.findings import Finding, Proof

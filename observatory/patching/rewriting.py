@@ -16,8 +16,8 @@ import libcst as cst
 from observatory.patching import following, syntax
 from observatory.patching.patches import FilePatch, Patch
 from observatory.patching.sources import Source, Sources, Unpatchable, function_at, name_of
-from observatory.pipeline import changes
-from observatory.pipeline.changes import UNKNOWN, Borrowed, Change, Rewrite
+from observatory.pipeline.editing import changes
+from observatory.pipeline.editing.changes import UNKNOWN, Borrowed, Change, Rewrite
 from observatory.pipeline.invocations import Snippet
 from observatory.pipeline.places import CallSite
 

@@ -12,11 +12,11 @@ from observatory.schema.gaps import FLOAT16, coarsest
 from observatory.schema.graph import Node
 
 if TYPE_CHECKING:
-    from observatory.pipeline.edits import Edit
+    from observatory.pipeline.editing.edits import Edit
+    from observatory.pipeline.editing.settings import Knobs
     from observatory.pipeline.invocations import Invocation
     from observatory.pipeline.pipeline import Pipeline
-    from observatory.pipeline.runners import Runner
-    from observatory.pipeline.settings import Knobs
+    from observatory.pipeline.running.runners import Runner
 
 ENTRY_POINT = "observatory.backends"
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from observatory.pipeline.backend import Backend, backend_of_package
-from observatory.pipeline.building import stages_in
 from observatory.pipeline.invocations import Invocation, invocations_in, rewritten
 from observatory.pipeline.places import CallSite, Definition
+from observatory.pipeline.running.building import stages_in
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 
 if TYPE_CHECKING:
-    from observatory.pipeline.runners import Runner
+    from observatory.pipeline.running.runners import Runner
 
 EXIR = "executorch.exir.program._program"
 # These belong to the whole model, and mean nothing for another graph.

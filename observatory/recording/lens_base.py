@@ -13,8 +13,8 @@ from observatory.recording.steps import Step
 
 if TYPE_CHECKING:
     from observatory.archive.records import Record
-    from observatory.pipeline.criterion import Aim
-    from observatory.pipeline.edits import Edit
+    from observatory.pipeline.editing.edits import Edit
+    from observatory.pipeline.judging.criterion import Aim
     from observatory.recording.recorder import Recorder
     from observatory.schema.findings import Finding
     from observatory.schema.metrics import Metric, Score

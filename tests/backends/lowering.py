@@ -5,8 +5,8 @@ from executorch.exir import to_edge_transform_and_lower
 from torch import nn
 
 from observatory.pipeline.backend import backend_named
-from observatory.pipeline.kept import pipeline_of
-from observatory.pipeline.trials import trial
+from observatory.pipeline.keeping.kept import pipeline_of
+from observatory.pipeline.running.trials import trial
 
 IMAGE = (torch.linspace(-1, 1, 192).reshape(1, 3, 8, 8),)
 

@@ -4,8 +4,8 @@ import numpy
 import pytest
 import torch
 
-from observatory.pipeline.criterion import unexplained
-from observatory.pipeline.measure import compare
+from observatory.pipeline.judging.criterion import unexplained
+from observatory.pipeline.judging.measure import compare
 
 
 def noisy(values, decibels):

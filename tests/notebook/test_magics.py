@@ -182,7 +182,7 @@ del model, edge
 
 def test_a_pipeline_cell_that_is_run_again_and_again_holds_no_more(notebook, monkeypatch):
     # These lenses keep the newest pipelines. With less room they are full after a few runs.
-    monkeypatch.setattr("observatory.pipeline.tracker._MOST_STAGES", 4)
+    monkeypatch.setattr("observatory.pipeline.keeping.tracker._MOST_STAGES", 4)
 
     def held_after_a_run():
         assert "no warnings" in notebook.run(PIPELINE, cell="pipeline")

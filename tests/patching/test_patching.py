@@ -11,7 +11,7 @@ import pytest
 from observatory.patching.patches import FilePatch
 from observatory.patching.rewriting import patches_for
 from observatory.patching.sources import Sources, Unpatchable
-from observatory.pipeline.changes import NewArgument, NewOrder, NewStatement, NoArgument
+from observatory.pipeline.editing.changes import NewArgument, NewOrder, NewStatement, NoArgument
 from observatory.pipeline.invocations import Snippet
 from observatory.pipeline.places import CallSite, here
 

@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_structure
 
 import observatory
 from observatory.lens import pipeline_of, trial
-from observatory.pipeline import tensors
-from observatory.pipeline.models import RunningModel
+from observatory.pipeline.keeping import tensors
+from observatory.pipeline.keeping.models import RunningModel
 from observatory.schema.ladder import ladders
 from tests.support.models import Apply, alarms, example, finding, load
 from tests.support.quantizing import ladder

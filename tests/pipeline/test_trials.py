@@ -26,7 +26,7 @@ from observatory.lens import (
     pipeline_of,
     trial,
 )
-from observatory.pipeline.runners import EagerRunner, GraphRunner, HostRunner
+from observatory.pipeline.running.runners import EagerRunner, GraphRunner, HostRunner
 from tests.support import models
 from tests.support.models import Apply, Net, example, finding, load
 from tests.support.quantizing import noise, quantize, sqnr

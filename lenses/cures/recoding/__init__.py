@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from observatory.lens import Pipeline, listed
-from observatory.pipeline.model_code import Recode
-from observatory.pipeline.models import model_copy_in
+from observatory.pipeline.editing.model_code import Recode
+from observatory.pipeline.keeping.models import model_copy_in
 
 from ..evidence import LIKELY, Candidate, Evidence
 from ..inputs import exporting_calls

@@ -10,9 +10,9 @@ from torch import as_tensor
 from torch.nn import Module
 
 from observatory.lens import Edit, Invocation, Pipeline, listed
-from observatory.pipeline.changes import Change
-from observatory.pipeline.model_code import Recode
-from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.editing.model_code import Recode
+from observatory.pipeline.keeping.models import ModelCopy
 from observatory.pipeline.places import Definition
 from observatory.schema.export import Attribute
 

@@ -13,14 +13,14 @@ import torch
 from torch.utils import _pytree as pytree
 
 from observatory.errors import ObservatoryError
-from observatory.pipeline.calls import CallLog
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.models import ModelCopy, tensors_of
-from observatory.pipeline.ops import CALL
-from observatory.pipeline.quantized_layers import QuantizeCall, QuantizedLayers, has_quantized_weights
+from observatory.pipeline.keeping.calls import CallLog
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import ModelCopy, tensors_of
+from observatory.pipeline.keeping.ops import CALL
+from observatory.pipeline.keeping.quantized_layers import QuantizeCall, QuantizedLayers, has_quantized_weights
+from observatory.pipeline.keeping.stages import Intermediate, Stage
+from observatory.pipeline.keeping.tensors import TensorStore, same
 from observatory.pipeline.samples import MOST_CALLS, NotReplayable, Omissions
-from observatory.pipeline.stages import Intermediate, Stage
-from observatory.pipeline.tensors import TensorStore, same
 from observatory.recording.snapshot import programs_in
 from observatory.recording.steps import Step
 from observatory.schema.export import EXPORT

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from observatory.pipeline.building import Builder, stages_behind
-from observatory.pipeline.criterion import Criterion
-from observatory.pipeline.edits import Edit
+from observatory.pipeline.editing.edits import Edit
 from observatory.pipeline.invocations import Invocation
+from observatory.pipeline.judging.criterion import Criterion
+from observatory.pipeline.judging.verdicts import Ending, Verdict
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.verdicts import Ending, Verdict
+from observatory.pipeline.running.building import Builder, stages_behind
 from observatory.recording import worker
 
 _ENDINGS = {
@@ -62,7 +62,7 @@ def trial(
 
     Trials that are started inside one `isolated` worker resume from the last stage that their edits leave alone.
     """
-    from observatory.pipeline.attempt import attempt, settle_in
+    from observatory.pipeline.running.attempt import attempt, settle_in
 
     budget, criterion, began = budget or Budget(), criterion or Criterion(), time.monotonic()
     if budget.is_spent:

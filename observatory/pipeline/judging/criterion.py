@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from observatory.pipeline.measure import FEW_VALUES, compare, leaves
-from observatory.pipeline.verdicts import Ending, Verdict
+from observatory.pipeline.judging.measure import FEW_VALUES, compare, leaves
+from observatory.pipeline.judging.verdicts import Ending, Verdict
 from observatory.schema.gaps import FLOAT32, FLOOR_DB, QUANTIZED, Gap, rank, worst
 
 TWO_ROUNDINGS_DB = 9.0

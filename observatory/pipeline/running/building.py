@@ -28,7 +28,7 @@ class Builder:
     def evaluate(self, value: Any, clones: dict[int, Any] | None = None) -> Any:
         import torch
 
-        from observatory.pipeline.models import ModelCopy
+        from observatory.pipeline.keeping.models import ModelCopy
 
         clones = {} if clones is None else clones
         if isinstance(value, Invocation):

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.fx.node import map_arg
 
 from observatory.pipeline.backend import Specs, precision_on
-from observatory.pipeline.interpreter import Interpreter, Substitutes
-from observatory.pipeline.models import HALVES
-from observatory.pipeline.ops import CALL, INPUT, WEIGHT, Op, Ref
+from observatory.pipeline.keeping.models import HALVES
+from observatory.pipeline.keeping.ops import CALL, INPUT, WEIGHT, Op, Ref
+from observatory.pipeline.running.interpreter import Interpreter, Substitutes
 from observatory.pipeline.samples import NotReplayable
 from observatory.schema.findings import Where
 from observatory.schema.gaps import FLOAT32, QUANTIZED, coarsest

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from observatory.pipeline.backend import backend_named
-from observatory.pipeline.emulator import emulate, needs_emulator
-from observatory.pipeline.measure import leaves
+from observatory.pipeline.judging.measure import leaves
+from observatory.pipeline.running.emulator import emulate, needs_emulator
 from observatory.pipeline.samples import Sample, by_instance
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from observatory.pipeline.graphs import GraphCopy
+    from observatory.pipeline.keeping.graphs import GraphCopy
 
 
 class Instance(Protocol):
@@ -99,7 +99,7 @@ class HostRunner:
     def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
         from executorch.runtime import Runtime
 
-        from observatory.pipeline.tensors import copies
+        from observatory.pipeline.keeping.tensors import copies
 
         options: dict[str, Any] = {"enable_etdump": True} if self.etdump else {}
         with tempfile.TemporaryDirectory() as folder:

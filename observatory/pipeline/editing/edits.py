@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from observatory.pipeline.changes import (
+from observatory.pipeline.editing.changes import (
     UNKNOWN,
     Borrowed,
     Change,
@@ -17,9 +17,9 @@ from observatory.pipeline.changes import (
     NewStatement,
     NoArgument,
 )
+from observatory.pipeline.editing.source import Unwritable, snippet_of
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.source import Unwritable, snippet_of
 from observatory.schema.findings import Where
 
 

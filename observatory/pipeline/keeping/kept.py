@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from observatory.analysis.asking import ask
 from observatory.archive.records import Record
 from observatory.errors import ObservatoryError
-from observatory.pipeline.criterion import Aim
-from observatory.pipeline.edits import Edit
+from observatory.pipeline.editing.edits import Edit
+from observatory.pipeline.judging.criterion import Aim
 from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.findings import Finding
 
 if TYPE_CHECKING:
-    from observatory.pipeline.tracker import Tracker
+    from observatory.pipeline.keeping.tracker import Tracker
     from observatory.sessions import Session
 
 PIPELINE_KEPT = "kept pipeline"
@@ -32,7 +32,7 @@ def has_tracker(session: Session) -> bool:
 def tracker_of(session: Session) -> Tracker:
     """Made at the first call that needs one, since that imports torch."""
     if session not in _trackers:
-        from observatory.pipeline.tracker import Tracker
+        from observatory.pipeline.keeping.tracker import Tracker
 
         if (recorder := session._recorder) is None or "pipeline" not in recorder.lenses:
             raise ObservatoryError(

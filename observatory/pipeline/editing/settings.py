@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from observatory.pipeline.edits import Edit, SetArgument, Together
+from observatory.pipeline.editing.edits import Edit, SetArgument, Together
+from observatory.pipeline.editing.source import Writer
 from observatory.pipeline.invocations import Invocation, Snippet
-from observatory.pipeline.source import Writer
 from observatory.schema.findings import Where
 from observatory.schema.words import counted
 

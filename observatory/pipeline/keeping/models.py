@@ -16,9 +16,9 @@ from torch.nn import Module
 from torch.utils import _pytree as pytree
 
 from observatory.pipeline.invocations import invocations_in, leaves_in
-from observatory.pipeline.measure import leaves
-from observatory.pipeline.surroundings import ABSENT, Binding, bindings_of, is_the_users_class
-from observatory.pipeline.tensors import TensorStore, copies, release
+from observatory.pipeline.judging.measure import leaves
+from observatory.pipeline.keeping.surroundings import ABSENT, Binding, bindings_of, is_the_users_class
+from observatory.pipeline.keeping.tensors import TensorStore, copies, release
 from observatory.schema.gaps import BFLOAT16, FLOAT16, FLOAT32, QUANTIZED, coarsest
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from observatory.errors import ObservatoryError
+from observatory.pipeline.keeping.stages import Stage
 from observatory.pipeline.samples import Outputs, Sample
-from observatory.pipeline.stages import Stage
 from observatory.schema.words import counted
 
 Scorer = Callable[[Outputs, list[Any]], float]

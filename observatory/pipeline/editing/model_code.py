@@ -10,8 +10,8 @@ from types import CodeType, FunctionType
 
 import torch
 
-from observatory.pipeline.changes import Change, NewBody
-from observatory.pipeline.edits import Edit
+from observatory.pipeline.editing.changes import Change, NewBody
+from observatory.pipeline.editing.edits import Edit
 from observatory.pipeline.invocations import Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.places import Definition

@@ -15,8 +15,8 @@ from types import CodeType
 from typing import Any
 
 from observatory.errors import ObservatoryError
-from observatory.pipeline.building import assign
 from observatory.pipeline.invocations import Invocation, Snippet, undecorated
+from observatory.pipeline.running.building import assign
 
 _EDGE_OPS = "from executorch.exir.dialects._ops import ops"
 _IMPORTABLE = {"torch", "torchao", "executorch", "numpy", *sys.stdlib_module_names} - {"__main__"}

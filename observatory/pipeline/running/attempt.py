@@ -16,16 +16,23 @@ import torch
 from torch.utils import _pytree as pytree
 
 from observatory.pipeline.backend import precision_on
-from observatory.pipeline.building import Builder
-from observatory.pipeline.graphs import GraphCopy
+from observatory.pipeline.editing.model_code import in_force
 from observatory.pipeline.invocations import Invocation, invocations_in, rewritten
-from observatory.pipeline.measure import compare
-from observatory.pipeline.model_code import in_force
-from observatory.pipeline.models import RunningModel, model_copy_in, shared_buffers
+from observatory.pipeline.judging.measure import compare
+from observatory.pipeline.judging.verdicts import Verdict
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import RunningModel, model_copy_in, shared_buffers
 from observatory.pipeline.pipeline import Origin, Pipeline
-from observatory.pipeline.runners import Built, EagerRunner, GraphRunner, HostRunner, Runner, runner_for
+from observatory.pipeline.running.building import Builder
+from observatory.pipeline.running.runners import (
+    Built,
+    EagerRunner,
+    GraphRunner,
+    HostRunner,
+    Runner,
+    runner_for,
+)
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
-from observatory.pipeline.verdicts import Verdict
 from observatory.recording.snapshot import Snapshots, programs_in
 from observatory.recording.worker import move_to_scratch
 from observatory.schema.gaps import QUANTIZED, Gap, coarsest

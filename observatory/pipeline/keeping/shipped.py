@@ -6,10 +6,10 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from observatory.pipeline.keeping.stages import Intermediate, Stage
+from observatory.pipeline.keeping.tensors import TensorStore
 from observatory.pipeline.places import CallSite, here
 from observatory.pipeline.samples import MOST_CALLS, Sample
-from observatory.pipeline.stages import Intermediate, Stage
-from observatory.pipeline.tensors import TensorStore
 from observatory.schema.handovers import Run
 
 _MOST_CALLS_WITH_STATE = 64

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from observatory.pipeline.measure import compare, leaves
+from observatory.pipeline.judging.measure import compare, leaves
 from observatory.schema.gaps import rank
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from observatory.pipeline.models import RunningModel
+    from observatory.pipeline.keeping.models import RunningModel
 
 _QUARTER_DB = 6.0
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.ops import Op, Ref
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.ops import Op, Ref
 from observatory.pipeline.samples import Sample
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
 
-from observatory.pipeline.measure import leaves
-from observatory.pipeline.ops import CALL, WEIGHT, Op, Ref
-from observatory.pipeline.tensors import copies, release
+from observatory.pipeline.judging.measure import leaves
+from observatory.pipeline.keeping.ops import CALL, WEIGHT, Op, Ref
+from observatory.pipeline.keeping.tensors import copies, release
 
 if TYPE_CHECKING:
-    from observatory.pipeline.graphs import GraphCopy
+    from observatory.pipeline.keeping.graphs import GraphCopy
 
 Substitutes = Mapping[int, Callable[..., Any]]
 

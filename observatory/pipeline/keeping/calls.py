@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from observatory.pipeline.building import assign, calibrated, with_submodule
 from observatory.pipeline.invocations import Invocation, undecorated
-from observatory.pipeline.models import ModelCopy
+from observatory.pipeline.keeping.models import ModelCopy
+from observatory.pipeline.keeping.tensors import TensorStore
 from observatory.pipeline.places import here
-from observatory.pipeline.tensors import TensorStore
+from observatory.pipeline.running.building import assign, calibrated, with_submodule
 from observatory.recording.hooks import Call
 from observatory.schema.quantization import QUANTIZE
 

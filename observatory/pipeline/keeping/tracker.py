@@ -8,16 +8,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from observatory.archive.records import Record
-from observatory.pipeline.building import stages_in
 from observatory.pipeline.invocations import Invocation, invocations_in
-from observatory.pipeline.models import shared_buffers
+from observatory.pipeline.keeping.models import shared_buffers
+from observatory.pipeline.keeping.shipped import ShippedMethod, in_order
+from observatory.pipeline.keeping.stage_copies import StageCopies
+from observatory.pipeline.keeping.tensors import TensorStore
 from observatory.pipeline.pipeline import Loading, Pipeline
 from observatory.pipeline.places import CallSite, here
-from observatory.pipeline.runners import AdbRunner
+from observatory.pipeline.running.building import stages_in
+from observatory.pipeline.running.runners import AdbRunner
 from observatory.pipeline.samples import NotReplayable, Omissions, Sample
-from observatory.pipeline.shipped import ShippedMethod, in_order
-from observatory.pipeline.stage_copies import StageCopies
-from observatory.pipeline.tensors import TensorStore
 from observatory.recording.hooks import Call
 from observatory.recording.steps import Step
 from observatory.schema.handovers import Run

@@ -16,8 +16,8 @@ from torch.nn import Module
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils.weak import WeakIdKeyDictionary
 
-from observatory.pipeline.models import ModelCopy
-from observatory.pipeline.tensors import TensorStore, same
+from observatory.pipeline.keeping.models import ModelCopy
+from observatory.pipeline.keeping.tensors import TensorStore, same
 
 
 @dataclass(frozen=True, order=True)

@@ -9,10 +9,10 @@ from typing import Any
 
 from torch.utils import _pytree as pytree
 
-from observatory.pipeline.graphs import GraphCopy
-from observatory.pipeline.interpreter import Substitutes
-from observatory.pipeline.models import ModelCopy
-from observatory.pipeline.runners import in_pytorch
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import ModelCopy
+from observatory.pipeline.running.interpreter import Substitutes
+from observatory.pipeline.running.runners import in_pytorch
 from observatory.pipeline.samples import Outputs, Sample
 from observatory.schema.ladder import EAGER, EDGE
 

@@ -1,0 +1,1 @@
+"""Edits of a pipeline, and the code that makes the same change in the user's source."""

@@ -1,0 +1,1 @@
+"""Measure results, and say which of them are wrong."""
