@@ -37,6 +37,9 @@ _IN_ONE_CALL = "to_edge_transform_and_lower"
 _PLANNERS = "from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, naive"
 _FUSED_ATTENTION = "_transformer_encoder_layer_fwd|_native_multi_head_attention|_nested_tensor"
 _TO_EVAL = "move_exported_model_to_eval"
+_REAL_BATCHES = (
+    "The export's example stands in for your data here. Calibrate on batches of real inputs in its place."
+)
 _XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner"
 _KERNELS = {
     "executorch.kernels.quantized": "quantized_decomposed",
@@ -166,8 +169,8 @@ def _of_calibration(pipeline: Pipeline) -> Iterator[Candidate]:
     for convert in pipeline.of_kind(CONVERT):
         exports = Pipeline(convert).calls("export")
         if exports and _lacks_batches(convert.subject):
-            advice = "Calibrate before `convert_pt2e`. A few batches of real data do better than the example."
-            yield Candidate(Calibrate(convert, exports[0], advice=advice), LIKELY + 4)
+            advice = "Calibrate before `convert_pt2e`."
+            yield Candidate(Calibrate(convert, exports[0], advice=advice, supposes=_REAL_BATCHES), LIKELY + 4)
     if pipeline.inferences and len(pipeline.methods) == 1 and (exports := pipeline.calls("export")):
         spec = pytree.tree_structure((exports[0].value("args"), exports[0].value("kwargs") or {}))
         batches = [

@@ -1,7 +1,8 @@
 """Try edits, the most promising first, until one cures the fault.
 
 The rules: the control comes first, and must show the symptom. An edit that moves the failure on is kept, and others are
-tried on top of it. A cure that costs much of the delegation waits for a few more trials, in case a better one comes.
+tried on top of it. A cure that costs much of the delegation, or that guesses at the user's data, waits for a few more
+trials, in case a better one comes.
 """
 
 from __future__ import annotations
@@ -48,6 +49,7 @@ class _Merit(NamedTuple):
 
     has_a_patch: bool
     keeps_delegation: bool
+    is_no_guess: bool
     corrects_a_setting: bool
 
 
@@ -179,13 +181,16 @@ class Search:
         return _Merit(
             has_a_patch=all(edit.source() for edit in edits),
             keeps_delegation=not verdict.partitions or (verdict.delegated or 0) >= wanted,
+            is_no_guess=not any(it.supposes for it in edits),
             corrects_a_setting=not any(it.is_workaround for it in edits),
         )
 
     def _is_over(self) -> bool:
         if self.budget.is_spent:
             return True
-        is_good = any(it.has_a_patch and it.keeps_delegation for it in map(self._merit, self._cures))
+        is_good = any(
+            it.has_a_patch and it.keeps_delegation and it.is_no_guess for it in map(self._merit, self._cures)
+        )
         return is_good or bool(self._cures and self.budget.used >= self._first_cure_at + _PATIENCE)
 
     def _news(self) -> News:

@@ -20,6 +20,9 @@ from .inputs import TORCH, Slot, exporting_calls, slots_of
 
 _SUGGESTION = re.compile(r"^ +(\w+) = (.+)$", re.MULTILINE)
 _HEADROOM = 2
+_REAL_BOUND = (
+    "The bound comes from the sizes in this run. Set `max` to the largest size that you will really use."
+)
 
 
 @dataclass(frozen=True)
@@ -121,13 +124,11 @@ def _bounds(
         bound, roomy = call.value("max"), 2 ** (largest - 1).bit_length()
         if bound is None or bound < largest:
             # A bound that the program tells its callers, such as a context length, is the one that was meant.
-            choices = (
-                *sorted(it for it in promised if it >= largest)[:1],
-                roomy * (_HEADROOM if bound is None else 1),
-                largest,
-            )
+            meant = sorted(it for it in promised if it >= largest)[:1]
+            choices = (*meant, roomy * (_HEADROOM if bound is None else 1), largest)
             for rank, choice in enumerate(dict.fromkeys(choices)):
-                raised.setdefault(rank, []).append(SetArgument(call, "max", choice))
+                supposes = "" if choice in meant else _REAL_BOUND
+                raised.setdefault(rank, []).append(SetArgument(call, "max", choice, supposes=supposes))
         elif bound > _HEADROOM * roomy:
             lowered.append(SetArgument(call, "max", _HEADROOM * roomy))
     for rank, edits in raised.items():
@@ -140,7 +141,10 @@ def _bounds(
         yield Candidate(Together(edits, cause=cause), LIKELY + 3 - 3 * is_unbounded - rank)
     if lowered and (evidence.aim is Aim.SMALL or pipeline.inferences):
         advice = "Give each `Dim` the largest size that you will really use."
-        yield Candidate(Together(lowered, advice=advice), LIKELY + 3 if evidence.aim is Aim.SMALL else 2.0)
+        yield Candidate(
+            Together(lowered, advice=advice, supposes=_REAL_BOUND),
+            LIKELY + 3 if evidence.aim is Aim.SMALL else 2.0,
+        )
 
 
 def _made_dynamic(
@@ -172,7 +176,8 @@ def _made_dynamic(
     specs = {slot.position: spec(slot) for slot in slots_of(last)}
     count = sum(len(last.value(name) or ()) for name in ("args", "inputs", "kwargs"))
     code = Snippet(tuple_of(specs.get(at, "None") for at in range(count)), TORCH)
-    yield Candidate(Together([SetArgument(call, "dynamic_shapes", code) for call in exports]), LIKELY + 1)
+    edits = [SetArgument(call, "dynamic_shapes", code) for call in exports]
+    yield Candidate(Together(edits, supposes=_REAL_BOUND), LIKELY + 1)
 
 
 def _suggested(dimensions: list[_Dimension], evidence: Evidence) -> Iterator[Candidate]:

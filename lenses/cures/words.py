@@ -70,7 +70,9 @@ def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, p
     places = (rewrite.site.place for rewrite in edits[0].source())
     where = edits[0].blames or next((place.where for place in places if place), Where())
     fix = f"{advice} It works with {change}.".strip()
-    return Cure(proof, fix, edits[0].cause, _stage_of(edits[0], pipeline), where)
+    return Cure(
+        proof, fix, edits[0].cause, _stage_of(edits[0], pipeline), where, supposes=Together(edits).supposes
+    )
 
 
 def _stage_of(edit: Edit, pipeline: Pipeline) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import sys
@@ -48,10 +49,12 @@ class Xnnpack(Backend):
         return FLOAT32
 
     def hasten(self) -> None:
-        """Its quantizer spends seconds on tracing patterns with a BatchNorm, also for a graph that has none."""
+        """Its quantizer spends seconds on tracing the same conv-BatchNorm patterns in every `prepare_pt2e`."""
         annotators = sys.modules.get(f"{_PACKAGE}.quantizer.xnnpack_quantizer_utils")
         if annotators and inspect.isfunction(slow := getattr(annotators, "_do_annotate_conv_bn", None)):
-            vars(annotators)[slow.__name__] = functools.partial(_only_with_a_batch_norm, slow)
+            vars(annotators)[slow.__name__] = functools.partial(_only_where_it_can_match, slow)
+            trace = annotators._get_aten_graph_module_for_pattern
+            vars(annotators)[trace.__name__] = functools.partial(_traced_once, trace, {})
 
     def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
         handled = getattr(asker, "target_partitioner_configs", {})
@@ -91,9 +94,26 @@ class Xnnpack(Backend):
                 yield SetArgument(call, "configs", code, words=words, is_workaround=True)
 
 
-def _only_with_a_batch_norm(annotate: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
-    has_one = any("batch_norm" in str(node.target) for node in module.graph.nodes)
-    return annotate(module, *args, **kwargs) if has_one else []
+def _only_where_it_can_match(annotate: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+    """Every pattern has a convolution whose result goes to a BatchNorm and nowhere else."""
+    norms = [node for node in module.graph.nodes if "batch_norm" in str(node.target)]
+    if norms and module.graph.eliminate_dead_code():  # The annotator does this before it matches.
+        module.recompile()
+    sources = (source for norm in norms for source in norm.all_input_nodes)
+    if any("conv" in str(source.target) and len(source.users) == 1 for source in sources):
+        return annotate(module, *args, **kwargs)
+    return []
+
+
+def _traced_once(
+    trace: Callable[..., Any], graphs: dict[Any, Any], pattern: Any, example: Any, is_cuda: bool = False
+) -> Any:
+    """A pattern is a closure over a convolution and some flags. The matcher changes its graph, so it gets a copy."""
+    settings = tuple(cell.cell_contents for cell in pattern.fn.__closure__)
+    key = pattern.fn.__code__, settings, is_cuda
+    if key not in graphs:
+        graphs[key] = trace(pattern, example, is_cuda)
+    return copy.deepcopy(graphs[key])
 
 
 def _of_torchao(pipeline: Pipeline) -> Iterator[Edit]:

@@ -31,6 +31,8 @@ class Cure:
     """The call that was changed."""
     also: list[str] = field(default_factory=list)
     """The codes of the pipeline's other findings that it cures."""
+    supposes: str = ""
+    """If the change is a guess about the user's data, what the user must supply."""
 
 
 @dataclass

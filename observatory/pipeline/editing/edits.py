@@ -37,6 +37,8 @@ class Edit:
     """Whether it goes around a faulty operator, and does not correct a setting."""
     blames: Where | None = field(default=None, kw_only=True)
     """The place in the model that is at fault, if this cures it."""
+    supposes: str = field(default="", kw_only=True)
+    """If it is a guess about the user's data, a sentence that says what the user must supply."""
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
         raise NotImplementedError
@@ -195,6 +197,10 @@ class Together(Edit):
 
     edits: Sequence[Edit]
     words: str = ""
+
+    def __post_init__(self) -> None:
+        guesses = dict.fromkeys(edit.supposes for edit in self.edits if edit.supposes)
+        object.__setattr__(self, "supposes", self.supposes or " ".join(guesses))
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
         for edit in self.edits:
