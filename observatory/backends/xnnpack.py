@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import sys
@@ -15,6 +14,7 @@ from observatory.pipeline.editing.edits import Before, Edit, ReplaceCall, SetArg
 from observatory.pipeline.editing.settings import Knobs
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
+from observatory.pipeline.running.patterns import trace_patterns_once
 from observatory.schema.gaps import FLOAT32
 from observatory.schema.graph import Node, family_of
 from observatory.schema.quantization import PREPARE, QUANTIZE
@@ -53,8 +53,7 @@ class Xnnpack(Backend):
         annotators = sys.modules.get(f"{_PACKAGE}.quantizer.xnnpack_quantizer_utils")
         if annotators and inspect.isfunction(slow := getattr(annotators, "_do_annotate_conv_bn", None)):
             vars(annotators)[slow.__name__] = functools.partial(_only_where_it_can_match, slow)
-            trace = annotators._get_aten_graph_module_for_pattern
-            vars(annotators)[trace.__name__] = functools.partial(_traced_once, trace, {})
+            trace_patterns_once(annotators)
 
     def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
         handled = getattr(asker, "target_partitioner_configs", {})
@@ -103,17 +102,6 @@ def _only_where_it_can_match(annotate: Callable[..., Any], module: Any, *args: A
     if any("conv" in str(source.target) and len(source.users) == 1 for source in sources):
         return annotate(module, *args, **kwargs)
     return []
-
-
-def _traced_once(
-    trace: Callable[..., Any], graphs: dict[Any, Any], pattern: Any, example: Any, is_cuda: bool = False
-) -> Any:
-    """A pattern is a closure over a convolution and some flags. The matcher changes its graph, so it gets a copy."""
-    settings = tuple(cell.cell_contents for cell in pattern.fn.__closure__)
-    key = pattern.fn.__code__, settings, is_cuda
-    if key not in graphs:
-        graphs[key] = trace(pattern, example, is_cuda)
-    return copy.deepcopy(graphs[key])
 
 
 def _of_torchao(pipeline: Pipeline) -> Iterator[Edit]:

@@ -6,6 +6,7 @@ import torch
 
 from observatory import testbed
 from observatory.backends.xnnpack import Xnnpack
+from observatory.pipeline.running.patterns import hasten_torchao
 
 with contextlib.suppress(testbed.Unavailable):
     testbed.qnn()
@@ -13,10 +14,12 @@ with contextlib.suppress(testbed.Unavailable):
     import executorch.backends.qualcomm.utils.utils
 
 import executorch.backends.xnnpack.quantizer.xnnpack_quantizer  # noqa: F401
+import torchao.quantization.pt2e.quantize_pt2e  # noqa: F401
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge_transform_and_lower
 
 Xnnpack().hasten()
+hasten_torchao()
 
 # A first lowering spends seconds on imports of its own.
 _exported = torch.export.export(torch.nn.Linear(2, 2).eval(), (torch.ones(1, 2),))
