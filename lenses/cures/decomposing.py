@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from observatory.schema.lowering import NO_OUT_VARIANT
 
 from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH
-from .rewrites import REWRITES
+from .rewrites import REWRITES, definitions_of, imports_of
 
 _CONSTANT_PROP = "from executorch.exir.passes.constant_prop_pass import constant_prop_pass"
 _PYTHON_BODY = 'torch._library.custom_ops.OPDEFS["{name}"]._init_fn'
@@ -55,26 +55,44 @@ def decompositions(lowering: Invocation, op: str, is_hidden: bool = False) -> It
     if qualified in torch._library.custom_ops.OPDEFS:
         table = f"{{torch.ops.{op}: {_PYTHON_BODY.format(name=qualified)}}}"
         advice = "The runtime has no kernel for it. Decompose it into core operators, by its own Python body."
-        yield Candidate(decomposed(lowering, table, words, advice=advice), 9.0)
+        yield Candidate(decomposed(lowering, table, words, advice=advice, name=_without(op)), 9.0)
     elif rewrite := REWRITES.get(op):
-        code = f"{program}.run_decompositions({{torch.ops.{op}: {rewrite.__name__}}})"
-        change = Snippet(code, TORCH, (inspect.getsource(rewrite).strip(),))
-        if "weight" in inspect.signature(rewrite).parameters:
-            # A backend takes a part of a weight only once it is a constant of its own.
-            change = replace(change, text=f"constant_prop_pass({code})", imports=(*TORCH, _CONSTANT_PROP))
-        yield Candidate(_before(lowering, change, f"`{op}` rewritten{when}"), LIKELY + 1)
+        yield Candidate(rewritten(lowering, op, rewrite, is_hidden), LIKELY + 1)
     elif _has_a_decomposition(op):
         code = f"{program}.run_decompositions(torch._decomp.get_decompositions([torch.ops.{op}]))"
-        yield Candidate(_before(lowering, Snippet(code, TORCH), words), 4.5)
+        yield Candidate(_before(lowering, Snippet(code, TORCH, (), _without(op)), words), 4.5)
 
 
-def decomposed(lowering: Invocation, table: str, words: str, definition: str = "", advice: str = "") -> Edit:
-    code = Snippet(f"$program.run_decompositions({table})", TORCH, (definition,) if definition else ())
+def rewritten(lowering: Invocation, op: str, rewrite: Callable[..., object], is_hidden: bool = False) -> Edit:
+    """The patch brings `rewrite`, which computes the operator from others."""
+    program, when = (_IN_CORE_OPERATORS, ", after the rest") if is_hidden else ("$program", "")
+    text = f"{program}.run_decompositions({{torch.ops.{op}: {rewrite.__name__}}})"
+    imports = imports_of(rewrite)
+    if "weight" in inspect.signature(rewrite).parameters:
+        # A backend takes a part of a weight only once it is a constant of its own.
+        text, imports = f"constant_prop_pass({text})", (*imports, _CONSTANT_PROP)
+    change = Snippet(text, imports, definitions_of(rewrite), _without(op))
+    return _before(lowering, change, f"`{op}` rewritten{when}")
+
+
+def _without(op: str) -> str:
+    return f"without_{op.split('.')[1].strip('_')}"
+
+
+def decomposed(
+    lowering: Invocation,
+    table: str,
+    words: str,
+    definition: str = "",
+    advice: str = "",
+    name: str = "decomposed",
+) -> Edit:
+    code = Snippet(f"$program.run_decompositions({table})", TORCH, (definition,) if definition else (), name)
     return _before(lowering, code, words, advice)
 
 
 def folded(lowering: Invocation) -> Edit:
-    code = Snippet("constant_prop_pass($program.run_decompositions({}))", (_CONSTANT_PROP,))
+    code = Snippet("constant_prop_pass($program.run_decompositions({}))", (_CONSTANT_PROP,), (), "folded")
     return _before(lowering, code, "constants folded before it is lowered")
 
 

@@ -14,9 +14,10 @@ from observatory.schema.graph import family_of
 from observatory.schema.quantization import PREPARE
 from observatory.schema.work import is_heavy
 
-from .decomposing import decomposed, decompositions, folded, for_lacking_operators
+from .decomposing import decomposed, decompositions, folded, for_lacking_operators, rewritten
 from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH
+from .rewrites import FOR_INTEGERS
 from .rewrites.layers import untied
 
 _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
@@ -25,8 +26,11 @@ _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
     args = [it.to(torch.{new}) if getattr(it, "dtype", None) == torch.{old} else it for it in args]
     return torch.ops.{op}(*args, **kwargs){back}"""
 
-_OTHER_DTYPES = {"int32": ("float32", "int64"), "float32": ("float64",)}
-
+_WIDER_FLOATS = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
+_NARROW_INTEGERS = {"uint8": (0, 255), "int8": (-128, 127), "int16": (-32768, 32767)}
+"""Those that float32 holds exactly, with their ranges."""
+_PICKS_OR_BLENDS = re.compile("upsample|max_pool|relu|hardtanh|clamp|pad")
+"""Operators whose result lies among their operands, or that saturate. Arithmetic on integers wraps around."""
 
 _OPERATOR_LEFT_UNQUANTIZED = {
     "set_filter_function": "lambda node: node.target != torch.ops.{op}",
@@ -93,14 +97,33 @@ def _left_unquantized(pipeline: Pipeline, node: Node, evidence: Evidence) -> Ite
 
 def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> Iterator[Candidate]:
     result = node.dtype.partition(";")[0]
+    if "int" in result and (rewrite := FOR_INTEGERS.get(node.op)):
+        yield Candidate(rewritten(lowering, node.op, rewrite), 5.0)
+    if ";" in node.dtype:  # Each of its several results would have to be cast back.
+        return
     for old in dict.fromkeys(evidence.input_dtypes.get(node.op, ())):
         if old == "float32" and (is_heavy(node) or evidence.aim is not Aim.RIGHT):
             continue
-        for new in _OTHER_DTYPES.get(old, ("float32",)):
+        for new in _exact_dtypes(node.op, old, result):
             name = re.sub(r"\W", "", f"{family_of(node.op).strip('_')}_in_{new}")
-            rounded = ".round()" if new == "float32" and "int" in result else ""
-            back = f"{rounded}.to(torch.{result})" if result == old and ";" not in node.dtype else ""
+            back = f".to(torch.{result})" if result == old else ""
+            if back and new == "float32" and old in _NARROW_INTEGERS:
+                back = f".round().clamp{_NARROW_INTEGERS[old]}{back}"
             function = _IN_ANOTHER_DTYPE.format(name=name, op=node.op, old=old, new=new, back=back)
             words, advice = f"`{node.op}` computed in {new}", f"Cast its {old} operands to {new}."
-            edit = decomposed(lowering, f"{{torch.ops.{node.op}: {name}}}", words, function, advice)
+            edit = decomposed(
+                lowering, f"{{torch.ops.{node.op}: {name}}}", words, function, advice, f"with_{name}"
+            )
             yield Candidate(edit, 3.5 if old == "float32" else 4.0 + evidence.mentions(old))
+
+
+def _exact_dtypes(op: str, old: str, result: str) -> Iterator[str]:
+    """Those in which the operator loses nothing of operands that are `old`, whatever their values."""
+    if old in _WIDER_FLOATS:
+        yield _WIDER_FLOATS[old]
+    elif old == "bool" or "int" in old:
+        # Where the result is a float, PyTorch itself begins with that cast.
+        if result == "float32" or (old in _NARROW_INTEGERS and _PICKS_OR_BLENDS.search(op)):
+            yield "float32"
+        if old == "int32" or old in _NARROW_INTEGERS or (old == "bool" and "bitwise" not in op):
+            yield "int64"

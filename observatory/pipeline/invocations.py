@@ -92,6 +92,8 @@ class Snippet:
     """`$it` stands for the value that it replaces, and `$name` for that argument of the same call."""
     imports: tuple[str, ...] = ()
     definitions: tuple[str, ...] = ()
+    result_name: str = ""
+    """Where it reads best as a statement of its own, the variable that a patch assigns it to."""
 
     @property
     def placeholders(self) -> list[str]:

@@ -87,3 +87,16 @@ def test_complex_numbers_have_no_cure_but_the_advice_works(session):
     session.stop()
     program = models.to_xnnpack(torch.export.export(Apply(in_pairs), example())).to_executorch()
     torch.testing.assert_close(load(program).execute(example()), [rotated(*example())])
+
+
+def test_an_integer_operator_is_never_cured_in_float(session):
+    small, large = torch.arange(8) - 5, torch.arange(8) * 3 - 2**61 - 5
+    exported = torch.export.export(Apply(lambda x: x % 8), (small,))
+    edge = to_edge(exported)
+    [result] = load(edge.to_executorch()).execute([small])
+    if torch.equal(result, small % 8):
+        pytest.skip("This runtime's remainder has the right sign.")
+    found = alarms(session)[0]
+
+    session.stop()
+    assert torch.equal(load(cured(found, exported)).execute([large])[0], large % 8)

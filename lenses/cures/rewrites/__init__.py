@@ -1,11 +1,13 @@
-"""Functions that a patch copies into the user's script as they stand. So each needs nothing but `torch`.
+"""Functions that a patch copies into the user's script. So each needs nothing but `torch` and the others.
 
-Most stand in for operators that have no decomposition, and no kernel or only a slow one.
+Most stand in for operators that have no decomposition, and no kernel or only a slow one. Each computes what PyTorch
+does, or else returns `NotImplemented`, which leaves that call of the operator as it is.
 """
 
+import inspect
 from collections.abc import Callable
 
-from . import accumulating, elementwise, layers, ordering
+from . import accumulating, elementwise, integers, layers, ordering
 
 REWRITES: dict[str, Callable[..., object]] = {
     "aten.cummax.default": accumulating.cummax_by_windows,
@@ -14,13 +16,13 @@ REWRITES: dict[str, Callable[..., object]] = {
     "aten.logcumsumexp.default": accumulating.logcumsumexp_by_masks,
     "aten.scatter_reduce.two": accumulating.scatter_reduce_by_masks,
     "aten.var_mean.correction": accumulating.var_and_mean_apart,
-    "aten.__lshift__.Scalar": elementwise.left_shift_by_product,
-    "aten.__lshift__.Tensor": elementwise.left_shift_by_product,
-    "aten.__rshift__.Scalar": elementwise.right_shift_by_division,
-    "aten.__rshift__.Tensor": elementwise.right_shift_by_division,
+    "aten.__lshift__.Scalar": integers.left_shift_by_product,
+    "aten.__lshift__.Tensor": integers.left_shift_by_product,
+    "aten.__rshift__.Scalar": integers.right_shift_by_division,
+    "aten.__rshift__.Tensor": integers.right_shift_by_division,
     "aten.copysign.Tensor": elementwise.copysign_by_where,
     "aten.erfc.default": elementwise.erfc_by_erf,
-    "aten.exp2.default": elementwise.exp2_by_exp,
+    "aten.exp2.default": elementwise.exp2_by_pow,
     "aten.fake_quantize_per_channel_affine.default": elementwise.fake_quantize_channels_by_rounding,
     "aten.fake_quantize_per_tensor_affine.default": elementwise.fake_quantize_by_rounding,
     "aten.fake_quantize_per_tensor_affine.tensor_qparams": elementwise.fake_quantize_by_rounding,
@@ -33,13 +35,34 @@ REWRITES: dict[str, Callable[..., object]] = {
     "aten.avg_pool3d.default": layers.avg_pool3d_in_two_steps,
     "aten.bilinear.default": layers.bilinear_by_matmul,
     "aten.conv3d.default": layers.conv3d_as_a_sum_of_conv2d,
-    "aten.embedding_bag.padding_idx": layers.embedding_bag_by_matmul,
+    "aten.embedding_bag.padding_idx": layers.embedding_bag_by_scattering,
     "aten.linalg_inv.default": layers.inverse_by_elimination,
     "aten.max_pool3d.default": layers.max_pool3d_in_two_steps,
     "aten.argsort.default": ordering.argsort_by_topk,
+    "aten.argsort.stable": ordering.argsort_by_topk,
     "aten.kthvalue.default": ordering.kthvalue_by_topk,
     "aten.median.default": ordering.median_of_all_by_topk,
     "aten.median.dim": ordering.median_by_topk,
-    "aten.searchsorted.Tensor": ordering.searchsorted_by_counting,
+    "aten.searchsorted.Tensor": ordering.searchsorted_by_bisection,
     "aten.sort.default": ordering.sort_by_topk,
+    "aten.sort.stable": ordering.sort_by_topk,
 }
+
+FOR_INTEGERS: dict[str, Callable[..., object]] = {
+    "aten.relu.default": integers.relu_by_where,
+    "aten.remainder.Scalar": integers.remainder_by_floor_division,
+    "aten.remainder.Tensor": integers.remainder_by_floor_division,
+}
+"""For operators that have kernels, of which some refuse integers or get them wrong."""
+
+
+def definitions_of(function: Callable[..., object]) -> tuple[str, ...]:
+    """Its source, after that of the functions which it calls."""
+    called = filter(inspect.isfunction, inspect.getclosurevars(function).globals.values())
+    return (*(text for it in called for text in definitions_of(it)), inspect.getsource(function).strip())
+
+
+def imports_of(function: Callable[..., object]) -> tuple[str, ...]:
+    if any("Sequence[" in text for text in definitions_of(function)):
+        return "from collections.abc import Sequence", "import torch"
+    return ("import torch",)

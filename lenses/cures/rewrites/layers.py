@@ -1,5 +1,7 @@
 """Layers, in terms of plainer ones."""
 
+from collections.abc import Sequence
+
 import torch
 
 
@@ -18,7 +20,7 @@ def untied(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
     return module
 
 
-def embedding_bag_by_matmul(
+def embedding_bag_by_scattering(
     weight: torch.Tensor,
     indices: torch.Tensor,
     offsets: torch.Tensor,
@@ -28,53 +30,68 @@ def embedding_bag_by_matmul(
     per_sample_weights: torch.Tensor | None = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
-) -> tuple[torch.Tensor, ...]:
-    rows, at = torch.nn.functional.embedding(indices, weight), torch.arange(indices.shape[0])
-    ends = offsets if include_last_offset else torch.cat([offsets, at[-1:] + 1])
-    member = (
-        (at >= ends[:-1, None])
-        & (at < ends[1:, None])
-        & (indices != (-1 if padding_idx is None else padding_idx))
-    )
-    shares = member.to(weight.dtype) * (1 if per_sample_weights is None else per_sample_weights)
-    counts = shares.sum(1, keepdim=True)
+) -> object:
+    at = torch.arange(indices.shape[0])
+    ends = offsets[1:] if include_last_offset else torch.cat([offsets[1:], at[-1:] + 1])
+    member = (at >= offsets[: ends.shape[0], None]) & (at < ends[:, None])
+    if padding_idx is not None:
+        member = member & (indices != padding_idx % weight.shape[0])
+    counts, rows = member.long().sum(1, keepdim=True), torch.nn.functional.embedding(indices, weight)
     if mode == 2:
-        bags = torch.where(counts > 0, torch.where(member[..., None], rows, -torch.inf).amax(1), 0)
+        # PyTorch's maximum is NaN only where the bag's first row is.
+        first = rows[member.long().argmax(1)]
+        largest = torch.where(member[..., None] & ~rows.isnan(), rows, -torch.inf).amax(1)
+        bags = torch.where(counts > 0, torch.where(first.isnan(), first, largest), 0)
     else:
-        bags = shares @ rows / (counts.clamp(min=1) if mode == 1 else 1)
-    return bags, indices, offsets, offsets  # The last three serve only the backward pass.
+        rows = rows.to(torch.promote_types(weight.dtype, torch.float32))
+        rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
+        rows = torch.where(member.any(0)[:, None], rows, 0)
+        bag_of_row = member.long().argmax(0)[:, None].expand_as(rows)
+        bags = rows.new_zeros(ends.shape[0], weight.shape[1]).scatter_add(0, bag_of_row, rows)
+        bags = bags / counts.clamp(min=1) if mode == 1 else bags
+    return bags.to(weight.dtype), indices, offsets, offsets  # The last three serve only the backward pass.
+
+
+def for_each_of_three(*arguments: Sequence[int]) -> list[list[int]]:
+    """One number stands for all three dimensions."""
+    return [list(it) * (3 // len(it)) for it in arguments]
 
 
 def max_pool3d_in_two_steps(
     x: torch.Tensor,
-    size: list[int],
-    stride: list[int] | None = None,
-    padding: tuple[int, ...] = (0, 0, 0),
-    dilation: tuple[int, ...] = (1, 1, 1),
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
     ceil_mode: bool = False,
-) -> torch.Tensor:
-    pool, step = torch.nn.functional.max_pool2d, stride or size
+) -> object:
+    pool = torch.nn.functional.max_pool2d
+    size, step, padding, dilation = for_each_of_three(size, stride or size, padding, dilation)
     planes = pool(x.flatten(0, -4), size[1:], step[1:], padding[1:], dilation[1:], ceil_mode)
     pooled = pool(
         planes.flatten(-2)[:, None], (size[0], 1), (step[0], 1), (padding[0], 0), (dilation[0], 1), ceil_mode
     )
-    return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
+    return pooled.reshape(*x.shape[:-3], pooled.shape[-2], *planes.shape[-2:])
 
 
 def avg_pool3d_in_two_steps(
     x: torch.Tensor,
-    size: list[int],
-    stride: list[int] | None = None,
-    padding: tuple[int, ...] = (0, 0, 0),
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-) -> torch.Tensor:
-    pool, step = torch.nn.functional.avg_pool2d, stride or size
+    divisor_override: int | None = None,
+) -> object:
+    if divisor_override or not x.is_floating_point():  # Integers would be rounded twice.
+        return NotImplemented
+    pool = torch.nn.functional.avg_pool2d
+    size, step, padding = for_each_of_three(size, stride or size, padding)
     planes = pool(x.flatten(0, -4), size[1:], step[1:], padding[1:], ceil_mode, count_include_pad)
     pooled = pool(
         planes.flatten(-2)[:, None], (size[0], 1), (step[0], 1), (padding[0], 0), ceil_mode, count_include_pad
     )
-    return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
+    return pooled.reshape(*x.shape[:-3], pooled.shape[-2], *planes.shape[-2:])
 
 
 def adaptive_avg_pool3d_in_two_steps(x: torch.Tensor, size: list[int]) -> torch.Tensor:
@@ -89,11 +106,14 @@ def conv3d_as_a_sum_of_conv2d(
     x: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None = None,
-    stride: tuple[int, ...] = (1, 1, 1),
-    padding: tuple[int, ...] = (0, 0, 0),
-    dilation: tuple[int, ...] = (1, 1, 1),
+    stride: Sequence[int] = (1,),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
     groups: int = 1,
-) -> torch.Tensor:
+) -> object:
+    if x.dim() == 4 or x.dtype not in (torch.float32, torch.float64):  # Each part would be rounded.
+        return NotImplemented
+    stride, padding, dilation = for_each_of_three(stride, padding, dilation)
     frames = torch.nn.functional.pad(x, (0, 0, 0, 0, padding[0], padding[0])).transpose(1, 2)
     span = frames.shape[1] - dilation[0] * (weight.shape[2] - 1)
     parts = []
@@ -106,39 +126,43 @@ def conv3d_as_a_sum_of_conv2d(
     return sum(parts[1:], parts[0]).unflatten(0, (x.shape[0], -1)).transpose(1, 2).contiguous()
 
 
-def adaptive_max_pool2d_by_windows(x: torch.Tensor, size: list[int]) -> tuple[torch.Tensor, ...]:
-    (height, width), (rows, columns) = x.shape[-2:], size
-    if height % rows == 0 and width % columns == 0:
-        return tuple(torch.ops.aten.max_pool2d_with_indices(x, (height // rows, width // columns)))
+def adaptive_max_pool2d_by_windows(x: torch.Tensor, size: list[int]) -> object:
+    (height, width), pool = x.shape[-2:], torch.ops.aten.max_pool2d_with_indices
+    if height % size[0] == 0 and width % size[1] == 0:
+        return pool(x, (height // size[0], width // size[1]))
 
-    def pooled(planes: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-        length = planes.shape[-1]
-        at, window = torch.arange(length), torch.arange(count)[:, None]
-        inside = ((at + 1) * count > window * length) & (at * count < (window + 1) * length)
-        windows = torch.where(inside, planes[..., None, :], -torch.inf)
-        # XNNPACK takes a 4-D `max` whose indices go unused, and then cannot compile it.
-        return windows.amax(-1), windows.argmax(-1)
+    def windows(length: int, count: int) -> torch.Tensor:
+        """The positions in each window. A shorter one repeats its last, so that all have one size."""
+        window = torch.arange(count)[:, None]
+        first, last = window * length // count, ((window + 1) * length - 1) // count
+        return torch.minimum(first + torch.arange(length // count + 2), last)
 
-    across, column = pooled(x, columns)
-    values, row = (it.mT.contiguous() for it in pooled(across.mT, rows))
-    return values, row * width + column.gather(-2, row)
+    rows, columns = windows(height, size[0]), windows(width, size[1])
+    places = (rows.reshape(-1, 1) * width + columns.flatten()).flatten()
+    spread = x.flatten(-2).index_select(-1, places).unflatten(-1, (rows.numel(), columns.numel()))
+    values, at = pool(spread, (rows.shape[1], columns.shape[1]))
+    return values, places[at]
 
 
 def bilinear_by_matmul(
     left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
-) -> torch.Tensor:
+) -> object:
+    if left.dtype not in (torch.float32, torch.float64):  # The products would be rounded, or overflow.
+        return NotImplemented
     pairs = (left[..., None] * right[..., None, :]).flatten(-2)
     return torch.nn.functional.linear(pairs, weight.flatten(1), bias)
 
 
-def inverse_by_elimination(x: torch.Tensor) -> torch.Tensor:
-    """Gauss-Jordan with partial pivoting, unrolled. It is meant for small matrices."""
+def inverse_by_elimination(x: torch.Tensor) -> object:
+    """Gauss-Jordan with partial pivoting. It is unrolled, so it takes only small matrices of a fixed size."""
     size = x.shape[-1]
+    if not isinstance(size, int) or size > 32 or x.is_complex():
+        return NotImplemented
     at, identity = torch.arange(size)[:, None], torch.eye(size, dtype=x.dtype)
     rows = torch.cat([x, identity.expand_as(x)], -1)
     for step in range(size):
         best = torch.where(at >= step, rows[..., step, None].abs(), -1).argmax(-2, keepdim=True)
-        pivot = ((at == best) * rows).sum(-2, keepdim=True)
+        pivot = torch.where(at == best, rows, 0).sum(-2, keepdim=True)
         rows = torch.where(at == best, rows[..., step, None, :], rows)
         pivot = pivot / pivot[..., step, None]
         rows = torch.where(at == step, pivot, rows - rows[..., step, None] * pivot)
