@@ -54,6 +54,10 @@ class AccuracyLens(Lens):
         "accuracy.pass": Aim.RIGHT,
         "accuracy.graph-changed": Aim.RIGHT,
         "accuracy.rounding": Aim.RIGHT,
+        "accuracy.unexplained": Aim.RIGHT,
+        "accuracy.assumption": Aim.RIGHT,
+        "accuracy.sensitive": Aim.BY_HAND,
+        "accuracy.quantization-loss": Aim.ACCURATE,
         "accuracy.fp16-overflow": Aim.RIGHT,
         "accuracy.quantization": Aim.ACCURATE,
     }

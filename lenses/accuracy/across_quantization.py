@@ -20,13 +20,17 @@ from observatory.pipeline.keeping.graphs import GraphCopy
 from observatory.pipeline.keeping.models import ModelCopy, swapped_modules
 from observatory.pipeline.keeping.ops import Ref
 from observatory.pipeline.keeping.stages import outputs_of
+from observatory.pipeline.running.interpreter import Substitutes
 from observatory.pipeline.samples import Outputs, Sample, by_instance
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of
 from observatory.schema.ladder import Culprit, Layer, Usage
 
 from .quantizers import Quantizer, energy, poor_db, quantizers_of, survey, switched_off
+from .remedies import remedied
 
 _BIT_DB = 6.0
+_HELPS_DB = 3.0
+"""A remedy helps if it halves the error."""
 _MOST_TRIED = 12
 _ERASED_BRANCH_LEVELS = 8
 _WASTED_RANGE = 8
@@ -56,9 +60,10 @@ class Study:
         self.groups: list[Group] = [each.group for each in self.quantizers if each.group[0] is each]
         self.exact: Outputs = survey(graph, self.quantizers, samples)
 
-    def gaps(self, off: Iterable[Quantizer]) -> list[Gap]:
-        """Against the same graph in float, with those quantizers switched off."""
-        return compare(self.exact, outputs_of(self.graph, self.samples, switched_off(off)))
+    def gaps(self, off: Iterable[Quantizer], others: Substitutes | None = None) -> list[Gap]:
+        """Against the same graph in float, with those quantizers switched off or replaced by `others`."""
+        substitutes = {**switched_off(off), **(others or {})}
+        return compare(self.exact, outputs_of(self.graph, self.samples, substitutes))
 
     def sqnr(self, off: Iterable[Quantizer], output: int | None = None) -> float:
         """Of one output, or else of the worst."""
@@ -101,9 +106,30 @@ class Study:
         for at in order:
             off += tried[at]
             found.append(_culprit(tried[at], alone[at], self.sqnr(off, output)))
+            self._put_to_the_test(found[-1], tried[at], output)
             if rank(found[-1].without) >= min(goal - _BIT_DB / 2, HARMLESS_DB):
                 break
         return found
+
+    def _put_to_the_test(self, culprit: Culprit, group: Group, output: int) -> None:
+        """A fault whose remedy does not help is not named."""
+        if not culprit.fault:
+            return
+        culprit.remedied = self.gaps(self.quantizers, remedied(culprit.fault, group))[output].sqnr
+        if rank(culprit.remedied) < rank(culprit.alone) + _HELPS_DB:
+            culprit.fault = ""
+
+    def misread(self, output: int, sqnr: float) -> list[Culprit]:
+        """The weights that do not read back as themselves, as one culprit, if they do a good part of the harm."""
+        wrong = [each for each in self.quantizers if each.usage.misread]
+        if not wrong or rank(sqnr) >= HARMLESS_DB:
+            return []
+        together = self.sqnr(self.all_but(wrong), output)
+        if rank(together) > rank(sqnr) + _BIT_DB:
+            return []
+        worst = min(wrong[:_MOST_TRIED], key=lambda each: rank(self.sqnr(self.all_but([each]), output)))
+        alone = self.sqnr(self.all_but([worst]), output)
+        return [Culprit("misread", worst.usage, alone, self.sqnr(wrong, output))]
 
     def erased_outputs(self) -> Iterator[tuple[int, Culprit]]:
         """A part of an output that a shared scale erases does harm, however little it moves the SQNR."""

@@ -27,7 +27,7 @@ from observatory.pipeline.running.building import program_of
 from observatory.pipeline.running.interpreter import Interpreter
 from observatory.pipeline.running.runners import Built, runner_for
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
-from observatory.schema.gaps import FLOAT16, FLOAT16_MAX, FLOAT32, Gap, worst
+from observatory.schema.gaps import FLOAT16_MAX, Gap, worst
 
 from .across_graphs import interpreter_before
 
@@ -215,7 +215,7 @@ class Peaks:
                     self.beyond[index] = max(finite, self.beyond.get(index, 0))
             return value
 
-        return _followed_by(
+        return followed_by(
             self.edge, [it for it in _in_float16(self.edge) if it not in self.edge.fixed], note
         )
 
@@ -228,7 +228,7 @@ class Peaks:
         order = sorted(self.beyond)
 
         def spoiled(count: int) -> Gap | None:
-            saturated = _followed_by(
+            saturated = followed_by(
                 self.edge, order[:count], lambda _, it: it.clamp(-FLOAT16_MAX, FLOAT16_MAX)
             )
             return worst(filter(is_drop, compare(exact, outputs_of(self.edge, samples, saturated))))
@@ -239,32 +239,7 @@ class Peaks:
         return WrongOp(index, gap, self.beyond[index])
 
 
-def rounding_error(graph: GraphCopy, precision: str, samples: Sequence[Sample], exact: Outputs) -> list[Gap]:
-    """What rounding alone does to this very model. Cancellation or a steep function can make that a lot."""
-    calls = [index for index, op in enumerate(graph.ops) if op.kind == CALL and not op.is_view]
-    if precision == FLOAT32:
-        wider = {index: _in_double(graph.ops[index].target) for index in calls if index not in graph.written}
-        return compare(outputs_of(graph, samples, wider), exact)
-    narrow = torch.float16 if precision == FLOAT16 else torch.bfloat16
-
-    def rounded(_: int, value: Any) -> Any:
-        return value.copy_(value.to(narrow).to(value.dtype).where(value.abs() < FLOAT16_MAX, value))
-
-    return compare(exact, outputs_of(graph, samples, _followed_by(graph, calls, rounded)))
-
-
-def _in_double(target: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        def widened(value: Any) -> Any:
-            return value.double() if getattr(value, "dtype", None) == torch.float32 else value
-
-        args, kwargs = torch.fx.node.map_aggregate((args, kwargs), widened)
-        return None if "assert" in getattr(target, "__name__", "") else target(*args, **kwargs)
-
-    return call
-
-
-def _followed_by(
+def followed_by(
     graph: GraphCopy, indexes: Sequence[int], then: Callable[[int, Any], Any]
 ) -> dict[int, Callable[..., Any]]:
     def followed(index: int) -> Callable[..., Any]:

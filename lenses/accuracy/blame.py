@@ -18,6 +18,7 @@ from observatory.schema.ladder import RUNTIME, Drop
 
 from . import across_graphs, across_runtime
 from .climb import Climb, Reached
+from .differences import changes_around
 
 
 def blame_a_change(
@@ -49,6 +50,7 @@ def blame_a_change(
     place = search(good, change.graph, climb.samples, drop.gap.worst_sample)
     drop.where = replace(place, pass_=drop.where.pass_)
     drop.difference = across_graphs.changed_arguments(good, change.graph, place)
+    drop.changes = changes_around(good, change.graph, place)
     return True
 
 

@@ -14,7 +14,7 @@ from observatory.pipeline.keeping.stages import Intermediate, Stage
 from observatory.pipeline.samples import NotReplayable, Outputs
 from observatory.schema import gaps
 from observatory.schema.gaps import Gap, coarsest, worst
-from observatory.schema.ladder import RUNTIME, Drop, Ladder, Rung
+from observatory.schema.ladder import EXPORTED, RUNTIME, Drop, Ladder, Rung
 
 from . import across_runtime
 from .plans import Plan
@@ -77,7 +77,9 @@ class Climb:
         adjacent = self.reached[self.reached.index(after) - 1] is before
         found = after.rung.against_before if adjacent else compare(before.outputs, after.outputs, self.names)
         gap = self.dropped(found, precision)
-        if after.rung.name == RUNTIME:  # A pass may mean to change a shape, but a kernel never does.
+        # A pass may mean to change a shape, but neither export nor a kernel does.
+        is_export = after.rung.name == EXPORTED and len(before.outputs[0]) == len(after.outputs[0])
+        if is_export or after.rung.name == RUNTIME:
             gap = gap or next((it for it in found if it.reshaped), None)
         return Drop(after.rung.name, before.rung.name, after.rung.record, precision, gap) if gap else None
 

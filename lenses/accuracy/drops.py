@@ -11,16 +11,18 @@ from observatory.pipeline.keeping.graphs import GraphCopy
 from observatory.pipeline.keeping.models import ModelCopy
 from observatory.pipeline.keeping.stages import outputs_of
 from observatory.pipeline.running.building import Builder
+from observatory.pipeline.running.interpreter import Substitutes
 from observatory.pipeline.samples import Outputs
 from observatory.schema import gaps
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import FLOAT32, QUANTIZED, Gap, coarsest, rank, worst
 from observatory.schema.ladder import CONVERTED, EDGE, Drop
 
-from . import across_graphs, across_runtime
+from . import across_graphs
 from .blame import blame_a_change, blame_an_operator
 from .climb import Climb, Progress, Reached, attempt
 from .intended_changes import examine_quantization, examine_transform
+from .rounding import first_to_amplify, roundings
 
 _ROUNDING_MARGIN_DB = 12.0
 _TOO_COARSE_DB = 20.0
@@ -28,6 +30,7 @@ _TOO_COARSE_DB = 20.0
 
 def find_drops(climb: Climb) -> Progress:
     if any(each.is_random for each in climb.reached):
+        climb.ladder.is_random = True
         climb.ladder.leave_out("The model draws random numbers, so its rungs were not judged.")
         return
     before = climb.reached[0] if climb.reached else None
@@ -107,11 +110,16 @@ def _dig(climb: Climb, drop: Drop, before: Reached, reached: Reached) -> Progres
         return
     graph = start if isinstance(start, GraphCopy) else reached.stage and reached.stage.form
     exact = before if isinstance(start, GraphCopy) else reached
-    if isinstance(graph, GraphCopy) and _is_rounding(climb, drop, graph, exact.outputs):
-        if drop.precision == FLOAT32 or rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
+    if isinstance(graph, GraphCopy) and (rounding := _rounding_behind(climb, drop, graph, exact.outputs)):
+        if rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
             climb.ladder.skipped.append(
                 f"At the {drop.rung} rung ({drop.gap}), this model amplifies rounding as much by itself."
             )
+            return
+        if drop.precision == FLOAT32:
+            drop.cause, drop.culprit_record = "sensitive", exact.rung.record
+            climb.note(drop)
+            drop.where = first_to_amplify(graph, rounding, climb.samples, at)
             return
         drop.cause = "rounding"
     climb.note(drop)
@@ -139,13 +147,18 @@ def _has_changed_since(climb: Climb, model: ModelCopy, exported: GraphCopy) -> b
     return any(gap.mismatch or is_unexplained(gap, exported.precision) for gap in found)
 
 
-def _is_rounding(climb: Climb, drop: Drop, graph: GraphCopy, exact: Outputs) -> bool:
+def _rounding_behind(climb: Climb, drop: Drop, graph: GraphCopy, exact: Outputs) -> Substitutes | None:
+    """Another way to round with which PyTorch itself ends up about as far off, if there is one."""
     if drop.precision == QUANTIZED or drop.gap.reshaped or not math.isfinite(drop.gap.sqnr):
-        return False
-    try:
-        found = across_runtime.rounding_error(graph, drop.precision, climb.samples, exact)
-    except Exception:
-        return False  # Not every operator has a kernel for doubles.
-    own = worst(found)
-    noticed = own and is_unexplained(replace(own, sqnr=own.sqnr - _ROUNDING_MARGIN_DB), drop.precision)
-    return bool(own and noticed and own.sqnr - _ROUNDING_MARGIN_DB < drop.gap.sqnr)
+        return None
+    for rounding in roundings(graph, drop.precision):
+        try:
+            found = compare(exact, outputs_of(graph, climb.samples, rounding), climb.names)
+        except Exception:
+            return None  # Not every operator has a kernel for doubles.
+        own = next((gap for gap in found if gap.output == drop.gap.output), None) or worst(found)
+        if own is None or own.sqnr - _ROUNDING_MARGIN_DB >= drop.gap.sqnr:
+            continue
+        if is_unexplained(replace(own, sqnr=own.sqnr - _ROUNDING_MARGIN_DB), drop.precision):
+            return rounding
+    return None

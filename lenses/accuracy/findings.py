@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, Where, counted, listed
+from observatory.lens import Finding, Record, Session, counted, listed
 from observatory.pipeline.backend import backend_named
+from observatory.pipeline.judging.criterion import is_unexplained
 from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
-from observatory.schema.gaps import FLOAT16, Gap, decibels, rank, worst
+from observatory.schema.gaps import FLOAT16, QUANTIZED, Gap, decibels, rank, worst
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, ladders
 from observatory.schema.sensitivity import SKIPPED
 from observatory.schema.transforms import TRANSFORM, Transform
 
+from .accounts import ASSUMPTION, assumption_finding, changes_in_words, named, prepare_in_words
+
 _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
-_EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic")
+_EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic", ASSUMPTION)
 _RUNTIME_CAUSES = (
     "calling.",
     "generation.state",
@@ -28,6 +31,7 @@ _RUNTIME_CAUSES = (
 
 def accuracy_findings(session: Session) -> Iterator[Finding]:
     newest: dict[tuple[object, ...], Finding] = {}
+    called: set[int] = set()  # The exports whose assumptions a real call has broken, which says the most.
     for record, ladder in ladders(session):
         for drop in ladder.drops:
             finding = _explained(session, record, ladder, drop)
@@ -42,8 +46,13 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
                 made_by,
                 ladder.method if drop.rung in (EDGE, RUNTIME, DEVICE) else "",
             )
-            newest[key] = finding
-        for finding in (*_notes(record, ladder), *_costliest_transform(session, record, ladder)):
+            # A sensitive model is so at every stage, and is told of once.
+            newest[(finding.code, drop.where.module, drop.where.line) if drop.cause == "sensitive" else key] = finding
+        if ladder.broken and not (ladder.broken.export in called and not ladder.broken.was_called):
+            newest[ASSUMPTION, ladder.broken.export] = assumption_finding(record, ladder.broken)
+            called.update([ladder.broken.export] if ladder.broken.was_called else [])
+        others = (*_notes(record, ladder), *_costliest_transform(session, record, ladder))
+        for finding in (*others, *_left_over(record, ladder, others)):
             newest[finding.code, ladder.rungs[0].record if ladder.rungs else record.id] = finding
     yield from newest.values()
     for record in session.find(SKIPPED):
@@ -67,11 +76,6 @@ def unchecked(session: Session) -> Iterator[str]:
 def _omissions(record: Record, ladder: Ladder) -> list[str]:
     interrupted = "It was interrupted." if record.status == "interrupted" else ""
     return [why for why in (*ladder.unchecked, ladder.unfinished, interrupted) if why]
-
-
-def _at(where: Where) -> str:
-    op = f"`{where.op}`" if where.op else ""
-    return " in ".join(filter(None, (op, where.module and f"`{where.module}`")))
 
 
 def _measured(ladder: Ladder, drop: Drop) -> str:
@@ -101,9 +105,10 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             f"accuracy.{code}", "warning", stage, title, detail, fix, record.id, drop.where, causes
         )
 
-    measured, at = _measured(ladder, drop), _at(drop.where)
+    measured, at = _measured(ladder, drop), named(drop.where)
     first = f"The first value to differ is that of {at}." if at else ""
     first += f" There {drop.difference}." if drop.difference else ""
+    first += changes_in_words(drop.changes)
     if drop.cause == "transform":
         transform = session.record(drop.record).read(Transform)
         return finding(
@@ -154,6 +159,17 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             fix + _REDUCE,
             _EARLIER_CAUSES,
         )
+    if drop.cause == "sensitive":
+        return finding(
+            "sensitive",
+            "export",
+            f"The model's result hangs on rounding{f', from {at} on' if at else ''}",
+            "PyTorch itself gives as different a result when it rounds in another way, so no kernel need be at "
+            "fault, and each device may give another answer.",
+            "Look there for a difference of nearly equal values, or for a comparison, an `argmax` or a `floor` of a "
+            "value that lies on the boundary. Give the comparison a margin, or compute the value in another way.",
+            _EARLIER_CAUSES,
+        )
     if drop.cause == "rounding":
         title = f"{drop.precision} is too coarse for this model"
         detail = f"Rounding every value to {drop.precision} in PyTorch does as much harm. {first}"
@@ -183,14 +199,9 @@ def _shortfalls(ladder: Ladder) -> str:
 
 
 def _quantization(record: Record, drop: Drop) -> tuple[str, str, str]:
-    at = _at(drop.where)
+    at = named(drop.where)
     if drop.cause == "prepare":
-        return (
-            f"Preparing for quantization changed the float model{f' at {at}' if at else ''}",
-            "The results differ even with every quantizer switched off.",
-            "Look at the quantizer's `transform_for_annotation`, and at weights that were changed after "
-            "`prepare_pt2e`.",
-        )
+        return prepare_in_words(drop)
     hidden = rank(drop.gap.sqnr) > _WORTH_A_NOTE_DB and drop.gap.channels
     title = (
         "Quantization erases channels of the output"
@@ -222,7 +233,7 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
     if drop.gap.reshaped:
         return (
             f"The {drop.rung} changes the shape of the {drop.gap.output}"
-            + (f", at {_at(drop.where)}" if drop.cause else ""),
+            + (f", at {named(drop.where)}" if drop.cause else ""),
             f"Code that indexes or broadcasts the result will go wrong.{label}",
             f"Reshape the result, or write that step with other operators. {_REDUCE}",
         )
@@ -239,7 +250,7 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
         else ""
     )
     return (
-        f"The {kernel} computes {_at(drop.where)} wrongly",
+        f"The {kernel} computes {named(drop.where)} wrongly",
         "It is the first operator to differ: from the same inputs, its result has "
         f"{decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
         f"Write that step with other operators. {_REDUCE}",
@@ -293,10 +304,35 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
             fix = "If that is too little, `%observatory fix 25` or `observatory fix --target-db 25` finds a setting."
             if any(it.weight and it.channels > 1 and it.limits for it in ladder.usage):
                 fix = f"The weights of a layer share one scale, so first try one for each channel. {fix}"
-            yield note(
+            loss = note(
                 "quantization-loss",
                 "quantization",
                 f"Quantization leaves the {gap.output} at {decibels(gap.sqnr)}",
                 detail,
                 MORE_PRECISION.get(exporter_of(record), fix),
             )
+            yield replace(loss, severity="warning") if _is_bad(ladder, gap) else loss
+
+
+def _is_bad(ladder: Ladder, gap: Gap) -> bool:
+    """Whether a figure is too low for any precision. The export example does not count: it may be mere noise."""
+    is_judged = ladder.inputs != FROM_EXAMPLE and not ladder.is_random
+    return is_judged and gap.unequal is None and is_unexplained(gap, QUANTIZED)
+
+
+def _left_over(record: Record, ladder: Ladder, told: Sequence[Finding]) -> Iterator[Finding]:
+    """A bad figure is a finding even where no stage could be blamed for it."""
+    if ladder.drops or len(ladder.rungs) < 2 or any(it.code.endswith("quantization-loss") for it in told):
+        return
+    first, last = ladder.rungs[0], ladder.rungs[-1]
+    if gap := worst(it for it in last.against_first if not it.reshaped and _is_bad(ladder, it)):
+        yield Finding(
+            "accuracy.unexplained",
+            "warning",
+            record.stage or "export",
+            f"The {last.name} {gap.output} is far from the {first.name} one: {gap}",
+            f"On {ladder.inputs}. No single stage could be blamed for it. {_shortfalls(ladder)}".strip(),
+            f"`observatory show --lens accuracy` has the error at each stage. {_REDUCE}",
+            record.id,
+            caused_by=("quantization.", *_RUNTIME_CAUSES),
+        )

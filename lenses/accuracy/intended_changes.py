@@ -12,6 +12,7 @@ from observatory.schema.ladder import CONVERTED, FROM_EXAMPLE, Drop
 
 from . import across_graphs, across_quantization
 from .climb import Climb, Progress, Reached
+from .differences import changes_around
 from .quantizers import layer_errors, switched_off
 
 
@@ -89,9 +90,14 @@ def _examine_quantizers(
         drop.where = across_graphs.first_changed_op(
             before.stage.form, form, climb.samples, gap.worst_sample, switched_off(study.quantizers)
         )
+        drop.figure = rewritten.sqnr
+        drop.difference = across_graphs.changed_arguments(before.stage.form, form, drop.where)
+        drop.changes = changes_around(before.stage.form, form, drop.where)
     else:
         sqnr = gap.sqnr if len(chosen) > 1 else gap.by_sample[gap.worst_sample]
-        drop.culprits = study.culprits(found.index(gap), sqnr, garbage)
+        misread = study.misread(found.index(gap), sqnr)
+        others = study.culprits(found.index(gap), sqnr, garbage)
+        drop.culprits = [*misread, *(it for it in others if not (misread and it.usage.misread))]
         for output, culprit in study.erased_outputs():
             if not any(each.usage is culprit.usage for each in drop.culprits):
                 drop.gap = drop.gap if drop.culprits else found[output]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from observatory.lens import ObservatoryError, Pipeline, Session, counted
 from observatory.pipeline.keeping.graphs import GraphCopy
@@ -35,6 +36,8 @@ class Plan:
     dig: bool = False
     siblings: dict[str, Stage] = field(default_factory=dict)
     """Where methods share buffers, the last stage of each."""
+    calls: list[list[Any]] = field(default_factory=list)
+    """The inputs of all kept calls of its program, the failed ones too."""
 
     @property
     def rungs(self) -> list[Stage]:
@@ -73,7 +76,8 @@ def _affordable(stage: Stage) -> int:
 def _plan(tracker: Tracker, top: Stage, samples: list[Sample], inputs: str) -> Plan:
     ladder = Ladder(top.method, inputs, len(samples), omissions=[])
     ladder.skipped = list(dict.fromkeys(remark for stage in top.chain() for remark in stage.remarks))
-    return Plan(top.chain(), samples, ladder, tracker.pipeline_after(top.record))
+    calls = [run.inputs for shipped in shipped_from(tracker, top) for run in shipped.runs]
+    return Plan(top.chain(), samples, ladder, tracker.pipeline_after(top.record), calls=calls)
 
 
 def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | None) -> list[Plan]:

@@ -21,6 +21,8 @@ _JOINS = ("aten::cat", "aten::concat", "aten::concatenate", "aten::stack")
 _VALUES_FOR_A_MEDIAN = 2**14
 _SAME_SCALE = 1e-3
 _MASK_DISTANCE = 10
+_MISREAD_SHARE = 0.25
+"""An observer may cut a weight's largest values a little on purpose, but not by this share."""
 
 
 @dataclass(eq=False)
@@ -72,7 +74,9 @@ def _blank_usage(graph: GraphCopy, index: int, readers: list[int]) -> Usage:
     weight = source in graph.fixed
     least, most = given.get("quant_min"), given.get("quant_max")
     bits = math.ceil(math.log2(most - least + 1)) if isinstance(least, int) and isinstance(most, int) else 8
+    names = (name for name, at in graph.indexes.items() if at == source)
     usage = Usage(graph.ops[source].id, _place(graph, source, readers, weight), weight, bits)
+    usage.name = next(names, "") if weight else ""
     if isinstance(step := given.get("scale"), float):
         usage.step, usage.limits = (
             step,
@@ -118,7 +122,10 @@ def survey(graph: GraphCopy, quantizers: list[Quantizer], samples: Sequence[Samp
         )
         for index in interpreter.walk(sample.inputs):
             if (quantizer := by_index.get(index)) and not (quantizer.usage.weight and outputs):
-                tallies[index].add(interpreter.values[index], *_round_trip(interpreter, quantizer))
+                integers, restored = _round_trip(interpreter, quantizer)
+                tallies[index].add(interpreter.values[index], integers, restored)
+                if quantizer.usage.weight:
+                    _read_back(interpreter, quantizer, restored)
             elif quantizer := joins.get(index):
                 for part in (it.index for it in graph.ops[index].args[0] if isinstance(it, Ref)):
                     made_by = origin(graph, part)
@@ -146,6 +153,23 @@ def _round_trip(interpreter: Interpreter, quantizer: Quantizer) -> tuple[Any, An
     return integers, back.target(
         integers, *interpreter.resolve(back.args[1:]), **interpreter.resolve(back.kwargs)
     )
+
+
+def _read_back(interpreter: Interpreter, quantizer: Quantizer, restored: Any) -> None:
+    """Notes the values of a weight that are further off than rounding puts them: they saturate, or wrap round."""
+    given, values = interpreter.graph.ops[quantizer.index].arguments, interpreter.values[quantizer.index]
+    scale = interpreter.resolve(given.get("scale", given.get("scales")))
+    if scale is None or not values.numel():
+        return
+    error = (restored.float() - values.float()).abs_()
+    steps = 2 * float(torch.as_tensor(scale).max())
+    if not error.max() > steps:
+        return
+    wrong = (error > steps) & (error > values.abs() * _MISREAD_SHARE)
+    if count := int(wrong.sum()):
+        at = values[wrong].abs().argmax()
+        quantizer.usage.misread = count
+        quantizer.usage.largest_misread = float(values[wrong][at]), float(restored[wrong][at])
 
 
 def _rounded(values: Any, usage: Usage) -> tuple[Any, Any]:

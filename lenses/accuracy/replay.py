@@ -17,6 +17,7 @@ from observatory.schema.gaps import FLOAT32, worst
 from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
 
 from . import across_runtime
+from .across_sizes import broken_assumption
 from .climb import Climb, Progress, Reached, attempt
 from .drops import find_drops
 from .plans import Plan
@@ -60,6 +61,11 @@ class LadderReplay:
         yield self.ladder
         yield from find_drops(Climb(self.plan, self.reached, self.names, self.peaks))
         yield self.ladder
+        if not self.ladder.is_random and any(stage.assumptions for stage in self.plan.chain):
+            yield "testing what export assumed about sizes"
+            with attempt(self.ladder, "What export assumed about sizes was not tested"):
+                self.ladder.broken = broken_assumption(self.plan)
+            yield self.ladder
 
     def _follow_shared_buffers(self) -> None:
         """Runs all methods' calls in order, and gives each sample the buffers as the others left them."""

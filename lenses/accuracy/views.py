@@ -206,7 +206,7 @@ def scores(session: Session) -> Iterator[Score]:
     measured = {it.method: (record, it) for record, it in ladders(session) if len(it.rungs) > 1}
     for method, (record, ladder) in measured.items():
         first, last = ladder.rungs[0], ladder.rungs[-1]
-        value = "not comparable" if last.sqnr is None else decibels(last.sqnr)
+        value = "not comparable" if last.sqnr is None or ladder.is_random else decibels(last.sqnr)
         detail = f"SQNR of the {last.name} output against the {first.name} one, on {ladder.inputs}"
         yield Score("accuracy", value, detail, record.id, method, alarming=bool(ladder.drops))
 

@@ -15,6 +15,7 @@ from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE
 
 from . import inputs, state
+from .assumptions import assumptions_of
 from .failures import blame, guard_here
 from .findings import export_findings
 from .views import export_views, overview
@@ -61,8 +62,8 @@ class CaptureLens(Lens):
                 raise
             step.stop_clock()
             step.produces(program)
-            data.guards = []
             data.inputs = inputs.describe(program, model, args, kwargs, call.kwargs.get("dynamic_shapes"))
+            data.assumptions, data.guards = assumptions_of(program, data.inputs, data.guards), []
             data.mutated_buffers = inputs.mutated_buffers(program)
             data.mutated_constants = inputs.mutated_constants(program)
 

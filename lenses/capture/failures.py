@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import sys
 import traceback
 from collections.abc import Iterable
@@ -11,6 +12,8 @@ from typing import Any
 
 from observatory.lens import Where, causes, model_line
 from observatory.schema.export import Blame, Guard
+
+_LOCATION = re.compile(r"(\S+):(\d+) in (\S+)")
 
 
 def blame(error: BaseException, model: Any) -> Blame | None:
@@ -35,6 +38,19 @@ def guard_here(condition: object, model: Any) -> Guard | None:
     recurrent = next((type(it).__name__ for it in selves if isinstance(it, torch.nn.RNNBase)), "")
     where = Where(_innermost_module(selves, model), file=line.file, line=line.line)
     return Guard(str(condition), Blame(where, line.code), recurrent)
+
+
+def blame_at(place: Any) -> Blame | None:
+    """The model's line, from the place that torch notes with a guard. Strict export notes it only as text."""
+    if place is None:
+        return None
+    frame = place.framework_loc
+    if not hasattr(frame, "filename") or place.maybe_user_loc:
+        found = _LOCATION.search(str(place))
+        code = str(place).partition("  #")[0]
+        return Blame(Where(file=found[1], line=int(found[2])), code) if found else None
+    line = model_line(f'File "{frame.filename}", line {frame.lineno}, in {frame.name}\n {frame.line}')
+    return Blame(line.where, line.code) if line else None
 
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from observatory.lens import Where, model_line, where_of
+from observatory.lens import where_of
 from observatory.schema.export import Attribute, Blame, Dimension, Input
 
-_LOCATION = re.compile(r"(\S+):(\d+) in (\S+)")
+from .failures import blame_at
 
 
 def describe(program: Any, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> list[Input]:
@@ -34,6 +33,7 @@ def describe(program: Any, model: Any, args: Any, kwargs: Any, dynamic_shapes: A
             for dim, size in enumerate(traced.shape)
         ]
         for dimension in dimensions:
+            dimension.least, dimension.most = _declared(wishes.get(dimension.index))
             if dimension.asked and not dimension.obtained:
                 dimension.fixed_by = _fixed_by(traced, dimension)
         inputs.append(Input(name, str(example.dtype).removeprefix("torch."), dimensions))
@@ -81,6 +81,12 @@ def _wish(entry: Any) -> str:
     return name + (f" up to {entry.max}" if isinstance(getattr(entry, "max", None), int) else "")
 
 
+def _declared(entry: Any) -> tuple[int | None, int | None]:
+    """A `Dim` without ends has 0 and infinity for them."""
+    least, most = (getattr(entry, end, None) for end in ("min", "max"))
+    return (least or None if isinstance(least, int) else None), (most if isinstance(most, int) else None)
+
+
 def _range(size: Any, constraints: Any) -> str:
     expression = getattr(getattr(size, "node", None), "expr", None)
     if expression is None or expression.is_number:
@@ -94,16 +100,9 @@ def _fixed_by(traced: Any, dimension: Dimension) -> Blame | None:
     shapes: Any = getattr(getattr(traced, "fake_mode", None), "shape_env", None)
     for symbol, place in getattr(shapes, "replacements_slocs", {}).items():
         sources = str(shapes.var_to_sources.get(symbol))
-        if shapes.replacements.get(symbol) == dimension.example and f"idx={dimension.index})" in sources:
-            frame = place.framework_loc
-            if not hasattr(frame, "filename") or place.maybe_user_loc:
-                found = _LOCATION.search(str(place))
-                code = str(place).partition("  #")[0]
-                return Blame(Where(file=found[1], line=int(found[2])), code) if found else None
-            if line := model_line(
-                f'File "{frame.filename}", line {frame.lineno}, in {frame.name}\n {frame.line}'
-            ):
-                return Blame(line.where, line.code)
+        is_this_size = shapes.replacements.get(symbol) == dimension.example
+        if is_this_size and f"idx={dimension.index})" in sources and (found := blame_at(place)):
+            return found
     return None
 
 

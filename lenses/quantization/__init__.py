@@ -35,6 +35,7 @@ from observatory.schema.quantization import (
 
 from . import unused, views
 from .findings import quantization_findings
+from .shared_layers import SHARED_LAYER
 
 if TYPE_CHECKING:
     from .observers import InputWatch
@@ -57,6 +58,8 @@ class QuantizationLens(Lens):
         "quantization.clipped": Aim.ACCURATE,
         "quantization.outliers": Aim.ACCURATE,
         "quantization.mask-range": Aim.ACCURATE,
+        "quantization.misread": Aim.ACCURATE,
+        SHARED_LAYER: Aim.QUANTIZED,
         unused.FLOAT_LOWERED: Aim.QUANTIZED,
         unused.NOTHING_QUANTIZED: Aim.QUANTIZED,
     }

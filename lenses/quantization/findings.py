@@ -15,6 +15,7 @@ from observatory.schema.gaps import decibels, rank
 from observatory.schema.ladder import Culprit, Drop, Ladder, Usage, ladders
 from observatory.schema.quantization import CALIBRATION, CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
 
+from .shared_layers import shared_layer_findings
 from .unused import unused_findings
 
 _UNCALIBRATED = "quantization.uncalibrated"
@@ -28,6 +29,7 @@ _PER_CHANNEL = (
 )
 _CALIBRATE = "Calibrate on real inputs, prepared exactly as they are at run time."
 _NEARLY_AS_BAD_DB = 10.0
+_REMEDIES = {"clipped": "With a range that covers its values", "per-tensor": "With a scale for each channel"}
 
 
 def quantization_findings(session: Session) -> Iterator[Finding]:
@@ -39,6 +41,7 @@ def quantization_findings(session: Session) -> Iterator[Finding]:
         for finding in _of_conversion(session, convert, replayed, misfits):
             advice = BETTER_CALIBRATION if finding.code in _OF_CALIBRATION else MORE_PRECISION
             yield replace(finding, fix=advice.get(exporter, finding.fix))
+        yield from shared_layer_findings(convert)
     yield from unused_findings(session, converts)
     yield from map(_calibration_failed, session.find(CALIBRATION, status="failed"))
 
@@ -189,6 +192,8 @@ def _faults(record: Record, ladder: Ladder, drop: Drop, inputs_are_wrong: bool) 
         code, title, detail, fix = _FAULTS[culprit.fault](culprit, culprit.usage)
         if culprit.fault != "shared":
             detail += f" On {ladder.inputs}, this quantizer alone brings the output down to {decibels(culprit.alone)}."
+            if culprit.remedied is not None:
+                detail += f" {_REMEDIES.get(culprit.fault, 'With a step that suits its typical values')}, that is {decibels(culprit.remedied)}."
         finding = Finding(code, "warning", "quantization", title, detail, fix, record.id, culprit.usage.where)
         yield replace(finding, severity="note", detail=f"{detail} {drop.doubt}") if drop.doubt else finding
 
@@ -259,7 +264,25 @@ def _outliers(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
     )
 
 
+def _misread(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
+    stored, read = usage.largest_misread or (0.0, 0.0)
+    name = f"`{usage.name}`" if usage.name else _named(usage)
+    how = "wraps round" if stored * read < 0 else "is cut off"
+    detail = f"{usage.misread:,} of its {usage.values:,} values cannot be held in {usage.bits} bits"
+    detail += f" with the scale {usage.step:.3g}." if usage.step else " with their scales."
+    if usage.bits < 32:
+        fix = "Give it an observer that covers all of its values, and do not change it after calibration."
+    else:
+        fix = (
+            "A bias's scale is its own range over 2^31, or the product of the input's scale and the weight's. Give "
+            "the observers a larger `eps`, which is the least scale that they choose, or leave this layer in float."
+        )
+    title = f"{name} overflows int{usage.bits} and {how}: {stored:.4g} reads back as {read:.4g}"
+    return "quantization.misread", title, detail, fix
+
+
 _FAULTS = {
+    "misread": _misread,
     "per-tensor": _per_tensor,
     "shared": _shared,
     "clipped": _clipped,

@@ -20,7 +20,9 @@ from observatory.schema.programs import Program, Value
 
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
-_CAUSES = ("capture.dynamic", "calling.", "generation.")
+_CAUSES = ("capture.dynamic", "calling.", "generation.", "accuracy.assumption")
+_CAUSES_AT_LOAD = ("quantization.shared-layer", "quantization.uncalibrated")
+"""They leave a graph that a delegate accepts at lowering and refuses to build."""
 _LAYOUT = re.compile(r"layout|dim.order|contiguous", re.IGNORECASE)
 
 
@@ -191,6 +193,9 @@ def _from_the_log(record: Record, program: Record | None) -> Finding:
         )
     nodes = ((graph, graph.find(placed.where.node)) for graph in (program.graphs.values() if program else ()))
     operands = next((_operands(graph, node) for graph, node in nodes if node), "")
+    is_a_delegates_load = record.kind == LOAD and "Init failed for backend" in f"{record.error} {record.log}"
+    if record.kind == LOAD:
+        operands = ""  # Nothing has been passed yet.
     what = "An inference" if record.kind == INFERENCE else "Loading the program"
     coded = (
         f"Error 0x{code[1]} is {meaning.name}." if code and meaning and meaning.name not in why.detail else ""
@@ -209,7 +214,7 @@ def _from_the_log(record: Record, program: Record | None) -> Finding:
         ),
         record.id,
         placed.where if placed.where != Where() else record.where(),
-        _CAUSES,
+        (*_CAUSES, *_CAUSES_AT_LOAD) if is_a_delegates_load else _CAUSES,
     )
 
 

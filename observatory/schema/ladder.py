@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from observatory.schema.export import Guard
 from observatory.schema.findings import Where
 from observatory.schema.gaps import Gap, decibels, worst
 
@@ -77,6 +78,12 @@ class Usage:
     channels: int = 0
     poor_channels: int = 0
     """Those of a weight in which less than half of the bits carry signal."""
+    name: str = ""
+    """Of a weight, in the state dict."""
+    misread: int = 0
+    """How many values of a weight do not fit its integers, and read back as something else."""
+    largest_misread: tuple[float, float] | None = None
+    """The largest of those, and what it reads back as."""
 
 
 @dataclass
@@ -84,7 +91,7 @@ class Culprit:
     """A quantizer, with those that share its scale, whose removal wins accuracy back."""
 
     fault: str
-    """One of per-tensor, shared, clipped, mask and outliers; or empty."""
+    """One of misread, per-tensor, shared, clipped, mask and outliers; or empty."""
     usage: Usage
     alone: float
     """The output's SQNR when nothing else is quantized."""
@@ -92,6 +99,47 @@ class Culprit:
     """The output's SQNR without it and the culprits before it."""
     branch: Usage | None = None
     """The small one of the tensors that share the scale."""
+    remedied: float | None = None
+    """The output's SQNR when nothing else is quantized, and the fault's remedy is applied to this one."""
+
+
+@dataclass
+class Fold:
+    """An operator that was merged into the weights of the one before it."""
+
+    folded: Where
+    into: Where
+    reader: Where | None = None
+    """Another operator that reads the result of `into`, and at which the error begins."""
+    shares_weights: bool = False
+    """Whether another operator uses the same weights."""
+
+
+@dataclass
+class Changes:
+    """What a step did to the graph and the weights, around the first operator whose value was lost."""
+
+    removed: list[Where] = field(default_factory=list)
+    added: list[Where] = field(default_factory=list)
+    weights: list[str] = field(default_factory=list)
+    fold: Fold | None = None
+
+
+@dataclass
+class BrokenAssumption:
+    """A size that breaks what export assumed, and at which the program is therefore not the model."""
+
+    guard: Guard
+    export: int
+    sizes: str
+    """In words."""
+    outcome: str
+    """How the exported graph departs from the model there. Empty if it is right, and only the bound is too low."""
+    was_called: bool
+    """Whether the script made a call of that size. If not, it is only in the declared range."""
+    bound: int | None = None
+    asked: int | None = None
+    """Where the size is above the program's `bound`, the largest that the user asked for."""
 
 
 @dataclass
@@ -113,7 +161,7 @@ class Drop:
     precision: str
     gap: Gap
     cause: str = ""
-    """One of module, transform, quantizer, prepare, pass, edit, operator, overflow and rounding; or empty."""
+    """Empty, or one of module, transform, quantizer, prepare, pass, edit, operator, overflow, rounding, sensitive."""
     where: Where = field(default_factory=Where)
     culprit_record: int | None = None
     backend: str = ""
@@ -126,6 +174,7 @@ class Drop:
     """The arguments of the first operator to differ that are not what they were."""
     shared: list[str] = field(default_factory=list)
     """The buffers that the method has in common with others in PyTorch."""
+    changes: Changes | None = None
 
 
 @dataclass
@@ -160,6 +209,9 @@ class Ladder:
     histogram: Histogram | None = None
     omissions: list[str] | None = None
     """Those of `skipped` for which a check is missing; the others are remarks. Older archives do not say."""
+    broken: BrokenAssumption | None = None
+    is_random: bool = False
+    """Whether the model draws random numbers, so that its rungs cannot be compared."""
 
     def leave_out(self, why: str) -> None:
         self.skipped.append(why)

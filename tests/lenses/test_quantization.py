@@ -300,7 +300,7 @@ def test_a_layer_that_is_poor_for_the_first_token_alone_is_no_fault(session):
     [layer] = (measured := session.accuracy(list(tokens))).layers
     embedded = exact.embed(tokens)
     assert layer.own == pytest.approx(sqnr(exact.values(embedded), model.values(embedded)), abs=0.01)
-    assert (measured.drops, alarms(session)) == ([], [])
+    assert (measured.drops, codes(session)) == ([], ["accuracy.quantization-loss"])
 
 
 def test_quantize__names_the_module_that_it_ruins(session):

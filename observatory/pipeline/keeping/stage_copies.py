@@ -198,6 +198,7 @@ class StageCopies:
             graph = GraphCopy(program, step.graphs.get("forward"), self.store.keep)
             stage = Stage(EXPORTED, step.id, step.name, graph, parent, parameters=_parameters(program))
             stage.example, stage.carries_state = self.store.values(example), bool(step.data.state)
+            stage.assumptions = step.data.assumptions
             self._add(stage)
             given = _by_method(step.parent.live.given) if step.parent else {}
             for method in (name for name, each in given.items() if each is model):

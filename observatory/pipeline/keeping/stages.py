@@ -14,6 +14,7 @@ from observatory.pipeline.keeping.models import ModelCopy
 from observatory.pipeline.running.interpreter import Substitutes
 from observatory.pipeline.running.runners import in_pytorch
 from observatory.pipeline.samples import Outputs, Sample
+from observatory.schema.export import Assumptions
 from observatory.schema.ladder import EAGER, EDGE
 
 
@@ -49,6 +50,8 @@ class Stage:
     """With its quantizers in place."""
     label: str = ""
     """Of a source transform, and of the model before the first."""
+    assumptions: Assumptions | None = None
+    """Of an export with dynamic sizes."""
 
     @property
     def is_stateful(self) -> bool:

@@ -1,0 +1,95 @@
+"""The words for what a step changed in the graph, and for what export assumed."""
+
+from __future__ import annotations
+
+from observatory.lens import Finding, Record, Severity, Where, listed
+from observatory.schema.gaps import decibels
+from observatory.schema.ladder import BrokenAssumption, Changes, Drop, Fold
+
+ASSUMPTION = "accuracy.assumption"
+
+
+def named(where: Where) -> str:
+    op = f"`{where.op}`" if where.op else ""
+    return " in ".join(filter(None, (op, where.module and f"`{where.module}`")))
+
+
+def changes_in_words(changes: Changes | None) -> str:
+    """A sentence with a space before it, or nothing."""
+    if changes is None:
+        return ""
+    parts = []
+    if changes.removed:
+        parts.append(f"removed {', '.join(map(named, changes.removed))}")
+    if changes.added:
+        parts.append(f"added {', '.join(map(named, changes.added))}")
+    if changes.weights:
+        parts.append(f"changed the values of {listed(changes.weights)}")
+    return f" Around it, the step {'; '.join(parts)}." if parts else ""
+
+
+def prepare_in_words(drop: Drop) -> tuple[str, str, str]:
+    """The title, detail and fix, where the converted model is wrong before anything is rounded."""
+    at = named(drop.where)
+    figure = "" if drop.figure is None else f" ({decibels(drop.figure)})"
+    detail = f"The results differ even with every quantizer switched off{figure}."
+    if at:
+        detail += f" The first value to differ is that of {at}."
+    if drop.difference:
+        detail += f" There {drop.difference}."
+    detail += changes_in_words(drop.changes)
+    if drop.changes and drop.changes.fold:
+        title, fix = _fold_in_words(drop.changes.fold)
+        return title, detail, fix
+    return (
+        f"Preparing for quantization changed the float model{f' at {at}' if at else ''}",
+        detail,
+        "Look at the quantizer's `transform_for_annotation`, and at weights that were changed after `prepare_pt2e`.",
+    )
+
+
+def _fold_in_words(fold: Fold) -> tuple[str, str]:
+    folded, into = (f"`{it.module or it.op}`" for it in (fold.folded, fold.into))
+    start = f"Preparing for quantization folded {folded} into {into}"
+    keep_apart = f"Keep the two from being folded: give {folded} a copy of its input, `x.clone()`."
+    if fold.reader:
+        return f"{start}, whose result {named(fold.reader)} also reads", keep_apart
+    if fold.shares_weights:
+        return (
+            f"{start}, whose weights another call also uses",
+            f"{keep_apart} Or give each call its own layer.",
+        )
+    return f"{start}, and that changes the results", f"{keep_apart} Or fold them yourself before the export."
+
+
+def assumption_finding(record: Record, broken: BrokenAssumption) -> Finding:
+    guard, code = broken.guard, broken.guard.blame.code
+    origin = f"`{code}` was decided once, for the example's size. " if code else ""
+    case = "In a call that the script made" if broken.was_called else "Within the declared range"
+    severity: Severity = "warning"
+    if broken.bound:
+        title = f"A size that was declared up to {broken.asked} may be only {broken.bound} in the program"
+        detail = (
+            f"{origin}So export assumed `{guard.condition}`. {case}, where {broken.sizes}, the model runs and "
+            "the program refuses the input."
+        )
+        if broken.asked == broken.bound + 1 and not broken.was_called:
+            severity = "note"  # Only the very end of the range is lost, and nothing was seen to need it.
+    else:
+        title = f"Export assumed `{guard.condition}`, and the program does not check it"
+        detail = (
+            f"{origin}{case}, where {broken.sizes}, {broken.outcome}. At the example's size the two agree."
+        )
+    if code:
+        fix = (
+            "Write that step so that it holds for every size: without a Python branch on the size, or with "
+            "`torch.cond`. Or declare only the sizes for which it holds, and pad the input to them in the caller."
+        )
+    else:
+        fix = (
+            "Export traces a dynamic size as if it were within its range and above 1, so a Python branch on that "
+            "is lost. Write the model without such a branch, export a method of its own for that size, or pad "
+            "the input."
+        )
+    where = guard.blame.where if code else record.where()
+    return Finding(ASSUMPTION, severity, "export", title, detail, fix, record.id, where)
