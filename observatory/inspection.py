@@ -11,7 +11,7 @@ from observatory.errors import ArchiveError, ObservatoryError
 from observatory.sessions import Session
 
 # The others watch live objects, of which there are none.
-_LENSES = ("program", "profile", "files")
+_LENSES = ("program", "layers", "profile", "files")
 
 
 def inspect(

@@ -1,7 +1,9 @@
 """What the built-in lenses take from the core beyond `observatory.lens`. It may change in any release."""
 
 from observatory.analysis.failures import innermost, place_of
-from observatory.analysis.programs import nodes_calling, program_with
+from observatory.analysis.layers import layer_tables, layer_tree, names_of, newest_layers, totals_of
+from observatory.analysis.programs import line_that_built, nodes_calling, partitionings_behind, program_with
+from observatory.recording.built_lines import built_lines
 from observatory.recording.methods import method_at_hand
 from observatory.recording.sites import users_sources, users_values, variable_holding
 from observatory.recording.worker import move_to_scratch
@@ -15,19 +17,27 @@ from observatory.views.inferences import (
 from observatory.views.stderr import say, say_progress
 
 __all__ = [
+    "built_lines",
     "inference_overview",
     "inference_views",
     "innermost",
     "latency_metrics",
     "latency_scores",
+    "layer_tables",
+    "layer_tree",
+    "line_that_built",
     "log_view",
     "method_at_hand",
     "move_to_scratch",
+    "names_of",
+    "newest_layers",
     "nodes_calling",
+    "partitionings_behind",
     "place_of",
     "program_with",
     "say",
     "say_progress",
+    "totals_of",
     "users_sources",
     "users_values",
     "variable_holding",

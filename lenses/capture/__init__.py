@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from observatory.lens import Aim, Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
+from observatory.lens_internals import built_lines
 from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
 from observatory.schema.lowering import LOWERING
 from observatory.schema.passes import PASS
@@ -49,6 +50,7 @@ class CaptureLens(Lens):
             return
         data = Export(type(model).__name__, bool(call.kwargs.get("strict")), inputs.training_modules(model))
         data.state, data.state_unchecked = state.find(model, args, kwargs, self.config.state_seconds)
+        data.built_at = built_lines(model)
         step = self.step("export", "torch.export.export", data, kind=EXPORT)
         step.summary, data.parameters = data.model, inputs.parameter_count(model)
         for module in model.modules() if hasattr(model, "modules") else ():

@@ -216,8 +216,9 @@ def _at(where: Where, nodes: list[Node]) -> tuple[Node, ...]:
     """Lowering renames operators, so they are matched by place first, and then by family."""
     if not where.op:
         return ()
-    place = where.module, where.line
-    placed = [it for it in nodes if it.role == "op" and (it.where.module, it.where.line) == place]
+    # No line calls a layer of a top-level Sequential, though a finding names the one that built it.
+    places = (where.module, where.line), (where.module, None if where.module else where.line)
+    placed = [it for it in nodes if it.role == "op" and (it.where.module, it.where.line) in places]
     stem = family_of(where.op).strip("_").removesuffix("_copy").removesuffix("_with_indices")
     alike = [it for it in placed if stem and stem in it.op]
     first_of_each = {node.op: node for node in reversed(alike or placed)}

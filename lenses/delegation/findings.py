@@ -10,14 +10,10 @@ from observatory.schema.delegation import ON_REQUEST, PARTITION
 from observatory.schema.exporters import came_from_export_llm, llm_setting
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
-from observatory.schema.work import is_heavy, work
+from observatory.schema.work import is_costly_on_the_cpu, is_heavy, work
 
 from .split import Fallback, Split
 
-# A portable kernel is ten or more times slower than a delegate's, so a tenth of the work can double the time.
-_HEAVY_SHARE = 0.1
-# Element counts are a rougher guide than multiply-adds, so other operators must have most of the work.
-_OTHER_SHARE = 0.5
 _WORTH_A_DELEGATE = 10e6
 """Multiply-adds. The portable kernels take some tens of milliseconds for this many."""
 _PROGRAMS_JUDGED = 20
@@ -32,7 +28,7 @@ def fallback_findings(split: Split) -> Iterator[Finding]:
         return
     for (op, reason), group in groups.items():
         share, node = sum(fallback.share for fallback in group), group[0].node
-        if share >= (_HEAVY_SHARE if is_heavy(node) else _OTHER_SHARE):
+        if is_costly_on_the_cpu(node, share):
             modules = listed(dict.fromkeys(filter(None, (fallback.node.module for fallback in group))), 3)
             yield Finding(
                 "delegation.costly-fallback",

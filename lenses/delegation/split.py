@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from observatory.lens import Graph, Node, Record, Session
+from observatory.lens_internals import partitionings_behind
 from observatory.schema.delegation import NO_REASON, PARTITION
 from observatory.schema.graph import family_of
 from observatory.schema.work import delegate_of, work
@@ -57,8 +58,7 @@ def final_splits(session: Session) -> Iterator[Split]:
 
 
 def splits_of(session: Session, record: Record) -> Iterator[Split]:
-    family = {each.root.id for each in (record, *record.root.lineage())}
-    choices = [it for it in session.find(PARTITION) if it.root.id in family]
+    choices = partitionings_behind(session, record)
     for method, graph in record.graphs.items():
         own = [it for it in choices if it.data["method"] == method]
         if own or any(node.role == "delegate" for node in graph):

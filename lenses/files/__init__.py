@@ -42,6 +42,7 @@ class FilesLens(Lens):
                 graphs = {method: with_places(graph, method, pickled) for method, graph in graphs.items()}
             step = self.step("edge", path.name, program, kind=PROGRAM)
             step.graphs, step.summary = graphs, size(program.size)
+            step.live.given = path
             step.finish()
         for path, data in files.data.items():
             step = self.step("edge", path.name, data, kind=DATA_FILE)

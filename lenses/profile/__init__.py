@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from observatory.formats.etdump import read_runs
+from observatory.formats.profiles import fill
 from observatory.formats.pte import digest_of
 from observatory.lens import (
     Call,
@@ -35,7 +36,6 @@ from . import views
 from .findings import findings_of
 from .host import etdump_of
 from .mapping import place
-from .timing import fill
 
 _ON_THE_HOST = "a run on the host"
 _RUNS_READ = 21

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from observatory.schema.gaps import sqnr_of
-from observatory.schema.quantization import Weight
+from observatory.schema.quantization import FILTERED_OUT, NO_CONFIG_FOR_IT, Weight
 
 _VALUES_MEASURED = 2**17
 
@@ -105,7 +105,7 @@ def _describe(weight: Weight, tensor: Any, rows: Tensor) -> None:
 
 def _why_float(weight: Weight, module: object, config: Any, filter_fn: object) -> str:
     if hasattr(config, "fqn_to_config"):
-        return "the FqnToConfig has no config for it"
+        return NO_CONFIG_FOR_IT
     is_default = filter_fn is None or getattr(filter_fn, "__module__", "").startswith("torchao.")
     if is_default and isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear):
         return "quantize_ passes over the projection of a MultiheadAttention"
@@ -115,4 +115,4 @@ def _why_float(weight: Weight, module: object, config: Any, filter_fn: object) -
     group, width = getattr(granularity, "group_size", None), weight.shape[-1]
     if isinstance(module, nn.Linear) and isinstance(group, int) and group > 0 and width % group:
         return f"its input width of {width} does not divide by the group size of {group}"
-    return f"{type(config).__name__} left it as it was" if is_default else "the filter_fn passed it over"
+    return f"{type(config).__name__} left it as it was" if is_default else FILTERED_OUT

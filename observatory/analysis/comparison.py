@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.asking import ask
+from observatory.analysis.layers import changed_rows, newest_layers
 from observatory.analysis.stages import paired_stages, parting_of, pass_order, stage_table
 from observatory.archive.records import Record
 from observatory.schema.findings import SEVERITIES, Finding
@@ -82,6 +84,7 @@ def comparison_views(sessions: list[Session]) -> Iterator[View]:
     for index, stages in pairs.items():
         if stages:
             yield stage_table(stages, names[0], names[index])
+    yield from _changed_layers(sessions, names)
     for section in (*changed, *unsure):
         rows = [
             [key[1], *row] for key, row in figures.items() if key[0] == section and verdicts[key] is not False
@@ -93,6 +96,16 @@ def comparison_views(sessions: list[Session]) -> Iterator[View]:
         if parting.left and parting.right:
             left, right = _place(0, *parting.left, names[0]), _place(index, *parting.right, names[index])
             yield Diff(f"Where the graphs of {names[0]} and {names[index]} part", left, right)
+
+
+def _changed_layers(sessions: list[Session], names: list[str]) -> Iterator[Table]:
+    first, *others = map(newest_layers, sessions)
+    for name, other in zip(names[1:], others, strict=True):
+        # A bare `.pte` names its rows by instruction, and a recorded program by module.
+        if first and other and first.is_bare == other.is_bare:
+            table = changed_rows(first, other, (names[0], name))
+            if table.rows:
+                yield replace(table, title=f"{table.title} in {name}") if len(others) > 1 else table
 
 
 def _differs(metrics: list[Metric | None]) -> bool | None:

@@ -12,6 +12,7 @@ from observatory.analysis.asking import ask
 from observatory.analysis.cures import with_trials
 from observatory.analysis.endings import ending
 from observatory.analysis.history import with_history_as_notes
+from observatory.analysis.programs import line_that_built
 from observatory.analysis.retries import with_retries_as_notes
 from observatory.archive.codec import structure
 from observatory.schema.findings import SEVERITIES, STAGES, Finding
@@ -36,8 +37,22 @@ def diagnose(session: Session) -> list[Finding]:
     findings.sort(key=lambda finding: finding.record or 0)
     newest = {(finding.code, finding.title, finding.where): finding for finding in findings}
     current = with_history_as_notes(session, list(newest.values()))
-    current.sort(key=lambda it: (SEVERITIES.index(it.severity), STAGES.index(it.stage), it.record or 0))
-    return with_trials(session, _causes_first(session, current))
+    current.sort(
+        key=lambda it: (SEVERITIES.index(it.severity), it.is_cost, STAGES.index(it.stage), it.record or 0)
+    )
+    ordered = _causes_first(session, [_with_a_line(session, finding) for finding in current])
+    return with_trials(session, ordered)
+
+
+def _with_a_line(session: Session, finding: Finding) -> Finding:
+    """No line of the user's calls a layer of a top-level Sequential, so it gets the line that built it."""
+    module = finding.where.module
+    if finding.where.file or not module or not finding.record:
+        return finding
+    file, _, line = line_that_built(session.record(finding.record), [module]).get(module, "").rpartition(":")
+    if not line.isdecimal():
+        return finding
+    return dataclasses.replace(finding, where=dataclasses.replace(finding.where, file=file, line=int(line)))
 
 
 def _checked(lens: Lens, session: Session) -> Iterator[Finding]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from observatory.archive.records import Record
+from observatory.schema.delegation import PARTITION
+from observatory.schema.export import EXPORT
 from observatory.schema.graph import Node
 from observatory.schema.programs import PROGRAM
 
@@ -17,6 +19,28 @@ def program_with(session: Session, digest: str) -> Record | None:
     """The newest `to_executorch` of the session that made these very bytes."""
     made = reversed(session.find(PROGRAM, status="ok")) if digest else ()
     return next((record for record in made if record.data.get("digest") == digest), None)
+
+
+def partitionings_behind(session: Session, record: Record) -> list[Record]:
+    """The partitioners' choices that went into a lowering or a program."""
+    family = {each.root.id for each in (record, *record.root.lineage())}
+    return [it for it in session.find(PARTITION) if it.root.id in family]
+
+
+def line_that_built(record: Record, modules: Iterable[str]) -> dict[str, str]:
+    """`file:line` for those modules of a record's model that a top-level Sequential calls, or that are in such."""
+    exports = (it for start in (record, record.root) for it in (start, *start.lineage()) if it.kind == EXPORT)
+    known = [lines for export in exports if (lines := export.data.get("built_at"))]
+    if not known or any(lines != known[0] for lines in known):  # Several models may have the same paths.
+        return {}
+    found = {}
+    for module in modules:
+        path = module
+        while path and path not in known[0]:
+            path = path.rpartition(".")[0]
+        if path:
+            found[module] = known[0][path]
+    return found
 
 
 def nodes_calling(program: Record, kernel: str) -> Iterator[Node]:

@@ -6,7 +6,7 @@ import json
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from observatory.formats.dtypes import MOST_DIMENSIONS, dtype_of
 from observatory.formats.flatbuffer import Flat
@@ -45,6 +45,18 @@ class _Slot:
     @property
     def is_tensor(self) -> bool:
         return self.value.shape is not None
+
+
+class StoredValue(NamedTuple):
+    """A tensor whose data is in the program, or in a `.ptd` beside it."""
+
+    value: Value
+    size: int
+    number: int
+    """Of its data among the program's constants, or among its initial states."""
+    is_state: bool
+    external_name: str
+    """Its key in the `.ptd`, if it is there."""
 
 
 def tensor_value(scalar_type: int, sizes: list[int], order: list[int], dynamic: bool = False) -> Value:
@@ -120,6 +132,8 @@ class Plan:
         self.name = table.text(_NAME)
         self.delegates = table.tables(_DELEGATES)
         self.delegate_nodes: dict[int, str] = {}
+        self.delegate_calls: dict[int, int] = {}
+        """For each instruction that calls a delegate, its index in `delegates`."""
         self._slots = slots = [_slot(value) for value in table.tables(_VALUES)]
         self._kernels = [".".join(filter(None, (it.text(0), it.text(1)))) for it in table.tables(_OPERATORS)]
         self._nodes: list[Node] = []
@@ -155,6 +169,14 @@ class Plan:
         stored = [it for it in slots if it.stored and not it.external]
         self.constant_sizes = {it.stored: it.size for it in stored if it.place is None}
         self.state_sizes = {it.stored: it.size for it in stored if it.place is not None}
+        self.stored_values = {
+            _node_name(it, at): StoredValue(
+                it.value, it.size, it.stored, it.place is not None, it.name if it.external else ""
+            )
+            for at, it in enumerate(slots)
+            if it.stored or it.external
+        }
+        """By the name of the node, which the graph has only if an instruction reads the tensor."""
         self.constant: Any = None
         if not calls and not inputs and not any(slots[at].is_tensor for at in outputs):
             literals = [self._argument(at, {}) for at in outputs]
@@ -189,6 +211,7 @@ class Plan:
         """The file does not say where inputs end. The outputs are the last ones, which hold nothing yet."""
         backend = self.delegates[index].text(0)
         self.method.backends[backend] += 1
+        self.delegate_calls[self._step] = index
         self.delegate_nodes.setdefault(index, f"{backend}_{self._step}")
         count = len(arguments)
         while count and self._is_empty(arguments[count - 1]):
@@ -222,7 +245,7 @@ class Plan:
             return None
         slot = self._slots[at]
         if slot.is_tensor and at not in self._writers:
-            name = f"{'state' if slot.place else 'constant'}_{at}"
+            name = _node_name(slot, at)
             self._add(_BLANK._replace(name=name, op="placeholder", role="weight", label=slot.name), [], [at])
             # No instruction made it, so it lives through the whole method.
             if state := self._planned.get(at):
@@ -242,6 +265,10 @@ class Plan:
             self._planned[at] = PlannedTensor(node, "", *slot.place, slot.size, self._step, self._step)
         if tensor := self._planned.get(at):
             tensor.last = max(tensor.last, self._step)
+
+
+def _node_name(slot: _Slot, at: int) -> str:
+    return f"{'state' if slot.place else 'constant'}_{at}"
 
 
 def _shape(value: Value) -> str:

@@ -55,7 +55,7 @@ def digest_of(pte: bytes | bytearray | memoryview | str | PathLike[str]) -> str:
 
 def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
     """The program, without its digest, and the graph of each method's instructions."""
-    with _mapped(path, b"ET12") as data:
+    with mapped(path, b"ET12") as data:
         root = Flat(data)
         base = struct.unpack_from("<Q", data, 24)[0] if data[8:12] == b"eh00" else len(data)
         segments = _segment_sizes(root.tables(_SEGMENTS), base, len(data))
@@ -95,9 +95,7 @@ def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
 def interface_of(pte: Pte) -> tuple[dict[str, Method], dict[str, Any]]:
     """The inputs and outputs of each method, and the values of the constant ones. No instruction is read."""
     with contextlib.ExitStack() as stack:
-        data = (
-            pte if isinstance(pte, (bytes, bytearray)) else stack.enter_context(_mapped(Path(pte), b"ET12"))
-        )
+        data = pte if isinstance(pte, (bytes, bytearray)) else stack.enter_context(mapped(Path(pte), b"ET12"))
         try:
             found = [signature_of(table) for table in Flat(data).tables(_PLANS)]
         except DAMAGE:
@@ -107,7 +105,7 @@ def interface_of(pte: Pte) -> tuple[dict[str, Method], dict[str, Any]]:
 
 
 def read_ptd(path: Path) -> DataFile:
-    with _mapped(path, b"FT01") as data:
+    with mapped(path, b"FT01") as data:
         root = Flat(data)
         base = struct.unpack_from("<Q", data, 32)[0]
         segments = _segment_sizes(root.tables(_PTD_SEGMENTS), base, len(data))
@@ -122,7 +120,7 @@ def read_ptd(path: Path) -> DataFile:
 
 
 @contextlib.contextmanager
-def _mapped(path: Path, identifier: bytes) -> Iterator[mmap.mmap]:
+def mapped(path: Path, identifier: bytes) -> Iterator[mmap.mmap]:
     with path.open("rb") as file:
         if (found := file.read(8)[4:]) != identifier:
             known = f"only {identifier.decode()} is known here"

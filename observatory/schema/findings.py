@@ -75,6 +75,8 @@ class Finding:
     tried: tuple[Attempt, ...] = ()
     follows: str | None = None
     """The code of the finding above it, of which this one is a consequence. The session sets it."""
+    is_cost: bool = False
+    """Whether it is only about size or time. Findings about wrong results are listed before it."""
 
     def __post_init__(self) -> None:
         if self.severity not in SEVERITIES:

@@ -79,7 +79,7 @@ class Live(dict[str, Any]):
     """A step's live objects. One that a step does not have is None, or an empty list."""
 
     given = _Entry(_absent)
-    """What a transform, a quantization or a lowering was given. For a load, the `.pte` or its path."""
+    """What a transform, a quantization or a lowering was given. For a load or `inspect`, the `.pte` or its path."""
     result = _Entry(_absent)
     """What an export, a quantization, a lowering or a pass returned."""
     model = _Entry(_absent)

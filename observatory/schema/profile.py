@@ -54,6 +54,11 @@ class Profile:
         return [operator for operator in self.operators if operator.backend == CPU]
 
     @property
+    def outside_ms(self) -> float:
+        """The time of the kernels that run outside any delegate."""
+        return sum(operator.ms for operator in self.kernels)
+
+    @property
     def parts(self) -> list[Operator | DelegateCall]:
         """The instructions that ran, in order."""
         parts: list[Operator | DelegateCall] = [*self.kernels, *self.delegates]

@@ -11,6 +11,10 @@ QUANTIZE = "quantize"
 """A call of torchao's `quantize_`."""
 INPUT_RANGE = "input-range"
 
+# The reasons for a weight to stay in float that are the user's own choice. They are stored, so their text is fixed.
+NO_CONFIG_FOR_IT = "the FqnToConfig has no config for it"
+FILTERED_OUT = "the filter_fn passed it over"
+
 
 @dataclass
 class Tensor:

@@ -56,6 +56,8 @@ class Table(View):
     """The columns whose numbers are also drawn as bars."""
     minor: Sequence[str] = field(default=(), kw_only=True)
     """The columns that a narrow terminal leaves out first."""
+    depths: Sequence[int] = field(default=(), kw_only=True)
+    """For a tree, each row's depth. A row sums up the deeper rows that follow it, and its first cell is a path."""
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "rows": [[_cell(value) for value in row] for row in self.rows]}
@@ -97,6 +99,25 @@ class Chart(View):
     style: Literal["line", "bar", "scatter"] = "line"
     x_label: str = ""
     y_label: str = ""
+
+
+@dataclass
+class Tile:
+    path: Sequence[str]
+    """The names of the groups that hold it, outermost first, and then its own."""
+    value: float
+    category: str = ""
+    """Each category has a colour."""
+    link: Link | None = None
+
+
+@dataclass
+class Treemap(View):
+    """Parts of a whole, as nested rectangles whose areas are their values."""
+
+    type = "treemap"
+    tiles: Sequence[Tile]
+    unit: str = ""
 
 
 @dataclass

@@ -16,9 +16,19 @@ _CONVOLUTION = re.compile(r"\.(convolution|conv\dd)\.")
 _PRODUCT = re.compile(r"\.(linear|mm|bmm|matmul|addmm|baddbmm)\.")
 _ATTENTION = re.compile(r"scaled_dot_product|sdpa")
 
+# A portable kernel is ten or more times slower than a delegate's, so a tenth of the work can double the time.
+_HEAVY_SHARE = 0.1
+# Element counts are a rougher guide than multiply-adds, so other operators must have most of the work.
+_OTHER_SHARE = 0.5
+
 
 def is_heavy(node: Node) -> bool:
     return any(pattern.search(node.op) for pattern in (_CONVOLUTION, _PRODUCT, _ATTENTION))
+
+
+def is_costly_on_the_cpu(node: Node, share: float) -> bool:
+    """Whether operators like this one, with this share of the work, are sure to be slow outside a delegate."""
+    return share >= (_HEAVY_SHARE if is_heavy(node) else _OTHER_SHARE)
 
 
 def work(graph: Graph, node: Node) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import pandas
 
@@ -15,7 +16,10 @@ TABULAR = (Table, Order, Chart, Timeline, Facts)
 def to_frame(view: View) -> pandas.DataFrame:
     match view:
         case Table():
-            return pandas.DataFrame([list(row) for row in view.rows], columns=list(view.columns))
+            # The rows of a tree that only sum up others are left out, so that a column can be summed.
+            sums = {index for index, (own, following) in enumerate(pairwise(view.depths)) if following > own}
+            rows = [list(row) for index, row in enumerate(view.rows) if index not in sums]
+            return pandas.DataFrame(rows, columns=list(view.columns))
         case Order():
             return _of_fields(view.items, "name", "state", "depth", "seconds", "summary", "why")
         case Timeline():

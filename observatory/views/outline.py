@@ -133,7 +133,7 @@ def link_of(session: Session, finding: Finding) -> Link | None:
                     if node.role == "op" and where.module and where.op in (None, node.op)
                 ]
                 # The graph that had the very operator may never have been finished.
-                line = f"{where.file}:{where.line}"
-                for node in named or alike or [it for it in within if it.role == "op" and it.source == line]:
+                lines = (f"{where.file}:{where.line}", *([""] if where.module and where.file else []))
+                for node in named or alike or [it for it in within if it.role == "op" and it.source in lines]:
                     return Link(record.id, node.id, method)
     return Link(own.id)

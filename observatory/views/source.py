@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _STATIC = Path(__file__).parent.parent / "static"
 _PIPELINE = (
     *("transforms", "capture", "quantization"),
-    *("lowering", "passes", "delegation", "registry", "hazards", "program"),
+    *("lowering", "passes", "delegation", "registry", "hazards", "program", "layers"),
     *("runtime", "adb", "generation", "accuracy", "profile", "cures", "reduce"),
 )
 

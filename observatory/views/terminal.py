@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -113,6 +113,8 @@ def print_views(out: Console, views: Iterable[View], most_rows: int | None = Non
         if not rows:
             out.print(Text("  none\n", "dim"))
             continue
+        if isinstance(view, Table) and view.depths:
+            rows = _as_a_tree(rows, view.depths, most_rows)
         headings = [one_line(heading) for heading in stored.get("columns", ("", ""))]
         cells = itertools.zip_longest(*rows[:most_rows], fillvalue="")
         columns = [Column(heading, list(texts)) for heading, texts in zip(headings, cells, strict=False)]
@@ -127,6 +129,22 @@ def print_views(out: Console, views: Iterable[View], most_rows: int | None = Non
         out.print(grid)
         if remark:
             out.print(Text(f"{remark}\n", "dim"))
+
+
+def _as_a_tree(rows: list[list[str]], depths: Sequence[int], most_rows: int | None) -> list[list[str]]:
+    """Each path is cut to what its parent's does not say. Where rows are too many, the deepest are folded away."""
+    deepest = max(depths)
+    while most_rows and deepest and sum(depth <= deepest for depth in depths) > most_rows:
+        deepest -= 1
+    parents: dict[int, str] = {}
+    shown = []
+    for (path, *cells), depth in zip(rows, depths, strict=False):
+        parents[depth] = path
+        if depth <= deepest:
+            name = path.removeprefix(f"{parents[depth - 1]}.") if depth - 1 in parents else path
+            # A space that does not break, as a column would wrap or strip an ordinary one.
+            shown.append([("\N{NO-BREAK SPACE}" * 2 * depth) + name, *cells])
+    return shown
 
 
 def _prose(text: str, style: str = "") -> Text:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from observatory.analysis import scores
 from observatory.analysis.failures import error_line
+from observatory.analysis.layers import layers_json, newest_layers
 from observatory.archive.database import FORMAT
 from observatory.archive.records import Record
 from observatory.schema import words
@@ -92,6 +93,7 @@ def _session_json(session: Session) -> dict[str, Any]:
         "running": [record for record in records if record["status"] == "running"],
         "findings": [finding.to_json() for finding in session.findings],
         "unchecked": session.unchecked,
+        "layers": layers_json(layers) if (layers := newest_layers(session)) else None,
     }
 
 

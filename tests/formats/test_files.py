@@ -279,7 +279,7 @@ def test_a_huge_pte_is_opened_without_torch_and_without_reading_its_weights(made
     shown = subprocess.check_output(
         [sys.executable, "-c", script, "inspect", tmp_path / "huge.pte", "--json"], timeout=300
     )
-    assert [it["kind"] for it in json.loads(shown)["sessions"][0]["records"]] == ["program"]
+    assert [it["kind"] for it in json.loads(shown)["sessions"][0]["records"]] == ["program", "layers"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,249 @@
+"""One table of the model, in which the bytes add up to the file and the times to an inference."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from observatory.formats.pte import mapped
+from observatory.formats.xnnpack import XNNPACK
+from observatory.lens import (
+    Aim,
+    Call,
+    Finding,
+    Hook,
+    Lens,
+    Metric,
+    ObservatoryError,
+    Record,
+    Session,
+    Step,
+    View,
+    action,
+    counted,
+    hook,
+    listed,
+    pipeline_of,
+)
+from observatory.lens_internals import layer_tables, newest_layers
+from observatory.pipeline.keeping.kept import has_tracker, tracker_of
+from observatory.pipeline.running.building import Builder
+from observatory.pipeline.running.timing import NO_TRACER, ONE_CORE, measure_time
+from observatory.pipeline.samples import NotReplayable
+from observatory.schema.ladder import LADDER
+from observatory.schema.layers import LAYERS, Layers
+from observatory.schema.profile import PROFILE
+from observatory.schema.programs import PROGRAM, Program
+from observatory.schema.quantization import PREPARE
+
+from . import findings
+from .account import Account, Pieces
+from .floats import Quantizer
+from .parts import label_of
+from .times import add_times
+from .views import layer_views
+
+_PT2E = "torchao.quantization.pt2e.quantize_pt2e"
+_ACCOUNTS_KEPT = 8
+_ASKED_FOR_SECONDS = 600
+
+
+@dataclass
+class _Bytes:
+    """A program and its `.ptd` files, each as ExecuTorch's `Cord` or as bytes."""
+
+    program: int
+    pte: Any
+    data: dict[str, Any]
+
+
+class LayersLens(Lens):
+    """Each layer's bytes, dtypes, place, time and error, and what among them does not add up."""
+
+    name = "layers"
+    aims: ClassVar = {
+        findings.LEFT_IN_FLOAT: Aim.QUANTIZED,
+        findings.STORED_TWICE: Aim.SMALL,
+        findings.NEVER_READ: Aim.SMALL,
+        findings.SLOW_OUTSIDE: Aim.FAST,
+        findings.CONSTANT_WORK: Aim.FAST,
+    }
+    provides = (LAYERS,)
+    needs = (PROGRAM,)
+
+    @dataclass
+    class Config:
+        seconds: float = 30.0
+        """The time limit for timing one method. 0 switches timing off."""
+        always: bool = False
+        """Time every program that this machine can run, and not only those with work outside the delegates."""
+
+    def __init__(self) -> None:
+        self._quantizers: dict[int, Quantizer] = {}
+        self._accounts: dict[int, tuple[Account, Step]] = {}
+        """The newest programs' tables by the program's record, to which times and errors may yet be added."""
+        self._waiting: _Bytes | None = None
+        """A program that is timed once the user has had the chance to call it."""
+        self._manager: weakref.ref[Any] | None = None
+
+    def stop(self) -> None:
+        self._accounts.clear()
+        self._waiting = None
+
+    @hook(f"{_PT2E}:prepare_pt2e", f"{_PT2E}:prepare_qat_pt2e")
+    def prepare(self, call: Call) -> Hook:
+        if step := self.inside(PREPARE):
+            self._quantizers[step.id] = Quantizer.of(call.argument(1, "quantizer"))
+        yield
+
+    def on_record(self, step: Step) -> None:
+        if step.status != "ok":
+            return
+        if step.kind == PROGRAM:
+            self._add_program(step)
+        elif step.kind == LADDER and step.data.layers:
+            for account, record in self._accounts.values():
+                if step.sources[0] in (it.id for it in (account.program, *account.program.lineage())):
+                    account.add_errors(self.session, step.data)
+                    record.save()
+        elif step.kind == PROFILE and (kept := self._accounts.get(step.data.program)):
+            profile = step.data
+            if profile.method in kept[0].table.methods and not profile.problem:
+                add_times(
+                    kept[0].ledger, profile, profile.source + (f" ({profile.label})" if profile.label else "")
+                )
+                kept[1].save()
+
+    def _add_program(self, made: Step) -> None:
+        manager, program = made.live.manager, self.session.record(made.id)
+        if manager is not None and "digest" in program.data:
+            self.flush()  # Only one program's bytes are ever held for timing.
+            account = Account(self.session, program, Pieces(manager._pte_data), self._quantizers)
+            self._manager = weakref.ref(manager)
+            if self.config.seconds > 0 and self._due(account):
+                self._waiting = _bytes_of(made.id, manager)
+        elif made.live.given is not None:
+            with mapped(made.live.given, b"ET12") as data:
+                account = Account(self.session, program, data, None)
+        else:
+            return
+        step = self.step(None, "layers", account.table, kind=LAYERS)
+        step.parent, step.region, step.site, step.sources = made, made.region, made.site, [made.id]
+        step.summary = counted(sum(row.is_layer for row in account.table.rows), "layer")
+        step.finish()
+        self._accounts[made.id] = account, step
+        for old in list(self._accounts)[:-_ACCOUNTS_KEPT]:
+            del self._accounts[old]
+
+    def _due(self, account: Account) -> list[str]:
+        return account.table.methods if self.config.always else list(account.methods_worth_timing())
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, None
+        if waiting:
+            account, _ = self._accounts[waiting.program]
+            self._time(waiting, self._due(account), self.config.seconds)
+
+    def _time(self, program: _Bytes, methods: list[str], seconds: float) -> None:
+        account, step = self._accounts[program.program]
+        table, described = account.table, account.program.read(Program)
+        for method in methods:
+            table.untimed.pop(method, None)
+            if others := sorted(set(described.methods[method].backends) - {XNNPACK}):
+                table.untimed[method] = (
+                    f"only a device can tell how long {listed(map(label_of, others))} takes"
+                )
+                continue
+            try:
+                inputs, words = self._inputs_of(account.program, method)
+            except NotReplayable as why:
+                table.untimed[method] = str(why)
+                continue
+            profile = measure_time(program.pte, inputs, method, program.data, seconds)
+            if not profile.problem:
+                account.add_measurement(profile, f"{ONE_CORE}, on {words}")
+                continue
+            table.untimed[method] = profile.problem
+            is_too_quick_to_matter = (
+                profile.problem == NO_TRACER and profile.total_ms < findings.NOTICEABLE_MS
+            )
+            if "timed out" in profile.problem or (
+                profile.problem == NO_TRACER and not is_too_quick_to_matter
+            ):
+                table.unchecked.append(method)
+        step.save()
+
+    def _inputs_of(self, program: Record, method: str) -> tuple[list[Any], str]:
+        """The largest call that the user made, or else the example of the export."""
+        from torch.utils._pytree import tree_leaves
+
+        if (pipeline := pipeline_of(self.session, program)) is None or method not in pipeline.methods:
+            raise NotReplayable("its inputs were not kept")
+        calls = [call for call in pipeline.inferences if call.method == method]
+        if succeeded := [call.inputs for call in calls if call.outputs is not None]:
+            return max(succeeded, key=_values_in), "the inputs of a real call"
+        if calls:
+            raise NotReplayable("every call of it failed")
+        origin = pipeline.origin(method)
+        return tree_leaves(Builder().evaluate((origin.args, origin.kwargs))), "the export's example"
+
+    @action
+    def measure_layers(self) -> Layers:
+        """The newest program's table, with the time of every layer and, if it is quantized, the error of each."""
+        if not self._accounts:
+            raise ObservatoryError("There is no program yet. Call `to_executorch()` first.")
+        number = max(self._accounts)
+        account, _ = self._accounts[number]
+        self._time(self._newest_bytes(number), account.table.methods, _ASKED_FOR_SECONDS)
+        if any(node.quant for graph in account.program.graphs.values() for node in graph) and hasattr(
+            self.session, "accuracy"
+        ):
+            for method in account.table.methods:
+                self.session.accuracy(method=method)
+        return account.table
+
+    def _newest_bytes(self, number: int) -> _Bytes:
+        if manager := self._manager and self._manager():
+            return _bytes_of(number, manager)
+        shipped = tracker_of(self.session).shipped.values() if has_tracker(self.session) else ()
+        if pte := next((it.pte for it in shipped if it.record == number), None):
+            return _Bytes(number, pte, {})
+        raise ObservatoryError(
+            "The newest program is too large for a copy to be kept. Hold the result of `to_executorch()` in a "
+            "variable, and call this again."
+        )
+
+    def findings(self, session: Session) -> Iterator[Finding]:
+        for _, table in layer_tables(session):
+            yield from findings.findings_of(table)
+
+    def unchecked(self, session: Session) -> Iterator[str]:
+        for _, table in layer_tables(session):
+            for method in dict.fromkeys(table.unchecked):
+                if why := table.untimed.get(method):
+                    yield f"What `{method}` runs outside its delegates was not timed: {why}."
+
+    def views(self, session: Session) -> Iterator[View]:
+        count = session.count(LAYERS)
+        if table := newest_layers(session):
+            yield from layer_views(table, f"The newest of {count} programs." if count > 1 else "")
+
+    def record_views(self, session: Session, record: Record) -> Iterator[View]:
+        if record.kind == LAYERS:
+            yield from layer_views(record.read(Layers))
+
+    def metrics(self, session: Session) -> Iterator[Metric]:
+        table = newest_layers(session)
+        if table and table.integer_share is not None:
+            yield Metric("Layers", "% of the multiply-adds in integers", round(100 * table.integer_share, 1))
+
+
+def _bytes_of(program: int, manager: Any) -> _Bytes:
+    data = {f"{name}.ptd": content for name, content in (manager._tensor_data or {}).items()}
+    return _Bytes(program, manager._pte_data, data)
+
+
+def _values_in(inputs: list[Any]) -> int:
+    return sum(value.numel() for value in inputs if hasattr(value, "numel"))

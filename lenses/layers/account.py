@@ -1,0 +1,165 @@
+"""One program's table while its session records: built from the `.pte`, and added to as figures arrive."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from observatory.formats.contents import Data, read_contents
+from observatory.lens import Node, Record, Session
+from observatory.lens_internals import line_that_built, partitionings_behind
+from observatory.schema.delegation import NO_REASON
+from observatory.schema.gaps import rank
+from observatory.schema.graph import family_of
+from observatory.schema.ladder import Ladder
+from observatory.schema.profile import CPU, Profile
+from observatory.schema.programs import Program
+from observatory.schema.work import work
+
+from .floats import Quantizer, account_for_floats
+from .flow import Flow, only_carries, values_in
+from .ledger import Ledger
+from .parts import parts_of_a_file, parts_of_a_graph
+from .times import add_times, slow_work
+
+_WORTH_TIMING = 3000
+"""Values. The slowest portable kernels take about a microsecond for each, so fewer cannot add up to a finding."""
+
+
+class Pieces:
+    """The bytes of ExecuTorch's `Cord`, without the copy of every weight that joining them would make."""
+
+    def __init__(self, cord: Any) -> None:
+        self._pieces = cord._buffers
+        self._starts = [0, *accumulate(map(len, self._pieces))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(len(self))
+        found = []
+        for index in range(
+            bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop)
+        ):
+            piece, offset = self._pieces[index], self._starts[index]
+            content = piece if isinstance(piece, bytes) else piece.to_bytes()
+            found.append(content[max(0, start - offset) : stop - offset])
+        return b"".join(found)
+
+
+class Account:
+    def __init__(
+        self, session: Session, program: Record, data: Data, quantizers: Mapping[int, Quantizer] | None
+    ) -> None:
+        """`quantizers` are by the record of their `prepare_pt2e`, and None for a bare `.pte`."""
+        contents, graphs = read_contents(data), program.graphs
+        self.program = program
+        self._reasons: dict[str, dict[Node, str]] = {}
+        methods = {name: instructions for name, instructions in contents.methods.items() if name in graphs}
+        if quantizers is None:
+            flows = {}
+            parts = [it for name, each in methods.items() for it in parts_of_a_file(name, each, graphs[name])]
+        else:
+            flows = {name: Flow(graphs[name]) for name in methods}
+            parts = [it for name, each in methods.items() for it in parts_of_a_graph(name, each, flows[name])]
+        self.ledger = Ledger(program.id, contents, parts, flows)
+        self.table = self.ledger.table
+        self.table.is_bare = quantizers is None
+        self.table.copies = sorted(self.ledger.find_copies(data), key=lambda it: -it.spare_bytes)
+        if quantizers is not None:
+            self._explain_placement(session)
+            unplaced = [row for row in self.table.rows if not row.source]
+            built = line_that_built(program, {row.module for row in unplaced})
+            for row in unplaced:
+                row.source = built.get(row.module, "")
+            account_for_floats(self.ledger, program, quantizers)
+            sizes = {tensor.values for tensor in contents.unread}
+            idle = [
+                it
+                for flow in flows.values()
+                for it in flow.graph
+                if it.role == "weight" and not flow.readers(it)
+            ]
+            idle.sort(key=lambda node: -(values_in(node) or 0))
+            self.table.unread = list(dict.fromkeys(node.label for node in idle if values_in(node) in sizes))
+
+    def _explain_placement(self, session: Session) -> None:
+        choices = partitionings_behind(session, self.program)
+        for method, lowered in self.program.before.items():
+            own = [it for it in choices if it.data["method"] == method]
+            said = {name: why for it in own for name, why in it.data["reasons"].items()}
+            # `to_executorch` names the nodes anew, and keeps where they came from.
+            by_birth = {
+                _birth(node): said[node.name] for node in lowered if node.name in said and not node.body
+            }
+            reasons = self._reasons[method] = {}
+            for part in self.ledger.parts:
+                if part.method == method and part.runs_on == CPU and part.node and own:
+                    reasons[part.node] = by_birth.get(_birth(part.node)) or said.get(
+                        part.node.name, NO_REASON
+                    )
+        by_work = sorted(self.ledger.parts, key=lambda it: it.node is None or only_carries(it.node))
+        for part in by_work:
+            row = self.ledger.row_of[part]
+            if part.node and not row.why and (reason := self._reasons.get(part.method, {}).get(part.node)):
+                row.why = f"`{family_of(part.node.op) or part.node.op}` is on the CPU: {reason.rstrip('.')}"
+
+    @functools.cached_property
+    def _constant(self) -> dict[str, set[str]]:
+        """By method, the nodes that depend on no input. A buffer that any method changes is given memory."""
+        methods = self.program.read(Program).methods.values()
+        changing = {tensor.node for method in methods for tensor in method.tensors}
+        changing |= {buffer.placeholder for method in methods for buffer in method.buffers}
+        return {name: flow.constant_nodes(changing) for name, flow in self.ledger.flows.items()}
+
+    def methods_worth_timing(self) -> Iterator[str]:
+        """Those that have a delegate, and either work outside it or work that depends on no input."""
+        for method, flow in self.ledger.flows.items():
+            parts = [it for it in self.ledger.parts if it.method == method]
+            if all(part.runs_on == CPU for part in parts):
+                continue  # The delegation lens judges a program that has no delegate at all.
+            constant = self._constant[method]
+            suspects = {
+                part.node
+                for part in parts
+                if part.node and (part.runs_on == CPU or (part.kind and part.node.id in constant))
+            }
+            # An accelerator's inputs and outputs are always quantized on the CPU.
+            counted = (node for node in suspects if node.role == "op" or node.id in constant)
+            if sum(_values_touched(flow, node) for node in counted) >= _WORTH_TIMING:
+                yield method
+
+    def add_measurement(self, profile: Profile, source: str) -> None:
+        method = profile.method
+        add_times(self.ledger, profile, source)
+        found = slow_work(self.ledger, profile, self._reasons.get(method, {}), self._constant[method])
+        self.table.slow = [*(it for it in self.table.slow if it.method != method), *found]
+
+    def add_errors(self, session: Session, ladder: Ladder) -> None:
+        """The accuracy lens measures operators of the quantized graph, or the modules that `quantize_` changed."""
+        measured = session.record(ladder.layers_record).graph if ladder.layers_record else None
+        parts = [it for it in self.ledger.parts if it.method == ladder.method]
+        by_origin = {(it.node.module, it.node.origin): self.ledger.row_of[it] for it in parts if it.node}
+        by_module = {row.path: row for row in self.table.rows if row.method == ladder.method}
+        for row in by_module.values():
+            row.sqnr = None
+        for layer in ladder.layers:
+            node = measured.find(layer.where.node) if measured else None
+            found = by_origin.get((node.module, node.origin or node.name)) if node else None
+            found = found or by_module.get(layer.where.module or "")
+            if found and (found.sqnr is None or rank(layer.own) < rank(found.sqnr)):
+                found.sqnr = layer.own
+
+
+def _birth(node: Node) -> tuple[str, str, str]:
+    return node.module, node.origin or node.name, family_of(node.op)
+
+
+def _values_touched(flow: Flow, node: Node) -> int:
+    """A kernel such as a sort or a top-k reads far more than it writes."""
+    read = (values_in(it) or 0 for it in flow.inputs(node) if it.role != "weight")
+    return max([work(flow.graph, node), *read])

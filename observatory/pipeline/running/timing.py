@@ -1,0 +1,103 @@
+"""Measure what one inference costs on this machine, operator by operator, however busy the machine is."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, SupportsBytes
+
+from observatory.formats.etdump import Event, read_runs
+from observatory.formats.profiles import fill
+from observatory.pipeline.running.runners import Built, HostRunner
+from observatory.pipeline.samples import Sample
+from observatory.recording.worker import isolated, move_to_scratch
+from observatory.schema.profile import Profile
+
+ONE_CORE = "one core of this machine"
+NO_TRACER = "this ExecuTorch was built without its event tracer, which 1.6 and newer have"
+
+_RUNS = 3
+"""The first pays for warming up, and a busy machine seldom disturbs the same operator in both of the others."""
+_TIME_SLICE_NS = 1e6
+"""An operator that takes longer than this cannot help sharing its core with whatever else is running."""
+
+
+def measure_time(
+    pte: SupportsBytes | bytes,
+    inputs: Sequence[Any],
+    method: str = "forward",
+    data: Mapping[str, SupportsBytes | bytes] | None = None,
+    seconds: float = 30.0,
+) -> Profile:
+    """The CPU time of one call, on one core, in a worker. `data` has the program's `.ptd` files by name.
+
+    The profile's `total_ms` is the whole inference, and `outside_ms` what runs outside the delegates. Where it has
+    a `problem` it has no operators, and a `total_ms` only if the program did run.
+    """
+    profile = Profile(ONE_CORE, method=method, label="host", runs=_RUNS)
+    call = Sample(list(inputs), method=method)
+    outcome = isolated(functools.partial(_traced_calls, pte, data or {}, call), seconds)
+    if not outcome.results:
+        profile.problem = f"its run in the worker {outcome}"
+        return profile
+    cpu_ns, runs = outcome.results[0]
+    if not runs:
+        profile.total_ms, profile.problem = cpu_ns / 1e6, NO_TRACER
+        return profile
+    fill(profile, [undisturbed(runs, cpu_ns)], ns_per_tick=1.0)
+    return profile
+
+
+def _traced_calls(
+    pte: SupportsBytes | bytes, data: Mapping[str, SupportsBytes | bytes], call: Sample
+) -> Iterator[tuple[int, list[list[Event]]]]:
+    """Yields the CPU time of the quickest call, and the events of all."""
+    from executorch.extension.pybindings import portable_lib
+
+    move_to_scratch()
+    # Threads that wait for work spin, which would count as CPU time.
+    portable_lib._unsafe_reset_threadpool(1)
+    built = Built(bytes(pte), {name: bytes(content) for name, content in data.items()})
+    with tempfile.TemporaryDirectory() as folder:
+        etdump = Path(folder, "etdump")
+        clock = [time.process_time_ns() for _ in HostRunner(etdump).run(built, [call] * _RUNS)]
+        runs = read_runs(etdump.read_bytes(), _RUNS)[0] if etdump.exists() else []
+    yield min(later - earlier for earlier, later in pairwise(clock)), runs
+
+
+def undisturbed(runs: Sequence[Sequence[Event]], cpu_ns: int) -> list[Event]:
+    """One run's events as an idle machine would have timed them. The runtime's own clock is the wall's.
+
+    Each event has its shortest length. Where the instructions still add up to more than the CPU time of a call,
+    the rest was spent waiting for the core, and is taken from those that were too long to escape that.
+    """
+    shortest: dict[Event, int] = {}
+    between = []
+    for run in runs:
+        lengths: Counter[Event] = Counter()
+        for event in run:
+            lengths[event._replace(length=0)] += event.length
+        for event, length in lengths.items():
+            shortest[event] = min(length, shortest.get(event, length))
+        whole = sum(it.length for it in run if it.name == "Method::execute")
+        between.append(max(0, whole - sum(it.length for it in run if _is_an_instruction(it))))
+    instructions = {it.instruction: length for it, length in shortest.items() if _is_an_instruction(it)}
+    long = {number: length for number, length in instructions.items() if length > _TIME_SLICE_NS}
+    waiting = sum(instructions.values()) + min(between) - cpu_ns
+    scale = max(0.0, 1 - waiting / sum(long.values())) if long and waiting > 0 else 1.0
+    events = [
+        event._replace(length=round(length * scale) if event.instruction in long else length)
+        for event, length in shortest.items()
+        if event.name != "Method::execute"
+    ]
+    total = sum(event.length for event in events if _is_an_instruction(event)) + min(between)
+    return [*events, Event("Method::execute", 0, False, total)]
+
+
+def _is_an_instruction(event: Event) -> bool:
+    return not event.from_delegate and event.name in ("OPERATOR_CALL", "DELEGATE_CALL")
