@@ -22,7 +22,7 @@ from observatory.recording.snapshot import programs_in
 from observatory.recording.steps import Step
 from observatory.recording.worker import Outcome, isolated
 from observatory.schema.failures import Failure
-from observatory.schema.findings import Finding, Severity, Where
+from observatory.schema.findings import Finding, FindingFacts, Severity, Where
 from observatory.schema.graph import Graph, Node
 from observatory.schema.metrics import Metric, Score
 from observatory.schema.plain import plain
@@ -63,6 +63,7 @@ __all__ = [
     "Facts",
     "Failure",
     "Finding",
+    "FindingFacts",
     "Flow",
     "Graph",
     "Hook",

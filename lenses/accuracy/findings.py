@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, counted, listed
+from observatory.lens import Finding, FindingFacts, Record, Session, counted, listed
 from observatory.pipeline.backend import backend_named
 from observatory.pipeline.judging.criterion import is_unexplained
 from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
@@ -34,7 +34,7 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
     called: set[int] = set()  # The exports whose assumptions a real call has broken, which says the most.
     for record, ladder in ladders(session):
         for drop in ladder.drops:
-            finding = _explained(session, record, ladder, drop)
+            finding = replace(_explained(session, record, ladder, drop), facts=_facts_of(drop))
             if drop.doubt:
                 finding = replace(finding, severity="note", detail=f"{finding.detail} {drop.doubt}")
             made_by = (
@@ -65,6 +65,15 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
             reasons,
             record=record.id,
         )
+
+
+def _facts_of(drop: Drop) -> FindingFacts:
+    is_of_precision = drop.cause in ("overflow", "rounding") or drop.precision == FLOAT16
+    return FindingFacts(
+        settings=("share_mutable_buffers",) if drop.shared else (),
+        dtypes=(drop.precision or FLOAT16,) if is_of_precision else (),
+        loses_channels=bool(drop.gap.channels),
+    )
 
 
 def unchecked(session: Session) -> Iterator[str]:

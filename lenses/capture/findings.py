@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Graph, Node, Record, Session, Where, listed
+from observatory.lens import Finding, FindingFacts, Graph, Node, Record, Session, Where, listed
 from observatory.schema.export import EXPORT, HANDOVER, Blame, Dimension, Export, Handover, Input
 from observatory.schema.graph import is_within
 from observatory.schema.quantization import CONVERT, PREPARE
@@ -119,6 +119,7 @@ def _refused(record: Record, export: Export, said: str) -> Finding:
         fix,
         record.id,
         where,
+        facts=FindingFacts(fixes_a_size=bool(guard and guard.fixes_a_size)),
     )
 
 
@@ -148,6 +149,7 @@ def _plain_state(record: Record, export: Export) -> Iterator[Finding]:
             "export with `strict=True`.",
             record.id,
             export.mutated_constants[0].where,
+            facts=FindingFacts(settings=("strict",)),
         )
     elif export.state_unchecked:
         title = "The model could not be checked for state in plain attributes"
@@ -182,6 +184,7 @@ def _specialized(record: Record, export: Export) -> Iterator[Finding]:
                 _near(record.graph, dimension.fixed_by.where)
                 if dimension.fixed_by
                 else replace(record.where(), node=given.name),
+                facts=FindingFacts(fixes_a_size=True),
             )
 
 
@@ -263,6 +266,7 @@ def _train_mode(record: Record, chain: list[Export]) -> Iterator[Finding]:
             else "`model.eval()` does not reach this call: pass it `training=self.training`.",
             record.id,
             nodes[0].where,
+            facts=FindingFacts(in_train_mode=True),
         )
 
 

@@ -105,7 +105,7 @@ def _of_call(
 def _relevance_of(call: Invocation, name: str, evidence: Evidence) -> float:
     """What the user chose is likelier to be wrong than a default, and what an error speaks of likelier still."""
     share = _share_said(name, evidence)
-    is_quoted = "_" in name.strip("_") and evidence.mentions(rf"\b{name}\b")
+    is_quoted = evidence.advises(name) or ("_" in name.strip("_") and evidence.mentions(rf"\b{name}\b"))
     value_is_said = _is_said(call.arguments.get(name), evidence)
     is_chosen = name in call.arguments and not _is_default(call, name)
     # Of two options that an error names together, the one that the user did not ask for gives way.
@@ -176,7 +176,7 @@ def _removals(call: Invocation, name: str, blame: str) -> Iterator[Edit]:
 def _blame(call: Invocation, name: str, old: Any) -> str:
     try:
         code = snippet_of(old)
-    except (Unwritable, ValueError):
+    except Unwritable:
         code = Snippet("…")
     setting = f"{name}={code.text if len(code.text) < 60 else '…'}"
     blame = f"`{setting}` in `{call.name}` is the cause"

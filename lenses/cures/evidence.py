@@ -25,6 +25,7 @@ from observatory.lens import (
 from observatory.pipeline.places import Definition
 from observatory.schema.delegation import PARTITION, Partitioning
 from observatory.schema.export import EXPORT, Attribute, Export
+from observatory.schema.findings import FindingFacts
 from observatory.schema.graph import family_of
 from observatory.schema.work import is_heavy
 
@@ -41,6 +42,8 @@ class Candidate:
     """Higher is tried first. From `LIKELY` on, the evidence points at it."""
     clears_an_obstacle: bool = False
     """Whether it answers what the failure itself names. Those come one at a time, however many there are."""
+    otherwise: Edit | None = None
+    """A more careful form of the edit, for where its cure has been rejected."""
 
 
 LIKELY = 6.0
@@ -69,8 +72,8 @@ class ModelCode:
 class Evidence:
     aim: Aim
     said: str
-    """By the findings, the backend and the latest trial."""
-    advice: str
+    """The libraries' words, never ours: the partitioners' reasons, and the latest trial's exception and log."""
+    facts: FindingFacts
     exported_suspects: tuple[Node, ...] = ()
     """The operators at the finding's place, as export has them."""
     lowered_suspects: tuple[Node, ...] = ()
@@ -94,19 +97,29 @@ class Evidence:
         """Once an edit has moved the failure on, what was said of the first one no longer counts."""
         raised = verdict.failure.chain if verdict.failure else ()
         news = "\n\n".join((*(it.message for it in raised), verdict.log[-_LONGEST_LOG:] if raised else ""))
-        said = f"{self.said}\n\n{news}" if is_control or not raised else news
-        blamed = (*(self.blamed if is_control or not raised else ()), *self.code.lines_in(verdict.failure))
-        return replace(self, said=said, blamed=blamed, verdict=verdict)
+        lines = tuple(self.code.lines_in(verdict.failure))
+        if raised and not is_control:
+            return replace(self, said=news, facts=FindingFacts(), blamed=lines, verdict=verdict)
+        return replace(self, said=f"{self.said}\n\n{news}", blamed=(*self.blamed, *lines), verdict=verdict)
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
-        text = self.said.lower().replace("-", " ")
+        """Those that a parameter's name may be made of, if it has to do with the fault."""
+        facts = self.facts
+        named = (*facts.settings, *facts.dtypes, *facts.operators, "channel" if facts.loses_channels else "")
+        text = " ".join((self.said, *named)).lower().replace("-", " ")
         text = " ".join((text, *(other for spelling, other in _SPELLINGS.items() if spelling in text)))
         return frozenset(word.removesuffix("s") for word in re.findall(r"[a-z0-9]+", text))
 
     def advises(self, parameter: str) -> bool:
         """A finding that names the option has already said what is wrong."""
-        return f"{parameter}=" in self.advice
+        return parameter in self.facts.settings
+
+    def names_dtype(self, dtype: str) -> bool:
+        return dtype in self.facts.dtypes or self.mentions(rf"\b{dtype}\b")
+
+    def names_operator(self, pattern: str) -> bool:
+        return self.mentions(pattern) or any(re.search(pattern, op) for op in self.facts.operators)
 
     def mentions(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.said, re.IGNORECASE))
@@ -134,8 +147,8 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
     bystanders = _one_of_each(exported, suspects) if aim is Aim.RIGHT else ()
     return Evidence(
         aim,
-        said=" ".join((finding.title, finding.detail, finding.fix, *_refusals(partitionings, lowered))),
-        advice=finding.fix,
+        said=" ".join(_refusals(partitionings, lowered, where)),
+        facts=replace(finding.facts, operators=(*finding.facts.operators, *filter(None, [where.op]))),
         exported_suspects=suspects,
         lowered_suspects=lowered_suspects,
         input_dtypes=_input_dtypes(exports, (*suspects, *bystanders)),
@@ -175,9 +188,9 @@ def _lowered_nodes(stages: list[Record], partitionings: list[Record]) -> Iterato
                 yield from graph
 
 
-def _refusals(partitionings: list[Record], nodes: list[Node]) -> list[str]:
-    """Why the partitioners left matrix products and convolutions out."""
-    heavy = {node.name for node in nodes if is_heavy(node)}
+def _refusals(partitionings: list[Record], nodes: list[Node], where: Where) -> list[str]:
+    """Why the partitioners left out the finding's operator, and any matrix products and convolutions."""
+    heavy = {where.node, *(node.name for node in nodes if is_heavy(node))}
     reasons = (pair for it in partitionings for pair in it.read(Partitioning).reasons.items())
     return list(dict.fromkeys(why for name, why in reasons if name in heavy))
 

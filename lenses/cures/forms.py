@@ -140,10 +140,8 @@ def _registrations(export: Invocation, evidence: Evidence) -> Iterator[Edit]:
     for module, name in dict.fromkeys(_CLASS.findall(evidence.said)):
         kind: Any = getattr(sys.modules.get(module), name, None)
         if is_dataclass(kind) and kind not in pytree.SUPPORTED_NODES:
-            call = f'torch.export.register_dataclass({{}}, serialized_type_name="{name}")'
-            imports = (*TORCH, f"from {module} import {name}")
-            written = Snippet(call.format(name), TORCH if module == "__main__" else imports)
-            before = Before(export, "mod", written, Snippet(written.text, imports))
+            call = f'torch.export.register_dataclass({name}, serialized_type_name="{name}")'
+            before = Before(export, "mod", Snippet(call, (*TORCH, f"from {module} import {name}")))
             cause = f"Export does not know how to take the dataclass `{name}` apart into tensors"
             yield Together(
                 [before], f"`{name}` registered with `torch.export.register_dataclass`", cause=cause

@@ -19,6 +19,7 @@ from observatory.schema.export import EXPORT
 from .evidence import LIKELY, Candidate, Evidence
 
 TORCH = ("import torch",)
+_WITHIN_INT32 = "The integers in this run fit in int32. Make sure that all of your real inputs do."
 
 
 @dataclass(frozen=True)
@@ -152,10 +153,14 @@ def _of_the_example(
         if positions := sorted({slot.position for slot in slots if slot.value.dtype == dtype}):
             old = str(dtype).removeprefix("torch.")
             edits = everywhere(pipeline, method, positions, Snippet(f"$it.to(torch.{others})", TORCH))
-            named = evidence.mentions(rf"{old}|{others}|\b(long|int|double)\b")
-            yield Candidate(
-                Together(edits, f"{others} inputs", cause=f"Inputs of {old} are the cause"), 1.0 + 3 * named
+            named = any(map(evidence.names_dtype, (old, others))) or evidence.mentions(
+                r"\b(long|int|double)\b"
             )
+            supposes = _WITHIN_INT32 if dtype == torch.int64 else ""
+            edit = Together(
+                edits, f"{others} inputs", cause=f"Inputs of {old} are the cause", supposes=supposes
+            )
+            yield Candidate(edit, 1.0 + 3 * named)
 
 
 def _has_other_strides(tensor: Tensor) -> bool:
@@ -186,14 +191,69 @@ def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterat
             )
             yield Candidate(edit, LIKELY + 2)
         if isinstance(given, Tensor) and isinstance(wanted, Tensor):
+            if given.dtype != wanted.dtype:
+                yield from _of_the_dtypes(pipeline, method, position, given.dtype, wanted.dtype)
             for text, cause in _conversions(given, wanted):
                 code = Snippet(text, TORCH if "torch." in text else ())
                 yield Candidate(ChangeCalls(method, position, code, pipeline, cause=cause), LIKELY + 2)
-        elif isinstance(given, Tensor) != isinstance(wanted, Tensor):
-            text = (
-                f"torch.as_tensor($it, dtype={wanted.dtype})" if isinstance(wanted, Tensor) else "$it.item()"
-            )
-            yield Candidate(ChangeCalls(method, position, Snippet(text, TORCH), pipeline), LIKELY + 2)
+        elif isinstance(wanted, Tensor):
+            yield from _as_a_tensor(pipeline, method, position, given, wanted.dtype)
+        elif isinstance(given, Tensor):
+            yield Candidate(ChangeCalls(method, position, Snippet("$it.item()"), pipeline), LIKELY + 2)
+
+
+def _of_the_dtypes(
+    pipeline: Pipeline, method: str, position: int, given: torch.dtype, wanted: torch.dtype
+) -> Iterator[Candidate]:
+    """A call is cast only to a dtype that holds all of its values. Otherwise it is the example that is wrong.
+
+    The exception is NumPy's float64, for a model that cannot be exported with it. That model rounds to float32 anyway.
+    """
+    is_exact = holds_every_value(wanted, given)
+    if is_exact or (given, wanted) == (torch.float64, torch.float32):
+        cast = ChangeCalls(method, position, Snippet(f"$it.to({wanted})", TORCH), pipeline)
+        yield Candidate(cast, LIKELY + 2 if is_exact else LIKELY + 1.8)
+    if edits := _example_in(given, pipeline, method, position):
+        old, new = (str(it).removeprefix("torch.") for it in (wanted, given))
+        cause = f"The example for input {position} is {old}, but the program is called with {new}"
+        yield Candidate(Together(edits, f"an example of {new}", cause=cause), LIKELY + 1.9)
+
+
+def _as_a_tensor(
+    pipeline: Pipeline, method: str, position: int, given: Any, wanted: torch.dtype
+) -> Iterator[Candidate]:
+    """Where the example's dtype would cut the caller's numbers short, the example takes theirs."""
+    try:
+        own = torch.as_tensor(given).dtype
+    except (RuntimeError, TypeError, ValueError):  # It is no number, and no array of numbers.
+        return
+    dtype = wanted if torch.can_cast(own, wanted) else own
+    edit: Edit = ChangeCalls(
+        method, position, Snippet(f"torch.as_tensor($it, dtype={dtype})", TORCH), pipeline
+    )
+    if dtype != wanted:
+        edit = Together([*_example_in(dtype, pipeline, method, position), edit])
+    yield Candidate(edit, LIKELY + 2)
+
+
+def _example_in(dtype: torch.dtype, pipeline: Pipeline, method: str, position: int) -> list[Edit]:
+    slots = (slot for call in exporting_calls(pipeline, method) for slot in slots_of(call))
+    return [slot.changed(Snippet(f"$it.to({dtype})", TORCH)) for slot in slots if slot.position == position]
+
+
+def holds_every_value(wide: torch.dtype, narrow: torch.dtype) -> bool:
+    """PyTorch promotes any integer to any float, though a float has only so many bits for whole numbers."""
+    if narrow == torch.bool:
+        return True
+    if wide == torch.bool or wide.is_complex or narrow.is_complex:
+        return False
+    if narrow.is_floating_point:
+        return wide.is_floating_point and wide.itemsize > narrow.itemsize
+    if wide.is_floating_point:
+        return torch.iinfo(narrow).max <= 2 / torch.finfo(wide).eps
+    return (
+        torch.iinfo(wide).min <= torch.iinfo(narrow).min and torch.iinfo(narrow).max <= torch.iinfo(wide).max
+    )
 
 
 def _with_constants(example: list[Any], inputs: list[Any]) -> Snippet | None:
@@ -210,8 +270,6 @@ def _with_constants(example: list[Any], inputs: list[Any]) -> Snippet | None:
 
 def _conversions(given: Tensor, wanted: Tensor) -> Iterator[tuple[str, str]]:
     """Each with its cause. That is empty where the runtime refuses the input, and the finding already says why."""
-    if given.dtype != wanted.dtype:
-        yield f"$it.to({wanted.dtype})", ""
     if given.dim() == wanted.dim() - 1:
         yield "$it.unsqueeze(0)", ""
     elif given.shape != wanted.shape and given.numel() == wanted.numel():
@@ -219,7 +277,9 @@ def _conversions(given: Tensor, wanted: Tensor) -> Iterator[tuple[str, str]]:
             if order and given.permute(order).shape == wanted.shape:
                 yield f"$it.permute{order}.contiguous()", ""
                 return
-        yield f"$it.reshape{tuple(wanted.shape) if wanted.dim() > 1 else f'({wanted.numel()})'}", ""
+        # Between two shapes of one rank, a reshape would move values from one row into another.
+        if given.dim() != wanted.dim():
+            yield f"$it.reshape{tuple(wanted.shape) if wanted.dim() > 1 else f'({wanted.numel()})'}", ""
     elif given.dim() == wanted.dim() and wanted.is_contiguous() != given.is_contiguous():
         layout = "" if wanted.is_contiguous() else "memory_format=torch.channels_last"
         yield (

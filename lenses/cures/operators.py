@@ -76,7 +76,7 @@ def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate
 def blaming(node: Node, edit: Edit, evidence: Evidence) -> Candidate:
     """For an operator that nothing points at. If going around it cures the fault, then it was the cause."""
     cause = f"`{node.op}`{node.module and f' in `{node.module}`'} is the cause"
-    is_named = evidence.mentions(family_of(node.op).strip("_").removesuffix("_copy"))
+    is_named = evidence.names_operator(family_of(node.op).strip("_").removesuffix("_copy"))
     return Candidate(replace(edit, cause=cause, blames=node.where), 1.2 + 3.0 * is_named - is_heavy(node))
 
 
@@ -114,7 +114,7 @@ def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> It
             edit = decomposed(
                 lowering, f"{{torch.ops.{node.op}: {name}}}", words, function, advice, f"with_{name}"
             )
-            yield Candidate(edit, 3.5 if old == "float32" else 4.0 + evidence.mentions(old))
+            yield Candidate(edit, 3.5 if old == "float32" else 4.0 + evidence.names_dtype(old))
 
 
 def _exact_dtypes(op: str, old: str, result: str) -> Iterator[str]:

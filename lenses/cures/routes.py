@@ -24,6 +24,7 @@ from observatory.pipeline.editing.edits import Before, Import, Rewire, Together,
 from observatory.pipeline.editing.source import Unwritable, snippet_of
 from observatory.pipeline.keeping.models import model_copy_in
 from observatory.pipeline.pipeline import EXIR
+from observatory.pipeline.places import CallSite
 from observatory.schema.export import EXPORT
 from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING
@@ -62,11 +63,13 @@ def route_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
 
 def _of_loading(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     for module, operators in _KERNELS.items():
-        if module not in (*sys.modules, *pipeline.imports) and evidence.mentions(operators):
+        if module not in (*sys.modules, *pipeline.imports) and evidence.names_operator(operators):
             cause = f"The kernels of `{module}` are not registered, since nothing imports it"
             yield Candidate(Import(module, pipeline.stages[0], cause=cause), 4.0)
-    if pipeline.loading.site and not pipeline.loading.with_data and pipeline.loading.data_files:
-        yield Candidate(LoadData(pipeline), LIKELY + 4)
+    loading = pipeline.loading
+    if loading.site and not loading.with_data and not loading.data_path:
+        for file in loading.data_files:
+            yield Candidate(LoadData(pipeline.of_kind(PROGRAM)[-1].site, loading.site, file), LIKELY + 4)
 
 
 def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
@@ -76,11 +79,20 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]
     def changed(method: str, text: str, imports: tuple[str, ...] = ()) -> Edit:
         return SetArgument(firsts[method], next(iter(firsts[method].parameters)), Snippet(text, imports))
 
-    training = [changed(method, "$it.eval()") for method, model in models.items() if model.is_training]
+    training = [method for method, model in models.items() if model.is_training]
     if training and not pipeline.calls("prepare_qat_pt2e"):
-        is_named = evidence.mentions(r"eval\(\)")
+        is_named = evidence.facts.in_train_mode or evidence.mentions(r"eval\(\)")
         cause = "" if is_named else "The model was exported in train mode"
-        yield Candidate(Together(training, "`model.eval()` before export", cause=cause), 4.0 + 5 * is_named)
+        in_place = Together(
+            [changed(it, "$it.eval()") for it in training], "`model.eval()` before export", cause=cause
+        )
+        on_a_copy = Together(
+            [changed(it, "copy.deepcopy($it).eval()", ("import copy",)) for it in training],
+            "`eval()` on a copy of the model for export",
+            cause=cause,
+            advice="Export a copy, so that the model itself stays in train mode.",
+        )
+        yield Candidate(in_place, 4.0 + 5 * is_named, otherwise=on_a_copy)
     for method, model in models.items():
         if any(it.dim() == 4 and not it.is_contiguous() for it in model.weights.values()):
             edit = changed(method, "$it.to(memory_format=torch.contiguous_format)", TORCH)
@@ -98,13 +110,13 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]
             cause = f"The model is in {dtype}, which the backend or a kernel does not take"
             yield Candidate(
                 Together(edits, "the model and its inputs in float32", cause=cause),
-                3.0 + 2 * evidence.mentions(dtype),
+                3.0 + 2 * evidence.names_dtype(dtype),
             )
 
 
 def _of_attention(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     exports = pipeline.of_kind(EXPORT)
-    if exports and evidence.mentions(_FUSED_ATTENTION):
+    if exports and evidence.names_operator(_FUSED_ATTENTION):
         off = Snippet("torch.backends.mha.set_fastpath_enabled(False)", TORCH)
         cause = "Export traced PyTorch's fused fast path for attention, which ExecuTorch does not have"
         yield Candidate(Before(exports[0], "mod", off, cause=cause), LIKELY + 3)
@@ -133,32 +145,20 @@ def _of_qat(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
                 to_eval,
                 cause="The model from QAT is still in train mode",
             )
-            yield Candidate(edit, 4.0 + 5 * evidence.mentions("train|dropout"))
+            is_named = evidence.facts.in_train_mode or evidence.mentions("train|dropout")
+            yield Candidate(edit, 4.0 + 5 * is_named)
 
 
-@dataclass(frozen=True)
-class Calibrate(Edit):
-    """Runs the export's example through the prepared model."""
-
-    convert: Invocation
-    export: Invocation
-
-    def apply(self, pipeline: Pipeline) -> Pipeline:
-        batches = [(self.export.value("args"), self.export.value("kwargs") or {})]
-        return pipeline.rewritten(
-            lambda call: call.with_arguments(batches=batches) if _lacks_batches(call) else call
-        )
-
-    def source(self) -> Change:
-        borrowed = {"model": Borrowed(self.convert.site, "model"), "args": Borrowed(self.export.site, "args")}
-        code = Snippet("$model(*$args)")
-        if self.export.value("kwargs"):
-            borrowed["kwargs"] = Borrowed(self.export.site, "kwargs")
-            code = Snippet("$model(*$args, **$kwargs)")
-        return (NewStatement(self.convert.site, code, borrowed=borrowed),)
-
-    def __str__(self) -> str:
-        return "the prepared model run on the example before `convert_pt2e`"
+def _calibrating_on_the_example(convert: Invocation, export: Invocation) -> Edit:
+    taken, text = {"args": (export, "args")}, "$it(*$args)"
+    if export.value("kwargs"):
+        taken["kwargs"], text = (export, "kwargs"), "$it(*$args, **$kwargs)"
+    return Together(
+        [Before(convert, "model", Snippet(text), taken)],
+        "the prepared model run on the example before `convert_pt2e`",
+        advice="Calibrate before `convert_pt2e`.",
+        supposes=_REAL_BATCHES,
+    )
 
 
 def _lacks_batches(call: object) -> bool:
@@ -169,8 +169,7 @@ def _of_calibration(pipeline: Pipeline) -> Iterator[Candidate]:
     for convert in pipeline.of_kind(CONVERT):
         exports = Pipeline(convert).calls("export")
         if exports and _lacks_batches(convert.subject):
-            advice = "Calibrate before `convert_pt2e`."
-            yield Candidate(Calibrate(convert, exports[0], advice=advice, supposes=_REAL_BATCHES), LIKELY + 4)
+            yield Candidate(_calibrating_on_the_example(convert, exports[0]), LIKELY + 4)
     if pipeline.inferences and len(pipeline.methods) == 1 and (exports := pipeline.calls("export")):
         spec = pytree.tree_structure((exports[0].value("args"), exports[0].value("kwargs") or {}))
         batches = [
@@ -253,18 +252,18 @@ def _of_the_lowering(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candida
 class LoadData(Edit):
     """Writes the `.ptd` file, and gives it to the runtime."""
 
-    pipeline: Pipeline
+    made: CallSite
+    loaded: CallSite
+    file: str
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
-        return replace(pipeline, loading=replace(pipeline.loading, with_data=True))
+        return replace(pipeline, loading=replace(pipeline.loading, data_path=self.file))
 
     def source(self) -> Change:
-        loading, made = self.pipeline.loading, self.pipeline.of_kind(PROGRAM)[-1].site
-        assert loading.site
         write = Snippet('$result.write_tensor_data_to_file(".")')
         return (
-            NewStatement(made, write, after=True, borrowed={"result": Borrowed(made)}),
-            NewArgument(loading.site, snippet_of(loading.data_files[0]), "data_path"),
+            NewStatement(self.made, write, after=True, borrowed={"result": Borrowed(self.made)}),
+            NewArgument(self.loaded, snippet_of(self.file), "data_path"),
         )
 
     def __str__(self) -> str:

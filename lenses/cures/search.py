@@ -8,6 +8,7 @@ trials, in case a better one comes.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from observatory.lens import Budget, Edit, Ending, Pipeline, Verdict, trial
 from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.editing.edits import Together
+from observatory.pipeline.judging.verdicts import what_was_raised
 from observatory.pipeline.running.runners import EagerRunner
 from observatory.pipeline.running.trials import edited
 from observatory.schema.cures import Investigation, Tried
@@ -39,6 +41,7 @@ _PATIENCE = 4
 _WELL_DELEGATED = 0.9
 _HARDLY_DELEGATED = 0.05
 _PROGRESS_DB = 3.0
+_SYMBOL = re.compile(r"\b[us]\d+\b")
 
 News = tuple[Investigation, Change]
 """The investigation as it stands, and its cure's change to the source."""
@@ -63,9 +66,9 @@ class Search:
     budget: Budget
     result: Investigation
     rejected: frozenset[str] = frozenset()
-    """Cures whose patch did not hold."""
+    """The keys of cures that did not hold. A user may also name one in the words of its proof."""
     _cures: list[tuple[list[Edit], Verdict]] = field(default_factory=list)
-    _tried: set[frozenset[str]] = field(default_factory=set)
+    _tried: set[str] = field(default_factory=set)
     _first_cure_at: int = 0
 
     def __call__(self) -> Iterator[News]:
@@ -93,20 +96,30 @@ class Search:
         if not self._cures:
             self.result.stopped = "ended with its budget" if self.budget.is_spent else ""
             for probe in probes:
-                if verdict := (yield from self._try([probe])):
-                    self.result.triggers += words.trigger(probe, verdict)
+                verdict = yield from self._try([probe])
+                if verdict and (verdict.sound or self._has_the_same_fault(probe, verdict)):
+                    self.result.triggers.append(words.trigger(probe, verdict))
         yield self._news()
+
+    def _has_the_same_fault(self, probe: Edit, verdict: Verdict) -> bool:
+        """A trial that fails in another way, or at another call, says nothing about the symptom."""
+        if not self.symptom.is_shown_by(verdict, self._criterion) or verdict.reached != self._control.reached:
+            return False
+        if not verdict.ran_program or verdict.ending is Ending.RAN:
+            return True
+        return _calls_made(verdict, probe.apply(self.pipeline)) == _calls_made(self._control, self.pipeline)
 
     def _is_pytorchs_too(self) -> bool:
         """If the model itself fails on the same calls, nothing between it and the runtime is to blame."""
         if not (self._control.failure and self._control.ran_program and self.pipeline.inferences):
             return False
         in_pytorch = trial(replace(self.pipeline, runner=EagerRunner()), budget=self.budget)
-        if in_pytorch.failure:
-            self.result.triggers.append(
-                f"PyTorch fails on the same call, with {in_pytorch.failure}. So the lowering is not at fault."
-            )
-        return in_pytorch.failure is not None
+        if in_pytorch.failure is None or in_pytorch.progress != self._control.progress:
+            return False
+        self.result.triggers.append(
+            f"PyTorch fails on the same call, with {in_pytorch.failure}. So the lowering is not at fault."
+        )
+        return True
 
     def _explore(
         self, base: list[Candidate], before: Verdict, candidates: list[Candidate], evidence: Evidence
@@ -116,6 +129,8 @@ class Search:
                 return
             chosen = [*base, candidate]
             edits, guesses = [it.edit for it in chosen], sum(not it.clears_an_obstacle for it in chosen)
+            if self._is_rejected(edits):
+                edits = [it.otherwise or it.edit for it in chosen]
             verdict = yield from self._try(edits)
             if verdict is None or verdict.sound or guesses == _MOST_GUESSES:
                 continue
@@ -125,9 +140,12 @@ class Search:
                 fresh = [it for it in others if not any(_undoes(it.edit, edit) for edit in edits)]
                 yield from self._explore(chosen, verdict, fresh[:_TRIED_ON_TOP], next_evidence)
 
+    def _is_rejected(self, edits: list[Edit]) -> bool:
+        return Together(edits).key in self.rejected or words.change_of(edits) in self.rejected
+
     def _try(self, edits: list[Edit]) -> Generator[News, None, Verdict | None]:
-        key, change = frozenset(map(str, edits)), words.change_of(edits)
-        if key in self._tried or change in self.rejected:
+        key, change = Together(edits).key, words.change_of(edits)
+        if key in self._tried or self._is_rejected(edits):
             return None
         self._tried.add(key)
         try:
@@ -138,12 +156,12 @@ class Search:
             return None
         gives_up = edits[-1].is_probe or (verdict.sound and self._gives_up(verdict, edits))
         outcome = words.outcome_of(verdict, self.symptom.aim)
-        self.result.trials.append(Tried(change, outcome, verdict.sound, gives_up, verdict.seconds))
+        self.result.trials.append(Tried(change, outcome, verdict.sound, gives_up, verdict.seconds, key))
         if verdict.sound and not gives_up:
             self._first_cure_at = self._first_cure_at or self.budget.used
             self._cures.append((edits, verdict))
         elif verdict.sound and not edits[-1].is_probe:
-            self.result.triggers += words.trigger(Together(edits), verdict)
+            self.result.triggers.append(words.trigger(Together(edits), verdict))
         yield self._news()
         return verdict
 
@@ -216,8 +234,15 @@ def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[Candidate]:
     verdict, stages = evidence.verdict, pipeline.stages
     if verdict and verdict.progress < len(stages):
         found = [it for it in found if _may_reach(it.edit, pipeline, verdict.progress)]
-    best = {str(it.edit): it for it in sorted(found, key=lambda it: it.promise)}
-    return sorted((it for it in found if best[str(it.edit)] is it), key=lambda it: -it.promise)
+    best: dict[str, Candidate] = {}
+    for candidate in sorted(found, key=lambda it: -it.promise):
+        best.setdefault(candidate.edit.key, candidate)
+    return list(best.values())
+
+
+def _calls_made(verdict: Verdict, pipeline: Pipeline) -> int:
+    """How many inferences a trial of this pipeline got through."""
+    return verdict.progress - len(pipeline.completed().stages)
 
 
 def _may_reach(edit: Edit, pipeline: Pipeline, failed: int) -> bool:
@@ -232,7 +257,7 @@ def _may_reach(edit: Edit, pipeline: Pipeline, failed: int) -> bool:
 def _moves_on(before: Verdict, after: Verdict, candidate: Candidate, evidence: Evidence) -> bool:
     if before.ending is not Ending.RAN:
         # Two branches on data fail in the same words.
-        one, other = ((str(it), evidence.code.lines_in(it.failure)) for it in (before, after))
+        one, other = ((_ending_of(it), evidence.code.lines_in(it.failure)) for it in (before, after))
         is_another = after.progress == before.progress and one != other
         return after.progress > before.progress or (is_another and candidate.promise >= LIKELY)
     if after.ending is not Ending.RAN:
@@ -241,6 +266,11 @@ def _moves_on(before: Verdict, after: Verdict, candidate: Candidate, evidence: E
     return (after.sqnr or 0) >= max(before.sqnr or 0, 0) + _PROGRESS_DB and (before.sqnr or 0) < HARMLESS_DB
 
 
+def _ending_of(verdict: Verdict) -> tuple[object, ...]:
+    """Each tracing numbers its symbols anew, so `u45` and `u49` may well be the same size."""
+    return verdict.ending, verdict.signal, _SYMBOL.sub("", what_was_raised(verdict))
+
+
 def _undoes(edit: Edit, earlier: Edit) -> bool:
-    one, other = (getattr(each, "parameter", str(each)) for each in (edit, earlier))
+    one, other = (getattr(each, "parameter", each.key) for each in (edit, earlier))
     return one == other

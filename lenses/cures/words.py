@@ -57,21 +57,28 @@ def outcome_of(verdict: Verdict, aim: Aim) -> str:
     return text if len(text) <= _LONGEST_OUTCOME else f"{text[:_LONGEST_OUTCOME]}…"
 
 
-def trigger(probe: Edit, verdict: Verdict) -> list[str]:
+def trigger(probe: Edit, verdict: Verdict) -> str:
+    """For a trial that is sound, or else has the very fault that the control has."""
     if verdict.sound:
-        return [f"With {probe} the fault is gone ({verdict}), though that gives up what was wanted."]
-    return [f"With {probe} it is still there."] if verdict.ending is not Ending.NOT_TRIED else []
+        return f"With {probe} the fault is gone ({verdict}), though that gives up what was wanted."
+    return f"With {probe} it is still there."
 
 
 def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, pipeline: Pipeline) -> Cure:
-    change = change_of(edits)
+    change, whole = change_of(edits), Together(edits)
     proof = Proof(change, outcome_of(control, aim), outcome_of(cured, aim), _price(control, cured))
     advice = " ".join(dict.fromkeys(edit.advice for edit in edits if edit.advice))
     places = (rewrite.site.place for rewrite in edits[0].source())
     where = edits[0].blames or next((place.where for place in places if place), Where())
     fix = f"{advice} It works with {change}.".strip()
     return Cure(
-        proof, fix, edits[0].cause, _stage_of(edits[0], pipeline), where, supposes=Together(edits).supposes
+        proof,
+        fix,
+        edits[0].cause,
+        _stage_of(edits[0], pipeline),
+        where,
+        supposes=whole.supposes,
+        key=whole.key,
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from observatory.lens import Finding, Graph, Node, Session, counted, listed
+from observatory.lens import Finding, FindingFacts, Graph, Node, Session, counted, listed
 from observatory.schema.delegation import ON_REQUEST, PARTITION
 from observatory.schema.exporters import came_from_export_llm, llm_setting
 from observatory.schema.lowering import LOWERING
@@ -17,6 +17,7 @@ from .split import Fallback, Split
 _WORTH_A_DELEGATE = 10e6
 """Multiply-adds. The portable kernels take some tens of milliseconds for this many."""
 _PROGRAMS_JUDGED = 20
+_SELDOM_TAKEN = ("float64", "int64", "bfloat16")
 
 
 def fallback_findings(split: Split) -> Iterator[Finding]:
@@ -41,6 +42,7 @@ def fallback_findings(split: Split) -> Iterator[Finding]:
                 _fix(split.graph, node),
                 split.record.id,
                 node.where,
+                facts=_facts_of(node),
             )
 
 
@@ -89,14 +91,19 @@ def _nothing_delegated(split: Split) -> Finding:
         _fix(split.graph, largest.node),
         split.record.id,
         largest.node.where,
+        facts=_facts_of(largest.node),
     )
+
+
+def _facts_of(node: Node) -> FindingFacts:
+    return FindingFacts(dtypes=(node.dtype,) if node.dtype in _SELDOM_TAKEN else ())
 
 
 def _fix(graph: Graph, node: Node) -> str:
     operand = graph.argument(node, "mat2") or graph.argument(node, "other")
     if node.op.startswith(("aten.mm.", "aten.matmul.")) and operand and _is_constant(graph, operand):
         return "Write the product with a weight as `torch.nn.functional.linear(x, weight)`, which backends recognise."
-    if node.dtype in ("float64", "int64", "bfloat16"):
+    if node.dtype in _SELDOM_TAKEN:
         return f"Few backends take {node.dtype}. Compute this in float32."
     return "Rewrite it with operators and arguments that the backend supports. The delegation view lists every reason."
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Record, Session, Where, counted, structure
+from observatory.lens import Finding, FindingFacts, Record, Session, Where, counted, structure
 from observatory.schema.export import EXPORT
 from observatory.schema.exporters import BETTER_CALIBRATION, MORE_PRECISION, exporter_of
 from observatory.schema.gaps import decibels, rank
@@ -27,6 +27,9 @@ _PER_CHANNEL = (
     "Quantize weights per channel: `get_symmetric_quantization_config(is_per_channel=True)` for XNNPACK, or "
     "`set_default_quant_config(..., is_conv_per_channel=True, is_linear_per_channel=True)` for QNN."
 )
+_OF_CHANNELS = FindingFacts(
+    ("is_per_channel", "is_conv_per_channel", "is_linear_per_channel"), loses_channels=True
+)
 _CALIBRATE = "Calibrate on real inputs, prepared exactly as they are at run time."
 _NEARLY_AS_BAD_DB = 10.0
 _REMEDIES = {"clipped": "With a range that covers its values", "per-tensor": "With a scale for each channel"}
@@ -40,7 +43,8 @@ def quantization_findings(session: Session) -> Iterator[Finding]:
         exporter = exporter_of(convert)
         for finding in _of_conversion(session, convert, replayed, misfits):
             advice = BETTER_CALIBRATION if finding.code in _OF_CALIBRATION else MORE_PRECISION
-            yield replace(finding, fix=advice.get(exporter, finding.fix))
+            facts = _OF_CHANNELS if finding.code == _PER_TENSOR else finding.facts
+            yield replace(finding, fix=advice.get(exporter, finding.fix), facts=facts)
         yield from shared_layer_findings(convert)
     yield from unused_findings(session, converts)
     yield from map(_calibration_failed, session.find(CALIBRATION, status="failed"))

@@ -13,7 +13,19 @@ from observatory.formats.logs.explanation import Explanation
 from observatory.formats.logs.placing import place
 from observatory.formats.logs.reading import read
 from observatory.formats.logs.runs import lines_of
-from observatory.lens import Finding, Graph, Node, Record, Session, Where, counted, listed, size, structure
+from observatory.lens import (
+    Finding,
+    FindingFacts,
+    Graph,
+    Node,
+    Record,
+    Session,
+    Where,
+    counted,
+    listed,
+    size,
+    structure,
+)
 from observatory.lens_internals import nodes_calling
 from observatory.schema.inference import INFERENCE, LOAD, MISSING_KERNEL, Inference
 from observatory.schema.programs import Program, Value
@@ -58,6 +70,7 @@ def _missing_kernels(record: Record, program: Record | None) -> Iterator[Finding
             or "Rewrite that operation in core ATen operators, give it to a delegate, or link a kernel for it.",
             record.id,
             nodes[0].where if nodes else replace(record.where(), op=kernel),
+            facts=FindingFacts(operators=(kernel,)),
         )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from string import Template
 from typing import Any
 
+from observatory.pipeline.containers import members_of, with_members
 from observatory.pipeline.places import CallSite, Place
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -124,23 +125,18 @@ def undecorated(function: Any) -> Any:
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     """`value` with each leaf changed. A container in which nothing changes stays the same object."""
-    if isinstance(value, dict):
-        items = {key: mapped(item, change) for key, item in value.items()}
-        return value if all(items[key] is item for key, item in value.items()) else items
-    if type(value) in (list, tuple):
-        changed = [mapped(item, change) for item in value]
-        return (
-            value
-            if all(new is old for new, old in zip(changed, value, strict=True))
-            else type(value)(changed)
-        )
-    return change(value)
+    if (members := members_of(value)) is None:
+        return change(value)
+    changed = {key: mapped(member, change) for key, member in members.items()}
+    if all(changed[key] is member for key, member in members.items()):
+        return value
+    return with_members(value, changed)
 
 
 def leaves_in(value: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(value, found.append)
-    return found
+    if (members := members_of(value)) is None:
+        return [value]
+    return [leaf for member in members.values() for leaf in leaves_in(member)]
 
 
 def invocations_in(value: Any) -> Iterator[Invocation]:

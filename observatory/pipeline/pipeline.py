@@ -31,6 +31,8 @@ class Loading:
     with_data: bool = True
     """Whether the runtime was given the `.ptd` file, where there is one."""
     data_files: tuple[str, ...] = ()
+    data_path: str | None = None
+    """The one of those files that an edit gives to the runtime."""
 
 
 @dataclass(frozen=True)

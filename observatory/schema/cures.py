@@ -18,6 +18,8 @@ class Tried:
     is_probe: bool
     """Whether it gave up what the user wants, which makes it evidence and no fix."""
     seconds: float
+    key: str = ""
+    """That of its edits together."""
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Cure:
     """The codes of the pipeline's other findings that it cures."""
     supposes: str = ""
     """If the change is a guess about the user's data, what the user must supply."""
+    key: str = ""
+    """That of its edits together, by which a later search can be told to reject it."""
 
 
 @dataclass

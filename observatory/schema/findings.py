@@ -55,6 +55,24 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class FindingFacts:
+    """What a finding has established, as data. The search for a cure reads this, and never the finding's words."""
+
+    settings: tuple[str, ...] = ()
+    """The parameters that its fix sets, such as `is_per_channel`. Those are tried first."""
+    dtypes: tuple[str, ...] = ()
+    """Those that have to do with the fault, such as `bfloat16`."""
+    operators: tuple[str, ...] = ()
+    """Those that it names, beside the one at its place."""
+    in_train_mode: bool = False
+    """Whether the model was exported in train mode."""
+    fixes_a_size: bool = False
+    """Whether the model's code fixes a size that was to be dynamic."""
+    loses_channels: bool = False
+    """Whether some channels of a tensor are lost while the others are right."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """In `title`, `detail` and `fix`, backticks mark code."""
 
@@ -77,6 +95,7 @@ class Finding:
     """The code of the finding above it, of which this one is a consequence. The session sets it."""
     is_cost: bool = False
     """Whether it is only about size or time. Findings about wrong results are listed before it."""
+    facts: FindingFacts = dataclasses.field(default_factory=FindingFacts)
 
     def __post_init__(self) -> None:
         if self.severity not in SEVERITIES:
@@ -87,6 +106,8 @@ class Finding:
             raise ValueError(f"A finding's stage is one of {', '.join(STAGES)}, not {self.stage!r}.")
         if not isinstance(self.where, Where):
             raise TypeError(f"A finding's where is a Where, not {self.where!r}.")
+        if not isinstance(self.facts, FindingFacts):
+            raise TypeError(f"A finding's facts are FindingFacts, not {self.facts!r}.")
         causes = (self.caused_by,) if isinstance(self.caused_by, str) else tuple(self.caused_by)
         object.__setattr__(self, "caused_by", causes)
 

@@ -22,7 +22,7 @@ from .values import as_tensors
 
 _OF_DATA = r"data.dependent|unbacked|_local_scalar_dense|\bu\d+\b"
 _OF_NUMPY = r"numpy|data pointer"
-_OF_SIZES = r"speciali[sz]ed|fixes a size|to be dynamic"
+_OF_SIZES = r"speciali[sz]ed"
 _PROMISE = LIKELY + 2.5
 
 
@@ -88,7 +88,7 @@ def _without_the_branch(function: Function, line: int) -> Iterator[Recode]:
 
 
 def _for_sizes(model: _Model, pipeline: Pipeline, evidence: Evidence) -> Iterator[Recode]:
-    if not evidence.mentions(_OF_SIZES):
+    if not (evidence.facts.fixes_a_size or evidence.mentions(_OF_SIZES)):
         return
     yield from model.edits(symbolic_sizes, "a size that goes through neither `len` nor `int`")
     exports = (call for method in pipeline.methods for call in exporting_calls(pipeline, method))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from observatory.pipeline.containers import members_of, with_members
 from observatory.pipeline.editing.changes import (
     UNKNOWN,
     Borrowed,
@@ -17,6 +20,7 @@ from observatory.pipeline.editing.changes import (
     NewStatement,
     NoArgument,
 )
+from observatory.pipeline.editing.keys import key_of
 from observatory.pipeline.editing.source import Unwritable, snippet_of
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
@@ -47,9 +51,29 @@ class Edit:
         """The same change in the user's code."""
         return ()
 
+    @property
+    def key(self) -> str:
+        """Tells it from other edits, whatever its words. Two edits that make the same patch have the same key."""
+        return key_of(self._parts())
+
+    def _parts(self) -> Sequence[object]:
+        """Its patch. Where it has none, its class and its own fields say what it does."""
+        if change := self.source():
+            return change
+        own = {
+            name: it
+            for name, it in vars(self).items()
+            if name not in _REMARKS and not isinstance(it, Pipeline)
+        }
+        return [(type(self).__qualname__, own)]
+
     def __str__(self) -> str:
         """The change in a few words, which read well after "with"."""
         return type(self).__name__
+
+
+_REMARKS = frozenset({"words", *Edit.__dataclass_fields__})
+"""The fields that speak of an edit, and have no part in what it does."""
 
 
 @dataclass(frozen=True)
@@ -167,20 +191,37 @@ class Before(Edit):
     call: Invocation
     parameter: str
     statement: Snippet
-    tried_as: Snippet | None = None
-    """For a statement with a name of the user's, which a trial must reach in another way."""
+    taken: Mapping[str, tuple[Invocation, str]] = field(default_factory=dict)
+    """More placeholders, each with the call and the parameter whose value it stands for."""
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
-        statement = self.tried_as or self.statement
-        and_itself = replace(statement, text=f"({statement.text}, $it)[1]")
-        return SetArgument(self.call, self.parameter, and_itself).apply(pipeline)
+        and_itself = replace(self.statement, text=f"({self.statement.text}, $it)[1]")
+        values = {name: call.value(parameter) for name, (call, parameter) in self.taken.items()}
+
+        def changed(call: Invocation) -> Invocation:
+            new = and_itself.applied(**values, it=call.value(self.parameter))
+            return call.with_arguments(**{self.parameter: new})
+
+        return pipeline.rewritten(lambda call: changed(call) if call.is_written_at(self.call) else call)
 
     def source(self) -> Change:
-        borrowed = dict.fromkeys(self.statement.placeholders, Borrowed(self.call.site, self.parameter))
-        return (NewStatement(self.call.site, self.statement, borrowed=borrowed),)
+        taken = {"it": (self.call, self.parameter), **self.taken}
+        used = {name: taken[name] for name in self.statement.placeholders}
+        borrowed = {name: Borrowed(call.site, parameter) for name, (call, parameter) in used.items()}
+        imports = tuple(it for it in self.statement.imports if not _is_of_the_same_file(it, self.call))
+        return (NewStatement(self.call.site, replace(self.statement, imports=imports), borrowed=borrowed),)
 
     def __str__(self) -> str:
         return f"`{self.statement.filled({'it': 'model' if self.parameter == 'mod' else self.parameter})}`"
+
+
+def _is_of_the_same_file(statement: str, call: Invocation) -> bool:
+    """Whether it imports a name that the file with the call defines. A notebook's module has no file of its own."""
+    module = statement.removeprefix("from ").partition(" import ")[0]
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file is None:
+        return module == "__main__"
+    return call.place is not None and os.path.abspath(file) == os.path.abspath(call.place.frames[0].file)
 
 
 def set_up(call: Invocation, parameter: str, method: str, arguments: dict[str, Any], **how: Any) -> Edit:
@@ -210,6 +251,9 @@ class Together(Edit):
     def source(self) -> Change:
         changes = [edit.source() for edit in self.edits]
         return tuple(rewrite for change in changes for rewrite in change) if all(changes) else ()
+
+    def _parts(self) -> Sequence[object]:
+        return [part for edit in self.edits for part in edit._parts()]
 
     def __str__(self) -> str:
         return self.words or " and ".join(dict.fromkeys(map(str, self.edits)))
@@ -250,9 +294,7 @@ class Rewire(Edit):
 def with_item(whole: Any, item: int | str | None, new: Any) -> Any:
     if item is None:
         return new
-    if isinstance(whole, dict):
-        return {**whole, item: new}
-    return type(whole)(new if at == item else old for at, old in enumerate(whole))
+    return with_members(whole, {**(members_of(whole) or {}), item: new})
 
 
 def set_nested(

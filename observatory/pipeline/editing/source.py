@@ -169,8 +169,12 @@ def tuple_of(members: Iterable[str]) -> str:
 
 def _constructor_arguments(value: Any) -> dict[str, Any]:
     """Most classes keep each argument under its own name. Running the finished script shows if this one does not."""
+    try:
+        parameters = inspect.signature(type(value)).parameters
+    except ValueError:  # A native class need not have a signature.
+        raise Unwritable(f"it is not known how a `{type(value).__name__}` is made") from None
     arguments = {}
-    for name, parameter in inspect.signature(type(value)).parameters.items():
+    for name, parameter in parameters.items():
         if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             continue
         held = getattr(value, name, getattr(value, f"_{name}", parameter.default))

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from observatory.pipeline.containers import members_of, with_members
 from observatory.pipeline.invocations import Invocation, undecorated
 from observatory.pipeline.keeping.models import ModelCopy
 from observatory.pipeline.keeping.tensors import TensorStore
@@ -88,11 +89,12 @@ class CallLog:
             return self._model(value)
         if known := self._known.get(id(_anchor(value))):
             return self._with_assignments(value, known)
-        if isinstance(value, dict):
+        if (members := members_of(value)) is not None:
             # QNN writes the program, weights and all, into the pass jobs that it is given.
-            return {key: None if key == "edge_program" else self._described(it) for key, it in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(self._described, value))
+            kept = {
+                key: None if key == "edge_program" else self._described(it) for key, it in members.items()
+            }
+            return with_members(value, kept)
         if dataclasses.is_dataclass(value) and type(value).__module__.startswith(_CONFIGURED_BY_DATACLASSES):
             return Invocation(type(value), self._described(_settings_of(value)))
         return copy.copy(value) if isinstance(value, set) else value

@@ -128,6 +128,8 @@ def _read_program(pipeline: Pipeline, manager: Any, built: Built, verdict: Verdi
     graphs = [Snapshots().take(program) for program in programs.values()]
     data = {f"{name}.ptd": bytes(content) for name, content in (manager._tensor_data or {}).items()}
     built.pte, built.data = manager.buffer, data if pipeline.loading.with_data else {}
+    if chosen := pipeline.loading.data_path:
+        built.data = {chosen: data[chosen]}
     built.programs = programs
     verdict.size = len(built.pte) + sum(map(len, data.values()))
     verdict.memory = max(sum(plan.non_const_buffer_sizes[1:]) for plan in plans)

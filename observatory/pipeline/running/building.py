@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
+from observatory.pipeline.containers import members_of, with_members
 from observatory.pipeline.invocations import Invocation, Snippet, invocations_in, leaves_in
 from observatory.pipeline.samples import NotReplayable
 
@@ -39,10 +40,8 @@ class Builder:
             return value.evaluated()
         if isinstance(value, ModelCopy):
             return value.instance()
-        if isinstance(value, dict):
-            return {key: self.evaluate(item, clones) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(self.evaluate(item, clones) for item in value)
+        if (members := members_of(value)) is not None:
+            return with_members(value, {key: self.evaluate(it, clones) for key, it in members.items()})
         if isinstance(value, torch.Tensor):
             return clones.setdefault(id(value), value.clone())
         return copy.copy(value) if isinstance(value, set) else value
@@ -73,6 +72,16 @@ class Builder:
                 self._forget_inputs(source)
             if not source.kind or call.name not in _LEAVE_THEIR_INPUT_ALONE:
                 self.results.pop(source, None)
+            elif _has_sizes_from_data(self.results.get(source)):
+                # A lowering leaves its symbols in the program's shape environment, and the next one trips on them.
+                del self.results[source]
+                self.run_ahead([source])
+
+
+def _has_sizes_from_data(program: Any) -> bool:
+    modules = program.graph_module.modules() if hasattr(program, "graph_module") else ()
+    nodes = (node for module in modules if hasattr(module, "graph") for node in module.graph.nodes)
+    return any(node.meta.get("unbacked_bindings") for node in nodes)
 
 
 def stages_behind(call: Invocation) -> list[Invocation]:

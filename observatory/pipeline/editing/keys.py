@@ -1,0 +1,37 @@
+"""Name a change by what it does, so that its key is the same whatever words describe it."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import inspect
+import os
+from collections.abc import Iterable, Mapping
+
+from observatory.pipeline.invocations import Invocation
+from observatory.pipeline.places import Place
+
+
+def key_of(parts: Iterable[object]) -> str:
+    """A short digest of these parts, in whichever order they come. It is the same in another run of the script."""
+    texts = sorted(set(map(_spelt, parts)))
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, Place):
+        # Without the folder, since a script may be run again from a copy of it.
+        frame = value.frames[0]
+        return f"{os.path.basename(frame.file)}:{frame.line}:{frame.end}"
+    if isinstance(value, Invocation):
+        return f"{value.name}({_spelt(value.place or value.arguments)})"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return f"{type(value).__name__}{_spelt(fields)}"
+    if isinstance(value, Mapping):
+        return _spelt(list(value.items()))
+    if isinstance(value, (list, tuple)):
+        return f"({', '.join(map(_spelt, value))})"
+    if inspect.isfunction(value):
+        return f"{value.__qualname__}:{value.__code__.co_firstlineno}"
+    return repr(value)
