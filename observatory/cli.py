@@ -122,7 +122,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_script_arguments(fix)
 
-    command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN and adb")
+    command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN, the Arm runner and adb")
     return parser
 
 
@@ -131,6 +131,9 @@ def _add_script_arguments(parser: argparse.ArgumentParser) -> None:
         "--set", action="append", default=[], metavar="LENS.KEY=VALUE", help="configure a lens"
     )
     parser.add_argument("--qnn", action="store_true", help="use the QNN libraries of the qnn extra")
+    parser.add_argument(
+        "--arm", action="store_true", help="set up, once, the runner that checks programs on a phone's CPU"
+    )
     parser.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARGS...], in place of a script"
     )

@@ -6,6 +6,9 @@ from pathlib import Path
 
 os.environ["OBSERVATORY_STRICT"] = "1"
 os.environ["OBSERVATORY_SET"] = "cures.automatic=false"  # Trials take seconds each; their tests ask for them.
+os.environ["OBSERVATORY_ARM_DIR"] = (
+    os.devnull
+)  # Only the `arm_runner` fixture has one, whatever the user set up.
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are tiny, and tests run side by side.
 
 import pytest
@@ -41,12 +44,12 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    required = item.get_closest_marker("qnn") or item.get_closest_marker("browser")
+    required = any(map(item.get_closest_marker, ("qnn", "arm", "browser")))
     excused = item.get_closest_marker("adbd") or item.get_closest_marker("workload")
     if report.skipped and required and os.environ.get("CI") and not excused:
         report.outcome, report.longrepr = (
             "failed",
-            f"CI may not skip a QNN or browser test: {report.longrepr}",
+            f"CI may not skip a QNN, Arm or browser test: {report.longrepr}",
         )
     return report
 
@@ -74,6 +77,18 @@ def shared_folder(tmp_path_factory):
     """One folder for all of a run's workers."""
     base = tmp_path_factory.getbasetemp()
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture
+def arm_runner(shared_folder, monkeypatch):
+    """The Arm runner's folder. It is set up once in a run, as a user's is."""
+    monkeypatch.setenv("OBSERVATORY_ARM_DIR", str(shared_folder / "arm"))
+    with open(shared_folder / "arm.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            return testbed.arm()
+        except testbed.Unavailable as why:
+            pytest.skip(str(why))
 
 
 @pytest.fixture(scope="session")

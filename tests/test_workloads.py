@@ -76,7 +76,8 @@ def test_a_language_model_is_sound_until_its_planted_fault(name, rungs, planted,
     assert run.returncode == 0, run.stdout
     session = observatory.open(tmp_path / "run.obs")[-1]
     sound, faulty = session.find("generation")
-    assert sound.data["steps"] and not sound.data["departure"] and session.unchecked == []
+    assert sound.data["steps"] and not sound.data["departure"]
+    assert [why for why in session.unchecked if "unchecked on Arm" not in why] == []
     assert {tuple(it.name for it in ladder.rungs[:3]) for _, ladder in ladders(session)} == {tuple(rungs)}
     # SmolLM2 is lowered for no backend, which is rightly called slow.
     causes = [it for it in alarms(session) if not it.follows and it.code != "delegation.no-partitioner"]

@@ -47,7 +47,9 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
                 ladder.method if drop.rung in (EDGE, RUNTIME, DEVICE) else "",
             )
             # A sensitive model is so at every stage, and is told of once.
-            newest[(finding.code, drop.where.module, drop.where.line) if drop.cause == "sensitive" else key] = finding
+            newest[
+                (finding.code, drop.where.module, drop.where.line) if drop.cause == "sensitive" else key
+            ] = finding
         if ladder.broken and not (ladder.broken.export in called and not ladder.broken.was_called):
             newest[ASSUMPTION, ladder.broken.export] = assumption_finding(record, ladder.broken)
             called.update([ladder.broken.export] if ladder.broken.was_called else [])

@@ -14,7 +14,7 @@ from observatory.schema.quantization import CONVERT
 if TYPE_CHECKING:
     from observatory.sessions import Session
 
-TOPICS = ("accuracy", "tokens", "delegation", "size", "memory", "decode", "latency")
+TOPICS = ("accuracy", "on Arm", "tokens", "delegation", "size", "memory", "decode", "latency")
 
 
 def scores_of(session: Session) -> list[tuple[str, Score]]:

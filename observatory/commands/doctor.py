@@ -15,7 +15,7 @@ from observatory.errors import ObservatoryError
 from observatory.recording import catalog, environment, patches, worker
 from observatory.recording.hooks import Target, declared_hooks
 from observatory.schema.views import Facts
-from observatory.testbed import qnn_sdk
+from observatory.testbed import arm_setup, qnn_sdk
 from observatory.views import terminal
 from observatory.views.source import bundled
 
@@ -29,6 +29,7 @@ def doctor(options: argparse.Namespace) -> int:
     lenses, broken = _lenses()
     tools = {
         "QNN": qnn_sdk.describe(),
+        "Arm runner": arm_setup.describe(),
         "adb": shutil.which("adb") or "not on PATH",
         "Front end": _front_end(),
     }

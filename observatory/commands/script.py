@@ -52,6 +52,11 @@ class Script:
                 testbed.qnn()
             except testbed.Unavailable as why:
                 raise ObservatoryError(f"--qnn: {why}.") from None
+        if options.arm:
+            try:
+                testbed.arm()
+            except testbed.Unavailable as why:
+                raise ObservatoryError(f"--arm: {why}") from None
 
     def begin_session(self, options: argparse.Namespace, path: Path) -> Session:
         config = catalog.check_config(catalog.parse_settings(options.set))

@@ -28,3 +28,7 @@ _DTYPES = {
 
 def dtype_of(number: int) -> Dtype:
     return _DTYPES.get(number, Dtype(f"scalar type {number}", 1))
+
+
+def number_of(name: str) -> int:
+    return {dtype.name: number for number, dtype in _DTYPES.items()}[name]

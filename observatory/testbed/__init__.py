@@ -1,7 +1,8 @@
-"""Try ExecuTorch's Qualcomm backend with neither the SDK nor a phone."""
+"""Try ExecuTorch's Qualcomm backend and its Arm runtime with neither an SDK nor a phone."""
 
+from observatory.testbed.arm_setup import arm
 from observatory.testbed.qnn_sdk import Unavailable, qnn
 from observatory.testbed.samples import photographs, resnet18
 from observatory.testbed.simulated import Device, device
 
-__all__ = ["Device", "Unavailable", "device", "photographs", "qnn", "resnet18"]
+__all__ = ["Device", "Unavailable", "arm", "device", "photographs", "qnn", "resnet18"]

@@ -56,6 +56,8 @@ class Verdict:
     """For the whole trial."""
     static: tuple[str, ...] = ()
     """The program's methods that take only one size of input."""
+    ran_on: str = ""
+    """The runner's `place`, where it has one, such as "an emulated Cortex-A76"."""
 
     @property
     def gap(self) -> Gap | None:
@@ -81,7 +83,8 @@ class Verdict:
             return "it lowers, to a program that this machine cannot run"
         if self.gap is None:
             return f"`{self.reached}` succeeds"
-        return f"the {'program' if self.ran_program else 'graph'} runs, against PyTorch: {self.gap}"
+        place = f" on {self.ran_on}" if self.ran_on else ""
+        return f"the {'program' if self.ran_program else 'graph'} runs{place}, against PyTorch: {self.gap}"
 
 
 def what_was_raised(verdict: Verdict) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from observatory.archive.records import Record
@@ -16,7 +17,7 @@ from observatory.pipeline.keeping.tensors import TensorStore
 from observatory.pipeline.pipeline import Loading, Pipeline
 from observatory.pipeline.places import CallSite, here
 from observatory.pipeline.running.building import stages_in
-from observatory.pipeline.running.runners import AdbRunner
+from observatory.pipeline.running.runners import AdbRunner, Runner
 from observatory.pipeline.samples import NotReplayable, Omissions, Sample
 from observatory.recording.hooks import Call
 from observatory.recording.steps import Step
@@ -43,6 +44,8 @@ class Tracker:
         self.invocations: dict[int, Invocation] = {}
         """Each stage's call, by its record, oldest first."""
         self.device: AdbRunner | None = None
+        self.runners: dict[int, Runner] = {}
+        """For a record of a fault that shows only elsewhere, where its trials must run."""
         self.before_forgetting: Callable[[], None] = lambda: None
         """Called while the oldest pipelines are still there."""
         self._loadings: dict[int, Loading] = {}
@@ -112,7 +115,10 @@ class Tracker:
         """That of the call behind a record, or else the newest."""
         behind = [record.root, *record.root.lineage(), *record.lineage()] if record else []
         known = [each.root.id for each in behind if each.root.id in self.invocations]
-        return self.pipeline_after(next(iter(known), 0) if record else max(self.invocations, default=0))
+        pipeline = self.pipeline_after(next(iter(known), 0) if record else max(self.invocations, default=0))
+        if pipeline and record and record.id in self.runners:
+            return replace(pipeline, runner=self.runners[record.id])
+        return pipeline
 
     def pipeline_after(self, record: int) -> Pipeline | None:
         """From a stage's call, on to the newest call that its product went into."""

@@ -94,6 +94,7 @@ def _run(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -
     outputs: Outputs = []
     if runner:
         verdict.reached, verdict.ran_program = "execute", True
+        verdict.ran_on = getattr(runner, "place", "")
         yield verdict
         times = [time.perf_counter()]
         for each in runner.run(built, calls):

@@ -1,0 +1,230 @@
+"""The inside of a check: run one method in PyTorch, on this machine and on Arm, and compare. It runs in a worker.
+
+A small program is run whole. Emulation is too slow for a large one, so its layers are run alone, and their errors are
+put into PyTorch's run to see what they do to the output. Only if that is much is the whole program run as well.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from observatory.lens import failure_of, listed
+from observatory.lens_internals import move_to_scratch
+from observatory.pipeline.judging.criterion import TWO_ROUNDINGS_DB, is_unexplained
+from observatory.pipeline.judging.measure import FEW_VALUES, compare
+from observatory.pipeline.running.arm import ArmRunFailed, ArmRunner, ArmRunTimedOut
+from observatory.pipeline.running.arm_kit import Core, host_is_arm
+from observatory.pipeline.running.runners import Built, HostRunner
+from observatory.pipeline.samples import NotReplayable, Outputs, Sample
+from observatory.schema.gaps import HARMLESS_DB, Gap, rank
+from observatory.schema.inference import MISSING_KERNEL
+
+from .layers import Error, Layer, Reference
+from .parts import Parts
+from .records import ArmCheck, CoreResult, LayerResult
+from .subjects import TORCHAO, Subject, built_by
+
+_PRODUCTS_A_SECOND = 60e6
+"""What qemu manages in float16 on one core of a server. Integers are quicker."""
+_PRODUCTS_A_VALUE = 8
+"""What an activation function costs under emulation, and the packing of eight weights."""
+_WHOLE_AT_ONCE_SECONDS = 3.0
+_LAYERS_AT_ONCE = 32
+_MOST_SUSPECTS = 8
+_WORSE_DB = 3.0
+"""Twice the noise."""
+_WELL_CLEAR_DB = HARMLESS_DB + 10
+"""Layers are blamed until the others leave this much, so that a cure also holds for inputs that were not seen."""
+_LONGEST_LOG = 2000
+
+
+@dataclass
+class Checker:
+    subject: Subject
+    check: ArmCheck
+    cores: Sequence[Core]
+    seconds: float
+    whole: bool = False
+    """Whether to run the whole program and every layer, however long that takes."""
+    _errors: dict[str, dict[int, Error]] = field(default_factory=dict)
+    _results: dict[str, dict[int, LayerResult]] = field(default_factory=dict)
+
+    def __call__(self) -> Iterator[ArmCheck]:
+        """Yields the check as it grows, so that a crash or a time-out loses nothing."""
+        move_to_scratch()
+        torch.set_grad_enabled(False)
+        self._deadline = time.monotonic() + self.seconds
+        self._reference = Reference(self.subject.graph, self.subject.calls)
+        self._built = self.subject.built()
+        self._on_host = self._gaps_on_host()
+        self.check.cores = [CoreResult(core.name, str(core)) for core in self.cores]
+        pairs = list(zip(self.cores, self.check.cores, strict=True))
+        is_whole = self.whole or self._whole_seconds < _WHOLE_AT_ONCE_SECONDS or host_is_arm()
+        if is_whole:
+            for core, result in pairs:
+                self._run_whole(core, result)
+                yield self.check
+        if self.whole or any(it.is_wrong or not (it.on_arm or it.failure) for it in self.check.cores):
+            yield from self._run_layers()
+            for core, result in pairs:
+                self._estimate(result)
+                yield self.check
+                # An estimate is good to a few decibels, so one that is wrong or nearly so is put to the test.
+                if not is_whole and _is_near_wrong(result) and self._whole_seconds < self._seconds_left:
+                    self._run_whole(core, result)
+                if result.is_wrong:
+                    self._blame(result)
+                yield self.check
+        for result in self.check.cores:
+            if not (result.on_arm or result.failure or self.check.unchecked):
+                self.check.leave_out("it is too large to emulate unasked. `--set arm.whole=true` runs it")
+        yield self.check
+
+    @property
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    @property
+    def _whole_seconds(self) -> float:
+        others = self.subject.graph.work * _PRODUCTS_A_VALUE * len(self.subject.calls)
+        return (self._reference.products + others) / _PRODUCTS_A_SECOND
+
+    def _gaps_on_host(self) -> list[Gap]:
+        """Empty where this machine lacks a kernel, as it does torchao's, or is itself the Arm CPU."""
+        if host_is_arm():
+            return []
+        try:
+            return compare(self._reference.outputs, list(HostRunner().run(self._built, self.subject.calls)))
+        except RuntimeError:
+            return []
+
+    def _run_whole(self, core: Core, result: CoreResult) -> None:
+        try:
+            outputs = list(ArmRunner(core, seconds=self._seconds_left).run(self._built, self.subject.calls))
+        except ArmRunTimedOut:
+            if not result.on_arm:
+                self.check.leave_out("the time ran out. Raise `arm.seconds`")
+        except ArmRunFailed as failure:
+            missing = list(dict.fromkeys(MISSING_KERNEL.findall(failure.log)))
+            if missing:
+                self.check.leave_out(f"ExecuTorch's Arm wheel has no {listed(missing, 2)}")
+            elif not self._on_host and TORCHAO.encode() not in self._built.pte:
+                self.check.leave_out("it fails on this machine too")
+            else:
+                result.failure, result.log = failure.ending, failure.log[-_LONGEST_LOG:]
+                result.on_host = next(iter(self._on_host), None)
+        else:
+            self._judge(result, outputs, is_estimate=False)
+
+    def _judge(self, result: CoreResult, outputs: Outputs, is_estimate: bool) -> None:
+        on_arm = compare(self._reference.outputs, outputs)
+        on_host = self._on_host if len(self._on_host) == len(on_arm) else [None] * len(on_arm)
+        judged = [(self._is_wrong(arm, host), arm, host) for arm, host in zip(on_arm, on_host, strict=True)]
+        result.is_wrong, result.on_arm, result.on_host = min(
+            judged, key=lambda it: (not it[0], rank(it[1].sqnr))
+        )
+        result.is_estimate = is_estimate
+
+    def _is_wrong(self, on_arm: Gap, on_host: Gap | None) -> bool:
+        """What is as wrong on this machine is not Arm's doing, and the accuracy lens reports it."""
+        precision = self.subject.graph.precision
+        if on_host is None:
+            return bool(on_arm.mismatch) or is_unexplained(on_arm, precision)
+        if on_arm.mismatch or on_host.mismatch:
+            return not on_host.mismatch
+        if on_arm.unequal is not None or on_arm.values < FEW_VALUES:
+            return is_unexplained(on_arm, precision) and not is_unexplained(on_host, precision)
+        return rank(on_arm.sqnr) < min(HARMLESS_DB, rank(on_host.sqnr) - TWO_ROUNDINGS_DB)
+
+    def _run_layers(self) -> Iterator[ArmCheck]:
+        left = self._reference.layers
+        # Half of the time is kept for what follows from the layers' errors.
+        while left and self._seconds_left > self.seconds / 2:
+            batch, left = left[:_LAYERS_AT_ONCE], left[_LAYERS_AT_ONCE:]
+            for delegated, group in itertools.groupby(
+                sorted(batch, key=self._is_delegated), self._is_delegated
+            ):
+                try:
+                    self._run_batch(list(group), delegated)
+                except Exception as error:
+                    why = error if isinstance(error, NotReplayable | ArmRunFailed) else failure_of(error)
+                    self.check.leave_out(f"some layers could not be run alone: {str(why).splitlines()[0]}")
+            yield self.check
+        if left and any(not it.on_arm for it in self.check.cores):
+            self.check.leave_out(
+                "the time ran out before the layers with the shortest sums. Raise `arm.seconds`"
+            )
+
+    def _is_delegated(self, layer: Layer) -> bool:
+        return bool(self.subject.graph.ops[layer.index].backend)
+
+    def _run_batch(self, layers: list[Layer], delegated: bool) -> None:
+        parts = [layer.part for layer in layers]
+        call = Sample([it for part in parts for it in part.inputs], method=self.check.method)
+        built = self._lowered(torch.export.export(Parts(parts), tuple(call.inputs)), delegated)
+        right = [part.compute(*part.inputs, *part.weights) for part in parts]
+        [on_host] = [right] if host_is_arm() else HostRunner().run(built, [call])
+        for core, result in zip(self.cores, self.check.cores, strict=True):
+            [on_arm] = ArmRunner(core, seconds=self._seconds_left).run(built, [call])
+            for layer, wanted, arm, host in zip(layers, right, on_arm, on_host, strict=True):
+                [arm_gap], [host_gap] = compare([[wanted]], [[arm]]), compare([[wanted]], [[host]])
+                error, where = Error.between(wanted, arm), self.subject.graph.where(layer.index)
+                found = LayerResult(where, layer.arithmetic, layer.terms, arm_gap, host_gap, error.gain)
+                result.layers.append(found)
+                self._results.setdefault(core.name, {})[layer.index] = found
+                self._errors.setdefault(core.name, {})[layer.index] = error
+
+    def _lowered(self, program: torch.export.ExportedProgram, delegated: bool) -> Built:
+        """A layer must meet the kernel that it has in the user's program."""
+        from executorch.exir import EdgeCompileConfig, to_edge
+
+        if not delegated:
+            edge = to_edge(
+                {self.check.method: program}, compile_config=EdgeCompileConfig(_check_ir_validity=False)
+            )
+            return Built(edge.to_executorch().buffer)
+        if self.subject.pipeline is None:
+            raise NotReplayable("the calls that made the program were not kept")
+        return built_by(self.subject.pipeline.lowering_another({self.check.method: program}))
+
+    def _estimate(self, result: CoreResult) -> None:
+        if not (result.on_arm or result.failure) and (errors := self._errors.get(result.core)):
+            self._judge(result, self._reference.outputs_with(errors), is_estimate=True)
+
+    def _blame(self, result: CoreResult) -> None:
+        """A layer may lose much and matter little, so each suspect's error is followed to the output."""
+        layers = self._results.get(result.core, {})
+        worse = [at for at, it in layers.items() if rank(it.on_arm.sqnr) < rank(it.on_host.sqnr) - _WORSE_DB]
+        suspects = sorted(worse, key=lambda at: rank(layers[at].on_arm.sqnr))[:_MOST_SUSPECTS]
+        effect_of = functools.partial(self._effect, result)
+        for index in suspects:
+            layers[index].effect = effect_of([index])
+        for index in sorted(suspects, key=lambda at: layers[at].effect or 0.0):
+            if effect_of(worse) >= _WELL_CLEAR_DB:
+                break
+            layers[index].is_to_blame = True
+            worse.remove(index)
+
+    def _effect(self, result: CoreResult, indexes: Sequence[int]) -> float:
+        """The SQNR of the output that is wrong, when only these layers have their errors."""
+        if not indexes or result.on_arm is None:
+            return math.inf
+        errors = {index: self._errors[result.core][index] for index in indexes}
+        gaps = compare(self._reference.outputs, self._reference.outputs_with(errors))
+        return min(rank(gap.sqnr) for gap in gaps if result.on_arm.output in (gap.output, "outputs"))
+
+
+def _is_near_wrong(result: CoreResult) -> bool:
+    if result.on_arm is None:
+        return False
+    on_host = rank(result.on_host.sqnr) if result.on_host else math.inf
+    return result.is_wrong or rank(result.on_arm.sqnr) < min(
+        HARMLESS_DB + _WORSE_DB, on_host - TWO_ROUNDINGS_DB
+    )

@@ -1,0 +1,127 @@
+"""What the checks on Arm found, and what they left out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from observatory.lens import Finding, Record, Session, Where, fenced, listed
+from observatory.schema.gaps import FLOAT16, FLOAT16_MAX, decibels
+
+from .records import ARM_CHECK, LOW_BIT, ArmCheck, CoreResult, LayerResult
+from .remedy import modules_to_widen
+
+WRONG, FAILS = "arm.wrong-on-arm", "arm.fails-on-arm"
+
+_STALLED = 0.98
+"""Unbiased rounding leaves a layer's results their size. Ones that shrink this much have lost terms."""
+
+
+def checks_by_method(session: Session) -> list[list[tuple[Record, ArmCheck]]]:
+    """For each method of each program, its checks in order."""
+    found: dict[tuple[int, str], list[tuple[Record, ArmCheck]]] = {}
+    for record in session.find(ARM_CHECK):
+        check = record.read(ArmCheck)
+        found.setdefault((next(iter(record.sources), 0), check.method), []).append((record, check))
+    return list(found.values())
+
+
+def unchecked(session: Session) -> Iterator[str]:
+    for checks in checks_by_method(session):
+        _, check = checks[-1]
+        what = f"`{check.method}` has {' and '.join(check.arithmetic)} arithmetic, which depends on the CPU,"
+        state = "only partly checked" if any(it.on_arm for it in check.cores) else "unchecked"
+        for reason in check.unchecked:
+            yield f"{what} and is {state} on Arm: {reason.rstrip('.')}."
+
+
+def arm_findings(session: Session) -> Iterator[Finding]:
+    """A fault stands though later inputs do not show it, unless it was an estimate that a whole run has refuted."""
+    for checks in checks_by_method(session):
+        measured = {it.core for it in checks[-1][1].cores if it.on_arm and not it.is_estimate}
+        for record, check in reversed(checks):
+            result = check.faulty
+            if result and not (result.is_estimate and result.core in measured):
+                yield _failure(record, check, result) if result.failure else _wrong(record, check, result)
+                break
+
+
+def _subject(check: ArmCheck) -> str:
+    return "The program" if check.method == "forward" else f"`{check.method}`"
+
+
+def _failure(record: Record, check: ArmCheck, result: CoreResult) -> Finding:
+    here = " It runs on this machine." if result.on_host else ""
+    log = f"\n{fenced(result.log)}" if result.log else ""
+    return Finding(
+        FAILS,
+        "error",
+        "device",
+        f"{_subject(check)} does not run on a phone's CPU",
+        f"On {result.label}, {result.failure}.{here}{log}",
+        "Try it in float32, to see whether the kernels for its "
+        f"{' and '.join(check.arithmetic)} arithmetic are at fault.",
+        record.id,
+    )
+
+
+def _wrong(record: Record, check: ArmCheck, result: CoreResult) -> Finding:
+    culprits, here = result.culprits, f" On this machine: {result.on_host}." if result.on_host else ""
+    title = f"{_subject(check)} gives a wrong answer on a phone's CPU"
+    detail = [
+        f"Its {result.on_arm and result.on_arm.output} against PyTorch, on {result.label}: {result.on_arm}.{here}"
+    ]
+    if result.is_estimate:
+        detail.append(
+            "That is estimated from its layers, which were run alone; `arm.whole=true` runs all of it."
+        )
+    if culprits:
+        title += f": {_what_happens(culprits[0])}"
+        detail.append(_explanation(culprits[0]))
+    else:
+        detail.append("None of the layers that add up many values explains that when it is run alone.")
+    if len(culprits) > 1:
+        detail.append(f"{listed(dict.fromkeys(map(_name_of, culprits[1:])))} add to the error.")
+    where = culprits[0].where if culprits else Where()
+    return Finding(WRONG, "warning", "device", title, " ".join(detail), _fix(check), record.id, where)
+
+
+def _name_of(layer: LayerResult) -> str:
+    return layer.where.module or layer.where.op or layer.where.node or "a layer"
+
+
+def _overflows(layer: LayerResult) -> bool:
+    return (
+        layer.arithmetic == FLOAT16
+        and layer.on_arm.nan + layer.on_arm.inf > layer.on_host.nan + layer.on_host.inf
+    )
+
+
+def _what_happens(layer: LayerResult) -> str:
+    if layer.arithmetic == LOW_BIT:
+        return f"the low-bit kernel for `{_name_of(layer)}` computes something else"
+    if _overflows(layer):
+        return f"`{_name_of(layer)}` overflows float16 in the middle of a sum"
+    return f"`{_name_of(layer)}` sums {layer.terms:,} terms in {layer.arithmetic}"
+
+
+def _explanation(layer: LayerResult) -> str:
+    alone = f"`{_name_of(layer)}`, run alone on its real input, goes wrong there too: {layer.on_arm}."
+    if layer.arithmetic == LOW_BIT:
+        return alone
+    if _overflows(layer):
+        return (
+            f"{alone} Its results fit in float16, but a running total passes {FLOAT16_MAX:,.0f} on the way."
+        )
+    why = f"That CPU's kernel keeps the running total in {layer.arithmetic}, and rounds it after each term"
+    if layer.gain < _STALLED:
+        return f"{alone} {why}. Small terms vanish against it, so the results are {1 - layer.gain:.0%} too small."
+    effect = f" That alone leaves {decibels(layer.effect)} of the output." if layer.effect is not None else ""
+    return f"{alone} {why}.{effect}"
+
+
+def _fix(check: ArmCheck) -> str:
+    if modules := modules_to_widen(check):
+        return f"Keep {listed(modules)} in float32: cast the input up, and the result back to {check.arithmetic[0]}."
+    if check.faulty and any(it.arithmetic != LOW_BIT for it in check.faulty.culprits):
+        return "Cast that operator's arguments with `.float()`, and its result back."
+    return "Export it in float32 or with 8-bit weights, whose results do not depend on the CPU."

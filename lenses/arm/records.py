@@ -1,0 +1,72 @@
+"""The record of one method's check on Arm."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from observatory.lens import Where
+from observatory.schema.gaps import Gap
+
+ARM_CHECK = "arm check"
+"""Its `sources` has the program."""
+
+LOW_BIT = "low-bit"
+
+
+@dataclass
+class LayerResult:
+    """One layer that was run alone, on a part of its real input."""
+
+    where: Where
+    arithmetic: str
+    terms: int
+    """How many values it adds up for each of its results."""
+    on_arm: Gap
+    on_host: Gap
+    gain: float
+    """The size of its results on Arm, as a share of the right size."""
+    effect: float | None = None
+    """The SQNR that its error alone is estimated to leave of the method's output."""
+    is_to_blame: bool = False
+
+
+@dataclass
+class CoreResult:
+    core: str
+    label: str
+    """Such as "an emulated Cortex-A76"."""
+    on_arm: Gap | None = None
+    """The output that suffers most, against PyTorch."""
+    on_host: Gap | None = None
+    """The same output on this machine's runtime, where that can run the program."""
+    is_estimate: bool = False
+    """Whether `on_arm` comes from the layers' errors, and not from a run of the whole program."""
+    is_wrong: bool = False
+    failure: str = ""
+    """How the program ended on this core, though it runs on this machine."""
+    log: str = ""
+    layers: list[LayerResult] = field(default_factory=list)
+
+    @property
+    def culprits(self) -> list[LayerResult]:
+        """The most harmful first."""
+        return sorted((it for it in self.layers if it.is_to_blame), key=lambda it: it.effect or 0.0)
+
+
+@dataclass
+class ArmCheck:
+    method: str
+    arithmetic: list[str]
+    """What in it depends on the CPU: float16, bfloat16 or low-bit."""
+    inputs: str = ""
+    cores: list[CoreResult] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    """Each completes "... was not checked on Arm: "."""
+
+    @property
+    def faulty(self) -> CoreResult | None:
+        return next((it for it in self.cores if it.failure or it.is_wrong), None)
+
+    def leave_out(self, reason: str) -> None:
+        if reason not in self.unchecked:
+            self.unchecked.append(reason)

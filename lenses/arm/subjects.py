@@ -1,0 +1,88 @@
+"""Decide which methods depend on the CPU, and on which calls and cores to check them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from observatory.lens import Pipeline, counted
+from observatory.pipeline.keeping.graphs import GraphCopy
+from observatory.pipeline.keeping.models import HALVES
+from observatory.pipeline.keeping.ops import Op
+from observatory.pipeline.keeping.shipped import ShippedMethod, in_order
+from observatory.pipeline.running import arm_kit
+from observatory.pipeline.running.building import Builder
+from observatory.pipeline.running.runners import Built
+from observatory.pipeline.samples import NotReplayable, Sample
+from observatory.schema.gaps import BFLOAT16, FLOAT16
+from observatory.schema.programs import Method
+
+from .records import LOW_BIT
+
+XNNPACK = "XnnpackBackend"
+TORCHAO = "torchao::"
+"""How the names of torchao's kernels begin. They exist only for Arm."""
+
+_MOST_CALLS = 4
+_MOST_LOW_BIT_LEVELS = 2**6
+"""Wider integers go through the same kernels as 8-bit ones, whose sums are exact on every CPU."""
+
+
+@dataclass
+class Subject:
+    """One method of a program, with all that a worker needs to check it."""
+
+    graph: GraphCopy
+    calls: list[Sample]
+    pipeline: Pipeline | None
+    pte: bytes | None
+    """None where the program has to be built again."""
+
+    def built(self) -> Built:
+        if self.pte is not None:
+            return Built(bytes(self.pte))
+        if self.pipeline is None:
+            raise NotReplayable("the calls that made it were not kept")
+        return built_by(self.pipeline)
+
+
+def built_by(pipeline: Pipeline) -> Built:
+    manager = Builder().evaluate(pipeline.completed().last)
+    data = {f"{name}.ptd": bytes(content) for name, content in (manager._tensor_data or {}).items()}
+    return Built(bytes(manager.buffer), data)
+
+
+def arithmetic_of(graph: GraphCopy, method: Method) -> list[str]:
+    """The kinds of arithmetic in a method that differ from one CPU to another."""
+    if method.backends and XNNPACK not in method.backends:
+        return []  # An accelerator does its work.
+    found = {graph.precision, *(HALVES.get(weight.dtype) for weight in graph.weights.values())}
+    if any(map(_is_low_bit, graph.ops)) or any(name.startswith(TORCHAO) for name in method.operators):
+        found.add(LOW_BIT)
+    return [kind for kind in (FLOAT16, BFLOAT16, LOW_BIT) if kind in found]
+
+
+def _is_low_bit(op: Op) -> bool:
+    if op.role != "dequantize" or op.backend != XNNPACK:
+        return False
+    least, most = op.arguments.get("quant_min"), op.arguments.get("quant_max")
+    return least is not None and most is not None and most - least < _MOST_LOW_BIT_LEVELS
+
+
+def usual_cores(arithmetic: list[str]) -> list[str]:
+    """The new core has kernels of its own for integers and bfloat16. For float16 it has the common one's."""
+    return [arm_kit.COMMON.name] if arithmetic == [FLOAT16] else [arm_kit.COMMON.name, arm_kit.NEW.name]
+
+
+def calls_of(shipped: ShippedMethod, method: str) -> tuple[list[Sample], str]:
+    """The inputs that are most like real ones, and what to call them. An export example is often noise."""
+    runs = [replace(run, meant=None) for run in in_order([shipped]) if run.outputs is not None]
+    if runs:
+        # With state, a call can be repeated only after those before it.
+        chosen = runs[:_MOST_CALLS] if shipped.has_state else [*runs[:-1][: _MOST_CALLS - 1], runs[-1]]
+        return chosen, counted(len(chosen), "recorded call")
+    stages = shipped.edge.chain()
+    batches = [it for stage in stages for it in stage.batches if shipped.edge.form.fits(it)][:_MOST_CALLS]
+    if batches:
+        return [Sample(it, method=method) for it in batches], counted(len(batches), "calibration batch")
+    examples = [stage.example for stage in stages if stage.example is not None]
+    return [Sample(it, method=method) for it in examples[-1:]], "the export example"
