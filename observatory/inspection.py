@@ -8,6 +8,7 @@ from typing import Any
 
 from observatory import api
 from observatory.errors import ArchiveError, ObservatoryError
+from observatory.recording import catalog
 from observatory.sessions import Session
 
 # The others watch live objects, of which there are none.
@@ -29,7 +30,8 @@ def inspect(
     if not files:
         raise ObservatoryError("Name the files to inspect, such as a .pte and a log.")
     contents = read_files(files, allow_pickle)
-    with api.begin(Path(files[0]).name, path, None, _LENSES) as session:
+    lenses = [name for name in _LENSES if name in catalog.names()]
+    with api.begin(Path(files[0]).name, path, None, lenses) as session:
         lens: Any = session._lenses()["files"]
         lens.add(contents)
     if session._stopped:

@@ -132,6 +132,24 @@ export interface TableView extends Titled {
   tones: Tone[];
   /** Columns whose numbers are also drawn as bars. */
   bars: string[];
+  /** For a tree, each row's depth. A row sums up the deeper rows that follow it, and its first cell is a path. */
+  depths: number[];
+}
+
+export interface Tile {
+  /** The names of the groups that hold it, outermost first, and then its own. */
+  path: string[];
+  value: Num;
+  /** Each category has a colour. One without a name is grey. */
+  category: string;
+  link: Link | null;
+}
+
+/** Parts of a whole, as nested rectangles whose areas are their values. */
+export interface TreemapView extends Titled {
+  type: "treemap";
+  tiles: Tile[];
+  unit: string;
 }
 
 export interface LogView extends Titled {
@@ -283,6 +301,7 @@ export type View =
   | CodeView
   | ChartView
   | TimelineView
+  | TreemapView
   | OrderView
   | FlowView
   | TokensView

@@ -9,8 +9,6 @@ from observatory.lens_internals import layer_tree, names_of, totals_of
 from observatory.schema.layers import Layers, Row
 from observatory.schema.views import Tile, Treemap
 
-_NO_LAYER = "no layer"
-
 
 def layer_views(layers: Layers, remark: str = "") -> Iterator[View]:
     yield layer_tree(layers, note=" ".join([*filter(None, [remark]), *_notes(layers)]))
@@ -37,7 +35,7 @@ def layer_views(layers: Layers, remark: str = "") -> Iterator[View]:
 
 
 def _category(row: Row, names: list[str]) -> str:
-    return names[0] if row.is_layer and names else _NO_LAYER
+    return names[0] if row.is_layer and names else ""
 
 
 def _link(layers: Layers, row: Row) -> Link | None:

@@ -44,6 +44,12 @@ export function formatSeconds(seconds: number | null): string {
   return `${Math.floor(whole / 60)} min ${whole % 60} s`;
 }
 
+export function formatBytes(count: number): string {
+  const units = ["B", "kB", "MB", "GB"];
+  const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log10(count / 0.9995) / 3)));
+  return `${Number((count / 1000 ** power).toPrecision(3))} ${units[power]}`;
+}
+
 export function plural(count: number, one: string, many = `${one}${one.endsWith("s") ? "es" : "s"}`): string {
   return `${GROUPED.format(count)} ${count === 1 ? one : many}`;
 }

@@ -14,6 +14,7 @@ import { Order } from "./order/Order";
 import { Tokens } from "./Tokens";
 import { Table } from "./table/Table";
 import { Code, Facts } from "./text";
+import { Treemap } from "./treemap/Treemap";
 
 type Drawn = Exclude<View, OverlayView>;
 
@@ -89,6 +90,8 @@ function ViewBody({ view }: { view: Drawn }) {
       return <Chart view={view} />;
     case "timeline":
       return <Timeline view={view} />;
+    case "treemap":
+      return <Treemap view={view} />;
     case "order":
       return <Order view={view} />;
     case "flow":

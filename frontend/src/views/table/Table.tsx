@@ -11,6 +11,7 @@ import { Prose } from "../../shared/Prose";
 import { useRows } from "../../shared/useRows";
 import { isSelected, useSurroundings } from "../context";
 import { type Column, measureColumns, type Sorting, searchTexts, sortRows, toCsv } from "./rows";
+import { type Branch, firstFolded, growTree, treeOrder, withAncestors } from "./tree";
 
 const ROW_HEIGHT = 26;
 const FILTER_FROM = 8;
@@ -26,10 +27,28 @@ export function Table({ view }: { view: TableView }) {
   const sorted = useMemo(() => sortRows(view.rows, sorting), [view, sorting]);
   const filtering = query.trim() !== "";
   const texts = useMemo(() => (filtering ? searchTexts(view.rows) : []), [view, filtering]);
-  const shown = useMemo(() => {
+  const tree = useMemo(() => (view.depths.length > 0 ? growTree(view.depths, view.rows) : null), [view]);
+  // By path, so that what the user has folded outlasts an update of the view.
+  const [chosenFolds, setFolds] = useState<Set<string> | null>(null);
+  const folds = useMemo(
+    () => chosenFolds ?? (tree ? firstFolded(tree) : new Set<string>()),
+    [chosenFolds, tree],
+  );
+  const matching = useMemo(() => {
     const words = query.toLowerCase().split(/\s+/).filter(Boolean);
     return sorted.filter((row) => words.every((word) => texts[row].includes(word)));
   }, [sorted, texts, query]);
+  const shown = useMemo(() => {
+    if (!tree) return matching;
+    const kept = withAncestors(tree, matching);
+    return treeOrder(tree, sorted, filtering ? new Set() : folds).filter((row) => kept.has(row));
+  }, [tree, matching, sorted, filtering, folds]);
+  const fold = (path: string) => {
+    const next = new Set(folds);
+    if (!next.delete(path)) next.add(path);
+    setFolds(next);
+  };
+  const groups = tree?.filter((branch) => branch.isGroup).map((branch) => branch.path) ?? [];
 
   const scroller = useRef<HTMLDivElement>(null);
   const { indexes, above, below, windowed } = useRows(scroller, shown.length, ROW_HEIGHT);
@@ -46,7 +65,8 @@ export function Table({ view }: { view: TableView }) {
     download(
       `${view.title || "table"}.csv`,
       "text/csv",
-      toCsv([view.columns, ...shown.map((row) => view.rows[row])]),
+      // A tree's sums are left out and its folded rows put in, so that a column adds up.
+      toCsv([view.columns, ...matching.filter((row) => !tree?.[row].isGroup).map((row) => view.rows[row])]),
     );
   // Rows come and go as a long table scrolls, so they cannot be left to set the widths.
   const widthOf = (index: number) =>
@@ -60,8 +80,24 @@ export function Table({ view }: { view: TableView }) {
         <div class="obs-toolbar">
           <SearchBox label="Filter rows" value={query} onInput={setQuery} />
           <span class="obs-count" role="status">
-            {filtering ? `${formatNumber(shown.length)} of ${total}` : total}
+            {filtering ? `${formatNumber(matching.length)} of ${total}` : total}
           </span>
+          {groups.length > 0 && (
+            <>
+              <IconButton
+                icon="plus"
+                label="Unfold all"
+                disabled={filtering}
+                onClick={() => setFolds(new Set())}
+              />
+              <IconButton
+                icon="minus"
+                label="Fold all"
+                disabled={filtering}
+                onClick={() => setFolds(new Set(groups))}
+              />
+            </>
+          )}
           <IconButton icon="download" label="Download as CSV" text="CSV" onClick={save} />
         </div>
       )}
@@ -70,7 +106,10 @@ export function Table({ view }: { view: TableView }) {
           <IconButton icon="download" label="Download as CSV" onClick={save} />
         </div>
       )}
-      <div ref={scroller} class={classes("obs-frame obs-table", windowed && "obs-windowed")}>
+      <div
+        ref={scroller}
+        class={classes("obs-frame obs-table", windowed && "obs-windowed", tree && "obs-tree-table")}
+      >
         <table aria-rowcount={shown.length + 1}>
           <thead>
             <tr>
@@ -99,17 +138,22 @@ export function Table({ view }: { view: TableView }) {
             {indexes.map((index) => {
               const row = shown[index];
               const link = view.links[row];
+              const branch = tree?.[row];
               return (
                 <tr
                   key={row}
                   data-row={index}
-                  class={classes(toneClass(view.tones[row]), link && "obs-linked")}
+                  class={classes(
+                    toneClass(view.tones[row]),
+                    link && "obs-linked",
+                    branch?.isGroup && "obs-sum",
+                  )}
                   aria-rowindex={index + 2}
                   aria-current={isSelected(link, selection)}
                   onClick={link ? () => go(link) : undefined}
                 >
                   {columns.map((column, position) => {
-                    const cell = view.rows[row][position];
+                    const cell = branch && position === 0 ? branch.name : view.rows[row][position];
                     const content = <Content cell={cell} column={column} barred={barred[position]} />;
                     return (
                       <td
@@ -118,8 +162,19 @@ export function Table({ view }: { view: TableView }) {
                           column.numeric && "obs-number",
                           column.length > LONG_TEXT && "obs-long",
                         )}
-                        title={windowed || typeof cell === "number" ? String(cell ?? "") : undefined}
+                        title={
+                          windowed || tree || typeof cell === "number"
+                            ? String(view.rows[row][position] ?? "")
+                            : undefined
+                        }
                       >
+                        {position === 0 && branch && (
+                          <Twisty
+                            branch={branch}
+                            open={filtering || !folds.has(branch.path)}
+                            onClick={() => fold(branch.path)}
+                          />
+                        )}
                         {position === 0 && <ToneIcon tone={view.tones[row]} />}
                         {position === 0 && link ? (
                           <button type="button" class="obs-link">
@@ -140,6 +195,27 @@ export function Table({ view }: { view: TableView }) {
         {shown.length === 0 && <Notice>{filtering ? "No row matches." : "None."}</Notice>}
       </div>
     </>
+  );
+}
+
+/** A row's indent in a tree, with the button that folds it if it has rows under it. */
+function Twisty({ branch, open, onClick }: { branch: Branch; open: boolean; onClick(): void }) {
+  return (
+    <span class="obs-table-twisty" style={{ "--obs-depth": branch.depth }}>
+      {branch.isGroup && (
+        <button
+          type="button"
+          aria-label={`${open ? "Fold" : "Unfold"} ${branch.path}`}
+          aria-expanded={open}
+          onClick={(event) => {
+            event.stopPropagation(); // A click on the rest of the row follows its link.
+            onClick();
+          }}
+        >
+          <Icon name={open ? "down" : "right"} />
+        </button>
+      )}
+    </span>
   );
 }
 
