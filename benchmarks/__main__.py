@@ -2,10 +2,16 @@
 
 import argparse
 
-from benchmarks import cures, drawing, large_model, overhead, small_costs
+from benchmarks import cures, drawing, large_log, large_model, overhead, small_costs
 from benchmarks.workloads import WORKLOADS
 
-SINGLE = {"small-costs": small_costs, "large-model": large_model, "cures": cures, "drawing": drawing}
+SINGLE = {
+    "small-costs": small_costs,
+    "large-model": large_model,
+    "large-log": large_log,
+    "cures": cures,
+    "drawing": drawing,
+}
 PARTS = ("overhead", *SINGLE)
 
 

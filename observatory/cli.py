@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect = command("inspect", "inspect:inspect", "explain a .pte, a .ptd, an ETDump or the log of a run")
     inspect.add_argument("files", nargs="+", metavar="FILE", help="in any order")
     inspect.add_argument(
-        "-o", "--output", type=Path, metavar="OUT.obs", help="keep the session in this archive"
+        "-o", "--output", type=Path, metavar="OUT", help="keep it, as an archive (.obs) or a report (.html)"
     )
     inspect.add_argument("--json", action="store_true", help="as `show --json`")
     inspect.add_argument(

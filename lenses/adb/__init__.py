@@ -34,9 +34,9 @@ from observatory.schema.programs import PROGRAM
 from . import findings, views
 from .calls import AdbCall
 from .commands import AdbCommand, Launch, absolute, adb_commands, launch_in, words_of
-from .generated_text import TextFilter
 from .launches import Running
 from .mirror import Mirror
+from .output import OutputFilter
 from .probes import Prober
 
 _SIMPLE_ADB = "executorch.backends.qualcomm.export_utils:SimpleADB"
@@ -178,7 +178,7 @@ class AdbLens(Lens):
                 step.data.target, step.data.soc = identity.model or step.data.target, identity.soc
                 step.summary = step.data.label = "simulated" if identity.simulated else ""
             watched.running = Running(step, launch, mirror, prober, self.session, self.config.logs)
-            watched.text_filter = TextFilter() if launch.generates_text else None
+            watched.output = OutputFilter(launch.generates_text)
         watched.routine = adb is not None and launch is None
         if not watched.routine:
             step.begin()

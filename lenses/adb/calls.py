@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from observatory.formats.logs.privacy import SHELLS_ERROR
 from observatory.lens import Step, size
 from observatory.schema.device import Command
 
 from .commands import AdbCommand
-from .generated_text import TextFilter
 from .launches import Running
 from .mirror import Mirror
+from .output import OutputFilter
 from .probes import Prober
 from .pulls import Pull
 from .relay import Relay
 
 _OUTPUT_KEPT = 2**14
+
+
+def _complaints_in(output: str) -> str:
+    """Keeps what adb, the shell or a tool said was wrong. The rest may be the user's data."""
+    return "".join(f"{line}\n" for line in output.splitlines() if SHELLS_ERROR.match(line))
 
 
 class AdbCall:
@@ -24,7 +30,8 @@ class AdbCall:
     ) -> None:
         self.step, self.mirror, self.prober = step, mirror, prober
         self.running: Running | None = None
-        self.text_filter: TextFilter | None = None
+        self.output = OutputFilter(generates_text=False)
+        """Used only for a run."""
         self.owns_step = True
         """False where the step is that of `SimpleADB.execute`, which ends it."""
         self.routine = False
@@ -42,7 +49,7 @@ class AdbCall:
     def _heard(self, text: str) -> None:
         if self.running is None:
             self._output = (self._output + text)[-_OUTPUT_KEPT:]
-        elif kept := (self.text_filter.logged(text) if self.text_filter else text):
+        elif kept := self.output.logged(text):
             self.step.log(kept)
 
     def end(self, code: int | None, error: BaseException | None = None) -> None:
@@ -51,13 +58,13 @@ class AdbCall:
         step.stop_clock()
         step.data.exit_code = code if code is not None and code >= 0 else None
         try:
-            if self.text_filter:
-                step.log(self.text_filter.rest())
-                step.live.text = self.text_filter.text.strip()
             if self.running:
-                self.running.end(code)
-            elif code != 0 and self._output:
-                step.log(self._output)
+                step.log(self.output.rest())
+                step.live.text = self.output.text.strip()
+                step.data.lines_not_stored = self.output.lines_not_stored
+                self.running.end(code, self.output.ends_in_a_complaint)
+            elif code != 0 and (complaints := _complaints_in(self._output)):
+                step.log(complaints)
             if code == 0:
                 self._read_transfers()
         finally:

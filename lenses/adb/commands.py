@@ -11,11 +11,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-_TAKES_A_VALUE = ("-s", "-t", "-H", "-P", "-L")
-_WRAPPERS = ("env", "exec", "nice", "nohup", "su", "sudo", "taskset", "time", "timeout")
+_TAKES_A_VALUE = ("-s", "-t", "-H", "-P", "-L", "--one-device")
+_WRAPPERS = ("env", "exec", "nice", "nohup", "su", "sudo", "taskset", "time", "timeout", "do", "then")
 _WRAPPER_ARGUMENT = re.compile(r"-.*|(0x)?(?!adb)[0-9a-f.]+[smh]?|root")
 _RUNNER = re.compile(r".*(_runner|-runner|llama_main|llava_main)")
 _LLM_RUNNER = re.compile("llama|llava|llm|multimodal|whisper")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_SUBSTITUTION = re.compile(r"\$\((?![^()]*(?:runner|llama|\.pte))[^()]*\)")
+"""A command whose output the shell puts in its place, unless it is the run itself."""
+_WORKING_FOLDER = re.compile(r"\$\(pwd\)|`pwd`")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 
 
@@ -77,7 +81,14 @@ class Launch:
 
     @property
     def etdump(self) -> str | None:
+        if self.runner == "llama_main":
+            return self.path("etdump_path", "etdump.in")
         return self.path("etdump_path", "etdump.etdp" if self.is_qualcomms else "model.etdump")
+
+    @property
+    def is_located(self) -> bool:
+        """False where the place of its results depends on what only the device's shell knows."""
+        return not any(mark in path for path in self.results for mark in "$`~")
 
     def output(self, sample: int, index: int) -> str:
         if self.outputs:
@@ -121,18 +132,38 @@ def adb_commands(argv: list[str]) -> list[AdbCommand]:
             at = 1
             while at < len(words) and words[at].startswith("-"):
                 at += 2 if words[at] in _TAKES_A_VALUE else 1
-            found.append(AdbCommand(tuple(words[:at]), "".join(words[at : at + 1]), tuple(words[at + 1 :])))
+            client, rest = words[:at], words[at:]
+            if len(rest) > 1 and rest[0].startswith("wait-for-"):  # It may stand before any other command.
+                del rest[0]
+            found.append(AdbCommand(tuple(client), "".join(rest[:1]), tuple(rest[1:])))
     return found
 
 
 def steps(script: str) -> Iterator[tuple[str, list[str]]]:
     """Each simple command of a device script, with the folder in which it runs."""
-    cwd = "/"
-    for words in _unwrapped(["sh", "-c", script]):
-        if words[0] == "cd":
-            cwd = absolute(words[-1], cwd)
-        else:
-            yield cwd, words
+    variables = {"PWD": "/"}
+    script = _SUBSTITUTION.sub("${unknown}", _WORKING_FOLDER.sub("${PWD}", script))
+    for written in _unwrapped(["sh", "-c", script]):
+        if written[0] == "export":
+            for name, _, value in (word.partition("=") for word in written[1:] if "=" in word):
+                variables[name] = _expanded(value, variables)
+            continue
+        words = [part for at, word in enumerate(written) for part in _words_in(word, variables, at == 0)]
+        if words[:1] == ["cd"]:
+            variables["PWD"] = absolute(words[-1] if words[1:] else "/", variables["PWD"])
+        elif words:
+            yield variables["PWD"], words
+
+
+def _expanded(word: str, variables: dict[str, str]) -> str:
+    """A variable that the script did not set stays as it is written."""
+    return _VARIABLE.sub(lambda found: variables.get(found[1] or found[2], found[0]), word)
+
+
+def _words_in(word: str, variables: dict[str, str], is_first: bool) -> list[str]:
+    """A variable that holds a command or options is split as the shell splits it."""
+    value = _expanded(word, variables)
+    return value.split() if _VARIABLE.fullmatch(word) and (is_first or value.startswith("-")) else [value]
 
 
 def launch_in(script: str) -> Launch | None:
@@ -145,7 +176,9 @@ def launch_in(script: str) -> Launch | None:
         pushed = "/" in program and not program.startswith(("/system/", "/bin/"))
         asks_for_help = flags.keys() & {"help", "version"}
         if (_RUNNER.fullmatch(program) or (pushed and model)) and not asks_for_help:
-            return Launch(posixpath.basename(program), cwd, flags, absolute(model or "model.pte", cwd))
+            runner = posixpath.basename(program)
+            default = "llama2.pte" if runner == "llama_main" else "model.pte"
+            return Launch(runner, cwd, flags, absolute(model or default, cwd))
     return None
 
 
@@ -160,6 +193,8 @@ def _flags(args: list[str]) -> dict[str, str]:
 
 def _unwrapped(words: list[str]) -> Iterator[list[str]]:
     """The simple commands behind `sh -c`, `su -c`, `timeout 5`, `A=b` and the like."""
+    if words and all(map(_ASSIGNMENT.fullmatch, words)):
+        words = ["export", *words]
     while words and (_ASSIGNMENT.fullmatch(words[0]) or os.path.basename(words[0]) in _WRAPPERS):
         if os.path.basename(words[0]) == "su" and "-c" in words[1:3] and words[1] != "sh":
             words = ["sh", "-c", " ".join(words[words.index("-c") + 1 :])]

@@ -11,14 +11,16 @@ from observatory.formats.logs.placing import place
 from observatory.formats.logs.qnn_codes import WATCHDOG
 from observatory.formats.logs.reading import Reading, read
 from observatory.formats.logs.runs import lines_of_run
-from observatory.lens import Finding, Record, Session, Severity, Where, listed, structure
+from observatory.lens import Finding, Record, Session, Severity, Where, counted, listed, structure
 from observatory.schema.device import DeviceInference
 
 _UNREACHABLE = {
-    r"device offline": "Reconnect it, and wait until `adb devices` lists it as `device`.",
-    r"device '.*' not found|no devices/emulators found": "Compare the serial with what `adb devices` lists.",
+    r"device offline|device still connecting": "Reconnect it, and wait until `adb devices` lists it as `device`.",
+    r"device '.*' not found|no device with transport id": "Compare the serial with what `adb devices` lists.",
+    r"no (devices/emulators|devices|emulators) found": "Connect it, and check that `adb devices` lists it.",
     r"device (still )?(unauthorized|authorizing)": "Accept the USB debugging prompt on the device.",
-    r"more than one device": "Name one with `-s SERIAL`.",
+    r"more than one (device/emulator|device|USB device|emulator)": "Name one with `-s SERIAL`.",
+    r"cannot connect to daemon": "Start adb's server with `adb start-server`, and read what that says.",
     r"insufficient permissions for device": "Give your user access to the USB device with a udev rule.",
 }
 _CAUSES = ("adb.wrong-soc", "hazards.")
@@ -89,8 +91,8 @@ def failure(session: Session, record: Record, run: DeviceInference) -> Iterator[
         yield finding
         return
     # Other apps use QNN too, so logcat counts only where there is a failure to explain.
-    logcat = run.logcat.text if failed else ""
-    reading = read(lines_of_run(record.log, logcat, run.runner), run.exit_code)
+    device_logs = f"{run.logcat.text}\n{run.dmesg.text}" if failed else ""
+    reading = read(lines_of_run(record.log, device_logs, run.runner), run.exit_code)
     # After a lost link the exit code is adb's own.
     if (run.exit_code and not run.link_lost) or reading.qnn_codes or (failed and reading.certainly_failed):
         yield _explained(session, record, run, reading)
@@ -101,7 +103,7 @@ def failure(session: Session, record: Record, run: DeviceInference) -> Iterator[
             "device",
             "The run succeeded, but `SimpleADB` could not decode its output",
             "With an `output_callback` it reads the output as UTF-8, and this run printed other bytes.",
-            "Leave the callback out. The whole output is in this record.",
+            "Leave the callback out.",
             record.id,
             record.where(),
         )
@@ -113,6 +115,11 @@ def _explained(session: Session, record: Record, run: DeviceInference, reading: 
     sentences = [why.detail, placed.detail]
     if reading.causes and reading.causes[0].known.about_inputs and run.inputs and not placed.detail:
         sentences.append(f"The program takes {'; '.join(map(str, run.inputs))}.")
+    if run.lines_not_stored and not reading.errors:
+        sentences.append(
+            f"It printed {counted(run.lines_not_stored, 'line')} that may be private, and so went only to your "
+            "own output. The reason may be there."
+        )
     if run.exit_code == 0:
         sentences.append("adb returned 0 all the same.")
     watchdog, failed = why.qnn_code in WATCHDOG, record.status == "failed"
@@ -126,6 +133,7 @@ def _explained(session: Session, record: Record, run: DeviceInference, reading: 
         record.id,
         placed.where if placed.where.node else replace(record.where(), op=placed.where.op),
         _CAUSES,
+        log_line=why.line,
     )
     # A known cause needs no guess.
     codes = () if reading.causes else WATCHDOG if watchdog else reading.qnn_codes

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from observatory.formats.logs.device import is_one_of
+from observatory.formats.logs.device import runs_programs_for
 from observatory.formats.logs.qnn_codes import WATCHDOG
 from observatory.lens import Finding, Record, Session, Severity, duration, listed
 from observatory.schema.device import COMMAND, THERMAL_STATUSES, Command, DeviceInference
@@ -64,7 +64,7 @@ def _hang(record: Record, run: DeviceInference) -> Finding:
         "warning",
         "device",
         "A run never finished, and may still be going on the device",
-        (f"Its last line was `{last}`." if last else "It printed nothing.") + after,
+        (f"Its last line was `{last}`." if last else "ExecuTorch logged nothing.") + after,
         f"Stopping adb does not stop the runner: end it with `adb shell pkill -f {run.runner or 'RUNNER'}`. "
         "If it hangs again, leave parts of the model on the CPU to find the layer.",
         record.id,
@@ -94,7 +94,7 @@ def _no_outputs(record: Record, run: DeviceInference, pulled: bool) -> Iterator[
 
 
 def _wrong_soc(record: Record, run: DeviceInference) -> Iterator[Finding]:
-    if run.soc and run.compiled_for and not is_one_of(run.soc, run.compiled_for):
+    if run.soc and run.compiled_for and not runs_programs_for(run.soc, run.compiled_for):
         yield Finding(
             "adb.wrong-soc",
             "warning",

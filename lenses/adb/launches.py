@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from observatory.formats.logs.reading import Reading, read
+from observatory.formats.logs.reading import read
 from observatory.formats.logs.runs import lines_of_run
 from observatory.formats.logs.timings import timings_in
 from observatory.lens import Session, Step
@@ -11,6 +11,7 @@ from observatory.schema.device import DeviceInference
 from observatory.schema.programs import Program
 
 from .commands import Launch
+from .excerpts import known_dmesg, known_logcat
 from .mirror import Finished, Mirror
 from .probes import Moment, Prober, dmesg_between, logcat_between
 from .pte import Pte, Signature
@@ -72,8 +73,8 @@ class Running:
             data.method, data.inputs, data.outputs = signature.name, signature.inputs, signature.outputs
         return signature
 
-    def end(self, code: int | None) -> None:
-        """`code` is None, or negative, where adb itself was stopped."""
+    def end(self, code: int | None, has_complained: bool) -> None:
+        """`code` is None, or negative, where adb itself was stopped. `has_complained` is about its last line."""
         data, step, launch, before = self._data, self._step, self._launch, self._before
         if code is not None and code - 128 in _SIGNALS:
             data.signal = f"SIG{_SIGNALS[code - 128]} (exit code {code})"
@@ -83,8 +84,11 @@ class Running:
         step.save()  # The device may take its time.
         after = self._prober.moment(launch.results, logs=self._logs, since=before.clock)
         data.after = after.heat
-        data.logcat, data.dmesg = logcat_between(before, after), dmesg_between(before, after)
-        lines = lines_of_run(log, data.logcat.text, launch.runner)
+        data.logcat = known_logcat(logcat_between(before, after), launch.runner)
+        data.dmesg = known_dmesg(dmesg_between(before, after), launch.runner)
+        lines = lines_of_run(log, f"{data.logcat.text}\n{data.dmesg.text}", launch.runner)
+        if not launch.is_located:
+            before.files = after.files = None
         reading = read(lines, code)
         if not timings.metrics:  # A runner built with the Android preset logs to logcat alone.
             timings = timings_in("\n".join(line.raw for line in lines))
@@ -111,7 +115,7 @@ class Running:
         elif "Input list not provided" in log:
             data.outputs_written = 0
         if code is not None and code >= 0 and not before.silence and not reading.finished:
-            data.link_lost = self._sign_of_a_lost_link(code, log, reading, after)
+            data.link_lost = self._sign_of_a_lost_link(code, log, reading.failed or has_complained, after)
         # `exec-out`, `su` and a pipe hide the runner's exit code.
         failed = bool(data.link_lost) or (code == 0 and reading.certainly_failed)
         if failed:
@@ -119,12 +123,12 @@ class Running:
         run.ok = code == 0 and not failed and not (data.expects_outputs and data.outputs_written == 0)
         self._mirror.note_run(run)
 
-    def _sign_of_a_lost_link(self, code: int, log: str, reading: Reading, after: Moment) -> str:
+    def _sign_of_a_lost_link(self, code: int, log: str, gave_a_reason: bool, after: Moment) -> str:
         if after.silence and not after.timed_out:
             return f"Straight afterwards adb said: {after.silence.splitlines()[0]}"
         if after.boot and self._before.boot and after.boot != self._before.boot:
             return "The device has restarted since the run began"
-        if reading.failed:
+        if gave_a_reason:
             return ""
         if code == _LINK_LOST:  # The device may be back already.
             return "The runner reported no error, and adb ended as it does when the link drops"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -113,8 +114,13 @@ class Mirror:
         return [[self.files.get(absolute(name, launch.cwd)) for name in line] for line in lines]
 
     def launched(self, launch: Launch) -> Launched:
-        origins = {flag: self.origins.get(launch.path(flag) or "") for flag in launch.flags}
-        return Launched(launch.flags, {flag: it for flag, it in origins.items() if it})
+        files = {}
+        for flag, value in launch.flags.items():
+            names = [name.strip() for name in value.split(",")] if flag == "data_paths" else [value]
+            origins = [self.origins.get(absolute(name, launch.cwd), "") for name in names if name]
+            if origins and all(origins):
+                files[flag] = os.pathsep.join(origins)
+        return Launched(launch.flags, files)
 
     def shapes(self, launch: Launch) -> dict[str, list[list[int]]]:
         paths = {side: launch.path(f"{side}_shape_path") or "" for side in ("input", "output")}

@@ -25,7 +25,6 @@ _TEMPERATURE = re.compile(r"mValue=(-?[\d.]+), mType=(-?\d+)")
 _LOGCAT_STAMP = re.compile(r"\s*(\d+\.\d+) ")
 _KERNEL_STAMP = re.compile(r"(?:<\d+>)?\[\s*(\d+\.\d+)\]")
 _KERNEL_LINES = 2000
-_LONGEST_LOG = 2**20
 
 
 @dataclass(frozen=True)
@@ -190,9 +189,8 @@ def logcat_between(before: Moment, after: Moment) -> Excerpt:
     # A clock that gives whole seconds may be most of one behind.
     end = float("inf") if after.clock is None else after.clock + after.clock.is_integer()
     stamped = ((_LOGCAT_STAMP.match(line), line) for line in after.logcat.text.splitlines())
-    return _excerpt(
-        [line.strip() for stamp, line in stamped if stamp and before.clock <= float(stamp[1]) <= end]
-    )
+    lines = [line.strip() for stamp, line in stamped if stamp and before.clock <= float(stamp[1]) <= end]
+    return Excerpt("\n".join(lines))
 
 
 def dmesg_between(before: Moment, after: Moment) -> Excerpt:
@@ -202,14 +200,4 @@ def dmesg_between(before: Moment, after: Moment) -> Excerpt:
     if last is None or not any(stamp for stamp, _ in stamped):
         return Excerpt(unavailable=after.silence or after.kernel.excuse)
     start = float(last[1]) if before.boot == after.boot else -1
-    lines = [line for stamp, line in stamped if stamp and float(stamp[1]) > start]
-    if len(lines) >= _KERNEL_LINES:
-        lines.insert(0, f"[observatory: only the last {_KERNEL_LINES} lines were read]")
-    return _excerpt(lines)
-
-
-def _excerpt(lines: list[str]) -> Excerpt:
-    text, half = "\n".join(lines), _LONGEST_LOG // 2
-    if (excess := len(text) - _LONGEST_LOG) > 0:
-        text = f"{text[:half]}\n[observatory: {excess:,} characters are left out here]\n{text[-half:]}"
-    return Excerpt(text)
+    return Excerpt("\n".join(line for stamp, line in stamped if stamp and float(stamp[1]) > start))

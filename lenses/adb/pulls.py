@@ -82,7 +82,7 @@ def _paired(run: Finished, fresh: dict[str, Path], data: Command) -> Iterator[Ru
             continue
         try:
             outputs = [
-                decode(fresh[name].read_bytes(), value, _shape(run, "output", index), as_laid_out=True)
+                decode(fresh[name].read_bytes(), value, _shape(run, "output", index))
                 for index, (name, value) in enumerate(zip(names, signature.outputs, strict=True))
             ]
             for name, output in zip(names, outputs, strict=True):
@@ -92,8 +92,10 @@ def _paired(run: Finished, fresh: dict[str, Path], data: Command) -> Iterator[Ru
                 raise ValueError("their inputs were not seen being pushed, or are beyond adb.max_input_mb")
             if not run.comparable:
                 raise ValueError("the model has state, and ran more than once on each input")
+            # `SimpleADB` writes its tensors in index order, so the model is given what the user meant by them.
+            as_laid_out = not run.launch.usual_results or "inputs" in run.launch.flags
             inputs = [
-                decode(content or b"", value, _shape(run, "input", index))
+                decode(content or b"", value, _shape(run, "input", index), as_laid_out=as_laid_out)
                 for index, (content, value) in enumerate(zip(raw, signature.inputs, strict=True))
             ]
         except ValueError as why:

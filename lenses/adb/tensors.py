@@ -14,8 +14,8 @@ def shapes_in(text: bytes | None) -> list[list[int]]:
     return [[int(size) for size in line.split(",") if size.strip().isdigit()] for line in lines]
 
 
-def decode(data: bytes, value: Value, shape: list[int] | None = None, *, as_laid_out: bool = False) -> Any:
-    """Raises ValueError where the bytes do not fit. Inputs are written in index order, outputs `as_laid_out`."""
+def decode(data: bytes, value: Value, shape: list[int] | None = None, *, as_laid_out: bool = True) -> Any:
+    """Raises ValueError where the bytes do not fit. A runner reads and writes them `as_laid_out`, in the dim order."""
     import torch
 
     dtype = getattr(torch, value.dtype, None)

@@ -50,6 +50,7 @@ def _inference(record: Record) -> Iterator[View]:
     more = {
         "Link lost": run.link_lost,
         "Outputs written": run.expects_outputs and written,
+        "Not stored": _unstored(run.lines_not_stored),
         "Model": run.model,
         "Compiled for": ", ".join(run.compiled_for),
         "Device's SoC": run.soc or _UNAVAILABLE,
@@ -60,17 +61,28 @@ def _inference(record: Record) -> Iterator[View]:
     logs: dict[str, Excerpt] = {"logcat": run.logcat, "dmesg": run.dmesg}
     for name, log in logs.items():
         if log.text:
-            yield log_view(name, log.text, "From every process, during this run by the device's clock.")
-    absent = {
-        name: f"{_UNAVAILABLE}: {log.unavailable}" if log.unavailable else "no lines during this run"
-        for name, log in logs.items()
-        if not log.text
-    }
+            more_lines = f" Not stored: {_unstored(log.lines_not_stored)}." if log.lines_not_stored else ""
+            yield log_view(name, log.text, f"During this run, by the device's clock.{more_lines}")
+    absent = {name: _why_empty(log) for name, log in logs.items() if not log.text}
     if absent:
         yield Facts("Device logs", absent)
     for child in record.children:
         if child.kind == COMMAND and child.status != "ok":
             yield from of_record(child)
+
+
+def _unstored(count: int) -> str:
+    return f"{counted(count, 'other line')}, which may be private" if count else ""
+
+
+def _why_empty(log: Excerpt) -> str:
+    if log.unavailable:
+        return f"{_UNAVAILABLE}: {log.unavailable}"
+    return (
+        f"not stored: {_unstored(log.lines_not_stored)}"
+        if log.lines_not_stored
+        else "no lines during this run"
+    )
 
 
 def _device(record: Record) -> Facts:

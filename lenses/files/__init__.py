@@ -9,10 +9,10 @@ from observatory.formats.files import Files
 from observatory.formats.logs.device import hexagon_in, soc_in
 from observatory.formats.logs.placing import place
 from observatory.formats.logs.reading import read
-from observatory.formats.logs.runs import Process
+from observatory.formats.logs.runs import Log, Process
 from observatory.formats.logs.timings import timings_in
 from observatory.formats.pickled import EXPORTED, with_places
-from observatory.lens import Finding, Lens, Metric, Record, Session, View, counted, duration, size
+from observatory.lens import Finding, Lens, Metric, Record, Score, Session, View, counted, duration, size
 from observatory.lens_internals import latency_metrics
 from observatory.schema.files import DATA_FILE, LOG, VALUES, Intermediates, LoggedRun
 from observatory.schema.handovers import PulledETDump
@@ -48,21 +48,24 @@ class FilesLens(Lens):
             step = self.step("edge", path.name, data, kind=DATA_FILE)
             step.summary = size(data.size)
             step.finish()
-        for path, runs in files.logs.items():
-            for run in runs:
-                self._add_run(path.name if len(runs) == 1 else f"{path.name}, process {run.pid}", run)
-            if not runs:
-                self.record("device", path.name, kind=LOG)
+        for name, log in files.logs.items():
+            for number, run in enumerate(log.runs, 1):
+                which = f"process {run.pid}" if run.pid else f"run {number}"
+                self._add_run(name if len(log.runs) == 1 else f"{name}, {which}", run, log)
+            if not log.runs:
+                self.record("device", name, kind=LOG)
         for path, intermediates in files.etdumps.items():
             self._add_etdump(path, intermediates)
 
-    def _add_run(self, name: str, process: Process) -> None:
-        text = "\n".join(line.raw for line in process.lines)
+    def _add_run(self, name: str, process: Process, log: Log) -> None:
+        text = process.text
         reading, timings = read(process.lines), timings_in(text)
         run = LoggedRun(
             f"the log's device, as {process.name}".removesuffix(", as "),
             signal=reading.signal,
-            soc=soc_in(text),
+            soc=soc_in(text) or log.soc,
+            lines_not_stored=log.lines_read - sum(len(it.lines) for it in log.runs),
+            is_shortened=log.is_shortened,
         )
         run.latency_ms, run.figures, run.hexagon = timings.latency_ms, timings.metrics, hexagon_in(text)
         step = self.step("device", name, run, kind=INFERENCE)
@@ -96,6 +99,10 @@ class FilesLens(Lens):
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.lens == self.name:
             yield from views.of_record(session, record)
+
+    def scores(self, session: Session) -> Iterator[Score]:
+        for record in session.find(PROGRAM, lens=self.name)[-1:]:
+            yield from views.delegation_scores(record)
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         for record in session.find(PROGRAM, lens=self.name)[-1:]:

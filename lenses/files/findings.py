@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.formats import linking
-from observatory.formats.logs.device import is_one_of
+from observatory.formats.logs.device import runs_programs_for
 from observatory.formats.logs.explanation import explain
 from observatory.formats.logs.placing import place
 from observatory.formats.logs.reading import Reading, read
 from observatory.formats.logs.runs import lines_of
-from observatory.lens import Finding, Node, Record, Session, Where, counted, listed
+from observatory.lens import Finding, Node, Record, Session, Severity, Where, counted, listed
 from observatory.lens_internals import nodes_calling
 from observatory.schema.files import DATA_FILE, LOG, VALUES, DataFile, Intermediates, LoggedRun, ProgramFile
 from observatory.schema.inference import INFERENCE
@@ -52,6 +52,11 @@ def unchecked(session: Session, lens: str) -> Iterator[str]:
     for record in session.find(INFERENCE, lens=lens):
         if record.status == "ok" and not _reading(record).finished:
             yield f"{record.name} shows no error, but does not show that the run finished."
+        if record.data.get("is_shortened"):
+            yield (
+                f"{record.name} is from a log with too many of ExecuTorch's lines to store. Its timings are "
+                "those of its first and last ones."
+            )
         if not record.data["program"] and session.count(PROGRAM):
             yield f"{record.name} does not show which of the programs it ran, so it was set against none."
     for record in session.find(VALUES, lens=lens):
@@ -67,36 +72,36 @@ def _ending(record: Record, reading: Reading, program: Record | None) -> Iterato
     if not (reading.failed or reading.errors):
         return
     why, placed = explain(reading), place(reading, program)
-    detail = f"{why.detail} {placed.detail}".strip()
-    if reading.failed:
-        title = f"The run failed: {why.words}"
-        yield Finding("files.run-failed", "error", why.stage, title, detail, why.fix, record.id, placed.where)
-    else:
-        yield Finding(
-            "files.run-had-errors",
-            "warning" if reading.causes or reading.qnn_codes else "note",
-            why.stage,
-            f"The run finished after an error: {why.words}",
-            detail,
-            why.fix,
-            record.id,
-            placed.where,
-        )
     if program and placed.conflict:
         yield Finding(
             "files.other-program",
-            "warning",
+            "error" if reading.failed else "warning",
             "device",
             f"`{record.name}` is not the log of `{program.name}`: {placed.conflict}",
-            "The device may hold an older copy of the program.",
+            "The device may hold another copy of the program.",
             "Compare the file's SHA-256 with that of the copy on the device, and copy it again if they differ.",
             record.id,
         )
+        # Advice on the log's program would be read as advice on this one.
+        why = why._replace(fix="Inspect the log with the `.pte` that this run loaded, or on its own.")
+    severity: Severity = "warning" if reading.causes or reading.qnn_codes else "note"
+    yield Finding(
+        "files.run-failed" if reading.failed else "files.run-had-errors",
+        "error" if reading.failed else severity,
+        why.stage,
+        f"The run {'failed' if reading.failed else 'finished after an error'}: {why.words}",
+        f"{why.detail} {placed.detail}".strip(),
+        why.fix,
+        record.id,
+        placed.where,
+        ("files.other-program",) if placed.conflict else (),
+        log_line=why.line,
+    )
 
 
 def _wrong_soc(record: Record, run: LoggedRun, program: ProgramFile) -> Iterator[Finding]:
     compiled = " and ".join(program.socs)
-    if run.soc and program.socs and not is_one_of(run.soc, program.socs):
+    if run.soc and program.socs and not runs_programs_for(run.soc, program.socs):
         device = run.soc
     elif not run.soc and run.hexagon and program.hexagons and run.hexagon not in program.hexagons:
         device, compiled = f"one with Hexagon V{run.hexagon}", f"{compiled} (V{program.hexagons[0]})"

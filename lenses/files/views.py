@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from observatory.formats import linking
-from observatory.lens import Facts, Link, Metric, Record, Session, Table, View, size
+from observatory.lens import Facts, Link, Metric, Record, Score, Session, Table, View, counted, size
 from observatory.lens_internals import inference_views
 from observatory.schema.files import DATA_FILE, VALUES, DataFile, Intermediates, LoggedRun, ProgramFile
 from observatory.schema.inference import INFERENCE
@@ -29,7 +29,9 @@ def of_record(session: Session, record: Record) -> Iterator[View]:
     elif record.kind == DATA_FILE:
         yield _entries(record)
     elif record.kind == INFERENCE:
-        more = {"From": record.name, "Device's SoC": record.read(LoggedRun).soc}
+        run = record.read(LoggedRun)
+        unstored = f"{counted(run.lines_not_stored, 'other line')} of the file, which may be private"
+        more = {"From": record.name, "Device's SoC": run.soc, "Not stored": run.lines_not_stored and unstored}
         yield from inference_views(record, more)
     elif record.kind == VALUES and record.data["values"]:
         yield _values(session, record)
@@ -120,6 +122,22 @@ def _values(session: Session, record: Record) -> Table:
         ["warning" if it.statistics.get("nan") else None for it, _ in values],
         note=f"Of the last run.{cut}",
     )
+
+
+def delegation_scores(record: Record) -> Iterator[Score]:
+    """A `.pte` does not say how much work is inside a delegate, so its calls are counted."""
+    program = record.read(ProgramFile)
+    for name, method in program.methods.items():
+        if name in program.constants:
+            continue
+        if not method.backends:
+            yield Score("delegation", "0%", "everything runs on the CPU's kernels", record.id, name)
+            continue
+        rest = counted(sum(method.operators.values()), "operator")
+        detail = f"for {' and '.join(method.backends)}; {rest} on the CPU"
+        yield Score(
+            "delegation", counted(sum(method.backends.values()), "partition"), detail, record.id, name
+        )
 
 
 def metrics_of(record: Record) -> Iterator[Metric]:

@@ -14,7 +14,9 @@ from observatory.schema.generation import Generation, Text
 from .book import Book
 from .runners import Turn, runner_of, spaced_anyhow
 
-_MODEL, _TOKENIZER, _DATA = "model_path", "tokenizer_path", "data_path"
+_MODEL, _TOKENIZER = "model_path", "tokenizer_path"
+_DATA = ("data_paths", "data_path")
+"""`llama_main` has the first since it takes several files."""
 _FAREWELL = "Reached to the end of generation"
 """A runner logs this after a line break, so it comes with no logger's prefix."""
 
@@ -58,10 +60,12 @@ def _put_off(book: Book, step: Step, inference: Step) -> None:
     """A device gives no logits, so its program is run on the host, on the tokens that its text shows."""
     data, flags, files = step.data, inference.live.launch.flags, inference.live.launch.files
     turn = _turn(flags, inference.live.text, data)
-    for flag in (_MODEL, _TOKENIZER, *[_DATA] * bool(flags.get(_DATA))):
+    data_flags = [flag for flag in _DATA if flags.get(flag)]
+    for flag in (_MODEL, _TOKENIZER, *data_flags):
         if flag not in files:
             raise NotReplayable(f"the file of its `--{flag}` was not pushed in this session")
-    runner = runner_of(book.lens.session, None, files[_MODEL], files[_TOKENIZER], files.get(_DATA))
+    weights, method = files[data_flags[0]] if data_flags else None, flags.get("method_name", "forward")
+    runner = runner_of(book.lens.session, None, files[_MODEL], files[_TOKENIZER], weights, method)
     if runner.digest != inference.data.digest:
         raise NotReplayable("its program's file has changed since it was pushed")
     runner.turns.append(turn)

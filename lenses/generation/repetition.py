@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import os
+import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from observatory.formats.pte import digest_of
@@ -24,15 +28,12 @@ _NO_TOKEN = -1
 
 class Repetition:
     def __init__(self, runner: NativeRunner, tokenizer: Tokenizer) -> None:
-        from executorch.runtime import Runtime
-
         if (decoder := runner.decoder) is None or len(decoder.inputs) > 1 + (decoder.position is not None):
             raise NotReplayable("its program takes more than tokens and a position")
         if digest_of(runner.model) != runner.digest:
             raise NotReplayable("its program's file has changed since")
         self._decoder, self._tokenizer = decoder, tokenizer
-        data = {"data_path": runner.data} if runner.data else {}
-        self._program = Runtime.get().load_program(runner.model, **data)
+        self._program = _loaded(runner.model, runner.data.split(os.pathsep) if runner.data else [])
         self.calls: list[Fed] = []
         self.prompt = 0
         """The call that predicts the last turn's first token."""
@@ -103,6 +104,32 @@ class Repetition:
     def _pixels(self, image: Any) -> Tensor:
         is_batched = len(self._program.metadata(_PIXELS).input_tensor_meta(0).sizes()) == 4
         return _values(image).reshape(*[1] * is_batched, image.channels, image.height, image.width)
+
+
+def _loaded(model: str, data_files: list[str]) -> Any:
+    from executorch.runtime import Runtime
+
+    if len(data_files) <= 1:
+        return Runtime.get().load_program(model, **({"data_path": data_files[0]} if data_files else {}))
+    # The Python runtime takes only one file, and keeps it open.
+    with tempfile.NamedTemporaryFile(suffix=".ptd") as merged:
+        _merged(data_files).write_to_file(merged)
+        merged.flush()
+        return Runtime.get().load_program(model, data_path=merged.name)
+
+
+def _merged(data_files: list[str]) -> Any:
+    from executorch.exir._serialize._cord import Cord
+    from executorch.exir._serialize.data_serializer import DataPayload
+    from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
+
+    serializer, buffers, entries = FlatTensorSerializer(), list[bytes](), {}
+    for path in data_files:
+        payload = serializer.deserialize(Cord(Path(path).read_bytes()))
+        for key, entry in payload.named_data.items():
+            entries[key] = replace(entry, buffer_index=len(buffers) + entry.buffer_index)
+        buffers += payload.buffers
+    return serializer.serialize(DataPayload(buffers, entries))
 
 
 def _values(medium: Any) -> Tensor:

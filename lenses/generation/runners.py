@@ -107,6 +107,7 @@ class NativeRunner:
     model: str
     tokenizer: str
     data: str | None
+    """Its `.ptd` file. Several are joined as in PATH."""
     digest: str = ""
     program: int | None = None
     decoder: Decoder | None = None
@@ -142,13 +143,13 @@ class NativeRunner:
 
 
 def runner_of(
-    session: Session, kind: type | None, model: str, tokenizer: str, data: str | None
+    session: Session, kind: type | None, model: str, tokenizer: str, data: str | None, method: str = "forward"
 ) -> NativeRunner:
     runner = NativeRunner(kind, model, tokenizer, data, digest_of(model))
     made = program_with(session, runner.digest)
     decoders, constants = decoders_in(model, made)
     runner.program, runner.context = made.id if made else None, context_of(constants)
-    runner.decoder = decoders.get("forward") or decoder_of_embeddings(model, constants)
+    runner.decoder = decoders.get(method) or decoder_of_embeddings(model, constants)
     return runner
 
 

@@ -228,6 +228,7 @@ def _from_the_log(record: Record, program: Record | None) -> Finding:
         record.id,
         placed.where if placed.where != Where() else record.where(),
         (*_CAUSES, *_CAUSES_AT_LOAD) if is_a_delegates_load else _CAUSES,
+        log_line=why.line,
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, cast
 
-from observatory.analysis.log_levels import level_of, parse_line
+from observatory.analysis.log_levels import level_of
 from observatory.archive.records import Record
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Where
@@ -44,15 +44,13 @@ def place_of(record: Record, error: Failure) -> tuple[Where, str]:
 
 
 def error_line(record: Record) -> str:
-    """The error in a failed record's log that its finding quotes first, or else the first of them all."""
-    lines = record.log.splitlines()[-_LINES_READ:] if record.status == "failed" else []
-    errors = [line.strip() for line in lines if level_of(line) == "E"]
-    if not errors:
+    """The line of a failed record's log that its finding gives as the cause, or else its first error."""
+    if record.status != "failed" or not (log := record.log):
         return ""
     findings = cast("Session", record._session)._findings()
-    quotes = " ".join(finding.detail for finding in findings if finding.record == record.id)
-    quoted = [line for line in errors if (text := parse_line(line).text) and text in quotes]
-    return min(quoted, key=lambda line: quotes.index(parse_line(line).text), default=errors[0])
+    if line := next((it.log_line for it in findings if it.record == record.id and it.log_line), None):
+        return line
+    return next((line.strip() for line in log.splitlines()[-_LINES_READ:] if level_of(line) == "E"), "")
 
 
 def cause_of(record: Record) -> str:

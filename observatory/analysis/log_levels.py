@@ -9,29 +9,46 @@ _LONGEST = 4000
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _TIME = r"(?:(?:\d{4}-)?\d\d-\d\d +)?\d[\d:]*\.\d+(?: [+-]\d{4})?"
 _LEVEL = r"(?P<level>[VDIWEFA])"
+_PID = r"(?P<pid>\d{1,9})"
+_USER = r"(?:\w+: *)??"
+# A form begins at the fraction of its time, because a search for a literal dot is quick.
+_FRACTION = r"\.\d+(?: [+-]\d{4})?\s+"
+_BEFORE_THE_FORM = re.compile(rf"(?:{_TIME}:? +|(?:(?:\d{{4}}-)?\d\d-\d\d +)?(?:\d\d:\d\d:\d\d|\d{{1,10}}))$")
+THREADTIME = re.compile(rf"{_FRACTION}(?:\w+:?\s+)??{_PID}\s+\d+\s+{_LEVEL}\s+(?P<tag>.*?) *:(?:\s|$)")
+LONG = re.compile(rf"\[ +(?P<time>{_TIME}) +{_USER}{_PID}: *(?:0x)?\w+ {_LEVEL}/(?P<tag>.{{1,100}}?) *\]\s*$")
+"""The line that `logcat -v long` puts above each message."""
+# As liblog's logprint.cpp and Android Studio write them. A tool may have put anything in front.
 _LOGCAT = [
-    re.compile(pattern)
-    for pattern in (
-        # threadtime, which may have a user before the process.
-        rf"{_TIME}\s+(?:\w+:?\s+)??(?P<pid>\d{{1,9}})\s+\d+\s+{_LEVEL}\s+(?P<tag>.*?)\s*:(?:\s|$)",
-        # time, brief and tag.
-        rf"(?:{_TIME}:?\s+)?{_LEVEL}/(?P<tag>[^:]{{1,60}}?)\s*(?:\(\s*(?P<pid>\d{{1,9}})\))?:(?:\s|$)",
-        # Android Studio before 2022, and since.
-        rf"{_TIME}\s+(?P<pid>\d{{1,9}})-\d+/\S+\s+{_LEVEL}/(?P<tag>.*?):(?:\s|$)",
-        rf"{_TIME}\s+(?P<pid>\d{{1,9}})-\d+\s+(?P<tag>\[.*?\]|\S+)\s+(?:\S+\s+)?{_LEVEL}(?:\s|$)",
-    )
+    THREADTIME,
+    *map(
+        re.compile,
+        (
+            # Android Studio before 2022, and since.
+            rf"{_FRACTION}{_PID}-\d+/\S+\s+{_LEVEL}/(?P<tag>.*?):(?:\s|$)",
+            rf"{_FRACTION}{_PID}-\d+\s+(?P<tag>\[.*?\]|\S+)\s+(?:\S+\s+)?{_LEVEL}(?:\s|$)",
+            # time and brief.
+            rf"\b{_LEVEL}/(?P<tag>[^:]{{1,60}}?)\s*\( *{_USER}{_PID}\):(?:\s|$)",
+            # tag, process and thread.
+            rf"\b{_LEVEL}/(?P<tag>\[[^\]]{{1,60}}\]|[\w.+-]{{2,60}}) *:(?:\s|$)(?P<pid>)",
+            rf"\b{_LEVEL}\( *{_USER}{_PID}\) (?=.* {{2}}\((?P<tag>[^()]*)\)\s*$)",
+            rf"\b{_LEVEL}\( *{_USER}{_PID}: *\d+\)(?: |$)(?P<tag>)",
+        ),
+    ),
 ]
 # These can begin in the middle of a line, after text that a model has generated.
-_LOGGERS = [
+_RUNTIMES = [
+    re.compile(rf"{_LEVEL} (?:[\d:.]+ )?\[?(?P<tag>executorch|tokenizers):(?P<source>[^\]]{{1,120}})\] ?"),
+    re.compile(r"\[(?P<level>ERROR|WARNING|INFO|DEBUG|VERBOSE)\] ?(?P<tag>\[Qnn ExecuTorch\]):?"),
+    # ExecuTorch's Python bindings, with no level.
+    re.compile(r"(?<!\S)\[(?P<source>[\w.]+\.(?:cpp|h|mm):\d+)\] "),
+]
+_OTHER_LOGGERS = [
     re.compile(pattern)
     for pattern in (
-        rf"{_LEVEL} (?:[\d:.]+ )?\[?(?P<tag>executorch|tokenizers):(?P<source>[^\]]{{1,120}})\] ?",
-        r"\[(?P<level>ERROR|WARNING|INFO|DEBUG|VERBOSE)\] (?P<tag>\[Qnn ExecuTorch\]):",
-        r"^(?P<level>[IWEF])\d{4} [\d:.]+ +\d+ (?P<source>\S+)\] ",  # Abseil
-        r"^\[(?P<source>[\w.]+\.(?:cpp|h|mm):\d+)\] ",  # ExecuTorch's Python bindings, with no level
-        rf"^{_TIME}(?:[+-]\d{{4}})? (?P<source>\S+)\[\d+:\d+\] ",  # Apple's, likewise
-        r"^\[(?P<level>ERROR|WARNING|INFO|DEBUG|VERBOSE)\]:? ",
-        r"^(?P<level>[IWEF])(?::| \d[\d:.]+) ",
+        r"(?P<level>[IWEF])\d{4} [\d:.]+ +\d+ (?P<source>\S+)\] ",  # Abseil
+        rf"{_TIME}(?:[+-]\d{{4}})? (?P<source>\S+)\[\d+:\d+\] ",  # Apple's, with no level
+        r"\[(?P<level>ERROR|WARNING|INFO|DEBUG|VERBOSE)\]:? ",
+        r"(?P<level>[IWEF])(?::| \d[\d:.]+) ",
     )
 ]
 _QNN_LEVEL = re.compile(r"(?:Qnn\w+ +)?<([EWIDV])> ")
@@ -44,7 +61,7 @@ _HARMLESS = re.compile(
             r"unexpected GraphHtpSettings option|expected magic number|# LIBNATIVE|Heap profiling path is empty",
             r"ignoring error from set_output_data_ptr|is memory planned, or is a constant|\(ignored\)$",
             r"Overriding output data pointer allocated by memory plan|verification requested but not available",
-            r"Cache Miss: Model with identifier",
+            r"Cache Miss: Model with identifier|Failed to open midr file|heap fallback this init",
             # The loader tries each format of tokenizer in turn.
             r"Error parsing json file|re2\.cc.*Error parsing|Failed to compile regex|invalid tiktoken line",
             r"tokenizer artifact is broken or of a different format|artifact, trying BPE|no tokenizer\.json found",
@@ -73,15 +90,45 @@ class Line(NamedTuple):
         return not (self.level or self.source)
 
 
+def cleaned(raw: str) -> str:
+    """Takes off what a terminal or a web page has added."""
+    return _COLOUR.sub("", raw[:_LONGEST]).replace("\N{NO-BREAK SPACE}", " ").rstrip()
+
+
+def header_of(raw: str) -> re.Match[str] | None:
+    """Finds what logcat or ExecuTorch wrote before the message. The first counts, as a message may quote another."""
+    found = (form.search(raw) for form in (*_LOGCAT, *_RUNTIMES))
+    return min(filter(None, found), key=re.Match.start, default=None)
+
+
+def is_logcats(header: re.Match[str]) -> bool:
+    return "pid" in header.re.groupindex
+
+
+def start_of(header: re.Match[str]) -> int:
+    """Where the logger's own part of the line begins, with its time."""
+    time = _BEFORE_THE_FORM.search(header.string, max(0, header.start() - 40), header.start())
+    return time.start() if time and is_logcats(header) else header.start()
+
+
 def parse_line(raw: str) -> Line:
-    raw = _COLOUR.sub("", raw[:_LONGEST]).replace("\N{NO-BREAK SPACE}", " ").rstrip()
+    """The line's `raw` leaves out whatever came before logcat's or ExecuTorch's header."""
+    raw = cleaned(raw)
+    return line_after(header_of(raw), raw)
+
+
+def line_after(header: re.Match[str] | None, raw: str) -> Line:
+    """As `parse_line`, for a cleaned line whose header has been looked for."""
     line = Line(raw, raw.lstrip())
-    if found := next(filter(None, (form.match(line.text) for form in _LOGCAT)), None):
-        line = _with(line, found)._replace(pid=int(found["pid"] or 0))
-    elif found := next(filter(None, (form.search(line.text) for form in _LOGGERS)), None):
-        line = _with(line._replace(raw=line.text[found.start() :]), found)
-    if line.pid is not None and (found := _LOGGERS[0].match(line.text) or _LOGGERS[1].match(line.text)):
-        line = _with(line, found)  # An app passes its standard error on to logcat.
+    if header:
+        line = _with(Line(raw[start_of(header) :], raw), header)
+        if is_logcats(header):
+            text = line.text.removesuffix(f"  ({line.tag})")  # `-v process` puts the tag last.
+            line = line._replace(text=text, pid=int(header["pid"] or 0))
+            if inner := _RUNTIMES[0].match(text) or _RUNTIMES[1].match(text):
+                line = _with(line, inner)  # An app passes its standard error on to logcat.
+    elif found := next(filter(None, (form.match(line.text) for form in _OTHER_LOGGERS)), None):
+        line = _with(line, found)
     if found := _QNN_LEVEL.match(line.text):
         line = line._replace(text=line.text[found.end() :], level=_letter(found[1]), tag=line.tag or "Qnn")
     return line

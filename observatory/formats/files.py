@@ -10,15 +10,16 @@ from pathlib import Path
 
 from observatory.errors import ObservatoryError
 from observatory.formats import etdump, pickled, pte
-from observatory.formats.logs.reading import read
-from observatory.formats.logs.runs import Process, decode, lines_of, runs_in
+from observatory.formats.logs.runs import Log
+from observatory.formats.logs.saved import read_saved
 from observatory.schema.files import DataFile, Intermediates, ProgramFile
 from observatory.schema.graph import Graph
 from observatory.schema.words import size
 
 _HEAD = 4096
 _LARGEST_HASHED = 2**26
-_LARGEST_LOG = 2**28
+_LARGEST_ETDUMP = 2**30
+"""It is read whole. Its format cannot hold more than twice this."""
 _BINARY_SUFFIXES = (".pte", ".ptd", ".etdump", ".etdp", ".etrecord", ".pt2")
 _KNOWN = "a .pte, a .ptd, an ETDump, an ETRecord, a .pt2 or the log of a run"
 
@@ -29,7 +30,7 @@ class Files:
     data: dict[Path, DataFile] = field(default_factory=dict)
     etdumps: dict[Path, Intermediates] = field(default_factory=dict)
     pickles: dict[Path, pickled.Pickled] = field(default_factory=dict)
-    logs: dict[Path, list[Process]] = field(default_factory=dict)
+    logs: dict[str, Log] = field(default_factory=dict)
 
 
 def read_files(given: Iterable[str | os.PathLike[str]], allow_pickle: bool) -> Files:
@@ -45,18 +46,23 @@ def read_files(given: Iterable[str | os.PathLike[str]], allow_pickle: bool) -> F
                 program.digest = pte.digest_of(path) if program.size <= _LARGEST_HASHED else ""
             elif pte.is_ptd(head):
                 files.data[path] = pte.read_ptd(path)
-            elif head.startswith(b"PK\3\4"):
-                files.pickles[path] = _read_zip(path, allow_pickle)
+            elif head.startswith(b"PK\3\4") and (kind := pickled.kind_of_zip(path)):
+                files.pickles[path] = _read_pickled(path, kind, allow_pickle)
             elif path in dumps:
                 continue
             elif dumps and path.suffix == ".bin":  # A debug buffer has no header by which to know it.
                 buffers.append(path)
             else:
-                files.logs[path] = _read_log(path, head)
+                for name, log in _read_logs(path, head).items():
+                    files.logs[str(path.parent / name) if name in files.logs else name] = log
     if buffers and len(buffers) + len(dumps) > 2:
         raise ObservatoryError("A debug buffer belongs to one ETDump. Inspect each such pair on its own.")
     for path in dumps:
         with _naming(path):
+            if path.stat().st_size > _LARGEST_ETDUMP:
+                raise ObservatoryError(
+                    f"an ETDump may have {size(_LARGEST_ETDUMP)} at most. Profile fewer runs"
+                )
             data = path.read_bytes()
             etdump.read_runs(data, 1)
             files.etdumps[path] = Intermediates(
@@ -86,9 +92,7 @@ def _head(path: Path) -> bytes:
         return head
 
 
-def _read_zip(path: Path, allow_pickle: bool) -> pickled.Pickled:
-    if not (kind := pickled.kind_of_zip(path)):
-        raise ObservatoryError(f"it is a zip file, and not {_KNOWN}")
+def _read_pickled(path: Path, kind: str, allow_pickle: bool) -> pickled.Pickled:
     if not allow_pickle:
         raise ObservatoryError(
             f"it is {kind}, which can hold pickles that run any code when they are loaded. "
@@ -97,26 +101,17 @@ def _read_zip(path: Path, allow_pickle: bool) -> pickled.Pickled:
     return pickled.read_pickled(path)
 
 
-def _read_log(path: Path, head: bytes) -> list[Process]:
+def _read_logs(path: Path, head: bytes) -> dict[str, Log]:
     if head.startswith(b"SQLite"):
         raise ObservatoryError("it is a database. `observatory show` opens an archive")
     if head.startswith(b"version https://git-lfs"):
         raise ObservatoryError("it is a Git LFS pointer. `git lfs pull` fetches the file itself")
     if path.suffix in _BINARY_SUFFIXES:
         raise ObservatoryError(f"it does not begin as a {path.suffix} file does")
-    start = decode(head)
-    if start.count("\0") + start.count("\N{REPLACEMENT CHARACTER}") > len(start) // 10:
-        raise ObservatoryError(f"it is not {_KNOWN}")
-    if path.stat().st_size > _LARGEST_LOG:
-        raise ObservatoryError(f"a log may have {size(_LARGEST_LOG)} at most. Keep the part around the run")
-    text = decode(path.read_bytes())
-    if not (runs := [run for run in runs_in(text) if _shows_a_run(run)]) and all(
-        line.is_bare for line in lines_of(text)
-    ):
-        raise ObservatoryError(f"it is text, but not {_KNOWN}")
-    return runs
-
-
-def _shows_a_run(process: Process) -> bool:
-    reading = read(process.lines)
-    return process.runs_executorch or reading.failed or reading.finished
+    logs = read_saved(path, head)
+    with_runs = {name: log for name, log in logs.items() if log.runs}
+    if found := with_runs or {name: log for name, log in logs.items() if log.is_logcat}:
+        return found
+    if head.startswith(b"PK\3\4"):
+        raise ObservatoryError("it is a zip file with no log of a run in it. Unpack any other files first")
+    raise ObservatoryError(f"it is text, but not {_KNOWN}" if logs else f"it is not {_KNOWN}")

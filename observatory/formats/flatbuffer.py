@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-DAMAGE = (struct.error, IndexError, KeyError, OverflowError)
+DAMAGE = (struct.error, IndexError, KeyError, OverflowError, ValueError)
 
 
 class Flat:

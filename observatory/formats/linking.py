@@ -56,6 +56,11 @@ _BACKENDS = {
     "VgfBackend": Library("vgf_backend", ("VGF",)),
     "NeuropilotBackend": Library("neuron_backend", ("NEURON",)),
     "NeutronBackend": Library("executorch_delegate_neutron", ("NXP_NEUTRON",)),
+    "CudaBackend": Library("aoti_cuda_backend", ("CUDA", "EXTENSION_TENSOR")),
+    "MetalBackend": Library("metal_backend", ("METAL", "EXTENSION_TENSOR")),
+    "MLXBackend": Library("mlxdelegate", ("MLX",)),
+    "CoreAIBackend": Library("coreaidelegate", ("COREAI",)),
+    "CpuBackend": Library("cpu_backend", ("CPU", "XNNPACK", "KERNELS_OPTIMIZED")),
     "EnnBackend": Library("enn_backend", ("ENN",)),
 }
 _IMPORTS = {

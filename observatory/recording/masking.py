@@ -35,7 +35,7 @@ _VARIABLE = re.compile(r"[A-Z\d_]+")
 
 _HINT = re.compile(
     r"(?i:token|pass[wp_'\"= ]|secret|credential|authorization|pwd|key|bearer)|://|hf_|gh[opsu]_|_pat_|sk-|AKIA"
-    r"|[-_]prompt"
+    r"|(?i:prompt|sig(?:nature)?=)|--(?:question|instruction|input.text)"
 )
 _ISSUED = re.compile(
     r"\b(hf_[A-Za-z]{30,}|gh[opsu]_[A-Za-z\d]{30,}|github_pat_\w{30,}|sk-[\w-]{30,}|AKIA[A-Z\d]{16})\b"
@@ -43,16 +43,30 @@ _ISSUED = re.compile(
 )
 # A record's name may be cut short before the @.
 _IN_A_URL = re.compile(r"(://[^\s/:@]*:)([^\s/]+)(?=@|…$)")
+# A token may stand in the place of a user's name.
+_AS_A_USER = re.compile(r"(https?://)([^\s/:@]+(?=@)|[^\s/:@]{20,}(?=:[^\s/]*@|…$))")
+_URLS_QUERY = re.compile(r"""(https?://[^\s?'"]+)(\?[^\s'"#]+)""")
+# A short value is a setting, such as `download=true`. A long one may be a signature under any name.
+_LONG_VALUE = re.compile(r"(?<==)[^&]{12,}")
+_SIGNATURE = re.compile(r"""((?:[?&]sig(?:nature)?|X-(?:Amz|Goog)-Signature)=)([^\s&'"]+)""", re.IGNORECASE)
 _NAMED = re.compile(r"""(?<![\w.-])(?P<name>[\w.-]{3,80})(?P<link>['"]?[ \t]*[=:][ \t]*|['"], |[ \t]+)""")
 # Quoting for a shell within a shell makes a quote several characters long.
 _QUOTED = re.compile(r"""(?P<quote>'"'"'|'\\''|\\*['"])(?P<value>[^\n]*?)(?P=quote)""")
 _BARE = re.compile(r"""\\*['"]?(?P<value>[^\s'"]*[^\s'",;)\\])""")
 
-_PROMPT_OPTION = re.compile(r"--(?:system[-_])?prompt")
-# In quotes, or else up to the next option.
+# Not `--tokenized_prompt`, which is a file, nor a count or a switch such as `--num_prompts`.
+_PROMPTS_NAME = (
+    r"(?i:(?!(?:tokenized|num|max|min|n|no|use|echo)[-_])(?:[\w.-]{0,40}?prompts?(?:[-_]?text)?"
+    r"|(?<=-)(?:question|instruction|input[-_]text)))"
+)
+_PROMPT_OPTION = re.compile(rf"--?(?!-){_PROMPTS_NAME}")
+_PROMPT_SETTING = re.compile(rf"(?:--?|\+*)(?!-){_PROMPTS_NAME}")
+# In quotes, or else up to the next option. `prompt=` counts as a word of a command, and not as Python's keyword.
 _PROMPT = re.compile(
-    rf"""(?P<option>{_PROMPT_OPTION.pattern}(?:=|['"], |[ \t]+))(?!--)"""
-    r"""(?:(?P<quote>'"'"'|'\\''|\\*['"])(?s:.*?)(?<!\\)(?P=quote)(?=[\s,\];'"]|$)|.+?(?=\s+['"]?--\w|$))""",
+    rf"""(?P<option>(?<![\w-]){_PROMPT_OPTION.pattern}(?:=|['"], |[ \t]+)"""
+    rf"""|(?:(?<=[^\s,(;:] )|(?<=['"]))\+*(?!-){_PROMPTS_NAME}=(?![{{=]))(?!--)"""
+    r"""(?:(?P<quote>'"'"'|'\\''|\\*['"])(?s:.*?)(?<!\\)(?P=quote)(?=[\s,\];'"]|$)"""
+    r"""(?:,? (?P=quote)(?!-).*?(?P=quote)| [^\W\d][^\s'"]*)*|.+?(?=\s+['"]?--\w|$))""",
     re.MULTILINE,
 )
 
@@ -90,7 +104,7 @@ class Secrets:
                 shown.append(self._remember(word))
             elif in_prompts and not self._keeps_prompts:
                 shown.append(MASK)
-            elif equals and value and _PROMPT_OPTION.fullmatch(name) and not self._keeps_prompts:
+            elif equals and value and _PROMPT_SETTING.fullmatch(name) and not self._keeps_prompts:
                 shown.append(f"{name}={MASK}")
             elif equals and value and " " not in name and names_a_secret(name):
                 shown.append(f"{name}={self._remember(value)}")
@@ -120,6 +134,9 @@ class Secrets:
         text = text if self._keeps_prompts else _PROMPT.sub(rf"\g<option>{MASK}", text)
         text = _ISSUED.sub(MASK, self._without_known(text))
         text = _IN_A_URL.sub(lambda found: found[1] + self._remember(found[2]), text)
+        text = _AS_A_USER.sub(rf"\1{MASK}", text)
+        text = _SIGNATURE.sub(lambda found: found[1] + self._remember(found[2]), text)
+        text = _URLS_QUERY.sub(lambda found: found[1] + _LONG_VALUE.sub(MASK, found[2]), text)
         return self._without_known(self._without_named(text, is_code))
 
     def _without_known(self, text: str) -> str:

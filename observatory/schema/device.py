@@ -49,6 +49,8 @@ class Excerpt:
     text: str = ""
     unavailable: str = ""
     """Why it could not be read."""
+    lines_not_stored: int = 0
+    """Those that are not known to be a run's, and so may be private."""
 
 
 def _unread() -> Excerpt:
@@ -66,6 +68,8 @@ class DeviceInference(Inference):
     """Of a language model, as its `.pte` gives it."""
     link_lost: str = ""
     """How it is known that the run was cut off."""
+    lines_not_stored: int = 0
+    """Of its output: the lines that are not known to be ExecuTorch's, the shell's or a crash's."""
     expects_outputs: bool = False
     has_inputs: bool = False
     outputs_written: int | None = None
@@ -77,7 +81,7 @@ class DeviceInference(Inference):
 
 @dataclass
 class Command:
-    """An adb call that runs no model. Its output is logged only if it fails: it may be the user's data."""
+    """An adb call that runs no model. Only its error messages are logged: the rest may be the user's data."""
 
     command: str
     verb: str

@@ -53,10 +53,14 @@ class DataFile:
 
 @dataclass
 class LoggedRun(Inference):
-    """A run as a log shows it. Its lines are the record's log."""
+    """A run as a log shows it. Its known lines are the record's log."""
 
     soc: str = ""
     hexagon: int | None = None
+    lines_not_stored: int = 0
+    """Of its whole file: the lines that are not known to be a run's, and so may be private."""
+    is_shortened: bool = False
+    """Whether the file had more lines or runs of ExecuTorch's than are stored."""
 
 
 @dataclass

@@ -96,6 +96,8 @@ class Finding:
     is_cost: bool = False
     """Whether it is only about size or time. Findings about wrong results are listed before it."""
     facts: FindingFacts = dataclasses.field(default_factory=FindingFacts)
+    log_line: str = ""
+    """The line of its record's log that holds the cause. The record shows it wherever it is listed."""
 
     def __post_init__(self) -> None:
         if self.severity not in SEVERITIES:

@@ -39,7 +39,7 @@ class Launched:
 
     flags: dict[str, str]
     files: dict[str, str]
-    """By flag, the file on the host from which the one that it names was pushed."""
+    """By flag, the file on the host from which the one that it names was pushed. Several are joined as in PATH."""
 
 
 class Repeated(dict[str, Any]):

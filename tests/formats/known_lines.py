@@ -264,4 +264,176 @@ SAMPLES = {
         "memory ran out",
         "Quantize",
     ),
+    "file-too-small": (ET + "Program data size 0 is too small (minimum 64)", "only 0", "Copy"),
+    "data-cut-short": (
+        ET + "File size is too small; file may be corrupted or truncated. Expected 9000 from flat_tensor "
+        "header, received 4000 from data loader",
+        "4 kB of 9 kB",
+        "Copy",
+    ),
+    "data-of-another-program": (
+        ET + "Sizes mismatch. Expected 8, got 4 for size at index 0.",
+        "`.ptd`",
+        "together",
+    ),
+    "data-twice": (ET + "Duplicate key w.0 in named data maps at index 0 and 1", "`w.0`", "once"),
+    "misaligned": (ET + "Program data 0x0x7f04 must be aligned to 16", "16 bytes", "alignas(16)"),
+    "program-too-old": (
+        ET
+        + "constant_buffer path is disabled (ET_ENABLE_DEPRECATED_CONSTANT_BUFFER=0). Please re-export the PTE file.",
+        "old way",
+        "again",
+    ),
+    "unbounded-shape": (
+        ET + "Fully dynamic tensor shapes not yet supported: T175194371",
+        "upper bound",
+        "`max`",
+    ),
+    "storage-offset": (ET + "Non-zero storage offset 4 not supported", "slice", "clone"),
+    "too-many-dimensions": (ET + "Tensor rank too large 17 > 16", "17 dimensions", "reshape"),
+    "unknown-dtype": (ET + "Invalid or unsupported ScalarType 44", "44", "version"),
+    "no-device-allocator": (ET + "No device allocator registered for device type 1", "GPU", "Link"),
+    "no-temporary-memory": (ET + "No temp allocator provided", "temporary", "temp_allocator"),
+    "allocation-failed": (
+        ET + "Reading from m.pte at offset 0: et_aligned_alloc(16, 4000000000) failed",
+        "4 GB",
+        "Quantize",
+    ),
+    "method-not-loaded": (
+        ET + "Cannot execute until method has been initialized.",
+        "not loaded",
+        "load_method",
+    ),
+    "method-busy": (ET + "Inputs can not be set mid execution.", "earlier call", "one thread"),
+    "output-buffer": (
+        ET + "buffer size: 4000 is smaller than the largest output size: 8000",
+        "8 kB",
+        "nbytes",
+    ),
+    "endless-loop": (
+        ET + "Instruction execution limit (10000000) exceeded at chain 0, instruction 4.",
+        "endless",
+        "ET_MAX_INSTRUCTIONS",
+    ),
+    "debug-buffer": (
+        ET + "Ran out of space to store intermediate outputs.",
+        "debug buffer",
+        "debug_buffer_size",
+    ),
+    "input-index": (
+        ET + "Input index (2) must be less than the number of inputs in method (2).",
+        "only 2",
+        "from 0",
+    ),
+    "input-without-data": (ET + "Source tensor should have data_ptr not being nullptr.", "no data", "buffer"),
+    "mixed-dtypes": (ET + "Tensors do not match: dtype={Float, Half}", "Float, Half", "Cast"),
+    "not-a-tensor": (
+        ET + "In function toTensor(), assert failed (isTensor()): EValue is not a Tensor.",
+        "as a Tensor",
+        "inspect",
+    ),
+    "conversation-too-long": (
+        ET + "pos_ 120 + num_prompt_tokens 20 >= max_context_len 128, Max seq length exceeded",
+        "after the 120",
+        "reset()",
+    ),
+    "cache-passed-by-key": (
+        ET + "Check failed (start_pos < k_cache.size(1)): start_pos must be less than key cache at dim 1",
+        "KV cache",
+        "max_context_length",
+    ),
+    "no-room-to-generate": (
+        ET + "Check failed (max_new_tokens > 0): Max new tokens 0 is less than or equal to 0",
+        "no room",
+        "seq_len",
+    ),
+    "other-kind-of-decoder": (
+        ET
+        + "Expected 2 inputs for decode method, got 35. Likely the model takes the caches or mask as an argument",
+        "35 inputs",
+        "qnn_llama_runner",
+    ),
+    "no-metadata": (
+        ET + "Required metadata method get_max_seq_len not found in model",
+        "get_max_seq_len",
+        "constant_methods",
+    ),
+    "not-multimodal": (
+        ET + "Missing required methods (token_embedding, text_decoder) in the model",
+        "text_decoder",
+        "text runner",
+    ),
+    "encoder-dtype": (ET + "Unsupported image encoder input dtype: Half", "takes Half", "float32"),
+    "empty-prompt": (ET + "Check failed (!prompt.empty()): Prompt cannot be null", "empty", "quotes"),
+    "prompt-not-encoded": (
+        ET + "Failed to encode prompt Dear diary. Tokenizers error code 4",
+        "tokenizer",
+        "LOOKAHEAD",
+    ),
+    "tokenizer-part": (
+        ET + "Failed to setup pretokenizer: Unsupported PreTokenizer type: Metaspace",
+        "Metaspace",
+        "newer",
+    ),
+    "qnn-not-a-library": (
+        QNN + "QnnImplementation::Load Cannot load symbol QnnInterface_getProviders : undefined",
+        "not that library",
+        "same SDK",
+    ),
+    "qnn-unreadable-context": (QNN + "QNN context cache is invalid.", "cannot read", "same SDK"),
+    "qnn-no-graph": (QNN + "Can't retrieve graph forward from context. Error 6002.", "`forward`", "version"),
+    "qnn-op-package": (QNN + "Failed to register op package: libMine.so , error=4005", "libMine.so", "Push"),
+    "qnn-shared-memory": (QNN + "Failed to allocate the tensor by RPC memory.", "shared", "shared_buffer"),
+    "qnn-other-backend": (QNN + "Unsupported backend type: kDspBackend", "kDspBackend", "HTP"),
+    "xnnpack-memory": (
+        ET + "XNN Runtime creation failed with code: xnn_status_out_of_memory",
+        "memory ran out",
+        "Quantize",
+    ),
+    "vulkan-memory": (
+        THROWN
+        + "Exception raised from VulkanBuffer at Buffer.cpp:1: vmaCreateBuffer( allocator_, &info) returned -2",
+        "GPU's memory",
+        "Quantize",
+    ),
+    "vulkan-device-lost": (
+        THROWN
+        + "Exception raised from submit_cmd at Adapter.cpp:1: vkQueueSubmit( queue, 1u, &info, fence) returned -4",
+        "gave up",
+        "operator_blocklist",
+    ),
+    "killed-by-the-kernel": (
+        "[ 812.345678] Out of memory: Killed process 9120 (llama_main) total-vm:9000000kB, "
+        "anon-rss:6000000kB, file-rss:4kB",
+        "kernel killed",
+        "Quantize",
+    ),
+    "missing-file": (
+        "chmod: ./qnn_executor_runner: No such file or directory",
+        "`./qnn_executor_runner`",
+        "Push",
+    ),
+    "disk-full": ("cp: out/m.pte: No space left on device", "full", "Remove"),
+    "page-size": (
+        APP + 'java.lang.UnsatisfiedLinkError: dlopen failed: "libexecutorch.so" program alignment (4096) '
+        "cannot be smaller than system page size (16384)",
+        "pages",
+        "max-page-size",
+    ),
+    "missing-app-library": (
+        APP + "java.lang.UnsatisfiedLinkError: couldn't find DSO to load: libexecutorch.so",
+        "libexecutorch.so",
+        "arm64-v8a",
+    ),
+    "missing-class": (
+        APP + "java.lang.NoClassDefFoundError: Failed resolution of: Lcom/facebook/jni/HybridData;",
+        "HybridData",
+        "fbjni",
+    ),
+    "old-system-library": (
+        "./executor_runner: /lib/libstdc++.so.6: version `GLIBCXX_3.4.32' not found (required by ./executor_runner)",
+        "GLIBCXX_3.4.32",
+        "Build",
+    ),
+    "heap-damaged": ("double free or corruption (out)", "outside its memory", "SANITIZER"),
 }

@@ -1,10 +1,12 @@
 """`inspect` on what the real ExecuTorch writes. The right answers come from ExecuTorch and from the model."""
 
+import contextlib
 import json
 import os
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,12 +18,17 @@ from torch import nn
 
 import observatory
 from observatory import cli
+from observatory.analysis.scores import scores_of
 from observatory.formats import compile_specs, linking
 from observatory.formats.files import read_files
+from observatory.formats.logs.device import runs_programs_for
 from observatory.lens import isolated
-from observatory.views.source import lens_views
+from observatory.views import outline, text
+from observatory.views.source import lens_views, record_views
 from tests.support import device_model
 from tests.support.properties import seeded
+
+BUG_REPORT = Path(__file__).parents[2] / "notebooks" / "bug-report"
 
 
 class Lookup(nn.Module):
@@ -177,8 +184,71 @@ def test_a_log_of_another_program_is_not_placed(made, tmp_path):
     (tmp_path / "log.txt").write_text(
         "E 00:00:00.1 executorch:method.cpp:1] Missing operator: [0] aten::erf.out"
     )
-    failed, other = alarms(tmp_path / "log.txt", made[0] / "net.pte")
+    other, failed = alarms(tmp_path / "log.txt", made[0] / "net.pte")
     assert failed.where.node is None and other.title.endswith("it does not call `aten::erf.out`")
+
+
+@pytest.mark.parametrize("lines", [slice(None), slice(4)], ids=["with the input", "without"])
+def test_a_static_program_gets_no_advice_on_another_programs_dynamic_shape(lines, tmp_path):
+    exported = torch.export.export(nn.ReLU(), (torch.ones(1, 3, 16, 16),))
+    (tmp_path / "static.pte").write_bytes(to_edge(exported).to_executorch().buffer)
+    (tmp_path / "log.txt").write_text("\n".join((BUG_REPORT / "logcat.txt").read_text().splitlines()[lines]))
+    other, failed = alarms(tmp_path / "static.pte", tmp_path / "log.txt")
+    assert other.code == "files.other-program" and "dynamic" not in failed.fix
+
+
+def test_the_finding_the_record_the_tree_and_the_terminal_give_one_cause(tmp_path):
+    noise = "11-03 14:22:07.200  9120  9120 E ExecuTorch: Something unknown came first\n"
+    (tmp_path / "logcat.txt").write_text(noise + (BUG_REPORT / "logcat.txt").read_text())
+    session = observatory.inspect(BUG_REPORT / "spotter.pte", tmp_path / "logcat.txt")
+    (finding,), (record,) = session.findings, session.find("inference")
+    assert finding.log_line.endswith("capacity of 4000 elements to 6000 elements.")
+    shown = {view.title: view for view in record_views(session, record.id)}
+    assert shown["Cause"].text == outline.entry(record)["summary"] == finding.log_line
+    assert "Attempted to resize" in text.as_markdown(session) and "OpenGL" not in record.log
+
+
+def test_a_program_with_a_delegate_is_scored_as_delegated():
+    scores = {it.topic: it for _, it in scores_of(observatory.inspect(BUG_REPORT / "spotter.pte"))}
+    assert "partition" in scores["delegation"].value and "XnnpackBackend" in scores["delegation"].detail
+
+
+@pytest.mark.parametrize(
+    ("backend", "option"),
+    [("Cuda", "CUDA"), ("Metal", "METAL"), ("MLX", "MLX"), ("CoreAI", "COREAI"), ("Cpu", "CPU")],
+)
+def test_each_backend_says_what_to_link(backend, option):
+    assert f"-DEXECUTORCH_BUILD_{option}=ON" in linking.advice_for_backend(f"{backend}Backend")
+
+
+def test_a_soc_with_the_same_npu_runs_the_program():
+    assert runs_programs_for("SM8475", ["SM8450"])
+    assert not runs_programs_for("SM8550", ["SM8450"])  # V73 and V69.
+    assert not runs_programs_for("SM7675", ["SM8550"])  # Both V73, with 4 MB and 8 MB.
+
+
+def test_an_etdump_too_large_to_read_is_refused(tmp_path):
+    with (tmp_path / "huge.etdp").open("wb") as file:
+        file.write(bytes(8) + b"ED00")
+        file.truncate(2**32)
+    with pytest.raises(observatory.ObservatoryError, match=r"an ETDump may have .* at most"):
+        observatory.inspect(tmp_path / "huge.etdp")
+
+
+def test_no_emptied_field_of_a_program_escapes_as_another_exception(made, tmp_path):
+    data = (made[0] / "plain.pte").read_bytes()
+    for at in (at for at in range(8, len(data), 4) if 0 < data[at] < 8):  # Most such bytes are lengths.
+        (tmp_path / "bad.pte").write_bytes(data[:at] + b"\0" + data[at + 1 :])
+        with contextlib.suppress(observatory.ObservatoryError):
+            assert read_files([tmp_path / "bad.pte"], False).programs
+
+
+def test_inspect_writes_what_the_name_of_its_output_says(tmp_path, capsys):
+    log = str(BUG_REPORT / "logcat.txt")
+    assert cli.main(["inspect", log, "-o", str(tmp_path / "page.html")]) == 0
+    assert (tmp_path / "page.html").read_text().lower().startswith("<!doctype html>")
+    assert cli.main(["inspect", log, "-o", str(tmp_path / "out.json")]) == 2
+    assert "not .json" in capsys.readouterr().err and not (tmp_path / "out.json").exists()
 
 
 def test_an_operator_that_no_library_has_is_found_before_any_run(made, tmp_path):

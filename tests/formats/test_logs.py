@@ -9,16 +9,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import observatory
+from observatory.analysis.log_levels import parse_line
 from observatory.formats.logs.explanation import explain
 from observatory.formats.logs.known import KNOWN
+from observatory.formats.logs.privacy import SHELLS_ERROR
 from observatory.formats.logs.reading import read
-from observatory.formats.logs.runs import decode, lines_of, lines_of_run, runs_in
+from observatory.formats.logs.runs import lines_of, lines_of_run, read_log, split_lines
 from tests.formats.known_lines import DSP, ET, QNN, SAMPLES
 from tests.support.properties import seeded
 
 LOGS = Path(__file__).with_name("logs")
 EXPECTED = json.loads((LOGS / "expected.json").read_text())
 FATAL = "F 00:00:01.0 executorch:runner.cpp:1] In function main(), assert failed (ok): Loading of method forward failed"
+
+
+def runs_in(text):
+    return read_log(split_lines(text)).runs
 
 
 def reading_of(text):
@@ -47,11 +53,20 @@ def test_a_log_like_a_public_report_is_explained(name):
 @pytest.mark.parametrize("name", [known.name for known in KNOWN])
 def test_each_known_line_leads_whatever_code_follows(name):
     line, in_words, in_fix = SAMPLES[name]
+    if SHELLS_ERROR.match(line):  # The runner never started, so no code follows.
+        assert in_words in why(line).words and in_fix in why(line).fix
+        return
     reading = reading_of(f"{line}\n{FATAL} with status 0x23\nAborted")
     explanation = explain(reading)
     assert reading.causes[0].known.name == name
     assert in_words in explanation.words and in_fix in explanation.fix
     assert "0x23 (InvalidProgram)" in explanation.detail
+
+
+@pytest.mark.parametrize("name", [known.name for known in KNOWN])
+def test_each_known_line_is_found_deep_in_a_log_that_has_lost_its_prefixes(name):
+    bare = parse_line(SAMPLES[name][0]).text
+    assert reading_of("hello\n" * 1001 + bare).causes[0].known.name == name
 
 
 def test_an_unknown_failure_quotes_its_first_error_and_has_no_fix():
@@ -124,6 +139,58 @@ def test_a_models_text_is_neither_read_nor_kept(tmp_path):
     assert reading_of("\n".join([BEGINS, *STORY, "forthKilled"])).signal == "SIGKILL"
 
 
+CRASHED = [BEGINS, "Once upon a time", "Segmentation fault"]
+HEALTHY = ["I 00:00:00.1 executorch:main.cpp:1] Loaded", BEGINS, *STORY, STATISTICS]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        ["139|shiba:/data/local/tmp $ echo $?", "139", "shiba:/data/local/tmp $ ls", "a", "b", "c", "d"],
+        ["(venv) me@host:~/work$ git status", "On branch main", "nothing", "to", "commit"],
+        ["Traceback (most recent call last):", '  File "run.py", line 1', "RuntimeError: adb command failed"],
+        ["$ ./llama_main --prompt hello", *STORY, STATISTICS],
+        HEALTHY,
+    ],
+)
+def test_a_crash_is_not_lost_for_what_follows_it(after):
+    crashed, *later = (read(run.lines) for run in runs_in("\n".join([*CRASHED, *after])))
+    assert crashed.signal == "SIGSEGV" and not any(it.failed for it in later)
+    assert len(later) == (STATISTICS in after)
+
+
+@pytest.mark.parametrize("start", [BEGINS, "$ ./llama_main --prompt 'explain crashes'"])
+@pytest.mark.parametrize("end", [STATISTICS, "and that is all", "and then^C\n$ ls"])
+def test_a_model_that_writes_about_errors_has_not_failed(start, end):
+    story = ["Segmentation fault", "means that", "ValueError: bad", "sh: x: not found", "or", "Killed", "so"]
+    assert not any(read(run.lines).failed for run in runs_in("\n".join([start, *story, end])))
+
+
+def test_a_typing_mistake_after_a_healthy_run_is_not_its_error():
+    done = "I 00:00:00.1 executorch:a.cpp:1] Model executed successfully 1 time(s) in 2.0 ms."
+    assert not reading_of(f"{done}\n$ lx\n/system/bin/sh: lx: inaccessible or not found").errors
+
+
+def test_an_exception_that_an_app_caught_counts_only_if_executorch_threw_it():
+    def thrown_in(function):
+        lines = ["java.lang.IllegalStateException: destroyed", f"\tat {function}(Module.java:9)"]
+        return reading_of(logcat(ENTRIES[2], *((9120, "E", "MyApp", line) for line in lines)))
+
+    assert "destroyed" in explain(thrown_in("org.pytorch.executorch.Module.forward")).words
+    assert not thrown_in("com.example.Chat.send").errors
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("ETLogging: Load failed: 34", "a file could not be read"),
+        ("MyApp: could not answer: [ExecuTorch Error 0x21] Memory allocation failed", "memory ran out"),
+    ],
+)
+def test_a_code_that_an_app_logs_is_put_in_words(line, words):
+    assert why(f"11-03 14:22:07.138 9120 9120 E {line}").words == words
+
+
 def test_lines_that_healthy_runs_print_are_no_errors():
     healthy = reading_of(
         f"{QNN} <E> unexpected GraphHtpSettings option 66\n"
@@ -149,37 +216,11 @@ ENTRIES = [
         "Fatal signal 6 (SIGABRT), code -1 in tid 9120 (m.example.demo), pid 9120 (m.example.demo)",
     ),
 ]
-FORMS = [
-    "11-03 14:22:07.138 {pid:5} {pid:5} {level} {tag:8}: {text}",
-    "2024-11-03 14:22:07.138000 +0100 u0_a301 {pid:5} {pid:5} {level} {tag:8}: {text}",
-    "         1730640127.138000 {pid:5} {pid:5} {level} {tag:8}: {text}",
-    "11-03 14:22:07.138 {level}/{tag:8}({pid:5}): {text}",
-    "{level}/{tag:8}({pid:5}): {text}",
-    "2024-11-03 14:22:07.138 {pid}-{pid}/com.example.demo {studio}/{tag}: {text}",
-    "2024-11-03 14:22:07.138 {pid:5}-{pid:<5} {tag:23} com.example.demo          {studio}  {text}",
-]
-
-
-@seeded
-@given(
-    st.sampled_from(FORMS),
-    st.sampled_from(["\n", "\r\n", "\r\r\n", "\n\n"]),
-    st.sampled_from(["{}", "\x1b[38;5;196m{}\x1b[0m", "{}  "]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-)
-def test_every_form_of_one_logcat_reads_alike(form, end, dressed, encoding):
-    lines = [
-        dressed.format(form.format(pid=pid, level=level, studio=level.replace("F", "A"), tag=tag, text=text))
-        for pid, level, tag, text in ENTRIES
-    ]
-    reading = reading_of(decode(end.join(["--------- beginning of main", *lines]).encode(encoding)))
-    assert ([it.text for it in reading.errors], reading.signal) == ([ENTRIES[3][3]], "SIGABRT")
-    assert explain(reading).words == "input 0 has the dtype Byte, and the program takes Float"
 
 
 def logcat(*entries):
     return "\n".join(
-        FORMS[0].format(pid=pid, level=level, tag=tag, text=text) for pid, level, tag, text in entries
+        f"11-03 14:22:07.138 {pid} {pid} {level} {tag}: {text}" for pid, level, tag, text in entries
     )
 
 

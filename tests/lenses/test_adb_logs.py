@@ -15,14 +15,15 @@ MISSING = "Missing operator: [0] llama::update_cache.out"
 def run(session, tmp_path, monkeypatch):
     """`run(command, body)` runs a host command with a runner of that body, and gives its record and alarms."""
     programs = {
-        "adb": 'shift; sh -c "$*"; code=$?; exit ${ADB_EXIT:-$code}',
+        "adb": '[ "$1" = wait-for-device ] && shift; shift; sh -c "$*"; code=$?; exit ${ADB_EXIT:-$code}',
         "su": 'shift; sh -c "$*"',
         "logcat": f"cat {tmp_path}/logcat.txt",
         "log": f'echo "$(date +%s.%N) 77 77 $1 ExecuTorch: $2" >> {tmp_path}/logcat.txt',
-        "dmesg": "true",
+        "dmesg": f"cat {tmp_path}/dmesg.txt",
     }
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     (tmp_path / "logcat.txt").touch()
+    (tmp_path / "dmesg.txt").write_text("[ 1.0] booted\n")
 
     def run(command, body):
         for name, script in {**programs, "executor_runner": body}.items():
@@ -41,6 +42,7 @@ def run(session, tmp_path, monkeypatch):
         "ADB_EXIT=0 adb exec-out ./executor_runner",
         "adb shell './executor_runner 2>&1 | tee run.log'",
         "adb shell ./executor_runner 2>&1 | tee run.log",
+        "adb wait-for-device shell ./executor_runner",
         """adb shell "su -c 'true && ./executor_runner'" """,
     ],
 )
@@ -71,6 +73,71 @@ def test_255_is_a_dropped_link_unless_the_runner_gave_a_reason(run, level, code)
         "adb shell ./executor_runner", f"echo '{level} 00:00:00.1 executorch:a.cpp:1] Hm'; exit 255"
     )
     assert finding.code == code
+
+
+def test_a_runner_that_complains_in_its_own_words_has_not_lost_its_link(run):
+    record, (finding,) = run("adb shell ./executor_runner", "echo 'cannot read PRIVATE.jpg'; exit 255")
+    assert finding.code == "adb.run-failed" and "1 line that may be private" in finding.detail
+    assert not record.log
+
+
+@pytest.mark.parametrize(
+    ("said", "fix"),
+    [
+        ("adb: device still connecting", "wait until"),
+        ("adb: more than one USB device", "-s SERIAL"),
+        ("error: more than one emulator", "-s SERIAL"),
+        ("adb: no devices found", "Connect it"),
+        ("chmod: ./executor_runner: No such file or directory", "Push it"),
+    ],
+)
+def test_what_adb_or_a_tool_says_before_the_runner_starts_is_the_cause(run, said, fix):
+    _, (finding,) = run("adb shell ./executor_runner", f"echo '{said}' >&2; exit 1")
+    assert fix in finding.fix
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "W={0}/work; cd $W && ../executor_runner --output_folder_path outputs",
+        "cd {0}/work && ../executor_runner --output_folder_path $PWD/outputs",
+        "cd $(dirname {0}/work/x) && ../executor_runner --output_folder_path outputs",
+    ],
+)
+def test_outputs_are_looked_for_where_the_shells_variables_put_them(run, script, tmp_path):
+    (tmp_path / "work" / "outputs").mkdir(parents=True)
+    record, alarms = run(f"adb shell '{script.format(tmp_path)}'", "echo 1 > outputs/output_0_0.raw")
+    assert not alarms and record.data["outputs_written"] == (None if "dirname" in script else 1)
+
+
+KILLED = "[ 2.0] Out of memory: Killed process 77 ({}) total-vm:9000000kB, anon-rss:6000000kB, file-rss:4kB"
+
+
+@pytest.mark.parametrize(
+    ("victim", "words"), [("executor_runner", "kernel killed"), ("PRIVATE", "was killed")]
+)
+def test_a_run_that_is_killed_is_explained_by_the_kernels_log(run, victim, words):
+    record, (finding,) = run(
+        "adb shell ./executor_runner", f"echo '{KILLED.format(victim)}' >> dmesg.txt; exit 137"
+    )
+    assert words in finding.title and "lowmemorykiller" not in finding.fix
+    assert "PRIVATE" not in json.dumps(record.data) and ("dmesg" in finding.fix) == (victim == "PRIVATE")
+
+
+def test_only_known_lines_of_a_runs_output_and_of_the_devices_logs_are_stored(run, session, tmp_path):
+    record, (finding,) = run(
+        "adb shell ./executor_runner",
+        f"""
+        echo 'OutputX 0: tensor(sizes=[1], [PRIVATE])'; log E '{MISSING}'
+        echo "$(date +%s.%N) 77 77 I okhttp: Cookie: PRIVATE" >> logcat.txt
+        echo "$(date +%s.%N) 88 88 E AndroidRuntime: java.lang.Error: PRIVATE" >> logcat.txt
+        printf '[ 2.0] wlan: joined PRIVATE\\n[ 3.0] fastrpc: session lost\\n' >> dmesg.txt; exit 1
+        """,
+    )
+    subprocess.run(["adb", "shell", f"cat {tmp_path}/logcat.txt absent"], capture_output=True)
+    assert "PRIVATE" not in json.dumps([[it.name, it.data, it.log] for it in session.records])
+    assert "update_cache" in finding.title and record.data["dmesg"]["text"] == "[ 3.0] fastrpc: session lost"
+    assert (record.data["lines_not_stored"], record.data["logcat"]["lines_not_stored"]) == (1, 2)
 
 
 STATISTICS = (

@@ -32,12 +32,19 @@ def test_adb_is_found_behind_options_wrappers_and_shells():
         ("su -c 'cd /d && ./executor_runner --model_path m.pte' | tee log", "/d/m.pte"),
         ("su root -c /d/bench /d/m.pte", "/d/m.pte"),
         ("su 0 sh -c '/d/bench /d/m.pte'", "/d/m.pte"),
+        ("W=/d; cd $W && ./executor_runner", "/d/model.pte"),
+        ("export W=/d M=m; cd ${W}; R='./executor_runner --model_path'; $R $PWD/$M.pte", "/d/m.pte"),
+        ("cd /d; for i in 1 2; do ./llama_main; done", "/d/llama2.pte"),
         ("./executor_runner --help", None),
     ],
 )
 def test_only_a_command_that_runs_a_model_is_an_inference(script, model):
     launch = launch_in(script)
     assert (launch and launch.model) == model
+
+
+def test_llama_main_has_its_own_name_for_an_etdump():
+    assert launch_in("cd /d && ./llama_main --model_path m.pte").etdump == "/d/etdump.in"
 
 
 def test_timings_are_per_inference():
@@ -62,8 +69,6 @@ def test_logs_are_cut_to_the_window():
     assert probes.dmesg_between(before, after).text == "[ 8.5] new"
     assert probes.logcat_between(before, after).text == "101.9 1 1 I a: in"  # That clock gave whole seconds.
     assert probes.dmesg_between(before, moment(kernel="[ 0.1] boot", boot="two")).text == "[ 0.1] boot"
-    flood = probes.logcat_between(before, moment(200.5, logcat=" 101.0 1 1 I a: line\n" * 100_000)).text
-    assert len(flood) < 1.1 * 2**20 and "characters are left out" in flood
 
 
 def test_only_current_and_plausible_temperatures_count():
@@ -79,7 +84,7 @@ def test_only_current_and_plausible_temperatures_count():
 def test_raw_outputs_follow_dtype_layout_and_dynamic_size():
     image = torch.arange(24, dtype=torch.int16).reshape(1, 2, 3, 4)
     raw = image.permute(0, 2, 3, 1).numpy().tobytes()
-    assert torch.equal(decode(raw, Value("int16", [1, 2, 3, 4], [0, 2, 3, 1]), as_laid_out=True), image)
+    assert torch.equal(decode(raw, Value("int16", [1, 2, 3, 4], [0, 2, 3, 1])), image)
     assert decode(raw, Value("int16", [100, 4], dynamic=[0])).shape == (6, 4)
     with pytest.raises(ValueError, match="48 bytes does not fit"):
         decode(raw, Value("float32", [24]))

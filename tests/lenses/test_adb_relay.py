@@ -10,6 +10,12 @@ import pytest
 from tests.support import toy
 
 RUN = ["shell", "./executor_runner"]
+SAY = "echo I executorch:a.cpp:1]"
+"""Only a logger's lines are stored."""
+
+
+def said(*texts):
+    return "".join(f"{SAY.removeprefix('echo ')} {text}\n" for text in texts)
 
 
 @pytest.fixture
@@ -31,17 +37,17 @@ def open_gate(folder):
 
 
 def test_a_fork_does_not_hold_the_pipe_open(adb, session, tmp_path):
-    process = subprocess.Popen(adb("echo one; read _ < gate; echo two"), stdout=subprocess.PIPE)
+    process = subprocess.Popen(adb(f"{SAY} one; read _ < gate; {SAY} two"), stdout=subprocess.PIPE)
     done = multiprocessing.get_context("fork").Event()
     child = multiprocessing.get_context("fork").Process(target=done.wait)
     child.start()
     try:
         open_gate(tmp_path)
-        assert process.communicate(timeout=60)[0] == b"one\ntwo\n"
+        assert process.communicate(timeout=60)[0].decode() == said("one", "two")
     finally:
         done.set()
         child.join()
-    assert session.find("inference")[0].log == "one\ntwo\n"
+    assert session.find("inference")[0].log == said("one", "two")
 
 
 def test_output_goes_on_after_the_script_has_ended(adb, tmp_path):
@@ -56,17 +62,17 @@ def test_output_goes_on_after_the_script_has_ended(adb, tmp_path):
 
 def test_a_background_child_is_not_waited_for_and_is_still_heard(adb, session, tmp_path, monkeypatch):
     monkeypatch.setattr("observatory.lenses.adb.relay._PATIENCE", None)  # Or a time-out would hide the fault.
-    process = subprocess.Popen(adb("echo one; (read _ < gate; echo two) &"), stdout=subprocess.PIPE)
-    assert process.wait() == 0 and session.find("inference")[0].log == "one\n"
+    process = subprocess.Popen(adb(f"{SAY} one; (read _ < gate; {SAY} two) &"), stdout=subprocess.PIPE)
+    assert process.wait() == 0 and session.find("inference")[0].log == said("one")
     open_gate(tmp_path)
-    assert process.communicate()[0] == b"one\ntwo\n"
+    assert process.communicate()[0].decode() == said("one", "two")
 
 
 def test_a_file_is_whole_as_soon_as_adb_has_ended(adb, session, tmp_path):
     with open(tmp_path / "out", "wb") as file:
-        subprocess.run(adb("seq 200000; echo oops >&2"), stdout=file, stderr=subprocess.STDOUT, check=True)
-        assert (tmp_path / "out").read_text().split() == [*map(str, range(1, 200001)), "oops"]
-    assert session.find("inference")[0].log.endswith("200000\noops\n")
+        subprocess.run(adb(f"seq 200000; {SAY} oops >&2"), stdout=file, stderr=subprocess.STDOUT, check=True)
+        assert (tmp_path / "out").read_text().split() == [*map(str, range(1, 200001)), *said("oops").split()]
+    assert session.find("inference")[0].log == said("oops")
 
 
 def test_adb_is_told_when_its_reader_has_gone(adb, session):
@@ -77,7 +83,7 @@ def test_adb_is_told_when_its_reader_has_gone(adb, session):
 
 
 def test_a_secret_in_a_command_is_masked_in_its_output_too(adb, session):
-    command = [*adb('echo "bad token $4"; exit 1'), "--hfToken", "s3cr3t-value"]
-    assert subprocess.run(command, capture_output=True).stdout == b"bad token s3cr3t-value\n"
+    command = [*adb(f"{SAY} bad token $4; exit 1"), "--hfToken", "s3cr3t-value"]
+    assert subprocess.run(command, capture_output=True).stdout.decode() == said("bad token s3cr3t-value")
     [record] = session.find("inference")
-    assert record.log == "bad token ***\n" and record.data["command"].endswith("--hfToken ***")
+    assert record.log == said("bad token ***") and record.data["command"].endswith("--hfToken ***")

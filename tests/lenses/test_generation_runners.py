@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from executorch.exir import ExecutorchBackendConfig
+from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import nn
 
@@ -131,13 +131,18 @@ def over_adb(made, native, tmp_path, monkeypatch, capfd):
     (tmp_path / "adb").write_text(f'#!/bin/sh\ncase "$*" in *llama_main*) cat {tmp_path}/printed;; esac\n')
     (tmp_path / "adb").chmod(0o755)
 
-    def run(temperature, spoil=lambda printed, pieces: printed, pushed=("text.pte", "tokenizer.json")):
+    def run(
+        temperature,
+        spoil=lambda printed, pieces: printed,
+        pushed=("text.pte", "tokenizer.json"),
+        model="text.pte",
+    ):
         pieces, config = [], native.GenerationConfig(max_new_tokens=7, temperature=temperature)
         capfd.readouterr()
         runner = native.TextLLMRunner(str(made.folder / "text.pte"), made.tokenizer)
         runner.generate("my diary", config, pieces.append)
         (tmp_path / "printed").write_text(spoil(capfd.readouterr().out, pieces))
-        flags = f"--model_path text.pte --tokenizer_path=tokenizer.json --temperature {temperature}"
+        flags = f"--model_path {model} --tokenizer_path=tokenizer.json --temperature {temperature}"
         with news(made.session) as new:
             subprocess.run(["adb", "shell", "rm -rf /data/llm"], check=True)
             subprocess.run(["adb", "push", *pushed, "/data/llm"], cwd=made.folder, check=True)
@@ -154,6 +159,32 @@ def test_a_devices_greedy_text_is_compared_token_by_token_and_not_stored(made, o
     assert [it.text for it in shown(made, new).tokens] == pieces and len(new.data.steps) == 7
     assert new.data.steps[-1].reference[0].probability == likeliest(ids_of(made, [*"my diary", *pieces[:-1]]))
     assert "diary" not in json.dumps([[it.name, it.data, it.log] for it in made.session.records])
+
+
+def test_the_method_and_the_data_files_that_llama_main_was_given_are_replayed(made, over_adb):
+    other, count = Batched(), torch.export.Dim("count", min=1, max=16)
+    other.head.weight.neg_()
+    example, shapes = (torch.ones(1, 3, dtype=torch.long), torch.arange(3)), ({1: count}, {0: count})
+    methods = {
+        "forward": torch.export.export(other, example, dynamic_shapes=shapes),
+        "decode": torch.export.export(Batched(), example, dynamic_shapes=shapes),
+    }
+    constants = {"get_max_seq_len": 16, "get_max_context_len": CONTEXT, "get_eos_ids": [999]}
+    # The methods' heads have one name and two values, so those stay inside.
+    files = {"p_embed_weight": "a", "p_attn_proj_weight": "b"}
+    config = ExecutorchBackendConfig(
+        passes=[InitializedMutableBufferPass(["keys"])], external_constants=lambda node: files.get(node.name)
+    )
+    program = to_edge(methods, constant_methods=constants).to_executorch(config)
+    (made.folder / "two.pte").write_bytes(program.buffer)
+    program.write_tensor_data_to_file(str(made.folder))
+    new, pieces = over_adb(
+        0,
+        pushed=["two.pte", "a.ptd", "b.ptd", "tokenizer.json"],
+        model="two.pte --method_name decode --data_paths a.ptd,b.ptd",
+    )
+    assert (new.alarms, new.data.unchecked) == ([], "")
+    assert [it.text for it in shown(made, new).tokens] == pieces and len(new.data.steps) == 7
 
 
 def test_a_device_that_writes_another_text_than_its_program_is_found_at_the_token(over_adb):

@@ -22,6 +22,17 @@ SPELLINGS = [
     [f"HF_TOKEN={X}"],
     [f"https://me:{X}@example.invalid/model.git"],
     [f"--url=https://example.invalid/a?access_token={X}"],
+    [f"https://{X}@example.invalid/model.git"],
+    [f"https://{X}0123456789:x-oauth-basic@example.invalid/model.git"],
+    [f"--url=https://example.invalid/m.pt?sv=2024&sig={X}&sp=r"],
+    [f"https://example.invalid/m.pt?X-Amz-Signature={X}"],
+    [f"https://example.invalid/m.pt?download=true&ticket={X}"],
+    ["--sas", f"?sig={X}"],
+    ["--user_prompt", f"my diary {X}"],
+    ["--prompts", "one", X],
+    [f"--negative-prompt=my diary {X}"],
+    [f"prompt=my diary {X}"],
+    [f"+generation.prompt={X}"],
     ["-password", X],
     [f"PGPASSWORD={X}"],
     [f"--env=AWS_SECRET_ACCESS_KEY={X}"],
@@ -39,6 +50,8 @@ HARMLESS = [
     "http://localhost:8080/a@b",
     "Time to first generated token: 0.25 (seconds)",
     "prev_token=17",
+    "--num_prompts 8 --prompt_file in.txt --prompt_length 12",
+    "ssh://git@example.invalid/a https://example.invalid/a?download=true",
     "the token is invalid",
 ]
 
@@ -61,6 +74,11 @@ def test_in_source_code_only_a_literal_is_a_secret():
     frames = [{"code": "embed(token=ids)"}, {"code": f"login(token='{X}')"}, {"code": f'password = "{X}"'}]
     masked = [it["code"] for it in Secrets().data(frames)]
     assert masked == ["embed(token=ids)", "login(token='***')", 'password = "***"']
+
+
+def test_a_keyword_named_prompt_in_python_is_left_alone():
+    source = 'generate(model, prompt=text)\nrun(\n    prompt=text,\n)\nprint(f"prompt={text}")'
+    assert Secrets().text(source) == source
 
 
 def test_no_part_of_an_archive_holds_one(tmp_path, monkeypatch):

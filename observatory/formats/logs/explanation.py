@@ -32,12 +32,24 @@ class Explanation(NamedTuple):
     stage: str = "device"
     qnn_code: int | None = None
     """Set where this code is all that is known of the cause."""
+    line: str = ""
+    """The line of the log that holds the cause, where one does."""
 
 
 def explain(reading: Reading, ending: str = "") -> Explanation:
     """`ending` is the signal or exit code, where it is known from outside the log."""
+    why = _from_the_lines(reading, reading.signal or ending)
+    if not reading.unowned:
+        return why
+    doubt = (
+        f"This form of log has no process ids, so {_quoted(reading.unowned[0].text)} may or may not be this "
+        "run's. `adb logcat -d -v threadtime` keeps them."
+    )
+    return why._replace(detail=f"{why.detail} {doubt}".strip())
+
+
+def _from_the_lines(reading: Reading, ending: str) -> Explanation:
     codes, first = reading.qnn_codes, next(iter(reading.errors), None)
-    ending = reading.signal or ending
     watchdog = next((code for code in codes if code in WATCHDOG), None)
     if reading.causes:
         return _from_a_cause(reading, ending)
@@ -46,15 +58,16 @@ def explain(reading: Reading, ending: str = "") -> Explanation:
     # Only the first error's code stands for the cause. Later ones follow from it, whatever they say.
     if code := watchdog or next((code for code, line in codes.items() if line is first), None):
         meaning = meaning_of(code)
-        detail = _detail(reading, codes[code], ending, code)
-        return Explanation(f"QNN error {code}: {meaning.words}", detail, meaning.fix, qnn_code=code)
+        words, detail = f"QNN error {code}: {meaning.words}", _detail(reading, codes[code], ending, code)
+        return Explanation(words, detail, meaning.fix, qnn_code=code, line=codes[code].raw)
     detail = _detail(reading, first, ending)
     status = next(
         (EXECUTORCH_ERRORS.get(code) for code, line in reading.statuses.items() if line is first), None
     )
     if status:
-        return Explanation(status.words, detail, status.fix if status.has_a_cure else "")
-    return Explanation(_quoted(_PREAMBLE.sub("", first.text, count=1), _LONGEST_IN_A_TITLE), detail)
+        return Explanation(status.words, detail, status.fix if status.has_a_cure else "", line=first.raw)
+    words = _quoted(_PREAMBLE.sub("", first.text, count=1), _LONGEST_IN_A_TITLE)
+    return Explanation(words, detail, line=first.raw)
 
 
 def _from_a_cause(reading: Reading, ending: str) -> Explanation:
@@ -68,7 +81,8 @@ def _from_a_cause(reading: Reading, ending: str) -> Explanation:
             detail += f" It also lacks {listed(list(kernels)[1:])}."
     if "backend" in figures:
         figures["link"] = linking.advice_for_backend(figures["backend"])
-    return Explanation(known.words.format_map(figures), detail, known.fix.format_map(figures), known.stage)
+    words, fix = known.words.format_map(figures), known.fix.format_map(figures)
+    return Explanation(words, detail, fix, known.stage, line=line.raw)
 
 
 def _in_words(cause: Cause) -> dict[str, str]:
@@ -88,12 +102,16 @@ def _from_the_ending(reading: Reading, ending: str) -> Explanation:
     last = reading.last
     detail = " ".join(
         (
-            f"Its last line was {_quoted(last.text)}." if last else "It printed nothing.",
+            f"Its last line was {_quoted(last.text)}." if last else "ExecuTorch logged nothing.",
             *_crash(reading, ending),
         )
     )
     if ending.startswith("SIGKILL"):
-        fix = "Look for `lowmemorykiller` in logcat."
+        # lmkd leaves alone what adbd starts, so logcat has nothing.
+        fix = (
+            "Look for `Out of memory` in the kernel's log: `adb shell dmesg` shows it with root, and "
+            "`adb bugreport` without. To need less, quantize the weights further or lower the shapes' bounds."
+        )
         return Explanation("it was killed, most often for lack of memory", detail, fix)
     if ending.startswith("SIGILL"):
         fix = "Build the runtime for this processor, without options for newer ones."

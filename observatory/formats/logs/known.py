@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from observatory.formats.logs.known_backends import OTHER_BACKENDS, QNN
+from observatory.formats.logs.known_generation import GENERATION
 from observatory.formats.logs.known_line import Known
-from observatory.formats.logs.known_platforms import OTHER_BACKENDS, QNN, SYSTEM
 from observatory.formats.logs.known_runtime import INPUTS, KERNELS, LOADING
+from observatory.formats.logs.known_system import SYSTEM
 
-KNOWN = [*LOADING, *INPUTS, *KERNELS, *QNN, *OTHER_BACKENDS, *SYSTEM]
+KNOWN = [*LOADING, *INPUTS, *KERNELS, *GENERATION, *QNN, *OTHER_BACKENDS, *SYSTEM]
 _COMPILED = [(known, re.compile(known.pattern)) for known in KNOWN]
 
 
@@ -18,3 +20,8 @@ def matches(text: str, *, trusted: bool) -> Iterator[tuple[Known, dict[str, str]
     for known, pattern in _COMPILED:
         if (trusted or known.anywhere) and (found := pattern.search(text)):
             yield known, found.groupdict("")
+
+
+def span_in(text: str) -> tuple[int, int] | None:
+    """Where the first entry that fits lies in the text."""
+    return next((found.span() for _, pattern in _COMPILED if (found := pattern.search(text))), None)

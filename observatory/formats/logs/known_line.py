@@ -7,6 +7,7 @@ from typing import NamedTuple
 SAME_VERSION = (
     "Build the runtime from the ExecuTorch version that made the `.pte`, or export with the runtime's."
 )
+LESS_MEMORY = "Quantize the weights further, lower the context length and the shapes' bounds, or free memory."
 
 
 class Known(NamedTuple):

@@ -1,12 +1,9 @@
-"""The known lines of ExecuTorch's runtime, kernels and LLM runners."""
+"""The known lines of ExecuTorch's runtime and kernels."""
 
-from observatory.formats.logs.known_line import SAME_VERSION, Known
+from observatory.formats.logs.known_line import LESS_MEMORY, SAME_VERSION, Known
 
 _EXPORTED_SHAPE = "Give the inputs the shapes that were exported, or export again with `dynamic_shapes`."
 _COPY_AGAIN = "Copy the file again, and compare its size with the original's."
-_LONGER_CONTEXT = (
-    "Shorten the prompt, or export again with a larger `max_context_length` and `max_seq_length`."
-)
 
 LOADING = [
     Known(
@@ -35,7 +32,7 @@ LOADING = [
     ),
     Known(
         "registered-twice",
-        r"Re-registering (?P<name>[^\s,]+?)[,.] ",
+        r"Re-registering (?P<name>[^\s,]+?)[,.](?: |$)",
         "the kernel `{name}` is registered twice",
         "Link only one operator library that has it, such as `portable_ops_lib` or "
         "`optimized_native_cpu_ops_lib`, and into only one of the process's shared libraries.",
@@ -100,7 +97,8 @@ LOADING = [
         "missing-data",
         r"no external \.ptd file was provided|external_data_map is null|Failed to get (constant data|metadata) for key",
         "weights that the program keeps in a `.ptd` file were not found",
-        "Pass the `.ptd` that was written with this `.pte`, as with `--data_path`.",
+        "Pass the `.ptd` that was written with this `.pte`, as with `--data_path` for `executor_runner` or "
+        "`--data_paths` for `llama_main`.",
     ),
     Known(
         "pool-too-small",
@@ -119,6 +117,121 @@ LOADING = [
         r"mlock\(\w+, (?P<wanted_bytes>\d+)\) failed",
         "{wanted_bytes} of the file could not be locked in memory",
         "Load it with `LoadMode::Mmap` or `MmapUseMlockIgnoreErrors`, which need no lock.",
+    ),
+    Known(
+        "file-too-small",
+        r"(?:Program|FlatTensor) data size (?P<actual_bytes>\d+) is too small",
+        "the file has only {actual_bytes}, too little for a header",
+        _COPY_AGAIN,
+    ),
+    Known(
+        "data-cut-short",
+        r"Expected (?P<whole_bytes>\d+) from flat_tensor header, received (?P<actual_bytes>\d+)",
+        "the `.ptd` is cut short: it has {actual_bytes} of {whole_bytes}",
+        _COPY_AGAIN,
+    ),
+    Known(
+        "data-of-another-program",
+        r"^(?:Scalar type|Sizes|Dim|Dim order|Dim order size) mismatch\. Expected -?\d+, got -?\d+",
+        "a tensor in the `.ptd` has another dtype, shape or layout than the program takes",
+        "Pass the `.ptd` that was written together with this `.pte`.",
+    ),
+    Known(
+        "data-twice",
+        r"Duplicate key (?P<key>\S+?)(?: in named data maps|\.$)",
+        "the tensor `{key}` is in more than one of the program's files",
+        "Pass each `.ptd` once, and only those that were written with this `.pte`.",
+    ),
+    Known(
+        "misaligned",
+        r"(?:Program|FlatTensor) data 0x\w+ must be aligned to (?P<multiple>\d+)",
+        "the buffer that holds the program is not aligned to {multiple} bytes",
+        "Declare or allocate it with that alignment, as with `alignas({multiple})`, or load it from a file.",
+    ),
+    Known(
+        "program-too-old",
+        r"constant_buffer path(?:, which)? is disabled",
+        "the `.pte` keeps its weights in an old way, which this build of the runtime leaves out",
+        "Export the model again with a current ExecuTorch.",
+        "export",
+    ),
+    Known(
+        "unbounded-shape",
+        r"Fully dynamic tensor shapes not yet supported",
+        "a tensor has a dynamic size with no upper bound",
+        "Give every `Dim` a `max`, bound sizes that depend on data with `torch._check(n <= …)`, and export again.",
+        "export",
+    ),
+    Known(
+        "storage-offset",
+        r"Non-zero storage offset \d+ not supported",
+        "a weight or an example input is a slice of another tensor",
+        "Call `.clone()` on it before the export.",
+        "export",
+    ),
+    Known(
+        "too-many-dimensions",
+        r"Tensor rank too large (?P<given>\d+) > (?P<limit>\d+)",
+        "a tensor has {given} dimensions, and the runtime allows {limit}",
+        "Merge dimensions with `reshape` around that operation, and export again.",
+        "export",
+    ),
+    Known(
+        "unknown-dtype",
+        r"Invalid or unsupported ScalarType (?P<number>-?\d+)",
+        "the program has a dtype, number {number}, that this runtime does not know",
+        SAME_VERSION,
+    ),
+    Known(
+        "no-device-allocator",
+        r"No (?:device )?allocator registered for device type \d+",
+        "the program keeps tensors in a GPU's memory, and the runtime has no allocator for that",
+        "Link the backend that the program was lowered for, such as CUDA's, which registers one.",
+    ),
+    Known(
+        "no-temporary-memory",
+        r"allocate\(\) on zero-capacity allocator|No temp allocator provided",
+        "the runner gave the method no memory for temporary values",
+        "Pass `MemoryManager` a `temp_allocator`, such as a `MallocMemoryAllocator`.",
+    ),
+    Known(
+        "allocation-failed",
+        r"(?:(?:Malloc f|^F)ailed to allocate |et_aligned_alloc\(\d+, |Failed to map .*mmap\(\.\.\., size=)"
+        r"(?P<wanted_bytes>\d+)(?: bytes$|\) failed|, )",
+        "memory ran out when {wanted_bytes} were asked for",
+        LESS_MEMORY,
+    ),
+    Known(
+        "method-not-loaded",
+        r"(?:Cannot execute|can not be \w+) until method has been initialized",
+        "the method was used although it had not loaded",
+        "Check the result of `load_method`, and read the errors that it logged.",
+        vague=True,
+    ),
+    Known(
+        "method-busy",
+        r"Inputs can not be set mid execution|Method execution is in progress",
+        "the method was called while an earlier call was running, or after one had failed half way",
+        "Call it from one thread at a time, and load it again after a failure.",
+        vague=True,
+    ),
+    Known(
+        "output-buffer",
+        r"buffer size: (?P<given_bytes>\d+) is smaller than the largest output size: (?P<wanted_bytes>\d+)",
+        "an output needs a buffer of {wanted_bytes}, and was given {given_bytes}",
+        "Size it with `method_meta.output_tensor_meta(i)->nbytes()`.",
+    ),
+    Known(
+        "endless-loop",
+        r"Instruction execution limit \((?P<limit>\d+)\) exceeded",
+        "the method ran more than {limit} instructions, as an endless loop does",
+        "Check the condition of the model's loop. If it is meant, build with a larger `ET_MAX_INSTRUCTIONS`.",
+    ),
+    Known(
+        "debug-buffer",
+        r"Ran out of space to store intermediate outputs",
+        "the debug buffer is too small for the intermediate values",
+        "Pass a larger `debug_buffer_size`.",
     ),
 ]
 
@@ -171,8 +284,8 @@ INPUTS = [
         ),
         (
             "input-count",
-            r"Invalid number of inputs provided\. Expected (?P<wanted>\d+), but got (?P<given>\d+)",
-            "the method takes {wanted} inputs and was given {given}",
+            r"Invalid number of inputs provided\. Expected (?P<count>\d+), but got (?P<given>\d+)",
+            "the method takes {count} inputs and was given {given}",
             "Pass one flat list, with keyword and nested inputs in the order of the export.",
         ),
         (
@@ -199,6 +312,18 @@ INPUTS = [
             "XNNPACK cannot carry these input shapes through its part of the graph",
             "Try the shapes of the export's example. If those run, lower with "
             "`XnnpackPartitioner(per_op_mode=True)` to find the operator, and keep it on the CPU.",
+        ),
+        (
+            "input-index",
+            r"Input index \((?P<given>\d+)\) must be less than the number of inputs in method \((?P<count>\d+)\)",
+            "input {given} was set, and the method takes only {count}",
+            "Count the inputs from 0, in the order of the export.",
+        ),
+        (
+            "input-without-data",
+            r"Source tensor should have data_ptr not being nullptr",
+            "an input tensor has no data",
+            "Give it a buffer that lives until the execution has ended.",
         ),
     )
 ]
@@ -231,33 +356,17 @@ KERNELS = [
         "Use the tokenizer that belongs to this model, and pass the indices in the dtype that was exported.",
     ),
     Known(
-        "prompt-too-long",
-        r"num_prompt_tokens (?P<tokens>\d+) >= max_(?:context|seq)_len_? (?P<most>\d+)",
-        "a prompt of {tokens} tokens does not fit in the context of {most}",
-        _LONGER_CONTEXT,
+        "mixed-dtypes",
+        r"Tensors do not match: dtype=\{(?P<dtypes>[\w, ]+)\}",
+        "a kernel needs tensors of one dtype, and was given {dtypes}",
+        "Cast them to one dtype before that operation, and export again.",
+        "export",
     ),
     Known(
-        "sequence-too-long",
-        r"[Ss]equence length exceeded - please increase the seq_len",
-        "the prompt is longer than `seq_len`",
-        "Pass a larger `seq_len`, up to the exported context length, or shorten the prompt.",
-    ),
-    Known(
-        "cache-full",
-        r"start pos: (?P<position>\d+), seq_length: (?P<tokens>\d+)\..*cache size: (?P<most>\d+)",
-        "{tokens} more tokens at position {position} do not fit in the KV cache of {most}",
-        _LONGER_CONTEXT,
-    ),
-    Known(
-        "cache-passed",
-        r"start_pos: (?P<position>\d+) must be less than cache size at dim 1: (?P<most>\d+)",
-        "position {position} is beyond the KV cache of {most}",
-        _LONGER_CONTEXT,
-    ),
-    Known(
-        "tokenizer",
-        r"Failed to load tokenizer|Failed to load \S+ as a .*(?:tokenizer|artifact)|Tokenizer is null or not loaded",
-        "the tokenizer file is missing, or in no format that the runner reads",
-        "Check the tokenizer's path, and pass the model's own `tokenizer.json` or `tokenizer.model`.",
+        "not-a-tensor",
+        r"EValue is not an? (?P<kind>\w+)",
+        "a value was read as a {kind}, and is of another type",
+        "Compare the order and the types of the inputs and outputs with those that `observatory inspect` lists.",
+        vague=True,
     ),
 ]

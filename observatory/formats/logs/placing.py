@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from observatory.archive.records import Record
 from observatory.formats.logs.reading import Reading
 from observatory.schema.findings import Where
 from observatory.schema.graph import Node
-from observatory.schema.programs import Method, Program
+from observatory.schema.programs import Method, Program, Value
 from observatory.schema.words import counted, listed
 
 _KERNEL_CALL = re.compile(r"KernelCall failed at instruction \d+:(\d{1,9}) in operator ([\w:.]+?)\.?: 0x")
@@ -21,6 +22,19 @@ _INPUT = re.compile(
     r"(?:Error setting|Error resizing tensor at|Error copying tensor data at) input (\d{1,9})"
 )
 _METHOD = re.compile(r"(?:Loading|Execution) of method (\w+) failed")
+_DTYPES = {
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Float": "float32",
+    "Double": "float64",
+    "Bool": "bool",
+}
+"""By the runtime's names for them."""
 
 
 class Place(NamedTuple):
@@ -106,13 +120,17 @@ def _backend(program: Record, backend: str) -> Place:
 
 def _inputs(program: Record, methods: dict[str, Method], index: int | None, figures: dict[str, str]) -> Place:
     taking = {name: it for name, it in methods.items() if it.inputs and len(it.inputs) > (index or 0)}
-    fitting = [
-        name for name, it in taking.items() if index is None or _agrees(it.inputs[index].shape, figures)
-    ]
+    fitting = [name for name, it in taking.items() if index is None or _agrees(it.inputs[index], figures)]
+    if index is not None and not fitting:
+        given = next((str(it.inputs[index]) for it in taking.values()), None)
+        conflict = f"its input {index} is {given}, which is not what the log shows"
+        return Place(conflict=conflict if given else f"it has no input {index}")
+    if "most" in figures and not _has_a_dynamic_shape(program, methods):
+        return Place(conflict="the log is of a dynamic shape, and all its shapes are fixed")
+    if "count" in figures and all(str(len(it.inputs)) != figures["count"] for it in methods.values()):
+        return Place(conflict=f"none of its methods takes {counted(int(figures['count'][:9]), 'input')}")
     if not fitting:
-        return (
-            Place(conflict=f"its input {index} is not what the log expects") if index is not None else Place()
-        )
+        return Place()
     name = "forward" if "forward" in fitting else fitting[0]
     inputs = taking[name].inputs
     node = (
@@ -125,9 +143,21 @@ def _inputs(program: Record, methods: dict[str, Method], index: int | None, figu
     return Place(Where(node=node.id) if node else Where(), detail)
 
 
-def _agrees(shape: list[int] | None, figures: dict[str, str]) -> bool:
-    """Whether an input has the shape that the runtime said it has."""
-    sizes = list(map(str, shape or ()))
+def _has_a_dynamic_shape(program: Record, methods: dict[str, Method]) -> bool:
+    """A shape inside the program may depend on the data, where those of its inputs are fixed."""
+    inside = (node.shape for graph in program.graphs.values() for node in graph)
+    return any(it.dynamic for method in methods.values() for it in method.inputs) or any(
+        re.search(r"[^\d,;()]", shape) for shape in inside
+    )
+
+
+def _agrees(value: Value, figures: dict[str, str]) -> bool:
+    """Whether an input has the dtype and the shape that the runtime said it has."""
+    sizes = list(map(str, value.shape or ()))
+    if figures.get("wanted") in _DTYPES and value.shape is not None:
+        return value.dtype == _DTYPES[figures["wanted"]]
+    if "most" in figures:
+        return bool(value.dynamic) and figures["most"] == str(math.prod(value.shape or ()))
     if "expected" in figures:
         return re.findall(r"\d+", figures["expected"]) == sizes
     if "dim" in figures:

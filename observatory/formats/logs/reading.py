@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from observatory.analysis.log_levels import Line, is_harmless
-from observatory.formats.logs import known, qnn_codes
+from observatory.formats.logs import crashes, known, privacy, qnn_codes
 from observatory.formats.logs.known_line import Known
 from observatory.formats.logs.timings import said_goodbye
 
@@ -16,13 +15,15 @@ _MOST_ERRORS = 2000
 _QNN_TAG = re.compile(r"\[Qnn ExecuTorch\]|Qnn\w*")
 # Other libraries in the same process log errors in healthy runs too. FastRPC does, under the process's name.
 _RELEVANT_TAG = re.compile(
-    rf"{_QNN_TAG.pattern}|(?i:executorch)|ETLogging|tokenizers|AndroidRuntime|libc\+\+abi"
+    rf"{_QNN_TAG.pattern}|(?i:executorch)|ETLogging|tokenizers|XNNPACK|AndroidRuntime|libc\+\+abi|"
 )
 _EXCEPTION = re.compile(
     r"libc\+\+abi|terminat(e called|ing (due to|with) uncaught)|what\(\):|\*\*\* Terminating app"
     r"|(?:Caused by: )?[\w.$]*(Error|Exception): "
 )
-_BARE_ERROR = re.compile(r"(ERROR|[Ee]rror|FATAL|[Ff]atal)\b|In function \S+, assert failed|Check failed \(")
+_BARE_ERROR = re.compile(
+    r"(ERROR|[Ee]rror|FATAL|[Ff]atal)\b|In function \S+, assert failed|Check failed \(|CANNOT LINK|dyld"
+)
 # A healthy LLM runner ends each line about its memory with "(0 if unsupported)".
 _SOUNDS_BAD = re.compile(
     r"\b(error|fatal|fail(ed|ure)?|cannot|could not|unable|invalid|mismatch(ed)?|missing|expected|must"
@@ -33,18 +34,9 @@ _SAYS_NOTHING = re.compile(
     r"FATAL EXCEPTION|Process: |at [\w.$<>]+\(|\.\.\. \d+ more|terminate called after|$"
 )
 _STATUS = re.compile(r"(?:failed with status|failed:|[Ee]rror:?|(?<!status):) 0x:?([0-9a-f]{1,2})\b")
-
-_ABORT_MESSAGE = re.compile(r"Abort message: '(.*?)'?$")
-_SIGNAL = re.compile(r"^(?:Fatal )?signal \d+ \((SIG\w+)\)")
-_SHELLS_WORD = re.compile(
-    r"(?:^|\d +|: |\| )(?i:(Aborted|abort|Segmentation fault|Killed|Illegal instruction|Bus error))"
-    r"(?: trap)?(?:: \d+)?(?: +\(core dumped\))?(?:$|  +\S| \./)"
-)
-_SIGNALS = {"abo": "SIGABRT", "seg": "SIGSEGV", "kil": "SIGKILL", "ill": "SIGILL", "bus": "SIGBUS"}
-_FRAME = re.compile(
-    r"#(\d{1,4}) pc [0-9a-f]+ +(\S+)(?: \(offset \w+\))?(?: \((?!BuildId)(.+?)(?:\+\d+)?\)(?= \(B|$))?"
-)
-_ONLY_ABORTING = re.compile(r"/libc\.so|abort|terminate|__cxa_|\bvlogf\b", re.IGNORECASE)
+# The demo apps print the same code as a decimal number.
+_DECIMAL_STATUS = re.compile(r"(?:[Ll]oad failed: ?|could not load \(Error Code: )([1-9]\d?)\b")
+_USES_QNN = re.compile(r"\[Qnn ExecuTorch\]|QnnBackend|Fail to \w+ Qnn |for Backend ID|context from binary")
 
 
 class Cause(NamedTuple):
@@ -68,6 +60,8 @@ class Reading:
     """The last line before the end."""
     finished: bool = False
     """A known runner printed its last line, and no error came after."""
+    unowned: list[Line] = field(default_factory=list)
+    """Errors that may be another process's, as the log's form has no process ids."""
 
     @property
     def certainly_failed(self) -> bool:
@@ -92,8 +86,12 @@ class Reading:
         """ExecuTorch's error codes, likewise."""
         found: dict[int, Line] = {}
         for line in self.errors:
-            if not is_from_qnn(line) and (status := _STATUS.search(line.text)):
+            if is_from_qnn(line):
+                continue
+            if status := _STATUS.search(line.text):
                 found.setdefault(int(status[1], 16), line)
+            elif status := _DECIMAL_STATUS.search(line.text):
+                found.setdefault(int(status[1]), line)
         return found
 
 
@@ -102,56 +100,77 @@ def is_from_qnn(line: Line) -> bool:
 
 
 def read(lines: list[Line], exit_code: int | None = None) -> Reading:
-    reading, in_a_report = Reading(frames=list(_frames_in(lines))), False
-    for line in lines:
-        in_a_report = line.tag == "DEBUG" or (line.is_bare and (in_a_report or _begins_a_report(line)))
-        if signal := _signal_in(line):
-            reading.signal = reading.signal or signal
+    strays = _stray_qnn_errors(lines)
+    reading = Reading(frames=list(crashes.frames_in(lines)), unowned=strays[:1])
+    set_aside, in_a_report = {*strays, *_complaints_before_the_run(lines)}, False
+    for at, line in enumerate(lines):
+        if line in set_aside:
+            continue
+        in_a_report = line.tag == "DEBUG" or (
+            not line.tag and not line.source and (in_a_report or _begins_a_report(line))
+        )
+        if signal := crashes.signal_in(line):
+            _read_signal(reading, line, signal)
         elif in_a_report:
             _read_report(reading, line)
         elif said_goodbye(line.text):
             reading.finished, reading.last = True, line
         elif not is_harmless(line.raw):
-            _read_line(reading, line, exit_code)
+            _read_line(reading, line, exit_code, _is_thrown_by_the_runtime(lines[at : at + 2]))
     if not reading.errors and (exit_code or reading.signal) and (last := reading.last):
         reading.errors = [last] if not last.level and _SOUNDS_BAD.search(last.text) else []
+    first = reading.causes[0].line if reading.causes else next(iter(reading.errors), None)
+    if first and first.pid == 0 and not privacy.is_by_the_runtime(first):
+        reading.unowned.append(first)
     return reading
 
 
+def _stray_qnn_errors(lines: list[Line]) -> list[Line]:
+    """Without process ids, QNN's errors are taken for another process's where ExecuTorch shows no use of QNN."""
+    errors = [it for it in lines if not it.pid and it.tag.startswith("Qnn") and it.level in ("E", "F")]
+    if not errors or any(_USES_QNN.search(line.raw) for line in lines):
+        return []
+    others = read([line for line in lines if not line.tag.startswith("Qnn")])
+    return errors if others.causes or others.finished else []
+
+
+def _complaints_before_the_run(lines: list[Line]) -> list[Line]:
+    """A command that failed before the runner started is not why the runner did."""
+    last = max((at for at, it in enumerate(lines) if it.pid is None and it.level), default=0)
+    return [it for it in lines[:last] if it.is_bare and privacy.SHELLS_ERROR.match(it.text)]
+
+
 def _begins_a_report(line: Line) -> bool:
-    return line.text.startswith(("*** *** ***", "Abort message: ", "backtrace:")) or bool(
-        _FRAME.match(line.text)
-    )
+    return crashes.is_of_a_report(line.text) and not line.text.startswith(("FATAL EXCEPTION", "Process: "))
 
 
-def _signal_in(line: Line) -> str:
-    if line.is_bare and (word := _SHELLS_WORD.search(line.text)):
-        return _SIGNALS[word[1][:3].lower()]
-    found = _SIGNAL.match(line.text) if line.is_bare or line.tag in ("libc", "DEBUG") else None
-    return found[1] if found else ""
+def _read_signal(reading: Reading, line: Line, signal: str) -> None:
+    if line.pid != 0:
+        reading.signal = reading.signal or signal
+        return
+    reading.signal = signal  # Of several processes' crashes, the run's is the one that follows its errors.
+    if not reading.errors:
+        reading.unowned.append(line)
 
 
 def _read_report(reading: Reading, line: Line) -> None:
-    if message := _ABORT_MESSAGE.match(line.text):
+    if message := crashes.ABORT_MESSAGE.match(line.text):
         _read_line(reading, line._replace(text=message[1], level="F", tag="libc"), None)
     elif line.text.startswith("Cause: "):
         reading.crash_note = line.text.removeprefix("Cause: ")
 
 
-def _frames_in(lines: list[Line]) -> Iterator[str]:
-    frames = filter(None, (_FRAME.match(line.text) for line in lines if line.is_bare or line.tag == "DEBUG"))
-    for index, frame in enumerate(frames):
-        if index and int(frame[1]) == 0:  # A tombstone goes on with the other threads.
-            return
-        if not _ONLY_ABORTING.search(frame[0]):
-            yield _without_arguments(frame[3]) if frame[3] else frame[2].rpartition("/")[2]
+def _is_thrown_by_the_runtime(lines: list[Line]) -> bool:
+    """Takes a line and the one after it. An app may catch ExecuTorch's exception, and log it under its own tag."""
+    text = lines[0].text
+    if "torch error 0x" in text.lower() or _DECIMAL_STATUS.search(text):
+        return True
+    if not privacy.EXCEPTION.match(text):
+        return False
+    return bool(privacy.RUNTIMES_FRAME.match(lines[-1].text) or _STATUS.search(text))
 
 
-def _without_arguments(function: str) -> str:
-    return function.replace("(anonymous namespace)::", "").partition("(")[0]
-
-
-def _read_line(reading: Reading, line: Line, exit_code: int | None) -> None:
+def _read_line(reading: Reading, line: Line, exit_code: int | None, is_the_runtimes: bool = False) -> None:
     relevant = line.pid is None or bool(_RELEVANT_TAG.fullmatch(line.tag))
     logged_as_error = line.level in ("E", "F") or line.tag == "System.err"
     # After exit code 0, a line with no level is more likely a model's words than an error.
@@ -161,7 +180,9 @@ def _read_line(reading: Reading, line: Line, exit_code: int | None) -> None:
     thrown = bool(_EXCEPTION.match(line.text)) and (unmarked or logged_as_error)
     is_error = (
         cause is not None
-        or (logged_as_error and (relevant or line.level == "F" or "ExecuTorch Error" in line.text))
+        or (is_the_runtimes and (unmarked or line.pid is not None))
+        or (logged_as_error and (relevant or line.level == "F"))
+        or (unmarked and bool(privacy.SHELLS_ERROR.match(line.text)))
         or (unmarked and (thrown or bool(_BARE_ERROR.match(line.text) or _STATUS.search(line.text))))
         or (unmarked and bool(line.source and _SOUNDS_BAD.search(line.text)))
     )

@@ -1,33 +1,27 @@
-"""Tell a run's own lines from those of other processes, and from the text that a model generated."""
+"""Tell a run's own lines from those of other runs and of other processes."""
 
 from __future__ import annotations
 
-import codecs
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from observatory.analysis.log_levels import Line, parse_line
-
-_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_CONTINUED = " " * 24
-_STATISTICS = "PyTorchObserver {"
-_GENERATION_BEGINS = re.compile(
-    r"Max new tokens resolved|RSS after (loading model|prompt prefill)|Prompt Processor: "
-)
-_LAST_WORDS = re.compile(
-    r"(?:libc\+\+abi|terminate called|what\(\):).*"
-    r"|(?:Aborted|Segmentation fault|Killed|Illegal instruction|Bus error|Trap)(?: +\(core dumped\))?$"
-)
+from observatory.formats.logs import crashes, printed, privacy
+from observatory.formats.logs.reading import read
+from observatory.formats.logs.sieve import Sieve, shortened
 
 _OUR_TAG = re.compile(r"executorch|ETLogging|^tokenizers$|[_-]runner$|^llama_main$", re.IGNORECASE)
 _OUR_TEXT = re.compile(
     r"org\.pytorch\.executorch|lib\w*executorch\w*\.so|executorch::|torch::executor::|assert failed \("
-    r"|(?:_runner|llama_main)\b"
+    r"|(?:_runner|llama_main|executor_ru\w*)\b"
 )
-_CRASH_TAGS = ("DEBUG", "libc", "linker", "AndroidRuntime", "System.err")
-_CRASH_REPORT = re.compile(r"pid: (\d{1,9}), (?:ppid: \d+, )?tid: \d+, name: ")
-_ABOUT_ANOTHER = re.compile(r"Kill(?:ing)? '[^']+' \((\d{1,9})\)")
-_NAMED = re.compile(r"pid \d+ \(([^)]+)\)$|>>> (\S+) <<<|^Process: (\S+), PID")
+_ABOUT_ANOTHER = re.compile(r"Kill(?:ing)? '[^']+' \((\d{1,9})\)|Killed process (\d{1,9}) \(")
+_NAMED = re.compile(r"pid \d+ \(([^)]+)\)$|>>> (\S+) <<<|^Process: (\S+), PID|Killed process \d+ \(([^)]+)\)")
+KERNELS_NAME = 15
+"""The kernel keeps only this many characters of a process's name."""
+# With these, the archive of any log stays under 2 MB.
+_MOST_RUNS, _MOST_CHARACTERS = 100, 1_500_000
 
 
 @dataclass
@@ -36,101 +30,130 @@ class Process:
     lines: list[Line] = field(default_factory=list)
 
     @property
+    def text(self) -> str:
+        return "\n".join(line.raw for line in self.lines)
+
+    @property
     def name(self) -> str:
-        """As a crash report gives it. The kernel keeps only 15 characters."""
-        named = (_NAMED.search(line.text) for line in self.lines if line.is_bare or line.tag in _CRASH_TAGS)
+        """As a crash report gives it."""
+        named = (_NAMED.search(line.text) for line in self.lines if not privacy.is_by_the_runtime(line))
         names = [next(filter(None, found.groups())).rpartition("/")[2] for found in named if found]
         return max(names, key=len, default="")
 
     @property
     def runs_executorch(self) -> bool:
-        return any(
-            _OUR_TAG.search(line.tag) or (line.tag in _CRASH_TAGS and _OUR_TEXT.search(line.text))
-            for line in self.lines
-        )
+        return any(map(_shows_executorch, self.lines))
+
+    def is_named(self, runner: str) -> bool:
+        """FastRPC logs under the name of the process."""
+        is_reported = self.name[:KERNELS_NAME] == runner[:KERNELS_NAME]
+        return bool(runner) and (is_reported or any(line.tag == runner for line in self.lines))
 
 
-def decode(data: bytes) -> str:
-    """PowerShell's `>` writes UTF-16."""
-    return data.decode("utf-16" if data.startswith(_UTF_16) else "utf-8-sig", errors="replace")
+@dataclass
+class Log:
+    """What is kept of a saved log."""
+
+    runs: list[Process]
+    lines_read: int
+    is_logcat: bool = False
+    soc: str = ""
+    is_shortened: bool = False
+    """Whether lines or runs of ExecuTorch's were left out because there were too many."""
+
+
+def _shows_executorch(line: Line) -> bool:
+    if _OUR_TAG.search(line.tag) or _OUR_TEXT.search(line.text):
+        return True
+    # Other frameworks use QNN too.
+    return not line.tag.startswith("Qnn") and privacy.has_the_runtimes_words(line.text)
 
 
 def lines_of(text: str) -> list[Line]:
-    lines: list[Line] = []
-    for raw in re.split(r"[\r\n]+", text):
-        line = parse_line(raw)
-        # Android Studio indents the further lines of one message.
-        if line.is_bare and raw.startswith(_CONTINUED) and lines and lines[-1].pid is not None:
-            line = lines[-1]._replace(raw=line.raw, text=line.text)
-        if line.raw and not line.text.startswith("--------- "):
-            lines.append(line)
-    return _without_generated_text(lines)
+    """Parses a log that is stored already. Nothing is left out."""
+    return [line for line in map(parse_line, split_lines(text)) if line.raw]
 
 
-def _without_generated_text(lines: list[Line]) -> list[Line]:
-    """A prompt and its answer are printed bare, and may hold anything."""
-    ends = [index for index, line in enumerate(lines) if _STATISTICS in line.text]
-    kept, generating = [], False
-    for index, line in enumerate(lines):
-        if _STATISTICS in line.text:
-            generating = False
-            if line.is_bare:
-                line = parse_line(line.text[line.text.index(_STATISTICS) :])
-        elif not line.is_bare:
-            generating = generating or (line.pid is None and bool(_GENERATION_BEGINS.search(line.text)))
-        elif ends and index < ends[-1]:
-            continue
-        elif generating:
-            # Where a generation breaks off, the last lines are the C++ library's and the shell's.
-            if index < len(lines) - 3 or not (last := _LAST_WORDS.search(line.text)):
-                continue
-            line = parse_line(last[0])
-        kept.append(line)
-    return kept
+def split_lines(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text)
 
 
-def processes_in(lines: list[Line]) -> list[Process]:
-    """Each process of a logcat, with what the crash reporter and the memory killer said of it."""
-    crashed = {
-        line.pid: int(found[1])
-        for line in lines
-        if line.tag == "DEBUG" and line.pid and (found := _CRASH_REPORT.match(line.text))
-    }
+def processes_in(lines: Iterable[Line]) -> list[Process]:
+    """Each process of a logcat, with what the crash reporter and the memory killers said of it."""
+    lines = [line for line in lines if line.pid is not None or _ABOUT_ANOTHER.search(line.text)]
+    reports = ((line.pid, crashes.REPORTED_PROCESS.match(line.text)) for line in lines)
+    crashed = {reporter: int(found[1]) for reporter, found in reports if reporter and found}
     processes: dict[int, Process] = {}
     for line in lines:
-        if line.pid is not None:
-            killed = _ABOUT_ANOTHER.search(line.text) if line.pid else None
-            pid = int(killed[1]) if killed else crashed.get(line.pid, line.pid)
-            processes.setdefault(pid, Process(pid)).lines.append(line)
+        killed = _ABOUT_ANOTHER.search(line.text)
+        if killed and not (line.pid == 0 and killed[1]):  # A form with no process ids is all one process.
+            pid = int(killed[1] or killed[2])
+        else:
+            pid = crashed.get(line.pid or 0, line.pid or 0)
+        processes.setdefault(pid, Process(pid)).lines.append(line)
     return list(processes.values())
 
 
-def runs_in(text: str) -> list[Process]:
-    """The processes of a saved log that ran ExecuTorch. A log of one process is taken to be of the right one."""
-    lines = lines_of(text)
+def read_log(raws: Iterable[str]) -> Log:
+    """Finds the runs of ExecuTorch in a saved log, and keeps only those of their lines that may be stored."""
+    sieve = Sieve()
+    sifted, left_out = shortened(sieve.sift(raws))
+    parts = [printed.without_generated_text(part) for part in printed.split_into_runs(sifted)]
+    lines = [line for part in parts for line in part]
     processes = processes_in(lines)
-    runs = [it for it in processes if it.runs_executorch]
-    printed = [line for line in lines if line.pid is None]
-    if not runs and len(processes) == 1 and all(line.is_bare for line in printed):
-        runs = processes
-    if not runs:
-        return [Process(None, printed)] if printed else []
-    # What was printed and what was logged are two sides of the last run.
-    own = set(map(id, runs[-1].lines))
-    runs[-1].lines = [line for line in lines if line.pid is None or id(line) in own]
-    return runs
+    logged = [it for it in processes if it.runs_executorch]
+    if not logged and len(processes) == 1 and sieve.pids <= {str(line.pid or "") for line in lines}:
+        logged = processes  # A log of one process is taken to be of the right one.
+    printed_runs = [run for run in map(_printed_run, parts) if run.lines]
+    if logged and printed_runs and not (printed_runs[-1].runs_executorch and logged[-1].pid == 0):
+        # What was printed and what was logged are two sides of the last run.
+        own = set(map(id, (*logged[-1].lines, *printed_runs.pop().lines)))
+        logged[-1].lines = [line for line in lines if id(line) in own]
+    runs = [run for run in (*printed_runs, *logged) if _shows_a_run(run)]
+    kept = _as_many_as_fit(runs)
+    return Log(kept, sieve.lines_read, bool(sieve.pids), sieve.soc, bool(left_out) or len(kept) < len(runs))
+
+
+def _printed_run(part: list[Line]) -> Process:
+    run, has_started = Process(), False
+    for line in part:
+        has_started = has_started or printed.is_logged(line)
+        # Once the runner has started, the shell's complaints are about other commands.
+        is_about_another = _ABOUT_ANOTHER.search(line.text) or (
+            has_started and line.is_bare and privacy.SHELLS_ERROR.match(line.text)
+        )
+        if line.pid is None and not is_about_another:
+            run.lines.append(line)
+    return run
+
+
+def _shows_a_run(process: Process) -> bool:
+    reading = read(process.lines)
+    return process.runs_executorch or reading.failed or reading.finished
+
+
+def _as_many_as_fit(runs: list[Process]) -> list[Process]:
+    """Prefers the runs that failed, and then the newest."""
+    room, chosen = _MOST_CHARACTERS, []
+    for at in sorted(range(len(runs)), key=lambda at: (not read(runs[at].lines).failed, -at))[:_MOST_RUNS]:
+        room -= len(runs[at].text)
+        if room >= 0 or not chosen:
+            chosen.append(at)
+    return [runs[at] for at in sorted(chosen)]
+
+
+def known_lines(text: str) -> list[Line]:
+    """The lines of one command's output, or of a stretch of logcat, that may be stored."""
+    return printed.without_generated_text(shortened(Sieve().sift(split_lines(text)))[0])
 
 
 def lines_of_run(output: str, logcat: str, runner: str) -> list[Line]:
-    """Of a run that was watched: what it printed, and its share of the logcat of that time."""
-    printed = lines_of(output)
-    processes = processes_in(lines_of(logcat))
-    name = runner[:15]
-    named = [
-        it for it in processes if name and (it.name[:15] == name or any(x.tag == runner for x in it.lines))
-    ]
+    """Of a run that was watched: what it printed, and its share of the logcat and kernel log of that time."""
+    own = known_lines(output)
+    processes = processes_in(known_lines(logcat))
+    named = [it for it in processes if it.is_named(runner)]
     # A runner that prints ExecuTorch's log does not also send it to logcat, so what is there is another's.
-    prints_its_log = any(line.tag == "executorch" for line in printed)
+    prints_its_log = any(line.tag == "executorch" for line in own)
     unnamed = [] if prints_its_log else [it for it in processes if it.runs_executorch and not it.name]
     logged = [line for process in (named or unnamed)[-1:] for line in process.lines]
-    return [*printed, *logged] if prints_its_log else [*logged, *printed]
+    return [*own, *logged] if prints_its_log else [*logged, *own]

@@ -18,6 +18,16 @@ _LAST_WORDS = re.compile(
     r"Total \d+ inference took|inferences took|Model executed successfully|PyTorchObserver \{"
     r"|Method execution took a total"
 )
+FIGURES = re.compile(
+    "|".join(
+        (
+            r"PyTorchObserver \{[^{}]*\}",
+            rf"(?:Total )?\b\d{{1,9}} inferences? took {_NUMBER} ms",
+            *(form.pattern for form in (_ITERATION, _EXECUTED, _DIRECT, _LOADED)),
+        )
+    )
+)
+"""Any of the above, and nothing around it."""
 
 
 @dataclass

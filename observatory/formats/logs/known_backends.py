@@ -1,18 +1,12 @@
-"""The known lines of backends, linkers, shells and Android."""
+"""The known lines of the backends."""
 
 from observatory.formats.logs import qnn_codes
-from observatory.formats.logs.known_line import SAME_VERSION, Known
+from observatory.formats.logs.known_line import LESS_MEMORY, SAME_VERSION, Known
 
-_LESS_MEMORY = (
-    "Quantize the weights further, lower the context length and the shapes' bounds, or free memory."
-)
 _SHARD = "Split the model into more shards, so that each has fewer weights, or quantize the weights further."
 _SOC = "Compile again with the `soc_model` of this device. `adb shell getprop ro.soc.model` prints it."
 _SAME_SDK = (
     "Push the QNN libraries of the same SDK that compiled the program, or compile with the device's SDK."
-)
-_ONE_BUILD = (
-    "Ship the runner and all its libraries from one build, and put their folder first in `LD_LIBRARY_PATH`."
 )
 _OFF_VULKAN = "Keep that operator on the CPU with `VulkanPartitioner(operator_blocklist=[…])`"
 
@@ -100,9 +94,50 @@ QNN = [
     ),
     Known(
         "qnn-no-skel",
-        r"Failed to load skel|DspTransport\.openSession qnn_open failed",
+        r"Failed to load skel|Failed to create transport for device|DspTransport\.openSession qnn_open failed",
         "the NPU could not load QNN's Skel library",
         qnn_codes.LIBRARIES,
+    ),
+    Known(
+        "qnn-not-a-library",
+        r"Cannot load symbol Qnn\w+_getProviders",
+        "a file under the name of a QNN library is not that library",
+        _SAME_SDK,
+    ),
+    Known(
+        "qnn-unreadable-context",
+        r"Failed to retrieve backend binary info from QNN context binary|QNN context cache is invalid",
+        "these QNN libraries cannot read the program's compiled graph, as when they are older than its compiler",
+        _SAME_SDK,
+        vague=True,
+    ),
+    Known(
+        "qnn-no-graph",
+        r"Can't retrieve graph (?P<graph>\S+) from context",
+        "the compiled context has no graph `{graph}`",
+        SAME_VERSION,
+        vague=True,
+    ),
+    Known(
+        "qnn-op-package",
+        r"Failed to register op package: (?P<package>\S+)",
+        "QNN could not register the custom operators in `{package}`",
+        "Push that library, built for this Hexagon version, to the path that the compile spec gives.",
+    ),
+    Known(
+        "qnn-shared-memory",
+        r"Failed to allocate the tensor by RPC memory|Shared memory not initialized"
+        r"|failed to register shared memory",
+        "memory could not be shared with the NPU",
+        "Let the process load `libcdsprpc.so`, or compile and run without `shared_buffer`.",
+        vague=True,
+    ),
+    Known(
+        "qnn-other-backend",
+        r"Unsupported backend type: (?P<name>\w+)",
+        "this build of the QNN backend cannot run a program compiled for `{name}`",
+        "Compile for the HTP, or build the runtime from the ExecuTorch version that made the `.pte`.",
+        "edge",
     ),
 ]
 
@@ -171,77 +206,25 @@ OTHER_BACKENDS = [
         "OpenVINO's runtime library was not found",
         "Install the `openvino` package, or set `OPENVINO_LIB_PATH` to its C library.",
     ),
-]
-
-SYSTEM = [
-    Known(name, pattern, words, fix, anywhere=True)
-    for name, pattern, words, fix in (
-        (
-            "missing-symbol",
-            r'(?:CANNOT LINK EXECUTABLE|dlopen failed).*cannot locate symbol "(?P<symbol>[^"]+)"',
-            "a library is from another build, and lacks the symbol `{symbol}`",
-            _ONE_BUILD,
-        ),
-        (
-            "undefined-symbol",
-            r"(?:symbol lookup error|ImportError|OSError): .*undefined symbol: (?P<symbol>\S+)",
-            "a library is from another build, and lacks the symbol `{symbol}`",
-            "Use libraries of one build, and the torch version that this ExecuTorch was built against.",
-        ),
-        (
-            "missing-library",
-            r'(?:CANNOT LINK EXECUTABLE|UnsatisfiedLinkError).*library "(?P<library>[^"]+)" not found',
-            "the library `{library}` is missing",
-            "Push it beside the runner and set `LD_LIBRARY_PATH` to that folder, or pack it in the app for this ABI.",
-        ),
-        (
-            "missing-shared-library",
-            r"error while loading shared libraries: (?P<library>[^:]+): cannot open",
-            "the library `{library}` is missing",
-            "Put it beside the runner, and set `LD_LIBRARY_PATH` to that folder.",
-        ),
-        (
-            "missing-native-method",
-            r"UnsatisfiedLinkError: No implementation found for (?:\S+ )?(?P<method>[\w.$]+)",
-            "the app's native library does not have `{method}`",
-            "Take the Java classes and the native library from one ExecuTorch build.",
-        ),
-        (
-            "other-abi",
-            r"sh: .*not executable: |cannot execute binary file: Exec format error",
-            "the runner is built for another processor",
-            "Build it for this device's ABI, such as `arm64-v8a`.",
-        ),
-        (
-            "not-executable",
-            r"sh: .*(?:can't execute|Permission denied$)",
-            "the runner cannot be executed",
-            "`chmod +x` it, in a folder such as `/data/local/tmp`.",
-        ),
-        ("no-workspace", r"sh: .*\bcd: ", "the workspace is not on the device", "Push first."),
-        (
-            "no-runner",
-            r"sh: .*(?:inaccessible or not found|: not found)$",
-            "the runner is not on the device",
-            "Push it first.",
-        ),
-        (
-            "unknown-flag",
-            r"^ERROR: unknown command line flag '(?P<flag>[^']+)'",
-            "this runner has no flag `{flag}`",
-            "Build the runner from the same ExecuTorch version as the script, or leave the flag out.",
-        ),
-        (
-            "killed-for-memory",
-            r"^Kill(?:ing)? '[^']+' \(\d+\).* to free (?P<held_kilobytes>\d+) ?kB",
-            "Android killed the process for lack of memory, when it held {held_kilobytes}",
-            _LESS_MEMORY,
-        ),
-        (
-            "out-of-memory",
-            r"(?:terminat|what\(\)).*(?:std::bad_alloc|St9bad_alloc)|^java\.lang\.OutOfMemoryError",
-            "memory ran out",
-            _LESS_MEMORY,
-        ),
-    )
+    Known(
+        "xnnpack-memory",
+        r"xnn_status_out_of_memory",
+        "memory ran out while XNNPACK prepared or ran its part of the model",
+        LESS_MEMORY,
+    ),
+    Known(
+        "vulkan-memory",
+        r"v(?:k|ma)\w+\(.* returned -[12]\b",
+        "the GPU's memory ran out, or a tensor is larger than one of its buffers may be",
+        LESS_MEMORY,
+        anywhere=True,
+    ),
+    Known(
+        "vulkan-device-lost",
+        r"vk\w+\(.* returned -4\b|VK_ERROR_DEVICE_LOST",
+        "the GPU's driver gave up on the run, as it does when a shader faults or takes too long",
+        "Find the operator by keeping parts on the CPU with `VulkanPartitioner(operator_blocklist=[…])`.",
+        "edge",
+        anywhere=True,
+    ),
 ]
