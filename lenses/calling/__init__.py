@@ -21,7 +21,12 @@ class Reorder(Edit):
     found: InputOrder
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
-        calls = (replace(it, inputs=it.meant, meant=None) if it.meant else it for it in pipeline.inferences)
+        calls = (
+            replace(it, inputs=[it.inputs[at] for at in self.found.order], meant=None)
+            if it.site == self.site
+            else it
+            for it in pipeline.inferences
+        )
         return replace(pipeline, inferences=tuple(calls))
 
     def source(self) -> Change:

@@ -77,8 +77,10 @@ class ChangeCalls(Edit):
                 return list(self.code.evaluated(it=inputs))
             return [self.code.evaluated(it=it) if at == self.position else it for at, it in enumerate(inputs)]
 
+        # The patch changes a line, and a helper may send another method's calls through the same one.
+        sites = {it.site for it in pipeline.inferences if it.method == self.method and it.site}
         calls = (
-            replace(it, inputs=changed(it.inputs)) if it.method == self.method else it
+            replace(it, inputs=changed(it.inputs)) if it.method == self.method or it.site in sites else it
             for it in pipeline.inferences
         )
         return replace(pipeline, inferences=tuple(calls))
@@ -248,12 +250,11 @@ def holds_every_value(wide: torch.dtype, narrow: torch.dtype) -> bool:
     if wide == torch.bool or wide.is_complex or narrow.is_complex:
         return False
     if narrow.is_floating_point:
-        return wide.is_floating_point and wide.itemsize > narrow.itemsize
+        return bool(wide.is_floating_point and wide.itemsize > narrow.itemsize)
+    values = torch.iinfo(narrow)
     if wide.is_floating_point:
-        return torch.iinfo(narrow).max <= 2 / torch.finfo(wide).eps
-    return (
-        torch.iinfo(wide).min <= torch.iinfo(narrow).min and torch.iinfo(narrow).max <= torch.iinfo(wide).max
-    )
+        return bool(values.max <= 2 / torch.finfo(wide).eps)
+    return bool(torch.iinfo(wide).min <= values.min and values.max <= torch.iinfo(wide).max)
 
 
 def _with_constants(example: list[Any], inputs: list[Any]) -> Snippet | None:

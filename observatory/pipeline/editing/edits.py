@@ -186,7 +186,7 @@ class ReplaceCall(Edit):
 
 @dataclass(frozen=True)
 class Before(Edit):
-    """One more statement just before a call. It is an expression, in which `$it` stands for that parameter's value."""
+    """Statements just before a call. Each line is an expression, in which `$it` stands for that parameter's value."""
 
     call: Invocation
     parameter: str
@@ -195,7 +195,8 @@ class Before(Edit):
     """More placeholders, each with the call and the parameter whose value it stands for."""
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
-        and_itself = replace(self.statement, text=f"({self.statement.text}, $it)[1]")
+        steps = ", ".join(self.statement.text.splitlines())
+        and_itself = replace(self.statement, text=f"({steps}, $it)[-1]")
         values = {name: call.value(parameter) for name, (call, parameter) in self.taken.items()}
 
         def changed(call: Invocation) -> Invocation:
