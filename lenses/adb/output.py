@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
-from observatory.analysis.log_levels import Line, header_of
-from observatory.formats.logs.printed import STATISTICS, is_logged, without_generated_text
+from observatory.formats.logs.printed import STATISTICS, is_logged, loggers_start, without_generated_text
 from observatory.formats.logs.sieve import GENERATOR_STARTS, Sieve
+
+if TYPE_CHECKING:
+    from observatory.analysis.log_levels import Line
 
 _LONGEST_KEPT = 2**16
 _MOST_HELD = 1000
@@ -45,9 +48,8 @@ class OutputFilter:
         return logged + self._joined(without_generated_text([GENERATOR_STARTS, *self._held]))
 
     def _logged_among_text(self, raw: str) -> list[Line]:
-        """A runner prints each token bare, so a logger's line may begin in the middle of the text."""
-        start = header.start() if (header := header_of(raw)) else raw.find(STATISTICS)
-        lines = list(self._sieve.sift([raw[max(start, 0) :]]))
+        start = loggers_start(raw)
+        lines = list(self._sieve.sift([raw[start:]]))
         logged = [line for line in lines if is_logged(line) or line.text.startswith(STATISTICS)]
         self.text = (self.text + (raw[:start] if logged else f"{raw}\n"))[-_LONGEST_KEPT:]
         self._held = [] if logged else [*self._held, *(it for it in lines if it.pid is None)][-_MOST_HELD:]

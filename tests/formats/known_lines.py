@@ -304,6 +304,7 @@ SAMPLES = {
         "not loaded",
         "load_method",
     ),
+    "result-unchecked": (ET + "In function CheckOk(), assert failed: hasValue_", "had failed", "path"),
     "method-busy": (ET + "Inputs can not be set mid execution.", "earlier call", "one thread"),
     "output-buffer": (
         ET + "buffer size: 4000 is smaller than the largest output size: 8000",

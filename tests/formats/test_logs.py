@@ -151,6 +151,7 @@ HEALTHY = ["I 00:00:00.1 executorch:main.cpp:1] Loaded", BEGINS, *STORY, STATIST
         ["Traceback (most recent call last):", '  File "run.py", line 1', "RuntimeError: adb command failed"],
         ["$ ./llama_main --prompt hello", *STORY, STATISTICS],
         HEALTHY,
+        ["shiba:/data/local/tmp $ ./chat", *STORY, STATISTICS],
     ],
 )
 def test_a_crash_is_not_lost_for_what_follows_it(after):
@@ -184,6 +185,7 @@ def test_an_exception_that_an_app_caught_counts_only_if_executorch_threw_it():
     ("line", "words"),
     [
         ("ETLogging: Load failed: 34", "a file could not be read"),
+        ("MyApp: Error Domain=org.pytorch.executorch.error Code=34", "a file could not be read"),
         ("MyApp: could not answer: [ExecuTorch Error 0x21] Memory allocation failed", "memory ran out"),
     ],
 )
@@ -230,6 +232,22 @@ def test_each_process_that_ran_executorch_is_a_run_and_the_others_are_not_kept(t
     failed, healthy = observatory.inspect(tmp_path / "all.txt").records
     assert (failed.status, healthy.status, healthy.data["latency_ms"]) == ("failed", "ok", 2.5)
     assert "skel" not in failed.log + healthy.log and "camera" not in failed.log + healthy.log
+
+
+def test_an_app_that_stores_no_line_of_its_own_is_still_known_when_it_is_killed():
+    kills = [
+        f"Kill '{name}' ({pid}), uid 1 to free 5000000kB rss" for name, pid in (("mail", 7), ("chat", 9120))
+    ]
+    log = logcat(
+        (9120, "D", "ETLogging", "Loading"), *((600, "I", "lowmemorykiller", kill) for kill in kills)
+    )
+    assert "Android killed" in why(log).words and "mail" not in runs_in(log)[0].text
+
+
+def test_an_apps_own_trouble_is_not_a_healthy_runs_error():
+    done = (9120, "I", "ExecuTorch", "Model executed successfully 1 time(s) in 2.0 ms.")
+    full = (9120, "W", "System.err", "java.io.IOException: /sdcard/a.jpg: No space left on device")
+    assert not reading_of(logcat(done, full, (9120, "E", "Camera", "Check failed (twice)"))).errors
 
 
 def test_silence_is_not_taken_for_health(tmp_path):

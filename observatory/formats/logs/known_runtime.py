@@ -209,6 +209,14 @@ LOADING = [
         vague=True,
     ),
     Known(
+        "result-unchecked",
+        r"In function CheckOk\(\), assert failed: hasValue_",
+        "the runner used the result of a call that had failed, most often the load of the program or a method",
+        "Check the program's path, and that it has the methods that this runner calls. `observatory inspect` "
+        "lists them.",
+        vague=True,
+    ),
+    Known(
         "method-busy",
         r"Inputs can not be set mid execution|Method execution is in progress",
         "the method was called while an earlier call was running, or after one had failed half way",

@@ -128,7 +128,7 @@ SYSTEM += [
     ),
     Known(
         "disk-full",
-        r"No space left on device$",
+        r"^(?:\S*/)?(?:sh|cp|mv|cat|tee|adb): .*No space left on device$",
         "the device's storage is full",
         "Remove old programs and outputs, as from `/data/local/tmp`.",
     ),

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from observatory.analysis.log_levels import Line
+from observatory.analysis.log_levels import Line, header_of
 from observatory.formats.logs import crashes, privacy
 from observatory.formats.logs.sieve import GENERATOR_STARTS, RUNNER_STARTS, SHELL_GOES_ON, TEXT_GOES_ON
 
@@ -24,6 +24,12 @@ _CLOCK = re.compile(r"\w (\d\d:\d\d:\d\d\.\d+) ")
 def is_logged(line: Line) -> bool:
     """Whether a runner's logger printed it, and not logcat, the shell or a model."""
     return line.pid is None and not line.is_bare
+
+
+def loggers_start(raw: str) -> int:
+    """A runner prints each token bare, so a logger's line may begin in the middle of the text."""
+    header = header_of(raw)
+    return header.start() if header else max(raw.find(STATISTICS), 0)
 
 
 def _shows_a_generator(line: Line) -> bool:

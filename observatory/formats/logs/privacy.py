@@ -30,7 +30,7 @@ _RUNTIMES_WORDS = re.compile(
     "|".join(
         (
             r"org\.pytorch\.executorch\.\w+(?:Exception|Error)|\[Execu[Tt]orch Error 0x|Exception raised from \w+ at ",
-            r"In function \S+, assert failed|Check failed \(|Attempted to (?:resize|change the tensor)",
+            r"In function \S+, assert failed|Check failed \(.*\):|Attempted to (?:resize|change the tensor)",
             r"(?:Loading|Execution) of method \S+ failed|Failed to (?:load|execute) method|method->execute\(\) failed",
             r"KernelCall failed at|CALL_DELEGATE execute failed|Init failed for backend",
             r"Failed to load data for backend",
@@ -44,6 +44,7 @@ _RUNTIMES_WORDS = re.compile(
 """How ExecuTorch's messages begin, for the forms that lose their tag and for apps that log them again."""
 _ONLY_A_CODE = re.compile(
     r"failed with (?:status|error) 0x[0-9a-f]+|[Ll]oad failed: ?\d+|could not load \(Error Code: \d+\)"
+    r"|Domain=org\.pytorch\.executorch\.error Code=\d+"
 )
 _FASTRPC = re.compile(r"vendor/qcom/\S+:\d+:")
 _LOADER = re.compile(r"CANNOT LINK EXECUTABLE|dlopen failed: |dyld(?:\[\d+\])?: ")

@@ -34,8 +34,10 @@ _SAYS_NOTHING = re.compile(
     r"FATAL EXCEPTION|Process: |at [\w.$<>]+\(|\.\.\. \d+ more|terminate called after|$"
 )
 _STATUS = re.compile(r"(?:failed with status|failed:|[Ee]rror:?|(?<!status):) 0x:?([0-9a-f]{1,2})\b")
-# The demo apps print the same code as a decimal number.
-_DECIMAL_STATUS = re.compile(r"(?:[Ll]oad failed: ?|could not load \(Error Code: )([1-9]\d?)\b")
+# The demo apps and Apple's `NSError` print the same code as a decimal number.
+_DECIMAL_STATUS = re.compile(
+    r"(?:[Ll]oad failed: ?|could not load \(Error Code: |org\.pytorch\.executorch\.error Code=)([1-9]\d?)\b"
+)
 _USES_QNN = re.compile(r"\[Qnn ExecuTorch\]|QnnBackend|Fail to \w+ Qnn |for Backend ID|context from binary")
 
 

@@ -17,7 +17,10 @@ _OUR_TEXT = re.compile(
     r"|(?:_runner|llama_main|executor_ru\w*)\b"
 )
 _ABOUT_ANOTHER = re.compile(r"Kill(?:ing)? '[^']+' \((\d{1,9})\)|Killed process (\d{1,9}) \(")
-_NAMED = re.compile(r"pid \d+ \(([^)]+)\)$|>>> (\S+) <<<|^Process: (\S+), PID|Killed process \d+ \(([^)]+)\)")
+_NAMED = re.compile(
+    r"pid \d+ \(([^)]+)\)$|>>> (\S+) <<<|^Process: (\S+), PID"
+    r"|Killed process \d+ \(([^)]+)\)|Kill(?:ing)? '([^']+)' \(\d"
+)
 KERNELS_NAME = 15
 """The kernel keeps only this many characters of a process's name."""
 # With these, the archive of any log stays under 2 MB.
@@ -42,7 +45,7 @@ class Process:
 
     @property
     def runs_executorch(self) -> bool:
-        return any(map(_shows_executorch, self.lines))
+        return any(map(_shows_executorch, self.lines)) or "executorch" in self.name.lower()
 
     def is_named(self, runner: str) -> bool:
         """FastRPC logs under the name of the process."""
@@ -101,8 +104,11 @@ def read_log(raws: Iterable[str]) -> Log:
     parts = [printed.without_generated_text(part) for part in printed.split_into_runs(sifted)]
     lines = [line for part in parts for line in part]
     processes = processes_in(lines)
-    logged = [it for it in processes if it.runs_executorch]
-    if not logged and len(processes) == 1 and sieve.pids <= {str(line.pid or "") for line in lines}:
+    # An app's own lines are not stored, but a tag such as `ETLogging` still shows that it uses ExecuTorch.
+    users = {pid for pid, tag in sieve.writers if _OUR_TAG.search(tag)}
+    logged = [it for it in processes if it.runs_executorch or str(it.pid) in users]
+    pids = {pid for pid, _ in sieve.writers}
+    if not logged and len(processes) == 1 and pids <= {str(line.pid or "") for line in lines}:
         logged = processes  # A log of one process is taken to be of the right one.
     printed_runs = [run for run in map(_printed_run, parts) if run.lines]
     if logged and printed_runs and not (printed_runs[-1].runs_executorch and logged[-1].pid == 0):
@@ -111,7 +117,7 @@ def read_log(raws: Iterable[str]) -> Log:
         logged[-1].lines = [line for line in lines if id(line) in own]
     runs = [run for run in (*printed_runs, *logged) if _shows_a_run(run)]
     kept = _as_many_as_fit(runs)
-    return Log(kept, sieve.lines_read, bool(sieve.pids), sieve.soc, bool(left_out) or len(kept) < len(runs))
+    return Log(kept, sieve.lines_read, bool(pids), sieve.soc, bool(left_out) or len(kept) < len(runs))
 
 
 def _printed_run(part: list[Line]) -> Process:
@@ -134,7 +140,7 @@ def _shows_a_run(process: Process) -> bool:
 
 def _as_many_as_fit(runs: list[Process]) -> list[Process]:
     """Prefers the runs that failed, and then the newest."""
-    room, chosen = _MOST_CHARACTERS, []
+    room, chosen = _MOST_CHARACTERS, list[int]()
     for at in sorted(range(len(runs)), key=lambda at: (not read(runs[at].lines).failed, -at))[:_MOST_RUNS]:
         room -= len(runs[at].text)
         if room >= 0 or not chosen:

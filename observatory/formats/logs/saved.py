@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
+from observatory.analysis.log_levels import cleaned
 from observatory.errors import ObservatoryError
 from observatory.formats.logs.runs import Log, read_log
 from observatory.schema.words import size
@@ -24,6 +25,7 @@ _LONGEST_READ = 2**16
 """A file with no line breaks is read in pieces of this many characters."""
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _STUDIOS = re.compile(r'\s*\{\s*"(?:metadata|logcatMessages)"\s*:')
+_BUGREPORTS_SECTION = re.compile("------ |DUMP OF SERVICE")
 _BUGREPORTS_LOG = re.compile(r"------ (?:SYSTEM|KERNEL|CRASH) LOG ")
 _BUGREPORTS_ENTRY = "main_entry.txt"
 """In the zip file of `adb bugreport`, this names the report itself."""
@@ -76,7 +78,7 @@ def _read_text(name: str, stream: IO[bytes]) -> dict[str, Log]:
         lines: Iterable[str] = iter(functools.partial(text.readline, _LONGEST_READ), "")
         if _STUDIOS.match(start):
             lines = _studios_lines(text)
-        elif "== dumpstate: " in start:
+        elif "== dumpstate: " in cleaned(start):
             lines = _bugreports_lines(lines)
         return {name: read_log(lines)}
 
@@ -109,6 +111,6 @@ def _bugreports_lines(lines: Iterable[str]) -> Iterator[str]:
     """Only the logs count. The dumps of services hold old exceptions, and the accounts and places of the owner."""
     in_a_log = False
     for line in lines:
-        if line.startswith(("------ ", "DUMP OF SERVICE")):
-            in_a_log = bool(_BUGREPORTS_LOG.match(line))
+        if ("------" in line or "DUMP" in line) and _BUGREPORTS_SECTION.match(title := cleaned(line)):
+            in_a_log = bool(_BUGREPORTS_LOG.match(title))
         yield line if in_a_log or line.startswith("[ro.soc.model]") else "…"

@@ -18,7 +18,9 @@ GENERATOR_STARTS = Line("", "a command that starts a language model")
 SHELL_GOES_ON = Line("", "a line of the shell or of the script, after a line with no logger")
 TEXT_GOES_ON = Line("", "other text, after a line with no logger")
 
-_STARTS_A_RUNNER = re.compile(r"/(?:\w*[_-]runner|lla[mv]a_main)(?: +-|$)")
+_STARTS_A_RUNNER = re.compile(
+    r"/(?:\w*[_-]runner|lla[mv]a_main)(?: +-|$)|^\S*:/\S* [$#] \./|[$#%] \./\S+ .*\.pte\b"
+)
 _GENERATES = re.compile(r"--prompt|tokenizer|lla[mv]a")
 _AFTER_A_RUN = re.compile(
     r"[$#%>+] |[$#%]$|\d{1,3}$|\^C|(?:\(\S+\) )?\S*[:@~/]\S*(?: \S+)? ?[$#%](?: |$)|PS \S+>|[A-Z]:\\.*>|➜"
@@ -32,6 +34,8 @@ _USUAL_PREFIX = re.compile(
 _CONTINUED = " " * 24
 """Android Studio indents the further lines of one message by at least this."""
 _LINES_TO_LEARN_FROM = 1000
+_DIGITS_ALIKE = str.maketrans("0123456789", "0" * 10)
+_MOST_REMEMBERED = 100_000
 # For each process, of its errors and of its other lines. Together they keep a run's record under a megabyte.
 _FIRST_CHARACTERS, _LAST_CHARACTERS, _LAST_LINES = 250_000, 150_000, 1000
 
@@ -41,8 +45,8 @@ class Sieve:
 
     def __init__(self) -> None:
         self.lines_read = 0
-        self.pids: set[str] = set()
-        """Of every line of logcat, whether it was kept or not."""
+        self.writers: set[tuple[str, str]] = set()
+        """The process and the tag of every line of logcat, whether it was kept or not."""
         self.soc = ""
         self._form = log_levels.THREADTIME
         self._header: re.Match[str] | None = None
@@ -54,6 +58,9 @@ class Sieve:
         """An exception, which is kept only if the next line shows that ExecuTorch threw it."""
         self._last: Line | None = None
         """The last line that was read closely, if it was kept."""
+        self._unknown: set[int] = set()
+        """Hashes of messages that were read closely in vain. A large log repeats them with other numbers."""
+        self._message = 0
 
     def sift(self, raws: Iterable[str]) -> Iterator[Line]:
         for raw in raws:
@@ -61,6 +68,7 @@ class Sieve:
                 self._end_long_message()
                 continue
             self.lines_read += 1
+            self._message = 0
             if self._long is None and self._thrown is None and self._is_plainly_not_ours(raw):
                 continue
             if line := self._parsed(log_levels.cleaned(raw)):
@@ -73,14 +81,18 @@ class Sieve:
             writer = privacy.writer_of(tag)
             if writer == "trusted" or level in "FA":
                 return False
-            self.pids.add(pid)
+            self.writers.add((pid, tag))
             self._header, message = header, raw[header.end() :]
             if writer == "app" and level != "E":
                 return "xecu" not in message and "Qnn" not in message
-            return not privacy.may_matter(message)
+            return self._is_surely_unknown(f"{level} {tag} {message}")
         if (self._last and self._last.pid is None) or self.lines_read <= _LINES_TO_LEARN_FROM:
             return False
-        return not privacy.may_matter(raw)
+        return self._is_surely_unknown(raw)
+
+    def _is_surely_unknown(self, message: str) -> bool:
+        self._message = hash(message.translate(_DIGITS_ALIKE))
+        return self._message in self._unknown or not privacy.may_matter(message)
 
     def _end_long_message(self) -> None:
         if self._long_has_begun:
@@ -109,7 +121,7 @@ class Sieve:
             return log_levels.line_after(None, raw) if raw and not raw.startswith("--------- ") else None
         if log_levels.is_logcats(header):
             self._form, self._header = header.re, header
-            self.pids.add(header["pid"])
+            self.writers.add((header["pid"], header["tag"]))
         if self._long is None:
             self._prefix = _prefix_like(raw[: log_levels.start_of(header)])
         return log_levels.line_after(header, raw)
@@ -130,14 +142,15 @@ class Sieve:
                 kept = privacy.with_text(line, line.text)
             else:
                 self._thrown = line
+        self.soc = self.soc or soc_in(line.text)
         if kept:
             yield kept
-        elif line.pid is None:
-            self.soc = self.soc or soc_in(line.text)
-            if _STARTS_A_RUNNER.search(line.text):
-                yield GENERATOR_STARTS if _GENERATES.search(line.text) else RUNNER_STARTS
-            elif last and last.is_bare:
-                yield SHELL_GOES_ON if _AFTER_A_RUN.match(line.raw) else TEXT_GOES_ON
+        elif line.pid is None and _STARTS_A_RUNNER.search(line.text):
+            yield GENERATOR_STARTS if _GENERATES.search(line.text) else RUNNER_STARTS
+        elif line.pid is None and last and last.is_bare:
+            yield SHELL_GOES_ON if _AFTER_A_RUN.match(line.raw) else TEXT_GOES_ON
+        elif self._message and not self._thrown and len(self._unknown) < _MOST_REMEMBERED:
+            self._unknown.add(self._message)
 
 
 def _continues_private_text(line: Line, last: Line | None) -> bool:
