@@ -13,7 +13,7 @@ from observatory.formats.logs.runs import Log, Process
 from observatory.formats.logs.timings import timings_in
 from observatory.formats.pickled import EXPORTED, with_places
 from observatory.lens import Finding, Lens, Metric, Record, Score, Session, View, counted, duration, size
-from observatory.lens_internals import latency_metrics
+from observatory.lens_internals import latency_metrics, latency_scores
 from observatory.schema.files import DATA_FILE, LOG, VALUES, Intermediates, LoggedRun
 from observatory.schema.handovers import PulledETDump
 from observatory.schema.inference import INFERENCE
@@ -103,6 +103,8 @@ class FilesLens(Lens):
     def scores(self, session: Session) -> Iterator[Score]:
         for record in session.find(PROGRAM, lens=self.name)[-1:]:
             yield from views.delegation_scores(record)
+        timed = [it for it in session.find(INFERENCE, lens=self.name) if it.data["latency_ms"] is not None]
+        yield from latency_scores(timed, "log")
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         for record in session.find(PROGRAM, lens=self.name)[-1:]:

@@ -63,8 +63,8 @@ _PROMPT_OPTION = re.compile(rf"--?(?!-){_PROMPTS_NAME}")
 _PROMPT_SETTING = re.compile(rf"(?:--?|\+*)(?!-){_PROMPTS_NAME}")
 # In quotes, or else up to the next option. `prompt=` counts as a word of a command, and not as Python's keyword.
 _PROMPT = re.compile(
-    rf"""(?P<option>(?<![\w-]){_PROMPT_OPTION.pattern}(?:=|['"], |[ \t]+)"""
-    rf"""|(?:(?<=[^\s,(;:] )|(?<=['"]))\+*(?!-){_PROMPTS_NAME}=(?![{{=]))(?!--)"""
+    rf"""(?P<option>(?:(?<![\w-])(?=--)|(?<=[ '"])){_PROMPT_OPTION.pattern}(?:=|['"], |[ \t]+)"""
+    rf"""|(?:(?<=[^\s,(;:] )|(?<=['"]))\+*(?!-){_PROMPTS_NAME}=(?![{{=]|['"][,)]))(?!--)"""
     r"""(?:(?P<quote>'"'"'|'\\''|\\*['"])(?s:.*?)(?<!\\)(?P=quote)(?=[\s,\];'"]|$)"""
     r"""(?:,? (?P=quote)(?!-).*?(?P=quote)| [^\W\d][^\s'"]*)*|.+?(?=\s+['"]?--\w|$))""",
     re.MULTILINE,

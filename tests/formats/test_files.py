@@ -208,6 +208,11 @@ def test_the_finding_the_record_the_tree_and_the_terminal_give_one_cause(tmp_pat
     assert "Attempted to resize" in text.as_markdown(session) and "OpenGL" not in record.log
 
 
+def test_a_log_of_a_finished_run_is_scored_with_its_latency():
+    ((_, score),) = scores_of(observatory.inspect(Path(__file__).with_name("logs") / "ok_android_preset.txt"))
+    assert (score.topic, score.value) == ("latency", "7.25 ms")
+
+
 def test_a_program_with_a_delegate_is_scored_as_delegated():
     scores = {it.topic: it for _, it in scores_of(observatory.inspect(BUG_REPORT / "spotter.pte"))}
     assert "partition" in scores["delegation"].value and "XnnpackBackend" in scores["delegation"].detail

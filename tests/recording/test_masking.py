@@ -78,7 +78,8 @@ def test_in_source_code_only_a_literal_is_a_secret():
 
 def test_a_keyword_named_prompt_in_python_is_left_alone():
     source = 'generate(model, prompt=text)\nrun(\n    prompt=text,\n)\nprint(f"prompt={text}")'
-    assert Secrets().text(source) == source
+    diff = '+x = 1\n-prompt = "hello"\n print("prompt=", prompt)'
+    assert Secrets().text(source) == source and Secrets().text(diff) == diff
 
 
 def test_no_part_of_an_archive_holds_one(tmp_path, monkeypatch):

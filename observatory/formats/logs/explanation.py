@@ -33,7 +33,7 @@ class Explanation(NamedTuple):
     qnn_code: int | None = None
     """Set where this code is all that is known of the cause."""
     line: str = ""
-    """The line of the log that holds the cause, where one does."""
+    """The line of the log that holds the cause, where one does, without the logger's prefix."""
 
 
 def explain(reading: Reading, ending: str = "") -> Explanation:
@@ -59,15 +59,15 @@ def _from_the_lines(reading: Reading, ending: str) -> Explanation:
     if code := watchdog or next((code for code, line in codes.items() if line is first), None):
         meaning = meaning_of(code)
         words, detail = f"QNN error {code}: {meaning.words}", _detail(reading, codes[code], ending, code)
-        return Explanation(words, detail, meaning.fix, qnn_code=code, line=codes[code].raw)
+        return Explanation(words, detail, meaning.fix, qnn_code=code, line=codes[code].text)
     detail = _detail(reading, first, ending)
     status = next(
         (EXECUTORCH_ERRORS.get(code) for code, line in reading.statuses.items() if line is first), None
     )
     if status:
-        return Explanation(status.words, detail, status.fix if status.has_a_cure else "", line=first.raw)
+        return Explanation(status.words, detail, status.fix if status.has_a_cure else "", line=first.text)
     words = _quoted(_PREAMBLE.sub("", first.text, count=1), _LONGEST_IN_A_TITLE)
-    return Explanation(words, detail, line=first.raw)
+    return Explanation(words, detail, line=first.text)
 
 
 def _from_a_cause(reading: Reading, ending: str) -> Explanation:
@@ -82,7 +82,7 @@ def _from_a_cause(reading: Reading, ending: str) -> Explanation:
     if "backend" in figures:
         figures["link"] = linking.advice_for_backend(figures["backend"])
     words, fix = known.words.format_map(figures), known.fix.format_map(figures)
-    return Explanation(words, detail, fix, known.stage, line=line.raw)
+    return Explanation(words, detail, fix, known.stage, line=line.text)
 
 
 def _in_words(cause: Cause) -> dict[str, str]:
