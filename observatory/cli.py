@@ -122,6 +122,26 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_script_arguments(fix)
 
+    benchmark = command("benchmark", "benchmark:benchmark", "time a .pte on a device, and repeat one input")
+    benchmark.add_argument("program", type=Path, metavar="MODEL.pte")
+    benchmark.add_argument(
+        "--runner",
+        required=True,
+        metavar="FILE",
+        help="executor_runner or qnn_executor_runner, for the device",
+    )
+    benchmark.add_argument("--serial", help="default: the only device")
+    benchmark.add_argument("--method", metavar="NAME", help="default: forward")
+    benchmark.add_argument(
+        "--input", action="append", metavar="FILE", help="an input's bytes; default: noise"
+    )
+    benchmark.add_argument(
+        "--push", action="append", default=[], metavar="FILE", help="a library or a .ptd that the run needs"
+    )
+    benchmark.add_argument("--runs", type=int, default=20, metavar="N", help="starts of the runner (20)")
+    benchmark.add_argument("--iterations", type=int, default=10, metavar="N", help="inferences in each (10)")
+    benchmark.add_argument("-o", "--output", type=Path, metavar="OUT.obs", help="keep the session")
+
     command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN, the Arm runner and adb")
     return parser
 

@@ -22,3 +22,10 @@ class unhooked:
 
     def __exit__(self, *error: object) -> None:
         lens_code.running = self._outer
+
+
+class hooked(unhooked):
+    """Inside a lens's code, calls that it makes for the user, and that other lenses are to record as theirs."""
+
+    def __enter__(self) -> None:
+        self._outer, lens_code.running = lens_code.running, False

@@ -3,6 +3,7 @@
 from observatory.analysis.failures import innermost, place_of
 from observatory.analysis.layers import layer_tables, layer_tree, names_of, newest_layers, totals_of
 from observatory.analysis.programs import line_that_built, nodes_calling, partitionings_behind, program_with
+from observatory.lens_code import hooked
 from observatory.recording.built_lines import built_lines
 from observatory.recording.methods import method_at_hand
 from observatory.recording.sites import users_sources, users_values, variable_holding
@@ -18,6 +19,7 @@ from observatory.views.stderr import say, say_progress
 
 __all__ = [
     "built_lines",
+    "hooked",
     "inference_overview",
     "inference_views",
     "innermost",

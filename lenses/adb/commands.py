@@ -12,7 +12,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _TAKES_A_VALUE = ("-s", "-t", "-H", "-P", "-L", "--one-device")
-_WRAPPERS = ("env", "exec", "nice", "nohup", "su", "sudo", "taskset", "time", "timeout", "do", "then")
+_WRAPPERS = (
+    "env",
+    "exec",
+    "nice",
+    "nohup",
+    "su",
+    "sudo",
+    "taskset",
+    "time",
+    "timeout",
+    "toybox",
+    "do",
+    "then",
+)
 _WRAPPER_ARGUMENT = re.compile(r"-.*|(0x)?(?!adb)[0-9a-f.]+[smh]?|root")
 _RUNNER = re.compile(r".*(_runner|-runner|llama_main|llava_main)")
 _LLM_RUNNER = re.compile("llama|llava|llm|multimodal|whisper")

@@ -35,6 +35,8 @@ class Timings:
     latency_ms: float | None = None
     """Of one inference, by the runner's own clock."""
     metrics: dict[str, float] = field(default_factory=dict)
+    each_ms: list[float] = field(default_factory=list)
+    """For each line of timings, the time of one inference."""
 
 
 def timings_in(log: str) -> Timings:
@@ -47,8 +49,8 @@ def timings_in(log: str) -> Timings:
     if count := sum(count for count, _ in batches):
         timings.latency_ms = sum(ms for _, ms in batches) / count
         timings.metrics["inferences"] = count
+        timings.each_ms = each = [ms / count for count, ms in batches if count]
         if len(batches) > 1:
-            each = [ms / count for count, ms in batches if count]
             timings.metrics |= {"fastest (ms)": min(each), "slowest (ms)": max(each)}
     if loaded := _LOADED.search(log):
         timings.metrics["load (ms)"] = float(loaded[1])

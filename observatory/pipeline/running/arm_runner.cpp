@@ -61,7 +61,7 @@ std::vector<std::string> split(const std::string& list) {
 }
 
 Flags parse(int count, char** words) {
-  Flags flags{{"method_name", "forward"}, {"num_executions", "1"}};
+  Flags flags{{"num_executions", "1"}};
   for (int at = 1; at < count; ++at) {
     std::string word = words[at];
     size_t equals = word.find('=');
@@ -206,9 +206,11 @@ double milliseconds_since(Clock::time_point start) {
 }
 
 void repeat_one_call(Module& module, Flags& flags) {
-  const std::string method = flags["method_name"];
   Values held;
   auto start = Clock::now();
+  if (module.load() != Error::Ok) fail("Failed to parse model file " + flags["model_path"]);
+  const std::string method =
+      flags.count("method_name") ? flags["method_name"] : module.program()->get_method_name(0).get();
   held.load(module, method);
   ET_LOG(Info, "Model loaded in %f ms.", milliseconds_since(start));
 
