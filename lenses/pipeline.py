@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from observatory import confinement
 from observatory.lens import Call, Hook, Lens, Step, hook, programs_in
 from observatory.pipeline.backend import backends
 from observatory.pipeline.keeping.kept import PIPELINE_KEPT, forget_tracker, has_tracker, tracker_of
@@ -178,6 +179,10 @@ class PipelineLens(Lens):
     def on_record(self, step: Step) -> None:
         if has_tracker(self.session):
             self.tracker.follow(step, is_outermost=not self.inside(*_STAGES))
+
+    def flush(self) -> None:
+        if has_tracker(self.session):
+            self._recording().note(confinement=confinement.available().description)
 
     def stop(self) -> None:
         forget_tracker(self.session)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
+from observatory import confinement
 from observatory.archive import codec
 from observatory.archive.database import Database, Unwritable
 from observatory.archive.records import Record
@@ -49,6 +50,7 @@ def begin(
     name: str, path: str | os.PathLike[str] | None, config: catalog.Config | None, lenses: Iterable[str]
 ) -> Session:
     settings = catalog.with_environment(catalog.check_config(config))
+    confinement.chosen()  # A mistyped setting is named now, and not in the middle of the user's run.
     target = Path(path).expanduser().absolute() if path is not None else default_path()
     secrets = Secrets(keeps_prompts=bool(settings.get("generation", {}).get("text")))
     header = {

@@ -20,7 +20,7 @@ from observatory.recording.nodes import where_of
 from observatory.recording.sites import model_line
 from observatory.recording.snapshot import programs_in
 from observatory.recording.steps import Step
-from observatory.recording.worker import Outcome, isolated
+from observatory.recording.worker import Outcome, confined, isolated
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Finding, FindingFacts, Severity, Where
 from observatory.schema.graph import Graph, Node
@@ -97,6 +97,7 @@ __all__ = [
     "Where",
     "action",
     "causes",
+    "confined",
     "counted",
     "diff",
     "duration",

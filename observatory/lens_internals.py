@@ -7,7 +7,6 @@ from observatory.lens_code import hooked
 from observatory.recording.built_lines import built_lines
 from observatory.recording.methods import method_at_hand
 from observatory.recording.sites import users_sources, users_values, variable_holding
-from observatory.recording.worker import move_to_scratch
 from observatory.views.inferences import (
     inference_overview,
     inference_views,
@@ -30,7 +29,6 @@ __all__ = [
     "line_that_built",
     "log_view",
     "method_at_hand",
-    "move_to_scratch",
     "names_of",
     "newest_layers",
     "nodes_calling",

@@ -14,7 +14,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are tiny, and tests 
 import pytest
 
 import observatory
-from observatory import testbed
+from observatory import confinement, testbed
 from observatory.recording import active, catalog
 from tests.support import processes
 from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
@@ -70,6 +70,15 @@ def session(tmp_path):
     """A live session with every default lens."""
     with observatory.session("test", tmp_path / "test.obs") as live:
         yield live
+
+
+@pytest.fixture(params=[confinement.Kind.OVERLAY, confinement.Kind.DENY], ids=lambda it: it.value)
+def kind(request, monkeypatch):
+    """Each kind of confinement that the kernel holds, in turn."""
+    monkeypatch.setenv("OBSERVATORY_CONFINEMENT", request.param.value)
+    if confinement.available() is not request.param:
+        pytest.skip(f"this kernel gives no {request.param.value} confinement")
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ import mmap
 import os
 import select
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -16,17 +17,13 @@ import torch
 from executorch.exir import to_edge
 
 import observatory
-from observatory.lens import isolated
-from observatory.lens_internals import move_to_scratch
+from observatory.confinement import Kind
+from observatory.lens import confined, isolated
 from tests.support import models, toy
 
 
 def in_a_replay(action):
-    def work():
-        move_to_scratch()
-        yield action()
-
-    return isolated(work, 60)
+    return confined(lambda: [action()], 60)
 
 
 def export_with(side_effect):
@@ -42,7 +39,7 @@ def export_with(side_effect):
     return torch.export.export(Busy(), models.example())
 
 
-def test_a_forward_that_writes_files_and_shared_memory(session, tmp_path, monkeypatch):
+def test_a_forward_that_writes_files_and_shared_memory(session, tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "dumps").mkdir()
     for name in ("near", "dumps/far", "dumps/added", "dumps/saved"):
@@ -73,7 +70,7 @@ def test_a_forward_that_writes_files_and_shared_memory(session, tmp_path, monkey
     assert (Path("log").read_text(), shared.item(), mapped[0], anonymous[0]) == ("header\n", 1, 0, 0)
 
 
-def test_a_replay_reads_back_what_it_wrote_and_sees_shared_memory_as_it_was(tmp_path):
+def test_a_replay_reads_back_what_it_wrote_and_sees_shared_memory_as_it_was(tmp_path, kind):
     (path := tmp_path / "notes").write_text("old")
     shared, anonymous = torch.full((1,), 7).share_memory_(), mmap.mmap(-1, 1)
     anonymous[0] = 9
@@ -86,10 +83,22 @@ def test_a_replay_reads_back_what_it_wrote_and_sees_shared_memory_as_it_was(tmp_
     assert in_a_replay(append).results == [("old and new", 7, 9)] and path.read_text() == "old"
 
 
-@pytest.mark.parametrize("action", [os.remove, lambda path: os.replace(path, f"{path}.old")])
-def test_a_replay_may_not_remove_or_rename(tmp_path, action):
-    (path := tmp_path / "notes").touch()
-    assert "may not change" in str(in_a_replay(lambda: action(path))) and path.exists()
+@pytest.mark.parametrize("stays_open", [True, False])
+def test_a_hook_that_logs_to_sqlite_leaves_only_the_users_own_row(session, tmp_path, kind, stays_open):
+    database = sqlite3.connect(path := tmp_path / "log.db", isolation_level=None)
+    database.execute("create table calls (id)")
+
+    def log():
+        connection = database if stays_open else sqlite3.connect(path, isolation_level=None)
+        connection.execute("insert into calls values (1)")
+
+    log()
+    export_with(log)
+    assert models.alarms(session) == [] and session.count("ladder") == 1
+    assert session.info["confinement"] == kind.description
+    assert database.execute("select count(*) from calls").fetchone() == (1,)
+    # Where writes are denied, an open database cannot make its journal, so that replay is said to be unchecked.
+    assert bool(session.unchecked) == (stays_open and kind is Kind.DENY)
 
 
 @contextlib.contextmanager

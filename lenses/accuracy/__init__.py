@@ -6,7 +6,7 @@ import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from observatory.lens import (
     Aim,
@@ -20,9 +20,9 @@ from observatory.lens import (
     Step,
     View,
     action,
-    isolated,
+    confined,
 )
-from observatory.lens_internals import move_to_scratch, say
+from observatory.lens_internals import say
 from observatory.pipeline.keeping.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 
     from .plans import Plan
 
-T = TypeVar("T")
 
 _PATIENCE_SECONDS = 5
 _ASKED_FOR_SECONDS = 3600
@@ -150,7 +149,7 @@ class AccuracyLens(Lens):
                 began = time.monotonic()
                 say(f"{step.name}: {news}. Interrupt to skip.")
 
-        outcome = isolated(functools.partial(_in_scratch, work), seconds, hear)
+        outcome = confined(work, seconds, hear)
         if outcome.ending != "finished":
             step.log(outcome.log)
             advice = " Raise `accuracy.seconds`." if outcome.ending == "timed out" else ""
@@ -214,8 +213,3 @@ class AccuracyLens(Lens):
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         return views.metrics(session)
-
-
-def _in_scratch(work: Callable[[], Iterable[T]]) -> Iterable[T]:
-    move_to_scratch()
-    return work()

@@ -20,8 +20,8 @@ from observatory.lens import (
     Step,
     View,
     action,
+    confined,
     counted,
-    isolated,
     listed,
     pipeline_of,
 )
@@ -210,7 +210,7 @@ def _follow(step: Step, checker: Any, seconds: float) -> None:
 
     before = step.data
     hear(before)
-    outcome = isolated(checker, seconds, hear)
+    outcome = confined(checker, seconds, hear)
     step.data = check = outcome.results[-1] if outcome.results else before
     if outcome.ending != "finished":
         step.log(outcome.log + (outcome.failure.traceback() if outcome.failure else ""))

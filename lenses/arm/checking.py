@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 import torch
 
 from observatory.lens import failure_of, listed
-from observatory.lens_internals import move_to_scratch
 from observatory.pipeline.judging.criterion import TWO_ROUNDINGS_DB, is_unexplained
 from observatory.pipeline.judging.measure import FEW_VALUES, compare
 from observatory.pipeline.running.arm import ArmRunFailed, ArmRunner, ArmRunTimedOut
@@ -58,7 +57,6 @@ class Checker:
 
     def __call__(self) -> Iterator[ArmCheck]:
         """Yields the check as it grows, so that a crash or a time-out loses nothing."""
-        move_to_scratch()
         torch.set_grad_enabled(False)
         self._deadline = time.monotonic() + self.seconds
         self._reference = Reference(self.subject.graph, self.subject.calls)

@@ -16,8 +16,7 @@ from dataclasses import replace
 from types import CodeType
 from typing import Any
 
-from observatory.lens import Where, isolated, model_line
-from observatory.lens_internals import move_to_scratch
+from observatory.lens import Where, confined, model_line
 from observatory.schema.export import Attribute
 
 from .bytecode import line_that_writes, may_write, methods_of, reachable_code
@@ -34,7 +33,7 @@ def find(model: Any, args: Any, kwargs: Any, seconds: float) -> tuple[list[Attri
     codes = list(reachable_code(model)) if seconds > 0 and hasattr(model, "modules") else []
     if not any(map(may_write, codes)):
         return [], ""
-    outcome = isolated(lambda: _carried_over(model, args, kwargs), seconds)
+    outcome = confined(lambda: _carried_over(model, args, kwargs), seconds)
     found = [Attribute(name, _where(model, path, name, codes)) for path, name in outcome.results]
     return found, "" if outcome.ending == "finished" else str(outcome)
 
@@ -106,7 +105,6 @@ def _carried_over(model: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, str
     import torch
     from torch.utils._pytree import tree_map_only
 
-    move_to_scratch()
     earlier, later = (tree_map_only(torch.Tensor, _varied, (args, dict(kwargs))) for _ in range(2))
     call = _Caller(model)
 

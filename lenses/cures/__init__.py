@@ -17,8 +17,8 @@ from observatory.lens import (
     Step,
     View,
     action,
+    confined,
     counted,
-    isolated,
     pipeline_of,
 )
 from observatory.lens_internals import say_progress
@@ -166,7 +166,7 @@ class CuresLens(Lens):
         say_progress(f"trying cures for {finding.code}, for up to {budget.seconds:.0f} s. Interrupt to skip.")
         with step:
             try:
-                outcome = isolated(
+                outcome = confined(
                     search, budget.seconds + _GRACE_SECONDS, lambda news: _hear(news, found, step)
                 )
                 if outcome.ending != "finished":

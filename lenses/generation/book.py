@@ -11,8 +11,8 @@ from observatory.lens import (
     Lens,
     Record,
     Step,
+    confined,
     counted,
-    isolated,
 )
 from observatory.pipeline.keeping.kept import has_tracker, tracker_of
 from observatory.schema.generation import GENERATION, PHASE, Generation, Text
@@ -115,7 +115,7 @@ class Book:
             self._state_tried.add(made.id)
             buffers = (it for method in made.read(Program).methods.values() for it in method.buffers)
             check.unstored = list(dict.fromkeys(it.name for it in buffers if it.all_zero and not it.stored))
-        outcome = isolated(check, seconds, hear) if seconds > 0 else None
+        outcome = confined(check, seconds, hear) if seconds > 0 else None
         if outcome is None or outcome.ending == "timed out":
             step.data.unchecked = "`generation.seconds` were used up"
         elif outcome.ending != "finished":

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from observatory.lens import failure_of
-from observatory.lens_internals import move_to_scratch
 from observatory.pipeline.samples import NotReplayable, Sample
 from observatory.schema.generation import Generation, Text
 
@@ -65,7 +64,6 @@ class Check:
             self._spell(tokenizer)
         if not (self.methods and self.calls):
             return
-        move_to_scratch()
         replay = Replay(self.data, self.calls, self.prompt, self.methods, self.others)
         self.data.unwritten = read_before_written(replay, self.unstored)
         yield

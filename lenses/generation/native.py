@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from observatory.lens import Call, Hook, Step, isolated
+from observatory.lens import Call, Hook, Step, confined
 from observatory.schema.generation import Generation, Text
 
 from .book import Book
@@ -104,7 +104,7 @@ class Runners:
         if runner is None or self._failures > _FAILURES_REPEATED:
             return
         turns, runner.filled = list(runner.turns), None
-        outcome = isolated(functools.partial(runner.fail_again, turns), _FAILURE_SECONDS)
+        outcome = confined(functools.partial(runner.fail_again, turns), _FAILURE_SECONDS)
         step.log(outcome.log)
         step.data.failed_again = outcome.ending in ("raised", "crashed")
         if isinstance(turns[-1].prompt, str):
@@ -112,4 +112,4 @@ class Runners:
 
 
 def _answer(work: Callable[[], Iterator[T]]) -> T | None:
-    return next(iter(isolated(work, _FAILURE_SECONDS).results), None)
+    return next(iter(confined(work, _FAILURE_SECONDS).results), None)

@@ -18,7 +18,7 @@ from observatory.lens import (
     Step,
     View,
     action,
-    isolated,
+    confined,
 )
 from observatory.lens_internals import say
 from observatory.pipeline.editing.changes import Change
@@ -128,7 +128,7 @@ class PrecisionLens(Lens):
         progress = _Progress(step)
         with step:
             try:
-                outcome = isolated(search, search.budget.seconds + _GRACE_SECONDS, progress.hear)
+                outcome = confined(search, search.budget.seconds + _GRACE_SECONDS, progress.hear)
             except (
                 KeyboardInterrupt
             ):  # It was offered as the way to stop here, so it does not end the user's run.

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import torch
 
 from observatory.lens import Budget, Ending, ObservatoryError, Verdict, counted, trial
-from observatory.lens_internals import move_to_scratch
 from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.editing.settings import FLOAT, Level, Setting
 from observatory.pipeline.running.runners import GraphRunner
@@ -64,7 +63,6 @@ class Search:
     """Whether to measure every layer of the user's own setting, even if that meets the goal."""
 
     def __call__(self) -> Iterator[News]:
-        move_to_scratch()
         self._settings: dict[int, Setting] = {}
         self._pipeline = self.subject.run_on(self.goal)
         if self._pipeline:

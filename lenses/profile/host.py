@@ -7,20 +7,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from observatory.lens import ObservatoryError, isolated
+from observatory.lens import ObservatoryError, confined
 from observatory.pipeline.running.runners import Built, runner_of
 from observatory.pipeline.samples import Sample
 
 
-def _trace(pte: bytes | Path, method: str, inputs: list[Any], runs: int, folder: str) -> Iterator[bytes]:
-    built, written = Built(pte if isinstance(pte, bytes) else pte.read_bytes()), Path(folder, "etdump")
-    list(runner_of(built.pte, written).run(built, [Sample(inputs, method=method)] * runs))
-    yield written.read_bytes() if written.exists() else b""
+def _trace(pte: bytes | Path, method: str, inputs: list[Any], runs: int) -> Iterator[bytes]:
+    built = Built(pte if isinstance(pte, bytes) else pte.read_bytes())
+    with tempfile.TemporaryDirectory() as folder:
+        written = Path(folder, "etdump")
+        list(runner_of(built.pte, written).run(built, [Sample(inputs, method=method)] * runs))
+        yield written.read_bytes() if written.exists() else b""
 
 
 def etdump_of(pte: bytes | Path, method: str, inputs: list[Any], runs: int, seconds: float) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        outcome = isolated(lambda: _trace(pte, method, inputs, runs, folder), seconds)
+    outcome = confined(lambda: _trace(pte, method, inputs, runs), seconds)
     if not outcome.results:
         raise ObservatoryError(f"its run in the worker {outcome}")
     if not outcome.results[0]:

@@ -6,15 +6,25 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from observatory.lens import Ending, ObservatoryError, Verdict, duration, fenced, markdown, plain
+from observatory.lens import (
+    Ending,
+    ObservatoryError,
+    Verdict,
+    confined,
+    duration,
+    fenced,
+    isolated,
+    markdown,
+    plain,
+)
 from observatory.pipeline.editing.source import Unwritable
 from observatory.schema.reduction import Bracket, Reduction
 
-from .experiments import Experiment
+from .experiments import Experiment, Test
 from .script import TENSOR_FILE, whole_script
 
 if TYPE_CHECKING:
@@ -79,22 +89,28 @@ def write(folder: Path, result: Reduction, cut: Cut, experiment: Experiment, sym
 
 
 def verify(folder: Path, result: Reduction, experiment: Experiment, symptom: Verdict) -> None:
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    try:
-        run = subprocess.run(
+    """The script may hold the user's passes, so it runs confined, unless it is written to use their device."""
+
+    def run_the_script() -> Iterator[subprocess.CompletedProcess[str]]:
+        yield subprocess.run(
             [sys.executable, "repro.py"],
             cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
+            env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
-            timeout=experiment.seconds + _IMPORT_SECONDS,
         )
-    except subprocess.TimeoutExpired:
+
+    seconds = experiment.seconds + _IMPORT_SECONDS
+    if experiment.device:
+        outcome = isolated(run_the_script, seconds)
+    else:
+        outcome = confined(run_the_script, seconds, network=experiment.test is Test.PREDICATE)
+    if not outcome.results:
         result.problem = "repro.py did not end in a fresh process."
         return
+    [run] = outcome.results
     result.verified = run.returncode != 0 and _shows(run, symptom)
     last = next(reversed(run.stdout.strip().splitlines()), "no output")
     result.problem = (

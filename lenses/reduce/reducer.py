@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from observatory.lens import Budget, Ending, Step, Verdict, Where, counted, isolated
+from observatory.lens import Budget, Ending, Step, Verdict, Where, confined, counted
 from observatory.lens_internals import say_progress
 from observatory.pipeline.judging.verdicts import end_alike
 from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
@@ -63,7 +63,7 @@ class Reducer:
             self.result.stopped = "as the budget was spent"
         except KeyboardInterrupt:
             self.note_interrupt()
-        made = isolated(lambda: [cut_out(self._subject, self._units)], self._experiment.seconds)
+        made = confined(lambda: [cut_out(self._subject, self._units)], self._experiment.seconds)
         if not made.results:
             raise Irreducible(f"The remaining operators could not be cut out: {made}.")
         self._cut: Cut = made.results[0]

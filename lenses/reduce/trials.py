@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from observatory.lens import Budget, Ending, Pipeline, Verdict, isolated, trial
+from observatory.lens import Budget, Ending, Pipeline, Verdict, confined, trial
 from observatory.pipeline.judging.verdicts import what_was_raised
 from observatory.pipeline.running.building import Builder, program_of
 from observatory.pipeline.running.trials import verdict_of
@@ -28,7 +28,12 @@ _GRACE_SECONDS = 30
 def run_trial(make_cut: Callable[[], Cut], experiment: Experiment) -> Verdict:
     """A part that does not even run in PyTorch is not tried, as that is no fault of ExecuTorch's."""
     grace = 0 if experiment.test is Test.PREDICATE else _GRACE_SECONDS  # A trial keeps its own time.
-    outcome = isolated(lambda: _attempt(make_cut(), experiment), experiment.seconds + grace)
+    # A predicate is asked for by the user, and may be their own way to a device.
+    outcome = confined(
+        lambda: _attempt(make_cut(), experiment),
+        experiment.seconds + grace,
+        network=experiment.test is Test.PREDICATE,
+    )
     if outcome.ending == "finished":
         return outcome.results[-1]
     return verdict_of(outcome) if outcome.results else Verdict(Ending.NOT_TRIED, failure=outcome.failure)

@@ -23,8 +23,8 @@ from observatory.lens import (
     Session,
     Step,
     View,
+    confined,
     hook,
-    isolated,
 )
 from observatory.lens_internals import (
     inference_overview,
@@ -234,7 +234,7 @@ class RuntimeLens(Lens):
             step.data.update(probes.lacking(self.session.record(loaded.program), loaded.method))
         # A fork cannot use the emulator while this process does.
         if not (loaded.label and step.kind == INFERENCE) and next(loaded.replays) < _REPLAYS_PER_PROGRAM:
-            step.log(isolated(lambda: [bool(again())], _REPLAY_SECONDS).log)
+            step.log(confined(lambda: [bool(again())], _REPLAY_SECONDS).log)
 
     def findings(self, session: Session) -> Iterator[Finding]:
         for record in session.find(lens=self.name, status="failed", last=_FAILURES_EXPLAINED):

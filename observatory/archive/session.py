@@ -52,9 +52,9 @@ class StoredSession:
 
     @property
     def info(self) -> dict[str, Any]:
-        """`versions`, `platform`, `command`, `variables`, `began`, `seconds` and `lenses` with their config."""
+        """`versions`, `platform`, `command`, `variables`, `began`, `seconds`, `confinement` and `lenses`."""
         body = self._reader.header().body
-        keys = ("versions", "platform", "command", "variables", "began", "seconds", "lenses")
+        keys = ("versions", "platform", "command", "variables", "began", "seconds", "confinement", "lenses")
         return {key: body.get(key) for key in keys}
 
     @property

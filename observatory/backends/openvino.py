@@ -11,7 +11,7 @@ from observatory.pipeline.backend import Backend, Specs
 from observatory.pipeline.editing.edits import Edit, SetArgument
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
-from observatory.recording.worker import isolated
+from observatory.recording.worker import confined
 from observatory.schema.gaps import BFLOAT16, FLOAT16, FLOAT32
 from observatory.schema.graph import Node
 
@@ -45,7 +45,7 @@ class OpenVino(Backend):
         """It prints its reasons, so a worker asks again."""
         if not hasattr(asker, "is_node_supported"):
             return {}
-        return dict(isolated(lambda: _ask_again(asker, nodes), _SECONDS).results)
+        return dict(confined(lambda: _ask_again(asker, nodes), _SECONDS).results)
 
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterator[Edit]:
         """None for a suspect: the partitioner looks at its lists of skips only once it has refused a node."""

@@ -18,7 +18,7 @@ from observatory.pipeline.editing.settings import Knobs
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.running.runners import EmulatorRunner, Runner
-from observatory.recording.worker import isolated
+from observatory.recording.worker import confined
 from observatory.schema.delegation import ON_REQUEST
 from observatory.schema.gaps import FLOAT16_MAX
 from observatory.schema.graph import Node
@@ -68,7 +68,7 @@ class Qnn(Backend):
         if not hasattr(asker, "is_node_supported"):
             return {}
         alike = {_kind(node): node for node in reversed(nodes)}
-        outcome = isolated(lambda: _ask_again(asker, list(alike.values())[-_MOST_ASKED:]), _SECONDS)
+        outcome = confined(lambda: _ask_again(asker, list(alike.values())[-_MOST_ASKED:]), _SECONDS)
         sections = dict(section.partition("\n")[::2] for section in outcome.log.split(_MARK)[1:])
         answers = {}
         for name, said in outcome.results:

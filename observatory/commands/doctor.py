@@ -10,7 +10,7 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from observatory import testbed
+from observatory import confinement, testbed
 from observatory.errors import ObservatoryError
 from observatory.recording import catalog, environment, patches, worker
 from observatory.recording.hooks import Target, declared_hooks
@@ -31,6 +31,7 @@ def doctor(options: argparse.Namespace) -> int:
         "QNN": qnn_sdk.describe(),
         "Arm runner": arm_setup.describe(),
         "adb": shutil.which("adb") or "not on PATH",
+        "Re-runs of your code": confinement.available().description,
         "Front end": _front_end(),
     }
     terminal.print_views(

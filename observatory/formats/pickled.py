@@ -10,7 +10,7 @@ from typing import Any
 
 from observatory.errors import ObservatoryError
 from observatory.recording.snapshot import Snapshots, programs_in
-from observatory.recording.worker import isolated
+from observatory.recording.worker import confined
 from observatory.schema.graph import Graph
 
 _SECONDS = 1800
@@ -40,7 +40,7 @@ def kind_of_zip(path: Path) -> str | None:
 
 
 def read_pickled(path: Path) -> Pickled:
-    outcome = isolated(lambda: _load(path), _SECONDS)
+    outcome = confined(lambda: _load(path), _SECONDS)
     if not outcome.results:
         raise ObservatoryError(f"the process that loads it {outcome}")
     return outcome.results[0]

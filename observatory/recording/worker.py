@@ -1,18 +1,13 @@
 """Run risky work in another process, where a segfault or a hang is a result.
 
 A fork has the user's objects and imports for free, and nothing that it does to them reaches the user. Where forking
-is not safe, the work is pickled for a fresh process.
+is not safe, the work is pickled for a fresh process. `worker_process.py` is the other end.
 """
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import faulthandler
 import functools
-import gc
-import logging
-import math
 import os
 import pickle
 import signal
@@ -22,25 +17,21 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import IO, Generic, Literal, NoReturn, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-from observatory.recording import fresh_process, private_copies
+from observatory import confinement
+from observatory.recording import fresh_process, worker_process
 from observatory.recording.failures import failure_of
+from observatory.recording.worker_process import FailedOutside, Terms
 from observatory.schema.failures import Failure
 from observatory.schema.words import signal_name
 
 T = TypeVar("T")
 
 _LONGEST_LOG = 2**18
-_SET_PARENT_DEATH_SIGNAL = 1
-
-_scratch: str | None = None
-"""Set in a worker."""
-_in_scratch = False
-"""A worker's own workers inherit this, and share its folder."""
 
 
 @dataclass
@@ -65,16 +56,8 @@ def can_fork() -> bool:
     )
 
 
-def is_worker() -> bool:
-    return _scratch is not None
-
-
-def move_to_scratch() -> None:
-    """In a worker, sends what is written to files from here on to a folder that is removed with it."""
-    global _in_scratch
-    if _scratch and not _in_scratch:
-        _in_scratch = True
-        private_copies.ScratchFolder(_scratch).move_in()
+def is_a_confined_worker() -> bool:
+    return worker_process.has_a_way_out()
 
 
 def isolated(
@@ -88,89 +71,147 @@ def isolated(
     The worker has one torch thread and cannot use a GPU. Ctrl-C ends it, and is raised here. With `fresh`, or where
     there is no fork, `work` is pickled for a new process.
     """
-    receiver, sender = Pipe(duplex=False)
-    scratch = tempfile.TemporaryDirectory(prefix="observatory-", ignore_cleanup_errors=True)
-    with tempfile.TemporaryFile() as log, receiver, sender, scratch:
-        start = _spawned if fresh or not hasattr(os, "fork") else _forked
-        try:
-            end = start(work, sender, log, _Terms(seconds, scratch.name))
-        except (pickle.PicklingError, TypeError, RuntimeError) as error:
-            return Outcome("unavailable", failure=failure_of(error))
+    return _run(work, Terms(seconds), on_result, fresh)
+
+
+def confined(
+    work: Callable[[], Iterable[T]],
+    seconds: float,
+    on_result: Callable[[T], None] | None = None,
+    fresh: bool = False,
+    network: bool = False,
+) -> Outcome[T]:
+    """As `isolated`, for work that runs the user's code again. It changes no file, and reaches no server or device."""
+    return _run(work, Terms(seconds, confinement.available(), network), on_result, fresh)
+
+
+def _run(
+    work: Callable[[], Iterable[T]], terms: Terms, on_result: Callable[[T], None] | None, fresh: bool
+) -> Outcome[T]:
+    try:
+        worker = Worker(work, terms, fresh)
+    except (pickle.PicklingError, TypeError, RuntimeError, OSError) as error:
+        return Outcome("unavailable", failure=failure_of(error))
+    with worker:
+        return worker.listen(terms.seconds, on_result)
+
+
+def outside(function: Callable[[], T]) -> T:
+    """Has one of our own functions, which must be picklable, run outside this worker's confinement.
+
+    That is how a search reaches the device that the user gave it, while their code still reaches nothing.
+    """
+    if (outcome := worker_process.ask_the_parent(function)) is None:
+        return function()
+    print(outcome.log, end="")
+    if outcome.failure:
+        raise FailedOutside(outcome.failure)
+    if outcome.ending != "finished":
+        raise RuntimeError(f"the work with the device {outcome}")
+    result: T = outcome.results[0]
+    return result
+
+
+class Worker:
+    """One other process, which begins its work at once. Leaving the `with` block ends it, and all that it started.
+
+    Where the work is a generator that returns a value, the process stays, and answers questions about that value.
+    """
+
+    def __init__(self, work: Callable[[], Iterable[Any]], terms: Terms, fresh: bool = False) -> None:
+        with contextlib.ExitStack() as cleanup:
+            scratch = tempfile.TemporaryDirectory(prefix="observatory-", ignore_cleanup_errors=True)
+            terms = replace(terms, scratch=cleanup.enter_context(scratch))
+            self._log = cleanup.enter_context(tempfile.TemporaryFile(dir=terms.scratch))
+            self._pipe, other_end = map(cleanup.enter_context, Pipe())
+            start = self._spawn if fresh or not hasattr(os, "fork") else self._fork
+            self._end = functools.cache(start(work, other_end, terms))
+            cleanup.callback(self._end)
+            other_end.close()
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def ask(self, question: Callable[[Any], Iterable[T]], seconds: float) -> Outcome[T]:
+        """Runs a picklable generator function on the value that the work returned."""
+        with contextlib.suppress(OSError):  # The worker has died, which listening will find.
+            self._pipe.send_bytes(pickle.dumps(question))
+        return self.listen(seconds)
+
+    def listen(self, seconds: float, on_result: Callable[[T], None] | None = None) -> Outcome[T]:
+        """Takes results until the work is over. A worker that is out of time is ended."""
         outcome: Outcome[T] = Outcome("timed out")
-        try:
-            sender.close()
-            _listen(receiver, outcome, time.monotonic() + seconds, on_result)
-        finally:
-            code = end()
-        if outcome.ending == "crashed":
-            outcome.signal = signal_name(-code) if code < 0 else f"exit code {code}"
-        log.seek(max(0, os.fstat(log.fileno()).st_size - _LONGEST_LOG))
-        outcome.log = log.read().decode(errors="replace")
-    return outcome
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            if not self._pipe.poll(min(left, 3600)):
+                continue
+            try:
+                what, value = pickle.loads(self._pipe.recv_bytes())
+            except (EOFError, OSError):
+                code = self._end()
+                outcome.ending = "crashed"
+                outcome.signal = signal_name(-code) if code < 0 else f"exit code {code}"
+                break
+            if what == "outside":
+                function, wanted = value
+                self._pipe.send_bytes(pickle.dumps(_outside_for_a_child(function, min(wanted, left))))
+            elif what == "result":
+                outcome.results.append(value)
+                if on_result:
+                    on_result(value)
+            else:
+                outcome.ending, outcome.failure = what, value
+                break
+        else:
+            self._end()
+        outcome.log = self._end_of_the_log()
+        return outcome
+
+    def _end_of_the_log(self) -> str:
+        """Reading to the end leaves the position, which the worker shares, where it was."""
+        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _LONGEST_LOG))
+        return self._log.read().decode(errors="replace")
+
+    def _fork(self, work: Callable[[], Iterable[Any]], pipe: Connection, terms: Terms) -> Callable[[], int]:
+        """Returns what ends the worker and gives its exit code."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of a fork beside threads.
+            pid = os.fork()
+        if pid == 0:
+            self._pipe.close()
+            worker_process.serve(work, pipe, self._log, terms)
+        return functools.partial(_end, pid)
+
+    def _spawn(self, work: Callable[[], Iterable[Any]], pipe: Connection, terms: Terms) -> Callable[[], int]:
+        task = Path(terms.scratch, "task")
+        task.write_bytes(pickle.dumps((type(pipe), pipe.fileno(), terms, fresh_process.packed(work))))
+        getattr(os, "set_handle_inheritable", os.set_inheritable)(pipe.fileno(), True)
+        module = worker_process.__name__
+        process = subprocess.Popen(
+            [sys.executable, "-c", f"import {module}; {module}.serve_task()", str(task)],
+            stdin=subprocess.DEVNULL if terms.stdin is None else terms.stdin,
+            stdout=self._log,
+            stderr=self._log,
+            env=fresh_process.environment(),
+            close_fds=False,
+        )
+
+        def end() -> int:
+            if hasattr(os, "killpg"):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+            return process.wait()
+
+        return end
 
 
-@dataclass(frozen=True)
-class _Terms:
-    seconds: float
-    scratch: str
-    parent: int = field(default_factory=os.getpid)
-
-
-def _forked(
-    work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], terms: _Terms
-) -> Callable[[], int]:
-    """Returns what ends the worker and gives its exit code."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of any fork beside threads.
-        pid = os.fork()
-    if pid == 0:
-        _serve(work, pipe, log, terms)
-    return functools.partial(_end, pid)
-
-
-def _spawned(
-    work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], terms: _Terms
-) -> Callable[[], int]:
-    task = Path(terms.scratch, "task")
-    task.write_bytes(pickle.dumps((type(pipe), pipe.fileno(), terms, fresh_process.packed(work))))
-    getattr(os, "set_handle_inheritable", os.set_inheritable)(pipe.fileno(), True)
-    command = [sys.executable, "-c", f"import {__name__}; {__name__}._serve_task()", str(task)]
-    process = subprocess.Popen(
-        command, stdout=log, stderr=log, env=fresh_process.environment(), close_fds=False
-    )
-
-    def end() -> int:
-        if hasattr(os, "killpg"):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        return process.wait()
-
-    return end
-
-
-def _serve_task() -> NoReturn:
-    kind, handle, terms, packed = pickle.loads(Path(sys.argv[1]).read_bytes())
-    _serve(lambda: fresh_process.unpacked(packed)(), kind(handle, readable=False), sys.stderr.buffer, terms)
-
-
-def _listen(
-    pipe: Connection, outcome: Outcome[T], deadline: float, on_result: Callable[[T], None] | None
-) -> None:
-    while (left := deadline - time.monotonic()) > 0:
-        if not pipe.poll(min(left, 3600)):
-            continue
-        try:
-            what, value = pickle.loads(pipe.recv_bytes())
-        except (EOFError, OSError):
-            outcome.ending = "crashed"
-            return
-        if what != "result":
-            outcome.ending, outcome.failure = what, value
-            return
-        outcome.results.append(value)
-        if on_result:
-            on_result(value)
+def _outside_for_a_child(function: Callable[[], Any], seconds: float) -> Outcome[Any]:
+    return worker_process.ask_the_parent(function, seconds) or isolated(lambda: [function()], seconds)
 
 
 def _end(pid: int) -> int:
@@ -182,64 +223,3 @@ def _end(pid: int) -> int:
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     except ChildProcessError:  # The user ignores SIGCHLD, so nobody is told how it ended.
         return 1
-
-
-def _serve(work: Callable[[], Iterable[T]], pipe: Connection, log: IO[bytes], terms: _Terms) -> NoReturn:
-    def send(what: str, value: object) -> None:
-        with contextlib.suppress(AttributeError, OSError, ValueError):  # The work may have closed it.
-            sys.stdout.flush()
-        # Not pipe.send: torch makes that share tensors through files that die with this process.
-        pipe.send_bytes(pickle.dumps((what, value)))
-
-    try:
-        _settle_in(log, terms)
-        for result in work():
-            send("result", result)
-        send("finished", None)
-    except BaseException as error:
-        send("raised", failure_of(error))
-    finally:
-        os._exit(0)
-
-
-def _tie_to_the_parent(terms: _Terms) -> None:
-    import resource
-
-    os.setsid()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # If the parent is killed, nothing else would end the worker.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    if os.getppid() != terms.parent:  # It was killed before that could take effect.
-        os._exit(1)
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(math.ceil(min(terms.seconds, 10**6)) + 5)
-
-
-def _settle_in(log: IO[bytes], terms: _Terms) -> None:
-    global _scratch
-    _scratch = terms.scratch
-    if os.name == "posix":
-        _tie_to_the_parent(terms)
-    gc.freeze()  # A collection would touch, and so copy, every page of the parent.
-    faulthandler.disable()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(log.fileno(), 1)
-    os.dup2(log.fileno(), 2)
-    private_copies.unshare()
-    # A kernel's streams send over sockets that belong to the parent.
-    _parents_streams.extend((sys.stdout, sys.stderr))
-    sys.stdout = sys.stderr = stream = os.fdopen(2, "w", buffering=1, errors="replace", closefd=False)
-    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
-    for handler in (handler for logger in loggers for handler in getattr(logger, "handlers", ())):
-        # One that has no stream is off, as torch's trace log is, and must stay so.
-        if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is not None:
-            _parents_streams.append(handler.stream)
-            handler.stream = stream
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # OpenMP's threads did not come along, and it would wait for them for ever.
-
-
-_parents_streams: list[object] = []
-"""Kept referenced, since collecting one would flush the parent's pending output a second time."""

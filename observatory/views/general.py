@@ -46,6 +46,7 @@ def session_views(session: Session) -> Iterator[View]:
         "Archive": session.path.name,
         "Command": shlex.join(info["command"] or ()),
         "Platform": info["platform"],
+        "Re-runs of your code": info["confinement"],
         "Lenses": ", ".join(info["lenses"] or ()),
     }
     yield Facts("Session", {name: value for name, value in facts.items() if value})

@@ -22,7 +22,7 @@ from observatory.lens import (
     SetArgument,
     Snippet,
     Verdict,
-    isolated,
+    confined,
     pipeline_of,
     trial,
 )
@@ -77,35 +77,35 @@ def test_an_edit_reaches_the_call_that_made_an_argument_and_leaves_the_pipeline_
 
 @pytest.fixture
 def exports(tmp_path):
-    """A float pipeline whose model leaves a mark in a pipe and in a file each time that it is traced."""
-    reading, writing = os.pipe()
+    """A float pipeline whose model adds a mark to a file each time that it is traced."""
 
     def marked(x):
         if torch.compiler.is_exporting():
-            os.write(writing, b"x")
-            (tmp_path / "mark").write_text("x")
+            with open(tmp_path / "mark", "a") as file:
+                file.write("x")
         return x.relu()
 
     with observatory.session("float", tmp_path / "run.obs", {"accuracy": {"enabled": False}}) as session:
         load(to_edge_transform_and_lower(models.export(Apply(marked))).to_executorch()).execute(example())
         pipeline = pipeline_of(session)
-    os.read(reading, 99)
     (tmp_path / "mark").unlink()
-    yield pipeline, reading
-    os.close(reading)
-    os.close(writing)
+    return pipeline
 
 
 def test_trials_resume_from_the_last_stage_that_they_leave_alone(exports, tmp_path):
-    pipeline, marks = exports
+    pipeline = exports
     later = [SetArgument(pipeline.lowering, "constant_methods", {"n": n}) for n in (1, 2)]
-    outcome = isolated(lambda: (trial(pipeline, [edit]).sound for edit in later), 120)
-    assert outcome.results == [True, True]
-    assert os.read(marks, 99) == b"x" and not (tmp_path / "mark").exists()
+
+    def both():
+        yield from (trial(pipeline, [edit]).sound for edit in later)
+        yield (tmp_path / "mark").read_text()
+
+    assert confined(both, 120).results == [True, True, "x"]
+    assert not (tmp_path / "mark").exists()
 
 
 def test_a_crash_a_hang_and_a_spent_budget_are_results(exports):
-    pipeline, _ = exports
+    pipeline = exports
     crashed = trial(pipeline, [with_pass(pipeline, lambda _: os.abort())])
     assert (crashed.ending, crashed.signal, crashed.reached) == (
         Ending.CRASHED,
@@ -120,7 +120,7 @@ def test_a_crash_a_hang_and_a_spent_budget_are_results(exports):
 
 
 def test_every_runner_gives_the_models_outputs(exports):
-    pipeline, _ = exports
+    pipeline = exports
     for runner in (EagerRunner(), GraphRunner(), HostRunner()):
         assert trial(replace(pipeline, runner=runner)).sqnr > 100
 

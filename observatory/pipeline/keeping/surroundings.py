@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from observatory.confinement.redirection import is_redirected
 from observatory.pipeline.places import is_the_users_file
 
 _FRAMEWORK = ("torch", "torchao", "executorch", "builtins", "observatory")
@@ -32,7 +33,7 @@ class Binding:
         return (self.owner if isinstance(self.owner, dict) else vars(self.owner)).get(self.name, ABSENT)
 
     def set(self, value: object) -> None:
-        if value is ABSENT or self.get() is value:
+        if value is ABSENT or self.get() is value or is_redirected(self.get()):
             return
         if isinstance(self.owner, dict):
             self.owner[self.name] = value

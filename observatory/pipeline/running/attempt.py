@@ -35,7 +35,6 @@ from observatory.pipeline.running.runners import (
 )
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
 from observatory.recording.snapshot import Snapshots, programs_in
-from observatory.recording.worker import move_to_scratch
 from observatory.schema.gaps import QUANTIZED, Gap, coarsest
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import PREPARE, QUANTIZE
@@ -43,7 +42,6 @@ from observatory.schema.work import delegated_share
 
 
 def settle_in(pipeline: Pipeline) -> None:
-    move_to_scratch()
     hasten_torchao()
     for backend in pipeline.backends:
         backend.hasten()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from observatory.pipeline.backend import backend_named
 from observatory.pipeline.judging.measure import leaves
 from observatory.pipeline.running.emulator import emulate, needs_emulator
 from observatory.pipeline.samples import Sample, by_instance
+from observatory.recording import worker
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -144,23 +146,27 @@ class AdbRunner:
 
     def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
         import torch
+
+        inputs = [tuple(call.inputs) for call in calls]
+        files = worker.outside(functools.partial(self._output_files, bytes(built.pte), inputs))
+        # The files are bare bytes. PyTorch says what they are.
+        for number, forms in enumerate((GraphRunner() if built.graphs else EagerRunner()).run(built, calls)):
+            contents = (bytearray(files[f"output_{number}_{at}.raw"]) for at in range(len(forms)))
+            yield [
+                torch.frombuffer(content, dtype=form.dtype).reshape(form.shape)
+                for content, form in zip(contents, forms, strict=True)
+            ]
+
+    def _output_files(self, pte: bytes, inputs: list[tuple[Any, ...]]) -> dict[str, bytes]:
         from executorch.backends.qualcomm.export_utils import SimpleADB
 
         with tempfile.TemporaryDirectory() as folder:
-            (pte := Path(folder, "trial.pte")).write_bytes(built.pte)
-            adb = SimpleADB(self.config, str(pte), self.workspace, runner=self.executable)
-            adb.push(inputs=[tuple(call.inputs) for call in calls])
+            (path := Path(folder, "trial.pte")).write_bytes(pte)
+            adb = SimpleADB(self.config, str(path), self.workspace, runner=self.executable)
+            adb.push(inputs=inputs)
             adb.execute(output_callback=lambda result: print(result.stdout))
             adb.pull(folder)
-            # The files are bare bytes. PyTorch says what they are.
-            for number, forms in enumerate(
-                (GraphRunner() if built.graphs else EagerRunner()).run(built, calls)
-            ):
-                files = (next(Path(folder).rglob(f"output_{number}_{at}.raw")) for at in range(len(forms)))
-                yield [
-                    torch.frombuffer(bytearray(file.read_bytes()), dtype=form.dtype).reshape(form.shape)
-                    for file, form in zip(files, forms, strict=True)
-                ]
+            return {file.name: file.read_bytes() for file in Path(folder).rglob("output_*.raw")}
 
 
 def runner_for(backends: Sequence[str]) -> Runner | None:

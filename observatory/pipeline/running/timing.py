@@ -15,7 +15,7 @@ from observatory.formats.etdump import Event, read_runs
 from observatory.formats.profiles import fill
 from observatory.pipeline.running.runners import Built, HostRunner
 from observatory.pipeline.samples import Sample
-from observatory.recording.worker import isolated, move_to_scratch
+from observatory.recording.worker import confined
 from observatory.schema.profile import Profile
 
 ONE_CORE = "one core of this machine"
@@ -41,7 +41,7 @@ def measure_time(
     """
     profile = Profile(ONE_CORE, method=method, label="host", runs=_RUNS)
     call = Sample(list(inputs), method=method)
-    outcome = isolated(functools.partial(_traced_calls, pte, data or {}, call), seconds)
+    outcome = confined(functools.partial(_traced_calls, pte, data or {}, call), seconds)
     if not outcome.results:
         profile.problem = f"its run in the worker {outcome}"
         return profile
@@ -59,7 +59,6 @@ def _traced_calls(
     """Yields the CPU time of the quickest call, and the events of all."""
     from executorch.extension.pybindings import portable_lib
 
-    move_to_scratch()
     # Threads that wait for work spin, which would count as CPU time.
     portable_lib._unsafe_reset_threadpool(1)
     built = Built(bytes(pte), {name: bytes(content) for name, content in data.items()})

@@ -60,7 +60,7 @@ def trial(
 ) -> Verdict:
     """Build and run the pipeline with these edits, in another process. A crash or a hang is a result.
 
-    Trials that are started inside one `isolated` worker resume from the last stage that their edits leave alone.
+    Trials that are started inside one `confined` worker resume from the last stage that their edits leave alone.
     """
     from observatory.pipeline.running.attempt import attempt, settle_in
 
@@ -70,12 +70,12 @@ def trial(
     budget.used += 1
     changed = edited(pipeline, edits).completed()
     forks = worker.can_fork() and all(backend.forks for backend in changed.backends)
-    builder = _ahead if forks and worker.is_worker() else Builder()
+    builder = _ahead if forks and worker.is_a_confined_worker() else Builder()
     if builder is _ahead:
         settle_in(changed)
         builder.run_ahead(_left_alone(changed))
     limit = min(budget.trial_seconds, budget.seconds_left)
-    outcome = worker.isolated(functools.partial(attempt, changed, builder), limit, fresh=not forks)
+    outcome = worker.confined(functools.partial(attempt, changed, builder), limit, fresh=not forks)
     verdict = verdict_of(outcome)
     if verdict.ending is Ending.HUNG and limit < budget.trial_seconds:
         verdict.ending = Ending.NOT_TRIED
