@@ -65,7 +65,9 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("file", help=_ARCHIVE)
     form = show.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="strict JSON")
-    form.add_argument("--markdown", action="store_true", help="Markdown to paste into a bug report")
+    form.add_argument(
+        "--markdown", action="store_true", help="the evidence, for a colleague or a coding assistant"
+    )
     form.add_argument("--all", action="store_true", help="every record, passes included")
     form.add_argument("--lens", metavar="NAME", help="one lens's tables")
 
@@ -142,6 +144,7 @@ def _parser() -> argparse.ArgumentParser:
     benchmark.add_argument("--iterations", type=int, default=10, metavar="N", help="inferences in each (10)")
     benchmark.add_argument("-o", "--output", type=Path, metavar="OUT.obs", help="keep the session")
 
+    command("skill", "skill:skill", "print the SKILL.md that teaches a coding assistant to use observatory")
     command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN, the Arm runner and adb")
     return parser
 

@@ -6,7 +6,7 @@ from observatory.analysis.programs import line_that_built, nodes_calling, partit
 from observatory.lens_code import hooked
 from observatory.recording.built_lines import built_lines
 from observatory.recording.methods import method_at_hand
-from observatory.recording.sites import users_sources, users_values, variable_holding
+from observatory.recording.sites import loop_variables, users_sources, users_values, variable_holding
 from observatory.views.inferences import (
     inference_overview,
     inference_views,
@@ -28,6 +28,7 @@ __all__ = [
     "layer_tree",
     "line_that_built",
     "log_view",
+    "loop_variables",
     "method_at_hand",
     "names_of",
     "newest_layers",

@@ -35,6 +35,8 @@ export interface Finding {
   fix: Block[];
   /** Null where the fix is untried. */
   proof: { change: string; before: string; after: string; price: string } | null;
+  /** The finding with its evidence, to hand to a colleague or a coding assistant. */
+  markdown: string;
   /** Changes that were tried and are no cure. */
   tried: { change: string; outcome: string }[];
   /** The code of the finding above it, of which this one is a consequence. */

@@ -20,7 +20,8 @@ from observatory.lens import (
     Tone,
     View,
 )
-from observatory.schema.gaps import decibels, rank, worst
+from observatory.pipeline.judging.criterion import is_unexplained
+from observatory.schema.gaps import QUANTIZED, decibels, rank, worst
 from observatory.schema.ladder import LADDER, Ladder, Rung, ladders
 from observatory.schema.sensitivity import SENSITIVITY, SKIPPED, Sensitivity
 
@@ -208,7 +209,8 @@ def scores(session: Session) -> Iterator[Score]:
         first, last = ladder.rungs[0], ladder.rungs[-1]
         value = "not comparable" if last.sqnr is None or ladder.is_random else decibels(last.sqnr)
         detail = f"SQNR of the {last.name} output against the {first.name} one, on {ladder.inputs}"
-        yield Score("accuracy", value, detail, record.id, method, alarming=bool(ladder.drops))
+        is_low = not ladder.is_random and any(is_unexplained(it, QUANTIZED) for it in last.against_first)
+        yield Score("accuracy", value, detail, record.id, method, alarming=bool(ladder.drops) or is_low)
 
 
 def metrics(session: Session) -> Iterator[Metric]:

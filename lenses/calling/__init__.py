@@ -4,13 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from observatory.lens import Edit, Finding, Lens, Pipeline, Session, Snippet, Step, listed, pipeline_of
+from observatory.lens import (
+    Aim,
+    Edit,
+    Finding,
+    Lens,
+    Pipeline,
+    Record,
+    Session,
+    Snippet,
+    Step,
+    listed,
+    pipeline_of,
+)
 from observatory.pipeline.editing.changes import Change, NewOrder
-from observatory.pipeline.keeping.kept import PIPELINE_KEPT, tracker_of
+from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.pipeline.places import CallSite
-from observatory.schema.calling import INPUT_ORDER, InputOrder
+from observatory.schema.calling import INPUT_ORDER, OUTPUT_USE, InputOrder, OutputUse
+from observatory.schema.export import EXPORT
 from observatory.schema.inference import INFERENCE
+
+from .findings import MISNAMED, SHIFTED, STALE, output_findings
 
 _INPUT_ORDER = "calling.input-order"
 
@@ -40,19 +56,47 @@ class CallingLens(Lens):
     """Mistakes of the caller that the runtime takes in silence."""
 
     name = "calling"
+    aims: ClassVar = dict.fromkeys((SHIFTED, MISNAMED, STALE), Aim.BY_HAND)
     needs = (PIPELINE_KEPT, INFERENCE)
 
     def __init__(self) -> None:
         self._first_calls: dict[tuple[int | None, str], int] = {}
         self._waiting: list[int] = []
+        self._ran: dict[tuple[int, str], None] = {}
+        self._uses: dict[tuple[int, str], OutputUse] = {}
 
     def on_record(self, step: Step) -> None:
         for run in (*step.live.runs, *step.live.failed_runs):
+            if run.loaded and run.program:
+                self._ran[run.program, run.method] = None
             if len(run.inputs) > 1 and run.loaded and (run.program, run.method) not in self._first_calls:
                 self._first_calls[run.program, run.method] = run.inference
                 self._waiting.append(run.inference)
 
     def flush(self) -> None:
+        self._check_inputs()
+        ran, self._ran = self._ran, {}
+        for program, method in ran if has_tracker(self.session) else ():
+            self._check_outputs(self.session.record(program), method)
+
+    def _check_outputs(self, program: Record, method: str) -> None:
+        shipped = tracker_of(self.session).shipped.get((program.id, method))
+        if shipped is None:
+            return
+        export = self.session.record(shipped.edge.exported.record)
+        keys = export.data.get("outputs", []) if export.kind == EXPORT else []
+        if not (keys or program.data["methods"][method]["written_inputs"]):
+            return
+        from .outputs import output_use
+
+        use = output_use(program, shipped, keys)
+        if use and use != self._uses.get((program.id, method)):
+            self._uses[program.id, method] = use
+            step = self.step("device", "use of the outputs", use, kind=OUTPUT_USE)
+            step.sources = [program.id]
+            step.finish()
+
+    def _check_inputs(self) -> None:
         while self._waiting:
             from .order import misordered
 
@@ -76,6 +120,7 @@ class CallingLens(Lens):
             yield from (Reorder(site, found) for site in dict.fromkeys(sites))
 
     def findings(self, session: Session) -> Iterator[Finding]:
+        yield from output_findings(session)
         for record in session.find(INPUT_ORDER):
             found = record.read(InputOrder)
             why = (

@@ -51,7 +51,7 @@ def _by_name(wanted: list[str], given: list[str]) -> list[int] | None:
 
 
 def _by_value(example: Sequence[Any], given: Sequence[Any]) -> list[int] | None:
-    matches = [[at for at, value in enumerate(given) if _is_equal(wanted, value)] for wanted in example]
+    matches = [[at for at, value in enumerate(given) if is_equal(wanted, value)] for wanted in example]
     order = [each[0] for each in matches if len(each) == 1]
     return order if len(set(order)) == len(example) else None
 
@@ -62,7 +62,7 @@ def _is_alike(wanted: Any, value: Any) -> bool:
     return bool(wanted.dtype == value.dtype and wanted.dim() == value.dim())
 
 
-def _is_equal(wanted: Any, value: Any) -> bool:
+def is_equal(wanted: Any, value: Any) -> bool:
     return _is_alike(wanted, value) and bool(
         torch.equal(wanted, value) if torch.is_tensor(value) else wanted == value
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from observatory.lens import Aim, Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
-from observatory.lens_internals import built_lines
+from observatory.lens_internals import built_lines, loop_variables
 from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
 from observatory.schema.lowering import LOWERING
 from observatory.schema.passes import PASS
@@ -51,6 +51,7 @@ class CaptureLens(Lens):
         data = Export(type(model).__name__, bool(call.kwargs.get("strict")), inputs.training_modules(model))
         data.state, data.state_unchecked = state.find(model, args, kwargs, self.config.state_seconds)
         data.built_at = built_lines(model)
+        data.loop = loop_variables()
         step = self.step("export", "torch.export.export", data, kind=EXPORT)
         step.summary, data.parameters = data.model, inputs.parameter_count(model)
         for module in model.modules() if hasattr(model, "modules") else ():
@@ -66,6 +67,7 @@ class CaptureLens(Lens):
             step.produces(program)
             data.inputs = inputs.describe(program, model, args, kwargs, call.kwargs.get("dynamic_shapes"))
             data.assumptions, data.guards = assumptions_of(program, data.inputs, data.guards), []
+            data.outputs = inputs.output_keys(program)
             data.mutated_buffers = inputs.mutated_buffers(program)
             data.mutated_constants = inputs.mutated_constants(program)
 

@@ -16,6 +16,9 @@ _PYTHON_NUMBER = re.compile(r"\b(len|int|range)\(")
 _RANDOM = re.compile(r"aten\.(rand|bernoulli|normal|uniform)")
 _REFUSED = re.compile(r"Constraints violated|ConstraintViolation")
 _VIOLATION = re.compile(r"^\s+- (.+)$", re.MULTILINE)
+_NO_CONTAINER = re.compile(
+    r"(?:Unsupported (?P<side>input) type|Found) <class '(?P<name>[\w.<>]+)'>(?(side)| in output)"
+)
 _LONGEST_QUOTE = 400
 _FAILURES = (
     (
@@ -79,6 +82,8 @@ def _failed(record: Record, export: Export) -> Finding:
     for pattern, code, title, fix in _FAILURES:
         if pattern.search(said):
             return Finding(code, "error", "export", title, f"{at}{record.error}", fix, record.id, blame.where)
+    if found := _NO_CONTAINER.search(said):
+        return _unknown_container(record, found["name"].rpartition(".")[2], found["side"], blame)
     fix = "Check that the model runs eagerly on the same inputs. `torch.export.draft_export` lists every obstacle."
     return Finding(
         "capture.failed",
@@ -87,6 +92,22 @@ def _failed(record: Record, export: Export) -> Finding:
         f"Export failed: {record.error}",
         at.strip(),
         fix,
+        record.id,
+        blame.where,
+    )
+
+
+def _unknown_container(record: Record, name: str, is_input: str | None, blame: Blame) -> Finding:
+    side, verb = ("input", "takes") if is_input else ("output", "returns")
+    return Finding(
+        "capture.failed",
+        "error",
+        "export",
+        f"The model {verb} a `{name}`, which export cannot flatten into tensors",
+        f"An {side} may be a tensor, a number, or a plain tuple, list or dict of them. A subclass of those does not "
+        f"count. Export says: {record.error}",
+        f"Export a wrapper that {verb} its tensors one by one, as the `.pte` will in any case. Or register `{name}`, "
+        "with `torch.export.register_dataclass` or `torch.utils._pytree.register_pytree_node`.",
         record.id,
         blame.where,
     )

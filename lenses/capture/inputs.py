@@ -106,6 +106,19 @@ def _fixed_by(traced: Any, dimension: Dimension) -> Blame | None:
     return None
 
 
+def output_keys(program: Any) -> list[str]:
+    """Empty unless the model returns its tensors by name, in a dict, a named tuple or a dataclass."""
+    spec = program.call_spec.out_spec
+    context = getattr(spec, "context", None)
+    keys = getattr(context, "_fields", context)
+    if (
+        isinstance(keys, list) and keys and isinstance(keys[0], list)
+    ):  # A dataclass lists its `None` fields apart.
+        keys = keys[0]
+    is_flat = isinstance(keys, (list, tuple)) and len(keys) == spec.num_leaves == spec.num_children
+    return list(keys) if is_flat and all(isinstance(key, str) for key in keys) else []
+
+
 def mutated_buffers(program: Any) -> list[str]:
     """An export keeps in-place operators as they are, so the signature does not yet list these."""
     signature = program.graph_signature

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from observatory.lens import (
+    Aim,
     Call,
     Facts,
     Finding,
@@ -15,6 +16,7 @@ from observatory.lens import (
     Metric,
     Record,
     Session,
+    Step,
     Table,
     Tone,
     View,
@@ -22,10 +24,12 @@ from observatory.lens import (
     hook,
     programs_in,
 )
-from observatory.schema.lowering import LOWERING
+from observatory.schema.lowering import LOWERING, MISSING_KERNELS
 from observatory.schema.passes import PASS
+from observatory.schema.programs import PROGRAM
 
 from .findings import lowering_findings
+from .kernels import missing_kernels
 
 _EXIR = "executorch.exir.program._program"
 
@@ -35,7 +39,11 @@ class LoweringLens(Lens):
 
     name = "lowering"
     provides = (LOWERING,)
+    aims: ClassVar = {"lowering.no-kernel": Aim.RIGHT}
     order = -10
+
+    def __init__(self) -> None:
+        self._failed: list[int] = []
 
     @hook(f"{_EXIR}:to_edge")
     def to_edge(self, call: Call) -> Hook:
@@ -76,6 +84,18 @@ class LoweringLens(Lens):
             step.stop_clock()
             step.produces(result)
             step.summary = ", ".join(step.graphs) if len(step.graphs) > 1 else ""
+
+    def on_record(self, step: Step) -> None:
+        if step.status == "failed" and step.parent is None and step.kind in (LOWERING, PROGRAM):
+            self._failed.append(step.id)
+
+    def flush(self) -> None:
+        while self._failed:
+            failed = self.session.record(self._failed.pop(0))
+            if (found := missing_kernels(failed)).operators:
+                step = self.step("edge", "operators without a kernel", found, kind=MISSING_KERNELS)
+                step.sources = [failed.id]
+                step.finish()
 
     def findings(self, session: Session) -> Iterator[Finding]:
         return lowering_findings(session)

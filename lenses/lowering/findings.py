@@ -5,13 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import PurePath
 
-from observatory.lens import Failure, Finding, Node, Record, Session, Where, listed
+from observatory.lens import Failure, Finding, FindingFacts, Node, Record, Session, Where, listed
 from observatory.lens_internals import innermost, place_of
 from observatory.schema.delegation import DELEGATE, NO_REASON, PARTITION, Partitioning
 from observatory.schema.export import EXPORT
 from observatory.schema.graph import family_of
-from observatory.schema.lowering import LOWERING, NO_OUT_VARIANT
+from observatory.schema.lowering import (
+    LOWERING,
+    MISSING_KERNELS,
+    NO_OUT_VARIANT,
+    QUANTIZATION_NAMESPACES,
+    MissingKernels,
+)
 from observatory.schema.passes import PASS, SCHEDULE
 from observatory.schema.programs import PROGRAM
 from observatory.schema.registry import LOOKUP
@@ -21,19 +28,57 @@ _NOT_CORE = re.compile(r"not in Core ATen opset|not Aten Canonical", re.IGNORECA
 _KEPT_WHOLE = re.compile(r"was not decomposed or delegated")
 _MAKE_COMPLEX_NUMBERS = ("complex", "polar", "view_as_complex")
 _DOING = {PARTITION: "Partitioning", DELEGATE: "Compiling a delegate"}
-_QUANTIZATION = ("quantized_decomposed", "torchao")
 _REDUCE = "`observatory reduce` shrinks this to the operator behind it, in a script for a bug report."
 _EARLIER_CAUSES = ("passes.", "capture.constant-mutated", "capture.train-mode")
+_ABOUT_SCALES = re.compile(r"quant|scale|zero.point|qparam", re.IGNORECASE)
+_CAUSES_OF_BAD_SCALES = ("quantization.uncalibrated",)
 
 
 def lowering_findings(session: Session) -> Iterator[Finding]:
+    lacking = {it.sources[0]: it.read(MissingKernels).operators for it in session.find(MISSING_KERNELS)}
     for record in session.find(status="failed"):
         if record.parent is None and record.kind in (LOWERING, PROGRAM, PARTITION, DELEGATE) and record.error:
-            culprit = innermost(record)
+            culprit, operators = innermost(record), lacking.get(record.id, [])
             if missing := NO_OUT_VARIANT.search(record.error.cause.message):
-                yield _no_out_variant(session, record, re.findall(r"[\w:]+", missing[1]))
+                yield _with_the_rest(
+                    _no_out_variant(session, record, re.findall(r"[\w:]+", missing[1])), operators
+                )
             elif culprit.kind not in (PASS, SCHEDULE, EXPORT, LOOKUP):  # Other lenses know more of their own.
-                yield _failure(session, culprit, record.error)
+                yield _with_the_rest(_failure(session, culprit, record.error), operators)
+            elif culprit.kind == PASS and record.kind == PROGRAM:
+                yield from _no_kernel(culprit, record.error, operators)
+
+
+def _with_the_rest(finding: Finding, lacking: list[Where]) -> Finding:
+    """To hear of them one run at a time would take as many runs."""
+    others = [it for it in lacking if it.op != finding.where.op]
+    if not others:
+        return finding
+    places = "; ".join(
+        _at(it) + (f" ({PurePath(it.file).name}:{it.line})" if it.file else "") for it in others
+    )
+    more = f"Unless a delegate takes them, the runtime also lacks a kernel for: {places}."
+    facts = replace(finding.facts, operators=(*finding.facts.operators, *(it.op for it in others if it.op)))
+    return replace(finding, detail=f"{finding.detail} {more}", facts=facts)
+
+
+def _no_kernel(record: Record, error: Failure, lacking: list[Where]) -> Iterator[Finding]:
+    """To get such an operator past the pass that stumbled over it would lead nowhere."""
+    where, code = place_of(record, error)
+    if any(it.op == where.op for it in lacking):
+        finding = Finding(
+            "lowering.no-kernel",
+            "error",
+            "edge",
+            f"The runtime has no kernel for {_at(where)}",
+            f"No delegate took it, and `{record.name}` stopped at it."
+            + (f" It comes from `{code}`." if code else ""),
+            "Rewrite that step in core operators, with results of a fixed or bounded size, or do it outside the "
+            "program. Or register an out variant and a kernel for it.",
+            record.id,
+            where,
+        )
+        yield _with_the_rest(finding, lacking)
 
 
 def _refusals(session: Session, record: Record) -> dict[str, str]:
@@ -50,9 +95,8 @@ def _at(where: Where) -> str:
 def _failure(session: Session, record: Record, error: Failure) -> Finding:
     where, code = place_of(record, error)
     at = f" It comes from `{code}`." if code else ""
-    finding = Finding(
-        "lowering.failed", "error", "edge", "", record=record.id, where=where, caused_by=_EARLIER_CAUSES
-    )
+    causes = _EARLIER_CAUSES + (_CAUSES_OF_BAD_SCALES if _ABOUT_SCALES.search(error.cause.message) else ())
+    finding = Finding("lowering.failed", "error", "edge", "", record=record.id, where=where, caused_by=causes)
     if family_of(where.op or "") in _MAKE_COMPLEX_NUMBERS:
         return replace(
             finding,
@@ -71,12 +115,13 @@ def _failure(session: Session, record: Record, error: Failure) -> Finding:
             "list it in `EdgeCompileConfig(_core_aten_ops_exception_list=[...])`.",
         )
     if _KEPT_WHOLE.search(error.cause.message) and (why := _refusals(session, record).get(where.node or "")):
-        return replace(
-            finding,
-            title=f"The backend refused {_at(where)}: {why}",
-            detail=f"It had been kept whole for that backend, so it was neither decomposed nor delegated.{at}",
-            fix="Give it the dtypes, shapes and quantization that the backend takes on your chip.",
-        )
+        detail = f"It had been kept whole for that backend, so it was neither decomposed nor delegated.{at}"
+        fix = "Give it the dtypes, shapes and quantization that the backend takes on your chip."
+        if operand := _dynamic_operand(record, where):
+            finding = replace(finding, facts=FindingFacts(settings=("dynamic_shapes",)))
+            detail += f" Its input has a dynamic size, `{operand.dtype}[{operand.shape}]`."
+            fix = "Export with static shapes first: a backend may not take a dynamic size for this operator."
+        return replace(finding, title=f"The backend refused {_at(where)}: {why}", detail=detail, fix=fix)
     raised_in = error.cause.frames[-1].function if error.cause.frames else record.name
     doing = _DOING.get(record.kind, f"`{record.root.name}`")
     return replace(
@@ -85,6 +130,17 @@ def _failure(session: Session, record: Record, error: Failure) -> Finding:
         detail=f"It was raised in `{raised_in}`, during `{record.name}`.{at}",
         fix=f"Give that operation the form that the message asks for. {_REDUCE}" if where.op else _REDUCE,
     )
+
+
+def _dynamic_operand(record: Record, where: Where) -> Node | None:
+    """From the export, as a backend that asks for a size may have fixed it since."""
+    exports = [it for it in (*record.root.children, *record.root.lineage()) if it.kind == EXPORT]
+    for graph in filter(None, (it.graph for it in exports)):
+        for node in graph:
+            if (node.module or None, family_of(node.op)) == (where.module, family_of(where.op or "")):
+                operands = (graph[at] for at in node.inputs)
+                return next((it for it in operands if any(isinstance(size, str) for size in it.sizes)), None)
+    return None
 
 
 def _no_out_variant(session: Session, record: Record, kernels: list[str]) -> Finding:
@@ -96,7 +152,7 @@ def _no_out_variant(session: Session, record: Record, kernels: list[str]) -> Fin
         f"{listed(kernels, 3)} stayed on the CPU, where the runtime calls only operators with an out variant."
     )
     finding = Finding("lowering.no-out-variant", "error", "edge", "", record=record.id, where=where)
-    if not all(kernel.startswith(_QUANTIZATION) for kernel in kernels):
+    if not all(kernel.startswith(QUANTIZATION_NAMESPACES) for kernel in kernels):
         return replace(
             finding,
             title=f"The runtime has no kernel for {_at(where)}: it has no out variant",

@@ -102,7 +102,7 @@ def failed_passes(session: Session) -> Iterator[Finding]:
                 else "Correct the pass, or change that operation so that the pass can handle it.",
                 record.id,
                 replace(where, pass_=record.name),
-                ("passes.dropped-constraint",),
+                ("passes.dropped-constraint", "lowering.no-kernel"),
             )
 
 

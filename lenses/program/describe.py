@@ -62,6 +62,9 @@ def _method(plan: Any, program: Any, graph: Graph | None) -> Method:
             graph,
         )
         method.written_inputs = len(signature.user_inputs_to_mutate)
+        method.written_names = [
+            it.target for it in signature.output_specs if it.kind.name == "USER_INPUT_MUTATION"
+        ]
         method.tensors = list(_planned(program, graph))
         method.buffers = list(_mutated(program))
     return method

@@ -30,6 +30,8 @@ _PER_CHANNEL = (
 _OF_CHANNELS = FindingFacts(
     ("is_per_channel", "is_conv_per_channel", "is_linear_per_channel"), loses_channels=True
 )
+_MISREAD = "quantization.misread"
+_FACTS = {_PER_TENSOR: _OF_CHANNELS, _MISREAD: FindingFacts(settings=("eps",))}
 _CALIBRATE = "Calibrate on real inputs, prepared exactly as they are at run time."
 _NEARLY_AS_BAD_DB = 10.0
 _REMEDIES = {"clipped": "With a range that covers its values", "per-tensor": "With a scale for each channel"}
@@ -43,7 +45,7 @@ def quantization_findings(session: Session) -> Iterator[Finding]:
         exporter = exporter_of(convert)
         for finding in _of_conversion(session, convert, replayed, misfits):
             advice = BETTER_CALIBRATION if finding.code in _OF_CALIBRATION else MORE_PRECISION
-            facts = _OF_CHANNELS if finding.code == _PER_TENSOR else finding.facts
+            facts = _FACTS.get(finding.code, finding.facts)
             yield replace(finding, fix=advice.get(exporter, finding.fix), facts=facts)
         yield from shared_layer_findings(convert)
     yield from unused_findings(session, converts)
@@ -197,7 +199,8 @@ def _faults(record: Record, ladder: Ladder, drop: Drop, inputs_are_wrong: bool) 
         if culprit.fault != "shared":
             detail += f" On {ladder.inputs}, this quantizer alone brings the output down to {decibels(culprit.alone)}."
             if culprit.remedied is not None:
-                detail += f" {_REMEDIES.get(culprit.fault, 'With a step that suits its typical values')}, that is {decibels(culprit.remedied)}."
+                remedy = _REMEDIES.get(culprit.fault, "With a step that suits its typical values")
+                detail += f" {remedy}, that is {decibels(culprit.remedied)}."
         finding = Finding(code, "warning", "quantization", title, detail, fix, record.id, culprit.usage.where)
         yield replace(finding, severity="note", detail=f"{detail} {drop.doubt}") if drop.doubt else finding
 
@@ -282,7 +285,7 @@ def _misread(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
             "the observers a larger `eps`, which is the least scale that they choose, or leave this layer in float."
         )
     title = f"{name} overflows int{usage.bits} and {how}: {stored:.4g} reads back as {read:.4g}"
-    return "quantization.misread", title, detail, fix
+    return _MISREAD, title, detail, fix
 
 
 _FAULTS = {

@@ -19,8 +19,8 @@ from observatory.lens import (
     action,
     counted,
 )
-from observatory.lens_internals import say
-from observatory.pipeline.keeping.kept import PIPELINE_KEPT
+from observatory.lens_internals import say, say_progress
+from observatory.pipeline.keeping.kept import PIPELINE_KEPT, may_start_trials
 from observatory.pipeline.running.runners import AdbRunner
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
@@ -38,15 +38,27 @@ __all__ = ["Irreducible", "ReduceLens", "Reduction"]
 
 Variations = Mapping[str, Sequence[Any]]
 
+_SYMPTOMS = (
+    *("lowering.failed", "passes.raised", "runtime.failed", "session.call-failed"),
+    *("accuracy.runtime", "accuracy.graph-changed", "accuracy.unexplained"),
+)
+"""The findings that may say only what went wrong, and not why."""
+_LEAST_SECONDS = 20.0
+_TIMES_THE_RUN = 5
+_TRIALS_UNASKED = 20
+
 
 class ReduceLens(Lens):
     """Repeats a pipeline on ever smaller parts of its model."""
 
     name = "reduce"
     needs = (PIPELINE_KEPT, EXPORT, LOWERING)
+    order = 110  # A cure says more than a smaller module does, so the cures go first.
 
     @dataclass
     class Config:
+        automatic_seconds: float = 60.0
+        """For shrinking, unasked, a fault that has no known place in the model. 0 switches that off."""
         keep_mb: float = 128.0
         """It has no effect: `accuracy.memory_mb` limits all copies of weights."""
         trials: int = 100
@@ -54,6 +66,52 @@ class ReduceLens(Lens):
         """For the search and the bracket together."""
         trial_seconds: float = 120.0
         """A trial that takes longer counts as a hang."""
+
+    def __init__(self) -> None:
+        self._tried: set[tuple[str, int | None]] = set()
+        self._seen = 0
+
+    def flush(self) -> None:
+        if not (self.config.automatic_seconds and may_start_trials(self.session)):
+            return
+        if self._seen != self.session.count():
+            first = next((it for it in self.session.findings if it.severity != "note"), None)
+            if first and _has_no_known_place(first) and (first.code, first.record) not in self._tried:
+                self._tried.add((first.code, first.record))
+                self._shrink_unasked(first)
+        self._seen = self.session.count()
+
+    def _shrink_unasked(self, finding: Finding) -> None:
+        """It writes no file, and takes time in proportion to what the user's own calls took."""
+        from .reducer import Reducer
+
+        record = self.session.record(finding.record or 0)
+        own = sum(it.seconds or 0 for it in {it.root for it in (record, *record.root.lineage())})
+        seconds = min(self.config.automatic_seconds, max(_LEAST_SECONDS, own * _TIMES_THE_RUN))
+        if own * 2 > seconds:  # The first trial repeats the whole run, and would leave no time for a second.
+            return
+        try:
+            experiments = plan(self.session, finding, None, None, seconds)
+        except Irreducible:
+            return
+        if any(experiment.device for _, experiment in experiments.choices):
+            return  # Nothing is run on the user's phone unasked.
+        result = Reduction(finding.code, finding.title)
+        step = self.step(finding.stage, "reduction", result, kind=REDUCTION)
+        step.sources = [record.id]
+        say_progress(f"shrinking {finding.code}, for up to {seconds:.0f} s. Interrupt to skip.")
+        with step:
+            reducer = Reducer(step, Budget(seconds, _TRIALS_UNASKED))
+            try:
+                reducer.reproduce(experiments._replace(choices=experiments.choices[:2]))
+                reducer.shrink(finding.where)
+                self._refine(reducer, finding, None)
+                reducer.describe_remainder()
+                step.summary = f"{counted(result.started_with, 'operator')} → {len(result.ops)}"
+            except Irreducible as why:
+                result.problem, step.summary = str(why), "not reducible"
+            except KeyboardInterrupt:
+                reducer.note_interrupt()
 
     @action
     def reduce(
@@ -155,3 +213,9 @@ class ReduceLens(Lens):
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         return views_of(record)
+
+
+def _has_no_known_place(finding: Finding) -> bool:
+    """A delegate's call stands for all the operators in it, and so names none."""
+    names_an_operator = finding.where.module or "." in (finding.where.op or "")
+    return finding.code in _SYMPTOMS and bool(finding.record) and not (finding.proof or names_an_operator)

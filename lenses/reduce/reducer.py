@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,17 +11,20 @@ from typing import Any
 
 from observatory.lens import Budget, Ending, Step, Verdict, Where, confined, counted
 from observatory.lens_internals import say_progress
+from observatory.pipeline.editing.source import Unwritable
 from observatory.pipeline.judging.verdicts import end_alike
 from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
 
 from . import output
 from .cuts import Cut, cut_out
+from .model_text import model_text
 from .plans import Plan
 from .search import smaller_and_smaller
 from .trials import in_words, run_trial
 from .variations import knobs_of
 
 _MOST_OPERATORS_BRACKETED = 3
+_MOST_OPERATORS_SHOWN = 8
 
 
 class _BudgetSpent(Exception):
@@ -71,6 +75,18 @@ class Reducer:
         self.result.modules = list(
             dict.fromkeys(op.module for call in self._cut.calls for op in call.ops if op.module)
         )
+
+    def describe_remainder(self) -> None:
+        """For the finding, which shows the place and the source of what is left."""
+        remaining = [unit for unit in self._units if unit in self._subject.operators]
+        if not remaining or 1 < self.result.started_with == len(remaining):
+            return
+        method, _, name = remaining[-1].partition(":")
+        node = self._subject.graphs[method].recorded.find(name)
+        self.result.where = node.where if node else Where()
+        if len(remaining) <= _MOST_OPERATORS_SHOWN:
+            with contextlib.suppress(Unwritable):
+                self.result.code = model_text(self._cut)
 
     def note_interrupt(self) -> None:
         self.result.stopped, self.was_interrupted = "by an interrupt", True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,10 @@ from observatory.analysis.asking import ask
 from observatory.analysis.cures import with_trials
 from observatory.analysis.endings import ending
 from observatory.analysis.history import with_history_as_notes
+from observatory.analysis.models import with_models_named
 from observatory.analysis.programs import line_that_built
 from observatory.analysis.retries import with_retries_as_notes
+from observatory.analysis.shrunk import with_smallest_modules
 from observatory.archive.codec import structure
 from observatory.schema.findings import SEVERITIES, STAGES, Finding
 from observatory.schema.plain import plain
@@ -41,7 +44,12 @@ def diagnose(session: Session) -> list[Finding]:
         key=lambda it: (SEVERITIES.index(it.severity), it.is_cost, STAGES.index(it.stage), it.record or 0)
     )
     ordered = _causes_first(session, [_with_a_line(session, finding) for finding in current])
-    return with_trials(session, ordered)
+    records: defaultdict[tuple[str, int | None], list[int]] = defaultdict(list)
+    for finding in (it for it in findings if it.record):
+        kept = newest[finding.code, finding.title, finding.where]
+        records[kept.code, kept.record].append(finding.record or 0)
+    examined = with_smallest_modules(session, with_trials(session, ordered))
+    return with_models_named(session, examined, records)
 
 
 def _with_a_line(session: Session, finding: Finding) -> Finding:

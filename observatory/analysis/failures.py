@@ -9,11 +9,13 @@ from observatory.analysis.log_levels import level_of
 from observatory.archive.records import Record
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Where
+from observatory.schema.graph import Graph, Node
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
 
 _LINES_READ = 2000
+_SIZE_FROM_DATA = re.compile(r"\bu\d+\b")
 _NAMED_OP = re.compile(r"\b(?=(\w+)(?:\.|::)(\w+))")
 
 
@@ -26,21 +28,34 @@ def innermost(record: Record) -> Record:
 
 def place_of(record: Record, error: Failure) -> tuple[Where, str]:
     """The node on the stack or, failing that, one that the message names; and its line of code."""
-    nodes = [
-        node for each in (record, *record.ancestors()) for graph in each.before.values() for node in graph
-    ]
+    graphs = [graph for each in (record, *record.ancestors()) for graph in each.before.values()]
+    nodes = [node for graph in graphs for node in graph]
     where = error.where
     if where.op is None:
         named = tuple(f"{space}.{name}." for space, name in _NAMED_OP.findall(error.cause.message))
         words = set(re.findall(r"\w+_\w+", error.cause.message))
         by_name = (node for node in nodes if node.role == "op" and node.name in words)
         by_op = (node for node in nodes if node.op.startswith(named))
-        first = min(by_name, key=lambda node: error.cause.message.index(node.name), default=None) or next(
-            by_op, None
-        )
+        first = min(by_name, key=lambda node: error.cause.message.index(node.name), default=None)
+        first = first or _user_of_a_name(graphs, error.cause.message) or next(by_op, None)
         where = first.where if first else record.where()
     source = f"{where.file}:{where.line}"
     return where, next((node.code for node in nodes if node.source == source), "")
+
+
+def _user_of_a_name(graphs: list[Graph], message: str) -> Node | None:
+    """The first operator that reads a weight or a constant, or makes a size, which the message names."""
+    # A plain word such as `weight` names no particular tensor.
+    names = set(re.findall(r"\w+(?:[._]\w+)+", message))
+    sizes = set(_SIZE_FROM_DATA.findall(message))
+    for graph in graphs:
+        for node in (it for it in graph if it.role in ("op", "quantize", "dequantize") and it.source):
+            operands = (graph[at] for at in node.inputs if graph[at].role in ("weight", "input"))
+            if any(names & {it.name, it.label} for it in operands):
+                return node
+            if sizes & set(_SIZE_FROM_DATA.findall(node.shape)):
+                return node
+    return None
 
 
 def error_line(record: Record) -> str:

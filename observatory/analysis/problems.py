@@ -78,7 +78,8 @@ def unexplained(session: Session, findings: list[Finding]) -> Iterator[Finding]:
     error = session.error
     seen = {str(record.error) for record in failed}
     if error and session.status == "failed" and str(error) not in seen and not (failed and _is_exit(error)):
-        at = next(reversed(error.chain[0].frames), None)
+        frames = error.chain[0].frames
+        at = next(reversed([it for it in frames if "-packages" not in it.file] or frames), None)
         yield Finding(
             "session.failed",
             "error",

@@ -34,7 +34,13 @@ _MOST_ASKED = 100
 _SECONDS = 20
 _MARK = "observatory asks about "
 _NATIVE_ERROR = re.compile(r"\[ERROR\] (?:\[Qnn ExecuTorch\]: )?(?:Qnn\w+ <E> )?\s*(.+)")
-_QNN_SAYS = {"Skipped": ON_REQUEST, "Forced Fallback": ON_REQUEST, "False": "QNN's validator refused it"}
+_QNN_SAYS = {
+    "Skipped": ON_REQUEST,
+    "Forced Fallback": ON_REQUEST,
+    "False": "QNN's validator refused it",
+    # It did refuse the first time. Building the operator for that question can fix a size that was dynamic.
+    "True": "QNN's validator refused it",
+}
 _QUANTIZATIONS = ("use_16a8w", "use_8a8w")
 
 

@@ -13,7 +13,7 @@ from observatory.analysis import comparison
 from observatory.inspection import inspect
 from observatory.schema.views import strict_json
 from observatory.sessions import Session
-from observatory.views import terminal, text
+from observatory.views import markdown, terminal, text
 from observatory.views.files import write_output
 from observatory.views.report import write_report
 from observatory.views.source import lens_views
@@ -37,7 +37,7 @@ def show(options: argparse.Namespace) -> int:
         if session is not sessions[0]:
             print()
         if options.markdown:
-            print(text.as_markdown(session), end="")
+            print(markdown.session_markdown(session), end="")
         elif options.lens:
             terminal.print_views(out, lens_views(session, options.lens))
         else:

@@ -32,6 +32,7 @@ def _run_and_reduce(
     script: Script, options: argparse.Namespace, archive: Path, fatal: FatalCall | None
 ) -> NoReturn:
     folder = options.output.absolute()
+    options.set.insert(0, "reduce.automatic_seconds=0")  # The whole reduction follows.
     try:
         if fatal:
             stop_before(fatal)

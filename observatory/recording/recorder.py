@@ -23,6 +23,7 @@ from observatory.archive.writer import Writer
 from observatory.errors import ArchiveError
 from observatory.lens_code import unhooked
 from observatory.recording import active
+from observatory.recording.excerpts import excerpts_for
 from observatory.recording.failures import failure_of, raised, status_of
 from observatory.recording.hooks import Call, Hook, Subscription, Target, declared_hooks
 from observatory.recording.lineage import Lineage
@@ -70,6 +71,7 @@ class Recorder:
         self._began_ns = time.perf_counter_ns()
         self._lock = threading.RLock()
         self._last_id = 0
+        self._excerpts_at = 0
         self._graph_keys: dict[int, tuple[weakref.ref[Graph], str]] = {}
         self._reported: set[tuple[str, str]] = set()
         self._owners: weakref.WeakKeyDictionary[Subscription, str] = weakref.WeakKeyDictionary()
@@ -270,6 +272,21 @@ class Recorder:
             with self.guard(lens):
                 lens.flush()
         self._write(Writer.settle)
+        self._keep_excerpts()
+
+    def _keep_excerpts(self) -> None:
+        if not self.recording or self._excerpts_at == self._last_id:
+            return
+        self._excerpts_at = self._last_id
+        try:
+            with unhooked():
+                excerpts = excerpts_for(self.session._findings())
+        except Exception as error:
+            self.lens_failed(CORE, error)
+            return
+        if excerpts:
+            self.secrets.read_environment()
+            self.note(excerpts=self.secrets.data(plain(excerpts)))
 
     def close(self, error: BaseException | None = None) -> None:
         if self._closed or os.getpid() != self._pid:

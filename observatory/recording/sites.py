@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import enum
 import functools
 import linecache
 import os
@@ -9,7 +11,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 from observatory.recording import hooks
@@ -17,6 +19,7 @@ from observatory.schema.failures import Site
 
 _LIBRARIES = frozenset({"observatory", "torch", "torchao", "executorch", "wrapt"}) | sys.stdlib_module_names
 _LIBRARY_FILE = re.compile(r"(^|-packages/)(torch|torchao)/|^<(?!ipython|stdin|string)|/executorch/exir/")
+_LABEL = re.compile(r"[\w./:+-]{1,60}", re.ASCII)
 _HOOKS = vars(hooks)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in ([^\n]+)\n(?!\s*File ")[ \t]*([^\n]*)')
 
@@ -87,6 +90,47 @@ def variable_holding(fits: Callable[[object], bool]) -> str | None:
             if not name.startswith("_") and fits(value):
                 return name
     return None
+
+
+def loop_variables() -> str:
+    """What tells this round of the user's `for` loops from the others, such as `name='resnet18'`."""
+    found = {}
+    for frame in _users_frames():
+        for first, last, names in _loops_in("".join(linecache.getlines(frame.f_code.co_filename))):
+            if first <= frame.f_lineno <= last:
+                found |= {name: _label_of(frame.f_locals.get(name)) for name in names}
+    return ", ".join(f"{name}={label}" for name, label in found.items() if label)
+
+
+@functools.lru_cache(maxsize=16)
+def _loops_in(text: str) -> list[tuple[int, int, list[str]]]:
+    """The first and last line of each loop, and its variables."""
+    try:
+        loops = [it for it in ast.walk(ast.parse(text)) if isinstance(it, ast.For)]
+    except (SyntaxError, ValueError):
+        return []
+    return [
+        (
+            it.lineno,
+            it.end_lineno or 0,
+            [name.id for name in ast.walk(it.target) if isinstance(name, ast.Name)],
+        )
+        for it in loops
+    ]
+
+
+def _label_of(value: object) -> str:
+    """Text counts only if it is one short word, since a loop may also go over prompts."""
+    if isinstance(value, (str, os.PathLike)):
+        return repr(str(value)) if _LABEL.fullmatch(str(value)) else ""
+    if type(value) in (int, float, bool) or type(value).__name__ == "dtype":
+        return str(value)
+    if isinstance(value, (type, FunctionType)):
+        return value.__name__.replace("<lambda>", "")
+    if isinstance(value, enum.Enum):
+        return value.name
+    is_a_model = isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+    return f"{type(value).__name__}(...)" if is_a_model else ""
 
 
 def users_values() -> Iterator[object]:

@@ -1,10 +1,11 @@
-"""The record of a call that gave a program its inputs in another order than it takes them."""
+"""The record of what a script does with a program's inputs and outputs."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 INPUT_ORDER = "input order"
+OUTPUT_USE = "use of outputs"
 
 
 @dataclass
@@ -20,3 +21,26 @@ class InputOrder:
     @property
     def given(self) -> list[str]:
         return [name for _, name in sorted(zip(self.order, self.names, strict=True))]
+
+
+@dataclass
+class OutputUse:
+    """What the script does with the outputs of one method."""
+
+    method: str
+    written: list[str]
+    """The inputs that the method changes. Their new values come first among its outputs."""
+    count: int
+    taken: list[int] | None = None
+    """The outputs that the script uses. None where that could not be read from its source."""
+    inference: int = 0
+    """The call that makes one of the mistakes below, if one does."""
+    shifted: list[int] = field(default_factory=list)
+    """The outputs that it takes as if the changed inputs did not come first."""
+    misnamed: dict[str, int] = field(default_factory=dict)
+    """Each variable that is named after one output, with the index of the other output that it is given."""
+    keys: list[str] = field(default_factory=list)
+    stale: str = ""
+    """An input whose new value the next call was not given."""
+    gap: str = ""
+    """How far what the script gets is from what it would get from the model."""

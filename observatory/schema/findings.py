@@ -33,6 +33,17 @@ class Where:
 
 
 @dataclass(frozen=True)
+class Excerpt:
+    """The source around a finding's line."""
+
+    file: str
+    line: int
+    first: int
+    """The number of the first line of `code`."""
+    code: str
+
+
+@dataclass(frozen=True)
 class Proof:
     """A trial in which the fix was made, and the fault was gone."""
 

@@ -75,6 +75,7 @@ class Method:
     buffers: list[Buffer] = field(default_factory=list)
     written_inputs: int = 0
     """How many of its inputs it changes. Their new values come first among its outputs."""
+    written_names: list[str] = field(default_factory=list)
 
 
 @dataclass

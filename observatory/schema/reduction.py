@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from observatory.errors import ObservatoryError
+from observatory.schema.findings import Where
 from observatory.schema.words import counted
 
 REDUCTION = "reduction"
@@ -75,6 +76,10 @@ class Reduction:
     problem: str = ""
     """Why there is no script, or why it is not verified."""
     bracket: Bracket = field(default_factory=Bracket)
+    where: Where | None = None
+    """Of the last operator that remains, once the model has been cut down."""
+    code: str = ""
+    """The source of what remains, if that is short."""
 
     def __str__(self) -> str:
         remaining = ", ".join(self.ops[:6]) + ", …" * (len(self.ops) > 6)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,8 @@ from observatory.schema.findings import Finding
 from observatory.schema.plain import plain
 from observatory.schema.views import Facts, Overlay, View, resolved
 from observatory.views import general, outline
-from observatory.views.prose import blocks
+from observatory.views.markdown import finding_markdown
+from observatory.views.prose import blocks, nested
 
 if TYPE_CHECKING:
     from observatory.recording.lens_base import Lens
@@ -73,7 +74,7 @@ def _outline(session: Session) -> dict[str, Any]:
     return {
         "status": session.status,
         "archive": session.path.name,
-        "findings": [_finding_json(session, finding) for finding in session._findings()],
+        "findings": list(_findings_json(session)),
         "unchecked": unchecked(session),
         "scores": [{**plain(it), "name": it.name, "lens": lens} for lens, it in scores_of(session)],
         "tree": outline.tree_json(session),
@@ -81,9 +82,16 @@ def _outline(session: Session) -> dict[str, Any]:
     }
 
 
-def _finding_json(session: Session, finding: Finding) -> dict[str, Any]:
+def _findings_json(session: Session) -> Iterator[dict[str, Any]]:
+    for cause, effects in nested(session._findings()):
+        yield _finding_json(session, cause, effects)
+        yield from (_finding_json(session, effect, []) for effect in effects)
+
+
+def _finding_json(session: Session, finding: Finding, effects: list[Finding]) -> dict[str, Any]:
     return {
         **finding.to_json(),
+        "markdown": finding_markdown(session, finding, effects),
         "detail": [block._asdict() for block in blocks(finding.detail)],
         "fix": [block._asdict() for block in blocks(finding.fix)],
         "link": plain(outline.evidence_of(session, finding)),

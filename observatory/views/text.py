@@ -1,20 +1,16 @@
-"""A session as lines of text, as Markdown for a bug report, and as JSON."""
+"""A session as lines of text and as JSON."""
 
 from __future__ import annotations
 
-import html
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from observatory.analysis import scores
 from observatory.analysis.failures import error_line
 from observatory.analysis.layers import layers_json, newest_layers
 from observatory.archive.database import FORMAT
 from observatory.archive.records import Record
 from observatory.schema import words
-from observatory.schema.findings import Finding
 from observatory.views.outline import Branch, Gap, branches
-from observatory.views.prose import blocks, nested
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
@@ -95,44 +91,3 @@ def _session_json(session: Session) -> dict[str, Any]:
         "unchecked": session.unchecked,
         "layers": layers_json(layers) if (layers := newest_layers(session)) else None,
     }
-
-
-def as_markdown(session: Session) -> str:
-    info, findings = session.info, session.findings
-    versions = ", ".join(f"{name} {version}" for name, version in (info["versions"] or {}).items())
-    parts = [
-        f"## {words.markdown(session.name)}: {words.markdown(session.status)}, {words.tally(findings)}",
-        words.markdown(f"{versions}; {info['platform']}"),
-    ]
-    if figures := scores.in_words(scores.scores_of(session)):
-        parts.append(words.markdown(" · ".join(figures)))
-    parts += (f"Not checked: {words.markdown(reason)}" for reason in session.unchecked)
-    for cause, effects in nested(findings):
-        parts += f"### {cause.severity.capitalize()}: {words.markdown(cause.title)}", _explanation(cause)
-        parts += (_folded(f"As a result: {effect.title}", _explanation(effect)) for effect in effects)
-    parts.append(words.fenced(tree_text(session)))
-    if session.error:
-        parts.append(_folded("Traceback", words.fenced(session.error.traceback())))
-    return "\n\n".join(parts) + "\n"
-
-
-def _explanation(finding: Finding) -> str:
-    paragraphs = (
-        f"`{finding.code}` {finding.where}",
-        finding.detail,
-        finding.fix and f"{finding.fix_label}:\n{finding.fix}",
-        f"Proof: {finding.proof}" if finding.proof else "",
-    )
-    parts = [
-        words.markdown(text) if language is None else words.fenced(text, language)
-        for paragraph in paragraphs
-        for text, language in blocks(paragraph)
-    ]
-    if tried := [f"- {words.markdown(f'{it.change}: {it.outcome}')}" for it in finding.tried]:
-        parts.append(_folded(f"Also tried: {len(tried)}", "\n".join(tried)))
-    return "\n\n".join(parts)
-
-
-def _folded(title: str, body: str) -> str:
-    """Markdown has no fold of its own. Inside a summary only HTML is markup."""
-    return f"<details><summary>{html.escape(one_line(title))}</summary>\n\n{body}\n\n</details>"

@@ -45,8 +45,11 @@ def test_a_fix_is_proved_or_untried_and_its_code_is_copied_whole(open_report, tm
     place = tabs.bounding_box()
     cause = page.locator("[data-code='toy.cause']")
     expect(cause).to_contain_text(re.compile("Fix .proved.*4.4 dB.*19.5 dB.*2 kB more", re.DOTALL))
-    cause.get_by_role("button", name="Copy").click()
+    cause.get_by_role("button", name="Copy", exact=True).click()
     assert page.evaluate("navigator.clipboard.readText()") == CODE
+    cause.get_by_role("button", name="Copy with the evidence").first.click()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied.startswith("### Warning: The weights are lopsided") and CODE in copied
     for opener, hidden in (("Also tried", "still 4.4 dB"), ("The output is wrong", "It is far from eager.")):
         expect(cause.get_by_text(hidden)).to_be_hidden()
         cause.get_by_text(opener).click()

@@ -66,7 +66,7 @@ def test_show_json_of_a_live_session_keeps_to_the_three_statuses(command):
 def test_show_markdown(command, failed):
     out = command("show", failed, "--markdown").out
     assert out.startswith("## ") and "### Error: " in out and "executorch 1." in out
-    assert "<summary>Traceback</summary>" in out and out.count("```") == 4
+    assert "<summary>Traceback</summary>" in out and "is not in Core ATen opset" in out
 
 
 def test_a_session_is_picked_by_name(command):

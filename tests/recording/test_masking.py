@@ -10,7 +10,7 @@ import pytest
 import observatory
 from observatory.lens import Lens, hook
 from observatory.recording.masking import Secrets
-from observatory.views import text
+from observatory.views.markdown import session_markdown
 from tests.support import toy
 
 X = "s3cr3t-Va1ue"
@@ -105,7 +105,7 @@ def test_no_part_of_an_archive_holds_one(tmp_path, monkeypatch):
     assert X.encode() not in everything and b"hf_aB" not in everything
     [session] = observatory.open(tmp_path / "run.obs")
     assert str(session.records[0].error) == "ValueError: *** has expired"
-    assert "'--proxy-password', '***'" in text.as_markdown(session)
+    assert "'--proxy-password', '***'" in session_markdown(session)
 
 
 @pytest.mark.parametrize(

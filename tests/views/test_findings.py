@@ -5,7 +5,8 @@ import io
 import pytest
 from rich.console import Console
 
-from observatory.views import terminal, text
+from observatory.views import terminal
+from observatory.views.markdown import session_markdown
 from observatory.views.prose import blocks
 from observatory.views.summary import static_summary
 from tests.support.advice import CODE, advised
@@ -17,7 +18,7 @@ def in_terminal(session, everything=False):
     return out.file.getvalue()
 
 
-@pytest.mark.parametrize("render", [in_terminal, text.as_markdown, lambda it: static_summary([it])])
+@pytest.mark.parametrize("render", [in_terminal, session_markdown, lambda it: static_summary([it])])
 def test_every_renderer_says_what_is_proved_and_what_went_unchecked(render):
     shown = render(advised())
     wanted = ("Fix (proved)", "Fix (untried)", "4.4 dB", "19.5 dB", "2 kB more", CODE, "Also tried")

@@ -10,7 +10,8 @@ from rich.console import Console
 
 import observatory
 from observatory.analysis.comparison import comparison_views
-from observatory.views import terminal, text
+from observatory.views import terminal
+from observatory.views.markdown import session_markdown
 from observatory.views.source import lens_views, record_views
 from observatory.views.summary import static_summary
 from tests.support import toy
@@ -69,7 +70,7 @@ def test_in_html(session, tmp_path):
 
 
 def test_in_markdown(session):
-    tags = Elements(MarkdownIt().render(text.as_markdown(session))).tags
+    tags = Elements(MarkdownIt().render(session_markdown(session))).tags
     assert set(tags) == {"h2", "h3", "p", "code", "pre", "details", "summary"}
 
 

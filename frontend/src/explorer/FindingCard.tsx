@@ -2,6 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import type { Block, Finding, Link } from "../protocol";
 import { classes, toneClass } from "../shared/classes";
+import { CopyButton } from "../shared/controls";
 import { plural } from "../shared/format";
 import { Icon } from "../shared/Icon";
 import { Prose } from "../shared/Prose";
@@ -40,6 +41,12 @@ export function FindingCard({ finding, effects, openAtFirst, go }: Props) {
         {(open || effects) && <Where finding={finding} open={open} go={go} />}
         {open && <Explanation finding={finding} />}
       </div>
+      <CopyButton
+        icon="copy"
+        label="Copy with the evidence, as Markdown"
+        text=""
+        content={() => finding.markdown}
+      />
       <button type="button" aria-label="Explanation" aria-expanded={open} onClick={() => setChosen(!open)}>
         <Icon name={open ? "up" : "down"} />
       </button>

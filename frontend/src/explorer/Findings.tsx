@@ -25,7 +25,7 @@ function nested(findings: Finding[]): Finding[][] {
 }
 
 /** Errors and warnings, the first of them in full. Notes and what went unchecked wait behind folds. */
-export function Findings({ findings, unchecked, status, lens, go }: Props) {
+export function Findings({ findings, unchecked, status, alarming, lens, go }: Props) {
   const [problemsOpen, setProblemsOpen] = useState(true);
   const [notesOpen, setNotesOpen] = useState(false);
   const [uncheckedOpen, setUncheckedOpen] = useState(false);
@@ -42,7 +42,7 @@ export function Findings({ findings, unchecked, status, lens, go }: Props) {
     <section class="obs-findings" aria-label="Findings">
       <div class="obs-findings-bar">
         {problems.length === 0 ? (
-          <AllClear status={status} lens={lens} complete={unchecked.length === 0} />
+          <AllClear status={status} lens={lens} sound={unchecked.length === 0 && !alarming} />
         ) : (
           <Fold text={tally.join(", ")} open={problemsOpen} onToggle={setProblemsOpen} />
         )}
@@ -95,9 +95,9 @@ function Fold({ text, open, quiet, onToggle }: FoldProps) {
   );
 }
 
-/** A run that ended badly or was not fully checked gets no tick, even where no lens has anything to say. */
-function AllClear({ status, lens, complete }: Pick<Props, "status" | "lens"> & { complete: boolean }) {
-  const healthy = complete && (status === "ok" || status === "running");
+/** A run that ended badly, has a bad figure or was not fully checked gets no tick, even where no lens has anything to say. */
+function AllClear({ status, lens, sound }: Pick<Props, "status" | "lens"> & { sound: boolean }) {
+  const healthy = sound && (status === "ok" || status === "running");
   const ending = {
     ok: ".",
     running: " so far.",

@@ -4,11 +4,22 @@ export interface Verdict {
   findings: Finding[];
   unchecked: string[];
   status: Status;
+  /** Whether a figure on the scorecard is bad. */
+  alarming: boolean;
 }
 
 /** With a `lens`, only its findings count. */
-export function verdictOf({ findings, unchecked, status }: SessionOutline, lens: string | null): Verdict {
-  return { findings: findings.filter(({ code }) => !lens || code.startsWith(`${lens}.`)), unchecked, status };
+export function verdictOf(
+  { findings, unchecked, status, scores }: SessionOutline,
+  lens: string | null,
+): Verdict {
+  const alarming = scores.some((score) => score.alarming && (!lens || score.lens === lens));
+  return {
+    findings: findings.filter(({ code }) => !lens || code.startsWith(`${lens}.`)),
+    unchecked,
+    status,
+    alarming,
+  };
 }
 
 /** Of sessions that are compared, beginning with the one that went most wrong. */
@@ -24,5 +35,6 @@ export function verdictOfAll({ sessions, worst_first }: Outline): Verdict {
     }));
   });
   const unchecked = ordered.flatMap(({ name, unchecked }) => unchecked.map((reason) => `${name}: ${reason}`));
-  return { findings, unchecked, status: ordered[0].status };
+  const alarming = ordered.some(({ scores }) => scores.some((score) => score.alarming));
+  return { findings, unchecked, status: ordered[0].status, alarming };
 }

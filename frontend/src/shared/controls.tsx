@@ -32,7 +32,15 @@ export function IconButton({ icon, label, text, pressed, disabled, onClick }: Bu
 
 const CONFIRM_MS = 1500;
 
-export function CopyButton({ label, icon, content }: { label: string; icon: IconName; content(): string }) {
+interface CopyProps {
+  label: string;
+  icon: IconName;
+  /** Words beside the icon. By default, the label. */
+  text?: string;
+  content(): string;
+}
+
+export function CopyButton({ label, icon, text = label, content }: CopyProps) {
   const [outcome, setOutcome] = useState("");
   useEffect(() => {
     if (!outcome) return;
@@ -44,7 +52,7 @@ export function CopyButton({ label, icon, content }: { label: string; icon: Icon
     <IconButton
       icon={outcome === "Copied" ? "check" : icon}
       label={label}
-      text={outcome || label}
+      text={outcome || text}
       onClick={copy}
     />
   );

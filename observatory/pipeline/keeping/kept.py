@@ -48,6 +48,12 @@ def configured_samples(session: Session) -> Any:
     return session._recorder.config.get("accuracy", {}).get("samples") if session._recorder else None
 
 
+def may_start_trials(session: Session) -> bool:
+    """Whether trials may start unasked. `cures.automatic` decides that for every lens."""
+    cures = session._lenses().get("cures")
+    return has_tracker(session) and cures is not None and bool(cures.config.automatic)
+
+
 def forget_tracker(session: Session) -> None:
     _trackers.pop(session, None)
 

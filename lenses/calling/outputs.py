@@ -1,0 +1,112 @@
+"""Whether what the script gets from a program is what it would get from the model."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import torch
+
+from observatory.lens import Record, isolated
+from observatory.pipeline.judging.criterion import unexplained
+from observatory.pipeline.keeping.shipped import ShippedMethod
+from observatory.pipeline.keeping.stages import outputs_of
+from observatory.pipeline.samples import Sample
+from observatory.schema.calling import OutputUse
+from observatory.schema.programs import Method, Program
+
+from .order import is_equal
+from .taken import Taken, outputs_taken
+
+_REPLAY_SECONDS = 20
+
+
+def output_use(program: Record, shipped: ShippedMethod, keys: list[str]) -> OutputUse | None:
+    """`keys` are those under which the model returns its outputs. None where there is nothing to record."""
+    name = shipped.edge.method
+    method = program.read(Program).methods[name]
+    runs = [run for run in shipped.runs if run.outputs is not None]
+    if not runs:
+        return None
+    use = OutputUse(name, method.written_names, len(runs[0].outputs or ()))
+    first_runs = {run.site.place if run.site else None: run for run in reversed(runs)}
+    by_call = [
+        (run, outputs_taken(place.frames, use.count) if place and not place.library else None)
+        for place, run in first_runs.items()
+    ]
+    known = [(run, taken) for run, taken in by_call if taken is not None]
+    if len(known) == len(by_call):
+        use.taken = sorted({index for _, taken in known for index in taken})
+    for run, taken in known:
+        if _is_shifted(use, run, taken) and not _feeds_back(method, runs):
+            use.shifted, use.inference = sorted(taken), run.inference
+            outputs, first = run.outputs or [], min(taken)
+            use.gap = str(unexplained(outputs[first + len(use.written)], outputs[first]) or "")
+        elif swapped := _misnamed(taken, [*[""] * len(use.written), *keys]):
+            use.misnamed, use.keys, use.inference = swapped, keys, run.inference
+    if not use.inference:
+        _look_for_a_stale_input(use, method, shipped, runs)
+    return use if use.written or use.inference else None
+
+
+def _is_shifted(use: OutputUse, run: Sample, taken: Taken) -> bool:
+    """Whether it counts the outputs as the model gives them, and so gets other values than the model's."""
+    extra, outputs = len(use.written), run.outputs or []
+    if not taken or min(taken) >= extra or max(taken) >= use.count - extra:
+        return False
+    own = [(outputs[at], outputs[at + extra]) for at in taken if torch.is_tensor(outputs[at + extra])]
+    return not all(is_equal(got, meant) for got, meant in own)
+
+
+def _written(method: Method) -> list[tuple[int, int]]:
+    """For each input that the method changes, the index of the output that has its new value, and its own."""
+    names = [value.name for value in method.inputs]
+    return [(at, names.index(name)) for at, name in enumerate(method.written_names) if name in names]
+
+
+def _feeds_back(method: Method, runs: list[Sample]) -> bool:
+    """A script that passes the new value to the next call knows what it is taking."""
+    return any(
+        is_equal((run.outputs or [])[output], following.inputs[position])
+        for run, following in itertools.pairwise(runs)
+        for output, position in _written(method)
+    )
+
+
+def _misnamed(taken: Taken, keys: list[str]) -> dict[str, int]:
+    """The variables that have the name of one output and the value of another, with the index that each gets."""
+    return {
+        name: index
+        for index, name in taken.items()
+        if name and name in keys and index < len(keys) and keys[index] != name
+    }
+
+
+def _look_for_a_stale_input(
+    use: OutputUse, method: Method, shipped: ShippedMethod, runs: list[Sample]
+) -> None:
+    """Looks for state that stays as it was while the other inputs move on. A loop that times one call has none."""
+    for run, following in itertools.pairwise(runs):
+        if all(map(is_equal, run.inputs, following.inputs)):
+            continue
+        for output, position in _written(method):
+            new = (run.outputs or [])[output]
+            if is_equal(run.inputs[position], following.inputs[position]) and not is_equal(
+                new, run.inputs[position]
+            ):
+                carried = [new if at == position else it for at, it in enumerate(following.inputs)]
+                if gap := _cost_of_staleness(shipped, following, carried):
+                    use.stale, use.gap, use.inference = method.written_names[output], gap, following.inference
+                return
+
+
+def _cost_of_staleness(shipped: ShippedMethod, run: Sample, carried: list[object]) -> str:
+    """Nothing, if the model only writes to that input and never reads it."""
+
+    def replay() -> Iterator[str]:
+        torch.set_grad_enabled(False)
+        graph = shipped.edge.exported.form
+        [meant], [got] = (outputs_of(graph, [Sample(inputs)]) for inputs in (carried, run.inputs))
+        yield str(unexplained(meant, got) or "")
+
+    return next(iter(isolated(replay, _REPLAY_SECONDS).results), "")

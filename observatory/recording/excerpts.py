@@ -1,0 +1,85 @@
+"""The source around each warning and error, kept so that the archive alone is enough to write the fix."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+from collections.abc import Iterable
+
+from observatory.recording.sites import users_sources
+from observatory.schema.findings import Excerpt, Finding
+
+_MOST_EXCERPTS = 12
+_LINES_AROUND = 12
+_LONGEST_LINE = 200
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def excerpts_for(findings: Iterable[Finding]) -> list[Excerpt]:
+    places = dict.fromkeys(
+        (it.where.file, it.where.line)
+        for it in findings
+        if it.severity != "note" and it.where.file and it.where.line
+    )
+    if not places:
+        return []
+    cells = {name: text for name, text, _ in users_sources()}
+    found = []
+    for file, line in list(places)[:_MOST_EXCERPTS]:
+        # A finding may quote a path from a log. Only code that this process has run is read.
+        text = cells.get(file) or ("".join(linecache.getlines(file)) if file in linecache.cache else "")
+        if excerpt := _excerpt(file, line, text):
+            found.append(excerpt)
+    return found
+
+
+def _excerpt(file: str, line: int, text: str) -> Excerpt | None:
+    """Of a method, the lines around. Elsewhere only the one statement, since a script also holds the user's data."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return None
+    around = [
+        it for it in ast.walk(tree) if isinstance(it, ast.stmt) and it.lineno <= line <= (it.end_lineno or 0)
+    ]
+    if not around:
+        return None
+    methods = [it for kind in around if isinstance(kind, ast.ClassDef) for it in kind.body if it in around]
+    holder = next((it for it in methods if isinstance(it, _FUNCTIONS)), around[-1])
+    first, last = (
+        max(holder.lineno, line - _LINES_AROUND),
+        min(holder.end_lineno or line, line + _LINES_AROUND),
+    )
+    if holder is around[-1] and hasattr(holder, "body"):
+        first = last = line
+    lines = _without_sentences(text, holder)[first - 1 : last]
+    return Excerpt(file, line, first, "\n".join(it[:_LONGEST_LINE] for it in lines))
+
+
+def _without_sentences(text: str, holder: ast.AST) -> list[str]:
+    """A string with several words in it may be a prompt, which an archive never holds."""
+    lines = [line.encode() for line in text.split("\n")]  # The tree counts columns in bytes.
+    pieces = {
+        id(part)
+        for it in ast.walk(holder)
+        if isinstance(it, ast.JoinedStr)
+        for part in ast.walk(it)
+        if part is not it
+    }
+    strings = [
+        it
+        for it in ast.walk(holder)
+        if isinstance(it, (ast.Constant, ast.JoinedStr)) and id(it) not in pieces and _is_a_sentence(it)
+    ]
+    for node in sorted(strings, key=lambda it: (it.lineno, it.col_offset), reverse=True):
+        start, end = node.lineno - 1, (node.end_lineno or node.lineno) - 1
+        joined = lines[start][: node.col_offset] + b'"..."' + lines[end][node.end_col_offset :]
+        lines[start : end + 1] = [joined, *[b""] * (end - start)]
+    return [line.decode() for line in lines]
+
+
+def _is_a_sentence(node: ast.Constant | ast.JoinedStr) -> bool:
+    """An equation for `einsum` or `rearrange` has spaces too, and is part of the model."""
+    texts = [it.value for it in ast.walk(node) if isinstance(it, ast.Constant) and isinstance(it.value, str)]
+    return any(re.search(r"\S\s+\S|[^\x00-\x7f]", text) and "->" not in text for text in texts)

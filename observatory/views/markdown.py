@@ -1,0 +1,104 @@
+"""The evidence for a fault as Markdown: all that a colleague or a coding assistant needs to write the fix."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from observatory.analysis import scores
+from observatory.analysis.unchecked import unchecked
+from observatory.schema import words
+from observatory.schema.findings import Finding
+from observatory.views import evidence
+from observatory.views.prose import blocks, nested
+from observatory.views.text import one_line, tree_text
+
+if TYPE_CHECKING:
+    from observatory.sessions import Session
+
+_TOLD_IN_FULL = 3
+_MOST_ATTEMPTS = 10
+_HOW_TO_PROVE = (
+    "Edit the script, then run `observatory prove SCRIPT`, which judges the working tree against git's HEAD, or "
+    "`observatory prove --patch FILE SCRIPT`. It exits with 0 only if the fault is gone, the model still computes "
+    "the same, and nothing was given up. In a notebook, use `%observatory prove`."
+)
+
+
+def session_markdown(session: Session) -> str:
+    """The first problems come with their evidence, and notes by their titles alone."""
+    findings = session.findings
+    groups = nested(findings)
+    problems = [group for group in groups if group[0].severity != "note"]
+    parts = [
+        f"## {words.markdown(session.name)}: {words.markdown(session.status)}, {words.tally(findings)}",
+        *_setting(session),
+    ]
+    shown: list[str] = []
+    for number, (cause, effects) in enumerate(problems):
+        parts += _finding(session, cause, effects, shown if number < _TOLD_IN_FULL else None)
+    for note in (cause for cause, _ in groups if cause.severity == "note"):
+        parts.append(_folded(f"Note: {note.title}", _explanation(note)))
+    if problems:
+        parts += "### How to prove a patch", words.markdown(_HOW_TO_PROVE)
+    parts.append(_folded("Calls", words.fenced(tree_text(session))))
+    if session.error:
+        parts.append(_folded("Traceback", words.fenced(evidence.short_traceback(session.error))))
+    return "\n\n".join(parts) + "\n"
+
+
+def finding_markdown(session: Session, cause: Finding, effects: Sequence[Finding]) -> str:
+    """What the copy button of one finding gives."""
+    if cause.severity == "note":
+        return "\n\n".join(_finding(session, cause, effects, None)) + "\n"
+    parts = [*_finding(session, cause, effects, []), "### The run", *_setting(session)]
+    return "\n\n".join((*parts, "### How to prove a patch", words.markdown(_HOW_TO_PROVE))) + "\n"
+
+
+def _setting(session: Session) -> Iterator[str]:
+    info = session.info
+    versions = ", ".join(f"{name} {version}" for name, version in (info["versions"] or {}).items())
+    yield words.markdown(f"{versions}; {info['platform']}")
+    if figures := scores.in_words(scores.scores_of(session)):
+        yield words.markdown(" · ".join(figures))
+    yield from (f"Not checked: {words.markdown(reason)}" for reason in unchecked(session))
+
+
+def _finding(
+    session: Session, cause: Finding, effects: Sequence[Finding], shown: list[str] | None
+) -> Iterator[str]:
+    """`shown` has the evidence that an earlier finding came with, and is None where none is wanted."""
+    yield f"### {cause.severity.capitalize()}: {words.markdown(cause.title)}"
+    yield _explanation(cause)
+    yield from (_folded(f"As a result: {effect.title}", _explanation(effect)) for effect in effects)
+    if shown is None:
+        return
+    for title, text, language in evidence.sections(session, [cause, *effects]):
+        if text not in shown:
+            shown.append(text)
+            yield f"{words.markdown(title)}:\n\n{words.fenced(text, language)}"
+
+
+def _explanation(finding: Finding) -> str:
+    paragraphs = (
+        f"`{finding.code}` {finding.where}",
+        finding.detail,
+        finding.fix and f"{finding.fix_label}:\n{finding.fix}",
+        f"Proof: {finding.proof}" if finding.proof else "",
+    )
+    parts = [
+        words.markdown(text) if language is None else words.fenced(text, language)
+        for paragraph in paragraphs
+        for text, language in blocks(paragraph)
+    ]
+    if tried := [f"- {words.markdown(f'{it.change}: {it.outcome}')}" for it in finding.tried]:
+        parts.append(_folded(f"Also tried: {len(tried)}", "\n".join(tried[:_MOST_ATTEMPTS])))
+    return "\n\n".join(parts)
+
+
+def _folded(title: str, body: str) -> str:
+    """Markdown has no fold of its own. Inside a summary only HTML is markup."""
+    summary = re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(one_line(title)))
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
