@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import cures, drawing, large_log, large_model, overhead, small_costs
+from benchmarks import cures, drawing, large_log, large_model, layers, overhead, small_costs
 from benchmarks.workloads import WORKLOADS
 
 SINGLE = {
@@ -11,6 +11,7 @@ SINGLE = {
     "large-log": large_log,
     "cures": cures,
     "drawing": drawing,
+    "layers": layers,
 }
 PARTS = ("overhead", *SINGLE)
 

@@ -142,7 +142,7 @@ class DelegationLens(Lens):
 
     def findings(self, session: Session) -> Iterator[Finding]:
         for split in final_splits(session):
-            yield from fallback_findings(split)
+            yield from fallback_findings(session, split)
         yield from no_partitioner(session)
 
     def views(self, session: Session) -> Iterator[View]:

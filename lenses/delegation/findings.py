@@ -20,7 +20,7 @@ _PROGRAMS_JUDGED = 20
 _SELDOM_TAKEN = ("float64", "int64", "bfloat16")
 
 
-def fallback_findings(split: Split) -> Iterator[Finding]:
+def fallback_findings(session: Session, split: Split) -> Iterator[Finding]:
     groups: defaultdict[tuple[str, str], list[Fallback]] = defaultdict(list)
     for fallback in split.fallbacks:
         groups[fallback.node.op, fallback.reason].append(fallback)
@@ -29,7 +29,7 @@ def fallback_findings(split: Split) -> Iterator[Finding]:
         return
     for (op, reason), group in groups.items():
         share, node = sum(fallback.share for fallback in group), group[0].node
-        if is_costly_on_the_cpu(node, share):
+        if is_costly_on_the_cpu(node, share) and not _is_fused_away(session, split, node):
             modules = listed(dict.fromkeys(filter(None, (fallback.node.module for fallback in group))), 3)
             yield Finding(
                 "delegation.costly-fallback",
@@ -44,6 +44,16 @@ def fallback_findings(split: Split) -> Iterator[Finding]:
                 node.where,
                 facts=_facts_of(node),
             )
+
+
+def _is_fused_away(session: Session, split: Split, node: Node) -> bool:
+    """`to_executorch` makes one lookup of an embedding and the dequantizing of its whole table."""
+    if node.role != "dequantize":
+        return False
+    programs = session.find(PROGRAM, status="ok", last=_PROGRAMS_JUDGED)
+    graphs = [it.graphs.get(split.method, ()) for it in programs if split.record in it.lineage()]
+    kept = (it for graph in graphs for it in graph if it.parent < 0 and it.role == "dequantize")
+    return bool(graphs) and not any((it.module, it.shape) == (node.module, node.shape) for it in kept)
 
 
 def no_partitioner(session: Session) -> Iterator[Finding]:

@@ -111,6 +111,7 @@ class LayersLens(Lens):
         elif step.kind == PROFILE and (kept := self._accounts.get(step.data.program)):
             profile = step.data
             if profile.method in kept[0].table.methods and not profile.problem:
+                kept[0].table.untimed.pop(profile.method, None)
                 add_times(
                     kept[0].ledger, profile, profile.source + (f" ({profile.label})" if profile.label else "")
                 )
@@ -125,8 +126,13 @@ class LayersLens(Lens):
             if self.config.seconds > 0 and self._due(account):
                 self._waiting = _bytes_of(made.id, manager)
         elif made.live.given is not None:
-            with mapped(made.live.given, b"ET12") as data:
-                account = Account(self.session, program, data, None)
+            try:
+                with mapped(made.live.given, b"ET12") as data:
+                    account = Account(self.session, program, data, None)
+            except (
+                ObservatoryError
+            ):  # The damage is in a part that only this table reads, and the rest is of use.
+                return
         else:
             return
         step = self.step(None, "layers", account.table, kind=LAYERS)
@@ -237,7 +243,8 @@ class LayersLens(Lens):
     def metrics(self, session: Session) -> Iterator[Metric]:
         table = newest_layers(session)
         if table and table.integer_share is not None:
-            yield Metric("Layers", "% of the multiply-adds in integers", round(100 * table.integer_share, 1))
+            percent = round(100 * table.integer_share, 1)
+            yield Metric("Layers", "% of the multiply-adds in integers", percent, "higher", 1)
 
 
 def _bytes_of(program: int, manager: Any) -> _Bytes:

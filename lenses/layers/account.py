@@ -20,7 +20,7 @@ from observatory.schema.programs import Program
 from observatory.schema.work import work
 
 from .floats import Quantizer, account_for_floats
-from .flow import Flow, only_carries, values_in
+from .flow import Flow, only_carries, values_in, with_fused_places
 from .ledger import Ledger
 from .parts import parts_of_a_file, parts_of_a_graph
 from .times import add_times, slow_work
@@ -64,7 +64,8 @@ class Account:
             flows = {}
             parts = [it for name, each in methods.items() for it in parts_of_a_file(name, each, graphs[name])]
         else:
-            flows = {name: Flow(graphs[name]) for name in methods}
+            lowered = program.before
+            flows = {name: Flow(with_fused_places(graphs[name], lowered.get(name))) for name in methods}
             parts = [it for name, each in methods.items() for it in parts_of_a_graph(name, each, flows[name])]
         self.ledger = Ledger(program.id, contents, parts, flows)
         self.table = self.ledger.table
@@ -97,16 +98,16 @@ class Account:
                 _birth(node): said[node.name] for node in lowered if node.name in said and not node.body
             }
             reasons = self._reasons[method] = {}
-            for part in self.ledger.parts:
-                if part.method == method and part.runs_on == CPU and part.node and own:
-                    reasons[part.node] = by_birth.get(_birth(part.node)) or said.get(
-                        part.node.name, NO_REASON
-                    )
-        by_work = sorted(self.ledger.parts, key=lambda it: it.node is None or only_carries(it.node))
-        for part in by_work:
-            row = self.ledger.row_of[part]
-            if part.node and not row.why and (reason := self._reasons.get(part.method, {}).get(part.node)):
-                row.why = f"`{family_of(part.node.op) or part.node.op}` is on the CPU: {reason.rstrip('.')}"
+            left_out = [
+                (part.node, self.ledger.row_of[part])
+                for part in self.ledger.parts
+                if own and part.method == method and part.runs_on == CPU and part.node
+            ]
+            # A row gives the reason of its largest operator.
+            costs = {node: work(self.ledger.flows[method].graph, node) for node, _ in left_out}
+            for node, row in sorted(left_out, key=lambda pair: (only_carries(pair[0]), -costs[pair[0]])):
+                reason = reasons[node] = by_birth.get(_birth(node)) or said.get(node.name, NO_REASON)
+                row.why = row.why or f"`{family_of(node.op) or node.op}` is on the CPU: {reason.rstrip('.')}"
 
     @functools.cached_property
     def _constant(self) -> dict[str, set[str]]:

@@ -28,8 +28,8 @@ _NOTICEABLE_MULTIPLY_ADDS = 50e6
 NOTICEABLE_MS = 3.0
 """A fifth of a frame at 60 Hz, and well above what a busy machine adds to a measurement."""
 _MOST_OF_THE_TIME = 0.5
-_NEARLY_ALL_OF_THE_TIME = 0.8
-"""A sound transformer leaves many small operators on the CPU. Together they must make it five times slower."""
+_NEARLY_ALL_OF_THE_TIME = 0.9
+"""A sound transformer spends about half its time in many small operators on the CPU, and a narrow one more."""
 _PORTABLE = ("aten.", "quantized_decomposed.", "dim_order_ops.", "torchao.")
 
 
@@ -107,8 +107,8 @@ def _stored_twice(layers: Layers) -> Iterator[Finding]:
         "warning" if spare >= _SHARE_OF_COPIES_WORTH_A_WARNING * layers.size else "note",
         f"{title}, which wastes {size(spare)}",
         detail,
-        "Quantize the weight, which shrinks every copy. Or have all of its uses run in one place: for a tied "
-        "embedding, torchao's `EmbeddingQuantizer` has a shared form that reads the output layer's weights.",
+        "Quantize the weight, which shrinks every copy. Or have all of its uses run in one place, which for a "
+        "tied embedding means a slower output layer on the CPU.",
         largest.where,
     )
 

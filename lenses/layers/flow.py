@@ -38,6 +38,21 @@ def values_in(node: Node) -> int | None:
     return math.prod(sizes) if len(sizes) == len(node.sizes) else None
 
 
+def with_fused_places(graph: Graph, lowered: Graph | None) -> Graph:
+    """An operator that `to_executorch` made by fusing others has no place, and takes the one that its weight had."""
+    weights = {node.label: node for node in lowered or () if node.role == "weight" and not node.body}
+    origins = {node.origin for node in lowered or ()}
+    nodes = list(graph)
+    for index, node in enumerate(graph):
+        if is_operator(node) and not node.body and node.origin not in origins:
+            labels = (graph[source].label for source in node.inputs if graph[source].role == "weight")
+            if was := weights.get(next(labels, "")):
+                nodes[index] = node._replace(
+                    module=was.module, module_type=was.module_type, source=was.source
+                )
+    return Graph(nodes)
+
+
 class Flow:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

@@ -18,7 +18,7 @@ from observatory.schema.work import is_heavy, work
 from .flow import Flow, only_carries
 from .parts import Part, Weight
 
-UNTRACED = "(not traced to a layer)"
+_UNTRACED = "(not traced to a layer)"
 RUNTIME = "(the runtime itself)"
 _UNREAD = "(weights that nothing reads)"
 _REST = "(instructions, tables and padding)"
@@ -74,7 +74,9 @@ class Ledger:
 
         for part in sorted(self.parts, key=as_in_the_model):
             row = (
-                self._row_for(part.method, part.node) if part.node else self.row_beside(part.method, UNTRACED)
+                self._row_for(part.method, part.node)
+                if part.node
+                else self.row_beside(part.method, _UNTRACED)
             )
             self.row_of[part] = row
             by_row[id(row)].append(part)

@@ -69,7 +69,8 @@ def parts_of_a_graph(method: str, instructions: list[Instruction], flow: Flow) -
     for instruction, node in zip(instructions, _nodes_of(instructions, flow), strict=True):
         number, delegate = instruction.node.handle, instruction.delegate
         if delegate is None:
-            if node or instruction.tensors:
+            # Arithmetic on sizes, and the instructions that have no node, are the runtime's own work.
+            if instruction.tensors or (node and not node.dtype.startswith("Sym")):
                 weights = _labelled(instruction.tensors, node, flow)
                 yield Part(method, number, CPU, node, _kernel_dtype(node, flow) if node else "", weights)
             continue

@@ -12,7 +12,7 @@ from observatory.schema.layers import SlowWork, Timing
 from observatory.schema.profile import CPU, Operator, Profile
 from observatory.schema.work import is_costly_on_the_cpu, work
 
-from .ledger import RUNTIME, UNTRACED, Ledger
+from .ledger import RUNTIME, Ledger
 from .parts import Part
 
 _PRODUCT = "product"
@@ -71,7 +71,7 @@ def add_times(ledger: Ledger, profile: Profile, source: str) -> None:
         traced[part.instruction] += ms
     for whole in profile.parts:
         if (left := whole.ms - traced[whole.instruction]) > 0:
-            row = ledger.delegates.get((method, whole.instruction)) or ledger.row_beside(method, UNTRACED)
+            row = ledger.delegates.get((method, whole.instruction)) or ledger.row_beside(method, RUNTIME)
             by_row.append((row, left))
     between = profile.total_ms - sum(ms for _, ms in by_row)
     by_row.append((ledger.row_beside(method, RUNTIME), max(0.0, between)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from observatory.sessions import Session
 
 _TABLES_READ = 20
-_MINOR = ("type", "multiply-adds", "source", "why")
+_MINOR = ("why", "type", "multiply-adds", "source")
 _SHARE_THAT_STANDS_OUT = 0.1
 _BYTES_DIFFER = 0.01
 """Padding and names move a few bytes between any two builds."""
@@ -86,12 +87,13 @@ def _summed(rows: Sequence[Row]) -> Row:
     for row in rows:
         stored.update(row.stored)
     times = [row.ms for row in rows if row.ms is not None]
+    products = [row for row in rows if row.multiply_adds]
     return Row(
         rows[0].method,
         "",
         node=next((row.node for row in rows if row.node), ""),
         stored=dict(stored),
-        computes=list(dict.fromkeys(dtype for row in rows for dtype in row.computes)),
+        computes=list(dict.fromkeys(dtype for row in products or rows for dtype in row.computes)),
         runs_on=list(dict.fromkeys(place for row in rows for place in row.runs_on)),
         multiply_adds=sum(row.multiply_adds for row in rows),
         ms=sum(times) if times else None,
@@ -100,8 +102,16 @@ def _summed(rows: Sequence[Row]) -> Row:
 
 
 def _table(title: str, layers: Layers, rows: Sequence[tuple[str, Row]], note: str) -> Table:
-    """The columns that no row has anything for are left out."""
-    cells = [{**row.cells(), "layer": path, "multiply-adds": row.multiply_adds or None} for path, row in rows]
+    """The columns that no row has anything for are left out, and so are the folders of source files."""
+    cells = [
+        row.cells()
+        | {
+            "layer": path,
+            "multiply-adds": row.multiply_adds or None,
+            "source": re.split(r"[/\\]", row.source)[-1],
+        }
+        for path, row in rows
+    ]
     columns = [
         name
         for name in Row("", "").cells()

@@ -14,6 +14,8 @@ from observatory.schema.plain import dtype_name, is_tensor, plain
 
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 _DYNAMO_ROOT = re.compile(r"^(L\['self'\]|L__self__|_export_root)\.?|_modules\['([^']*)'\]")
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
+"""What export writes for a node that it inserted itself."""
 _LONGEST_LIST = 64
 _NUMBERS = frozenset({int, bool, type(None)})
 
@@ -158,6 +160,8 @@ def _module(stack: Any) -> tuple[str | None, str]:
         return None, ""
     entry = next(reversed(stack.values()))
     path, kind = entry if isinstance(entry, tuple) else (entry, "")
+    if path == _NO_MODULE:
+        return None, ""
     return _module_path(str(path)), (kind if isinstance(kind, str) else kind.__name__).rpartition(".")[2]
 
 

@@ -59,16 +59,16 @@ class Row:
         return {
             "method": self.method,
             "layer": self.path,
-            "type": self.module_type,
             "bytes": self.bytes,
+            "ms": None if self.ms is None else round(self.ms, 4),
+            "own dB": None if self.sqnr is None else round(self.sqnr, 1),
             "stored as": ", ".join(self.stored_as),
             "computes in": ", ".join(self.computes),
             "runs on": ", ".join(self.runs_on),
-            "ms": None if self.ms is None else round(self.ms, 4),
-            "own dB": None if self.sqnr is None else round(self.sqnr, 1),
-            "multiply-adds": self.multiply_adds,
             "why": self.why,
             "source": self.source,
+            "type": self.module_type,
+            "multiply-adds": self.multiply_adds,
         }
 
 

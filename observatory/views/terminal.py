@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table as Grid
@@ -23,6 +24,7 @@ from observatory.views.text import cell_text, one_line, tree_lines
 if TYPE_CHECKING:
     from observatory.sessions import Session
 
+_LONGEST_IN_A_TREE = 80
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 
 
@@ -113,11 +115,14 @@ def print_views(out: Console, views: Iterable[View], most_rows: int | None = Non
         if not rows:
             out.print(Text("  none\n", "dim"))
             continue
-        if isinstance(view, Table) and view.depths:
-            rows = _as_a_tree(rows, view.depths, most_rows)
+        tree = view if isinstance(view, Table) and view.depths else None
+        if tree:
+            rows = _as_a_tree(tree, rows, most_rows)
         headings = [one_line(heading) for heading in stored.get("columns", ("", ""))]
         cells = itertools.zip_longest(*rows[:most_rows], fillvalue="")
         columns = [Column(heading, list(texts)) for heading, texts in zip(headings, cells, strict=False)]
+        for column in columns if tree else ():
+            column.width = max(column.width, *map(cell_len, column.cells))
         shown, remark = fitted(columns, getattr(view, "minor", ()), out.width)
         grid = Grid(box=box.SIMPLE_HEAD, show_header=isinstance(view, Table), padding=(0, 1, 0, 0))
         for column in shown:
@@ -131,20 +136,25 @@ def print_views(out: Console, views: Iterable[View], most_rows: int | None = Non
             out.print(Text(f"{remark}\n", "dim"))
 
 
-def _as_a_tree(rows: list[list[str]], depths: Sequence[int], most_rows: int | None) -> list[list[str]]:
-    """Each path is cut to what its parent's does not say. Where rows are too many, the deepest are folded away."""
-    deepest = max(depths)
-    while most_rows and deepest and sum(depth <= deepest for depth in depths) > most_rows:
+def _as_a_tree(view: Table, rows: list[list[str]], most_rows: int | None) -> list[list[str]]:
+    """Each path is cut to what its parent's does not say, and each row kept to one line.
+
+    Where rows are too many, the deepest are folded away. If that is not enough, the largest come first.
+    """
+    deepest = max(view.depths)
+    while most_rows and deepest and sum(depth <= deepest for depth in view.depths) > most_rows:
         deepest -= 1
     parents: dict[int, str] = {}
-    shown = []
-    for (path, *cells), depth in zip(rows, depths, strict=False):
+    shown: dict[int, list[str]] = {}
+    for index, ((path, *cells), depth) in enumerate(zip(rows, view.depths, strict=False)):
         parents[depth] = path
         if depth <= deepest:
             name = path.removeprefix(f"{parents[depth - 1]}.") if depth - 1 in parents else path
-            # A space that does not break, as a column would wrap or strip an ordinary one.
-            shown.append([("\N{NO-BREAK SPACE}" * 2 * depth) + name, *cells])
-    return shown
+            shown[index] = [cell_text(text, _LONGEST_IN_A_TREE) for text in ("  " * depth + name, *cells)]
+    if most_rows and len(shown) > most_rows and view.bars and view.bars[0] in view.columns:
+        column = list(view.columns).index(view.bars[0])
+        return [shown[index] for index in sorted(shown, key=lambda index: -(view.rows[index][column] or 0))]
+    return list(shown.values())
 
 
 def _prose(text: str, style: str = "") -> Text:

@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import pytest
 import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes.constant_prop_pass import constant_prop_pass
 from packaging.version import Version
@@ -221,6 +222,28 @@ def test_an_embedding_that_quantize_passes_over(session):
     assert (linear.stored_as[0], linear.computes) == ("int4", ["dynamic int8"])
     found = finding(session, "layers.left-in-float")
     assert (found.severity, found.where.module) == ("warning", "0") and "nn.Embedding" in found.fix
+
+
+def test_the_advice_for_an_embedding_leaves_no_warning(session):
+    from executorch.kernels import quantized  # noqa: F401
+    from torchao.quantization import IntxWeightOnlyConfig, quantize_
+    from torchao.quantization.granularity import PerAxis
+
+    model = nn.Sequential(nn.Embedding(4000, 32), nn.Linear(32, 64)).eval()
+    quantize_(model, IntxWeightOnlyConfig(torch.int8, PerAxis(0)), lambda it, _: isinstance(it, nn.Embedding))
+    lower(model, IDS, config=ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True))
+    assert rows_of(session)["0"].stored["int8"] >= 4000 * 32 and not alarms(session)
+
+
+def test_the_older_way_to_lower_with_delegates_inside_the_tables(session):
+    model, batches = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 8)), noise(2, 64)
+    edge = to_edge(torch.export.export(quantize(model, batches), batches[0])).to_backend(XnnpackPartitioner())
+    program = edge.to_executorch(ExecutorchBackendConfig(extract_delegate_segments=False))
+    rows = rows_of(session)
+    assert sum(row.bytes for row in rows.values()) == len(program.buffer)
+    # Each row of a weight has a scale of four bytes, and so has its bias.
+    assert [rows[name].stored["int8"] for name in "02"] == [32 * (64 + 4), 8 * (32 + 4)]
+    assert table_of(session).integer_share == 1
 
 
 def test_weights_that_nothing_reads(session):

@@ -91,7 +91,7 @@ export function Treemap({ view }: { view: TreemapView }) {
               }}
             >
               <span>{group.name}</span>
-              {(titled || height >= 32) && <span class="obs-muted">{amount(group.value)}</span>}
+              {(titled ? width >= 130 : height >= 32) && <span class="obs-muted">{amount(group.value)}</span>}
             </button>
           );
         })}
