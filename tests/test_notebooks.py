@@ -24,12 +24,15 @@ def outputs(notebook):
 
 def to_run(path):
     marks = [pytest.mark.qnn] if "testbed.qnn()" in path.read_text(encoding="utf-8") else []
+    marks += [pytest.mark.arm] if "testbed.arm()" in path.read_text(encoding="utf-8") else []
     return pytest.param(path, marks=marks, id=path.stem)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", [to_run(path) for path in TUTORIALS])
-def test_a_tutorial_proves_its_fix(path, tmp_path):
+def test_a_tutorial_proves_its_fix(path, tmp_path, request):
+    if request.node.get_closest_marker("arm"):
+        request.getfixturevalue("arm_runner")
     if "assert model.pretrained" in path.read_text(encoding="utf-8") and not testbed.resnet18().pretrained:
         pytest.skip("the pretrained weights cannot be fetched")
 
@@ -58,5 +61,5 @@ def test_a_tutorial_reads_well_without_a_kernel(path):
 
 def test_the_tour_links_to_every_other_tutorial():
     tour, *others = TUTORIALS
-    assert len(others) == 10
+    assert len(others) == 11
     assert all(f"({other.name})" in tour.read_text(encoding="utf-8") for other in others)

@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from observatory.pipeline.keeping.shipped import ShippedMethod
 
 _ASKED_FOR_SECONDS = 3600
+_WORK_WORTH_A_WORD = 2**20
+"""A smaller graph is checked in about a second."""
 _GRACE_SECONDS = 10
 """For the worker to send what it has, once the emulator has been stopped."""
 
@@ -136,7 +138,7 @@ class ArmLens(Lens):
         assert isinstance(graph, GraphCopy)
         chosen = names.replace(",", " ").split() or usual_cores(check.arithmetic)
         cores = list(dict.fromkeys(map(arm_kit.core_named, chosen)))
-        calls, check.inputs = calls_of(shipped, check.method)
+        calls, check.inputs = calls_of(self.session, shipped, check.method)
         if samples is not None:
             given = Supplied(samples, None, None).samples_for(shipped.edge)
             calls = [replace(it, method=check.method) for it in given]
@@ -150,7 +152,8 @@ class ArmLens(Lens):
         subject = Subject(
             graph, calls, tracker.pipeline_after(shipped.record), None if has_data else shipped.pte
         )
-        say_progress(f"checking `{check.method}` on {cores[0]}. Interrupt to skip.")
+        if graph.work > _WORK_WORTH_A_WORD:
+            say_progress(f"checking `{check.method}` on {cores[0]}. Interrupt to skip.")
         with self._step("device", shipped, check) as step:
             _follow(step, Checker(subject, check, cores, seconds, whole), seconds + _GRACE_SECONDS)
         checked: ArmCheck = step.data

@@ -17,7 +17,7 @@ import torch
 
 from observatory.lens import failure_of, listed
 from observatory.pipeline.judging.criterion import TWO_ROUNDINGS_DB, is_unexplained
-from observatory.pipeline.judging.measure import FEW_VALUES, compare
+from observatory.pipeline.judging.measure import FEW_VALUES, compare, leaves
 from observatory.pipeline.running.arm import ArmRunFailed, ArmRunner, ArmRunTimedOut
 from observatory.pipeline.running.arm_kit import Core, host_is_arm
 from observatory.pipeline.running.runners import Built, HostRunner
@@ -60,11 +60,10 @@ class Checker:
         torch.set_grad_enabled(False)
         self._deadline = time.monotonic() + self.seconds
         self._reference = Reference(self.subject.graph, self.subject.calls)
-        self._built = self.subject.built()
-        self._on_host = self._gaps_on_host()
         self.check.cores = [CoreResult(core.name, str(core)) for core in self.cores]
         pairs = list(zip(self.cores, self.check.cores, strict=True))
         is_whole = self.whole or self._whole_seconds < _WHOLE_AT_ONCE_SECONDS or host_is_arm()
+        self._on_host = self._gaps_on_host(may_build=is_whole)
         if is_whole:
             for core, result in pairs:
                 self._run_whole(core, result)
@@ -94,9 +93,17 @@ class Checker:
         others = self.subject.graph.work * _PRODUCTS_A_VALUE * len(self.subject.calls)
         return (self._reference.products + others) / _PRODUCTS_A_SECOND
 
-    def _gaps_on_host(self) -> list[Gap]:
-        """Empty where this machine lacks a kernel, as it does torchao's, or is itself the Arm CPU."""
+    @functools.cached_property
+    def _built(self) -> Built:
+        return self.subject.built()
+
+    def _gaps_on_host(self, may_build: bool) -> list[Gap]:
+        """Empty where this machine is itself the Arm CPU, lacks a kernel, or would take long to build the program."""
         if host_is_arm():
+            return []
+        if all(call.outputs for call in self.subject.calls):
+            return compare(self._reference.outputs, [leaves(call.outputs) for call in self.subject.calls])
+        if self.subject.pte is None and not may_build:
             return []
         try:
             return compare(self._reference.outputs, list(HostRunner().run(self._built, self.subject.calls)))

@@ -35,10 +35,10 @@ def unchecked(session: Session) -> Iterator[str]:
 
 
 def arm_findings(session: Session) -> Iterator[Finding]:
-    """A fault stands though later inputs do not show it, unless it was an estimate that a whole run has refuted."""
+    """From the first check that showed the fault, so that it is told once. An estimate gives way to a whole run."""
     for checks in checks_by_method(session):
         measured = {it.core for it in checks[-1][1].cores if it.on_arm and not it.is_estimate}
-        for record, check in reversed(checks):
+        for record, check in checks:
             result = check.faulty
             if result and not (result.is_estimate and result.core in measured):
                 yield _failure(record, check, result) if result.failure else _wrong(record, check, result)

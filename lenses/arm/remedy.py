@@ -53,5 +53,5 @@ def remedies(check: ArmCheck, pipeline: Pipeline) -> Iterator[Edit]:
         "mod",
         Snippet(f"with_float32_layers($it, {names})", _IMPORTS, (definition,)),
         words=f"{listed(modules)} in float32",
-        advice=f"Keep {listed(modules)} in float32. The rest of the model stays in {check.arithmetic[0]}.",
+        advice=f"Sum in float32 where it matters, and leave the rest of the model in {check.arithmetic[0]}.",
     )

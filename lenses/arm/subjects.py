@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from observatory.lens import Pipeline, counted
+from observatory.lens import Pipeline, Session, counted
 from observatory.pipeline.keeping.graphs import GraphCopy
 from observatory.pipeline.keeping.models import HALVES
 from observatory.pipeline.keeping.ops import Op
@@ -73,12 +73,17 @@ def usual_cores(arithmetic: list[str]) -> list[str]:
     return [arm_kit.COMMON.name] if arithmetic == [FLOAT16] else [arm_kit.COMMON.name, arm_kit.NEW.name]
 
 
-def calls_of(shipped: ShippedMethod, method: str) -> tuple[list[Sample], str]:
+def calls_of(session: Session, shipped: ShippedMethod, method: str) -> tuple[list[Sample], str]:
     """The inputs that are most like real ones, and what to call them. An export example is often noise."""
     runs = [replace(run, meant=None) for run in in_order([shipped]) if run.outputs is not None]
     if runs:
         # With state, a call can be repeated only after those before it.
         chosen = runs[:_MOST_CALLS] if shipped.has_state else [*runs[:-1][: _MOST_CALLS - 1], runs[-1]]
+        # Outputs are kept only where they say what this machine computes.
+        chosen = [
+            run if session.record(run.inference).lens == "runtime" else replace(run, outputs=None)
+            for run in chosen
+        ]
         return chosen, counted(len(chosen), "recorded call")
     stages = shipped.edge.chain()
     batches = [it for stage in stages for it in stage.batches if shipped.edge.form.fits(it)][:_MOST_CALLS]

@@ -52,7 +52,7 @@ def _layers(record: Record, check: ArmCheck, result: CoreResult) -> Table:
     layers = sorted(result.layers, key=lambda it: rank(it.on_arm.sqnr))
     return Table(
         f"Layers on {result.label}",
-        ["module", "operator", "terms", "on Arm", "on this machine", "leaves of the output"],
+        ["module", "operator", "terms", "on Arm", "on this machine", "output with only its error"],
         [
             [
                 it.where.module,
@@ -86,7 +86,7 @@ def _worst_results(session: Session) -> Iterator[tuple[Record, ArmCheck, CoreRes
 def scores(session: Session) -> Iterator[Score]:
     for record, check, result, gap in _worst_results(session):
         caveat = "estimated" if result.is_estimate else "emulated" if "emulated" in result.label else ""
-        detail = f"against PyTorch, on {result.label}"
+        detail = f"SQNR on {result.core}"
         yield Score("on Arm", _figure(gap), detail, record.id, check.method, result.is_wrong, caveat)
 
 
