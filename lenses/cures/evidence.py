@@ -54,8 +54,6 @@ class ModelCode:
     """Read in the user's process, as only that has a notebook's cells."""
 
     definitions: tuple[Definition, ...] = ()
-    integers: frozenset[tuple[str, int]] = frozenset()
-    """The globals and attributes that hold one, by name."""
     state: tuple[Attribute, ...] = ()
     """What export found in plain attributes."""
 
@@ -175,7 +173,6 @@ def _code_of(pipeline: Pipeline, exports: list[Export]) -> ModelCode:
     state = [it for export in exports for it in export.state]
     return ModelCode(
         tuple(map(Definition.of, functions)),
-        frozenset((name, value) for name, value in named if type(value) is int),
         tuple(state or (Attribute(name, Where(module or None)) for module, _, name in paths)),
     )
 

@@ -1,56 +1,79 @@
-"""Follow a value from the call that takes it back to where the user set it.
-
-Names are matched without regard to scope. A wrong guess is made unlikely by asking that the constant at the end have
-the value that the run had, and harmless by the proof.
-"""
+"""Choose where a value is to be changed, among the places by which it came to the call that takes it."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import libcst as cst
 
-from observatory.patching.sources import Source, Sources, name_of, newest_only
+from observatory.patching.names import declarations
+from observatory.patching.sources import Source, Sources, key_of, name_of
+from observatory.patching.trails import Point, Trail, stores_of, trails_to
 
-Found = tuple[Source, cst.BaseExpression]
-
-_MOST_HOPS = 4
-_CONVERSIONS = ("list", "tuple", "int", "bool", "float")
-
-
-def constant_behind(sources: Sources, start: Found, old: object) -> Found | None:
-    """The constant `old`, unless changing it would change something else as well."""
-    return _follow(
-        sources, start, lambda source, node: is_constant(source, node, old), _MOST_HOPS, alone=True
-    )
+_LOADERS = ("load", "loads", "safe_load", "full_load")
+_REPORTS = ("print", "debug", "info", "warning")
 
 
-def display_behind(sources: Sources, start: Found) -> Found | None:
-    """The tuple, list or dict in which the members are written out."""
-    return _follow(
-        sources, start, lambda _, node: isinstance(node, (cst.Tuple, cst.List, cst.Dict)), 1, alone=False
-    )
+def origins_of(sources: Sources, start: Point, old: object, alone: bool = True) -> list[Point]:
+    """The places at which the value `old` was set, or none if the source does not show them.
+
+    With `alone`, each is the furthest back at which a change reaches nothing else.
+    """
+    trails = [cut for it in trails_to(sources, start) if (cut := _as_far_as(it, old))]
+    shared = _read_by_others(sources, trails) if alone else set()
+    places = []
+    for trail in trails:
+        own = [it for it in trail if not it.keys and it not in shared]
+        if not own or (own[-1] == start and len(trail) > 1):
+            return []
+        places.append(own[-1])
+    return list(dict.fromkeys(places))
 
 
-def assigned_later(sources: Sources, attribute: str, old: object) -> Found | None:
-    """A config's field that is set after it was made, as in `config.x = 1`."""
-    values = (
-        (source, node.value)
-        for source in sources.all
-        for node in source.nodes
-        if isinstance(node, cst.Assign)
-        and isinstance(target := node.targets[0].target, cst.Attribute)
-        and target.attr.value == attribute
-    )
-    return next(filter(None, (constant_behind(sources, value, old) for value in values)), None)
+def keys_in_a_file(sources: Sources, start: Point) -> list[tuple[str, ...]]:
+    """Where the value may have been loaded, as by `yaml.safe_load`: the keys that lead to it there."""
+    ends = (trail[-1] for trail in trails_to(sources, start))
+    loaded = (it for it in ends if isinstance(it.node, cst.Call) and name_of(it.node.func) in _LOADERS)
+    return list(dict.fromkeys(it.keys for it in loaded if it.keys))
+
+
+def is_a_setting(sources: Sources, start: Point) -> bool:
+    """Whether a function is handed it, so that a constant in its place would overrule every caller."""
+    source, root = start.source, start.node
+    while True:
+        if taken := key_of(root):
+            root = taken[0]
+        elif isinstance(root, cst.Call) and name_of(root.func) in ("int", "bool", "float") and root.args:
+            root = root.args[0].value
+        else:
+            break
+    parameters = [it for _, it in declarations(sources, source, root) if isinstance(it, cst.Param)]
+    if not parameters or not (scope := source.scope_of(root)):
+        return False
+    # A parameter that the function reads elsewhere too keeps a meaning.
+    return root is not start.node or len(scope.accesses[name_of(root)]) == 1
+
+
+def display_behind(sources: Sources, start: Point) -> Point | None:
+    """The tuple, list or dict in which the members are written out, if there is only one that it can be."""
+    match [trail[-1] for trail in trails_to(sources, start)]:
+        case [Point(node=cst.Tuple() | cst.List() | cst.Dict(), keys=()) as end]:
+            return end
+    return None
+
+
+def assigned_later(sources: Sources, call: cst.Call, attribute: str) -> Iterator[Point]:
+    """What is stored in a field of the object that `call` makes, as by `config.size = 1`."""
+    for source, owner, value in stores_of(sources, attribute):
+        if any(it.node is call for trail in trails_to(sources, Point(source, owner)) for it in trail):
+            yield Point(source, value)
 
 
 def is_constant(source: Source, node: cst.BaseExpression, value: object) -> bool:
     if isinstance(node, cst.Attribute):  # Such as `QuantDtype.use_8a8w` or `torch.int4`.
-        return node.attr.value == getattr(
-            value, "name", str(value).removeprefix("torch.")
-        ) and not isinstance(value, str)
+        name = getattr(value, "name", str(value).removeprefix("torch."))
+        return node.attr.value == name and not isinstance(value, str)
     try:
         written = ast.literal_eval(source.text(node))
     except (ValueError, SyntaxError):
@@ -58,115 +81,42 @@ def is_constant(source: Source, node: cst.BaseExpression, value: object) -> bool
     return type(written) is type(value) and bool(written == value)
 
 
-def _follow(
-    sources: Sources,
-    start: Found,
-    is_the_end: Callable[[Source, cst.BaseExpression], bool],
-    hops: int,
-    alone: bool,
-) -> Found | None:
-    source, node = start
-    if is_the_end(source, node):
-        return start
-    if isinstance(node, cst.Call) and name_of(node.func) in _CONVERSIONS and len(node.args) == 1:
-        return _follow(sources, (source, node.args[0].value), is_the_end, hops, alone)
-    if not hops or not (name := name_of(node)) or (alone and _reads(sources, name) > 1):
-        return None
-    for bindings in (_assignments, _arguments, _defaults):  # Each overrides those after it.
-        values = newest_only(
-            [(each, it) for each in sources.all for it in bindings(each, name) if it is not node]
-        )
-        ends = {end for value in values if (end := _follow(sources, value, is_the_end, hops - 1, alone))}
-        if ends:
-            return ends.pop() if len(ends) == 1 else None
-    return None
+def _as_far_as(trail: Trail, old: object) -> Trail:
+    """Empty where the constant is not on it."""
+    for count, point in enumerate(trail, 1):
+        if not point.keys and is_constant(point.source, point.node, old):
+            return trail[:count]
+    return ()
 
 
-def _reads(sources: Sources, name: str) -> int:
-    """Handing a value on under its own name, or printing it, does not count."""
-
-    def counts(source: Source, node: cst.CSTNode) -> bool:
-        parent, *further = source.ancestors(node)
-        match parent:
-            case cst.AssignTarget() | cst.Param() | cst.ImportAlias():
-                return False
-            case cst.Attribute() if parent.attr is node:
-                return False
-            case cst.AnnAssign() if parent.target is node:
-                return False
-            case cst.Assign() if name_of(parent.targets[0].target) == name:
-                return False
-            case cst.Tuple() | cst.Element() if any(isinstance(it, cst.AssignTarget) for it in further[:2]):
-                return False
-            case cst.Arg() if parent.keyword is node:
-                return False
-        return not any(
-            isinstance(it, cst.FormattedString) or (isinstance(it, cst.Call) and name_of(it.func) == "print")
-            for it in (parent, *further)
-        )
-
-    reads = [
-        (it, node) for it in sources.all for node in it.nodes if name_of(node) == name and counts(it, node)
-    ]
-    own = [(it, node) for it, node in newest_only(reads) if not _is_handed_on(it, node, name)]
-    return len(own)
-
-
-def _is_handed_on(source: Source, node: cst.CSTNode, name: str) -> bool:
-    """As in `helper(size=size)`, where `helper` is the user's and reads it in turn."""
-    parent, call = list(source.ancestors(node))[:2]
-    if not (isinstance(parent, cst.Arg) and isinstance(call, cst.Call)):
-        return False
-    return any(value is node for value in _arguments(source, name, of_own_functions=True))
-
-
-def _assignments(source: Source, name: str) -> Iterator[cst.BaseExpression]:
-    for node in source.nodes:
-        match node:
-            case cst.Assign(
-                targets=[cst.AssignTarget(target=cst.Tuple() as targets)], value=cst.Tuple() as values
-            ):
-                pairs = zip(targets.elements, values.elements, strict=False)
-                yield from (value.value for target, value in pairs if name_of(target.value) == name)
-            case cst.Assign() if any(name_of(each.target) == name for each in node.targets):
-                yield node.value
-            case cst.AnnAssign(value=cst.BaseExpression() as value) if name_of(node.target) == name:
-                if not _is_a_field(source, node):
-                    yield value
-            case cst.DictElement(key=cst.SimpleString() as key) if key.evaluated_value == name:
-                yield node.value
-
-
-def _is_a_field(source: Source, node: cst.CSTNode) -> bool:
-    scopes = (it for it in source.ancestors(node) if isinstance(it, (cst.ClassDef, cst.FunctionDef)))
-    return isinstance(next(scopes, None), cst.ClassDef)
-
-
-def _arguments(source: Source, name: str, of_own_functions: bool = False) -> Iterator[cst.BaseExpression]:
-    positions = {
-        node.name.value: names.index(name)
+def _read_by_others(sources: Sources, trails: list[Trail]) -> set[Point]:
+    """The points that some other expression gets its value from. The first of a trail is never among them."""
+    own = {it.node for trail in trails for it in trail}
+    names = {name for trail in trails for it in trail for name in (name_of(it.node), *it.keys) if name}
+    # A cell that was run again has left a copy of itself behind.
+    copies = {_line_of(it.source, it.node) for trail in trails for it in trail if it.source.is_cell}
+    homes = {it.source for trail in trails for it in trail}
+    reads = (
+        Point(source, node)
+        for name in names
+        for source in sources.mentioning(name)
         for node in source.nodes
-        if isinstance(node, cst.FunctionDef)
-        and name in (names := [it.name.value for it in node.params.params if it.name.value != "self"])
-    }
-    for call in (node for node in source.nodes if isinstance(node, cst.Call)):
-        position = positions.get(name_of(call.func))
-        for at, argument in enumerate(call.args if position is not None or not of_own_functions else ()):
-            if (argument.keyword.value == name) if argument.keyword else at == position:
-                yield argument.value
+        if isinstance(node, cst.BaseExpression) and name_of(node) == name and node not in own
+        if _is_used(source, node) and (source in homes or _line_of(source, node) not in copies)
+    )
+    reached = {it for read in reads for trail in trails_to(sources, read) for it in trail}
+    return reached - {trail[0] for trail in trails}
 
 
-def _defaults(source: Source, name: str) -> Iterator[cst.BaseExpression]:
-    for node in source.nodes:
-        match node:
-            case cst.Param(default=cst.BaseExpression() as default) if node.name.value == name:
-                yield default
-            case cst.AnnAssign(value=cst.BaseExpression() as value) if name_of(node.target) == name:
-                yield value
-            case cst.Call() if name_of(node.func) == "add_argument" and name in _flags(node):
-                yield from (it.value for it in node.args if it.keyword and it.keyword.value == "default")
+def _line_of(source: Source, node: cst.CSTNode) -> str:
+    return source.module.code.split("\n")[source.range(node).start.line - 1]
 
 
-def _flags(call: cst.Call) -> list[str]:
-    strings = (it.value for it in call.args if isinstance(it.value, cst.SimpleString))
-    return [str(it.evaluated_value).lstrip("-").replace("-", "_") for it in strings]
+def _is_used(source: Source, node: cst.CSTNode) -> bool:
+    """Assigning to it and printing it do not count."""
+    ancestors = list(source.ancestors(node))
+    is_shown = any(
+        isinstance(it, cst.FormattedString) or (isinstance(it, cst.Call) and name_of(it.func) in _REPORTS)
+        for it in ancestors
+    )
+    return source.is_read(node) and not is_shown

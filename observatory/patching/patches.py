@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import difflib
 import os
+import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _NO_NEWLINE = "\n\\ No newline at end of file\n"
 
@@ -20,6 +21,8 @@ class FilePatch:
     before: bytes
     after: bytes
     encoding: str = "utf-8"
+    statements: tuple[str, ...] = field(default=(), compare=False)
+    """The same change as Python to paste: the statements that were added or changed, whole."""
 
     @property
     def is_cell(self) -> bool:
@@ -43,16 +46,7 @@ class FilePatch:
         return b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE.encode() for line in lines)
 
     def new_statements(self) -> Iterator[str]:
-        """Those that were added or changed, whole."""
-        steps = difflib.SequenceMatcher(None, *self._lines(), autojunk=False).get_opcodes()
-        changed = {
-            line + 1 for kind, _, _, start, end in steps if kind != "equal" for line in range(start, end)
-        }
-        lines = self._lines()[1]
-        for statement in _touched(ast.parse(self.after).body, changed):
-            yield textwrap.dedent(
-                "".join(lines[statement.lineno - 1 : statement.end_lineno]).replace("\r", "")
-            ).rstrip()
+        return iter(self.statements)
 
     def _headings(self) -> tuple[str, str]:
         name = self.name if self.is_cell else os.path.relpath(self.file).replace(os.sep, "/")
@@ -72,6 +66,15 @@ class Patch:
     @property
     def diff(self) -> str:
         return "".join(file.diff for file in self.files)
+
+
+def changed_statements(before: str, after: str) -> Iterator[str]:
+    old, new = (text.replace("\r", "").split("\n") for text in (before, after))
+    steps = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    changed = {line + 1 for kind, _, _, start, end in steps if kind != "equal" for line in range(start, end)}
+    for statement in _touched(ast.parse("\n".join(new)).body, changed):
+        text = textwrap.dedent("\n".join(new[statement.lineno - 1 : statement.end_lineno]))
+        yield re.sub(r"\Aelif\b", "if", text).rstrip()
 
 
 def _touched(body: list[ast.stmt], changed: set[int]) -> Iterator[ast.stmt]:

@@ -6,48 +6,47 @@ import functools
 import inspect
 import pkgutil
 import re
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import libcst as cst
 
-from observatory.patching import following, syntax
-from observatory.patching.patches import FilePatch, Patch
-from observatory.patching.sources import Source, Sources, Unpatchable, function_at, name_of
+from observatory.patching import cells, following, layout, settings_files, syntax
+from observatory.patching.editor import Editor, Step
+from observatory.patching.patches import FilePatch, Patch, changed_statements
+from observatory.patching.sources import Source, Sources, Unpatchable
+from observatory.patching.trails import Point
 from observatory.pipeline.editing import changes
 from observatory.pipeline.editing.changes import UNKNOWN, Borrowed, Change, Rewrite
 from observatory.pipeline.invocations import Snippet
 from observatory.pipeline.places import CallSite
 
-Step = Callable[[Any], Any]
+_RUN_ONCE = (cst.Arg, cst.Call, cst.Attribute, cst.Element, cst.List, cst.Tuple, cst.Dict, cst.DictElement)
+"""Expressions that evaluate each of their parts exactly once. Only from these can a part move up a line."""
 
 
 def patches_for(change: Change, sources: Sources) -> list[Patch]:
     """The better one first: at the place where the value was set, and else at the call."""
     patches: list[Patch] = []
-    problem = Unpatchable("this change has no form in the source")
+    problems: list[Unpatchable] = []
     for follows in (True, False) if change else ():
         try:
             patch = _Rewriter(sources, follows).patch(change)
         except Unpatchable as why:
-            problem = why
+            problems.append(why)
         else:
             if patch.files and patch not in patches:
                 patches.append(patch)
     if not patches:
-        raise problem
+        raise problems[0] if problems else Unpatchable("this change has no form in the source")
     return patches
 
 
 class _Rewriter:
     def __init__(self, sources: Sources, follows: bool) -> None:
         self._sources, self._follows = sources, follows
-        self._steps: defaultdict[Source, defaultdict[cst.CSTNode, dict[object, Step]]] = defaultdict(
-            lambda: defaultdict(dict)
-        )
-        self._needs: defaultdict[Source, list[Snippet]] = defaultdict(list)
+        self._editors: dict[Source, Editor] = {}
+        self._settings: dict[Path, FilePatch] = {}
 
     def patch(self, change: Change) -> Patch:
         for rewrite in map(_at_the_users_call, change):
@@ -56,33 +55,29 @@ class _Rewriter:
                 continue
             for source, call in self._sources.calls_at(rewrite.site):
                 self._plan(rewrite, source, call)
-        files = []
-        for source, snippets in self._needs.items():
-            imports = list(dict.fromkeys(line for snippet in snippets for line in snippet.imports))
-            definitions = list(dict.fromkeys(text for snippet in snippets for text in snippet.definitions))
-            module = syntax.with_preamble(
-                source.module.visit(_Steps(self._steps[source])), imports, definitions
-            )
-            if module.bytes != source.content:
-                files.append(
-                    FilePatch(source.file, source.name, source.content, module.bytes, module.encoding)
-                )
-        return Patch(tuple(files))
+        files = (*map(_patch_of, self._editors.values()), *self._settings.values())
+        return Patch(tuple(it for it in files if it.before != it.after))
+
+    def _editor(self, source: Source, code: Snippet) -> Editor:
+        """For a file that is to have `code` in it."""
+        if source not in self._editors:
+            self._editors[source] = Editor(source)
+        self._editors[source].require(code.imports, code.definitions)
+        return self._editors[source]
 
     def _change(
         self, source: Source, node: cst.CSTNode, code: Snippet, step: Step, key: object = None
     ) -> None:
         """Two calls may lead to one place, which is then changed once."""
-        self._steps[source][node][code.text, key] = step
-        self._needs[source].append(code)
+        self._editor(source, code).change(node, step, (code.text, key))
 
     def _body(self, rewrite: changes.NewBody) -> None:
         assert rewrite.site.place
         frame, name = rewrite.site.place.frames[0], rewrite.site.name
         source = self._sources[frame.file]
         text = rewrite.code.text.replace("\n", source.module.default_newline)
-        body = function_at(cst.parse_module(text), frame.line, name).body
-        old = function_at(source.module, frame.line, name)
+        body = Source(frame.file, text).function_at(frame.line, name).body
+        old = source.function_at(frame.line, name)
         self._change(source, old, rewrite.code, lambda it: it.with_changes(body=body))
 
     def _plan(self, rewrite: Rewrite, source: Source, call: cst.Call) -> None:
@@ -108,9 +103,10 @@ class _Rewriter:
             case changes.NoCall():
                 self._change(source, call, code, lambda it: it.func.value)
             case changes.NewStatement():
-                self._statement(source, source.statement_of(call), code, rewrite.after)
+                new = syntax.tidied(cst.parse_module(code.text + "\n")).body
+                self._editor(source, code).insert(new, source.statement_of(call), rewrite.after)
             case changes.NewImports():
-                self._needs[source].append(code)
+                self._editor(source, code)
 
     def _text_of(self, borrowed: Borrowed) -> str:
         [(source, call), *_] = self._sources.calls_at(borrowed.site)
@@ -125,37 +121,79 @@ class _Rewriter:
         def step(old: cst.BaseExpression) -> cst.BaseExpression:
             is_an_argument = len(re.findall(r"\(\$it[,)]", code.text)) == code.text.count("$it")
             text = source.module.code_for_node(old) if is_an_argument else syntax.as_operand(old)
-            return cst.parse_expression(code.filled({"it": text}))
+            new = syntax.tidied(cst.parse_expression(code.filled({"it": text})))
+            if not (code.result_name and (statement := _statement_to_precede(source, node))):
+                return new
+            editor = self._editor(source, code)
+            name = editor.new_name(code.result_name)
+            editor.insert(
+                [cst.SimpleStatementLine([cst.Assign([cst.AssignTarget(cst.Name(name))], new)])], statement
+            )
+            return cst.Name(name)
 
         self._change(source, node, code, step)
 
     def _argument(self, rewrite: changes.NewArgument, code: Snippet, source: Source, call: cst.Call) -> None:
         argument = syntax.argument_of(call, rewrite.site, rewrite.parameter)
-        is_plain = (
-            self._follows and rewrite.old is not UNKNOWN and not code.placeholders and rewrite.item is None
-        )
-        if argument is None:
-            later = (
-                following.assigned_later(self._sources, rewrite.parameter, rewrite.old) if is_plain else None
+        is_plain = rewrite.old is not UNKNOWN and not code.placeholders and rewrite.item is None
+        if is_plain and self._follows:
+            starts = (
+                [Point(source, argument.value)] if argument else self._set_elsewhere(rewrite, source, call)
             )
-            if later:
-                return self._replace(*later, code)
+            if any(self._where_it_was_set(it, rewrite.old, code) for it in starts):
+                return None
+        if argument is None:
             if code.placeholders:
                 raise Unpatchable(
                     f"`{rewrite.parameter}` is not written out in the call of `{rewrite.site.name}`"
                 )
-            value = cst.parse_expression(code.text)
+            value = syntax.tidied(cst.parse_expression(code.text))
             step = functools.partial(syntax.with_keyword, name=rewrite.parameter, value=value)
             return self._change(source, call, code, step, rewrite.parameter)
-        start = source, argument.value
+        start = Point(source, argument.value)
         if rewrite.item is not None:
             return self._member(rewrite, code, start)
-        origin = following.constant_behind(self._sources, start, rewrite.old) if is_plain else None
-        self._replace(*(origin or start), code)
+        if is_plain and self._must_stay(start):
+            raise Unpatchable(
+                f"a constant in place of `{source.text(argument.value)}` at {source.name}:"
+                f"{source.range(argument).start.line} would overrule that setting. "
+                f"Make it `{code.text}` where you set it"
+            )
+        self._replace(source, argument.value, code)
 
-    def _member(self, rewrite: changes.NewArgument, code: Snippet, start: following.Found) -> None:
+    def _set_elsewhere(self, rewrite: changes.NewArgument, source: Source, call: cst.Call) -> list[Point]:
+        """An argument that is not written out may be among those given with `**`, or be assigned afterwards."""
+        unpacked = (Point(source, it.value, (rewrite.parameter,)) for it in call.args if it.star == "**")
+        return [*following.assigned_later(self._sources, call, rewrite.parameter), *unpacked]
+
+    def _must_stay(self, start: Point) -> bool:
+        return following.is_a_setting(self._sources, start) or bool(
+            following.keys_in_a_file(self._sources, start)
+        )
+
+    def _where_it_was_set(self, start: Point, old: object, code: Snippet) -> bool:
+        """Whether the change could be made there."""
+        for keys in following.keys_in_a_file(self._sources, start):
+            if path := settings_files.file_with(self._sources, keys, old):
+                self._settings[path] = settings_files.with_value(
+                    path, self._settings.get(path), keys, code.text
+                )
+                return True
+        origins = following.origins_of(self._sources, start, old)
+        if not origins and self._must_stay(start):
+            # What else reads that setting changes with it. A proof shows whether that does any harm.
+            origins = following.origins_of(self._sources, start, old, alone=False)
+        for origin in origins:
+            self._replace(origin.source, origin.node, code)
+        return bool(origins)
+
+    def _display(self, start: Point, follows: bool = True) -> tuple[Source, cst.BaseExpression]:
+        found = (following.display_behind(self._sources, start) if follows else None) or start
+        return found.source, found.node
+
+    def _member(self, rewrite: changes.NewArgument, code: Snippet, start: Point) -> None:
         assert rewrite.item is not None
-        source, display = (following.display_behind(self._sources, start) if self._follows else None) or start
+        source, display = self._display(start, self._follows)
         if member := syntax.member_of(display, rewrite.item):
             return self._replace(source, member, code)
         if isinstance(rewrite.item, str):
@@ -166,7 +204,7 @@ class _Rewriter:
         else:
             changed = code.filled({"it": "each"})
             whole = f"tuple({changed} if at == {rewrite.item} else each for at, each in enumerate($it))"
-        self._replace(*start, replace(code, text=whole))
+        self._replace(start.source, start.node, replace(code, text=whole, result_name=""))
 
     def _no_argument(self, rewrite: changes.NoArgument, source: Source, call: cst.Call) -> None:
         argument = _given(call, rewrite.site, rewrite.parameter)
@@ -177,8 +215,7 @@ class _Rewriter:
             return self._change(
                 source, call, rewrite.code, lambda it: it.with_changes(args=syntax.without(it.args, at)), at
             )
-        start = source, argument.value
-        source, display = following.display_behind(self._sources, start) or start
+        source, display = self._display(Point(source, argument.value))
         if syntax.member_of(display, item) is None:
             return self._replace(source, display, Snippet(f"[*$it[:{item}], *$it[{item + 1}:]]"))
         self._change(
@@ -189,10 +226,10 @@ class _Rewriter:
         )
 
     def _order(self, rewrite: changes.NewOrder, source: Source, call: cst.Call) -> None:
-        start, order = (source, _given(call, rewrite.site, rewrite.parameter).value), rewrite.order
-        source, display = (following.display_behind(self._sources, start) if self._follows else None) or start
+        start, order = Point(source, _given(call, rewrite.site, rewrite.parameter).value), rewrite.order
+        source, display = self._display(start, self._follows)
         if isinstance(display, cst.Dict) or syntax.member_of(display, len(order) - 1) is None:
-            return self._replace(*start, Snippet(f"[list($it)[at] for at in {order}]"))
+            return self._replace(start.source, start.node, Snippet(f"[list($it)[at] for at in {order}]"))
 
         def step(old: cst.List) -> cst.List:
             moved = (
@@ -204,51 +241,32 @@ class _Rewriter:
         self._change(source, display, rewrite.code, step)
 
     def _key(self, rewrite: changes.NewKey, source: Source, call: cst.Call) -> None:
-        start = source, _given(call, rewrite.site, rewrite.parameter).value
-        source, display = following.display_behind(self._sources, start) or start
+        source, display = self._display(Point(source, _given(call, rewrite.site, rewrite.parameter).value))
         for member in display.elements if isinstance(display, cst.Dict) else ():
             if isinstance(member, cst.DictElement) and following.is_constant(source, member.key, rewrite.old):
                 return self._replace(source, member.key, rewrite.code)
         raise Unpatchable(f"the key `{rewrite.old}` is not written out")
 
-    def _statement(self, source: Source, beside: cst.BaseStatement, code: Snippet, after: bool) -> None:
-        new = cst.parse_module(code.text + "\n").body
 
-        def step(old: cst.SimpleStatementLine) -> cst.FlattenSentinel[cst.BaseStatement]:
-            if after:
-                return cst.FlattenSentinel([old, *new])
-            first, *rest = new
-            return cst.FlattenSentinel(
-                [
-                    first.with_changes(leading_lines=old.leading_lines),
-                    *rest,
-                    old.with_changes(leading_lines=()),
-                ]
-            )
-
-        self._change(source, beside, code, step)
+def _patch_of(editor: Editor) -> FilePatch:
+    source = editor.source
+    old, new = source.module, layout.wrapped(editor.result(), source.module)
+    # What is pasted runs as plain Python, so a statement goes there without its `%time`.
+    statements = tuple(it.partition(cells.TIMED)[0] for it in changed_statements(old.code, new.code))
+    before, after = source.content_with(old), source.content_with(new)
+    return FilePatch(source.file, source.name, before, after, new.encoding, statements)
 
 
-class _Steps(cst.CSTTransformer):
-    def __init__(self, steps: dict[cst.CSTNode, dict[object, Step]]) -> None:
-        self._steps = steps
-
-    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        for step in self._steps.get(original_node, {}).values():
-            if isinstance(updated_node, cst.FlattenSentinel):
-                raise Unpatchable("two statements would be added at one place")
-            updated_node = step(updated_node)
-        if _has_become_idle(original_node, updated_node):
-            return cst.RemoveFromParent()
-        return updated_node
-
-
-def _has_become_idle(original: cst.CSTNode, updated: object) -> bool:
-    """As `edge = edge.to_backend(p)` does, once that call is gone."""
-    match updated, original:
-        case (cst.Assign(targets=[target], value=cst.Name() as value), cst.Assign(value=cst.Call())):
-            return name_of(target.target) == value.value and isinstance(target.target, cst.Name)
-    return False
+def _statement_to_precede(source: Source, node: cst.CSTNode) -> cst.BaseStatement | None:
+    """The one that has the expression, if that can as well be computed on the line above."""
+    match [it for it in source.ancestors(node) if not isinstance(it, _RUN_ONCE)]:
+        case [
+            cst.Assign() | cst.AnnAssign() | cst.Expr() | cst.Return() as own,
+            cst.SimpleStatementLine() as line,
+            *_,
+        ]:
+            return line if line.body[0] is own else None
+    return None
 
 
 def _given(call: cst.Call, site: CallSite, parameter: str) -> cst.Arg:

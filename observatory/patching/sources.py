@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import functools
-import linecache
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import libcst as cst
-from libcst.metadata import CodeRange, MetadataWrapper, ParentNodeProvider, PositionProvider
+from libcst.metadata import (
+    CodeRange,
+    ExpressionContext,
+    ExpressionContextProvider,
+    MetadataWrapper,
+    ParentNodeProvider,
+    PositionProvider,
+    Scope,
+    ScopeProvider,
+)
 
+from observatory.patching.cells import Cell, cell_files
 from observatory.pipeline.places import CallSite, Frame, is_the_users_file
 from observatory.recording.sites import display_name
 
@@ -26,34 +36,67 @@ class Unpatchable(Exception):
 
 
 class Source:
-    """A file, as bytes, so that its encoding and line ends are kept; or a cell."""
+    """A file, as bytes, so that its encoding and line ends are kept; or a cell. `text` stands in for either."""
 
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, text: str | None = None) -> None:
         self.file = file
         self.name = display_name(file)
         self.is_cell = self.name != file
+        self._cell = Cell.compiled_as(file) if self.is_cell and text is None else None
         try:
-            self.content = (
-                "".join(linecache.getlines(file)).encode() if self.is_cell else Path(file).read_bytes()
-            )
-            self.module = cst.parse_module(self.content)
-        except (OSError, cst.ParserSyntaxError) as error:
+            code = self._cell.python if self._cell else text
+            self.module = cst.parse_module(Path(file).read_bytes() if code is None else code)
+        except (OSError, ValueError, cst.ParserSyntaxError) as error:
             raise Unpatchable(f"{self.name} cannot be read as Python: {error}") from None
-        wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
-        self._ranges = wrapper.resolve(PositionProvider)
-        self._parents = wrapper.resolve(ParentNodeProvider)
-        self.nodes: list[cst.CSTNode] = list(self._ranges)
+        self._wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
+
+    @functools.cached_property
+    def nodes(self) -> list[cst.CSTNode]:
+        return list(self._wrapper.resolve(PositionProvider))
+
+    @functools.cached_property
+    def words(self) -> frozenset[str]:
+        """Every name that it may use. They spare most files a closer look."""
+        return frozenset(re.findall(r"\w+", self.module.code))
+
+    def mentions(self, name: str) -> bool:
+        return self.words.issuperset(re.findall(r"\w+", name))
+
+    def content_with(self, module: cst.Module) -> bytes:
+        """What the file or the cell holds once it has that code."""
+        return self._cell.written(module.code).encode() if self._cell else module.bytes
+
+    def scope_of(self, node: cst.CSTNode) -> Scope | None:
+        return self._wrapper.resolve(ScopeProvider).get(node)
+
+    def is_read(self, node: cst.CSTNode) -> bool:
+        """False for what is assigned to, and for the name of an attribute or a keyword."""
+        if isinstance(node, cst.Name):
+            scope = self.scope_of(node)
+            return scope is not None and any(it.node is node for it in scope.accesses[node])
+        return self._wrapper.resolve(ExpressionContextProvider).get(node) in (None, ExpressionContext.LOAD)
 
     def text(self, node: cst.CSTNode) -> str:
         return self.module.code_for_node(node)
 
     def range(self, node: cst.CSTNode) -> CodeRange:
-        found: CodeRange = self._ranges[node]
+        found: CodeRange = self._wrapper.resolve(PositionProvider)[node]
         return found
 
     def ancestors(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-        while node in self._parents:
-            yield (node := self._parents[node])
+        parents = self._wrapper.resolve(ParentNodeProvider)
+        while node in parents:
+            yield (node := parents[node])
+
+    def function_of(self, node: cst.CSTNode) -> cst.FunctionDef | None:
+        return next((it for it in self.ancestors(node) if isinstance(it, cst.FunctionDef)), None)
+
+    def function_at(self, line: int, name: str) -> cst.FunctionDef:
+        """`line` is that of its first decorator, or else of its `def`."""
+        for node in (it for it in self.nodes if isinstance(it, cst.FunctionDef) and it.name.value == name):
+            if self.range(node.decorators[0] if node.decorators else node).start.line == line:
+                return node
+        raise Unpatchable(f"`{name}` is no longer defined at line {line}")
 
     def statement_of(self, node: cst.CSTNode) -> cst.BaseStatement:
         return next(each for each in self.ancestors(node) if isinstance(each, cst.BaseStatement))
@@ -106,12 +149,21 @@ class Sources:
             if file.startswith(homes) and file.endswith(".py") and is_the_users_file(file)
         ]
         found = []
-        for file in dict.fromkeys((*self._files, *_cells(), *own[:_MOST_MODULES])):
+        for file in dict.fromkeys((*self._files, *cell_files()[:_MOST_MODULES], *own[:_MOST_MODULES])):
             try:
                 found.append(self[file])
             except Unpatchable:
                 continue
         return found
+
+    @functools.cached_property
+    def cells(self) -> list[Source]:
+        """The newest first."""
+        readable = {it.file: it for it in self.all}
+        return [readable[file] for file in cell_files() if file in readable]
+
+    def mentioning(self, name: str) -> list[Source]:
+        return [it for it in self.all if it.mentions(name)]
 
     def calls_at(self, site: CallSite) -> list[tuple[Source, cst.Call]]:
         """Where the making of an object was not seen, its class is looked for by name."""
@@ -120,7 +172,7 @@ class Sources:
             return [(source, source.call_at(site.place.frames[0], site.name))]
         found = [
             (source, node)
-            for source in self.all
+            for source in self.mentioning(site.name)
             for node in source.nodes
             if isinstance(node, cst.Call) and name_of(node.func) == site.name
         ]
@@ -129,32 +181,25 @@ class Sources:
         return newest_only(found)
 
 
-def function_at(module: cst.Module, line: int, name: str) -> cst.FunctionDef:
-    """`line` is that of its first decorator, or else of its `def`."""
-    ranges = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
-    for node in (it for it in ranges if isinstance(it, cst.FunctionDef) and it.name.value == name):
-        if ranges[node.decorators[0] if node.decorators else node].start.line == line:
-            return node
-    raise Unpatchable(f"`{name}` is no longer defined at line {line}")
-
-
-def _cells() -> list[str]:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return list(shell.compile._filename_map)[::-1][:_MOST_MODULES] if shell else []
-
-
 def newest_only(found: list[tuple[Source, T]]) -> list[tuple[Source, T]]:
     """An older cell may be an earlier version of a newer one."""
     return [each for each in found if not each[0].is_cell or each[0] is found[0][0]]
 
 
+def key_of(node: cst.CSTNode) -> tuple[cst.BaseExpression, str] | None:
+    """The owner and the key in `owner.key`, `owner["key"]` and `owner.get("key")`."""
+    match node:
+        case cst.Attribute():
+            return node.value, node.attr.value
+        case cst.Subscript(owner, [cst.SubscriptElement(cst.Index(cst.SimpleString() as key))]):
+            return owner, str(key.evaluated_value)
+        case cst.Call(cst.Attribute(owner, cst.Name("get")), [cst.Arg(cst.SimpleString() as key), *_]):
+            return owner, str(key.evaluated_value)
+    return None
+
+
 def name_of(node: cst.CSTNode) -> str:
     """The name by which a value is reached: `x`, `config.x` and `config["x"]` all give `x`."""
-    match node:
-        case cst.Name():
-            return node.value
-        case cst.Attribute():
-            return node.attr.value
-        case cst.Subscript(slice=[cst.SubscriptElement(slice=cst.Index(value=cst.SimpleString() as key))]):
-            return str(key.evaluated_value)
-    return ""
+    if isinstance(node, cst.Name):
+        return node.value
+    return taken[1] if (taken := key_of(node)) else ""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ast
+import keyword
+import sys
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import libcst as cst
 
 from observatory.patching.sources import Unpatchable
 from observatory.pipeline.places import CallSite
 
+Node = TypeVar("Node", bound=cst.CSTNode)
 Member = TypeVar("Member", cst.Arg, cst.BaseElement)
 
 _TIGHT_EQUAL = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
@@ -87,25 +91,88 @@ def as_operand(node: cst.BaseExpression) -> str:
     return text if isinstance(node, _ATOMS) or node.lpar else f"({text})"
 
 
+def tidied(node: Node) -> Node:
+    """Without the detours that filling in a snippet leaves: `f(*(x,))` becomes `f(x)`, and `(x, y)[0]` becomes `x`."""
+    return cast(Node, node.visit(_Tidying()))
+
+
+class _Tidying(cst.CSTTransformer):
+    def leave_Arg(
+        self, original_node: cst.Arg, updated_node: cst.Arg
+    ) -> cst.Arg | cst.FlattenSentinel[cst.Arg]:
+        match updated_node:
+            case cst.Arg(cst.Tuple(members) | cst.List(members), star="*") if members:
+                return cst.FlattenSentinel(
+                    cst.Arg(it.value, star="*" if isinstance(it, cst.StarredElement) else "")
+                    for it in members
+                )
+            case cst.Arg(cst.Dict(pairs), star="**") if pairs and all(map(_keyword_of, pairs)):
+                return cst.FlattenSentinel(
+                    cst.Arg(it.value, cst.Name(_keyword_of(it)), _TIGHT_EQUAL) for it in pairs
+                )
+        return updated_node
+
+    def leave_Subscript(
+        self, original_node: cst.Subscript, updated_node: cst.Subscript
+    ) -> cst.BaseExpression:
+        match updated_node.slice:
+            case [cst.SubscriptElement(cst.Index(cst.Integer() | cst.SimpleString() as key))]:
+                if isinstance(item := key.evaluated_value, (int, str)) and (
+                    member := member_of(updated_node.value, item)
+                ):
+                    return cst.parse_expression(as_operand(member))
+        return updated_node
+
+
+def _keyword_of(pair: cst.BaseDictElement) -> str:
+    """Empty where its key cannot be written as one."""
+    key = getattr(getattr(pair, "key", None), "evaluated_value", None)
+    return key if isinstance(key, str) and key.isidentifier() and not keyword.iskeyword(key) else ""
+
+
+def means_the_same(one: str, other: str) -> bool:
+    return ast.dump(ast.parse(one)) == ast.dump(ast.parse(other))
+
+
 def with_preamble(module: cst.Module, imports: Sequence[str], definitions: Sequence[str]) -> cst.Module:
-    """After the imports at the top. What is imported already is not imported again."""
+    """Among and after the imports at the top. What is imported already is not imported again."""
     body = list(module.body)
-    known = {name for statement in body for name in _imported(statement)}
-    new: list[cst.BaseStatement] = [
-        statement
-        for statement in map(cst.parse_statement, imports)
-        if not known.issuperset(_imported(statement))
-    ]
-    gap = [cst.EmptyLine(), cst.EmptyLine()]
-    new += (cst.parse_statement(text).with_changes(leading_lines=gap) for text in definitions)
     first = next((at for at, statement in enumerate(body) if _imported(statement)), None)
-    at = int(module.get_docstring() is not None) if first is None else first
-    while at < len(body) and _imported(body[at]):
-        at += 1
-    if definitions and at < len(body):
-        comments = [line for line in body[at].leading_lines if line.comment]
-        body[at] = body[at].with_changes(leading_lines=[*gap, *comments])
-    return module.with_changes(body=[*body[:at], *new, *body[at:]])
+    start = end = int(module.get_docstring() is not None) if first is None else first
+    while end < len(body) and _imported(body[end]):
+        end += 1
+    # A definition needs its names at once, and other code only by the time that it runs.
+    known = {name for statement in body[: end if definitions else None] for name in _imported(statement)}
+    heading, rest = body[start:end], body[end:]
+    for statement in map(cst.parse_statement, imports):
+        if not known.issuperset(_imported(statement)):
+            heading.insert(_place_among(heading, statement), statement)
+    gap = [cst.EmptyLine(), cst.EmptyLine()]
+    heading += (cst.parse_statement(text).with_changes(leading_lines=gap) for text in definitions)
+    if definitions and rest:
+        comments = [line for line in rest[0].leading_lines if line.comment]
+        rest[0] = rest[0].with_changes(leading_lines=[*gap, *comments])
+    return module.with_changes(body=[*body[:start], *heading, *rest])
+
+
+def _place_among(imports: Sequence[cst.BaseStatement], new: cst.BaseStatement) -> int:
+    """The standard library's come first, and any other follows those of its own package."""
+    package, packages = _package_of(new), [_package_of(it) for it in imports]
+    if package in sys.stdlib_module_names:
+        return next(
+            (at for at, it in enumerate(packages) if it not in sys.stdlib_module_names), len(packages)
+        )
+    return max((at + 1 for at, it in enumerate(packages) if it == package), default=len(packages))
+
+
+def _package_of(statement: cst.BaseStatement) -> str:
+    """Of an import. It is empty for a relative one."""
+    match statement:
+        case cst.SimpleStatementLine([cst.Import([alias, *_]), *_]):
+            return str(alias.evaluated_name).partition(".")[0]
+        case cst.SimpleStatementLine([cst.ImportFrom(cst.BaseExpression() as module, relative=[]), *_]):
+            return cst.Module([]).code_for_node(module).partition(".")[0]
+    return ""
 
 
 def _imported(statement: cst.BaseStatement) -> list[str]:

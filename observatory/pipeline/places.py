@@ -15,6 +15,8 @@ from observatory.schema.findings import Where
 
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _MOST_FRAMES = 8
+_TIMED = ("<timed exec>", "<timed eval>")
+"""The files under which IPython's `%time` compiles its code."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,20 @@ def here() -> Place | None:
     """The place of the hooked call that is under way."""
     frames: list[Frame] = []
     library = ""
+    timed_line = 0
     for frame, line in traceback.walk_stack(sys._getframe(1)):
-        if is_users(frame) and is_the_users_file(frame.f_code.co_filename):
-            frames.append(Frame(frame.f_code.co_filename, line, _end_of_call(frame)))
+        if frame.f_code.co_filename in _TIMED and frame.f_code.co_name == "<module>":
+            timed_line = line
+        elif is_users(frame) and is_the_users_file(frame.f_code.co_filename):
+            if timed_line:  # That code is a string in this line's magic.
+                frames.append(Frame(frame.f_code.co_filename, line + timed_line - 1))
+            else:
+                frames.append(Frame(frame.f_code.co_filename, line, _end_of_call(frame)))
+            timed_line = 0
             is_the_script = frame.f_code.co_name == "<module>" and _package_of(frame) == "__main__"
             if is_the_script or len(frames) == _MOST_FRAMES:  # Above the script is only what started it.
                 break
-        elif not frames and _package_of(frame) not in ("observatory", "wrapt", "contextlib"):
+        elif not (frames or timed_line) and _package_of(frame) not in ("observatory", "wrapt", "contextlib"):
             library = f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"
     return Place(tuple(frames), library) if frames else None
 

@@ -42,7 +42,7 @@ def test_a_wrong_kernel_is_gone_around_and_the_printed_code_works(session):
     assert (found.code, found.where.op) == ("accuracy.runtime", "aten.remainder.Scalar")
     assert "integers differ" in found.proof.before and "size" in found.proof.price.lower()
     assert observatory.open(session.path).findings[0].to_json()["proof"]["change"] == found.proof.change
-    assert "+    edge = to_edge(exported.run_decompositions(" in session.fix().diff
+    assert "+    edge = to_edge(without_remainder" in session.fix().diff
 
     session.stop()
     cured = pasted(found, exported=exported, to_edge=to_edge, torch=torch)["edge"]

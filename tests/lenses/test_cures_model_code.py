@@ -10,8 +10,6 @@ import numpy as np
 import torch
 from torch import nn
 
-BATCH = 4
-
 {}
 
 def example():
@@ -75,7 +73,7 @@ FAULTS = {
     ),
     "Python's arithmetic": fault(
         net("return x / max(math.sqrt(float(x.square().mean())), 0.1)"),
-        "torch.sqrt(x.square().mean()).clamp(min=0.1)",
+        "torch.sqrt(x.square().mean().float()).clamp(min=0.1)",
     ),
     "NumPy": fault(
         net("values = x.detach().cpu().numpy()\nreturn torch.from_numpy(np.tanh(values) / np.std(values))"),
@@ -84,32 +82,27 @@ FAULTS = {
     "a length from data": fault(
         net("return x[:, :length].sum(1)", "x, length"), " <= x.shape[1])", **WITH_A_LENGTH
     ),
-    "a window from data": fault(
-        net("at = int(start)\nreturn x[..., at : at + 2] * 2", "x, start"),
-        "torch._check(at + 2 <= x.shape[-1])",
-        **WITH_A_LENGTH,
-    ),
     "a top-k from data": fault(
         net("return torch.topk(x, k.item()).values.sum(1)", "x, k"), " <= x.shape[-1])", **WITH_A_LENGTH
     ),
     "len": fault(net("return x.reshape(len(x), 2, 4).sum(1)"), "x.reshape(x.shape[0], 2, 4)", **FEWER_ROWS),
     "state that is assigned": fault(
         net("self.mean = 0.5 * self.mean + x\nreturn self.mean * 2", init="self.mean = torch.zeros(4, 8)"),
-        'self.register_buffer("mean", torch.zeros(4, 8), persistent=False)',
+        'with_buffers(model, ["mean"])',
     ),
     "state that is changed in place": fault(
         net("self.total.add_(x)\nreturn self.total * 2", init="self.total = torch.zeros(4, 8)"),
-        'self.register_buffer("total", ',
+        'with_buffers(model, ["total"])',
     ),
     "a counter": fault(
         net("self.steps += 1\nreturn x / self.steps", init="self.steps = 0"),
-        'self.register_buffer("steps", torch.tensor(0), ',
+        'with_buffers(model, ["steps"])',
     ),
-    "the example's size as a constant": fault(
-        net("return x.view(BATCH, 4, 2).sum(2) + torch.ones(4, 1)"),
-        "x.view(x.shape[0], 4, 2).sum(2) + torch.ones(x.shape[0], 1)",
-        how=ROWS,
-        calls="inputs,",
+    "a layer that works in place, on one way": fault(
+        net(
+            "h = x * 3\nif x.abs().max() > 1:\n    h = self.act(h)\nreturn h", init="self.act = nn.ReLU(True)"
+        ),
+        "torch.cond(x.abs().max() > 1, lambda: self.act(h.clone()), lambda: h.clone())",
     ),
 }
 

@@ -30,12 +30,15 @@ def patched(tmp_path, monkeypatch):
     def patch(script, rewrite, **others):
         files = {"script": script, **others}
         for name, text in files.items():
-            (tmp_path / f"{name}.py").write_bytes(
+            (tmp_path / (name if "." in name else f"{name}.py")).write_bytes(
                 text if isinstance(text, bytes) else textwrap.dedent(text).encode()
             )
+        for name in others:
+            sys.modules.pop(name, None)
         runpy.run_path(str(tmp_path / "script.py"), {"lower": library.lower}, "__main__")
         site = CallSite("lower", ("inputs", "size"), library.places[-1])
-        [best, *_] = patches_for((rewrite(site),), Sources(frame.file for frame in site.place.frames))
+        change = made if isinstance(made := rewrite(site), tuple) else (made,)
+        [best, *_] = patches_for(change, Sources(frame.file for frame in site.place.frames))
         for name in others:
             sys.modules.pop(name, None)
         return {file.file.rpartition("/")[2]: file.after for file in best.files}
@@ -59,6 +62,12 @@ def size_32(site):
         "CONFIG = {'group': 16}\nlower([], CONFIG['group'])\n",
         "import dataclasses\n@dataclasses.dataclass\nclass S:\n    group: int = 16\nlower([], S().group)\n",
         "import types\ns = types.SimpleNamespace(group=4)\ns.group = 16\nlower([], s.group)\n",
+        "import types\ns = types.SimpleNamespace(q=types.SimpleNamespace())\ns.q.group = 16\nlower([], s.q.group)\n",
+        "def build(cfg):\n    lower([], int(cfg.get('size')))\nALL = {'q': dict(size=16)}\nbuild(ALL['q'])\n",
+        "def settings():\n    return {'size': 16}\nlower([], **settings())\n",
+        "class Job:\n    def __init__(self, n):\n        self.n = n\n    def run(self):\n        lower([], self.n)\n"
+        "Job(16).run()\n",
+        "def other():\n    size = 4\n    return size * size\nsize = 16\nlower([], size)\n",
         "import argparse\np = argparse.ArgumentParser()\np.add_argument('--group-size', default=16)\n"
         "lower([], p.parse_args([]).group_size)\n",
     ],
@@ -75,6 +84,79 @@ def test_it_is_followed_into_another_file(patched):
 
 def test_a_value_with_another_use_is_changed_at_the_call(patched):
     assert patched("N = 16\nlower([0] * N, N)\n", size_32) == {"script.py": b"N = 16\nlower([0] * N, 32)\n"}
+
+
+@pytest.mark.parametrize(
+    ("script", "old", "new"),
+    [
+        ("LOADER = {'size': 16}\ncfg = dict([('size', 16)])\nlower([], cfg['size'])\n", "cfg['size']", "32"),
+        ("def other():\n    n = 16\nn = 4 * 4\nlower([], n)\n", "[], n)", "[], 32)"),
+        ("A, B = {'size': 16}, {'size': 16}\nlower([A['size']], B['size'])\n", "16}\n", "32}\n"),
+        ("N = 16\ndef build(n):\n    lower([], n)\nbuild(N)\nrows = [0] * N\n", "build(N)", "build(32)"),
+        ("from knobs import GROUP as g\nGROUP = 16\nlower([g], g)\n", "], g)", "], 32)"),
+    ],
+)
+def test_a_name_is_followed_by_its_scope_and_only_as_far_as_it_is_alone(patched, script, old, new):
+    assert patched(script, size_32, knobs="GROUP = 16\n") == {"script.py": script.replace(old, new).encode()}
+
+
+HELPER = "from __main__ import lower\ndef build(cfg):\n    lower([], size=cfg['size'])\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "loading", "content"),
+    [
+        ("a.yaml", "yaml.safe_load", "# é\r\nsize:   4\r\nq:\r\n    size: 16  # why\r\n    on: [1,2]\r\n"),
+        ("a.yml", "yaml.safe_load", "\ufeffq: {size: 16, other: 'x'}"),
+        ("a.json", "json.load", '{\n\t"size" : 4,\n\t"q": {"size":16}\n}'),
+        ("a.toml", "tomlkit.load", "size = 4\r\n\r\n[q]\r\nsize   = 16  # why\r\n"),
+    ],
+)
+def test_a_value_is_changed_in_the_file_that_keeps_it(patched, name, loading, content):
+    script = f"import json, tomlkit, yaml, helper\nhelper.build({loading}(open('{name}', 'rb'))['q'])\n"
+    files = {name: content.encode(), "unused.yaml": "q: {size: 16}"}
+    assert patched(script, size_32, helper=HELPER, **files) == {name: content.replace("16", "32").encode()}
+
+
+def test_a_helpers_setting_is_never_replaced_by_a_constant(patched):
+    with pytest.raises(Unpatchable, match=r"cfg\['size'\]` at .*helper.py:3 would overrule"):
+        patched("import helper\nhelper.build(eval('{\"size\": 16}'))\n", size_32, helper=HELPER)
+
+
+def test_each_step_of_a_chain_gets_a_name_and_a_line(patched):
+    steps = [Snippet(f"$it.{name}()", result_name="plain") for name in ("strip", "lower")]
+    files = patched(
+        "plain = 'a'\n\n# Now.\nlower(plain)\n",
+        lambda site: tuple(NewArgument(site, it, "inputs") for it in steps),
+    )
+    assert files["script.py"].decode().splitlines()[2:] == [
+        "# Now.",
+        "plain_2 = plain.strip()",
+        "plain_3 = plain_2.lower()",
+        "lower(plain_3)",
+    ]
+
+
+def test_a_step_that_may_not_run_stays_where_it_is(patched):
+    step = Snippet("$it.strip()", result_name="plain")
+    files = patched("[lower(it) for it in 'a']\n", lambda site: NewArgument(site, step, "inputs"))
+    assert files == {"script.py": b"[lower(it.strip()) for it in 'a']\n"}
+
+
+def test_a_tuple_that_is_written_out_is_not_unpacked(patched):
+    files = patched(
+        "lower((id, len))\n", lambda site: NewStatement(site, Snippet("print(*$inputs, $inputs[1])"))
+    )
+    assert files == {"script.py": b"print(id, len, len)\nlower((id, len))\n"}
+
+
+def test_only_a_line_that_the_patch_made_too_long_is_wrapped(patched):
+    untouched = "kept  =  [ " + "1, " * 50 + "]\r\n"
+    script = f"{untouched}if kept:\r\n\tlower('{'a' * 60}')  # why\r\n"
+    long = Snippet(f"'{'b' * 60}'")
+    after = patched(script.encode(), lambda site: NewArgument(site, long, "size"))["script.py"].decode()
+    arguments = f"\t\t'{'a' * 60}',\r\n\t\tsize={long.text},\r\n"
+    assert after == f"{untouched}if kept:\r\n\tlower(\r\n{arguments}\t)  # why\r\n"
 
 
 def test_a_form_feed_above_the_call_does_not_hide_it(patched):

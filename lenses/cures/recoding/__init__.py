@@ -1,108 +1,118 @@
-"""Edits of the model's own code. Each is a guess from the text, which a trial checks against the model as it was."""
+"""Edits of the model's own code, where export cannot follow it. None changes what PyTorch itself computes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import libcst as cst
+
 from observatory.lens import Pipeline, listed
+from observatory.patching.functions import Function, text_of
 from observatory.pipeline.editing.model_code import Recode
-from observatory.pipeline.keeping.models import model_copy_in
+from observatory.pipeline.places import Definition
 
 from ..evidence import LIKELY, Candidate, Evidence
-from ..inputs import exporting_calls
-from ..shapes import declared_dimensions
-from .bounds import with_bounds
-from .branches import Branch
-from .functions import Function, Rule, any_of, only_in
-from .sizes import FixedSize, symbolic_sizes
+from .bounds import has_a_sliding_window, with_bounds
+from .branches import condition_of, is_a_check, unchecked_by_export, without_the_branch
+from .sizes import with_symbolic_sizes
 from .state import in_buffers
-from .values import as_tensors
+from .values import with_tensors
+from .variables import Variables
+
+Rewrite = Callable[[Variables, Sequence[cst.BaseStatement]], "Definition | None"]
+"""Gives a function with those of its statements written anew, or None where it has nothing for them."""
 
 _OF_DATA = r"data.dependent|unbacked|_local_scalar_dense|\bu\d+\b"
 _OF_NUMPY = r"numpy|data pointer"
 _OF_SIZES = r"speciali[sz]ed"
 _PROMISE = LIKELY + 2.5
+_INSIDE = "Make sure that the slice always lies inside its tensor, since the program fails where it does not."
 
 
 @dataclass(frozen=True)
 class _Model:
-    traced: list[Function]
-    blamed: Function | None
-    line: int
+    pipeline: Pipeline
+    evidence: Evidence
 
-    def edits(self, rule: Rule, words: str, **how: Any) -> Iterator[Recode]:
+    @functools.cached_property
+    def traced(self) -> list[Variables]:
+        # A function that has been rewritten is read in its new text, to which the latest trial's lines refer.
+        newest = {it: it for it in (*self.evidence.code.definitions, *self.pipeline.definitions)}
+        functions = (Function.of(it) for it in newest.values() if it.name != "__init__")
+        return [Variables(it) for it in functions if it]
+
+    @functools.cached_property
+    def blamed(self) -> tuple[Variables, cst.BaseStatement] | None:
+        for where in self.evidence.blamed:
+            for variables in (it for it in self.traced if it.function.has(where)):
+                if statement := variables.function.statement_at(where.line or 0):
+                    return variables, statement
+        return None
+
+    def edits(self, rewrite: Rewrite, words: str, **how: Any) -> Iterator[Recode]:
         """The smallest first: of the blamed statement, of its function, and of every function."""
-        if self.blamed and (statement := self.blamed.statement_at(self.line)):
-            yield from _recoded(
-                [self.blamed], only_in(statement, rule), f"{words} at line {self.line}", **how
-            )
-            yield from _recoded([self.blamed], rule, words, **how)
-        yield from _recoded(self.traced, rule, words, **how)
+        if self.blamed:
+            variables, statement = self.blamed
+            line = variables.function.lines_of(statement)[0]
+            yield from _recoded([rewrite(variables, [statement])], f"{words} at line {line}", **how)
+            yield from _recoded([rewrite(variables, variables.function.exported_statements)], words, **how)
+        yield from _recoded(
+            [rewrite(it, it.function.exported_statements) for it in self.traced], words, **how
+        )
 
 
 def model_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
-    # A function that has been rewritten is read in its new text, to which the latest trial's lines refer.
-    newest = {it: it for it in (*evidence.code.definitions, *pipeline.definitions)}
-    functions = [function for it in newest.values() if (function := Function.of(it))]
-    traced = [it for it in functions if it.node.name != "__init__"]
-    blamed = ((it, where.line or 0) for where in evidence.blamed for it in traced if it.has(where))
-    model = _Model(traced, *next(blamed, (None, 0)))
+    model = _Model(pipeline, evidence)
     distinct: dict[object, Recode] = {}
-    for edit in (*_for_data(model, evidence), *_for_sizes(model, pipeline, evidence)):
+    for edit in (*_for_data(model, evidence), *_for_sizes(model, evidence)):
         distinct.setdefault(tuple(it.text for it in edit.definitions), edit)
     yield from (Candidate(edit, _PROMISE, clears_an_obstacle=True) for edit in distinct.values())
-    if evidence.code.state and (copy := model_copy_in(pipeline.last)):
-        yield from (Candidate(edit, _PROMISE) for edit in in_buffers(copy, evidence.code.state, functions))
+    if evidence.code.state:
+        yield from (Candidate(edit, _PROMISE) for edit in in_buffers(pipeline, evidence.code.state))
 
 
 def _for_data(model: _Model, evidence: Evidence) -> Iterator[Recode]:
     if evidence.mentions(_OF_DATA):
-        yield from _without_the_branch(model.blamed, model.line) if model.blamed else ()
+        yield from _for_a_branch(*model.blamed) if model.blamed else ()
         advice = (
             "Tell export the range of a size that comes from data, and keep to it when you call the program."
         )
-        yield from model.edits(with_bounds, "`torch._check` on the size", advice=advice)
+        for edit in model.edits(with_bounds, "`torch._check` on the size", advice=advice):
+            changed = (it for it in model.traced if it.function.definition in edit.definitions)
+            yield replace(edit, supposes=_INSIDE) if any(map(has_a_sliding_window, changed)) else edit
     if evidence.mentions(f"{_OF_DATA}|{_OF_NUMPY}"):
         advice = "Keep values in tensors, since export records only torch's operators."
-        yield from model.edits(as_tensors, "torch operators for Python's and NumPy's", advice=advice)
+        yield from model.edits(with_tensors, "torch operators for Python's and NumPy's", advice=advice)
 
 
-def _without_the_branch(function: Function, line: int) -> Iterator[Recode]:
-    statement = function.statement_at(line)
-    if statement is None or not function.rewritten(branch := Branch(statement)):
+def _for_a_branch(variables: Variables, statement: cst.BaseStatement) -> Iterator[Recode]:
+    if (condition := condition_of(statement)) is None:
         return
-    if branch.is_a_check:
+    test = " ".join(text_of(condition).split())
+    if is_a_check(statement):
         advice = (
             "Leave a check of values out of the export. PyTorch still makes it, and the program does not."
         )
-        yield from _recoded([function], branch, f"`{branch.test}` left untested by export", advice=advice)
-    else:
-        advice = (
-            "Compute both ways and choose. They must give one shape, and the proof covers only the way that your "
-            "inputs took. Where one way is costly, use `torch.cond`."
-        )
-        words = f"`torch.where` for the branch on `{branch.test}`"
-        yield from _recoded([function], any_of(branch, as_tensors), words, advice=advice)
+        unchecked = unchecked_by_export(variables, statement)
+        yield from _recoded([unchecked], f"`{test}` left untested by export", advice=advice)
+        return
+    by_cond, by_where = (without_the_branch(variables, statement, it) for it in (False, True))
+    if by_where and by_where.text != (by_cond and by_cond.text):
+        advice = "For export, compute both ways and choose between them. PyTorch goes on running your `if`."
+        yield from _recoded([by_where], f"`torch.where` for the branch on `{test}`", advice=advice)
+    advice = "Give export both ways, of which the program runs one. PyTorch goes on running your `if`."
+    yield from _recoded([by_cond], f"`torch.cond` for the branch on `{test}`", advice=advice)
 
 
-def _for_sizes(model: _Model, pipeline: Pipeline, evidence: Evidence) -> Iterator[Recode]:
+def _for_sizes(model: _Model, evidence: Evidence) -> Iterator[Recode]:
     if not (evidence.facts.fixes_a_size or evidence.mentions(_OF_SIZES)):
         return
-    yield from model.edits(symbolic_sizes, "a size that goes through neither `len` nor `int`")
-    exports = (call for method in pipeline.methods for call in exporting_calls(pipeline, method))
-    declared = (it for call in exports for it in declared_dimensions(call))
-    for size, index in sorted({(it.slot.value.shape[it.index], it.index) for it in declared}):
-        names = {name for name, value in evidence.code.integers if value == size}
-        advice = f"Take the size from the input. Check that each {size} in the patch did stand for it."
-        # Inside a model the dimension mostly keeps its place, or else is one of the first two.
-        for dimension in dict.fromkeys((index, 1, 0)) if size > 1 else ():
-            for first_only in (True, False):
-                words = f"`.shape[{dimension}]` for {'the constant' if first_only else 'each'} {size}"
-                yield from model.edits(FixedSize(size, names, dimension, first_only), words, advice=advice)
+    yield from model.edits(with_symbolic_sizes, "a size that goes through neither `len` nor `int`")
 
 
-def _recoded(functions: list[Function], rule: Rule, words: str, **how: Any) -> Iterator[Recode]:
-    if changed := [new for function in functions if (new := function.rewritten(rule))]:
+def _recoded(definitions: list[Definition | None], words: str, **how: Any) -> Iterator[Recode]:
+    if changed := [it for it in definitions if it]:
         yield Recode(changed, f"{words} in {listed((it.shown_name for it in changed), 3)}", **how)

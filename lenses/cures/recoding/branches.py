@@ -1,243 +1,271 @@
-"""A branch on a tensor's values, written so that both ways are computed and `torch.where` chooses."""
+"""An `if` on a tensor's values, with another form for export. PyTorch itself still runs the user's own."""
 
 from __future__ import annotations
 
-import ast
-import io
-import itertools
-import tokenize
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from .functions import Function, Unconvertible, Writer, any_of, as_operand, name_of, names_in
+import libcst as cst
+import libcst.matchers as m
+
+from observatory.patching.editor import free_name
+from observatory.patching.functions import (
+    IS_EXPORTING,
+    Writer,
+    expression,
+    returns,
+    statements_in,
+    text_of,
+    without_comments,
+)
+from observatory.patching.sources import name_of
+from observatory.patching.syntax import as_operand
+from observatory.pipeline.places import Definition
+
+from .choices import Choices, Unconvertible, as_a_new_tensor
+from .variables import Variables, assignments_in, called_name, names_in
+
+Block = Sequence[cst.BaseStatement]
 
 _REPORTS = frozenset({"print", "warn", "warning", "info", "debug", "error"})
-_PREDICATES = frozenset({"any", "all", "bool", "equal", "isnan", "isinf", "isfinite"})
+_LONGEST_COPY = 12
+"""In lines. Export gets a copy of both ways, and a longer one would be a burden to keep in step."""
+_EFFECTS = (
+    m.Raise() | m.Break() | m.Continue() | m.Yield() | m.Global() | m.Nonlocal() | m.Del() | m.NamedExpr()
+)
+_HELD = m.Attribute() | m.Subscript()
+_STORES = m.AssignTarget(_HELD) | m.AugAssign(_HELD) | m.AnnAssign(_HELD)
 
 
-@dataclass
-class _Way:
-    """What a block computes, without touching any name that the code around it has."""
+def condition_of(statement: cst.BaseStatement) -> cst.BaseExpression | None:
+    """Of the first branch that it makes."""
+    branches = m.findall(statement, m.If() | m.IfExp() | m.Assert())
+    is_its_own = isinstance(statement, (cst.If, cst.SimpleStatementLine))
+    return getattr(branches[0], "test", None) if branches and is_its_own else None
 
-    lines: list[str] = field(default_factory=list)
-    values: dict[str, str] = field(default_factory=dict)
-    """For each name that it assigns, an expression."""
-    returned: list[str] = field(default_factory=list)
-    """The members of what it returns, if it does."""
+
+def is_a_check(statement: cst.BaseStatement) -> bool:
+    """Whether it does nothing but raise or report."""
+
+    def reports(it: cst.BaseStatement) -> bool:
+        match it:
+            case cst.SimpleStatementLine([cst.Expr(cst.Call() as call)]):
+                return called_name(call) in _REPORTS
+        return m.matches(it, m.SimpleStatementLine([m.Raise()]))
+
+    if isinstance(statement, cst.If):
+        return not statement.orelse and all(map(reports, statements_in(statement.body)))
+    return m.matches(statement, m.SimpleStatementLine([m.Assert()]))
+
+
+def unchecked_by_export(variables: Variables, check: cst.BaseStatement) -> Definition | None:
+    """The check stays in force in PyTorch, and is left out of the program."""
+    function, test = variables.function, condition_of(check)
+    may_be_caught = any(isinstance(it, cst.Try) for it in function.source.ancestors(check))
+    if test is None or may_be_caught or m.findall(test, m.NamedExpr()):
+        return None
+    prefix = f"not {IS_EXPORTING} and" if isinstance(check, cst.If) else f"{IS_EXPORTING} or"
+    rest = as_operand(test) if isinstance(test, (cst.BooleanOperation, cst.IfExp)) else text_of(test)
+    return function.changed({test: expression(f"{prefix} {rest}")})
+
+
+def without_the_branch(
+    variables: Variables, statement: cst.BaseStatement, prefers_where: bool
+) -> Definition | None:
+    function, choices = variables.function, Choices(variables, prefers_where)
+    write = Writer(choices)
+    changes: dict[cst.BaseStatement, list[cst.BaseStatement]]
+    try:
+        if isinstance(statement, cst.If):
+            branch = _Branch(choices, write, statement)
+            changes = {statement: branch.exported(statement, function.statements_after(statement))}
+        else:
+            changes = write.changes_to([statement])
+        # The numbers that the branch reads have to stay in their tensors too.
+        earlier = function.exported_statements[: function.exported_statements.index(statement)]
+        needed = names_in(statement)
+        for each in reversed(earlier):
+            assigned = {name for it in assignments_in(each) for name in it.names}
+            if isinstance(each, cst.SimpleStatementLine) and assigned & needed:
+                needed |= names_in(each)
+                changes |= write.changes_to([each])
+    except Unconvertible:
+        return None
+    return function.for_export(changes)
 
 
 @dataclass(frozen=True)
-class Branch:
-    """A rule for the branch that one statement makes."""
+class _Branch:
+    choices: Choices
+    write: Writer
+    blamed: cst.If
 
-    statement: ast.stmt
-
-    @property
-    def is_a_check(self) -> bool:
-        node = self.statement
-        return isinstance(node, ast.Assert) or (isinstance(node, ast.If) and _only_checks(node))
-
-    @property
-    def test(self) -> str:
-        """Empty where the statement makes no branch."""
-        tests = (
-            it.test for it in ast.walk(self.statement) if isinstance(it, (ast.If, ast.IfExp, ast.Assert))
-        )
-        return next(map(ast.unparse, tests), "")
-
-    def __call__(self, node: ast.AST, write: Writer) -> str | None:
-        is_inside = any(node is it for it in ast.walk(self.statement))
-        match node:
-            case ast.IfExp() if is_inside and write.function.is_data(node.test):
-                return _where(_condition(node.test, write), write(node.body), write(node.orelse))
-            case ast.Assert() if node is self.statement:
-                return _with_test(node, "torch.compiler.is_exporting() or", write)
-            case ast.If() if node is self.statement and _only_checks(node):
-                return _with_test(node, "not torch.compiler.is_exporting() and", write)
-            case ast.If() if node is self.statement:
-                return _merged(node, write)
-            case ast.Return() if _returns_early(self.statement) and not is_inside:
-                return _late_return(self.statement, node, write)
-        return None
-
-
-def _only_checks(node: ast.If) -> bool:
-    def reports(it: ast.stmt) -> bool:
-        return isinstance(it, ast.Raise) or (isinstance(it, ast.Expr) and name_of(it.value) in _REPORTS)
-
-    return not node.orelse and all(map(reports, node.body))
-
-
-def _with_test(node: ast.If | ast.Assert, prefix: str, write: Writer) -> str:
-    """A check stays in force in PyTorch, and is left out of the program."""
-    function = write.function
-    (start, end), (first, last) = function.span(node), function.span(node.test)
-    test = function.text_between(first, last)
-    test = f"({test})" if isinstance(node.test, (ast.BoolOp, ast.IfExp, ast.NamedExpr)) else test
-    return f"{function.text_between(start, first)}{prefix} {test}{function.text_between(last, end)}"
-
-
-def _merged(node: ast.If, write: Writer) -> str:
-    function = write.function
-    step = function.margin_of(node.body[0]).removeprefix(function.margin_of(node))
-    guards, node = _guarded(node, function)
-    if _returns_early(node):
-        way = _way(node.body, write, "early")
-        values = (_condition(node.test, write), *way.returned)
-        names = _early_names(node, len(way.returned))
-        lines = [*way.lines, *(f"{name} = {text}" for name, text in zip(names, values, strict=True))]
-    else:
-        way = _either(node, write, "")
-        needed = {name: text for name, text in way.values.items() if _is_read_elsewhere(name, node, function)}
-        lines = [*way.lines, *([f"return {', '.join(way.returned)}"] if way.returned else _assigning(needed))]
-    if not lines:
-        raise Unconvertible
-    if guards:
-        lines = [f"if {' and '.join(map(write, guards))}:", *(step + line for line in lines)]
-    lines = [*_comments(node, function), *lines]
-    if function.text_between(*function.span(node)).startswith("elif"):
-        lines = ["else:", *(step + line for line in lines)]
-    return function.lines_for(node, lines)
-
-
-def _guarded(node: ast.If, function: Function) -> tuple[list[ast.expr], ast.If]:
-    """A condition such as `mask is not None` stays Python's, as the rest may not be computable without it."""
-    match node:
-        case ast.If(ast.BoolOp(ast.And(), tests), body, []) if not _returns_early(node):
-            guards = list(itertools.takewhile(lambda it: not function.is_data(it), tests))
-            rest = tests[len(guards) :]
-            test = rest[0] if len(rest) == 1 else ast.BoolOp(ast.And(), rest)
-            return guards, ast.copy_location(ast.If(test, body, []), node)
-    return [], node
-
-
-def _either(node: ast.If, write: Writer, label: str) -> _Way:
-    taken, other = _way(node.body, write, f"{label}if"), _way(node.orelse, write, f"{label}else")
-    if len(taken.returned) != len(other.returned):
-        raise Unconvertible
-    test = _condition(node.test, write)
-    values = {}
-    for name in {**taken.values, **other.values}:
-        as_it_was = write.rule(ast.Name(name), write) or name
-        values[name] = _where(test, taken.values.get(name, as_it_was), other.values.get(name, as_it_was))
-    returned = [_where(test, *pair) for pair in zip(taken.returned, other.returned, strict=True)]
-    return _Way([*taken.lines, *other.lines], values, returned)
-
-
-def _way(block: list[ast.stmt], write: Writer, label: str) -> _Way:
-    way, own = _Way(), dict[str, str]()
-    renaming = replace(write, rule=any_of(lambda it, _: own.get(getattr(it, "id", "")), write.rule))
-    pending: dict[str, str] = {}
-    for statement in block:
-        # The last statement's values stay expressions. The others get names, for later ones to read.
-        own.update({name: f"{name}_{label}" for name in pending})
-        way.lines += _assigning({own[name]: text for name, text in pending.items()})
-        step = _step(statement, renaming, label)
-        way.lines += step.lines
-        pending, way.returned = step.values, step.returned
-    way.values = {**own, **pending}
-    return way
-
-
-def _step(statement: ast.stmt, write: Writer, label: str) -> _Way:
-    if _has_effects(statement):
-        raise Unconvertible
-    match statement:
-        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)) if (
-            statement.value
-        ):
-            return _Way(values={name: write(statement.value)})
-        case ast.Assign(targets=[ast.Tuple(elts=targets)]) if all(isinstance(it, ast.Name) for it in targets):
-            own = {name_of(it): f"{name_of(it)}_{label}" for it in targets}
-            return _Way([f"{', '.join(own.values())} = {write(statement.value)}"], own)
-        case ast.AugAssign(target=ast.Name(id=name)) if not _has_an_alias(name, write.function):
-            sign = ast.unparse(ast.BinOp(ast.Name(""), statement.op, ast.Name(""))).strip()
-            return _Way(values={name: f"{write(statement.target)} {sign} {write.operand(statement.value)}"})
-        case ast.Return(value=ast.expr() as value):
-            return _Way(returned=_members(value, write))
-        case ast.If():
-            return _either(statement, write, f"{label}_")
-        case ast.Pass():
-            return _Way()
-    raise Unconvertible
-
-
-def _returns_early(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and not node.orelse and isinstance(node.body[-1], ast.Return)
-
-
-def _early_names(node: ast.stmt, count: int) -> list[str]:
-    """Of its condition and its results. The line tells them from those of another early return."""
-    return [f"ends_at_{node.lineno}", *(f"result{at or ''}_at_{node.lineno}" for at in range(count))]
-
-
-def _late_return(early: ast.stmt, late: ast.Return, write: Writer) -> str | None:
-    if late.lineno < early.lineno:
-        return None
-    body = write.function.node.body
-    if early not in body or late.value is None:
-        raise Unconvertible
-    rest = ast.Module(body[body.index(early) + 1 :], [])
-    if _has_effects(rest) or any(isinstance(it, ast.AugAssign) for it in ast.walk(rest)):
-        raise Unconvertible
-    members = _members(late.value, write)
-    test, *results = _early_names(early, len(members))
-    return "return " + ", ".join(_where(test, *pair) for pair in zip(results, members, strict=True))
-
-
-def _has_effects(node: ast.AST) -> bool:
-    """Whether it changes a tensor or an object, which would then happen whichever way is chosen."""
-    return any(
-        (isinstance(it, (ast.Attribute, ast.Subscript)) and isinstance(it.ctx, ast.Store))
-        or (isinstance(it, ast.Call) and name_of(it).endswith("_"))
-        for it in ast.walk(node)
-    )
-
-
-def _has_an_alias(name: str, function: Function) -> bool:
-    """Through which a change in place is seen as well."""
-    assignments = (it for it in ast.walk(function.node) if isinstance(it, ast.Assign))
-    plain = (it for it in assignments if isinstance(it.value, (ast.Name, ast.Attribute, ast.Subscript)))
-    return any(name in names_in(it, ast.expr_context) for it in plain)
-
-
-def _condition(test: ast.expr, write: Writer) -> str:
-    match test:
-        case ast.BoolOp() if not all(map(write.function.is_data, test.values)):
+    def exported(self, node: cst.If, rest: Block) -> list[cst.BaseStatement]:
+        """`rest` follows it in its block."""
+        ways = _ways_of(node, rest)
+        copied = [it for way in ways for it in way]
+        if any(m.findall(it, _EFFECTS | _STORES) for it in copied):
             raise Unconvertible
-        case ast.BoolOp():
-            sign = " & " if isinstance(test.op, ast.And) else " | "
-            return sign.join(as_operand(_condition(it, write)) for it in test.values)
-        case ast.UnaryOp(op=ast.Not()) if write.function.is_data(test.operand):
-            return f"~{as_operand(_condition(test.operand, write))}"
-        case ast.Compare(ops=[first, second], comparators=[middle, right]):
-            low, value, high = (ast.Name(write(it)) for it in (test.left, middle, right))
-            halves = ast.Compare(low, [first], [value]), ast.Compare(value, [second], [high])
-            return " & ".join(f"({ast.unparse(it)})" for it in halves)
-    is_boolean = isinstance(test, (ast.Compare, ast.BinOp)) or name_of(test) in _PREDICATES
-    return write(test) if is_boolean else f"{write.operand(test)}.bool()"
+        if sum(text_of(without_comments(it)).count("\n") for it in copied) > _LONGEST_COPY:
+            raise Unconvertible
+        assignments = [each for it in copied for each in assignments_in(it)]
+        names = sorted({name for it in assignments for name in it.names})
+        in_place = [isinstance(it.node, cst.AugAssign) for it in assignments]
+        if any(m.findall(it, m.Return()) for it in copied):
+            if not names and (members := self._returned([node, *rest])):
+                return [
+                    cst.parse_statement(f"return {', '.join(self.write(expression(it)) for it in members)}")
+                ]
+            return self._in_functions(node, ways, names, results=None)
+        if len(names) == 1 and (value := self._assigned([node], names[0])):
+            chosen = self.write(expression(value))
+            if all(in_place):  # Whoever else holds that tensor sees the change, as before.
+                return [cst.parse_statement(f"{names[0]}.copy_({chosen})")]
+            if not any(in_place):
+                self._refuse_a_later_change_in_place(names)
+                return [cst.parse_statement(f"{names[0]} = {chosen}")]
+        results = [it for it in names if self._is_needed(it, node)]
+        self._refuse_a_later_change_in_place(results)
+        return self._in_functions(node, ways, names, results)
+
+    def _assigned(self, way: Block, name: str) -> str | None:
+        """The variable's value after a way that does nothing else, as one expression."""
+        match way:
+            case [] | [cst.SimpleStatementLine([cst.Pass()])]:
+                return name
+            case [cst.SimpleStatementLine([cst.Assign([cst.AssignTarget(cst.Name())], value)])]:
+                return _in_a_choice(self._on_its_own_copy(value, name))
+            case [cst.SimpleStatementLine([cst.AugAssign(cst.Name(), operator, value)])]:
+                right = text_of(value) if isinstance(value, cst.BaseNumber) else as_operand(value)
+                return f"{name} {text_of(operator).strip().removesuffix('=')} {right}"
+            case [cst.If() as inner]:
+                taken, other = (self._assigned(it, name) for it in _ways_of(inner, []))
+                return f"({taken} if {_in_a_choice(inner.test)} else {other})" if taken and other else None
+        return None
+
+    def _returned(self, way: Block) -> list[str] | None:
+        """The members of what a way returns, each as one expression, if it does nothing else."""
+        match way:
+            case [cst.SimpleStatementLine([cst.Return(cst.BaseExpression() as value)]), *_]:
+                members = [it.value for it in value.elements] if isinstance(value, cst.Tuple) else [value]
+                return list(map(_in_a_choice, members))
+            case [cst.If() as inner, *rest]:
+                taken, other = map(self._returned, _ways_of(inner, rest))
+                if taken and other and len(taken) == len(other):
+                    test = _in_a_choice(inner.test)
+                    return [f"({one} if {test} else {two})" for one, two in zip(taken, other, strict=True)]
+        return None
+
+    def _on_its_own_copy(self, value: cst.BaseExpression, name: str) -> cst.BaseExpression:
+        """A layer may work in place, which `torch.cond` refuses. It gets a copy where nobody could tell."""
+        uses = m.findall(value, m.Name(name))
+        layer = m.Call(m.Attribute(m.Name("self")) | m.Name(), [m.Arg(m.Name(name)), m.ZeroOrMore()])
+        in_place = m.Call(m.Attribute(m.Name(name), m.Name(m.MatchRegex(r".*_"))))
+        if len(uses) != 1 or not m.findall(value, layer | in_place):
+            return value
+        if self.choices.variables.is_seen_elsewhere(name, self.blamed):
+            return value
+        return Writer(lambda it, _: f"{name}.clone()" if it is uses[0] else None).applied(value)
+
+    def _refuse_a_later_change_in_place(self, names: list[str]) -> None:
+        """One way may leave a variable with its old tensor, and a choice always makes a new one."""
+        variables = self.choices.variables
+        function, last = variables.function, variables.function.lines_of(self.blamed)[-1]
+        for name in (it for it in names if variables.is_seen_elsewhere(it, self.blamed)):
+            own, item = m.Name(name), m.Subscript(m.Name(name))
+            method = m.Call(m.Attribute(own, m.Name(m.MatchRegex(r".*_"))))
+            changes = m.AugAssign(own | item) | m.AssignTarget(item) | method
+            if any(function.lines_of(it)[0] > last for it in m.findall(function.node, changes)):
+                raise Unconvertible
+
+    def _is_needed(self, name: str, node: cst.If) -> bool:
+        return node is not self.blamed or self.choices.variables.is_read_after(name, node)
+
+    def _in_functions(
+        self, node: cst.If, ways: tuple[Block, Block], names: list[str], results: list[str] | None
+    ) -> list[cst.BaseStatement]:
+        """Each way as a function for `torch.cond`. Without `results`, they return for the function around them."""
+        variables = self.choices.variables
+        if (
+            results == []
+            or not variables.is_data(node.test)
+            or any(m.findall(it, m.AugAssign()) for way in ways for it in way)
+        ):
+            raise Unconvertible
+        operands = [
+            it for it in names if any(_reads_the_old_value(way, it, it in (results or ())) for way in ways)
+        ]
+        taken = {name_of(it) for it in m.findall(variables.function.node, m.Name())}
+        functions = [free_name(it, taken) for it in ("if_true", "if_false")]
+        parameters = cst.Parameters([cst.Param(cst.Name(it)) for it in operands])
+        statements: list[cst.BaseStatement] = [
+            cst.FunctionDef(
+                cst.Name(name),
+                parameters,
+                cst.IndentedBlock(self._body(way, results)),
+                leading_lines=[cst.EmptyLine(indent=False)] * (name == functions[1]),
+            )
+            for name, way in zip(functions, ways, strict=True)
+        ]
+        given = [f"({', '.join(operands)}{',' * (len(operands) == 1)})"] if operands else []
+        call = f"torch.cond({', '.join([self.choices.condition(node.test, self.write), *functions, *given])})"
+        last = cst.parse_statement(f"return {call}" if results is None else f"{', '.join(results)} = {call}")
+        return [*statements, last.with_changes(leading_lines=[cst.EmptyLine(indent=False)])]
+
+    def _body(self, way: Block, results: list[str] | None) -> list[cst.BaseStatement]:
+        if results is not None:
+            way = [*way, cst.parse_statement(f"return {', '.join(results)}")]
+        body: list[cst.BaseStatement] = []
+        made: set[str] = set()
+        for at, statement in enumerate(way):
+            match statement:
+                case cst.SimpleStatementLine([cst.Return(cst.BaseExpression() as value)]):
+                    members = [it.value for it in value.elements] if isinstance(value, cst.Tuple) else [value]
+                    new = (
+                        text_of(it) if name_of(it) in made else as_a_new_tensor(self.write.applied(it))
+                        for it in members
+                    )
+                    return [*body, cst.parse_statement(f"return {', '.join(new)}")]
+                case cst.SimpleStatementLine([cst.Assign(value=value)]):
+                    body.append(without_comments(self.write.applied(statement)))
+                    for assignment in assignments_in(statement):
+                        made = (
+                            made | assignment.names
+                            if isinstance(value, (cst.BinaryOperation, cst.Call))
+                            else made - assignment.names
+                        )
+                case cst.If():
+                    body += self.exported(statement, way[at + 1 :])
+                    if returns(body):
+                        return body
+                case cst.SimpleStatementLine([cst.Pass()]):
+                    continue
+                case _:
+                    raise Unconvertible
+        raise Unconvertible
 
 
-def _where(test: str, taken: str, other: str) -> str:
-    return f"torch.where({test}, {taken}, {other})"
+def _in_a_choice(node: cst.BaseExpression) -> str:
+    return as_operand(node) if isinstance(node, (cst.IfExp, cst.Lambda, cst.Tuple)) else text_of(node)
 
 
-def _members(value: ast.expr, write: Writer) -> list[str]:
-    return [write(it) for it in (value.elts if isinstance(value, ast.Tuple) else [value])]
+def _ways_of(node: cst.If, rest: Block) -> tuple[Block, Block]:
+    """Where one way returns, what follows the `if` belongs to the other."""
+    taken: Block = statements_in(node.body)
+    other: Block = []
+    if node.orelse:
+        other = [node.orelse] if isinstance(node.orelse, cst.If) else statements_in(node.orelse.body)
+    if not m.findall(node, m.Return()):
+        return taken, other
+    return taken if returns(taken) else [*taken, *rest], other if returns(other) else [*other, *rest]
 
 
-def _assigning(values: dict[str, str]) -> list[str]:
-    """All at once, since one's expression may read another's old value."""
-    changed = {name: text for name, text in values.items() if name != text}
-    return [f"{', '.join(changed)} = {', '.join(changed.values())}"] if changed else []
-
-
-def _is_read_elsewhere(name: str, node: ast.If, function: Function) -> bool:
-    inside = range(node.lineno, (node.end_lineno or 0) + 1)
-    uses = (it for it in ast.walk(function.node) if isinstance(it, ast.Name) and it.id == name)
-    return name in function.inputs or any(it.lineno not in inside for it in uses)
-
-
-def _comments(node: ast.If, function: Function) -> list[str]:
-    tokens = tokenize.generate_tokens(io.StringIO(function.definition.text).readline)
-    within = range(node.lineno, node.end_lineno or 0)  # One on the last line stays where it is.
-    return [it.string for it in tokens if it.type == tokenize.COMMENT and it.start[0] in within]
+def _reads_the_old_value(way: Block, name: str, is_returned: bool) -> bool:
+    for statement in way:
+        match statement:
+            case cst.SimpleStatementLine([cst.Assign(value=value)]) if name not in names_in(value):
+                if any(name in it.names for it in assignments_in(statement)):
+                    return False
+            case _ if name in names_in(statement):
+                return True
+    return is_returned

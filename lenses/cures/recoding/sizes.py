@@ -1,77 +1,61 @@
-"""Sizes that a model's code fixes at the example's, written so that they follow the input."""
+"""Sizes that Python's `len` and `int` fix at the example's, written so that they follow the input."""
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Container, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .functions import Writer, name_of
+import libcst as cst
+import torch
 
-_TAKE_SIZES = {
-    "view",
-    "reshape",
-    "expand",
-    "repeat",
-    "tile",
-    "arange",
-    "eye",
-    "zeros",
-    "ones",
-    "empty",
-    "full",
-}
+from observatory.patching.functions import Writer
+from observatory.patching.sources import name_of
+from observatory.pipeline.places import Definition
+
+from .variables import Variables, positional
+
+_ONLY_OF_TENSORS = frozenset(dir(torch.Tensor)) - {*dir(list), *dir(dict), *dir(str)}
 
 
-def symbolic_sizes(node: ast.AST, write: Writer) -> str | None:
-    """Python's `len` and `int` must return a plain number."""
-    match node:
-        case ast.Call(ast.Name(id="len"), [tensor]) if write.function.is_data(tensor):
-            return f"{write.operand(tensor)}.shape[0]"
-        case ast.Call(ast.Name(id="int"), [size]) if write.function.is_a_size(size):
-            if isinstance(size, ast.BinOp) and isinstance(size.op, ast.Div):
-                return f"({write(size.left)} // {write(size.right)})"
-            return f"torch.sym_int({write(size)})" if isinstance(size, ast.BinOp) else write(size)
-    return None
+def with_symbolic_sizes(variables: Variables, statements: Sequence[cst.BaseStatement]) -> Definition | None:
+    """In PyTorch the new code means what the old did. If it may have been given a list, only export runs it."""
+    sure, hopeful = (Writer(_Symbolic(variables, only_sure)) for only_sure in (True, False))
+    changes = hopeful.changes_to(statements)
+    if all(sure.applied(it).deep_equals(hopeful.applied(it)) for it in changes):
+        return variables.function.changed({it: sure.applied(it) for it in changes})
+    return variables.function.for_export(changes)
 
 
 @dataclass(frozen=True)
-class FixedSize:
-    """A rule for a number that stands in a shape, and that is the example's size in a dynamic dimension."""
+class _Symbolic:
+    variables: Variables
+    only_sure: bool
 
-    size: int
-    names: Container[str]
-    """Of the globals and attributes that have that value."""
-    dimension: int
-    """Of the function's first input."""
-    first_only: bool
-    """Of each shape, since another dimension may have the same size by chance."""
-
-    def __call__(self, node: ast.AST, write: Writer) -> str | None:
-        if not (self._is_the_size(node) and (inputs := write.function.inputs)):
+    def __call__(self, node: cst.BaseExpression, write: Writer) -> str | None:
+        if not isinstance(node, cst.Call):
             return None
-        shapes = (list(filter(self._is_the_size, it)) for it in _shapes_in(write.function.node))
-        is_in_a_shape = any(node in (it[:1] if self.first_only else it) for it in shapes)
-        return f"{inputs[0]}.shape[{self.dimension}]" if is_in_a_shape else None
+        match node.func, positional(node):
+            case cst.Name("len"), [value] if self.variables.is_data(value):
+                is_a_tensor = self._is_a_tensor(value) or not self.only_sure
+                return f"{write.operand(value)}.shape[0]" if is_a_tensor else None
+            case cst.Name("int"), [size] if self.variables.is_a_size(size):
+                return self._whole(size, write)
+        return None
 
-    def _is_the_size(self, node: ast.AST) -> bool:
-        if isinstance(node, ast.Constant):
-            return node.value == self.size
-        return isinstance(node, (ast.Name, ast.Attribute)) and name_of(node) in self.names
+    def _whole(self, size: cst.BaseExpression, write: Writer) -> str:
+        is_a_count = self.variables.is_a_count
+        match size:
+            case cst.BinaryOperation(left, cst.Divide(), right) if is_a_count(left) and is_a_count(right):
+                return f"({write(left)} // {write(right)})"
+        return write.operand(size) if is_a_count(size) else f"torch.sym_int({write(size)})"
 
-
-def _shapes_in(function: ast.FunctionDef) -> Iterator[list[ast.expr]]:
-    for node in ast.walk(function):
-        match node:
-            case ast.Call(args=[ast.Tuple(elts=sizes) | ast.List(elts=sizes), *_]) | ast.Call(args=sizes):
-                if name_of(node).removeprefix("new_") in _TAKE_SIZES:
-                    yield [factor for size in sizes for factor in _factors(size)]
-            case ast.Slice(upper=ast.expr() as end):
-                yield [end]
-
-
-def _factors(size: ast.expr) -> list[ast.expr]:
-    match size:
-        case ast.BinOp(left, ast.Mult(), right):
-            return [*_factors(left), *_factors(right)]
-    return [size]
+    def _is_a_tensor(self, value: cst.BaseExpression) -> bool:
+        while isinstance(value, cst.Subscript):
+            value = value.value
+        if not isinstance(value, cst.Name):
+            return False
+        if self.variables.parameters.get(value.value) in ("torch.Tensor", "Tensor"):
+            return True
+        source = self.variables.function.source
+        parents = (next(source.ancestors(it)) for it in self.variables.uses_of(value.value))
+        return any(isinstance(it, cst.Attribute) and name_of(it) in _ONLY_OF_TENSORS for it in parents)

@@ -36,7 +36,8 @@ def embedding_bag_by_scattering(
     member = (at >= offsets[: ends.shape[0], None]) & (at < ends[:, None])
     if padding_idx is not None:
         member = member & (indices != padding_idx % weight.shape[0])
-    counts, rows = member.long().sum(1, keepdim=True), torch.nn.functional.embedding(indices, weight)
+    counts = member.long().sum(1, keepdim=True)
+    rows = torch.nn.functional.embedding(indices, weight)
     if mode == 2:
         # PyTorch's maximum is NaN only where the bag's first row is.
         first = rows[member.long().argmax(1)]
@@ -49,7 +50,8 @@ def embedding_bag_by_scattering(
         bag_of_row = member.long().argmax(0)[:, None].expand_as(rows)
         bags = rows.new_zeros(ends.shape[0], weight.shape[1]).scatter_add(0, bag_of_row, rows)
         bags = bags / counts.clamp(min=1) if mode == 1 else bags
-    return bags.to(weight.dtype), indices, offsets, offsets  # The last three serve only the backward pass.
+    # The last three serve only the backward pass.
+    return bags.to(weight.dtype), indices, offsets, offsets
 
 
 def for_each_of_three(*arguments: Sequence[int]) -> list[list[int]]:

@@ -8,7 +8,7 @@ def sort_by_topk(x: torch.Tensor, dim: int = -1, descending: bool = False, stabl
         return NotImplemented
     size = x.shape[dim]
     values, indices = torch.topk(x, size, dim, largest=descending)
-    # `topk` returns equal values in any order. A second pass puts them in the order that they came in.
+    # `topk` returns equal values in any order. A second pass restores their own.
     previous = values.index_select(dim, (torch.arange(size) - 1).clamp(min=0))
     is_new = (values != previous) & ~(values.isnan() & previous.isnan())
     order = torch.topk(is_new.long().cumsum(dim) * size + indices, size, dim, largest=False).indices
