@@ -128,6 +128,8 @@ def _sorted_shape(weight: Weight) -> tuple[int, ...]:
 
 def _passed_over(flow: Flow, node: Node, quantizer: Quantizer, weight: Weight) -> _Reason | None:
     ways = list(flow.ways_on(node))
+    if any(way[0].role == "dequantize" for way in ways):
+        return None  # It holds the scales of a weight that is quantized by group.
     in_float = [way[-1] for way in ways if not any(step.role == "quantize" for step in way)]
     if not in_float:
         if ways and not weight.is_estimate:

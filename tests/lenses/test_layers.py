@@ -16,6 +16,7 @@ import observatory
 from observatory.analysis.layers import changed_rows, newest_layers, rows_that_stand_out
 from observatory.cli import main
 from observatory.formats.etdump import Event
+from observatory.lenses.profile.host import etdump_of
 from observatory.pipeline.running.timing import undisturbed
 from observatory.recording.built_lines import built_lines
 from tests.support.models import Apply, Net, alarms, example, finding, load, to_qnn, to_xnnpack
@@ -360,3 +361,19 @@ def test_two_calls_that_fit_alike_give_no_line():
     one = nn.Sequential(nn.Mish(), nn.CELU())
     other = nn.Sequential(nn.Mish(), nn.CELU())
     assert built_lines(one) == built_lines(other) == {}
+
+
+@pytest.mark.qnn
+def test_a_quantized_program_for_qnn_is_in_integers(record_case):
+    table = newest_layers(observatory.open(record_case("ok_qnn_8a8w_conv"))[-1])
+    assert table.integer_share == 1 and not table.in_float
+    assert {row.stored_as[0] for row in table.rows if row.multiply_adds} == {"int8"}
+
+
+@needs_the_tracer
+def test_an_etdump_gives_a_bare_file_its_times(tied, tmp_path):
+    _, pte = tied
+    (tmp_path / "run.etdump").write_bytes(etdump_of(pte, "forward", [IDS], runs=3, seconds=60))
+    table = table_of(observatory.inspect(pte, tmp_path / "run.etdump", path=tmp_path / "both.obs"))
+    assert sum(row.ms or 0 for row in table.rows) == pytest.approx(table.times["forward"].total_ms)
+    assert all(row.ms is not None for row in table.rows if "embedding" in row.path or "Fully" in row.path)
