@@ -1,4 +1,4 @@
-"""The words for what a step changed in the graph, and for what export assumed."""
+"""The words for what a step changed in the graph, for a bias that is stored wrongly, and for what export assumed."""
 
 from __future__ import annotations
 
@@ -62,7 +62,38 @@ def _fold_in_words(fold: Fold) -> tuple[str, str]:
     return f"{start}, and that changes the results", f"{keep_apart} Or fold them yourself before the export."
 
 
-def assumption_finding(record: Record, broken: BrokenAssumption) -> Finding:
+def bias_in_words(drop: Drop) -> tuple[str, str, str]:
+    layer = f"`{drop.where.module or drop.where.op}`"
+    detail = (
+        "The backend stores a bias as int32, with the input's scale times the weight's. Given the bias that would "
+        f"then be read back, PyTorch agrees with the {drop.rung} ({decibels(drop.figure or 0)})."
+    )
+    if drop.cause == "bias-shared":
+        return (
+            f"{layer} is called more than once with different input scales, and its shared bias is stored for only one",
+            detail,
+            "Give each call its own copy of the layer (`copy.deepcopy`) for the export, or add the bias afterwards.",
+        )
+    return (
+        f"The bias of {layer} overflows int32, as it is far larger than its inputs times its weights",
+        detail,
+        "Give the observers a larger `eps`, which is the least scale that they choose. Or rescale the input, add the "
+        "bias after the layer, or leave the layer in float.",
+    )
+
+
+def assumption_finding(record: Record, export: Record, broken: BrokenAssumption) -> Finding:
+    if broken.ignored:
+        return Finding(
+            ASSUMPTION,
+            "warning",
+            "export",
+            f"The program ignores its input `{broken.ignored}`, as the example passed the same tensor twice",
+            f"Export assumed `{broken.guard.condition}`. Where {broken.sizes}, {broken.outcome}.",
+            "Give each input of the export example a tensor of its own, such as `x.clone()`.",
+            record.id,
+            export.where(),
+        )
     guard, code = broken.guard, broken.guard.blame.code
     origin = f"`{code}` was decided once, for the example's size. " if code else ""
     case = "In a call that the script made" if broken.was_called else "Within the declared range"
@@ -91,5 +122,5 @@ def assumption_finding(record: Record, broken: BrokenAssumption) -> Finding:
             "is lost. Write the model without such a branch, export a method of its own for that size, or pad "
             "the input."
         )
-    where = guard.blame.where if code else record.where()
+    where = guard.blame.where if code else export.where()
     return Finding(ASSUMPTION, severity, "export", title, detail, fix, record.id, where)

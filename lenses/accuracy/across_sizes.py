@@ -1,4 +1,4 @@
-"""Put what export assumed about dynamic sizes to the test, on the real calls and over the declared range.
+"""Put what export assumed about its inputs to the test, on the real calls and over the declared range.
 
 Most assumptions are harmless, as when PyTorch only asks whether a tensor is contiguous. So a size that breaks one is
 run through the model and the exported graph, and it counts only if the two then differ.
@@ -22,7 +22,7 @@ from observatory.pipeline.keeping.graphs import GraphCopy
 from observatory.pipeline.keeping.models import ModelCopy
 from observatory.pipeline.keeping.stages import Stage, outputs_of
 from observatory.pipeline.samples import Sample
-from observatory.schema.export import Assumptions, Guard, Size
+from observatory.schema.export import Assumptions, Blame, Guard, Size
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.ladder import BrokenAssumption
 
@@ -42,7 +42,9 @@ Shapes = dict[tuple[int, int], int]
 
 def broken_assumption(plan: Plan) -> BrokenAssumption | None:
     """The first that makes the exported graph depart from the model. A real call goes before a size that is made up."""
-    stage = next((it for it in plan.chain if it.assumptions), None)
+    if found := next(filter(None, (_ignored_input(plan, it) for it in plan.chain)), None):
+        return found
+    stage = next((it for it in plan.chain if it.assumptions and it.assumptions.sizes), None)
     if stage is None or stage.example is None or stage.parent is None:
         return None
     assert stage.assumptions
@@ -65,6 +67,30 @@ def broken_assumption(plan: Plan) -> BrokenAssumption | None:
             found.bound, found.asked = beyond[0].bound, beyond[0].most
         return found
     return None
+
+
+def _ignored_input(plan: Plan, stage: Stage) -> BrokenAssumption | None:
+    """Export takes a tensor that the example has twice for one input. That is harmless if every call does the same."""
+    if not (stage.assumptions and stage.example and stage.parent):
+        return None
+    names = stage.assumptions.inputs
+    for ignored, used in stage.assumptions.same:
+        calls = [it for it in plan.calls if stage.form.fits(it)]
+        inputs = next((it for it in calls if not torch.equal(it[ignored], it[used])), None)
+        if not calls:
+            inputs = list(stage.example)
+            inputs[ignored] = _other_values(inputs[ignored])
+        if inputs and (outcome := _difference(stage, inputs)) and _difference(stage, stage.example) == "":
+            guard = Guard(f"{names[ignored]} is {names[used]}", Blame())
+            return BrokenAssumption(
+                guard, stage.record, "the two differ", outcome, bool(calls), names[ignored]
+            )
+    return None
+
+
+def _other_values(tensor: Any) -> Any:
+    """Zeros and ones are valid for nearly any tensor of integers."""
+    return tensor * 0.5 + 0.25 if tensor.is_floating_point() else (tensor == 0).to(tensor.dtype)
 
 
 def _real_calls(plan: Plan, assumed: Assumptions) -> Iterator[tuple[Guard, list[Any], bool]]:

@@ -73,7 +73,9 @@ def _neighbourhood(graph: GraphCopy, start: int) -> list[int]:
 
 
 def _has_other_values(old: torch.Tensor, new: torch.Tensor | None) -> bool:
-    if type(old) is not torch.Tensor or type(new) is not torch.Tensor or new is old:
+    if new is None or new is old:
+        return False
+    if type(old) is not torch.Tensor or type(new) is not torch.Tensor:
         return False
     return old.shape != new.shape or not torch.equal(old, new.to(old.dtype))
 

@@ -23,6 +23,7 @@ from .blame import blame_a_change, blame_an_operator
 from .climb import Climb, Progress, Reached, attempt
 from .intended_changes import examine_quantization, examine_transform
 from .rounding import first_to_amplify, roundings
+from .stored_biases import blame_a_bias
 
 _ROUNDING_MARGIN_DB = 12.0
 _TOO_COARSE_DB = 20.0
@@ -72,7 +73,7 @@ def _look_closer(climb: Climb, drop: Drop, before: Reached, reached: Reached) ->
     start = before.stage and before.stage.form
     if isinstance(start, GraphCopy):
         blame_a_change(climb, drop, start, before, reached, climb.odd)
-    if not drop.cause and not reached.stage:
+    if not drop.cause and not reached.stage and not _is_from_a_bias(climb, drop, reached):
         blame_an_operator(climb, drop)
     if drop.cause and not drop.doubt:
         climb.note(drop)
@@ -133,8 +134,17 @@ def _dig(climb: Climb, drop: Drop, before: Reached, reached: Reached) -> Progres
     ):
         return
     elif not reached.stage and (drop.gap.reshaped or not _overflows(climb, drop, before)):
+        if _is_from_a_bias(climb, drop, reached):
+            return
         blame_an_operator(climb, drop)
         drop.shared = sorted(climb.plan.shipped.shared) if climb.plan.shipped and not drop.cause else []
+
+
+def _is_from_a_bias(climb: Climb, drop: Drop, runtime: Reached) -> bool:
+    source = climb.plan.shipped.edge.exported.form if climb.plan.shipped else None
+    if drop.precision != QUANTIZED or drop.gap.reshaped or not isinstance(source, GraphCopy):
+        return False
+    return source.fits(climb.samples[0].inputs) and blame_a_bias(drop, source, climb.samples, runtime.outputs)
 
 
 def _has_changed_since(climb: Climb, model: ModelCopy, exported: GraphCopy) -> bool:

@@ -14,11 +14,24 @@ from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUN
 from observatory.schema.sensitivity import SKIPPED
 from observatory.schema.transforms import TRANSFORM, Transform
 
-from .accounts import ASSUMPTION, assumption_finding, changes_in_words, named, prepare_in_words
+from .accounts import ASSUMPTION, assumption_finding, bias_in_words, changes_in_words, named, prepare_in_words
 
 _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
 _EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic", ASSUMPTION)
+_FAULTY_SCALES = tuple(
+    f"quantization.{name}"
+    for name in (
+        "uncalibrated",
+        "input-range",
+        "per-tensor",
+        "shared-scale",
+        "clipped",
+        "outliers",
+        "mask",
+        "misread",
+    )
+)
 _RUNTIME_CAUSES = (
     "calling.",
     "generation.state",
@@ -51,7 +64,9 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
                 (finding.code, drop.where.module, drop.where.line) if drop.cause == "sensitive" else key
             ] = finding
         if ladder.broken and not (ladder.broken.export in called and not ladder.broken.was_called):
-            newest[ASSUMPTION, ladder.broken.export] = assumption_finding(record, ladder.broken)
+            newest[ASSUMPTION, ladder.broken.export] = assumption_finding(
+                record, session.record(ladder.broken.export), ladder.broken
+            )
             called.update([ladder.broken.export] if ladder.broken.was_called else [])
         others = (*_notes(record, ladder), *_costliest_transform(session, record, ladder))
         for finding in (*others, *_left_over(record, ladder, others)):
@@ -71,8 +86,9 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
 
 def _facts_of(drop: Drop) -> FindingFacts:
     is_of_precision = drop.cause in ("overflow", "rounding") or drop.precision == FLOAT16
+    settings = ("eps",) if drop.cause == "bias-overflow" else ()
     return FindingFacts(
-        settings=("share_mutable_buffers",) if drop.shared else (),
+        settings=("share_mutable_buffers",) if drop.shared else settings,
         dtypes=(drop.precision or FLOAT16,) if is_of_precision else (),
         loses_channels=bool(drop.gap.channels),
     )
@@ -130,10 +146,13 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             gentler(transform),
             _EARLIER_CAUSES,
         )
+    if drop.cause == "prepare":
+        return finding("quantization", "quantization", *prepare_in_words(drop), _EARLIER_CAUSES)
     if drop.rung == CONVERTED:
-        return finding(
-            "quantization", "quantization", *_quantization(record, drop), ("quantization.", *_EARLIER_CAUSES)
-        )
+        causes = (*_FAULTY_SCALES, *_EARLIER_CAUSES)
+        return finding("quantization", "quantization", *_quantization(record, drop), causes)
+    if drop.cause in ("bias-overflow", "bias-shared"):
+        return finding("runtime", "quantization", *bias_in_words(drop))
     if drop.cause == "overflow":
         if drop.rung == EDGE:
             measured = (
@@ -211,8 +230,6 @@ def _shortfalls(ladder: Ladder) -> str:
 
 def _quantization(record: Record, drop: Drop) -> tuple[str, str, str]:
     at = named(drop.where)
-    if drop.cause == "prepare":
-        return prepare_in_words(drop)
     hidden = rank(drop.gap.sqnr) > _WORTH_A_NOTE_DB and drop.gap.channels
     title = (
         "Quantization erases channels of the output"
@@ -345,5 +362,5 @@ def _left_over(record: Record, ladder: Ladder, told: Sequence[Finding]) -> Itera
             f"On {ladder.inputs}. No single stage could be blamed for it. {_shortfalls(ladder)}".strip(),
             f"`observatory show --lens accuracy` has the error at each stage. {_REDUCE}",
             record.id,
-            caused_by=("quantization.", *_RUNTIME_CAUSES),
+            caused_by=(*_FAULTY_SCALES, *_RUNTIME_CAUSES),
         )

@@ -26,7 +26,7 @@ from observatory.schema.calling import INPUT_ORDER, OUTPUT_USE, InputOrder, Outp
 from observatory.schema.export import EXPORT
 from observatory.schema.inference import INFERENCE
 
-from .findings import MISNAMED, SHIFTED, STALE, output_findings
+from .findings import MISNAMED, RELOADED, SHIFTED, STALE, output_findings
 
 _INPUT_ORDER = "calling.input-order"
 
@@ -56,7 +56,7 @@ class CallingLens(Lens):
     """Mistakes of the caller that the runtime takes in silence."""
 
     name = "calling"
-    aims: ClassVar = dict.fromkeys((SHIFTED, MISNAMED, STALE), Aim.BY_HAND)
+    aims: ClassVar = dict.fromkeys((SHIFTED, MISNAMED, STALE, RELOADED), Aim.BY_HAND)
     needs = (PIPELINE_KEPT, INFERENCE)
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class CallingLens(Lens):
             return
         export = self.session.record(shipped.edge.exported.record)
         keys = export.data.get("outputs", []) if export.kind == EXPORT else []
-        if not (keys or program.data["methods"][method]["written_inputs"]):
+        if not (keys or shipped.has_state or program.data["methods"][method]["written_inputs"]):
             return
         from .outputs import output_use
 

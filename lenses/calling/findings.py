@@ -11,6 +11,7 @@ from observatory.schema.programs import PROGRAM, Program
 SHIFTED = "calling.output-shifted"
 MISNAMED = "calling.output-order"
 STALE = "calling.input-not-updated"
+RELOADED = "calling.state-reset"
 
 
 def output_findings(session: Session) -> Iterator[Finding]:
@@ -21,8 +22,8 @@ def output_findings(session: Session) -> Iterator[Finding]:
             yield _mistake(use, record, session.record(use.inference))
     for program in session.find(PROGRAM, status="ok", last=1):
         for name, method in program.read(Program).methods.items():
-            record = uses.get((program.id, name))
-            is_settled = record and (record.data["inference"] or record.data["taken"] is not None)
+            seen = uses.get((program.id, name))
+            is_settled = seen and (seen.data["inference"] or seen.data["taken"] is not None)
             if method.written_names and not is_settled:
                 yield Finding(
                     "calling.extra-outputs",
@@ -60,6 +61,14 @@ def _mistake(use: OutputUse, record: Record, call: Record) -> Finding:
             f"The model returns {listed(use.keys, 8)}, and the program returns a flat list in that order."
         )
         fix = "Take the outputs in the model's order."
+    elif use.reloads:
+        code = RELOADED
+        title = f"The program is loaded again for each call, so `{use.method}` never keeps its state"
+        detail = (
+            f"The model carries {listed(use.state, 3)} from one call to the next, and each of {use.reloads} loads was "
+            f"called only once. Against a call that follows on from the one before, the result has: {use.gap}."
+        )
+        fix = "Load the program and the method once, and make all the calls of one stream on that method."
     else:
         code = STALE
         title = f"The program does not write `{use.stale}` back, and the script passes its old value again"

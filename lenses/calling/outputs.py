@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 import torch
 
-from observatory.lens import Record, isolated
+from observatory.lens import Record, confined
 from observatory.pipeline.judging.criterion import unexplained
+from observatory.pipeline.keeping.graphs import GraphCopy
 from observatory.pipeline.keeping.shipped import ShippedMethod
 from observatory.pipeline.keeping.stages import outputs_of
 from observatory.pipeline.samples import Sample
@@ -19,6 +20,8 @@ from .order import is_equal
 from .taken import Taken, outputs_taken
 
 _REPLAY_SECONDS = 20
+_FEWEST_RELOADS = 3
+"""Two loads may be two separate tests."""
 
 
 def output_use(program: Record, shipped: ShippedMethod, keys: list[str]) -> OutputUse | None:
@@ -46,6 +49,8 @@ def output_use(program: Record, shipped: ShippedMethod, keys: list[str]) -> Outp
             use.misnamed, use.keys, use.inference = swapped, keys, run.inference
     if not use.inference:
         _look_for_a_stale_input(use, method, shipped, runs)
+    if not use.inference:
+        _look_for_reloads(use, shipped, runs)
     return use if use.written or use.inference else None
 
 
@@ -95,18 +100,32 @@ def _look_for_a_stale_input(
                 new, run.inputs[position]
             ):
                 carried = [new if at == position else it for at, it in enumerate(following.inputs)]
-                if gap := _cost_of_staleness(shipped, following, carried):
+                if gap := _difference(shipped, [Sample(carried)], [Sample(following.inputs)]):
                     use.stale, use.gap, use.inference = method.written_names[output], gap, following.inference
                 return
 
 
-def _cost_of_staleness(shipped: ShippedMethod, run: Sample, carried: list[object]) -> str:
-    """Nothing, if the model only writes to that input and never reads it."""
+def _look_for_reloads(use: OutputUse, shipped: ShippedMethod, runs: list[Sample]) -> None:
+    """Looks for a stream whose every call meets a newly loaded program, and would get another result without that."""
+    graph = shipped.edge.exported.form
+    if shipped.shared or not isinstance(graph, GraphCopy) or not graph.state:
+        return
+    if not _FEWEST_RELOADS <= len(runs) == len({run.instance for run in runs}):
+        return
+    first, second = runs[:2]
+    if all(map(is_equal, first.inputs, second.inputs)) or first.site != second.site:
+        return
+    if gap := _difference(shipped, [Sample(first.inputs), Sample(second.inputs)], [Sample(second.inputs)]):
+        use.reloads, use.gap, use.inference = len(runs), gap, second.inference
+        use.state = [name for name, index in graph.indexes.items() if index in graph.state]
+
+
+def _difference(shipped: ShippedMethod, meant: list[Sample], made: list[Sample]) -> str:
+    """Between the last results of two series of calls. It is empty where the old state is never read."""
 
     def replay() -> Iterator[str]:
         torch.set_grad_enabled(False)
         graph = shipped.edge.exported.form
-        [meant], [got] = (outputs_of(graph, [Sample(inputs)]) for inputs in (carried, run.inputs))
-        yield str(unexplained(meant, got) or "")
+        yield str(unexplained(outputs_of(graph, meant)[-1], outputs_of(graph, made)[-1]) or "")
 
-    return next(iter(isolated(replay, _REPLAY_SECONDS).results), "")
+    return next(iter(confined(replay, _REPLAY_SECONDS).results), "")

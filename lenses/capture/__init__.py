@@ -66,7 +66,8 @@ class CaptureLens(Lens):
             step.stop_clock()
             step.produces(program)
             data.inputs = inputs.describe(program, model, args, kwargs, call.kwargs.get("dynamic_shapes"))
-            data.assumptions, data.guards = assumptions_of(program, data.inputs, data.guards), []
+            data.assumptions = assumptions_of(program, (args, dict(kwargs)), data.inputs, data.guards)
+            data.guards = []
             data.outputs = inputs.output_keys(program)
             data.mutated_buffers = inputs.mutated_buffers(program)
             data.mutated_constants = inputs.mutated_constants(program)

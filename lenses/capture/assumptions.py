@@ -1,4 +1,4 @@
-"""What an export assumed about its dynamic sizes. A `.pte` checks only their upper bounds."""
+"""What an export assumed about its inputs. Of a dynamic size, a `.pte` checks only the upper bound."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from .failures import blame_at
 _MOST_CONDITIONS = 40
 
 
-def assumptions_of(program: Any, inputs: list[Input], seen: list[Guard]) -> Assumptions | None:
-    """None for a static program. `seen` are the guards whose lines were noted while the model was traced."""
+def assumptions_of(program: Any, example: Any, inputs: list[Input], seen: list[Guard]) -> Assumptions | None:
+    """None where it assumed nothing. `seen` are the guards whose lines were noted while the model was traced."""
     traced = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     found = Assumptions([given.name for given in inputs])
+    found.same = _taken_for_one(program, example, found.inputs)
     spelled: dict[str, str] = {}
     shape_env = None
     for position, given in enumerate(inputs):
@@ -33,7 +34,7 @@ def assumptions_of(program: Any, inputs: list[Input], seen: list[Guard]) -> Assu
             if bounds.lower > 1:
                 found.conditions.append(Guard(f"{name} >= {bounds.lower}", Blame()))
     if shape_env is None:
-        return None
+        return found if found.same else None
     lines = {guard.condition: guard.blame for guard in seen}
     guards = []
     for condition, place in _guards(shape_env):
@@ -44,6 +45,15 @@ def assumptions_of(program: Any, inputs: list[Input], seen: list[Guard]) -> Assu
     guards.sort(key=lambda guard: not guard.is_a_branch)
     found.conditions[:0] = guards[:_MOST_CONDITIONS]
     return found
+
+
+def _taken_for_one(program: Any, example: Any, names: list[str]) -> list[tuple[int, int]]:
+    from torch.utils._pytree import tree_leaves
+
+    read = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}
+    tensors = [(at, it) for at, it in enumerate(tree_leaves(example)[: len(names)]) if hasattr(it, "shape")]
+    used = {id(tensor): at for at, tensor in tensors if names[at] in read}
+    return [(at, used[id(tensor)]) for at, tensor in tensors if names[at] not in read and id(tensor) in used]
 
 
 def _guards(shape_env: Any) -> Iterator[tuple[Any, Any]]:

@@ -110,7 +110,7 @@ def output_keys(program: Any) -> list[str]:
     """Empty unless the model returns its tensors by name, in a dict, a named tuple or a dataclass."""
     spec = program.call_spec.out_spec
     context = getattr(spec, "context", None)
-    keys = getattr(context, "_fields", context)
+    keys: Any = getattr(context, "_fields", context)
     if (
         isinstance(keys, list) and keys and isinstance(keys[0], list)
     ):  # A dataclass lists its `None` fields apart.

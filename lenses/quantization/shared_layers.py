@@ -40,6 +40,7 @@ def shared_layer_findings(convert: Record) -> Iterator[Finding]:
         "the layer once.",
         convert.id,
         in_float[0].where,
+        is_cost=True,
     )
 
 

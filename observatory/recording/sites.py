@@ -94,7 +94,7 @@ def variable_holding(fits: Callable[[object], bool]) -> str | None:
 
 def loop_variables() -> str:
     """What tells this round of the user's `for` loops from the others, such as `name='resnet18'`."""
-    found = {}
+    found: dict[str, str] = {}
     for frame in _users_frames():
         for first, last, names in _loops_in("".join(linecache.getlines(frame.f_code.co_filename))):
             if first <= frame.f_lineno <= last:

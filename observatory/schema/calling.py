@@ -42,5 +42,8 @@ class OutputUse:
     keys: list[str] = field(default_factory=list)
     stale: str = ""
     """An input whose new value the next call was not given."""
+    reloads: int = 0
+    """How often a program with state was loaded, if that was once for each call."""
+    state: list[str] = field(default_factory=list)
     gap: str = ""
     """How far what the script gets is from what it would get from the model."""

@@ -137,6 +137,8 @@ class BrokenAssumption:
     """How the exported graph departs from the model there. Empty if it is right, and only the bound is too low."""
     was_called: bool
     """Whether the script made a call of that size. If not, it is only in the declared range."""
+    ignored: str = ""
+    """Where the assumption is that two inputs are one tensor, the one that the program does not read."""
     bound: int | None = None
     asked: int | None = None
     """Where the size is above the program's `bound`, the largest that the user asked for."""
@@ -161,12 +163,13 @@ class Drop:
     precision: str
     gap: Gap
     cause: str = ""
-    """Empty, or one of module, transform, quantizer, prepare, pass, edit, operator, overflow, rounding, sensitive."""
+    """One of module, transform, quantizer, prepare, pass, edit, operator, overflow, rounding, sensitive,
+    bias-overflow and bias-shared; or empty."""
     where: Where = field(default_factory=Where)
     culprit_record: int | None = None
     backend: str = ""
     figure: float | None = None
-    """The SQNR of the operator by itself, or the magnitude that overflows."""
+    """The SQNR of the operator by itself, the magnitude that overflows, or how well a simulation agrees."""
     culprits: list[Culprit] = field(default_factory=list)
     doubt: str = ""
     """Why this may say nothing about real use."""

@@ -19,7 +19,7 @@ from observatory.lenses.accuracy.across_quantization import Study
 from observatory.pipeline.keeping.kept import tracker_of
 from observatory.pipeline.samples import Sample
 from observatory.schema.ladder import Culprit
-from tests.support.models import Apply, alarms, finding, load
+from tests.support.models import Apply, alarms, finding, load, to_xnnpack
 from tests.support.quantizing import ladder, noise, qnn_quantizer, quantize, sqnr
 
 
@@ -124,6 +124,48 @@ def test_qnns_bias_of_a_layer_norm_wraps_round(session):
     quantizer.set_default_quant_config(QuantDtype.use_16a8w, is_linear_per_channel=True)
     quantize(model, noise(4, 16), quantizer)
     assert "wraps round: 5.372 reads back as -5.372" in alarms(session)[0].title
+
+
+class Twice(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.Linear(16, 16)
+        self.cell.bias.data.normal_()
+
+    def forward(self, x):
+        return self.cell(self.cell(x).relu() * 10)
+
+
+def with_a_huge_bias():
+    model = nn.Sequential(Apply(lambda x: x / 100), nn.Linear(16, 16))
+    model[1].weight.data /= 100
+    model[1].bias.data.uniform_(200, 400)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "words", "module"), [(Twice, "shared bias", "cell"), (with_a_huge_bias, "overflows int32", "1")]
+)
+def test_a_bias_that_the_backend_stores_wrongly(session, make, words, module):
+    batches = noise(4, 16)
+    converted = quantize(make(), batches)
+    [got] = load(to_xnnpack(torch.export.export(converted, batches[0])).to_executorch()).execute(batches[1])
+    named = [it.where.module for it in alarms(session)[:1] if words in it.title]
+    assert named == ([module] if sqnr(converted(*batches[1]), got) < 20 else [])
+
+
+class Pair(nn.Module):
+    def forward(self, a, b):
+        return a - b * 2
+
+
+def test_an_example_that_has_one_tensor_twice(session):
+    x, other = torch.randn(8), torch.randn(8)
+    method = load(to_edge(torch.export.export(Pair(), (x, x))).to_executorch())
+    method.execute([x, x])
+    assert alarms(session) == []
+    is_wrong = not torch.allclose(method.execute([x, other])[0], x - other * 2)
+    assert ["same tensor twice" in it.title for it in alarms(session)[:1]] == [True] * is_wrong
 
 
 def test_clipping_is_not_named_where_a_wider_range_does_not_help(session):

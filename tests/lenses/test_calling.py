@@ -84,3 +84,21 @@ def test_outputs_that_are_unpacked_in_another_order_than_their_keys(session):
     assert float(boxes[0]) == 8 and session.findings == []
     boxes, scores = method.execute([torch.ones(8)])
     assert float(scores[0]) == 8 and [it.code for it in alarms(session)] == ["calling.output-order"]
+
+
+class Running(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(8))
+
+    def forward(self, x):
+        return self.total.add_(x) * 2
+
+
+@pytest.mark.parametrize("reloads", [True, False])
+def test_a_stream_needs_one_loaded_program(session, reloads):
+    program = to_edge(torch.export.export(Running(), (torch.ones(8),))).to_executorch()
+    kept = load(program)
+    for step in (1.0, 2.0, 3.0):
+        (load(program) if reloads else kept).execute([torch.full((8,), step)])
+    assert ("calling.state-reset" in [it.code for it in alarms(session)]) == reloads
