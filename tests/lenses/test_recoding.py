@@ -68,6 +68,10 @@ def assert_exports_the_same(old, new, inputs=INPUTS, **how):
         "ids = x[:, 0].abs().long()\nif ids.max() < 6:\n  x = x + TABLE[ids]\nreturn x",
         "n = x.long()\nif (n != 0).all():\n  n = 100 // n\nreturn n",
         "if x.max() > 5:\n  x = x.mean(0, keepdim=True)\nreturn x.sum(0)",
+        "count = 1\nif x.sum() > 0:\n  count += 1\nreturn x * count",
+        "h = x * 2\nif x.sum() > 0:\n  h *= 0.5\nreturn h",
+        "y = x * 2\nz = y\nif x.sum() > 0:\n  y += 1\nreturn z",
+        "if x.sum() > 0:\n  return (x + 1,)\nreturn (x,)",
         "if x.dim() == 3:\n  x = x[0]\nelif x.sum() > 0:\n  x = x + 1\nreturn x",
         "if x.sum() > 9: return x + 1\nif x.sum() > 0: return x * 2\nreturn -x",
         "if x.clamp(min=0).sum():\n  x = x + 1\nreturn x",
@@ -101,6 +105,7 @@ def test_a_branch_with_an_effect_is_left_alone(body):
     "body",
     [
         "if x.sum() > 0:\n  x = act(x)\nreturn x + 1",
+        "kept = []\nh = x * 2\nkept.append(h)\nif x.sum() < 0:\n  h = act(h)\nreturn h + kept[0]",
         "h = x * 2\nskip = h.view(6, 2)\nif x.sum() < 0:\n  h = act(h)\nreturn h + skip",
     ],
 )

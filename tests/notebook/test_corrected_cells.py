@@ -60,3 +60,14 @@ def test_what_a_patch_brings_goes_below_the_cells_magic(corrected, heading, magi
 def test_a_value_is_changed_in_the_newest_cell_that_sets_it(corrected):
     cells = ["SIZE = 16  # old", "SIZE = 16  # new", "lower(SIZE)", "lower(SIZE)"]
     assert corrected(cells) == ["SIZE = 32  # new"]
+
+
+def test_a_real_fault_under_time_gets_a_cell_that_runs(notebook):
+    notebook.run("import torch\nfrom executorch.exir import to_edge")
+    notebook.run("from tests.support.models import Apply, example")
+    notebook.run("exported = torch.export.export(Apply(lambda x: x.exp2()), example())")
+    notebook.run("!echo lowering\n%time edge = to_edge(exported)", raises=Exception)
+    [cell] = notebook.session.fix().cells.values()
+    assert "!echo lowering\n" in cell and cell.endswith("%time edge = to_edge(without_exp2)")
+    notebook.run(cell)
+    assert notebook.names["edge"].methods == {"forward"}

@@ -20,6 +20,7 @@ from observatory.patching.functions import (
 )
 from observatory.patching.sources import name_of
 from observatory.patching.syntax import as_operand
+from observatory.pipeline.editing.source import tuple_of
 from observatory.pipeline.places import Definition
 
 from .choices import Choices, Unconvertible, as_a_new_tensor
@@ -113,15 +114,15 @@ class _Branch:
         in_place = [isinstance(it.node, cst.AugAssign) for it in assignments]
         if any(m.findall(it, m.Return()) for it in copied):
             if not names and (members := self._returned([node, *rest])):
-                return [
-                    cst.parse_statement(f"return {', '.join(self.write(expression(it)) for it in members)}")
-                ]
+                chosen = ", ".join(self.write(expression(it)) for it in members)
+                return [cst.parse_statement(f"return {chosen}")]
             return self._in_functions(node, ways, names, results=None)
         if len(names) == 1 and (value := self._assigned([node], names[0])):
             chosen = self.write(expression(value))
-            if all(in_place):  # Whoever else holds that tensor sees the change, as before.
+            is_shared = self.choices.variables.is_seen_elsewhere(names[0], self.blamed)
+            if all(in_place) and is_shared:  # Whoever else holds that tensor sees the change, as before.
                 return [cst.parse_statement(f"{names[0]}.copy_({chosen})")]
-            if not any(in_place):
+            if not (any(in_place) and is_shared):
                 self._refuse_a_later_change_in_place(names)
                 return [cst.parse_statement(f"{names[0]} = {chosen}")]
         results = [it for it in names if self._is_needed(it, node)]
@@ -147,8 +148,7 @@ class _Branch:
         """The members of what a way returns, each as one expression, if it does nothing else."""
         match way:
             case [cst.SimpleStatementLine([cst.Return(cst.BaseExpression() as value)]), *_]:
-                members = [it.value for it in value.elements] if isinstance(value, cst.Tuple) else [value]
-                return list(map(_in_a_choice, members))
+                return list(map(_in_a_choice, _members_of(value)))
             case [cst.If() as inner, *rest]:
                 taken, other = map(self._returned, _ways_of(inner, rest))
                 if taken and other and len(taken) == len(other):
@@ -186,54 +186,44 @@ class _Branch:
     ) -> list[cst.BaseStatement]:
         """Each way as a function for `torch.cond`. Without `results`, they return for the function around them."""
         variables = self.choices.variables
-        if (
-            results == []
-            or not variables.is_data(node.test)
-            or any(m.findall(it, m.AugAssign()) for way in ways for it in way)
-        ):
+        changes_in_place = any(m.findall(it, m.AugAssign()) for way in ways for it in way)
+        if results == [] or changes_in_place or not variables.is_data(node.test):
             raise Unconvertible
         operands = [
             it for it in names if any(_reads_the_old_value(way, it, it in (results or ())) for way in ways)
         ]
         taken = {name_of(it) for it in m.findall(variables.function.node, m.Name())}
-        functions = [free_name(it, taken) for it in ("if_true", "if_false")]
+        if_true, if_false = free_name("if_true", taken), free_name("if_false", taken)
         parameters = cst.Parameters([cst.Param(cst.Name(it)) for it in operands])
-        statements: list[cst.BaseStatement] = [
-            cst.FunctionDef(
-                cst.Name(name),
-                parameters,
-                cst.IndentedBlock(self._body(way, results)),
-                leading_lines=[cst.EmptyLine(indent=False)] * (name == functions[1]),
-            )
-            for name, way in zip(functions, ways, strict=True)
+        first, second = (cst.IndentedBlock(self._body(way, results)) for way in ways)
+        arguments = [self.choices.condition(node.test, self.write), if_true, if_false]
+        if operands:
+            arguments.append(tuple_of(operands))
+        target = "return" if results is None else f"{', '.join(results)} ="
+        call = cst.parse_statement(f"{target} torch.cond({', '.join(arguments)})")
+        gap = [cst.EmptyLine(indent=False)]
+        return [
+            cst.FunctionDef(cst.Name(if_true), parameters, first),
+            cst.FunctionDef(cst.Name(if_false), parameters, second, leading_lines=gap),
+            call.with_changes(leading_lines=gap),
         ]
-        given = [f"({', '.join(operands)}{',' * (len(operands) == 1)})"] if operands else []
-        call = f"torch.cond({', '.join([self.choices.condition(node.test, self.write), *functions, *given])})"
-        last = cst.parse_statement(f"return {call}" if results is None else f"{', '.join(results)} = {call}")
-        return [*statements, last.with_changes(leading_lines=[cst.EmptyLine(indent=False)])]
 
     def _body(self, way: Block, results: list[str] | None) -> list[cst.BaseStatement]:
         if results is not None:
             way = [*way, cst.parse_statement(f"return {', '.join(results)}")]
         body: list[cst.BaseStatement] = []
-        made: set[str] = set()
+        made: set[str] = set()  # The variables that hold a tensor of this way's own.
         for at, statement in enumerate(way):
             match statement:
                 case cst.SimpleStatementLine([cst.Return(cst.BaseExpression() as value)]):
-                    members = [it.value for it in value.elements] if isinstance(value, cst.Tuple) else [value]
-                    new = (
-                        text_of(it) if name_of(it) in made else as_a_new_tensor(self.write.applied(it))
-                        for it in members
-                    )
+                    members = (self.write.applied(it) for it in _members_of(value))
+                    new = (text_of(it) if text_of(it) in made else as_a_new_tensor(it) for it in members)
                     return [*body, cst.parse_statement(f"return {', '.join(new)}")]
                 case cst.SimpleStatementLine([cst.Assign(value=value)]):
                     body.append(without_comments(self.write.applied(statement)))
-                    for assignment in assignments_in(statement):
-                        made = (
-                            made | assignment.names
-                            if isinstance(value, (cst.BinaryOperation, cst.Call))
-                            else made - assignment.names
-                        )
+                    names = {name for it in assignments_in(statement) for name in it.names}
+                    is_new = isinstance(value, (cst.BinaryOperation, cst.Call))
+                    made = made | names if is_new else made - names
                 case cst.If():
                     body += self.exported(statement, way[at + 1 :])
                     if returns(body):
@@ -243,6 +233,12 @@ class _Branch:
                 case _:
                     raise Unconvertible
         raise Unconvertible
+
+
+def _members_of(value: cst.BaseExpression) -> list[cst.BaseExpression]:
+    if m.matches(value, m.Tuple([m.Element(), m.AtLeastN(m.Element(), n=1)])):
+        return [it.value for it in cst.ensure_type(value, cst.Tuple).elements]
+    return [value]
 
 
 def _in_a_choice(node: cst.BaseExpression) -> str:

@@ -16,6 +16,7 @@ import torch
 from observatory.patching.functions import Writer, expression, text_of
 from observatory.patching.sources import name_of
 from observatory.patching.syntax import as_operand
+from observatory.pipeline.editing.source import tuple_of
 
 from .values import AsTensors
 from .variables import REDUCTIONS, Variables, called_name
@@ -99,8 +100,8 @@ class Choices:
 
 def as_a_new_tensor(value: cst.BaseExpression) -> str:
     """A way of `torch.cond` must not return a tensor that it was given."""
-    if isinstance(value, cst.Tuple):
-        return f"({', '.join(as_a_new_tensor(it.value) for it in value.elements)})"
+    if isinstance(value, cst.Tuple) and not m.findall(value, m.StarredElement()):
+        return tuple_of(as_a_new_tensor(it.value) for it in value.elements)
     is_held = isinstance(value, (cst.Name, cst.Attribute, cst.Subscript))
     return text_of(value) + (".clone()" if is_held else "")
 

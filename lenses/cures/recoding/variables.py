@@ -62,7 +62,7 @@ class Variables:
         own = [it for it in earlier if name in it.names]
         if name in self.parameters or not own:
             return True
-        if any(not isinstance(it.value, (cst.Call, cst.BinaryOperation, cst.IfExp)) for it in own):
+        if not all(isinstance(it.value, (cst.Call, cst.BinaryOperation, cst.BaseNumber)) for it in own):
             return True
         # Any layer may return its input or a view of it. Only arithmetic surely makes a new tensor.
         related = {name}
@@ -70,6 +70,10 @@ class Variables:
             for it in (it for it in earlier if not isinstance(it.value, cst.BinaryOperation)):
                 if related & (linked := it.names | names_in(it.value) & self._data):
                     related |= linked
+        # As by `features.append(x)` or `self.last = x`.
+        keeping = (*m.findall(self.function.node, m.Expr()), *(it.node for it in earlier if not it.names))
+        if any(self.function.lines_of(it)[0] <= last and related & names_in(it) for it in keeping):
+            return True
         return any(self.is_read_after(it, statement) for it in related - {name})
 
     def is_read_after(self, name: str, statement: cst.CSTNode) -> bool:
