@@ -6,7 +6,8 @@ import type { Look } from "./sources/look";
 export type Num = number | "NaN" | "Infinity" | "-Infinity" | null;
 export type Cell = Num | string | boolean;
 export type Severity = "error" | "warning" | "note";
-export type Status = "ok" | "failed" | "interrupted" | "running";
+/** Only the explorer says "stopped": of a session whose kernel has gone, in a way that it was not told. */
+export type Status = "ok" | "failed" | "interrupted" | "running" | "stopped";
 export type Tone = "error" | "warning" | "good" | "muted" | null;
 
 /** A place to go: a record of the current session and, with `node`, a node of its graph. */
@@ -16,6 +17,8 @@ export interface Link {
   method: string | null;
   /** The title of the overlay to paint on that graph. */
   overlay?: string | null;
+  /** Which side of the record to open, where that is not the usual one. */
+  tab?: "graph" | "details" | null;
   /** Set where the record is another session's. */
   session?: number;
 }
@@ -41,6 +44,8 @@ export interface Finding {
   tried: { change: string; outcome: string }[];
   /** The code of the finding above it, of which this one is a consequence. */
   follows: string | null;
+  /** That finding, where it is not on show itself. The explorer sets it. */
+  cause?: Finding;
   record: number | null;
   where: {
     module: string | null;
@@ -65,6 +70,9 @@ export interface Score {
   alarming: boolean;
   caveat: string;
   lens: string;
+  /** What it was measured on. */
+  record: number;
+  method: string;
 }
 
 export interface RecordEntry {
@@ -112,6 +120,8 @@ export interface Outline {
   comparing: boolean;
   /** The sessions' keys, from the one that went most wrong. */
   worst_first: number[];
+  /** True where later cells have recorded more, and the explorer stays on what it was asked to show. */
+  stays?: boolean;
 }
 
 interface Titled {
@@ -350,6 +360,8 @@ export interface Requests {
   lens: { params: { session: number; lens: string }; answer: View[] };
   graph: { params: { session: number; key: string }; answer: GraphData };
   comparison: { params: Record<string, never>; answer: View[] };
+  /** Makes an explorer that has stayed behind show all that is recorded by now. */
+  newest: { params: Record<string, never>; answer: null };
   respond: { params: { session: number; question: object }; answer: View };
 }
 

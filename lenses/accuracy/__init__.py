@@ -22,7 +22,7 @@ from observatory.lens import (
     action,
     confined,
 )
-from observatory.lens_internals import say
+from observatory.lens_internals import say_progress
 from observatory.pipeline.keeping.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
@@ -147,7 +147,7 @@ class AccuracyLens(Lens):
             step.log(f"{news}\n")
             if time.monotonic() - began > _PATIENCE_SECONDS:
                 began = time.monotonic()
-                say(f"{step.name}: {news}. Interrupt to skip.")
+                say_progress(f"{step.name}: {news}. Interrupt to skip.")
 
         outcome = confined(work, seconds, hear)
         if outcome.ending != "finished":

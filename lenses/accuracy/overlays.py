@@ -17,6 +17,7 @@ _MEANINGS = {
     _ACCUMULATED: "The error of a layer's output, with all that came before it.",
     _QUANTIZER: "What rounding does to the worst tensor that a layer reads or writes.",
 }
+_BLAMED = " A blamed layer shows what it alone does to the model's output, where that is worse."
 _SHOWN_ON = ("export", "convert", "lowering", "program")
 
 
@@ -52,6 +53,11 @@ def _overlays(session: Session, ladder: Ladder, record: Record) -> Iterator[Over
         _ACCUMULATED: [(it.where.node, it.accumulated) for it in ladder.layers],
         _QUANTIZER: [(it.where.node, it.sqnr) for it in ladder.usage],
     }
+    # One large channel can make a tensor's own figure look sound while all its other channels are lost.
+    blamed = [(it.usage.where.node, it.alone) for drop in ladder.drops for it in drop.culprits]
+    for title in (_OWN, _QUANTIZER):
+        if figures[title]:
+            figures[title] += blamed
     for title, pairs in figures.items():
         by_birth: dict[tuple[str, str], float] = {}
         for name, sqnr in pairs:
@@ -63,7 +69,8 @@ def _overlays(session: Session, ladder: Ladder, record: Record) -> Iterator[Over
         }
         if values:
             elsewhere = " Measured on the quantized graph." * (record.id != ladder.layers_record)
-            yield Overlay(title, values, method, "dB", "min", note=_MEANINGS[title] + elsewhere)
+            harm = _BLAMED if blamed and title != _ACCUMULATED else ""
+            yield Overlay(title, values, method, "dB", "min", note=_MEANINGS[title] + harm + elsewhere)
 
 
 def _birth(node: Node) -> tuple[str, str]:

@@ -87,7 +87,7 @@ def _ladder_views(session: Session, record: Record, ladder: Ladder) -> Iterator[
                 [it.usage.where.module, it.usage.tensor, it.fault, it.alone, it.without]
                 for it in drop.culprits
             ],
-            [Link(drop.record, it.usage.where.node) for it in drop.culprits],
+            [Link(drop.record, it.usage.where.node, ladder.method) for it in drop.culprits],
         )
     yield from _layer_views(ladder)
     if bins := ladder.histogram:
@@ -99,7 +99,7 @@ def _ladder_views(session: Session, record: Record, ladder: Ladder) -> Iterator[
 
 
 def _chart(ladder: Ladder, rungs: list[Rung]) -> Chart:
-    names, links = [rung.name for rung in rungs], [Link(rung.record) for rung in rungs]
+    names, links = [rung.name for rung in rungs], [Link(it.record, method=ladder.method) for it in rungs]
     tones: list[Tone] = [
         "warning" if any(it.rung == rung.name for it in ladder.drops) else None for rung in rungs
     ]
@@ -171,7 +171,8 @@ def _layer_views(ladder: Ladder) -> Iterator[View]:
     blamed = [it.usage.where.module for drop in ladder.drops for it in drop.culprits[:1]]
     ranked = sorted(ladder.layers, key=lambda it: (it.where.module not in blamed, rank(it.own)))
     links = {
-        id(it): Link(ladder.layers_record, it.where.node) if ladder.layers_record else None for it in ranked
+        id(it): Link(ladder.layers_record, it.where.node, ladder.method) if ladder.layers_record else None
+        for it in ranked
     }
     yield Table(
         "Layers",

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +17,10 @@ from .decoders import Decoder
 from .positions import Fed, Move, Positions
 
 _BYTES_KEPT = 2**28
+_PROMPT_IS_INFERRED = (
+    "One loop fed all tokens one by one, so the prompt's length is an estimate: a token that the model "
+    "would have chosen anyway cannot be told from one that it generated."
+)
 
 
 @dataclass
@@ -67,6 +74,7 @@ class Loop:
         is_unbroken = not self._kept or self._kept[-1] is before
         if is_unbroken and len(self._kept) < self._most_kept and self._bytes < _BYTES_KEPT:
             call.inputs = [self._copy(at, value) for at, value in enumerate(run.inputs)]
+            call.caller = _lines_running()
             self._kept.append(call)
         self.last, self._outputs = call, []
         return self.step
@@ -113,7 +121,10 @@ class Loop:
             last.logits = last.decoder.row(self._outputs, last.rows).clone()
         self._copies.clear()
         own = [it for it in self._kept[self._first :] if it.logits is not None]
-        prompt = _prompt_calls(own) or self._tally.leading
+        by_loop = _calls_of_the_first_loop(own)
+        prompt = max(by_loop, _prompt_calls(own)) or self._tally.leading
+        if not by_loop and len(own) > 1 and len(own[0].ids) == 1:
+            step.data.remarks.append(_PROMPT_IS_INFERRED)
         self._tally.write(step.data, own[:prompt], self._positions.are_wrong)
         step.summary = summary_of(step.data)
         step.finish()
@@ -160,6 +171,19 @@ class _Tally:
             data.prompt_tokens, data.first_token_ms = sum(len(it.ids) for it in prompt), 1e3 * waited
         if (decoded := self.calls - len(prompt)) and self._seconds > waited:
             data.tokens_per_second = decoded / (self._seconds - waited)
+
+
+def _lines_running() -> int:
+    """Stands for the whole stack of lines, so that two loops differ even where both call the same helper."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return hash(tuple((frame.f_code.co_filename, line) for frame, line in frames))
+
+
+def _calls_of_the_first_loop(calls: list[Fed]) -> int:
+    """How many calls fed the prompt, where one loop does that token by token and another generates. Otherwise 0."""
+    loops = [list(loop) for _, loop in itertools.groupby(calls, lambda call: call.caller)]
+    is_two_loops = len(loops) == 2 and all(len(loop) > 1 for loop in loops)
+    return len(loops[0]) if is_two_loops and len(calls[0].ids) == 1 else 0
 
 
 def _prompt_calls(calls: list[Fed]) -> int:

@@ -49,6 +49,8 @@ class Fed:
     """For a model without a cache, all the tokens that it was given. `ids` are the new ones."""
     encoded: Sample | None = None
     """For a decoder that takes embeddings, the call of the method that made them."""
+    caller: int = 0
+    """The same for calls that the same lines of code made."""
 
     @property
     def rows(self) -> int:

@@ -19,6 +19,7 @@ from observatory.lens import (
     View,
     counted,
     duration,
+    listed,
 )
 from observatory.lens_internals import log_view
 from observatory.schema.gaps import decibels
@@ -39,6 +40,8 @@ _LEGEND: list[tuple[Tone, str]] = [
 
 def page(session: Session, texts: Mapping[int, Text]) -> Iterator[View]:
     records = session.find(GENERATION, last=_LISTED)
+    if len(records) > 1:
+        yield _which_is_shown(records)
     for record in records[-1:]:
         yield from of_generation(record, texts.get(record.id))
     if len(records) > 1:
@@ -69,6 +72,16 @@ def page(session: Session, texts: Mapping[int, Text]) -> Iterator[View]:
             minor=["made by"],
             note="The newest is shown above.",
         )
+
+
+def _which_is_shown(records: list[Record]) -> Facts:
+    """The findings above the page may be about an earlier generation than the one that it shows."""
+    *earlier, newest = records
+    faulty = [it.name for it in earlier if it.data.get("departure") or it.data.get("misplaced")]
+    facts = {"Shown here": f"{newest.name}, the newest"}
+    if faulty:
+        facts["Went wrong earlier"] = f"{listed(faulty)}. The last table leads there."
+    return Facts("Which generation", facts)
 
 
 def of_generation(record: Record, live: Text | None) -> Iterator[View]:
@@ -104,7 +117,8 @@ def _strip(data: Generation, text: Text | None) -> Tokens:
         Token(
             words.pieces[at] if at < len(words.pieces) else f" {at + 1} ",
             "error" if at == data.device_differs else _tone(step),
-            f"Token {at + 1}, position {step.position}: SQNR {decibels(step.sqnr)}, KL divergence {step.kl:.3g}",
+            f"Token {at + 1}, position {step.position}: {decibels(step.sqnr)} against the float model, "
+            f"KL divergence {step.kl:.3g}",
             [candidates(step.reference, words.reference, at), candidates(step.program, words.program, at)],
             Link(step.record) if step.record else None,
         )
@@ -156,7 +170,11 @@ def _chart(steps: list[Agreement]) -> Chart:
     sqnrs = [it.sqnr if it.sqnr != it.sqnr else max(-_EXACT_DB, min(it.sqnr, _EXACT_DB)) for it in steps]
     tones: list[Tone] = ["error" if it.departs else None for it in steps]
     series = Series("logits", [it.position for it in steps], sqnrs, _links(steps), tones)
-    return Chart("Error along the positions", [series], "line", "position", "SQNR, dB")
+    is_cut = any(abs(it.sqnr) > _EXACT_DB for it in steps)
+    note = (
+        f"A step with no error, or with nothing but error, is drawn at ±{_EXACT_DB:g} dB." if is_cut else ""
+    )
+    return Chart("Error along the positions", [series], "line", "position", "SQNR, dB", note=note)
 
 
 def _table(steps: list[Agreement]) -> Table:

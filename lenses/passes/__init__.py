@@ -99,12 +99,12 @@ class PassesLens(Lens):
         return {method_at_hand(self.current): graphs["forward"]} if list(graphs) == ["forward"] else graphs
 
     def _is_of_interest(self, callee: Any) -> bool:
-        """torch's own passes are part of tracing."""
+        """torch's own passes are part of tracing, unless it is ExecuTorch or the user that runs them."""
         home = getattr(getattr(callee, "func", callee), "__module__", None) or ""
         outer = self.inside(PASS)
-        return not (
-            home.startswith("torch.") or self.inside("export") or (outer and outer.live.get("on_a_pattern"))
-        )
+        if self.inside("export") or (outer and outer.live.get("on_a_pattern")):
+            return False
+        return not (home.startswith("torch.") and _is_called_by_torch())
 
     @hook(f"{_EXIR}.program._program:to_edge", f"{_EXIR}.program._program:EdgeProgramManager.transform")
     def lower_a_pattern(self, call: Call) -> Hook:
@@ -223,6 +223,15 @@ class PassesLens(Lens):
 
 def _bases() -> tuple[type, ...]:
     return tuple(filter(None, (getattr(sys.modules.get(module), name, None) for module, name in _BASES)))
+
+
+def _is_called_by_torch() -> bool:
+    """Judges by the nearest caller that is neither ours nor the machinery that runs a list of passes."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith(("observatory.", "contextlib", _FX)):
+            return bool(module.startswith("torch."))
+    return False
 
 
 def _graph_in(result: Any, given: Any) -> Any:

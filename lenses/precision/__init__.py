@@ -20,7 +20,7 @@ from observatory.lens import (
     action,
     confined,
 )
-from observatory.lens_internals import say
+from observatory.lens_internals import say_progress
 from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.keeping.kept import configured_samples, tracker_of
 from observatory.schema.precision import AGREEMENT, ESTIMATED, SETTING, SQNR, TRADEOFF, Tradeoff
@@ -189,7 +189,7 @@ class _Progress:
 
     def _say(self, line: str) -> None:
         self._spoke = time.monotonic()
-        say(line)
+        say_progress(line)
 
 
 def _check_target(target: object, is_share: bool) -> None:

@@ -7,6 +7,7 @@ need it, float last. PyTorch only proposes. A setting counts once a trial has bu
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -35,6 +36,7 @@ _MORE_PARTITIONS = 2
 _LESS_DELEGATED = 0.1
 _ESTIMATES_SHOWN = 8
 _COSTS_SHOWN = 10
+_ANOTHER_CHOICE = " (choice "
 
 News = str | tuple[Tradeoff, Change]
 """What it is doing; or the result as it stands, with the best setting's change to the source."""
@@ -270,6 +272,15 @@ class Search:
             points += [point] * all(it.raised != point.raised for it in points)
         self.result.points = points
 
+    def _name_apart(self) -> None:
+        """A name gives only how many layers are raised, so two choices of layers can have the same one."""
+        uses: Counter[str] = Counter()
+        for point in sorted(self.result.points, key=lambda it: it.role == ESTIMATED):
+            name = point.name.partition(_ANOTHER_CHOICE)[0]
+            uses[name] += 1
+            point.name = name if uses[name] == 1 else f"{name}{_ANOTHER_CHOICE}{uses[name]})"
+
     def _news(self) -> News:
+        self._name_apart()
         setting = self._settings.get(id(self.result.best))
         return self.result, self._knobs.edit(setting).source() if setting and self._pipeline else ()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 
 from observatory.lens import (
@@ -49,7 +48,9 @@ def tradeoff_views(record: Record) -> Iterator[View]:
     result = record.read(Tradeoff)
     settings = {it.data["point"]: it.id for it in record.children if it.kind == SETTING}
     links = {
-        id(it): Link(settings[at], overlay=_PAINT) for at, it in enumerate(result.points) if at in settings
+        id(it): Link(settings[at], overlay=_PAINT, tab="details")
+        for at, it in enumerate(result.points)
+        if at in settings
     }
     yield Facts("Search", {"Outcome": _bare(words.title(result)), "In detail": _bare(words.detail(result))})
     measured = [it for it in result.points if it.score is not None]
@@ -86,10 +87,10 @@ def tradeoff_views(record: Record) -> Iterator[View]:
         [_tone(result, it) for it in points],
         minor=["ms", "partitions", "raised, %"],
         note="The cost is the mean of the bits of the weights and of the work, against your setting. An estimate "
-        "was run in PyTorch, and not lowered.",
+        "was run in PyTorch, and not lowered. Choose a row, or a point of a chart, for its code and its layers.",
     )
     if (best := result.best) and best.code:
-        yield Code("Code", best.code, note=f"For {best.name}.")
+        yield Code("Code of the best setting", best.code, note=f"That is {best.name}.")
     yield from charts[1:]
     if result.costs:
         yield Table(
@@ -129,7 +130,9 @@ def setting_views(record: Record) -> Iterator[View]:
     yield Facts(point.name, {name: value for name, value in facts.items() if value})
     if point.code:
         yield Code(
-            "Code", point.code, note="It goes where you quantize, once the quantizer or config is set up."
+            "Code of this setting",
+            point.code,
+            note="It goes where you quantize, once the quantizer or config is set up.",
         )
     if point.raised:
         links = [
@@ -147,24 +150,26 @@ def setting_views(record: Record) -> Iterator[View]:
 def _chart(
     result: Tradeoff, title: str, label: str, cost: Callable[[Point], float | None], links: dict[int, Link]
 ) -> Chart:
-    shown = [it.score for it in result.points if it.score is not None and cost(it) is not None]
-    top = math.inf
-    if (
-        result.metric == SQNR and max(shown) > _AS_GOOD_AS_EXACT_DB
-    ):  # It would squeeze the others into a corner.
-        top = round(max([result.target, *(it for it in shown if it <= _AS_GOOD_AS_EXACT_DB)]) + 5)
+    measured = [it for it in result.points if None not in (it.score, cost(it))]
+    far_above = _far_above_the_rest(result, measured)
     series = []
     for kind in (PRESENT, _BEST, TRIED, THROUGHOUT, ESTIMATED):
-        points = [
-            it for it in result.points if _kind(result, it) == kind and None not in (it.score, cost(it))
-        ]
+        points = [it for it in measured if _kind(result, it) == kind and it not in far_above]
         if points:
-            x, y = [cost(it) or 0 for it in points], [min(it.score or 0, top) for it in points]
+            x, y = [cost(it) or 0 for it in points], [it.score for it in points]
             tones: list[Tone] = ["error" if it.refused and kind != THROUGHOUT else None for it in points]
             series.append(Series(kind, x, y, [links.get(id(it)) for it in points], tones))
-    note = f"The target is {words.wish(result)}. Choose a point for its code, and its layers on the graph."
-    note += f" What is all but exact is drawn at {top} dB." * (top != math.inf)
+    note = f"The target is {words.wish(result)}."
+    if far_above:
+        left_out = "; ".join(f"{it.name}, at {result.said(it.score)}" for it in far_above)
+        note += f" Too high to be drawn: {left_out}."
     return Chart(title, series, "scatter", label, _unit(result), note=note)
+
+
+def _far_above_the_rest(result: Tradeoff, points: list[Point]) -> list[Point]:
+    """A setting that is all but exact would squeeze the others into a corner."""
+    exact = [it for it in points if result.metric == SQNR and (it.score or 0) > _AS_GOOD_AS_EXACT_DB]
+    return [] if result.best in exact or len(exact) == len(points) else exact
 
 
 def _unit(result: Tradeoff) -> str:

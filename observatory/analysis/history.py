@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
+from observatory.analysis.retries import success_in_a_later_cell
 from observatory.archive.records import Record
 from observatory.schema.export import EXPORT
 from observatory.schema.findings import Finding
@@ -23,30 +24,44 @@ if TYPE_CHECKING:
 _USES = (INFERENCE, GENERATION, PROGRAM, LOWERING, EXPORT)
 _USES_READ = 10
 
+NOTED_BY_CELLS = ("redone", "rebound", "held")
+"""The fields of a session's header from which its history is read."""
+
 
 def with_history_as_notes(session: Session, findings: list[Finding]) -> list[Finding]:
     """What was found in replaced objects is told once, as a note, unless they are still being used."""
     history = _History(session)
-    if not history.has_any():
-        return findings
-    uses = list(history.late_uses())
-    in_use = {call.id for use, _ in uses for call in _descent(use)}
     current, past, faulty = [], {}, set()
     for finding in findings:
         call = session.record(finding.record).root if finding.record else None
-        if call and call.id not in in_use and history.is_past(call):
-            past[finding.code, finding.where.module] = finding
+        if call and history.is_history(call):
+            lead = "A later call succeeded" if history.has_since_succeeded(call) else "Since replaced"
+            note = dataclasses.replace(finding, severity="note", title=f"{lead}: {finding.title}")
+            past[finding.code, finding.where.module] = note
             continue
         current.append(finding)
         if call and finding.severity != "note":
             faulty.add(call.id)
     standing = {(finding.code, finding.where.module) for finding in current}
-    notes = [
-        dataclasses.replace(finding, severity="note", title=f"Since replaced: {finding.title}")
-        for key, finding in past.items()
-        if key not in standing
-    ]
-    return [*(_out_of_date(use, replaced, faulty) for use, replaced in uses[:1]), *current, *notes]
+    notes = [note for key, note in past.items() if key not in standing]
+    return [*(_out_of_date(use, replaced, faulty) for use, replaced in history.uses[:1]), *current, *notes]
+
+
+def without_history(session: Session) -> Session:
+    """The session, except that `find` leaves out the records of objects that have been replaced."""
+    history = _History(session)
+    return cast("Session", _Present(session, history)) if history.has_any() else session
+
+
+class _Present:
+    def __init__(self, session: Session, history: _History) -> None:
+        self._session, self._history = session, history
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+    def find(self, *args: Any, **criteria: Any) -> list[Record]:
+        return [it for it in self._session.find(*args, **criteria) if not self._history.is_history(it.root)]
 
 
 class _History:
@@ -58,22 +73,34 @@ class _History:
         self._held = set(header.get("held", ()))
         # Earlier versions noted only how often each cell had been run.
         self._runs: dict[str, int] = header.get("cells", {})
+        self.uses = list(self._late_uses()) if self.has_any() else []
+        self._in_use = {call.id for use, _ in self.uses for call in _descent(use)}
 
     def has_any(self) -> bool:
         return bool(self._redone or self._rebound or self._runs)
 
-    def is_past(self, call: Record) -> bool:
+    def is_history(self, call: Record) -> bool:
+        """Whether what was found in this call no longer says anything about the notebook as it is now."""
+        if self.has_since_succeeded(call):
+            return True
+        return self.has_any() and call.id not in self._in_use and self._is_past(call)
+
+    def has_since_succeeded(self, call: Record) -> bool:
+        """A call that failed made nothing that a variable could hold, so it is its success that replaces it."""
+        return call.status == "failed" and success_in_a_later_cell(self._session, call) is not None
+
+    def _is_past(self, call: Record) -> bool:
         """Whether it, or what it was made from, has been replaced since, and no variable holds its product."""
         cell, run = call._body.get("cell") or ("", 0)
         if self._runs.get(cell, run) > run:
             return True
         return call.id not in self._held and any(self._successor(it) > call.id for it in _descent(call))
 
-    def late_uses(self) -> Iterator[tuple[Record, list[Record]]]:
+    def _late_uses(self) -> Iterator[tuple[Record, list[Record]]]:
         """The calls that built on others which had already been replaced, with those. Inferences come first."""
         for kind in _USES:
             for use in reversed(self._session.find(kind, last=_USES_READ)):
-                if use.parent is None and not self.is_past(use):
+                if use.parent is None and not self._is_past(use):
                     replaced = [it for it in _descent(use) if 0 < self._successor(it) < use.id]
                     if replaced:
                         yield use, replaced

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -33,19 +34,33 @@ def with_retries_as_notes(session: Session, findings: list[Finding]) -> list[Fin
     return list(map(judged, findings))
 
 
-def _retry_of(session: Session, failed: Record) -> Record | None:
-    if failed.status != "failed" or failed.error is None or failed._body.get("own"):
+def success_in_a_later_cell(session: Session, failed: Record) -> Record | None:
+    """In a notebook, the same call as it succeeded after the cell that it ended."""
+    cell = failed._body.get("cell")
+    if cell is None:
         return None
+    return next((it for it in _successes_after(session, failed) if it._body.get("cell") != cell), None)
+
+
+def _retry_of(session: Session, failed: Record) -> Record | None:
+    for record in _successes_after(session, failed):
+        # In a notebook, a failure that ends its cell was not handled.
+        if record._body.get("cell") == failed._body.get("cell"):
+            return None if _is_the_next_of_a_series(failed, record) else record
+    return None
+
+
+def _successes_after(session: Session, failed: Record) -> Iterator[Record]:
+    """The user's later calls of the same kind, about the same model and method, that did not fail."""
+    if failed.status != "failed" or failed.error is None or failed._body.get("own"):
+        return
     later = session._reader.records(
         after=failed.id, kind=failed.kind, lens=failed.lens, status="ok", first=_LATER_CALLS_LOOKED_AT
     )
     subject = _subject(failed)
     for record in session._records_of(later):
-        # In a notebook, a failure that ends its cell was not handled.
-        in_the_same_run = record.parent is None and record._body.get("cell") == failed._body.get("cell")
-        if in_the_same_run and _subject(record) == subject:
-            return None if _is_the_next_of_a_series(failed, record) else record
-    return None
+        if record.parent is None and _subject(record) == subject:
+            yield record
 
 
 def _is_the_next_of_a_series(failed: Record, later: Record) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from observatory.analysis.asking import ask
+from observatory.analysis.history import without_history
 from observatory.schema.words import listed
 
 if TYPE_CHECKING:
@@ -20,9 +21,10 @@ _GAPS_IN_THE_RECORDING = frozenset(
 def unchecked(session: Session) -> list[str]:
     reasons = [*_without_a_lens(session)]
     reasons += (f"{it.title}." for it in session._findings() if it.code in _GAPS_IN_THE_RECORDING)
+    present = without_history(session)
     for name, lens in session._lenses().items():
         failed = functools.partial(_could_not_tell, name)
-        reasons += ask(functools.partial(lens.unchecked, session), str, failed)
+        reasons += ask(functools.partial(lens.unchecked, present), str, failed)
     return list(dict.fromkeys(reasons))
 
 

@@ -58,14 +58,6 @@ class Reader:
         rows = self.database.read(f"{query} ({','.join(map(str, ids))}) ORDER BY id", (self.session,))
         return list(map(RecordRow._make, rows))
 
-    def calls(self, after: int) -> dict[str, int]:
-        """How often each top-level name occurs, whatever its ` #N`, in the order of their first records."""
-        query = (
-            "SELECT substr(name, 1, instr(name || ' #', ' #') - 1) AS stem, count(*) FROM records "
-            "WHERE session = ? AND id > ? AND parent IS NULL GROUP BY stem ORDER BY min(id)"
-        )
-        return dict(self.database.read(query, (self.session, after)))
-
     def first_calls(self, after: int) -> dict[str, int]:
         """The id of the first top-level record of each kind."""
         query = (

@@ -57,4 +57,4 @@ def unload(shell: Any) -> None:
     manager.registry.pop(ObservatoryMagics.__name__).kernel.detach()
     manager.magics["line"].pop("observatory", None)
     shell.input_transformers_cleanup.remove(manager.magics["cell"].pop("observe").rewrite)
-    live.refresh()
+    live.cell_ended()

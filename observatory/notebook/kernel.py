@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from IPython.display import display
+from IPython.terminal.interactiveshell import TerminalInteractiveShell
 
 from observatory import api, inspection
 from observatory.analysis import scores
@@ -22,12 +23,13 @@ from observatory.recording.recorder import Recorder
 from observatory.schema import words
 from observatory.schema.findings import Finding, Where
 from observatory.sessions import Session
-from observatory.views import live
-from observatory.views.prose import finding_lines, nested
-from observatory.views.summary import escaped, findings_html, unchecked_html
+from observatory.views import live, outputs, stderr
+from observatory.views.prose import causes_left_out, finding_lines, follows_from, nested
+from observatory.views.summary import QUIET_STYLE, escaped, findings_html, prose
 
 _FINDINGS_SHOWN = 3
-_CALLS_AT_EACH_END = 3
+_OUTPUTS_OF_A_FAILURE = 4
+"""At most: the findings, the explorer of `%%observe`, the diff and its buttons."""
 _SESSIONS_KEPT = 50
 
 
@@ -39,6 +41,7 @@ class _Told:
     findings: set[tuple[str, int | None, Where]] = field(default_factory=set)
     unchecked: list[str] = field(default_factory=list)
     scores: list[str] = field(default_factory=list)
+    has_explained_decibels: bool = False
     variables: Variables = field(default_factory=Variables)
 
 
@@ -50,6 +53,8 @@ class Kernel:
         self._path = api.default_path()
         self._observed: Session | None = None
         self._cells_running = 0
+        self._show_traceback = shell.showtraceback
+        self._can_update_outputs = not isinstance(shell, TerminalInteractiveShell)
         self._told: dict[Session, _Told] = {}
 
     def attach(self) -> None:
@@ -62,13 +67,18 @@ class Kernel:
         active.watchers.append(self._follow)
         self.shell.events.register("pre_run_cell", self._before_cell)
         self.shell.events.register("post_run_cell", self._after_cell)
+        live.listen(self.shell)
+        self.shell.showtraceback = self._traceback_after_findings
 
     def detach(self) -> None:
+        if self.shell.showtraceback == self._traceback_after_findings:
+            self.shell.showtraceback = self._show_traceback
         self.shell.events.unregister("pre_run_cell", self._before_cell)
         self.shell.events.unregister("post_run_cell", self._after_cell)
         active.watchers.remove(self._follow)
         self.end_observing(None)
         self.stop()
+        self._end_outputs()
         Recorder.cell = None
 
     def start(self, name: str, config: catalog.Config) -> None:
@@ -91,6 +101,7 @@ class Kernel:
         if observed is not None:
             observed.__exit__(None, _error_of(result), None)
             display(observed)
+            show_corrections(observed)
 
     def inspect(self, files: list[str], allow_pickle: bool) -> Session:
         session = inspection.inspect(*files, path=self._path, allow_pickle=allow_pickle)
@@ -117,6 +128,18 @@ class Kernel:
         if self._cells_running == 1:  # %%capture and %run have cells of their own inside the user's.
             cell = getattr(info, "cell_id", None)
             Recorder.cell = (str(cell), self.shell.execution_count) if cell else None
+            if self._can_update_outputs:
+                stderr.progress_bar = outputs.show_progress
+
+    def _traceback_after_findings(self, *args: Any, **kwargs: Any) -> Any:
+        """The traceback of a failed export fills many screens. It is shown at once, but below what is to come."""
+        has_news = self._observed or any(it.count() > told.records for it, told in self._recording())
+        if self._cells_running and self._can_update_outputs and has_news:
+            outputs.reserve(_OUTPUTS_OF_A_FAILURE)
+        return self._show_traceback(*args, **kwargs)
+
+    def _recording(self) -> list[tuple[Session, _Told]]:
+        return [(session, told) for session, told in self._told.items() if not session._stopped]
 
     def _after_cell(self, result: Any) -> None:
         if result is not None and not result.info.raw_cell.strip():
@@ -124,6 +147,16 @@ class Kernel:
         self._cells_running = max(0, self._cells_running - 1)
         if self._cells_running:
             return
+        try:
+            self._finish_cell(result)
+        finally:
+            self._end_outputs()
+
+    def _end_outputs(self) -> None:
+        stderr.progress_bar = None
+        outputs.end_cell()
+
+    def _finish_cell(self, result: Any) -> None:
         self.end_observing(result)
         if not isinstance(_error_of(result), KeyboardInterrupt):
             for session in list(self._told):
@@ -132,7 +165,6 @@ class Kernel:
             if session._recorder and session._recorder.recording:
                 told.variables.cell_ended(session._recorder, self.shell.user_ns)
         self._sum_up()
-        live.refresh()
 
     def _sum_up(self) -> None:
         for session, told in list(self._told.items()):
@@ -142,47 +174,52 @@ class Kernel:
                 self._tell(session, told)
 
     def _tell(self, session: Session, told: _Told) -> None:
-        after, told.records = told.records, session.count()
-        calls = session._reader.calls(after=after)
-        names = [name if times == 1 else f"{name} ×{times:,}" for name, times in calls.items()]
-        if len(names) > 2 * _CALLS_AT_EACH_END + 1:
-            names[_CALLS_AT_EACH_END:-_CALLS_AT_EACH_END] = [f"{len(names) - 2 * _CALLS_AT_EACH_END} more"]
-        passes = session._reader.count(after=after, kind="pass")
+        told.records = session.count()
         # A later cell can show that an earlier record was at fault, so new does not mean of a new record.
         alarms = [finding for finding in session._findings() if finding.severity != "note"]
         new = [it for it in alarms if (it.code, it.record, it.where) not in told.findings]
+        known_causes = causes_left_out(new, alarms)
+        new = [it for it in new if it not in known_causes]
+        had_alarms = bool(told.findings)
         told.findings = {(it.code, it.record, it.where) for it in alarms}
-        verdict = words.tally(new) if new else "no new warnings" if alarms else "no warnings"
         gaps, known = unchecked(session), told.unchecked
-        figures, earlier = scores.in_words(scores.scores_of(session)), told.scores
+        figures = scores.in_words(scores.scores_of(session))
+        new_figures = [figure for figure in figures if figure not in told.scores]
         told.unchecked, told.scores = gaps, figures
-        parts = (
-            verdict,
-            words.left_unchecked(gaps),
-            *(figure for figure in figures if figure not in earlier),
-            ", ".join(names),
-            words.counted(passes, "pass") if passes else "",
-        )
+
+        parts = (_verdict(new, alarms, had_alarms), words.left_unchecked(gaps), *new_figures)
         line = ("" if session is self._main else f"{session.name}: ") + " · ".join(filter(None, parts))
-        say(line, new, [gap for gap in gaps if gap not in known])
+        asides = [f"Not checked: {gap}" for gap in gaps if gap not in known]
+        asides += (f"{it.title}. {follows_from(cause)}" for it, cause in known_causes.items())
+        if " dB" in line and not told.has_explained_decibels:
+            asides.append(words.DECIBELS_MEAN)
+            told.has_explained_decibels = True
+        say(line, new, asides)
         show_corrections(session)
+
+
+def _verdict(new: Sequence[Finding], standing: Sequence[Finding], had_alarms: bool) -> str:
+    if new:
+        return words.tally(new)
+    if standing:
+        return f"no new warnings, {words.tally(standing)} in all"
+    return "no warnings any more" if had_alarms else "no warnings"
 
 
 def _error_of(result: Any) -> BaseException | None:
     return (result.error_before_exec or result.error_in_exec) if result is not None else None
 
 
-def say(line: str, findings: Sequence[Finding] = (), gaps: Sequence[str] = ()) -> None:
+def say(line: str, findings: Sequence[Finding] = (), asides: Sequence[str] = ()) -> None:
     groups = nested(findings)
     if len(groups) > _FINDINGS_SHOWN:
         line += " (%observatory shows all)"
     shown = [it for cause, effects in groups[:_FINDINGS_SHOWN] for it in (cause, *effects)]
-    style = "color:var(--jp-ui-font-color2,#757575);font-size:var(--jp-ui-font-size1,13px)"
-    html = f'<div class="observatory-line" style="{style}">observatory: {escaped(line)}{unchecked_html(gaps)}</div>'
-    lines = (f"observatory: {line}", *(f"Not checked: {gap}" for gap in gaps), *finding_lines(shown))
-    display(
-        {"text/plain": words.printable("\n".join(lines)), "text/html": html + findings_html(shown)}, raw=True
-    )
+    under = "".join(f"<div>{prose(aside)}</div>" for aside in asides)
+    html = f'<div class="observatory-line" style="{QUIET_STYLE}">observatory: {escaped(line)}{under}</div>'
+    lines = (f"observatory: {line}", *asides, *finding_lines(shown))
+    text = words.printable("\n".join(lines))
+    outputs.show({"text/plain": text, "text/html": html + findings_html(shown)})
 
 
 def shown_path(path: Path) -> str:

@@ -21,6 +21,8 @@ class Link:
     method: str | None = None
     overlay: str | None = None
     """The title of the overlay to paint on that graph."""
+    tab: Literal["graph", "details"] | None = None
+    """Which side of the record to open. By default it is the graph, unless the record has none or failed."""
 
 
 @dataclass

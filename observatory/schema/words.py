@@ -10,6 +10,11 @@ from collections.abc import Iterable, Sized
 from observatory.schema.findings import SEVERITIES, Finding
 from observatory.schema.printable import printable as printable
 
+DECIBELS_MEAN = (
+    "A figure in dB sets a result against its error, and higher is better: "
+    "the error is a tenth of the result at 20 dB, and a hundredth at 40 dB."
+)
+
 
 def counted(number: int, noun: str) -> str:
     """`counted(2, "pass")` is "2 passes"."""

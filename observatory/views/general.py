@@ -61,7 +61,7 @@ def record_facts(record: Record) -> Facts:
         "Duration": words.duration(record.seconds),
         "Called from": str(record.site or ""),
         "Region": " / ".join(record.region),
-        "Kind": f"{record.kind}, from the {record.lens} lens",
+        "Recorded by": f"the {record.lens} lens",
         "Failed at": str(record.error.where) if record.error else "",
     }
     return Facts("Record", {name: value for name, value in facts.items() if value})

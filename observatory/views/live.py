@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
@@ -22,11 +22,18 @@ _explorers: list[weakref.ref[Explorer]] = []
 def follow(explorer: Explorer) -> None:
     _explorers[:] = [*_explorers, weakref.ref(explorer)][-_FOLLOWED:]
     if shell := get_ipython():
-        shell.events.register("post_run_cell", refresh)
+        listen(shell)
 
 
-def refresh(result: object = None) -> None:
+def listen(shell: Any) -> None:
+    """Puts `cell_ended` after all other callbacks, as it must see what the extension has made of the cell."""
+    with contextlib.suppress(ValueError):
+        shell.events.unregister("post_run_cell", cell_ended)
+    shell.events.register("post_run_cell", cell_ended)
+
+
+def cell_ended(result: object = None) -> None:
     for reference in _explorers:
         if (explorer := reference()) is not None:
             with contextlib.suppress(ArchiveError):  # Its file has gone; it keeps what it shows.
-                explorer.refresh()
+                explorer._cell_ended()

@@ -122,9 +122,12 @@ def link_of(session: Session, finding: Finding) -> Link | None:
     if finding.record is None:
         return None
     own, where = session.record(finding.record), finding.where
+    own_method = _method_of(own)
     if where.node or where.module:
         for record in (own, *own.ancestors(), *own.root.lineage()):
-            for method, graph in (*record.graphs.items(), *record.before.items()):
+            graphs = [*record.graphs.items(), *record.before.items()]
+            # Methods share the names of their nodes and modules, so only the finding's own will do.
+            for method, graph in [it for it in graphs if it[0] == own_method] or graphs:
                 within = [node for node in graph if is_within(node.module, where.module or "")]
                 named = [node for node in within if where.node in (node.id, node.name)]
                 alike = [
@@ -136,4 +139,12 @@ def link_of(session: Session, finding: Finding) -> Link | None:
                 lines = (f"{where.file}:{where.line}", *([""] if where.module and where.file else []))
                 for node in named or alike or [it for it in within if it.role == "op" and it.source in lines]:
                     return Link(record.id, node.id, method)
-    return Link(own.id)
+    return Link(own.id, method=own_method)
+
+
+def _method_of(record: Record) -> str | None:
+    """The method that a record is about, where it or a call around it names one."""
+    for each in (record, *record.ancestors()):
+        if isinstance(each.data, dict) and isinstance(method := each.data.get("method"), str):
+            return method
+    return None

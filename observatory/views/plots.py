@@ -6,6 +6,7 @@ import io
 import itertools
 import math
 import numbers
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ _TONES = {"error": "#d55e00", "warning": "#e69f00", "good": "#009e73", "muted": 
 _MOST_BARS = 25
 _MOST_ROWS = 15
 _LONGEST_CELL = 40
+_NOTE_LETTERS_PER_INCH = 14
 
 
 class _Displayable(Figure):
@@ -61,11 +63,21 @@ def plot(view: View, axes: Axes | None = None) -> Figure:
             _cells(axes, None, view.to_json()["items"])
         case Flow():
             _flow(axes, view)
-    axes.set_title(_literal(view.title), loc="left")
+    _heading(axes, view)
     axes.spines[["top", "right"]].set_visible(False)
     figure = axes.get_figure(root=True)
     assert figure is not None
     return figure
+
+
+def _heading(axes: Axes, view: View) -> None:
+    """The note goes with the title, as it says how to read the figure and what that leaves out."""
+    inches = axes.get_window_extent().width / axes.figure.dpi
+    note = textwrap.wrap(view.note.replace("`", ""), max(20, round(_NOTE_LETTERS_PER_INCH * inches)))
+    if note:
+        place: dict[str, Any] = {"xycoords": "axes fraction", "xytext": (0, 5), "textcoords": "offset points"}
+        axes.annotate(_literal("\n".join(note)), (0, 1), va="bottom", fontsize=8, color="#666666", **place)
+    axes.set_title(_literal(view.title), loc="left", pad=8 + 10 * len(note))
 
 
 def _literal(text: object) -> str:

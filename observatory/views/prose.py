@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from observatory.schema.findings import Finding
@@ -36,6 +36,21 @@ def nested(findings: Iterable[Finding]) -> list[tuple[Finding, list[Finding]]]:
         else:
             groups.append([finding])
     return [(cause, effects) for cause, *effects in groups]
+
+
+def causes_left_out(shown: Sequence[Finding], every: Iterable[Finding]) -> dict[Finding, Finding]:
+    """For each consequence that is shown without its cause, that cause."""
+    return {
+        effect: cause
+        for cause, effects in nested(every)
+        if cause not in shown
+        for effect in effects
+        if effect in shown
+    }
+
+
+def follows_from(cause: Finding) -> str:
+    return f"That is a result of this {cause.severity}: {cause.title.rstrip('.')}."
 
 
 def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:

@@ -1,10 +1,14 @@
 """Observatory's own lines, which go to stderr so that stdout stays the user's."""
 
 import sys
+from collections.abc import Callable
 
 from observatory.schema.printable import printable
 
-_LONGEST_PROGRESS = 160
+_LONGEST_PROGRESS = 200
+
+progress_bar: Callable[[str], None] | None = None
+"""While a notebook's cell runs, progress goes here, since a notebook paints stderr as if it were an error."""
 
 
 def say(text: object) -> None:
@@ -12,5 +16,6 @@ def say(text: object) -> None:
 
 
 def say_progress(text: str) -> None:
-    """On one short line, whatever error it quotes."""
-    say(" ".join(printable(text).split())[:_LONGEST_PROGRESS])
+    """Tells what is being done, on one short line, whatever error that quotes."""
+    tell = progress_bar or say
+    tell(" ".join(printable(text).split())[:_LONGEST_PROGRESS])

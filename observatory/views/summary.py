@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from observatory.analysis import scores
 from observatory.analysis.unchecked import unchecked
 from observatory.schema import words
 from observatory.schema.findings import Finding
-from observatory.schema.views import Code, Facts, Order, Table, View
-from observatory.views.prose import blocks, nested
+from observatory.schema.views import Code, Facts, Order, Table, Tokens, View
+from observatory.views.prose import blocks, causes_left_out, follows_from, nested
 from observatory.views.text import cell_text, tree_text
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _COLOURS = {
     "warning": "var(--jp-warn-color1, #e08600)",
     "note": "var(--jp-border-color1, #9e9e9e)",
 }
+QUIET_STYLE = "color:var(--jp-ui-font-color2,#757575);font-size:var(--jp-ui-font-size1,13px)"
 # One click selects the whole block, in a page that may run no script.
 _CODE = "user-select:all;margin:4px 0;padding:6px 8px;background:var(--jp-layout-color2, #eee);white-space:pre-wrap"
 # Without its kernel, the widget in the next output is a bare line of text that says it cannot be displayed.
@@ -30,6 +31,11 @@ _HIDE_DEAD_WIDGET = (
     "<style>.jp-OutputArea-child:has(.observatory-static) + .jp-OutputArea-child"
     ":not(:has(.jp-OutputArea-output *)) {display:none}</style>"
 )
+_TOKEN_COLOURS = {
+    "good": "rgba(46,160,67,.2)",
+    "warning": "rgba(224,134,0,.3)",
+    "error": "rgba(248,81,73,.35)",
+}
 _ROWS_SHOWN = 10
 _FINDINGS_SHOWN = 10
 _LONGEST_CELL = 160
@@ -73,17 +79,20 @@ def _explanation(finding: Finding) -> str:
     return "".join(part for part in parts if part)
 
 
-def findings_html(findings: Iterable[Finding]) -> str:
-    cards = []
+def findings_html(findings: Sequence[Finding], among: Iterable[Finding] = ()) -> str:
+    """`among` are all findings, where these are only some and may lack their causes."""
+    cards, elsewhere = [], causes_left_out(findings, among)
     for cause, effects in nested(findings):
         title = f"<b>{cause.severity.capitalize()}: {prose(cause.title)}</b>"
+        if cause in elsewhere:
+            title += f"<div>{prose(follows_from(elsewhere[cause]))}</div>"
         results = "".join(_folded(f"As a result: {prose(it.title)}", _explanation(it)) for it in effects)
         style = f"border-left:3px solid {_COLOURS[cause.severity]};padding:2px 10px;margin:6px 0;white-space:pre-wrap"
         cards.append(f'<div style="{style}">{title}{_explanation(cause)}{results}</div>')
     return "".join(cards)
 
 
-def unchecked_html(reasons: Iterable[str]) -> str:
+def _unchecked_html(reasons: Iterable[str]) -> str:
     return "".join(f"<div>Not checked: {prose(reason)}</div>" for reason in reasons)
 
 
@@ -99,10 +108,12 @@ def static_summary(
         parts.append(f"<p><b>{escaped(session.name)}</b> · {escaped(' · '.join(verdict))}</p>")
         if lens is None and (figures := scores.in_words(scores.scores_of(session))):
             parts.append(f"<p>{escaped(' · '.join(figures))}</p>")
-        parts += unchecked_html(gaps), findings_html(findings[:_FINDINGS_SHOWN])
+        parts += _unchecked_html(gaps), findings_html(findings[:_FINDINGS_SHOWN], session._findings())
         if lens is None:
             parts.append(f"<pre>{escaped(tree_text(session))}</pre>")
     parts += map(_view_html, views)
+    if any(re.search(r"\bdB\b", part) for part in parts):
+        parts.append(f'<p style="{QUIET_STYLE}">{words.DECIBELS_MEAN}</p>')
     if token:
         parts.append(_HIDE_DEAD_WIDGET)
     return f'<div class="observatory-static" data-observatory="{token}">{"".join(parts)}</div>'
@@ -117,6 +128,8 @@ def _view_html(view: View) -> str:
             return title + _table(list(view.columns), view.to_json()["rows"])
         case Code():
             return f"{title}<pre>{escaped(view.text)}</pre>"
+        case Tokens() if view.legend:
+            return _strip_html(view)
         case Order():
             rows = [
                 [item.name, item.summary or item.state]
@@ -125,6 +138,18 @@ def _view_html(view: View) -> str:
             ]
             return f"{title}<p>{prose(view.problem)}</p>{_table([], rows)}"
     return ""
+
+
+def _strip_html(view: Tokens) -> str:
+    """Tokens are numbered, since a saved notebook must not hold a prompt or an answer that the user did not print."""
+
+    def chip(text: object, tone: str | None) -> str:
+        style = f"background:{_TOKEN_COLOURS.get(tone or '', 'none')};padding:1px 4px;border-radius:3px"
+        return f'<span style="{style}">{escaped(text)}</span>'
+
+    legend = " ".join(chip(meaning, tone) for tone, meaning in view.legend)
+    strip = " ".join(chip(number, token.tone) for number, token in enumerate(view.tokens, 1))
+    return f'<p><b>{escaped(view.title)}</b> {legend}</p><p style="line-height:1.8">{strip}</p>'
 
 
 def _table(columns: list[str], rows: list[list[Any]]) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
-from IPython.display import DisplayHandle, display
+from IPython.display import DisplayHandle
 
 from observatory.analysis.comparison import comparison_views, worst_first
 from observatory.analysis.unchecked import unchecked
@@ -18,7 +18,8 @@ from observatory.schema import words
 from observatory.schema.findings import Finding
 from observatory.schema.graph import is_within
 from observatory.schema.views import Link, Table, View
-from observatory.views import general, live, outline
+from observatory.views import general, live, outline, outputs
+from observatory.views.earlier import Moment, as_it_stood
 from observatory.views.source import Source, bundled, lens_views, packed
 from observatory.views.summary import static_summary
 
@@ -44,9 +45,14 @@ class Explorer(anywidget.AnyWidget):
         known = {name for session in sessions for name in session._lenses()}
         if lens is not None and lens not in known:
             raise unknown("lens", lens, known)
+        self._sessions = sessions
         self._source = Source(sessions, comparing)
+        self._moments: list[Moment] = []
+        """How far each session had come when the last cell that it followed ended. Empty until its own has."""
+        self._stays = False
         self._esm, self._css = bundled("widget.js"), bundled("explorer.css")
         self._state_shown = self._state_now()
+        self._lens_had_views = False
         self._summaries: list[DisplayHandle] = []
         super().__init__(lens=lens, token=uuid.uuid4().hex, outline=packed(self._source.outline()))
         self.on_msg(self._answer)
@@ -82,14 +88,46 @@ class Explorer(anywidget.AnyWidget):
         }
 
     def refresh(self) -> None:
-        """Show what has been recorded since. In a notebook this happens after every cell."""
-        if self.comm is not None and (state := self._state_now()) != self._state_shown:
-            self._state_shown = state
-            with self.hold_sync():
-                self.outline = packed(self._source.outline())
-                self.revision += 1
+        """Show all that has been recorded by now, also where the explorer had stayed on an earlier run."""
+        if self.comm is None:
+            return
+        if self._stays or self._state_now() != self._state_shown:
+            self._stays, self._state_shown = False, self._state_now()
+            self._show(self._sessions)
             for handle in self._summaries:
                 handle.update(self._summary(), raw=True)
+        elif self._moments:
+            return
+        self._moments = [Moment.of(session) for session in self._sessions]
+        self._lens_had_views = any(self.lens in it._lenses_with_views for it in self._sessions)
+
+    def _cell_ended(self) -> None:
+        if self._stays or self.comm is None:
+            return
+        if self._moments and self._state_now() != self._state_shown and self._is_about_an_earlier_run():
+            self._stays = True
+            self._show(list(map(as_it_stood, self._sessions, self._moments)))
+        else:
+            self.refresh()
+
+    def _is_about_an_earlier_run(self) -> bool:
+        """The text around an output speaks of what it showed then, so a later cell must not make that untrue.
+
+        A cell that is run again has changed the notebook itself, and is followed. Otherwise a lens's page stays as
+        soon as it has something to show, and the whole explorer follows its run until another replaces it.
+        """
+        pairs = [(Moment.of(it), then) for it, then in zip(self._sessions, self._moments, strict=True)]
+        if any(now.has_rerun_a_cell_since(then) for now, then in pairs):
+            return False
+        if self._lens_had_views and any(now.records > then.records for now, then in pairs):
+            return True
+        return any(now.has_replaced_the_run_of(then) for now, then in pairs)
+
+    def _show(self, sessions: list[Session]) -> None:
+        self._source.sessions = sessions
+        with self.hold_sync():
+            self.outline = packed({**self._source.outline(), "stays": self._stays})
+            self.revision += 1
 
     def to_frame(self, title: str | None = None) -> pandas.DataFrame:
         """The main table, or the view with that title. The whole explorer's is its list of records."""
@@ -114,12 +152,8 @@ class Explorer(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         """A saved widget shows nothing on a fresh kernel, so a plain summary goes out beside it."""
-        handle = DisplayHandle()
-        handle.display(self._summary(), raw=True)
-        self._summaries.append(handle)
-        bundle = self._repr_mimebundle_()
-        if bundle and self.comm is not None:
-            display({**bundle[0], "text/plain": ""}, metadata=bundle[1], raw=True)
+        self._summaries.append(outputs.show(self._summary()))
+        outputs.show_widget(self)
 
     def _summary(self) -> dict[str, str]:
         sessions, comparing = self._source.sessions, self._source.comparing
@@ -172,11 +206,15 @@ class Explorer(anywidget.AnyWidget):
         raise ObservatoryError(f"{target!r} is not in this explorer.")
 
     def _state_now(self) -> list[object]:
-        return [session._version() for session in self._source.sessions]
+        return [session._version() for session in self._sessions]
 
     def _answer(self, widget: object, request: dict[str, Any], buffers: object) -> None:
         try:
-            answer = packed(self._source.answer(request["what"], request["params"]))
+            if request["what"] == "newest":
+                self.refresh()
+                answer = packed(None)
+            else:
+                answer = packed(self._source.answer(request["what"], request["params"]))
         except Exception as error:
             message = (
                 str(error) if isinstance(error, ObservatoryError) else f"{type(error).__name__}: {error}"

@@ -87,7 +87,7 @@ def test_history_follows_a_split_into_one_of_several_delegates_and_back(open_rep
     expect(history(page)).to_contain_text(
         told(
             "matmul became 2 expand, 3 view, bmm",
-            "Placed in lowered_module_3",
+            "2 expand_copy on the CPU.*bmm in lowered_module_3",
             "CPU: 2 expand_copy; XnnpackBackend",
         )
     )

@@ -118,6 +118,7 @@ def test_accuracy_draws_its_charts_and_keeps_them_through_a_change_of_theme(show
         for title in ("Accuracy of forward", "Error along the depth"):
             expect(view(widget, title).locator(".obs-plot > svg")).to_be_visible()
     expect(widget).not_to_contain_text("could not be drawn")
+    expect(widget).to_contain_text("That is a result of this warning: One scale for all weights")
 
 
 def test_quantization_lists_each_tensor(show):

@@ -52,6 +52,23 @@ def test_each_generation_is_a_record_with_its_calls_beneath_it(session, pte):
     assert (alarms(session), session.unchecked, data.departure, data.unwritten) == ([], [], None, [])
 
 
+def test_a_prompt_that_the_model_knows_by_heart_is_still_the_prompt(session, pte):
+    known = PROMPT[:1] + generate(loaded(pte), 3, prompt=PROMPT[:1])
+    method = loaded(pte)
+
+    def next_token(token, position):
+        return int(feed(method, [token], position).argmax())
+
+    for position, token in enumerate(known):
+        answer = [next_token(token, position)]
+    while len(answer) < 5:
+        answer.append(next_token(answer[-1], position + len(answer)))
+
+    (_, by_one_loop), (_, data) = generations(session)
+    assert (data.prompt_tokens, data.generated_tokens, data.remarks) == (4, 5, [])
+    assert "an estimate" in by_one_loop.remarks[0]
+
+
 def test_a_stuck_position_is_traced_to_the_token_the_layer_and_the_cache_entry(session, pte):
     method = loaded(pte)
     tokens = generate(method, 10, advance=lambda position, fed: fed)

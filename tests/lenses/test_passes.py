@@ -44,6 +44,14 @@ def test_a_pass_is_judged_by_the_graph_and_not_by_its_word(session):
     assert passes[1] is rename_everything
 
 
+def test_every_pass_that_executorch_runs_is_listed_even_if_it_is_torchs(session):
+    to_edge(torch.export.export(torch.nn.Flatten(0), (torch.ones(2, 2),)))
+
+    [run] = runs(session, "ReplaceViewOpsWithViewCopyOpsPass")
+    operators = [[node.op for node in it["forward"] if node.role == "op"] for it in (run.before, run.graphs)]
+    assert operators == [["aten.view.default"], ["aten.view_copy.default"]] and run.data["changed"]
+
+
 def test_a_loose_function_is_recorded_through_observe_pass(session):
     @observatory.observe_pass
     def drop_relu(module):

@@ -75,7 +75,10 @@ def test_only_the_layers_that_need_it_are_raised_and_the_code_keeps_its_promise(
     painted = {
         chosen.graph.find(node).module for node, it in shown[link.overlay].values.items() if it != "int8"
     }
-    assert (shown["Code"].text, painted) == (found.code, {"2", "3"})
+    assert (shown["Code of this setting"].text, painted) == (found.code, {"2", "3"})
+    assert link.tab == "details" and table["setting"].is_unique
+    assert f"{table.loc['higher precision throughout', 'SQNR, dB']:.1f} dB" in chart.note
+    assert {y for it in chart.series for y in it.y} <= {it.score for it in result.points}
 
     mended = pasted(found.code, quantizer=xnnpack_quantizer())["quantizer"]
     after = measured(model, on_xnnpack(quantize(model, batches, mended), batches[0]), samples[2::3])

@@ -9,12 +9,32 @@ class Notebook:
     """A real IPython shell, with what each cell displayed."""
 
     def __init__(self, shell):
-        self.shell, self.names, self.shown = shell, shell.user_ns, []
-        shell.display_pub.publish = lambda data, *_, update=False, **__: update or self.shown.append(data)
+        self.shell, self.names = shell, shell.user_ns
+        self.outputs = []
+        """Of the last cell, as they are now: a later cell may update one."""
+        self.ever_shown = []
+        """Of the last cell, with those that others have replaced."""
+        self._by_id = {}
+        shell.display_pub.publish = self._publish
+        shell._showtraceback = lambda *_: self.outputs.append({"traceback": True})
+
+    def _publish(self, data, *_, transient=None, update=False, **__):
+        self.ever_shown.append(data)
+        if update:
+            output = self._by_id[transient["display_id"]]
+            output.clear()
+            output.update(data)
+        else:
+            self.outputs.append(output := dict(data))
+            self._by_id[(transient or {}).get("display_id")] = output
+
+    @property
+    def shown(self):
+        return [data for data in self.outputs if data and "traceback" not in data]
 
     def run(self, code, cell=None, raises=None):
         """The plain text of the cell's displays."""
-        self.shown.clear()
+        self.outputs, self.ever_shown = [], []
         self.result = self.shell.run_cell(code, store_history=True, cell_id=cell)
         self.error = self.result.error_before_exec or self.result.error_in_exec
         assert isinstance(self.error, raises or type(None)), self.error

@@ -43,12 +43,12 @@ def test_a_kernels_life_and_what_the_next_one_finds(tmp_path):
             "toy\nobservatory.register_lens(toy.ToyLens)"
         )
         awaiting = "with observatory.region('async'):\n    await asyncio.sleep(0)\n    toy.work()"
-        assert run(awaiting) == "observatory: no warnings · work"
+        assert run(awaiting) == "observatory: no warnings"
         assert "explorer; awaited" in run(f"%%observe awaited\n{awaiting}")
         text = run(
             "toy.work(lambda: (print('ready', flush=True), time.sleep(170)))", manager.interrupt_kernel
         )
-        assert "KeyboardInterrupt" in text and " · work" in text
+        assert "KeyboardInterrupt" in text and "observatory: " in text
         client.execute("toy.work(lambda: os.kill(os.getpid(), 9))")
         manager.provisioner.process.wait(180)
     [path] = (tmp_path / ".observatory").iterdir()

@@ -21,20 +21,20 @@ def test_loading_says_where_the_archive_is(notebook):
 def test_one_quiet_line_follows_a_cell_that_recorded(notebook):
     assert notebook.run("1 + 1") == notebook.run("") == ""
     line = notebook.run("for _ in range(1200): toy.work()\nobservatory.collect('note', 1);")
-    assert line == "observatory: no warnings · work ×1,200, note" and len(notebook.shown) == 1
+    assert line == "observatory: no warnings" and len(notebook.shown) == 1
     assert str(notebook.session.records[-1].site) == "Cell In[4]:2"
 
 
 def test_a_session_begun_by_hand_gets_its_line_too(notebook):
     notebook.run("mine = observatory.session('mine')")
-    assert notebook.run(WARN).startswith("observatory: mine: 1 warning · work")
-    assert notebook.run("toy.work()\nmine.stop()") == "observatory: mine: no new warnings · work"
+    assert notebook.run(WARN).startswith("observatory: mine: 1 warning")
+    assert notebook.run("toy.work()\nmine.stop()") == "observatory: mine: no new warnings, 1 warning in all"
     assert notebook.session == notebook.names["mine"]
 
 
 def test_a_warning_is_shown_once(notebook):
-    assert "1 warning · work\nwarning: Something odd" in notebook.run(WARN)
-    assert notebook.run("toy.work()") == "observatory: no new warnings · work"
+    assert "1 warning\nwarning: Something odd" in notebook.run(WARN)
+    assert notebook.run("toy.work()") == "observatory: no new warnings, 1 warning in all"
 
 
 def test_a_warning_about_an_earlier_cells_record_is_shown(notebook):
@@ -47,7 +47,7 @@ def test_doing_a_cells_work_again_makes_history_of_its_findings(notebook):
         assert "Something odd" in notebook.run(WARN, cell="a")
     notebook.run("print(1)", cell="a")
     assert [it.severity for it in notebook.session.findings] == ["warning"]
-    assert notebook.run("%%capture\ntoy.work()", cell="a") == "observatory: no warnings · work"
+    assert notebook.run("%%capture\ntoy.work()", cell="a") == "observatory: no warnings any more"
     [finding] = notebook.session.findings
     assert (finding.severity, finding.title) == ("note", "Since replaced: Something odd")
 
@@ -152,7 +152,7 @@ def test_reload_and_unload(notebook):
     notebook.run("from tests.support.toy import work")
     first = notebook.session
     notebook.run("%reload_ext observatory")
-    assert notebook.run("work()") == "observatory: no warnings · work"
+    assert notebook.run("work()") == "observatory: no warnings"
     second = notebook.session
     notebook.run("%unload_ext observatory")
     assert (first.status, first.count(), second.status, second.count()) == ("ok", 0, "ok", 1)
@@ -160,7 +160,7 @@ def test_reload_and_unload(notebook):
     notebook.run("%observatory", raises=UsageError)
     notebook.run("%%observe\npass", raises=UsageError)
     notebook.run("%load_ext observatory")
-    assert notebook.run("work()") == "observatory: no warnings · work"
+    assert notebook.run("work()") == "observatory: no warnings"
 
 
 def test_deleting_the_archive_breaks_no_later_cell(notebook, capsys):

@@ -5,11 +5,15 @@ import math
 
 import numpy
 import pytest
+import torch
 
+import observatory
 from observatory.lens import Box, Chart, Facts, Flow, Order, OrderItem, Series, Span, Table, Timeline
 from observatory.schema import words
+from observatory.schema.findings import Finding, Where
+from observatory.schema.views import Link, Overlay
 from observatory.views import frames, outline, plots, text
-from observatory.views.source import Source, packed
+from observatory.views.source import Source, packed, record_views
 from tests.support import toy
 
 MATH = "$\\not math$"
@@ -84,3 +88,30 @@ def test_figures_in_words():
         "1,000 nodes",
     ]
     assert words.listed("abcd", 2) == "`a`, `b` and 2 more"
+
+
+def test_a_figure_has_its_views_note():
+    chart = Chart("Loss", [Series("loss", [1, 2], [3, 4])], note="Too high to be drawn: 121 dB.")
+    assert [text.get_text() for text in plots.plot(chart).axes[0].texts] == [chart.note]
+
+
+def test_a_blamed_layer_is_painted_as_the_worst(record_case):
+    session = observatory.open(record_case("per_tensor_depthwise_weights"))[-1]
+    [convert] = session.find("convert")
+    painted = [it for it in record_views(session, convert.id) if isinstance(it, Overlay) and it.unit == "dB"]
+    worst = [convert.graph.find(min(it.values, key=it.values.get)).module for it in painted]
+    assert worst == [session.findings[0].where.module] * 3 == ["mix.0"] * 3
+
+
+def test_a_finding_leads_to_the_graph_of_its_own_method(tmp_path):
+    class Both(toy.ToyLens):
+        def findings(self, session):
+            [record] = session.find("both")
+            yield Finding("toy.odd", "warning", "edge", "Odd", record=record.id, where=Where(node="relu"))
+
+    with toy.alone(tmp_path / "both.obs", Both) as session:
+        step = session._lenses()["toy"].step("edge", "both", {"method": "second"}, kind="both")
+        [graph] = step.snapshot(torch.export.export(torch.nn.ReLU(), (torch.ones(1),))).values()
+        step.graphs = {"first": graph, "second": graph}
+        step.finish()
+        assert outline.link_of(session, session.findings[0]) == Link(step.id, "relu", "second")

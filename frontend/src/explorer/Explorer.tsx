@@ -1,6 +1,6 @@
 import "./explorer.css";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
-import type { Link, Outline, Selection, SessionOutline, Source } from "../protocol";
+import type { Link, Outline, Score, Selection, SessionOutline, Source } from "../protocol";
 import { classes } from "../shared/classes";
 import { Notice, Pending } from "../shared/Notice";
 import { useRequest } from "../shared/useRequest";
@@ -50,7 +50,7 @@ export function Explorer({ source }: { source: Source }) {
 /** What was being recorded when the kernel went has ended, in a way that the explorer was never told. */
 function cutOff(outline: Outline): Outline {
   const sessions = outline.sessions.map((session) =>
-    session.status === "running" ? { ...session, status: "interrupted" as const } : session,
+    session.status === "running" ? { ...session, status: "stopped" as const } : session,
   );
   return { ...outline, sessions };
 }
@@ -79,11 +79,21 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
 
   const go = (link: Link) => {
     select(following(page, link));
-    source.look.set("tab", "");
+    source.look.set("tab", link.tab ?? "");
+    // A link leads to one graph, and a comparison that was left on would hide its overlay.
+    source.look.set("against", link.overlay ? `${link.record}:nothing` : "");
+    source.look.set("only", "");
     if (link.overlay) source.look.set("overlay", link.overlay);
-    // A lens's own widget shows the record among its views, which may be past the window's edge.
-    if (source.lens)
-      requestAnimationFrame(() => pane.current?.scrollIntoView({ block: "nearest", behavior: "smooth" }));
+    // In a notebook the record may be past the window's edge.
+    requestAnimationFrame(() =>
+      (pane.current ?? body.current)?.scrollIntoView({ block: "nearest", behavior: "smooth" }),
+    );
+  };
+  // A lens's page leads with one method, so with several each card opens what it was measured on.
+  const openScore = ({ topic, lens, record, method }: Score) => {
+    const isOneOfSeveral = session.scores.some((it) => it.topic === topic && it.method !== method);
+    if (isOneOfSeveral) source.look.set("tab", "details");
+    select({ ...pageOf(session.key, lens), ...(isOneOfSeveral && { record, method }) });
   };
   const recordPane = selection.record !== null && (
     <RecordPane
@@ -107,7 +117,7 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
           onToggleTree={() => setTreeChoice(!treeShown)}
         />
       )}
-      <Findings {...verdict} lens={source.lens} go={go} />
+      <Findings {...verdict} lens={source.lens} go={go} besideEvidence={onRecord && !source.lens} />
       {source.lens ? (
         <Page source={source} session={session.key} lens={lens}>
           {onRecord && (
@@ -134,11 +144,7 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
                 session={session.key}
                 lens={lens}
                 hidden={onRecord}
-                lead={
-                  !lens && (
-                    <Scorecard session={session} onPick={(picked) => select(pageOf(session.key, picked))} />
-                  )
-                }
+                lead={!lens && <Scorecard session={session} onPick={openScore} />}
               />
             )}
             {recordPane}

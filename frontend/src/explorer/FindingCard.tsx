@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import type { Block, Finding, Link } from "../protocol";
 import { classes, toneClass } from "../shared/classes";
 import { CopyButton } from "../shared/controls";
@@ -21,12 +21,19 @@ export function FindingCard({ finding, effects, openAtFirst, go }: Props) {
   const open = chosen ?? openAtFirst;
   const { link } = finding;
   const tone = finding.severity === "note" ? "muted" : finding.severity;
+  const card = useRef<HTMLLIElement>(null);
   const follow = () => {
     setChosen(link ? true : !open);
-    if (link) go(link);
+    if (!link) return;
+    go(link);
+    // The list shrinks to make room for the evidence, and this card must be the part that stays in sight.
+    requestAnimationFrame(() => {
+      const list = card.current?.closest(".obs-findings > ul");
+      list?.scrollBy(0, (card.current?.getBoundingClientRect().top ?? 0) - list.getBoundingClientRect().top);
+    });
   };
   return (
-    <li class={classes("obs-finding", toneClass(tone))} data-code={finding.code}>
+    <li ref={card} class={classes("obs-finding", toneClass(tone))} data-code={finding.code}>
       <Icon name={finding.severity} tone={tone} label={finding.severity} />
       <div>
         <button
@@ -39,6 +46,11 @@ export function FindingCard({ finding, effects, openAtFirst, go }: Props) {
           <Prose text={finding.title} />
         </button>
         {(open || effects) && <Where finding={finding} open={open} go={go} />}
+        {finding.cause && (
+          <p>
+            That is a result of this {finding.cause.severity}: <Prose text={finding.cause.title} />
+          </p>
+        )}
         {open && <Explanation finding={finding} />}
       </div>
       <CopyButton

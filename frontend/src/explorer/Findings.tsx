@@ -1,6 +1,7 @@
 import "./findings.css";
 import { useState } from "preact/hooks";
 import type { Finding, Link } from "../protocol";
+import { classes } from "../shared/classes";
 import { plural } from "../shared/format";
 import { Icon } from "../shared/Icon";
 import { Prose } from "../shared/Prose";
@@ -10,6 +11,8 @@ import type { Verdict } from "./verdict";
 interface Props extends Verdict {
   /** Set where these are the findings of one lens alone. */
   lens: string | null;
+  /** Whether a record is on show below, which then gets the room. */
+  besideEvidence: boolean;
   go(link: Link): void;
 }
 
@@ -25,7 +28,8 @@ function nested(findings: Finding[]): Finding[][] {
 }
 
 /** Errors and warnings, the first of them in full. Notes and what went unchecked wait behind folds. */
-export function Findings({ findings, unchecked, status, alarming, lens, go }: Props) {
+export function Findings({ findings, unchecked, status, alarming, lens, besideEvidence, go }: Props) {
+  const [inFull, setInFull] = useState(false);
   const [problemsOpen, setProblemsOpen] = useState(true);
   const [notesOpen, setNotesOpen] = useState(false);
   const [uncheckedOpen, setUncheckedOpen] = useState(false);
@@ -39,7 +43,7 @@ export function Findings({ findings, unchecked, status, alarming, lens, go }: Pr
     .map(([severity, count]) => plural(count, severity));
 
   return (
-    <section class="obs-findings" aria-label="Findings">
+    <section class={classes("obs-findings", besideEvidence && !inFull && "obs-brief")} aria-label="Findings">
       <div class="obs-findings-bar">
         {problems.length === 0 ? (
           <AllClear status={status} lens={lens} sound={unchecked.length === 0 && !alarming} />
@@ -56,6 +60,11 @@ export function Findings({ findings, unchecked, status, alarming, lens, go }: Pr
         {notes.length > 0 && (
           <Fold quiet text={plural(notes.length, "note")} open={notesOpen} onToggle={setNotesOpen} />
         )}
+        {besideEvidence && shown.length > 0 && (
+          <button type="button" class="obs-link obs-room" onClick={() => setInFull(!inFull)}>
+            {inFull ? "Make room for the record" : "Show in full"}
+          </button>
+        )}
       </div>
       {(shown.length > 0 || uncheckedOpen) && (
         <ul>
@@ -70,7 +79,10 @@ export function Findings({ findings, unchecked, status, alarming, lens, go }: Pr
               finding={cause}
               effects={effects}
               openAtFirst={cause === problems[0]?.[0]}
-              go={go}
+              go={(link) => {
+                setInFull(false);
+                go(link);
+              }}
             />
           ))}
         </ul>
@@ -102,6 +114,7 @@ function AllClear({ status, lens, sound }: Pick<Props, "status" | "lens"> & { so
     ok: ".",
     running: " so far.",
     failed: ", but the session failed.",
+    stopped: " up to when the kernel stopped.",
     interrupted: ", but the session was interrupted.",
   };
   return (

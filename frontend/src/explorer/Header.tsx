@@ -45,7 +45,18 @@ export function Header({ source, outline, session, selection, select }: Props) {
         </select>
       )}
       {source.lens && <span class="obs-badge">{source.lens}</span>}
-      {session.status !== "ok" && (
+      {outline.stays && session.status !== "stopped" && (
+        <span
+          class="obs-badge"
+          title="Later cells have recorded more. This shows what it showed before they ran."
+        >
+          as of this cell ·
+          <button type="button" class="obs-link" onClick={() => source.request("newest", {})}>
+            Show the newest
+          </button>
+        </span>
+      )}
+      {session.status !== "ok" && !(outline.stays && session.status === "running") && (
         <span class="obs-badge">
           <StatusIcon status={session.status} />
           {session.status === "running" ? "recording" : session.status}
@@ -58,7 +69,7 @@ export function Header({ source, outline, session, selection, select }: Props) {
         <CopyButton
           icon="link"
           label="Copy link"
-          content={() => location.href.split("#")[0] + toHash(selection, source.look.settings)}
+          content={() => location.href.split("#")[0] + toHash(selection, source.look.whole())}
         />
       )}
       {source.live && document.fullscreenEnabled && (

@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useRef } from "preact/hooks";
 import type { Requests, Source } from "../protocol";
 import { IconButton } from "../shared/controls";
 import { Pending } from "../shared/Notice";
@@ -6,6 +7,7 @@ import { useRequest } from "../shared/useRequest";
 import { ViewList } from "../views/ViewList";
 import { COMPARISON } from "./selection";
 import { Tabs } from "./Tabs";
+import { usePlace } from "./usePlace";
 
 interface PageProps {
   source: Source;
@@ -24,8 +26,10 @@ export function Page({ source, session, lens, hidden, lead, children }: PageProp
   const params: Requests[typeof what]["params"] =
     what === "comparison" ? {} : lens === null ? { session } : { session, lens };
   const { data, error } = useRequest(source, what, params);
+  const page = useRef<HTMLDivElement>(null);
+  usePlace(page, source.look, data && !hidden ? what : null);
   return (
-    <div class="obs-page" hidden={hidden}>
+    <div ref={page} class="obs-page" hidden={hidden}>
       {lead}
       {data ? <ViewList views={data} inset={children} /> : <Pending source={source} error={error} />}
     </div>

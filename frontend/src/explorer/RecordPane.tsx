@@ -1,5 +1,6 @@
 import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { GraphPanel } from "../graph";
+import { methodsOf } from "../graph/change/records";
 import type { RecordEntry, Selection, SessionOutline, Source } from "../protocol";
 import { Boundary } from "../shared/Boundary";
 import { IconButton } from "../shared/controls";
@@ -11,6 +12,7 @@ import { ViewList } from "../views/ViewList";
 import type { Branch } from "./branches";
 import { StatusIcon } from "./StatusIcon";
 import { Tabs } from "./Tabs";
+import { usePlace } from "./usePlace";
 
 const TABS = ["graph", "details"] as const;
 type Tab = (typeof TABS)[number];
@@ -47,6 +49,10 @@ export function RecordPane({ source, sessions, session, id, path, selection, sel
   const natural = selection.node || record?.status !== "failed" ? "graph" : "details";
   const graphed = record && hasGraph(record);
   const tab = graphed ? (TABS.find((it) => it === picked) ?? natural) : "details";
+  const details = useRef<HTMLDivElement>(null);
+  const hasSeveralMethods = !!record && methodsOf(record).length > 1;
+  const method = hasSeveralMethods ? selection.method : null;
+  usePlace(details, source.look, views && tab === "details" ? String(id) : null, method);
 
   return (
     <section class="obs-record" aria-label="Selected record">
@@ -75,7 +81,7 @@ export function RecordPane({ source, sessions, session, id, path, selection, sel
           </Boundary>
         </div>
       ) : (
-        <div key={id} class="obs-page">
+        <div key={id} ref={details} class="obs-page">
           {views ? <ViewList views={views} /> : <Pending source={source} error={error} />}
         </div>
       )}

@@ -1,4 +1,5 @@
-import type { SessionOutline } from "../protocol";
+import type { Score, SessionOutline } from "../protocol";
+import { Decibels, mentionsDecibels } from "../shared/Decibels";
 import { Icon } from "../shared/Icon";
 import { Prose } from "../shared/Prose";
 
@@ -13,7 +14,7 @@ const MISSING = {
 
 interface Props {
   session: SessionOutline;
-  onPick(lens: string): void;
+  onPick(score: Score): void;
 }
 
 /** The figures of the newest model, each a link to its lens's page, and what went unchecked. */
@@ -29,18 +30,19 @@ export function Scorecard({ session: { scores, unchecked }, onPick }: Props) {
               <span>{topic}</span> <strong>–</strong> <small>{MISSING[topic as keyof typeof MISSING]}</small>
             </div>
           ) : (
-            own.map(({ name, value, detail, caveat, alarming, lens }) => (
-              <button key={name} type="button" class="obs-score" onClick={() => onPick(lens)}>
-                <span class="obs-link">{name}</span>{" "}
+            own.map((score) => (
+              <button key={score.name} type="button" class="obs-score" onClick={() => onPick(score)}>
+                <span class="obs-link">{score.name}</span>{" "}
                 <strong>
-                  {alarming && <Icon name="warning" tone="warning" label="warning" />} {value}
+                  {score.alarming && <Icon name="warning" tone="warning" label="warning" />} {score.value}
                 </strong>{" "}
-                <small class="obs-muted">{[caveat, detail].filter(Boolean).join("; ")}</small>
+                <small class="obs-muted">{[score.caveat, score.detail].filter(Boolean).join("; ")}</small>
               </button>
             ))
           );
         })}
       </div>
+      {mentionsDecibels(scores) && <Decibels />}
       {unchecked.map((reason) => (
         <p key={reason}>
           <Icon name="note" tone="muted" /> Not checked: <Prose text={reason} />

@@ -7,6 +7,8 @@ export function StatusIcon({ status }: { status: Status }) {
       return <Icon name="error" tone="error" label="failed" />;
     case "interrupted":
       return <Icon name="paused" tone="warning" label="interrupted" />;
+    case "stopped":
+      return <Icon name="paused" tone="muted" label="stopped" />;
     case "running":
       return <Icon name="history" tone="muted" label="running" />;
     case "ok":

@@ -14,12 +14,12 @@ export function verdictOf(
   lens: string | null,
 ): Verdict {
   const alarming = scores.some((score) => score.alarming && (!lens || score.lens === lens));
-  return {
-    findings: findings.filter(({ code }) => !lens || code.startsWith(`${lens}.`)),
-    unchecked,
-    status,
-    alarming,
-  };
+  const isShown = ({ code }: Finding) => !lens || code.startsWith(`${lens}.`);
+  const withCauses = findings.map((finding, at) => {
+    const cause = findings.slice(0, at).findLast(({ code }) => code === finding.follows);
+    return cause && !isShown(cause) ? { ...finding, cause } : finding;
+  });
+  return { findings: withCauses.filter(isShown), unchecked, status, alarming };
 }
 
 /** Of sessions that are compared, beginning with the one that went most wrong. */

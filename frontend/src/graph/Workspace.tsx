@@ -24,14 +24,18 @@ import { holds, type Shown, usePictures } from "./usePictures";
 interface Props extends Shown {
   source: Source;
   overlays: OverlayView[];
+  /** Those of the record's other methods too, so that a category has one colour in all of them. */
+  ofAllMethods?: OverlayView[];
   /** The controls that choose which graphs are shown. */
   chooser?: ComponentChildren;
   onPick(node: Node | null): void;
   onGo(session: number, link: Link): void;
 }
 
+const NONE: OverlayView[] = [];
+
 /** One graph or two, with the toolbar above and the inspector beside. */
-export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }: Props) {
+export function Workspace({ source, overlays, ofAllMethods = NONE, chooser, onPick, onGo, ...shown }: Props) {
   const { graphs, places, sessions, selected } = shown;
   const root = useRef<HTMLDivElement>(null);
   const { look } = source;
@@ -45,6 +49,7 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
     raw: !!rawWanted,
     query,
     overlay,
+    ofAllMethods,
     only,
     look,
   });
@@ -139,7 +144,8 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
             <div key={at} class="obs-graph-side">
               {difference && <h5 title={places[at].label}>{places[at].label}</h5>}
               <Canvas
-                {...{ picture, tether, extent }}
+                {...{ picture, tether, extent, look }}
+                name={`camera${at}`}
                 label={difference ? ["Left graph", "Right graph"][at] : "Graph"}
                 buttons={at === 0}
                 focus={focused[at]}
@@ -201,7 +207,7 @@ export function Workspace({ source, overlays, chooser, onPick, onGo, ...shown }:
           )}
           <Legend
             legend={pictures[0].colouring.legend}
-            note={overlay?.note ?? ""}
+            note={[overlay?.note, overlay?.unit === "dB" && "Higher is better."].filter(Boolean).join(" ")}
             only={only}
             onOnly={(name) => {
               setOverlay(overlay?.title ?? "");

@@ -34,6 +34,13 @@ function choiceIn(words: string): Choice | null {
   return on ? { on: +on, against: (plain as Against) ?? { session: +session, record: +record } } : null;
 }
 
+/** Another record stays the yardstick while the user moves on, though not for itself. Other choices hold for one. */
+function holdsFor({ against, on }: Choice, session: number, record: number): boolean {
+  return typeof against === "string"
+    ? on === record
+    : against.session !== session || against.record !== record;
+}
+
 export interface GraphPanelProps {
   source: Source;
   sessions: SessionOutline[];
@@ -60,13 +67,11 @@ export function GraphPanel({
 }: GraphPanelProps) {
   const methods = methodsOf(record);
   const method = methods.find((name) => name === selection.method) ?? methods[0];
-  // Another record stays the yardstick while the user moves on. The other choices hold for one record.
   const [chosen, setChosen] = useLook(source.look, "against");
   const choice = choiceIn(chosen);
   const setChoice = (next: Choice | null) => setChosen(next ? inWords(next) : "");
   const natural = record.kind === "pass" && changesGraph(record) ? "input" : "nothing";
-  const against =
-    choice && (choice.on === record.id || typeof choice.against === "object") ? choice.against : natural;
+  const against = choice && holdsFor(choice, session.key, record.id) ? choice.against : natural;
 
   const places = placesFor(sessions, session, record, method, against);
   const { data, error } = useGraphs(source, places);
@@ -96,6 +101,7 @@ export function GraphPanel({
       {...{ source, sessions, selected, onPick }}
       {...shown.current}
       overlays={overlays.filter((overlay) => overlay.method === method)}
+      ofAllMethods={overlays}
       onGo={(key, link) => onSelect({ ...selection, ...link, session: key })}
       chooser={
         <Chooser
@@ -141,11 +147,27 @@ function placesFor(
   return [named(place, other), named(own, session)];
 }
 
+interface DiffState {
+  moved: GraphPlace[];
+  picked: { side: number; id: string | null } | null;
+}
+
+/** What the user has done in the diff of that title. An address that was cut short or edited counts as nothing. */
+function diffStateIn(text: string, title: string): DiffState {
+  try {
+    const state = JSON.parse(text);
+    if (state.title === title && Array.isArray(state.moved)) return state;
+  } catch {}
+  return { moved: [], picked: null };
+}
+
 /** Fills its parent, as `GraphPanel` does. The parent shows the view's title and note. */
 export function GraphDiff({ source, view }: { source: Source; view: DiffView }) {
-  // Following a node's history moves its side to that record.
-  const [moved, setMoved] = useState<(GraphPlace | undefined)[]>([]);
-  const [picked, setPicked] = useState<{ side: number; id: string | null } | null>(null);
+  // Following a node's history moves its side to that record. Both are kept in the look, for a link to have them.
+  const [kept, keep] = useLook(source.look, "diff");
+  const { moved, picked } = diffStateIn(kept, view.title);
+  const update = (next: Partial<DiffState>) =>
+    keep(JSON.stringify({ title: view.title, moved, picked, ...next }));
   const places = [moved[0] ?? view.left, moved[1] ?? view.right];
   const { data: graphs, error } = useGraphs(source, places);
   const { data: outline } = useRequest(source, "outline", {});
@@ -157,15 +179,17 @@ export function GraphDiff({ source, view }: { source: Source; view: DiffView }) 
     const record = session && entriesOf(session).get(link.record)?.record;
     if (!record || !picked) return;
     const [place] = placesFor(sessions, session, record, link.method ?? "", "nothing");
-    setMoved(places.with(picked.side, { ...place, label: `${session.name}: ${record.name}` }));
-    setPicked({ ...picked, id: link.node });
+    update({
+      moved: places.with(picked.side, { ...place, label: `${session.name}: ${record.name}` }),
+      picked: { ...picked, id: link.node },
+    });
   };
   return (
     <Workspace
       {...{ source, sessions, graphs, places, onGo }}
-      selected={(picked && graphs[picked.side].byId.get(picked.id ?? "")) ?? null}
+      selected={(picked && graphs[picked.side]?.byId.get(picked.id ?? "")) ?? null}
       overlays={[]}
-      onPick={(node) => setPicked(node && { side: holds(graphs[1], node) ? 1 : 0, id: node.id })}
+      onPick={(node) => update({ picked: node && { side: holds(graphs[1], node) ? 1 : 0, id: node.id } })}
     />
   );
 }

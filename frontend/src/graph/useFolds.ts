@@ -47,7 +47,11 @@ export function useFolds(
   const state = trees.map((tree) => tree.groups.map((group) => +isOpen(group)).join("")).join();
   const scenes = useMemo(() => trees.map((tree) => sceneOf(tree, isOpen)), [trees, state]);
   useEffect(() => {
-    const groups = trees.flatMap((tree) => tree.groups).filter((it) => isOpen(it) !== defaults.has(it.key));
+    // A link opens the groups around its node, so one of those that is shut must be named even if it began so.
+    const around = new Set(revealed.flatMap((item) => (item ? ancestors(item) : [])));
+    const groups = trees
+      .flatMap((tree) => tree.groups)
+      .filter((it) => isOpen(it) !== defaults.has(it.key) || (around.has(it) && !isOpen(it)));
     const signed = new Set(groups.map((group) => (isOpen(group) ? "+" : "-") + group.key));
     look.set("folds", signed.size > 0 ? [graph.slice(0, TAG), ...signed].join("\n") : "");
   }, [trees, state]);

@@ -26,6 +26,7 @@ interface Settings {
   raw: boolean;
   query: string;
   overlay: OverlayView | undefined;
+  ofAllMethods: OverlayView[];
   /** The one category to colour. */
   only: string | null;
   look: Look;
@@ -35,7 +36,7 @@ export const holds = (graph: Graph, node: Node) => graph.nodes[node.index] === n
 
 /** Works out what each canvas draws, redoing no more than a change calls for. */
 export function usePictures({ graphs, places, sessions, selected }: Shown, settings: Settings) {
-  const { query, overlay, only, look } = settings;
+  const { query, overlay, ofAllMethods, only, look } = settings;
   const difference = graphs.length > 1 ? differenceOf(graphs[0], graphs[1]) : null;
   // A weight that nothing reads is only in the raw graph.
   const raw =
@@ -75,7 +76,7 @@ export function usePictures({ graphs, places, sessions, selected }: Shown, setti
   const painters = useMemo(
     () =>
       trees.map((tree) => {
-        if (overlay && !difference) return byOverlay(tree, overlay, only);
+        if (overlay && !difference) return byOverlay(tree, overlay, ofAllMethods, only);
         const colouring = difference ? byChange(tree, difference.marks) : byOpType(tree, only);
         return (_: Scene) => colouring;
       }),

@@ -1,10 +1,11 @@
+import { COMPARISON } from "../explorer/selection";
 import type { Selection } from "../protocol";
 
 /** The part of a report's address after `#`. */
 export function toHash(selection: Selection, look: Record<string, string> = {}): string {
-  const fields = Object.entries({ ...selection, ...(selection.record === null ? {} : look) }).filter(
-    ([, value]) => value !== null,
-  );
+  const canShowGraphs = selection.record !== null || selection.lens === COMPARISON;
+  const kept = canShowGraphs ? look : { scroll: look.scroll ?? null };
+  const fields = Object.entries({ ...selection, ...kept }).filter(([, value]) => value !== null);
   return `#${new URLSearchParams(fields.map(([name, value]) => [name, String(value)]))}`;
 }
 

@@ -16,7 +16,8 @@ interface Traits {
 type Reply = { id: string; error: string | null };
 type Listener = (reply: Reply, buffers: DataView[]) => void;
 
-type StatusListener = (kernel: unknown, status: string) => void;
+type StatusListener = (kernel: unknown, status?: string) => void;
+type Signal = Record<"connect" | "disconnect", (it: StatusListener) => void>;
 
 /** The part of anywidget's model that the explorer uses. */
 export interface Model {
@@ -28,7 +29,7 @@ export interface Model {
   off(event: string, listener: Listener): void;
   /** Only JupyterLab and Notebook give the kernel away. */
   widget_manager?: {
-    kernel?: { statusChanged?: Record<"connect" | "disconnect", (it: StatusListener) => void> };
+    kernel?: { statusChanged?: Signal; disposed?: Signal } | null;
   };
 }
 
@@ -42,13 +43,20 @@ function requestId(): string {
   return crypto.getRandomValues(new Uint32Array(2)).join("-");
 }
 
-/** Settles when the kernel dies or is restarted. No message of its own tells a widget that. */
+/** Settles when the kernel dies, is restarted or is shut down. No message of its own tells a widget that. */
 function kernelLost(model: Model, signal: AbortSignal): Promise<void> {
-  const changes = model.widget_manager?.kernel?.statusChanged;
+  const kernel = model.widget_manager?.kernel;
   return new Promise((resolve) => {
-    const listener: StatusListener = (_, status) => /restarting|dead/.test(status) && resolve();
-    changes?.connect(listener);
-    signal.addEventListener("abort", () => changes?.disconnect(listener));
+    const onStatus: StatusListener = (_, status) => /restarting|dead/.test(status ?? "") && resolve();
+    const onDisposed = () => resolve();
+    // A cell that is scrolled into sight only later finds that the kernel has already gone.
+    if (kernel === null) resolve();
+    kernel?.statusChanged?.connect(onStatus);
+    kernel?.disposed?.connect(onDisposed);
+    signal.addEventListener("abort", () => {
+      kernel?.statusChanged?.disconnect(onStatus);
+      kernel?.disposed?.disconnect(onDisposed);
+    });
   });
 }
 

@@ -5,6 +5,7 @@ export class Look {
   /** Counts the times that all of it was set from outside. */
   arrivals = 0;
   private listeners = new Set<() => void>();
+  private offered = new Map<string, () => string>();
 
   constructor(public settings: Record<string, string> = {}) {}
 
@@ -14,6 +15,19 @@ export class Look {
     const { [name]: _, ...others } = this.settings;
     this.settings = value ? { ...others, [name]: value } : others;
     this.tell();
+  }
+
+  /** Adds a setting that changes too often for the address, and is read when a link is copied. Returns its undoing. */
+  offer(name: string, read: () => string): () => void {
+    this.offered.set(name, read);
+    return () => this.offered.get(name) === read && this.offered.delete(name);
+  }
+
+  /** All that another reader needs to see the same picture. */
+  whole(): Record<string, string> {
+    const read = [...this.offered].map(([name, now]) => [name, now()]);
+    const all = Object.entries<string>({ ...this.settings, ...Object.fromEntries(read) });
+    return Object.fromEntries(all.filter(([, value]) => value));
   }
 
   replace(settings: Record<string, string>): void {

@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import { GraphDiff } from "../graph";
 import type { Link, OverlayView, View } from "../protocol";
 import { Boundary } from "../shared/Boundary";
+import { Decibels, mentionsDecibels } from "../shared/Decibels";
 import { Prose } from "../shared/Prose";
 import { Chart } from "./chart/Chart";
 import { Timeline } from "./chart/Timeline";
@@ -35,6 +36,7 @@ export function ViewList({ views, inset }: { views: View[]; inset?: ComponentChi
   const [followed, setFollowed] = useState("");
   const drawn = views.filter((view) => view.type !== "overlay");
   const keys = keysOf(drawn);
+  const firstInDecibels = drawn.find(showsDecibels);
 
   const sections = drawn.map((view, index) => {
     const go = (link: Link) => {
@@ -43,7 +45,7 @@ export function ViewList({ views, inset }: { views: View[]; inset?: ComponentChi
     };
     return (
       <ViewContext.Provider key={keys[index]} value={{ ...surroundings, go }}>
-        <Section view={view} />
+        <Section view={view} explainsDecibels={view === firstInDecibels} />
       </ViewContext.Provider>
     );
   });
@@ -55,7 +57,13 @@ export function ViewList({ views, inset }: { views: View[]; inset?: ComponentChi
   );
 }
 
-function Section({ view }: { view: Drawn }) {
+function showsDecibels(view: Drawn): boolean {
+  if (view.type === "table") return mentionsDecibels([view.columns, view.rows[0]]);
+  if (view.type === "chart") return mentionsDecibels(view.y_label);
+  return view.type === "facts" && mentionsDecibels(view.items);
+}
+
+function Section({ view, explainsDecibels }: { view: Drawn; explainsDecibels: boolean }) {
   return (
     <section class="obs-view" data-view={view.type} aria-label={view.title}>
       {view.title && (
@@ -68,6 +76,7 @@ function Section({ view }: { view: Drawn }) {
           <Prose text={view.note} />
         </p>
       )}
+      {explainsDecibels && <Decibels />}
       <Boundary>
         <ViewBody view={view} />
       </Boundary>

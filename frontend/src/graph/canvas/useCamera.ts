@@ -1,4 +1,5 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { Look } from "../../sources/look";
 import type { Size } from "../layout/arrange";
 import { boxOf, type Scene } from "../layout/scene";
 import type { Item } from "../layout/tree";
@@ -20,9 +21,30 @@ export interface Aim {
   /** The key of the group that was opened or shut last. It stays where it is on the screen. */
   toggled: string | null;
   tether: Tether;
+  /** A copied link has the camera in this setting of the look. */
+  look: Look;
+  name: string;
 }
 
-export function useCamera({ scene, extent, focus, centre, toggled, tether }: Aim, view: Size) {
+/** Tells one picture from another well enough that a link's camera is not used on the wrong one. */
+function tagOf(scene: Scene, focus: Item | undefined): string {
+  return [Math.round(scene.width), Math.round(scene.height), focus?.key ?? ""].join(" ");
+}
+
+/** By the point in the middle, which holds in a window of another size. */
+function inWords({ x, y, zoom }: Camera, view: Size, tag: string): string {
+  const middle = [(view.width / 2 - x) / zoom, (view.height / 2 - y) / zoom];
+  return [...middle.map((at) => at.toFixed(1)), zoom.toPrecision(4), tag].join();
+}
+
+function cameraIn(words: string | undefined, view: Size, tag: string): Camera | null {
+  const parts = (words ?? "").split(",");
+  const [x, y, zoom] = parts.map(Number);
+  if (parts.slice(3).join() !== tag || !Number.isFinite(x + y + zoom) || zoom <= 0) return null;
+  return { zoom, x: view.width / 2 - x * zoom, y: view.height / 2 - y * zoom };
+}
+
+export function useCamera({ scene, extent, focus, centre, toggled, tether, look, name }: Aim, view: Size) {
   const [camera, setCamera] = useState<Camera | null>(null);
   const seen = useRef<{ scene: Scene; focus: Item | undefined; view: Size; untouched: boolean } | null>(null);
   const current = useRef(camera);
@@ -37,7 +59,9 @@ export function useCamera({ scene, extent, focus, centre, toggled, tether }: Aim
     const resized = last?.view !== view;
     let next = current.current;
     let untouched = false;
-    if (!last || !next || last.scene.tree !== scene.tree || (resized && last.untouched && centre)) {
+    const linked = cameraIn(look.settings[name], view, tagOf(scene, focus));
+    if (linked) next = linked;
+    else if (!last || !next || last.scene.tree !== scene.tree || (resized && last.untouched && centre)) {
       const first = box ?? scene.boxes.values().next().value;
       const point = first && (box ? heartOf(box) : { x: heartOf(first).x, y: 0 });
       next = lookAt(point ?? { x: 0, y: 0 }, firstZoom(extent, view), scene, view);
@@ -54,12 +78,22 @@ export function useCamera({ scene, extent, focus, centre, toggled, tether }: Aim
     }
     seen.current = { scene, focus, view, untouched };
     set(confined(next, scene, view));
-  }, [scene, focus, view]);
+  }, [scene, focus, view, look.arrivals]);
+
+  useEffect(
+    () =>
+      look.offer(name, () => {
+        const [now, last] = [current.current, seen.current];
+        return now && last && !last.untouched ? inWords(now, last.view, tagOf(last.scene, last.focus)) : "";
+      }),
+    [look, name],
+  );
 
   useEffect(() => {
     const follow = (move: Move) => {
       if (!current.current || !seen.current) return;
       seen.current.untouched = false;
+      look.set(name, "");
       set(confined(move(current.current, scene), scene, view));
     };
     tether.add(follow);

@@ -1,7 +1,7 @@
 /** A node's history in words: the steps that did something to it, and what lenses know of what it became. */
 
 import type { GraphPlace, Link, OverlayView, SessionOutline, Source } from "../../protocol";
-import { formatCell } from "../../shared/format";
+import { formatCell, plural } from "../../shared/format";
 import { groupBy, unique } from "../model/collections";
 import { computes, delegateOf, type Graph, isObserver, isPlumbing, type Node } from "../model/graph";
 import { loadGraph } from "../model/load";
@@ -69,6 +69,20 @@ async function partitionOf({ entry, graph, method, nodes }: Stop, load: Load): P
   return [];
 }
 
+/** Where the nodes are once the graph is partitioned. The parts of one operator may be in several places. */
+function placement(nodes: Node[]): string[] {
+  const places = [
+    ...groupBy(nodes, (node) => {
+      const holder = delegateOf(node);
+      return holder ? `in \`${node.body}\` of \`${holder.label}\`` : "on the CPU";
+    }),
+  ];
+  if (places.length === 1) return [`Placed ${places[0][0]}`];
+  const partitions = plural(unique(nodes.map(delegateOf).filter(Boolean)).length, "partition");
+  const lead = `Split over ${partitions}${nodes.every(delegateOf) ? "" : " and the CPU"}:`;
+  return [lead, ...places.map(([place, held]) => `${code(held)} ${place}`)];
+}
+
 function whatHappened({ from, to, gap }: Step): string[] {
   if (!from) return [`First seen as ${code(to.nodes)}`];
   if (gap === "inserted") return [`Inserted ${code(to.nodes)}${between(to.nodes)}`];
@@ -76,13 +90,15 @@ function whatHappened({ from, to, gap }: Step): string[] {
     return [
       `Removed ${code(from.nodes)}${to.nodes.length ? `; ${code(to.nodes)} gives its result from here on` : ""}`,
     ];
-  if (to.delegate !== from.delegate) return ["Handed to the backend's compiler"];
+  if (to.delegate !== from.delegate) {
+    const isPart = to.nodes.length < from.nodes.length;
+    return [`Handed to the backend's compiler${isPart ? `: ${code(to.nodes)}` : ""}`];
+  }
   if (to.graph === from.graph) return [];
 
   const { twins } = differenceOf(from.graph, to.graph);
-  const holder = to.nodes.map(delegateOf).find(Boolean);
-  const moved = holder && !from.nodes.some(delegateOf);
-  const lines = moved ? [`Placed in \`${to.nodes.find(delegateOf)?.body}\` of \`${holder.label}\``] : [];
+  const moved = to.nodes.some(delegateOf) && !from.nodes.some(delegateOf);
+  const lines = moved ? placement(to.nodes) : [];
   const stayed =
     from.nodes.length === to.nodes.length &&
     from.nodes.every((it) => to.nodes.some((now) => twins.get(it) === now));

@@ -42,6 +42,9 @@ export const HEAT = "var(--obs-graph-heat)";
 export const STRONGEST = 62;
 const TINT = 13;
 const GREY = seriesColour(7);
+/** What a backend or a quantizer did not take always has the second colour. */
+const LEFT_OUT = /^(CPU|float)$/;
+const OTHER_COLOURS = [0, 2, 3, 4, 5, 6];
 
 /** Adds each node's value to its box and to every group around it. */
 function totals<V, T>(
@@ -110,10 +113,25 @@ export function byOpType(tree: Tree, only: string | null): Colouring {
   return byCategory(tree, values, new Map(FAMILIES.map((name, at) => [name, seriesColour(at)])), only, false);
 }
 
+/** A category's colour goes by its name and not by its count, so it is the same from one graph to the next. */
+function coloursOf(overlays: OverlayView[]): Map<string, string> {
+  const all = overlays.flatMap(({ values }) => Object.values(values).filter((value) => value !== null));
+  const byCount = [...groupBy(all, String)].sort((a, b) => b[1].length - a[1].length).map(([name]) => name);
+  const leftOut = byCount.find((name) => LEFT_OUT.test(name));
+  const others = byCount.filter((name) => name !== leftOut);
+  const coloured = others.slice(0, OTHER_COLOURS.length).sort();
+  return new Map([
+    ...coloured.map((name, at) => [name, seriesColour(OTHER_COLOURS[at])] as const),
+    ...(leftOut ? [[leftOut, seriesColour(1)] as const] : []),
+    ...others.slice(OTHER_COLOURS.length).map((name) => [name, GREY] as const),
+  ]);
+}
+
 /** For numbers it returns a function of the scene, as the scale spans the boxes that are on show. */
 export function byOverlay(
   tree: Tree,
   overlay: OverlayView,
+  ofAllMethods: OverlayView[],
   only: string | null,
 ): (scene: Scene) => Colouring {
   const cells = Object.entries(overlay.values).flatMap(([id, value]) => {
@@ -122,8 +140,7 @@ export function byOverlay(
   });
   if (cells.some(([, value]) => toNumber(value) === null)) {
     const values = new Map(cells.map(([node, value]) => [node, String(value)]));
-    const names = [...groupBy(values.values(), String)].sort((a, b) => b[1].length - a[1].length);
-    const colours = new Map(names.map(([name], at) => [name, at < 7 ? seriesColour(at) : GREY]));
+    const colours = coloursOf([overlay, ...ofAllMethods.filter(({ title }) => title === overlay.title)]);
     const colouring = byCategory(tree, values, colours, only, true);
     return () => colouring;
   }

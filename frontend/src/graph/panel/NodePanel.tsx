@@ -59,7 +59,7 @@ export function NodePanel({ node, findings, overlays, change, onPick }: Props) {
           ["Module", node.module && `${node.module}${node.moduleType ? ` (${node.moduleType})` : ""}`],
           ["Inside", holder && <NodeLink node={holder} about={node.body} onPick={onPick} />],
           ...painted,
-          ["Handle", node.handle || ""],
+          ["Id in an ETDump", node.handle || ""],
         ]}
       />
       <SourceLine node={node} />
