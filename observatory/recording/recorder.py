@@ -271,8 +271,8 @@ class Recorder:
         for lens in sorted(self.lenses.values(), key=lambda it: it.order) if self.recording else ():
             with self.guard(lens):
                 lens.flush()
-        self._write(Writer.settle)
         self._keep_excerpts()
+        self._write(Writer.settle)
 
     def _keep_excerpts(self) -> None:
         if not self.recording or self._excerpts_at == self._last_id:
