@@ -106,8 +106,8 @@ def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> It
             continue
         for new in _exact_dtypes(node.op, old, result):
             name = re.sub(r"\W", "", f"{family_of(node.op).strip('_')}_in_{new}")
-            back = f".to(torch.{result})" if result == old else ""
-            if back and new == "float32" and old in _NARROW_INTEGERS:
+            back = f".to(torch.{result})" if result not in (new, "bool", "") or result == old else ""
+            if result == old and new == "float32" and old in _NARROW_INTEGERS:
                 back = f".round().clamp{_NARROW_INTEGERS[old]}{back}"
             function = _IN_ANOTHER_DTYPE.format(name=name, op=node.op, old=old, new=new, back=back)
             words, advice = f"`{node.op}` computed in {new}", f"Cast its {old} operands to {new}."
@@ -123,7 +123,9 @@ def _exact_dtypes(op: str, old: str, result: str) -> Iterator[str]:
         yield _WIDER_FLOATS[old]
     elif old == "bool" or "int" in old:
         # Where the result is a float, PyTorch itself begins with that cast.
-        if result == "float32" or (old in _NARROW_INTEGERS and _PICKS_OR_BLENDS.search(op)):
+        saturates = old in _NARROW_INTEGERS and _PICKS_OR_BLENDS.search(op)
+        if result == "float32" or saturates:
             yield "float32"
-        if old == "int32" or old in _NARROW_INTEGERS or (old == "bool" and "bitwise" not in op):
+        is_narrower = old == "int32" or old in _NARROW_INTEGERS or (old == "bool" and "bitwise" not in op)
+        if is_narrower and not saturates:
             yield "int64"
