@@ -11,5 +11,6 @@ const css = styles.outputFiles.find((file) => file.path.endsWith(".css")).text;
 await Promise.all([
   build({ ...script, entryPoints: ["src/widget.ts"], format: "esm", outfile: `${folder}/widget.js` }),
   build({ ...script, entryPoints: ["src/report.ts"], format: "iife", outfile: `${folder}/report.js` }),
+  build({ ...common, entryPoints: ["src/fix.tsx"], format: "esm", outfile: `${folder}/fix.js` }),
   build({ ...common, stdin: { contents: css, loader: "css" }, outfile: `${folder}/explorer.css` }),
 ]);

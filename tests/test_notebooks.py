@@ -63,3 +63,17 @@ def test_the_tour_links_to_every_other_tutorial():
     tour, *others = TUTORIALS
     assert len(others) == 11
     assert all(f"({other.name})" in tour.read_text(encoding="utf-8") for other in others)
+
+
+@pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+def test_no_view_in_a_tutorial_was_overtaken_by_a_later_cell(path):
+    views = [
+        it.data["text/html"]
+        for it in outputs(nbformat.read(path, as_version=4))
+        if "text/html" in it.get("data", {})
+    ]
+    for view in views:
+        assert "Since replaced" not in view
+        assert not (
+            "first leaves the float model" in view and re.search("First departure</td><td[^>]*>none", view)
+        )

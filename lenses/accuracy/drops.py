@@ -32,12 +32,12 @@ _TOO_COARSE_DB = 20.0
 def find_drops(climb: Climb) -> Progress:
     if any(each.is_random for each in climb.reached):
         climb.ladder.is_random = True
-        climb.ladder.leave_out("The model draws random numbers, so its rungs were not judged.")
+        climb.ladder.leave_out("The model draws random numbers, so its stages were not compared.")
         return
     before = climb.reached[0] if climb.reached else None
     for reached in climb.reached[1:]:
         assert before
-        with attempt(climb.ladder, f"The search for what the {reached.rung.name} rung changed stopped"):
+        with attempt(climb.ladder, f"The search for what the {reached.rung.name} stage changed stopped"):
             if _is_misread(climb, before, reached):
                 climb.ladder.skipped.append(
                     "PyTorch misreads the backend's edge graph; the runtime is right."
@@ -63,7 +63,7 @@ def _examine_rung(climb: Climb, before: Reached, reached: Reached) -> Progress:
     elif drop := climb.drop_between(before, reached):
         yield from _dig(climb, drop, before, reached)
     elif gap := climb.odd(rung.against_before) or climb.suspect(reached):
-        yield f"taking a closer look at the {rung.name} rung"
+        yield f"taking a closer look at the {rung.name} stage"
         _look_closer(climb, Drop(rung.name, before.rung.name, rung.record, QUANTIZED, gap), before, reached)
     elif rung.name == EDGE and reached is climb.reached[-1]:
         _foresee_overflow(climb, reached)
@@ -114,7 +114,7 @@ def _dig(climb: Climb, drop: Drop, before: Reached, reached: Reached) -> Progres
     if isinstance(graph, GraphCopy) and (rounding := _rounding_behind(climb, drop, graph, exact.outputs)):
         if rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
             climb.ladder.skipped.append(
-                f"At the {drop.rung} rung ({drop.gap}), this model amplifies rounding as much by itself."
+                f"At the {drop.rung} stage ({drop.gap}), this model amplifies rounding as much by itself."
             )
             return
         if drop.precision == FLOAT32:
@@ -125,7 +125,7 @@ def _dig(climb: Climb, drop: Drop, before: Reached, reached: Reached) -> Progres
         drop.cause = "rounding"
     climb.note(drop)
     yield climb.ladder
-    yield f"looking for what the {drop.rung} rung changed"
+    yield f"looking for what the {drop.rung} stage changed"
     if isinstance(start, ModelCopy) and reached.trail:
         drop.where = across_graphs.first_changed_module(start, reached.trail[0].graph, climb.samples, at)
         drop.cause = "module"

@@ -106,14 +106,14 @@ def _chart(ladder: Ladder, rungs: list[Rung]) -> Chart:
     steps = [_drawn(gap.sqnr) if (gap := worst(rung.against_before)) else None for rung in rungs]
     series = [
         Series(f"against {ladder.rungs[0].name}", names, [_drawn(rung.sqnr) for rung in rungs], links),
-        Series("against the rung before", names, steps, links, tones),
+        Series("against the stage before", names, steps, links, tones),
     ]
     stand_in = f" The {rungs[-1].name} is a stand-in: {rungs[-1].label}." if rungs[-1].label else ""
     note = (
         f"The worst output, on {ladder.inputs}. Higher is better, and an exact result is drawn at "
         f"{EXACT_DB:g}.{stand_in}"
     )
-    return Chart(f"Accuracy of {ladder.method}", series, "bar", "rung", "SQNR, dB", note=note)
+    return Chart(f"Accuracy of {ladder.method}", series, "bar", "stage", "SQNR, dB", note=note)
 
 
 def _figures(ladder: Ladder, rungs: list[Rung]) -> Table:
@@ -165,7 +165,8 @@ def _layer_views(ladder: Ladder) -> Iterator[View]:
     if not ladder.layers:
         if ladder.usage:
             yield Facts(
-                "Layers", {"Not measured": "Each layer's own error is measured only where a rung drops."}
+                "Layers",
+                {"Not measured": "Each layer's own error is measured only where a stage loses accuracy."},
             )
         return
     blamed = [it.usage.where.module for drop in ladder.drops for it in drop.culprits[:1]]

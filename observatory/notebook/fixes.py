@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from IPython.display import display
-
 from observatory.errors import ObservatoryError
 from observatory.sessions import Session
-from observatory.views.corrections import correction_html
+from observatory.views.corrections import show_correction
 
 
 def show_corrections(session: Session) -> None:
     """Under the findings that a cell drew, the corrected cells. They hold the user's code, so no archive has them."""
     fixes = getattr(session._lenses().get("cures"), "new_fixes", [])
     while fixes:
-        fix = fixes.pop(0)
-        display({"text/html": correction_html("", fix.diff, fix.cells), "text/plain": fix.diff}, raw=True)
+        show_correction(fixes.pop(0), with_verdict=False)
 
 
 def fix_of(session: Session, arguments: str) -> object:

@@ -61,10 +61,10 @@ class Fix:
     def __repr__(self) -> str:
         return printable(f"{self.verdict}\n{self._listing}".strip())
 
-    def _repr_html_(self) -> str:
-        from observatory.views.corrections import correction_html
+    def _ipython_display_(self) -> None:
+        from observatory.views.corrections import show_correction
 
-        return correction_html(self.verdict, self._listing, self.cells)
+        show_correction(self)
 
 
 def fix_for(finding: Finding, result: Investigation, change: Change, pipeline: Pipeline) -> Fix:

@@ -62,7 +62,7 @@ class Gap:
             return f"{self.unequal:.0%} of its integers differ"
         if rank(self.sqnr) == -math.inf and self.nan + self.inf:
             return f"{self.nan + self.inf:,} values are NaN or infinite"
-        return f"SQNR {decibels(self.sqnr)}"
+        return "no difference" if self.sqnr == math.inf else f"SQNR {decibels(self.sqnr)}"
 
 
 def decibels(sqnr: float) -> str:

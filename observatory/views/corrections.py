@@ -1,38 +1,62 @@
-"""A proved fix in a notebook: its diff, and a button that inserts the corrected cell."""
+"""A fix in a notebook: its diff, and under that the buttons that put it into the cells."""
 
 from __future__ import annotations
 
-import html
-import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from observatory.views.summary import escaped, prose
+from observatory.views import outputs
+from observatory.views.summary import HIDE_DEAD_WIDGET, escaped, prose
+
+if TYPE_CHECKING:
+    from observatory.patching.fixes import Fix
 
 _LINE_COLOURS = {"+": "rgba(46,160,67,.18)", "-": "rgba(248,81,73,.18)"}
-_INSERT = ["notebook:insert-cell-below", "notebook:replace-selection"]
+_FILE = re.compile(r"^--- a/(.*)\n\+\+\+ b/.*\n", re.MULTILINE)
+_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 
-def correction_html(verdict: str, diff: str, cells: Mapping[str, str]) -> str:
-    lines = "".join(map(_line, (it for it in diff.splitlines() if not it.startswith(("+++", "@@")))))
-    code = f'<pre style="margin:6px 0;white-space:pre-wrap">{lines}</pre>' if diff else ""
-    buttons = "".join(_button(name, text, len(cells) > 1) for name, text in cells.items())
-    said = f"<div>{prose(verdict)}</div>" if verdict else ""
-    return f'<div class="observatory-correction" style="margin:6px 0 6px 13px">{said}{code}{buttons}</div>'
+def show_correction(fix: Fix, with_verdict: bool = True) -> None:
+    """The verdict is left out where the finding above has just given it."""
+    html = correction_html(fix.verdict if with_verdict else "", fix._listing)
+    text = repr(fix) if with_verdict else fix.diff
+    outputs.show({"text/html": html + (HIDE_DEAD_WIDGET if fix.cells else ""), "text/plain": text})
+    if fix.cells:
+        from observatory.views.fix_buttons import FixButtons
+
+        outputs.show_widget(FixButtons(fix))
 
 
-def _line(line: str) -> str:
-    if line.startswith("--- a/"):
-        return f"<b>{escaped(line.removeprefix('--- a/'))}</b>"
-    return (
-        f'<div style="background:{_LINE_COLOURS.get(line[:1], "none")};padding:0 6px">{escaped(line)}</div>'
-    )
+def correction_html(verdict: str, listing: str) -> str:
+    """`listing` is a unified diff, or plain code."""
+    code, *files = _FILE.split(listing)
+    parts = [f"<div>{prose(verdict)}</div>" if verdict else "", _block(escaped(code)) if code else ""]
+    for name, hunks in zip(files[::2], files[1::2], strict=True):
+        parts += f'<div style="margin-top:6px"><b>{escaped(name)}</b></div>', _block("".join(_rows(hunks)))
+    return f'<div class="observatory-correction" style="margin:6px 0 6px 13px">{"".join(parts)}</div>'
 
 
-def _button(name: str, text: str, is_one_of_several: bool) -> str:
-    """JupyterLab and Notebook 7 run the commands that such a button names. It needs no kernel."""
-    arguments = html.escape(json.dumps({"commands": _INSERT, "args": {"text": text}}))
-    label = f"Insert the corrected {escaped(name) if is_one_of_several else 'cell'} below"
-    return (
-        '<button class="jp-mod-styled jp-mod-accept" style="margin:2px 8px 2px 0;cursor:pointer" '
-        f'data-commandlinker-command="apputils:run-all-enabled" data-commandlinker-args="{arguments}">{label}</button>'
-    )
+def _block(html: str) -> str:
+    return f'<pre style="margin:2px 0;white-space:pre-wrap">{html}</pre>'
+
+
+def _rows(hunks: str) -> Iterator[str]:
+    """Each line has the number that it has in the user's text now. An added line has none yet."""
+    number = 0
+    for line in hunks.removesuffix("\n").split("\n"):
+        if hunk := _HUNK.match(line):
+            if number:
+                yield _row("⋮", "")
+            number = int(hunk[1])
+        elif line.startswith("+"):
+            yield _row("", line)
+        elif not line.startswith("\\"):
+            yield _row(str(number), line)
+            number += 1
+
+
+def _row(number: str, line: str) -> str:
+    margin = f'<span style="flex:0 0 4ch;text-align:right;opacity:.55;user-select:none">{number}</span>'
+    style = f"display:flex;gap:1ch;background:{_LINE_COLOURS.get(line[:1], 'none')}"
+    return f'<div style="{style}">{margin}<span>{escaped(line)}</span></div>'

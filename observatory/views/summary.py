@@ -27,8 +27,8 @@ QUIET_STYLE = "color:var(--jp-ui-font-color2,#757575);font-size:var(--jp-ui-font
 # One click selects the whole block, in a page that may run no script.
 _CODE = "user-select:all;margin:4px 0;padding:6px 8px;background:var(--jp-layout-color2, #eee);white-space:pre-wrap"
 # Without its kernel, the widget in the next output is a bare line of text that says it cannot be displayed.
-_HIDE_DEAD_WIDGET = (
-    "<style>.jp-OutputArea-child:has(.observatory-static) + .jp-OutputArea-child"
+HIDE_DEAD_WIDGET = (
+    "<style>.jp-OutputArea-child:has(.observatory-static, .observatory-correction) + .jp-OutputArea-child"
     ":not(:has(.jp-OutputArea-output *)) {display:none}</style>"
 )
 _TOKEN_COLOURS = {
@@ -115,7 +115,7 @@ def static_summary(
     if any(re.search(r"\bdB\b", part) for part in parts):
         parts.append(f'<p style="{QUIET_STYLE}">{words.DECIBELS_MEAN}</p>')
     if token:
-        parts.append(_HIDE_DEAD_WIDGET)
+        parts.append(HIDE_DEAD_WIDGET)
     return f'<div class="observatory-static" data-observatory="{token}">{"".join(parts)}</div>'
 
 

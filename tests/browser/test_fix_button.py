@@ -1,5 +1,6 @@
-"""From a failing cell to a clean run, with the button."""
+"""From a failing cell to a clean run, with the buttons."""
 
+import pytest
 from playwright.sync_api import expect
 
 FAILING = """import torch
@@ -11,22 +12,80 @@ exported = torch.export.export(
     dynamic_shapes=({0: rows},),
 )
 print("exported for", exported.range_constraints)"""
+MODEL = """class Limiter(torch.nn.Module):
+    def forward(self, x):
+        if x.max() > 2:
+            x = x / 2
+        return x
 
 
-def test_the_button_inserts_the_corrected_cell_which_runs_clean(notebook):
-    notebook.run("%load_ext observatory")
+model = Limiter()"""
+CELLS = "jupyterapp.shell.currentWidget.content.widgets"
+
+
+@pytest.fixture(autouse=True)
+def _record(notebook):
+    notebook.run("%load_ext observatory\nimport torch")
     notebook.run("%observatory start cures.automatic=true")
+
+
+def sources(notebook):
+    return notebook.page.evaluate(f"{CELLS}.map((cell) => cell.model.sharedModel.getSource())")
+
+
+def counts(notebook):
+    return notebook.page.evaluate(f"{CELLS}.map((cell) => cell.model.executionCount)")
+
+
+def test_the_corrected_cell_takes_the_place_of_the_faulty_one_and_runs_clean(notebook):
     output = notebook.run(FAILING, raises=True)
+    card, traceback = (
+        output.locator(".observatory-line"),
+        output.locator("[data-mime-type*='jupyter.stderr']").last,
+    )
     expect(output).to_contain_text("The example has size 1")
-    cells = notebook.page.locator(".jp-Cell")
-    count = cells.count()
+    assert card.bounding_box()["y"] < traceback.bounding_box()["y"]
+    expect(output.locator("progress")).to_have_count(0)
+    before, ran = sources(notebook), counts(notebook)
 
-    output.get_by_role("button", name="Insert the corrected cell below").click()
-    expect(cells).to_have_count(count + 1)
-    inserted = notebook.page.locator(".jp-Cell.jp-mod-active")
-    expect(inserted).to_contain_text("torch.ones(1, 4).repeat_interleave(2, dim=0),),  # One row will do.")
-    expect(inserted.locator(".jp-OutputArea-child")).to_have_count(0)
+    output.get_by_role("button", name="Only correct the cell").dblclick()
+    *others, corrected = sources(notebook)
+    assert others == before[:-1] and "repeat_interleave(2, dim=0),),  # One row will do." in corrected
+    output.get_by_role("button", name="Undo the correction").click()
+    assert (sources(notebook), counts(notebook)) == (before, ran)
 
-    notebook.command("notebook:run-cell")
-    expect(inserted).to_contain_text("exported for", timeout=60_000)
-    expect(inserted.locator(".observatory-line")).to_contain_text("no new warnings", timeout=60_000)
+    notebook.page.evaluate(
+        f"(text) => {CELLS}.at(-1).model.sharedModel.setSource(text)", f"{FAILING}  # Mine."
+    )
+    output.get_by_role("button", name="Correct the cell and run it").click()
+    expect(output).to_contain_text("has been edited since it ran")
+    assert sources(notebook)[-1].endswith("# Mine.") and counts(notebook) == ran
+    notebook.page.evaluate(f"(text) => {CELLS}.at(-1).model.sharedModel.setSource(text)", FAILING)
+
+    output.get_by_role("button", name="Correct the cell and run it").dblclick()
+    expect(card).to_contain_text("no warnings any more", timeout=90_000)
+    expect(output).to_contain_text("exported for")
+    notebook.wait_for_the_kernel()
+    assert (sources(notebook), counts(notebook)) == ([*others, corrected], [*ran[:-1], ran[-1] + 1])
+    notebook.command("notebook:undo")
+    assert sources(notebook)[-1] != corrected
+
+
+def test_a_model_in_an_earlier_cell_is_corrected_there_and_what_follows_runs_again(notebook):
+    notebook.run(MODEL)
+    notebook.run("unrelated = 1")
+    output = notebook.run("exported = torch.export.export(model, (torch.ones(3),))", raises=True)
+    before, (*_, defined, unrelated, exported) = sources(notebook), counts(notebook)
+
+    output.get_by_role("button", name=f"Cell In[{defined}]", exact=True).click()
+    expect(notebook.page.locator(".jp-Cell.jp-mod-active")).to_contain_text("class Limiter")
+    output.get_by_role("button", name="Correct the cell and run all 2").click()
+    expect(output.locator(".observatory-line")).to_contain_text("no warnings any more", timeout=90_000)
+    notebook.wait_for_the_kernel()
+    assert [old != new for old, new in zip(before, sources(notebook), strict=True)][-3:] == [
+        True,
+        False,
+        False,
+    ]
+    assert counts(notebook)[-3:] == [exported + 1, unrelated, exported + 2]
+    assert notebook.value("exported.module()(torch.full((3,), 8.0)).tolist()") == [4, 4, 4]

@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from observatory.sessions import Session
 
 _SWITCHES = {"train", "training"}
-_RESCALED = "Scales were changed after `{}`, and the quantized rung has the new ones."
-_TUNED = "The weights changed after `{}`, so the ladder starts from the changed ones."
+_RESCALED = "Scales were changed after `{}`, and the quantized model is judged with the new ones."
+_TUNED = "The weights changed after `{}`, so accuracy is measured against the changed ones."
 _NO_FLOAT_FORM = "What quantization costs `{}` was not measured: the float form of its weights was not seen."
 
 
