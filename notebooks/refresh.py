@@ -18,6 +18,7 @@ TUTORIALS = sorted(Path(__file__).parent.glob("*.ipynb"))
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 _CELL_SECONDS = 900
+_PROJECT = Path(__file__).resolve().parents[1]
 # Libraries log to standard error, which is dropped whole. These lines of QNN's go to standard output.
 _NOISE = re.compile(r"^(\[QNN Partitioner| # LIBNATIVE).*\n+", re.MULTILINE)
 _TOKEN = re.compile(r' data-observatory="\w*"|<style>\.jp-OutputArea-child.*?</style>')
@@ -56,10 +57,12 @@ def _for_readers(output: nbformat.NotebookNode) -> nbformat.NotebookNode | None:
         return output if output.name == "stdout" and output.text else None
     if output.output_type == "error":
         return output
+    for kind in {"text/html", "text/plain"} & output.data.keys():
+        output.data[kind] = output.data[kind].replace(f"{_PROJECT}{os.sep}", "")
     if "text/html" in output.data:
         output.data["text/html"] = _TOKEN.sub("", output.data["text/html"])
     # A widget is dead without its kernel. The summary that went out beside it stays.
-    return None if WIDGET in output.data else output
+    return output if output.data and WIDGET not in output.data else None
 
 
 if __name__ == "__main__":

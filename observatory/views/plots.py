@@ -118,7 +118,7 @@ def _chart(axes: Axes, chart: Chart) -> None:
         )
     axes.set(xlabel=_literal(chart.x_label), ylabel=_literal(chart.y_label))
     if len(chart.series) > 1:
-        axes.legend(frameon=False)
+        axes.legend()
 
 
 def _marker(chart: Chart, points: int) -> str:

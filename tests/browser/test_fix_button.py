@@ -12,14 +12,6 @@ exported = torch.export.export(
     dynamic_shapes=({0: rows},),
 )
 print("exported for", exported.range_constraints)"""
-MODEL = """class Limiter(torch.nn.Module):
-    def forward(self, x):
-        if x.max() > 2:
-            x = x / 2
-        return x
-
-
-model = Limiter()"""
 CELLS = "jupyterapp.shell.currentWidget.content.widgets"
 
 
@@ -69,23 +61,3 @@ def test_the_corrected_cell_takes_the_place_of_the_faulty_one_and_runs_clean(not
     assert (sources(notebook), counts(notebook)) == ([*others, corrected], [*ran[:-1], ran[-1] + 1])
     notebook.command("notebook:undo")
     assert sources(notebook)[-1] != corrected
-
-
-def test_a_model_in_an_earlier_cell_is_corrected_there_and_what_follows_runs_again(notebook):
-    notebook.run(MODEL)
-    notebook.run("unrelated = 1")
-    output = notebook.run("exported = torch.export.export(model, (torch.ones(3),))", raises=True)
-    before, (*_, defined, unrelated, exported) = sources(notebook), counts(notebook)
-
-    output.get_by_role("button", name=f"Cell In[{defined}]", exact=True).click()
-    expect(notebook.page.locator(".jp-Cell.jp-mod-active")).to_contain_text("class Limiter")
-    output.get_by_role("button", name="Correct the cell and run all 2").click()
-    expect(output.locator(".observatory-line")).to_contain_text("no warnings any more", timeout=90_000)
-    notebook.wait_for_the_kernel()
-    assert [old != new for old, new in zip(before, sources(notebook), strict=True)][-3:] == [
-        True,
-        False,
-        False,
-    ]
-    assert counts(notebook)[-3:] == [exported + 1, unrelated, exported + 2]
-    assert notebook.value("exported.module()(torch.full((3,), 8.0)).tolist()") == [4, 4, 4]

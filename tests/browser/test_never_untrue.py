@@ -8,7 +8,9 @@ from playwright.sync_api import expect
 
 import observatory
 from tests.browser.graphs import TRANSFORMER, address, box, canvas, find, history, selected
+from tests.lenses.test_precision import on_xnnpack, with_a_loud_channel
 from tests.support import processes
+from tests.support.quantizing import noise, quantize
 
 DEPTHWISE = "per_tensor_depthwise_weights"
 LOWERING = "to_edge_transform_and_lower"
@@ -156,3 +158,16 @@ def test_a_page_says_once_what_decibels_mean(open_report, record_case):
         page.get_by_role("tab", name=lens, exact=True).click()
         expect(page.locator(".obs-view").first).to_be_visible()
         expect(page.get_by_text(re.compile("tenth of the result at 20 dB"))).to_have_count(times)
+
+
+@pytest.mark.slow
+def test_a_setting_opens_on_its_own_code_with_its_layers_a_click_away(open_report, session):
+    model, batches = with_a_loud_channel(), noise(32, 32)
+    on_xnnpack(quantize(model, batches), batches[0])
+    points = session.precision(30, noise(32, 32, count=12)).tradeoff.points
+    other = next(it for it in points if it.name == "float throughout")
+    page = open_report(session.path, "#session=0&lens=precision")
+    page.get_by_role("region", name="Settings").get_by_role("button", name=other.name).click()
+    expect(page.locator(".obs-code:visible pre")).to_have_text(other.code)
+    page.get_by_role("tab", name="Graph").click()
+    expect(page.get_by_role("combobox", name="Colour by")).to_have_value("Precision")
