@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,10 +20,9 @@ from observatory.lens import (
     Step,
     View,
     action,
-    confined,
 )
-from observatory.lens_internals import say_progress
 from observatory.pipeline.keeping.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
+from observatory.pipeline.running.searches import run_search
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
 from observatory.schema.ladder import LADDER, Ladder
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
     from .plans import Plan
 
 
-_PATIENCE_SECONDS = 5
 _ASKED_FOR_SECONDS = 3600
 
 
@@ -128,32 +126,12 @@ class AccuracyLens(Lens):
         step = self.step(plan.stage, f"accuracy of {plan.ladder.method}", plan.ladder, kind=LADDER)
         step.sources = [plan.shipped.record if plan.shipped else plan.chain[-1].record]
         with step:
-            self._replay(step, LadderReplay(plan), seconds)
+            stop = run_search(step, LadderReplay(plan), seconds, setting="accuracy.seconds")
             ladder: Ladder = step.data
+            if stop:
+                ladder.unfinished = f"The replay stopped early: {stop}."
             step.summary = "" if ladder.sqnr is None else decibels(ladder.sqnr)
         return ladder
-
-    def _replay(self, step: Step, work: Callable[[], Iterable[Any]], seconds: float) -> None:
-        """The work yields the step's data as it grows, and text that says what it is doing."""
-        began, doing = time.monotonic(), "starting"
-
-        def hear(news: Any) -> None:
-            nonlocal began, doing
-            if not isinstance(news, str):
-                step.data = news
-                step.save()
-                return
-            doing = news
-            step.log(f"{news}\n")
-            if time.monotonic() - began > _PATIENCE_SECONDS:
-                began = time.monotonic()
-                say_progress(f"{step.name}: {news}. Interrupt to skip.")
-
-        outcome = confined(work, seconds, hear)
-        if outcome.ending != "finished":
-            step.log(outcome.log)
-            advice = " Raise `accuracy.seconds`." if outcome.ending == "timed out" else ""
-            step.data.unfinished = f"While {doing}, the worker {outcome}.{advice}"
 
     def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> Plan:
         from observatory.pipeline.keeping.supplied import Supplied

@@ -20,7 +20,6 @@ from observatory.lens import (
     Step,
     View,
     action,
-    confined,
     counted,
     listed,
     pipeline_of,
@@ -29,6 +28,7 @@ from observatory.lens_internals import say_progress
 from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.pipeline.running import arm_kit
 from observatory.pipeline.running.arm import ArmRunner
+from observatory.pipeline.running.searches import run_search
 from observatory.schema.inference import INFERENCE
 from observatory.schema.programs import PROGRAM, Program
 
@@ -207,16 +207,17 @@ def _obstacle(other_backends: list[str], calls: Sequence[object], seconds: float
 def _follow(step: Step, checker: Any, seconds: float) -> None:
     """Until the worker has finished, the stored check says that it has not."""
 
-    def hear(check: ArmCheck) -> None:
-        step.data = replace(check, unchecked=[*check.unchecked, "the check was interrupted"])
-        step.save()
+    check: ArmCheck = step.data
 
-    before = step.data
-    hear(before)
-    outcome = confined(checker, seconds, hear)
-    step.data = check = outcome.results[-1] if outcome.results else before
-    if outcome.ending != "finished":
-        step.log(outcome.log + (outcome.failure.traceback() if outcome.failure else ""))
-        advice = ". Raise `arm.seconds`" if outcome.ending == "timed out" else ""
-        check.leave_out(f"the worker {outcome}{advice}")
+    def hear(newest: ArmCheck) -> None:
+        nonlocal check
+        check = newest
+        step.data = replace(check, unchecked=[*check.unchecked, "the check was interrupted"])
+
+    hear(check)
+    step.save()
+    stop = run_search(step, checker, seconds, hear, setting="arm.seconds")
+    step.data = check
+    if stop:
+        check.leave_out(str(stop))
     step.summary = ", ".join(f"{it.core}: {it.failure or it.on_arm or 'not checked'}" for it in check.cores)

@@ -17,13 +17,13 @@ from observatory.lens import (
     Step,
     View,
     action,
-    confined,
     counted,
     pipeline_of,
 )
 from observatory.lens_internals import say_progress
 from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, remedies_for
+from observatory.pipeline.running.searches import GRACE_SECONDS, run_search
 from observatory.schema.cures import INVESTIGATION, Investigation
 
 from .evidence import evidence_of
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 
 _ASKED_FOR = 3
 """How many times the budget a search gets when the user asks for it."""
-_GRACE_SECONDS = 60
 _LONGEST_CHANGE = 80
 
 
@@ -166,12 +165,9 @@ class CuresLens(Lens):
         say_progress(f"trying cures for {finding.code}, for up to {budget.seconds:.0f} s. Interrupt to skip.")
         with step:
             try:
-                outcome = confined(
-                    search, budget.seconds + _GRACE_SECONDS, lambda news: _hear(news, found, step)
-                )
-                if outcome.ending != "finished":
-                    step.log(outcome.log + (outcome.failure.traceback() if outcome.failure else ""))
-                    found.result.stopped = f"stopped, as its worker {outcome}"
+                seconds = budget.seconds + GRACE_SECONDS
+                if stop := run_search(step, search, seconds, lambda news: _hear(news, found, step)):
+                    found.result.stopped = f"stopped early: {stop}"
             except KeyboardInterrupt:
                 # It was offered as the way to skip this, so it does not end the user's run.
                 found.result.stopped, found.was_interrupted = "was interrupted", True
@@ -206,7 +202,6 @@ def _hear(news: News, found: _Found, step: Step) -> None:
     told = len(found.result.trials)
     found.result, found.change = news
     step.data = found.result
-    step.save()
     for number, tried in enumerate(found.result.trials[told:], told + 1):
         outcome = "cured" if tried.sound and not tried.is_probe else tried.outcome
         say_progress(f"trial {number}, with {_its_end(tried.change)}: {outcome}")

@@ -11,10 +11,10 @@ from observatory.lens import (
     Lens,
     Record,
     Step,
-    confined,
     counted,
 )
 from observatory.pipeline.keeping.kept import has_tracker, tracker_of
+from observatory.pipeline.running.searches import run_search
 from observatory.schema.generation import GENERATION, PHASE, Generation, Text
 from observatory.schema.programs import Program
 
@@ -115,8 +115,10 @@ class Book:
             self._state_tried.add(made.id)
             buffers = (it for method in made.read(Program).methods.values() for it in method.buffers)
             check.unstored = list(dict.fromkeys(it.name for it in buffers if it.all_zero and not it.stored))
-        outcome = confined(check, seconds, hear) if seconds > 0 else None
-        if outcome is None or outcome.ending == "timed out":
+        if seconds <= 0:
             step.data.unchecked = "`generation.seconds` were used up"
-        elif outcome.ending != "finished":
-            step.data.unchecked = f"the worker {outcome}"
+        # A runner may print the prompt and its answer, which are stored only on request.
+        elif stop := run_search(
+            step, check, seconds, hear, setting="generation.seconds", keeps_the_log=False
+        ):
+            step.data.unchecked = str(stop)

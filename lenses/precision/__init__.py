@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,11 +17,11 @@ from observatory.lens import (
     Step,
     View,
     action,
-    confined,
 )
 from observatory.lens_internals import say_progress
 from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.keeping.kept import configured_samples, tracker_of
+from observatory.pipeline.running.searches import GRACE_SECONDS, run_search
 from observatory.schema.precision import AGREEMENT, ESTIMATED, SETTING, SQNR, TRADEOFF, Tradeoff
 from observatory.schema.sensitivity import SENSITIVITY, Sensitivity
 
@@ -31,10 +30,7 @@ from .findings import finding_of
 
 if TYPE_CHECKING:
     from .answers import Recommendation
-    from .search import News, Search
-
-_PATIENCE_SECONDS = 5
-_GRACE_SECONDS = 60
+    from .search import Search
 
 
 class PrecisionLens(Lens):
@@ -128,19 +124,19 @@ class PrecisionLens(Lens):
         progress = _Progress(step)
         with step:
             try:
-                outcome = confined(search, search.budget.seconds + _GRACE_SECONDS, progress.hear)
-            except (
-                KeyboardInterrupt
-            ):  # It was offered as the way to stop here, so it does not end the user's run.
+                seconds = search.budget.seconds + GRACE_SECONDS
+                stop = run_search(
+                    step, search, seconds, progress.hear, an_interrupt_will="keep the best so far"
+                )
+            except KeyboardInterrupt:
+                # It was offered as the way to stop here, so it does not end the user's run.
                 step.data.stopped = "was interrupted"
             else:
-                if outcome.failure and outcome.failure.cause.type.endswith("ObservatoryError"):
-                    raise ObservatoryError(
-                        f"No setting can be searched for: {outcome.failure.cause.message}."
-                    )
-                if outcome.ending != "finished":
-                    step.log(outcome.log + (outcome.failure.traceback() if outcome.failure else ""))
-                    step.data.stopped = f"stopped while {progress.doing}, as its worker {outcome}"
+                failure = stop.outcome.failure if stop else None
+                if failure and failure.cause.type.endswith("ObservatoryError"):
+                    raise ObservatoryError(f"No setting can be searched for: {failure.cause.message}.")
+                if stop:
+                    step.data.stopped = f"stopped early: {stop}"
             result: Tradeoff = step.data
             step.summary = result.best.name if result.best and result.is_reached else "out of reach"
             for at, point in enumerate(result.points):
@@ -166,30 +162,19 @@ class PrecisionLens(Lens):
 
 
 class _Progress:
-    """Stores each result as it comes, and tells of each trial and now and then of what lies between them."""
+    """Takes each result as it comes, and tells of each trial."""
 
     def __init__(self, step: Step) -> None:
-        self._step, self._told, self._spoke = step, 0, time.monotonic()
-        self.doing = "starting"
+        self._step, self._told = step, 0
         self.change: Change = ()
 
-    def hear(self, news: News) -> None:
-        if isinstance(news, str):
-            self.doing = news
-            if time.monotonic() - self._spoke > _PATIENCE_SECONDS or news.startswith("trying"):
-                self._say(f"{news}. Interrupt to keep the best so far.")
-            return
+    def hear(self, news: tuple[Tradeoff, Change]) -> None:
         result, self.change = news
         self._step.data = result
-        self._step.save()
         tried = [it for it in result.points if it.role != ESTIMATED]
         for point in tried[self._told :]:
-            self._say(f"with {point.name}: {words.figures(result, point)}.")
+            say_progress(f"with {point.name}: {words.figures(result, point)}.")
         self._told = len(tried)
-
-    def _say(self, line: str) -> None:
-        self._spoke = time.monotonic()
-        say_progress(line)
 
 
 def _check_target(target: object, is_share: bool) -> None:

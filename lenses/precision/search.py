@@ -18,6 +18,7 @@ from observatory.lens import Budget, Ending, ObservatoryError, Verdict, counted,
 from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.editing.settings import FLOAT, Level, Setting
 from observatory.pipeline.running.runners import GraphRunner
+from observatory.pipeline.running.searches import Announcement
 from observatory.schema.gaps import worst
 from observatory.schema.precision import ESTIMATED, PRESENT, THROUGHOUT, TRIED, Point, Tradeoff
 
@@ -98,7 +99,7 @@ class Search:
 
     def _control(self) -> Iterator[News]:
         assert self._pipeline
-        yield "trying your setting"
+        yield Announcement("trying your setting")
         self.budget.trials += 1  # It is not counted.
         verdict = trial(self._pipeline, budget=self.budget)
         if verdict.ending is not Ending.RAN and verdict.reached == "execute":
@@ -229,7 +230,7 @@ class Search:
     def _confirm(self, setting: Setting, role: str = TRIED) -> Generator[News, None, Point]:
         point = self._point(setting, role)
         if self._pipeline:
-            yield f"trying {setting}"
+            yield Announcement(f"trying {setting}")
             verdict = trial(self._pipeline, [self._knobs.edit(setting)], budget=self.budget)
             if self._measured(point, verdict).refused and verdict.ending is Ending.NOT_TRIED:
                 return point

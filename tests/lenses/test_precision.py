@@ -138,7 +138,7 @@ def test_a_target_out_of_reach_gives_the_best_and_what_limits_it(session):
 def test_an_interrupt_keeps_the_best_so_far(session, monkeypatch):
     def hear(progress, news, real=_Progress.hear):
         real(progress, news)
-        if not isinstance(news, str) and len(news[0].points) == 2:
+        if len(news[0].points) == 2:
             os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(_Progress, "hear", hear)

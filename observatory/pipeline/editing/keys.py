@@ -32,6 +32,8 @@ def _spelt(value: object) -> str:
         return _spelt(list(value.items()))
     if isinstance(value, (list, tuple)):
         return f"({', '.join(map(_spelt, value))})"
+    if isinstance(value, (set, frozenset)):  # Their order changes from one process to the next.
+        return _spelt(sorted(map(_spelt, value)))
     if inspect.isfunction(value):
         return f"{value.__qualname__}:{value.__code__.co_firstlineno}"
     return repr(value)
