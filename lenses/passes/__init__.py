@@ -37,11 +37,15 @@ _BASES = ((f"{_FX}.pass_base", "PassBase"), (f"{_EXIR}.pass_base", "ExportedProg
 _CALLED_DIRECTLY = (
     f"{_EXIR}.program._program:lift_constant_tensor_pass",
     f"{_EXIR}.passes.constant_prop_pass:constant_prop_pass",
+    f"{_EXIR}.passes.convert_constant_dim_order_pass:convert_constant_dim_order_pass",
     f"{_EXIR}.passes.external_constants_pass:external_constants_pass",
+    f"{_EXIR}.passes.external_constants_pass:external_mutable_weights_pass",
     f"{_EXIR}.passes.insert_write_back_for_buffers_pass:insert_write_back_for_buffers_pass",
     f"{_EXIR}.passes.quant_fusion_pass:quant_fusion_and_const_prop_pass",
     f"{_EXIR}.passes.reinplace:reinplace_pass",
+    f"{_EXIR}.passes.remove_unused_parameters_pass:remove_unused_parameters_pass",
     f"{_EXIR}.passes.weights_to_outputs_pass:weights_to_outputs_pass",
+    "torch.export._remove_auto_functionalized_pass:unsafe_remove_auto_functionalized_pass",
 )
 
 

@@ -45,8 +45,12 @@ def test_a_pass_is_judged_by_the_graph_and_not_by_its_word(session):
 
 
 def test_every_pass_that_executorch_runs_is_listed_even_if_it_is_torchs(session):
-    to_edge(torch.export.export(torch.nn.Flatten(0), (torch.ones(2, 2),)))
+    model = torch.nn.Flatten(0)
+    model.unused = torch.nn.Parameter(torch.ones(1))
+    to_edge(torch.export.export(model, (torch.ones(2, 2),))).to_executorch()
 
+    assert [it.data["removed"] for it in runs(session, "remove_unused_parameters_pass")] == [1]
+    assert runs(session, "unsafe_remove_auto_functionalized_pass")
     [run] = runs(session, "ReplaceViewOpsWithViewCopyOpsPass")
     operators = [[node.op for node in it["forward"] if node.role == "op"] for it in (run.before, run.graphs)]
     assert operators == [["aten.view.default"], ["aten.view_copy.default"]] and run.data["changed"]
