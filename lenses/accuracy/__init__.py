@@ -126,7 +126,7 @@ class AccuracyLens(Lens):
         step = self.step(plan.stage, f"accuracy of {plan.ladder.method}", plan.ladder, kind=LADDER)
         step.sources = [plan.shipped.record if plan.shipped else plan.chain[-1].record]
         with step:
-            stop = run_search(step, LadderReplay(plan), seconds, setting="accuracy.seconds")
+            stop = run_search(step, LadderReplay(plan), seconds)
             ladder: Ladder = step.data
             if stop:
                 ladder.unfinished = f"The replay stopped early: {stop}."

@@ -118,7 +118,5 @@ class Book:
         if seconds <= 0:
             step.data.unchecked = "`generation.seconds` were used up"
         # A runner may print the prompt and its answer, which are stored only on request.
-        elif stop := run_search(
-            step, check, seconds, hear, setting="generation.seconds", keeps_the_log=False
-        ):
+        elif stop := run_search(step, check, seconds, hear, keeps_the_log=False):
             step.data.unchecked = str(stop)

@@ -20,7 +20,7 @@ def search(tmp_path):
         @action
         def search(self, work, seconds=60, **how):
             with self.step("edge", "counting", kind="count") as step:
-                stop = run_search(step, work, seconds, setting="searching.seconds", **how)
+                stop = run_search(step, work, seconds, **how)
             return stop, observatory.open(self.session.path).find("count")[-1]
 
     with observatory.session("searches", tmp_path / "a.obs") as session:

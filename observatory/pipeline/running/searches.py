@@ -27,14 +27,15 @@ class Stop:
 
     outcome: Outcome[Any]
     doing: str
-    setting: str
+    lens: str
+    """Its config has `seconds`, which gives the work more time."""
 
     def __str__(self) -> str:
         reason = (
             f"while {self.doing}, the worker {self.outcome}" if self.doing else f"the worker {self.outcome}"
         )
-        if self.setting and self.outcome.ending == "timed out":
-            return f"{reason}. Raise `{self.setting}`"
+        if self.outcome.ending == "timed out":
+            return f"{reason}. Raise `{self.lens}.seconds`"
         return reason
 
 
@@ -44,7 +45,6 @@ def run_search(
     seconds: float,
     hear: Callable[[Any], None] | None = None,
     *,
-    setting: str = "",
     an_interrupt_will: str = "skip",
     keeps_the_log: bool = True,
 ) -> Stop | None:
@@ -53,7 +53,6 @@ def run_search(
     Args:
         work: Yields text that says what it is doing, and its results as they grow.
         hear: Puts a result on the step, which is then stored. By default a result is the step's data.
-        setting: The config key that gives the work more time.
         an_interrupt_will: Completes "Interrupt to …" in the lines of progress.
         keeps_the_log: Whether the output of a worker that did not finish may be stored.
     """
@@ -79,4 +78,4 @@ def run_search(
         return None
     if keeps_the_log:
         step.log(outcome.log + (outcome.failure.traceback() if outcome.failure else ""))
-    return Stop(outcome, doing, setting)
+    return Stop(outcome, doing, step.lens)
