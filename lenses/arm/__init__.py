@@ -24,7 +24,6 @@ from observatory.lens import (
     listed,
     pipeline_of,
 )
-from observatory.lens_internals import say_progress
 from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.pipeline.running import arm_kit
 from observatory.pipeline.running.arm import ArmRunner
@@ -40,8 +39,6 @@ if TYPE_CHECKING:
     from observatory.pipeline.keeping.shipped import ShippedMethod
 
 _ASKED_FOR_SECONDS = 3600
-_WORK_WORTH_A_WORD = 2**20
-"""A smaller graph is checked in about a second."""
 _GRACE_SECONDS = 10
 """For the worker to send what it has, once the emulator has been stopped."""
 
@@ -152,8 +149,6 @@ class ArmLens(Lens):
         subject = Subject(
             graph, calls, tracker.pipeline_after(shipped.record), None if has_data else shipped.pte
         )
-        if graph.work > _WORK_WORTH_A_WORD:
-            say_progress(f"checking `{check.method}` on {cores[0]}. Interrupt to skip.")
         with self._step("device", shipped, check) as step:
             _follow(step, Checker(subject, check, cores, seconds, whole), seconds + _GRACE_SECONDS)
         checked: ArmCheck = step.data
@@ -216,7 +211,7 @@ def _follow(step: Step, checker: Any, seconds: float) -> None:
 
     hear(check)
     step.save()
-    stop = run_search(step, checker, seconds, hear)
+    stop = run_search(step, checker, seconds, hear, setting="arm.seconds")
     step.data = check
     if stop:
         check.leave_out(str(stop))

@@ -21,6 +21,7 @@ from observatory.pipeline.judging.measure import FEW_VALUES, compare, leaves
 from observatory.pipeline.running.arm import ArmRunFailed, ArmRunner, ArmRunTimedOut
 from observatory.pipeline.running.arm_kit import Core, host_is_arm
 from observatory.pipeline.running.runners import Built, HostRunner
+from observatory.pipeline.running.searches import Announcement
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
 from observatory.schema.gaps import HARMLESS_DB, Gap, rank
 from observatory.schema.inference import MISSING_KERNEL
@@ -55,10 +56,11 @@ class Checker:
     _errors: dict[str, dict[int, Error]] = field(default_factory=dict)
     _results: dict[str, dict[int, LayerResult]] = field(default_factory=dict)
 
-    def __call__(self) -> Iterator[ArmCheck]:
-        """Yields the check as it grows, so that a crash or a time-out loses nothing."""
+    def __call__(self) -> Iterator[ArmCheck | str]:
+        """Yields the check as it grows, so that a crash or a time-out loses nothing, and says what it is doing."""
         torch.set_grad_enabled(False)
         self._deadline = time.monotonic() + self.seconds
+        yield "running it in PyTorch"
         self._reference = Reference(self.subject.graph, self.subject.calls)
         self.check.cores = [CoreResult(core.name, str(core)) for core in self.cores]
         pairs = list(zip(self.cores, self.check.cores, strict=True))
@@ -66,7 +68,7 @@ class Checker:
         self._on_host = self._gaps_on_host(may_build=is_whole)
         if is_whole:
             for core, result in pairs:
-                self._run_whole(core, result)
+                yield from self._run_whole(core, result)
                 yield self.check
         if self.whole or any(it.is_wrong or not (it.on_arm or it.failure) for it in self.check.cores):
             yield from self._run_layers()
@@ -75,7 +77,7 @@ class Checker:
                 yield self.check
                 # An estimate is good to a few decibels, so one that is wrong or nearly so is put to the test.
                 if not is_whole and _is_near_wrong(result) and self._whole_seconds < self._seconds_left:
-                    self._run_whole(core, result)
+                    yield from self._run_whole(core, result)
                 if result.is_wrong:
                     self._blame(result)
                 yield self.check
@@ -110,7 +112,9 @@ class Checker:
         except RuntimeError:
             return []
 
-    def _run_whole(self, core: Core, result: CoreResult) -> None:
+    def _run_whole(self, core: Core, result: CoreResult) -> Iterator[str]:
+        doing = f"running it whole on {core}"
+        yield Announcement(doing) if self._whole_seconds > _WHOLE_AT_ONCE_SECONDS else doing
         try:
             outputs = list(ArmRunner(core, seconds=self._seconds_left).run(self._built, self.subject.calls))
         except ArmRunTimedOut:
@@ -148,10 +152,11 @@ class Checker:
             return is_unexplained(on_arm, precision) and not is_unexplained(on_host, precision)
         return rank(on_arm.sqnr) < min(HARMLESS_DB, rank(on_host.sqnr) - TWO_ROUNDINGS_DB)
 
-    def _run_layers(self) -> Iterator[ArmCheck]:
+    def _run_layers(self) -> Iterator[ArmCheck | str]:
         left = self._reference.layers
         # Half of the time is kept for what follows from the layers' errors.
         while left and self._seconds_left > self.seconds / 2:
+            yield f"running layers alone, with {len(left)} to go"
             batch, left = left[:_LAYERS_AT_ONCE], left[_LAYERS_AT_ONCE:]
             for delegated, group in itertools.groupby(
                 sorted(batch, key=self._is_delegated), self._is_delegated
