@@ -21,6 +21,7 @@ from observatory.archive.writer import Writer
 from observatory.errors import ObservatoryError
 from observatory.lens_code import unhooked
 from observatory.recording import active, catalog, environment, patches
+from observatory.recording.child_site import sitecustomize
 from observatory.recording.hooks import Subscription
 from observatory.recording.masking import Secrets
 from observatory.recording.recorder import CORE, Recorder, user_regions
@@ -47,8 +48,17 @@ def session(
 
 
 def begin(
-    name: str, path: str | os.PathLike[str] | None, config: catalog.Config | None, lenses: Iterable[str]
+    name: str,
+    path: str | os.PathLike[str] | None,
+    config: catalog.Config | None,
+    lenses: Iterable[str],
+    parent: int | None = None,
 ) -> Session:
+    """`parent` is the number, in the same archive, of the session whose process started this one."""
+    # A child process that begins a session is recorded there, and nowhere else.
+    sitecustomize.stand_down()
+    if active.awaited:
+        active.awaited.cancel()
     settings = catalog.with_environment(catalog.check_config(config))
     confinement.chosen()  # A mistyped setting is named now, and not in the middle of the user's run.
     target = Path(path).expanduser().absolute() if path is not None else default_path()
@@ -60,6 +70,8 @@ def begin(
         "lenses": {},
         "off": [name for name, own in settings.items() if not own.get("enabled", True)],
     }
+    if parent is not None:
+        header["parent"] = parent
     row, trouble = SessionRow(name, "running", header), None
     try:
         writer = Writer(database := _database_at(target), row)
@@ -113,7 +125,7 @@ def default_path() -> Path:
 @contextlib.contextmanager
 def region(name: str) -> Iterator[None]:
     """Group what is recorded in a `with` block under `name`. Does nothing while no session records."""
-    outer, recorder = user_regions.get(), active.recorder()
+    outer, recorder = user_regions.get(), active.recorder_for_a_call()
     if len(outer) >= codec.MAX_DEPTH - 1:
         raise ObservatoryError(f"Regions nest at most {codec.MAX_DEPTH - 1} deep.")
     user_regions.set((*outer, (recorder, str(name))) if recorder else outer)
@@ -129,7 +141,7 @@ def collect(name: str, value: Any) -> Record | None:
         return None  # Dynamo would try to trace the recorder.
     if not isinstance(name, str):
         raise TypeError(f"collect(name, value) takes the name first, and got a {type(name).__name__}.")
-    recorder = active.recorder()
+    recorder = active.recorder_for_a_call()
     if recorder is None or not recorder.recording:
         return None
     step = Step(recorder, CORE, None, name, "data", value)

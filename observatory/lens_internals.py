@@ -1,10 +1,15 @@
 """What the built-in lenses take from the core beyond `observatory.lens`. It may change in any release."""
 
+from observatory.analysis.comparison import metrics_of
 from observatory.analysis.failures import innermost, place_of
 from observatory.analysis.layers import layer_tables, layer_tree, names_of, newest_layers, totals_of
 from observatory.analysis.programs import line_that_built, nodes_calling, partitionings_behind, program_with
+from observatory.analysis.scores import scores_of
+from observatory.child_sessions import Launches, process_of
 from observatory.lens_code import hooked
 from observatory.recording.built_lines import built_lines
+from observatory.recording.child_site.sitecustomize import POSITION_OF_ENV
+from observatory.recording.environment import process_mark
 from observatory.recording.methods import method_at_hand
 from observatory.recording.sites import loop_variables, users_sources, users_values, variable_holding
 from observatory.views.inferences import (
@@ -17,6 +22,8 @@ from observatory.views.inferences import (
 from observatory.views.stderr import say, say_progress
 
 __all__ = [
+    "POSITION_OF_ENV",
+    "Launches",
     "built_lines",
     "hooked",
     "inference_overview",
@@ -30,14 +37,18 @@ __all__ = [
     "log_view",
     "loop_variables",
     "method_at_hand",
+    "metrics_of",
     "names_of",
     "newest_layers",
     "nodes_calling",
     "partitionings_behind",
     "place_of",
+    "process_mark",
+    "process_of",
     "program_with",
     "say",
     "say_progress",
+    "scores_of",
     "totals_of",
     "users_sources",
     "users_values",

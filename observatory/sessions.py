@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.analysis import diagnosis
 from observatory.analysis.unchecked import unchecked
 from observatory.archive.database import Database, Unwritable
-from observatory.archive.reader import session_ids
+from observatory.archive.reader import Reader, session_ids
 from observatory.archive.records import Record, Region, grow_tree
 from observatory.archive.session import StoredSession
 from observatory.archive.writer import copy_session
@@ -36,21 +36,22 @@ class Shown:
     def _shown(self) -> list[Session]:
         raise NotImplementedError
 
+    def _explored(self) -> list[Session]:
+        for session in self._shown():
+            session._flush()
+        return self._shown() if self._comparing else with_children(self._shown())
+
     def view(self, lens: str | None = None) -> Explorer:
         """The explorer, or one lens's page of it, as an ipywidgets widget."""
         from observatory.views.widget import Explorer
 
-        for session in self._shown():
-            session._flush()
-        return Explorer(self._shown(), lens, self._comparing)
+        return Explorer(self._explored(), lens, self._comparing)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write the explorer as one HTML file that needs no network."""
         from observatory.views.report import write_report
 
-        for session in self._shown():
-            session._flush()
-        return write_report(self._shown(), Path(path).expanduser(), self._comparing)
+        return write_report(self._explored(), Path(path).expanduser(), self._comparing)
 
     def _ipython_display_(self) -> None:
         self.view()._ipython_display_()
@@ -66,6 +67,8 @@ class Session(StoredSession, Shown):
         self._diagnosed: tuple[object, list[Finding]] = (None, [])
         self._lenses_with_views: set[str] = set()
         self._stopped = ""
+        self._children: list[Session] = []
+        self._looked_up_to = number
 
     def __repr__(self) -> str:
         return f"<Session {self.name!r}: {self.status}, {self.count()} records>"
@@ -99,6 +102,16 @@ class Session(StoredSession, Shown):
         self._flush()
         return self._find()
 
+    @property
+    def children(self) -> list[Session]:
+        """The sessions of its child processes. Their findings are among its own."""
+        database = self._reader.database
+        for number in session_ids(database, after=self._looked_up_to):
+            if Reader(database, number).header().body.get("parent") == self._reader.session:
+                self._children = [*self._children, Session(database, number)]
+            self._looked_up_to = number
+        return list(self._children)
+
     def tree(self) -> Region:
         """The regions and the calls in them. Prints as a tree."""
         return grow_tree(self.name, self.records)
@@ -111,14 +124,23 @@ class Session(StoredSession, Shown):
                 f"Session {self.name!r} is already in {path}; it is written as the run goes."
             )
         self._flush()
-        row = self._reader.header()
-        if self.status == "running":
-            row = row._replace(status="ok", body={**row.body, "data": stored.freeze(self)})
         try:
             database = Database.for_writing(target)
-            return Session(database, copy_session(self._reader, database, row))
+            return Session(database, self._copy_to(database))
         except Unwritable as why:
             raise ArchiveError(f"Cannot write {path}: {why}.") from None
+
+    def _copy_to(self, database: Database, parent: int | None = None) -> int:
+        row = self._reader.header()
+        row.body.pop("parent", None)
+        if parent is not None:
+            row.body["parent"] = parent
+        if self.status == "running":
+            row = row._replace(status="ok", body={**row.body, "data": stored.freeze(self)})
+        number = copy_session(self._reader, database, row)
+        for child in self.children:
+            child._copy_to(database, number)
+        return number
 
     def __getattr__(self, name: str) -> Any:
         """The actions that lenses offer, such as `reduce`."""
@@ -191,14 +213,23 @@ class Session(StoredSession, Shown):
         return self._diagnosed[1]
 
 
+def with_children(sessions: Sequence[Session]) -> list[Session]:
+    """Each comes after its children, since it is the last that the explorer opens on."""
+    return [each for session in sessions for each in (*with_children(session.children), session)]
+
+
 class Archive(Shown, Sequence[Session]):
-    """The sessions of one `.obs` file, by index or name. `findings`, `tree()` and the like are the newest's."""
+    """The sessions of one `.obs` file, by index or name. `findings`, `tree()` and the like are the newest's.
+
+    The session of a child process is found by its name, or through its parent's `children`.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         database = Database.for_reading(self.path)
         self.path = database.path = self.path.absolute()
-        self.sessions = [Session(database, number) for number in session_ids(database)]
+        stored_sessions = (Session(database, number) for number in session_ids(database))
+        self.sessions = [session for session in stored_sessions if session._parent is None]
         if not self.sessions:
             raise ArchiveError(f"{path} holds no session.")
 
@@ -214,10 +245,10 @@ class Archive(Shown, Sequence[Session]):
     def __getitem__(self, which: Any) -> Any:
         if not isinstance(which, str):
             return self.sessions[which]
-        for session in self.sessions:
+        for session in with_children(self.sessions):
             if session.name == which:
                 return session
-        raise unknown("session", which, (session.name for session in self))
+        raise unknown("session", which, (session.name for session in with_children(self.sessions)))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "sessions":

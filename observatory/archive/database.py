@@ -59,7 +59,7 @@ class Database:
             database = cls(path, f"{path.absolute().as_uri()}?mode=rw")
         database._verify()
         with contextlib.suppress(Unwritable, OSError):  # Without write access it is read as it is.
-            database._take_in_tails()
+            database.take_in_tails()
         return database
 
     @classmethod
@@ -158,7 +158,7 @@ class Database:
         with self.transaction():
             self.write(f"INSERT OR REPLACE INTO records VALUES (?{',?' * 11})", rows, many=True)
 
-    def _take_in_tails(self) -> None:
+    def take_in_tails(self) -> None:
         """Under the write lock, so that a live writer's later changes are not undone."""
         for session, body in self.read("SELECT id, body FROM sessions WHERE status = 'running'"):
             if (path := tail_path(self.path, session)).is_file():

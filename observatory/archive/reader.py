@@ -12,8 +12,10 @@ from observatory.archive.rows import RecordRow, SessionRow, Siblings
 from observatory.archive.tables import IN_TROUBLE
 
 
-def session_ids(database: Database) -> list[int]:
-    return [session for (session,) in database.read("SELECT id FROM sessions ORDER BY id")]
+def session_ids(database: Database, after: int = 0) -> list[int]:
+    return [
+        number for (number,) in database.read("SELECT id FROM sessions WHERE id > ? ORDER BY id", (after,))
+    ]
 
 
 class Reader:

@@ -29,7 +29,9 @@ class StoredSession:
         self.path = database.path
         """The archive."""
         self._identity = os.path.realpath(self.path), number
-        self.name = self._reader.header().name
+        header = self._reader.header()
+        self.name = header.name
+        self._parent: int | None = header.body.get("parent")
         self._reader.check_complete()
 
     @property
@@ -93,7 +95,7 @@ class StoredSession:
     def _version(self) -> object:
         """Changes whenever there is something new to read."""
         status = self.status
-        return self._reader.database.version() if status == "running" else status
+        return self._reader.database.version() if status == "running" else (status, self.count())
 
     def _find(self, **criteria: Any) -> list[Record]:
         return self._records_of(self._reader.records(**criteria))

@@ -29,6 +29,7 @@ SESSION = {
     "began": str,
     "seconds": int | float,
     "process": (int, str | None),
+    "parent": int,
     "lenses": {str: dict},
     "off": [str],
     "unmet": {str: [str]},

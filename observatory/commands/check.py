@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from observatory.analysis.comparison import regressions
 from observatory.comparisons import open_named
 from observatory.schema import words
+from observatory.schema.children import MISSED
 from observatory.schema.findings import SEVERITIES
 from observatory.views import terminal
 from observatory.views.text import cell_text, one_line
@@ -31,7 +32,7 @@ def check(options: argparse.Namespace) -> int:
     # A run that was cut short, or saw nothing, has no findings either. That is no pass.
     if session.status in ("interrupted", "running") and not ignored("session.cut-off"):
         problems.append(f"the session did not finish: it is {session.status}")
-    if not session.count():
+    if session.count() == session.count(MISSED):
         problems.append("the session recorded nothing")
     unchecked = session.unchecked
     if unchecked and options.require_checked:

@@ -12,7 +12,7 @@ from observatory import comparisons
 from observatory.analysis import comparison
 from observatory.inspection import inspect
 from observatory.schema.views import strict_json
-from observatory.sessions import Session
+from observatory.sessions import Session, with_children
 from observatory.views import markdown, terminal, text
 from observatory.views.files import write_output
 from observatory.views.report import write_report
@@ -33,12 +33,16 @@ def show(options: argparse.Namespace) -> int:
     if options.json:
         print_json(sessions)
         return 0
+    if options.all or options.lens or options.markdown:
+        sessions = with_children(sessions)
     for session in sessions:
         if session is not sessions[0]:
             print()
         if options.markdown:
             print(markdown.session_markdown(session), end="")
         elif options.lens:
+            if len(sessions) > 1:
+                out.print(text.one_line(session.name), style="bold")
             terminal.print_views(out, lens_views(session, options.lens))
         else:
             terminal.print_session(out, session, options.all)
@@ -46,7 +50,7 @@ def show(options: argparse.Namespace) -> int:
 
 
 def report(options: argparse.Namespace) -> int:
-    sessions = _sessions(options.file)
+    sessions = with_children(_sessions(options.file))
     print("Wrote", write_report(sessions, options.output or sessions[0].path.with_suffix(".html")))
     return 0
 
@@ -68,7 +72,7 @@ def compare(options: argparse.Namespace) -> int:
 
 
 def trace(options: argparse.Namespace) -> int:
-    sessions = _sessions(options.file)
+    sessions = with_children(_sessions(options.file))
     events = json.dumps(strict_json(trace_events(sessions)), allow_nan=False)
     print("Wrote", write_output(options.output or sessions[0].path.with_suffix(".trace.json"), events))
     return 0

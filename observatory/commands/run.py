@@ -20,7 +20,7 @@ from observatory.commands.supervisor import continue_in_child
 from observatory.errors import ObservatoryError
 from observatory.recording import catalog
 from observatory.schema import words
-from observatory.sessions import Session
+from observatory.sessions import Session, with_children
 from observatory.views.stderr import say
 
 _FINDINGS_SHOWN = 3
@@ -76,7 +76,11 @@ def _sum_up(session: Session, path: Path) -> None:
 
         terminal.print_findings(terminal.console(stderr=True), alarms[:_FINDINGS_SHOWN])
         print(file=sys.stderr)
-    summary = f"{words.counted(session.count(), 'record')}, {words.tally(findings)}"
+    summary = words.counted(session.count(), "record")
+    if children := with_children(session.children):
+        records = words.counted(session.count() + sum(child.count() for child in children), "record")
+        summary = f"{records} in {len(children) + 1} processes"
+    summary += f", {words.tally(findings)}"
     if unchecked := session.unchecked:
         summary += f", {words.counted(len(unchecked), 'thing')} not checked"
     say(f"{summary}. See `observatory show {shlex.quote(str(path))}`.")

@@ -102,23 +102,8 @@ class Script:
 
 
 def _import_first_from(folder: str) -> None:
-    """The script gets its own `statistics.py`, though observatory has imported Python's and keeps that."""
     sys.path[0] = folder
-    imported = {name: module for name, module in sys.modules.items() if name not in startup.MODULES}
-    shadowed = {name for name, module in imported.items() if "." not in name and _is_shadowed(module, folder)}
-    for name in imported:
-        if name.partition(".")[0] in shadowed:
-            del sys.modules[name]
-
-
-def _is_shadowed(module: object, folder: str) -> bool:
-    loaded = getattr(module, "__spec__", None)
-    if loaded is None or not loaded.has_location:  # Built-in and frozen modules come before any folder.
-        return False
-    beside = importlib.machinery.PathFinder.find_spec(loaded.name, [folder])
-    return bool(
-        beside and beside.origin and os.path.realpath(beside.origin) != os.path.realpath(loaded.origin)
-    )
+    startup.give_way_to(folder)
 
 
 def exit_as_python_would(error: BaseException | None) -> int:

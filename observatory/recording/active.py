@@ -7,12 +7,20 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from observatory.recording.recorder import Recorder
     from observatory.sessions import Session
 
+
+class AwaitedSession(Protocol):
+    def begin(self) -> None: ...
+    def cancel(self) -> None: ...
+
+
+awaited: AwaitedSession | None = None
+"""In a child of a recorded process, the session that its first call is to begin."""
 recorders: list[Recorder] = []
 watchers: list[Callable[[Session], None]] = []
 """Each is told of every session that begins."""
@@ -28,6 +36,18 @@ def recorder() -> Recorder | None:
     return running[0] if running else None
 
 
+def recorder_for_a_call() -> Recorder | None:
+    """As `recorder`, but a child of a recorded process now begins its session."""
+    if awaited:
+        awaited.begin()
+    return recorder()
+
+
+def begins_a_child_session(module: str) -> bool:
+    """Lenses also hook `subprocess` and `torch.fx`, which a child with no model to export may use."""
+    return module.startswith(("torch.export", "torchao", "executorch", "optimum"))
+
+
 def _leave_to_the_parent() -> None:
     # Kept referenced: closing the parent's SQLite connection from a child could undo the parent's write.
     _inherited.extend(recorders)
@@ -35,7 +55,7 @@ def _leave_to_the_parent() -> None:
 
 
 @atexit.register
-def _close_all() -> None:
+def close_all() -> None:
     # At a prompt the last exception is only the last that the user saw.
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for each in recorders[::-1]:

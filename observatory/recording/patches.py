@@ -32,7 +32,9 @@ class _Patch:
         self.inherited = name not in vars(owner)
         self.original = inspect.getattr_static(owner, name)
         # The wrapper knows only the original, so one that the user still holds works in later sessions too.
-        self.wrapper = wrap(self.original, functools.partial(_subscribers, (id(owner), name)))
+        home = owner.__name__ if isinstance(owner, ModuleType) else getattr(owner, "__module__", "")
+        begins = active.begins_a_child_session(str(home))
+        self.wrapper = wrap(self.original, functools.partial(_subscribers, (id(owner), name), begins))
         self.sessions = 0
 
     def remove(self) -> None:
@@ -47,8 +49,8 @@ class _Patch:
 _patches: dict[tuple[int, str], _Patch] = {}
 
 
-def _subscribers(key: tuple[int, str]) -> list[Subscription] | None:
-    recorder = active.recorder()
+def _subscribers(key: tuple[int, str], begins_a_child_session: bool) -> list[Subscription] | None:
+    recorder = active.recorder_for_a_call() if begins_a_child_session else active.recorder()
     return recorder.patches.subscriptions.get(key) if recorder and recorder.recording else None
 
 

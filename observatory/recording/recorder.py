@@ -77,6 +77,7 @@ class Recorder:
         self._owners: weakref.WeakKeyDictionary[Subscription, str] = weakref.WeakKeyDictionary()
         self._listeners: dict[str, list[Lens]] = {"on_begin": [], "on_record": []}
         self._closed = False
+        self._is_resting = False
 
     @property
     def recording(self) -> bool:
@@ -181,6 +182,8 @@ class Recorder:
                 step.id = step.id if step.id <= self._last_id else 0
                 raise
 
+        if self._is_resting:
+            self.wake()
         self._write(store)
 
     def _as_before(self, step: Step, writer: Writer) -> tuple[str, str]:
@@ -287,6 +290,18 @@ class Recorder:
         if excerpts:
             self.secrets.read_environment()
             self.note(excerpts=self.secrets.data(plain(excerpts)))
+
+    def rest(self) -> None:
+        """Leaves the archive as if the session had ended well. The next record makes it a running one again."""
+        if not self._is_resting:
+            self.flush()
+            self._write(functools.partial(self._write_ending, None))
+            self._is_resting = True
+
+    def wake(self) -> None:
+        if self._is_resting:
+            self._is_resting = False
+            self._write(lambda writer: writer.update("running", self.header))
 
     def close(self, error: BaseException | None = None) -> None:
         if self._closed or os.getpid() != self._pid:

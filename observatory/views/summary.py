@@ -101,7 +101,8 @@ def static_summary(
 ) -> str:
     """A live widget with the same `token` hides it."""
     parts = []
-    for session in sessions:
+    told_by_their_parents = {child for session in sessions for child in session.children}
+    for session in (it for it in sessions if it not in told_by_their_parents):
         findings = [it for it in session._findings() if lens is None or it.code.startswith(f"{lens}.")]
         gaps = unchecked(session)
         verdict = filter(None, (lens, words.tally(findings), words.left_unchecked(gaps)))

@@ -90,4 +90,5 @@ def _session_json(session: Session) -> dict[str, Any]:
         "findings": [finding.to_json() for finding in session.findings],
         "unchecked": session.unchecked,
         "layers": layers_json(layers) if (layers := newest_layers(session)) else None,
+        "children": [_session_json(child) for child in session.children],
     }

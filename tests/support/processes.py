@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from observatory.lens_code import unhooked
+
 _WARM = multiprocessing.get_context("forkserver")
 _WARM.set_forkserver_preload(["tests.support.warm"])
 
@@ -22,12 +24,14 @@ def cold(*arguments, **options):
 
 def warm(*arguments, cwd):
     """With torch and ExecuTorch imported already. stdout and stderr both come back as `stdout`."""
-    with pytest.MonkeyPatch.context() as patch:
+    # Unhooked, since the server and its forks are no children of a session that the test has open.
+    with pytest.MonkeyPatch.context() as patch, unhooked():
         patch.chdir(Path(__file__).parents[2])  # Only from there can the server import what it preloads.
         forkserver.ensure_running()
     with tempfile.NamedTemporaryFile() as log:
         child = _WARM.Process(target=_main, args=(list(map(str, arguments)), cwd, log.name))
-        child.start()
+        with unhooked():
+            child.start()
         child.join(600)
         child.kill()
         output = Path(log.name).read_text(errors="replace")

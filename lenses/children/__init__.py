@@ -1,0 +1,169 @@
+"""Python child processes. Each records a session of its own, and its findings are also its parent's."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+
+from observatory.lens import Call, Finding, Hook, Lens, Metric, Score, Session, counted, hook
+from observatory.lens_internals import POSITION_OF_ENV, Launches, process_mark, process_of
+from observatory.schema.children import CHILD, MISSED, Child
+from observatory.schema.words import tally
+
+from . import reading
+from .commands import python_commands
+
+_POOL_MODULES = ("concurrent.futures.process", "joblib.externals.loky.process_executor")
+_POSITION_OF_CLOSE_FDS = 3
+_POSITION_OF_SHELL = 9
+
+
+class ChildrenLens(Lens):
+    name = "children"
+    order = (
+        120  # The searches for a cure and for a smaller module are the child's own, so this flushes later.
+    )
+    provides = (CHILD, MISSED)
+
+    def start(self) -> None:
+        self._launches = Launches(self.session)
+        self._states: dict[str, tuple[int, str]] = {}
+        self._unfinished: dict[int, tuple[str, str | None]] = {}
+        """By process id, a Python child's name, and the mark that tells it from a later process with that id."""
+        self._has_own_fork_server = False
+        if self._launches.is_a_child:
+            self._watch_for_the_end()
+
+    @hook("subprocess:Popen._execute_child")
+    def popen(self, call: Call) -> Hook:
+        if call.stand_in or not self._launches.are_the_users():
+            return  # The adb lens starts the calls that it relays.
+        names = self._note_obstacles(call.args[0], call.args[_POSITION_OF_SHELL])
+        arguments = list(call.args)
+        given = arguments[POSITION_OF_ENV]
+        # Without close_fds, subprocess may use posix_spawn, and hand it `os.environ`.
+        if given is not None or not arguments[_POSITION_OF_CLOSE_FDS]:
+            arguments[POSITION_OF_ENV] = self._launches.environment(os.environ if given is None else given)
+            call.stand_in = functools.partial(call.function, *arguments)
+            yield
+        else:
+            with self._launches.inherited():
+                yield
+        if names:
+            self._unfinished[call.instance.pid] = names[0], process_mark(call.instance.pid)
+
+    @hook("os:system")
+    def system(self, call: Call) -> Hook:
+        if self._launches.are_the_users():
+            self._note_obstacles(call.argument(0, "command"), shell=True)
+            with self._launches.inherited():
+                yield
+
+    @hook("os:posix_spawn", "os:posix_spawnp", optional=True)
+    def posix_spawn(self, call: Call) -> Hook:
+        is_from_subprocess = any(it.f_code.co_name == "_posix_spawn" for it, _ in traceback.walk_stack(None))
+        if len(call.args) == 3 and not is_from_subprocess and self._launches.are_the_users():
+            path, arguments, given = call.args
+            self._note_obstacles(arguments, shell=False)
+            environment = self._launches.environment(os.environ if given is None else given)
+            call.stand_in = functools.partial(call.function, path, arguments, environment, **call.kwargs)
+            yield
+
+    @hook("pexpect.pty_spawn:spawn._spawnpty", optional=True)
+    def pexpect(self, call: Call) -> Hook:
+        """A notebook's `!` forks here, and the fork hands the ticket on."""
+        self._note_obstacles(call.args[0], shell=False)
+        yield
+
+    @hook("multiprocessing.util:spawnv_passfds", optional=True)
+    @hook("multiprocessing.popen_spawn_win32:Popen.__init__", optional=True)
+    def spawn(self, call: Call) -> Hook:
+        if self._launches.are_the_users():
+            self._has_own_fork_server |= "multiprocessing.forkserver" in str(call.args)
+            with self._launches.inherited():
+                yield
+
+    @hook("multiprocessing.process:BaseProcess.start")
+    def process(self, call: Call) -> Hook:
+        yield
+        process = call.instance
+        if type(process._popen).__module__.endswith("forkserver") and not self._has_own_fork_server:
+            self._miss(process.name, "its fork server was started before this session")
+        elif not process.daemon:
+            self._unfinished[process.pid] = process.name, process_mark(process.pid)
+
+    def _note_obstacles(self, arguments: object, shell: bool) -> list[str]:
+        """Returns the names of the Python programs that can be followed."""
+        followed = []
+        for command in python_commands(arguments, shell):
+            name = self._launches.name_of(command.words)
+            if command.obstacle:
+                self._miss(name, command.obstacle)
+            else:
+                followed.append(name)
+        return followed
+
+    def _miss(self, name: str, why: str) -> None:
+        self._note_missed(f"The child process `{name}` was not recorded: {why}.")
+
+    def _note_missed(self, sentence: str) -> None:
+        self.record(None, "a child process was missed", {"why": sentence}, kind=MISSED)
+
+    def _watch_for_the_end(self) -> None:
+        """A child of multiprocessing runs no exit handlers, and a pool's worker is killed between tasks."""
+        self.watch(os, "_exit", self._exiting)
+        for module in filter(None, map(sys.modules.get, _POOL_MODULES)):
+            self.watch(module, "_sendback_result", self._task_ended)
+        if "multiprocessing.pool" in sys.modules:
+            self.watch(sys.modules["multiprocessing.reduction"].ForkingPickler, "dumps", self._pickling)
+
+    def _exiting(self, call: Call) -> Hook:
+        self._launches.end_process(call.argument(0, "status"))
+        yield
+
+    def _task_ended(self, call: Call) -> Hook:
+        self._launches.end_task()
+        yield
+
+    def _pickling(self, call: Call) -> Hook:
+        """`Pool` has no function that ends a task. Its worker's loop puts the result on a queue, which pickles it."""
+        worker = sys.modules["multiprocessing.pool"].worker.__code__
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        if any(it.f_code.co_name == "put" and it.f_back and it.f_back.f_code is worker for it in frames):
+            self._launches.end_task()
+        yield
+
+    def flush(self) -> None:
+        for sentence in dict.fromkeys(self._launches.take_missed()):
+            self._note_missed(sentence)
+        states = {child: (child.count(), child.status) for child in self._launches.children()}
+        changed = [child for child, state in states.items() if self._states.get(child.name) != state]
+        for child in changed:
+            count, status = self._states[child.name] = states[child]
+            step = self.step(None, child.name, Child(list(states).index(child), len(changed)), kind=CHILD)
+            step.summary = f"child process, {status}, {counted(count, 'record')}, {tally(child.findings)}"
+            if seconds := child.info["seconds"]:
+                step.took(seconds)
+            step.finish()
+
+    def stop(self) -> None:
+        self.flush()  # A session that was interrupted has not been flushed.
+        recorded = set(map(process_of, self.session.children))
+        for pid, (name, mark) in self._unfinished.items():
+            if pid not in recorded and mark and process_mark(pid) == mark:
+                self._miss(name, "it was still running when the session ended")
+
+    def findings(self, session: Session) -> Iterable[Finding]:
+        return reading.findings(session)
+
+    def unchecked(self, session: Session) -> Iterable[str]:
+        return reading.unchecked(session)
+
+    def scores(self, session: Session) -> Iterable[Score]:
+        return reading.scores(session)
+
+    def metrics(self, session: Session) -> Iterable[Metric]:
+        return reading.metrics(session)
