@@ -79,7 +79,6 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("file", help=f"{_ARCHIVE}; by default its newest")
     check.add_argument(
         "--severity",
-        "--fail-on",
         type=str.lower,
         choices=SEVERITIES,
         default="warning",

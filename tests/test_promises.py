@@ -264,6 +264,6 @@ def test_what_the_user_deleted_is_freed_as_it_would_be_anyway():
         return [reference() is not None for reference in references]
 
     bare = survivors()
-    with observatory.session(config={"reduce": {"keep_mb": 0}}):
+    with observatory.session():
         assert survivors() == bare
     assert not any(bare[:3])

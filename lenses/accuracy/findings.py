@@ -102,7 +102,7 @@ def unchecked(session: Session) -> Iterator[str]:
 
 def _omissions(record: Record, ladder: Ladder) -> list[str]:
     interrupted = "It was interrupted." if record.status == "interrupted" else ""
-    return [why for why in (*ladder.unchecked, ladder.unfinished, interrupted) if why]
+    return [why for why in (*ladder.omissions, ladder.unfinished, interrupted) if why]
 
 
 def _measured(ladder: Ladder, drop: Drop) -> str:

@@ -74,7 +74,7 @@ def _affordable(stage: Stage) -> int:
 
 
 def _plan(tracker: Tracker, top: Stage, samples: list[Sample], inputs: str) -> Plan:
-    ladder = Ladder(top.method, inputs, len(samples), omissions=[])
+    ladder = Ladder(top.method, inputs, len(samples))
     ladder.skipped = list(dict.fromkeys(remark for stage in top.chain() for remark in stage.remarks))
     calls = [run.inputs for shipped in shipped_from(tracker, top) for run in shipped.runs]
     return Plan(top.chain(), samples, ladder, tracker.pipeline_after(top.record), calls=calls)

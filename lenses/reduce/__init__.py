@@ -59,8 +59,6 @@ class ReduceLens(Lens):
     class Config:
         automatic_seconds: float = 60.0
         """For shrinking, unasked, a fault that has no known place in the model. 0 switches that off."""
-        keep_mb: float = 128.0
-        """It has no effect: `accuracy.memory_mb` limits all copies of weights."""
         trials: int = 100
         seconds: float = 900.0
         """For the search and the bracket together."""

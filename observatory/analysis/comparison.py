@@ -36,7 +36,7 @@ def metrics_of(session: Session) -> dict[tuple[str, str], Metric]:
     info = session.info
     metrics = [Metric("Versions", name, version) for name, version in (info["versions"] or {}).items()]
     metrics.append(Metric("Versions", "platform", info["platform"] or ""))
-    metrics.append(Metric("Outcome", "status", "ok" if session.status == "running" else session.status))
+    metrics.append(Metric("Outcome", "status", session.status))
     for lens in session._lenses().values():
         metrics += ask(functools.partial(lens.metrics, session), Metric)
     return {(metric.section, metric.name): metric for metric in metrics}

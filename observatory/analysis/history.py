@@ -71,13 +71,11 @@ class _History:
         self._redone: dict[str, dict[str, int]] = header.get("redone", {})
         self._rebound: dict[str, int] = header.get("rebound", {})
         self._held = set(header.get("held", ()))
-        # Earlier versions noted only how often each cell had been run.
-        self._runs: dict[str, int] = header.get("cells", {})
         self.uses = list(self._late_uses()) if self.has_any() else []
         self._in_use = {call.id for use, _ in self.uses for call in _descent(use)}
 
     def has_any(self) -> bool:
-        return bool(self._redone or self._rebound or self._runs)
+        return bool(self._redone or self._rebound)
 
     def is_history(self, call: Record) -> bool:
         """Whether what was found in this call no longer says anything about the notebook as it is now."""
@@ -91,9 +89,6 @@ class _History:
 
     def _is_past(self, call: Record) -> bool:
         """Whether it, or what it was made from, has been replaced since, and no variable holds its product."""
-        cell, run = call._body.get("cell") or ("", 0)
-        if self._runs.get(cell, run) > run:
-            return True
         return call.id not in self._held and any(self._successor(it) > call.id for it in _descent(call))
 
     def _late_uses(self) -> Iterator[tuple[Record, list[Record]]]:

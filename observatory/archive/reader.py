@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from observatory.archive import codec, shapes
+from observatory.archive import codec, migration, shapes
 from observatory.archive.database import Database
 from observatory.archive.rows import RecordRow, SessionRow, Siblings
 from observatory.archive.tables import IN_TROUBLE
@@ -23,11 +23,21 @@ class Reader:
         self.database = database
         self.session = session
         self._spans: dict[str, tuple[int, int]] = {}
+        self._read_calls: list[migration.Call] | None = None
 
     def header(self) -> SessionRow:
         query = "SELECT name, status, body FROM sessions WHERE id = ?"
         name, status, body = self.database.read(query, (self.session,))[0]
-        return SessionRow(name, status, self.body(body, shapes.SESSION))
+        return SessionRow(
+            name, status, migration.session_body(self.body(body, shapes.SESSION), self._calls())
+        )
+
+    def _calls(self) -> Iterator[migration.Call]:
+        if self._read_calls is None:  # Only a session that has long ended is asked.
+            query = "SELECT id, kind, body FROM records WHERE session = ? AND parent IS NULL ORDER BY id"
+            rows = self.database.read(query, (self.session,))
+            self._read_calls = [(number, kind, self.body(body)) for number, kind, body in rows]
+        yield from self._read_calls
 
     def check_complete(self) -> None:
         """A session that has ended says how many records it has."""

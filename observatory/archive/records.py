@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from observatory.archive import codec
+from observatory.archive import codec, migration
 from observatory.archive.rows import RecordRow
 from observatory.schema.failures import Failure, Site
 from observatory.schema.findings import STAGES, Where
@@ -81,7 +81,7 @@ class Record:
     @functools.cached_property
     def data(self) -> Any:
         """Whatever its lens stored, as dicts, lists, text and numbers."""
-        return self._session._reader.data(self._body)
+        return migration.record_data(self.lens, self.kind, self._session._reader.data(self._body))
 
     def read(self, shape: type[T]) -> T:
         """`data` as the dataclass that it was stored from."""

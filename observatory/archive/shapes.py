@@ -33,7 +33,6 @@ SESSION = {
     "lenses": {str: dict},
     "off": [str],
     "unmet": {str: [str]},
-    "cells": {str: int},
     "redone": {str: {str: int}},
     "rebound": {str: int},
     "held": [int],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -210,21 +209,15 @@ class Ladder:
     layers_record: int | None = None
     """The record whose graph has the layers' nodes."""
     histogram: Histogram | None = None
-    omissions: list[str] | None = None
-    """Those of `skipped` for which a check is missing; the others are remarks. Older archives do not say."""
+    omissions: list[str] = field(default_factory=list)
+    """Those of `skipped` for which a check is missing; the others are remarks."""
     broken: BrokenAssumption | None = None
     is_random: bool = False
     """Whether the model draws random numbers, so that its rungs cannot be compared."""
 
     def leave_out(self, why: str) -> None:
         self.skipped.append(why)
-        self.omissions = [*(self.omissions or ()), why]
-
-    @property
-    def unchecked(self) -> list[str]:
-        if self.omissions is not None:
-            return self.omissions
-        return [why for why in self.skipped if re.search(" (was|were) not | stopped: ", why)]
+        self.omissions = [*self.omissions, why]  # A copy of a ladder shares its lists.
 
     def __repr__(self) -> str:
         def line(rung: Rung) -> str:

@@ -76,13 +76,13 @@ def as_json(sessions: list[Session]) -> dict[str, Any]:
 
 
 def _session_json(session: Session) -> dict[str, Any]:
-    """Statuses are ok, failed or interrupted, so what is still under way is listed apart."""
+    """The records that are still under way are listed apart."""
     fields = ("id", "name", "kind", "lens", "region", "status", "parent", "seconds")
     status = session.status
     records = [{name: getattr(record, name) for name in fields} for record in session.find()]
     return {
         "name": session.name,
-        "status": "ok" if status == "running" else status,
+        "status": status,
         "live": status == "running",
         "versions": session.info["versions"],
         "records": [record for record in records if record["status"] != "running"],

@@ -52,11 +52,11 @@ def test_show_json(command, failed):
     assert {it["id"]: it["status"] for it in session["records"]}[first["record"]] == "failed"
 
 
-def test_show_json_of_a_live_session_keeps_to_the_three_statuses(command):
+def test_show_json_of_a_live_session_says_that_it_is_running(command):
     with toy.alone("run.obs"):
         toy.work({"nan": float("nan")})
         [session] = strict(toy.work(lambda: command("show", "run.obs", "--json")).out)["sessions"]
-    assert (session["status"], session["live"]) == ("ok", True)
+    assert (session["status"], session["live"]) == ("running", True)
     assert [[it["name"] for it in session[key]] for key in ("records", "running")] == [
         ["work #1"],
         ["work #2"],
