@@ -211,7 +211,7 @@ def _follow(step: Step, checker: Any, seconds: float) -> None:
 
     hear(check)
     step.save()
-    stop = run_search(step, checker, seconds, hear, setting="arm.seconds")
+    stop = run_search(step, checker, seconds, hear)
     step.data = check
     if stop:
         check.leave_out(str(stop))
