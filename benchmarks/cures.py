@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import ROOT
 from observatory import testbed
 from observatory.cli import main
-from observatory.commands.fatal_calls import in_a_child
+from observatory.commands.reduce import in_a_child
 
 CASES = ROOT / "tests/cases"
 

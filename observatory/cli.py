@@ -121,7 +121,19 @@ def _parser() -> argparse.ArgumentParser:
     target.add_argument(
         "--target-top1", type=float, metavar="SHARE", help="or one whose top-1 agrees with float this often"
     )
+    _add_confinement_arguments(fix)
     _add_script_arguments(fix)
+
+    prove = command("prove", "prove:prove", "judge a change of yours: is the fault gone, and nothing else?")
+    change = prove.add_mutually_exclusive_group()
+    change.add_argument("--patch", type=Path, metavar="FILE", help="a unified diff")
+    change.add_argument(
+        "--against", metavar="REV", help="the working tree against this revision (default: HEAD)"
+    )
+    prove.add_argument("--check", metavar="CMD", help="a command of yours that must pass with the change")
+    prove.add_argument("--json", action="store_true", help="strict JSON")
+    _add_confinement_arguments(prove)
+    _add_script_arguments(prove)
 
     benchmark = command("benchmark", "benchmark:benchmark", "time a .pte on a device, and repeat one input")
     benchmark.add_argument("program", type=Path, metavar="MODEL.pte")
@@ -146,6 +158,17 @@ def _parser() -> argparse.ArgumentParser:
     command("skill", "skill:skill", "print the SKILL.md that teaches a coding assistant to use observatory")
     command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN, the Arm runner and adb")
     return parser
+
+
+def _add_confinement_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-network", action="store_true", help="let each run use the network and adb, uploads included"
+    )
+    parser.add_argument(
+        "--risk-my-files",
+        action="store_true",
+        help="run the script even where this machine cannot confine it",
+    )
 
 
 def _add_script_arguments(parser: argparse.ArgumentParser) -> None:

@@ -37,7 +37,14 @@ export interface Finding {
   detail: Block[];
   fix: Block[];
   /** Null where the fix is untried. */
-  proof: { change: string; before: string; after: string; price: string } | null;
+  proof: {
+    change: string;
+    before: string;
+    after: string;
+    price: string;
+    label: "proved" | "tried";
+    scope: string;
+  } | null;
   /** The finding with its evidence, to hand to a colleague or a coding assistant. */
   markdown: string;
   /** Changes that were tried and are no cure. */

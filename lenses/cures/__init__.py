@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from observatory.lens import (
@@ -22,22 +22,30 @@ from observatory.lens import (
 )
 from observatory.lens_internals import say_progress
 from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.judging.wishes import wishes_of
 from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, remedies_for
 from observatory.pipeline.running.searches import GRACE_SECONDS, run_search
-from observatory.schema.cures import INVESTIGATION, Investigation
+from observatory.pipeline.samples import Sample
+from observatory.schema.cures import INVESTIGATION, Investigation, Tried
 
 from .evidence import evidence_of
 from .symptoms import Symptom, symptom_of
 from .views import investigation_views
 
 if TYPE_CHECKING:
-    from observatory.patching.fixes import Fix
+    from observatory.patching.fixes import Fix, Refutation
+    from observatory.proving import Ruling
 
     from .search import News
 
 _ASKED_FOR = 3
 """How many times the budget a search gets when the user asks for it."""
 _LONGEST_CHANGE = 80
+_MOST_CURES = 3
+"""So many cures of one fault are judged before it is given up."""
+_NOT_RUN = (
+    "The patched code itself has not been run. `observatory fix` runs it, and proves or refutes the patch."
+)
 
 
 @dataclass
@@ -47,6 +55,7 @@ class _Found:
     change: Change = ()
     fix: Fix | None = None
     was_interrupted: bool = False
+    was_refuted: bool = False
 
 
 class CuresLens(Lens):
@@ -73,12 +82,22 @@ class CuresLens(Lens):
 
     def __init__(self) -> None:
         self._found: dict[tuple[str, int | None], _Found] = {}
+        self._refutations: list[Refutation] = []
         self._seen = 0
+        self.prove: Callable[[Fix, Pipeline, float], Ruling] | None = None
+        """Judges a fix within so many seconds. A notebook sets it, since only a notebook can run its own cells."""
         self.new_fixes: list[Fix] = []
         """Found unasked. A notebook shows them under the cell, and empties the list."""
 
     def stop(self) -> None:
         self._found.clear()
+        self._refutations.clear()
+        self.prove = None
+
+    def rule_out(self, refutation: Refutation) -> None:
+        """The next search for that finding's cure goes on past this one."""
+        self._refutations.append(refutation)
+        self._found.pop(refutation.finding, None)
 
     def flush(self) -> None:
         if not self.config.automatic or not has_tracker(self.session) or self._seen == self.session.count():
@@ -89,7 +108,7 @@ class CuresLens(Lens):
             if _weight_of(pipeline) > self.config.largest_mb * 1e6:
                 self._put_off(finding)
             else:
-                found = self._investigate(finding, pipeline, symptom, self._budget(1))
+                found = self._cure(finding, pipeline, symptom, times=1)
                 if found.fix and found.fix.cells:
                     self.new_fixes.append(found.fix)
                 if found.was_interrupted:
@@ -106,7 +125,7 @@ class CuresLens(Lens):
 
     @action
     def fix(self, finding: Finding | None = None, target_db: float | None = None) -> Fix:
-        """The proved cure for a finding, by default the first, as a patch of your source. Nothing is overwritten.
+        """The cure for a finding, by default the first, as a patch of your source. Nothing is overwritten.
 
         With `target_db`, the cure is a setting with which the newest quantized model reaches that SQNR.
         """
@@ -123,7 +142,7 @@ class CuresLens(Lens):
         for fault, pipeline, symptom in self._faults(finding):
             found = self._found.get((fault.code, fault.record))
             if found is None or (not found.fix and found.result.stopped):
-                found = self._investigate(fault, pipeline, symptom, self._budget(_ASKED_FOR))
+                found = self._cure(fault, pipeline, symptom, _ASKED_FOR)
             best = found.fix or Fix(fault, found.result)
             if best.patches:
                 break
@@ -148,6 +167,13 @@ class CuresLens(Lens):
                 done.add(pipeline.last)
                 yield finding, pipeline, symptom
 
+    def _cure(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, times: int) -> _Found:
+        for _ in range(_MOST_CURES):
+            found = self._investigate(finding, pipeline, symptom, self._budget(times))
+            if not found.was_refuted:
+                break
+        return found
+
     def _investigate(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, budget: Budget) -> _Found:
         from .search import Search
         from .words import particulars_of
@@ -157,8 +183,11 @@ class CuresLens(Lens):
         evidence = evidence_of(self.session, finding, symptom.aim, pipeline)
         found.result.suspect = particulars_of(evidence)
         remedies = remedies_for(self.session, finding)
+        refuted = [it for it in self._refutations if it.finding == (finding.code, finding.record)]
+        found.result.trials = [_as_tried(it) for it in refuted]
+        rejected = frozenset((*self.config.rejected, *(it.key for it in refuted)))
         search = Search(
-            pipeline, symptom, evidence, remedies, budget, found.result, frozenset(self.config.rejected)
+            _with_calls(pipeline, refuted), symptom, evidence, remedies, budget, found.result, rejected
         )
         step = self.step(finding.stage, "search for a cure", found.result, kind=INVESTIGATION)
         step.sources = [finding.record] if finding.record else []
@@ -175,10 +204,37 @@ class CuresLens(Lens):
                 from observatory.patching.fixes import fix_for
 
                 found.fix = fix_for(found.finding, found.result, found.change, pipeline)
+                self._label(found, pipeline, budget.seconds)
             step.summary = (
                 f"{counted(len(found.result.trials), 'trial')}, {'cured' if found.result.cure else 'no cure'}"
             )
         return found
+
+    def _label(self, found: _Found, pipeline: Pipeline, seconds: float) -> None:
+        """A trial is not the user's code, so its cure is only tried until the patch itself has been judged."""
+        fix, cure = found.fix, found.result.cure
+        assert fix is not None and cure
+        cure.proof = replace(cure.proof, scope=cure.supposes or (_NOT_RUN if fix.patches else ""))
+        if not (self.prove and fix.patches) or cure.supposes or found.was_interrupted:
+            return
+        try:
+            ruling = self.prove(fix, pipeline, seconds)
+        except KeyboardInterrupt:
+            cure.proof, found.was_interrupted = replace(cure.proof, scope="Its proof was interrupted."), True
+            return
+        judgement = ruling.judgement
+        if judgement.label == "refuted":
+            refutation = fix.refuted_by(judgement.reason, ruling.refuting_calls)
+            self._refutations.append(refutation)
+            found.result.trials = [it for it in found.result.trials if it.key != cure.key] + [
+                _as_tried(refutation)
+            ]
+            found.result.cure, found.fix, found.was_refuted = None, None, True
+        elif judgement.label == "proved":
+            scope = " ".join((judgement.reason, *judgement.remarks))
+            cure.proof = replace(cure.proof, label="proved", scope=scope, price=" ".join(judgement.price))
+        else:
+            cure.proof = replace(cure.proof, scope=judgement.reason)
 
     def views(self, session: Session) -> Iterator[View]:
         for record in session.find(INVESTIGATION, last=1):
@@ -187,6 +243,29 @@ class CuresLens(Lens):
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == INVESTIGATION:
             yield from investigation_views(record)
+
+
+def _as_tried(refutation: Refutation) -> Tried:
+    return Tried(
+        refutation.change, f"Its patch was refuted. {refutation.why}", False, False, 0.0, refutation.key
+    )
+
+
+def _with_calls(pipeline: Pipeline, refutations: Sequence[Refutation]) -> Pipeline:
+    """Trials also make the calls that refuted earlier cures, where the program takes them as it takes the user's."""
+
+    def form_of(call: Sample) -> object:
+        return call.method, [(getattr(it, "shape", None), getattr(it, "dtype", None)) for it in call.inputs]
+
+    known = [form_of(it) for it in pipeline.inferences]
+    fitting = (it.calls for it in refutations if all(form_of(call) in known for call in it.calls))
+    if wishes_of(
+        pipeline
+    ).integers:  # It is calibrated for the user's values, and would be wrong on any others.
+        return pipeline
+    return replace(
+        pipeline, inferences=(*pipeline.inferences, *(call for calls in fitting for call in calls))
+    )
 
 
 def _weight_of(pipeline: Pipeline) -> int:

@@ -16,12 +16,13 @@ from typing import NamedTuple
 from observatory.lens import Budget, Edit, Ending, Pipeline, Verdict, trial
 from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.editing.edits import Together
+from observatory.pipeline.judging.criterion import criterion_for
 from observatory.pipeline.judging.verdicts import what_was_raised
+from observatory.pipeline.judging.wishes import given_up, wishes_of
 from observatory.pipeline.running.runners import EagerRunner
 from observatory.pipeline.running.trials import edited
 from observatory.schema.cures import Investigation, Tried
-from observatory.schema.gaps import HARMLESS_DB, QUANTIZED
-from observatory.schema.quantization import CONVERT
+from observatory.schema.gaps import HARMLESS_DB
 
 from . import words
 from .arguments import argument_edits, ranked_backend_edit
@@ -32,14 +33,13 @@ from .operators import blaming, operator_edits
 from .recoding import model_edits
 from .routes import route_edits
 from .shapes import dynamic_methods, shape_edits
-from .symptoms import Symptom, criterion_for
+from .symptoms import Symptom
 
 _SOURCES = form_edits, argument_edits, input_edits, shape_edits, model_edits, route_edits, operator_edits
 _MOST_GUESSES = 3
 _TRIED_ON_TOP = 6
 _PATIENCE = 4
 _WELL_DELEGATED = 0.9
-_HARDLY_DELEGATED = 0.05
 _PROGRESS_DB = 3.0
 _SYMBOL = re.compile(r"\b[us]\d+\b")
 
@@ -74,7 +74,7 @@ class Search:
     def __call__(self) -> Iterator[News]:
         self.budget.trials += 1  # The control is not counted.
         self._control = trial(self.pipeline, budget=self.budget)
-        self._criterion = criterion_for(self.symptom, self._control)
+        self._criterion = criterion_for(self.symptom.aim, self._control)
         self.result.control = str(self._control)
         self.result.control_is_sound = self._criterion.is_met(self._control)
         self.result.reproduced = self.symptom.is_shown_by(self._control, self._criterion)
@@ -166,27 +166,9 @@ class Search:
         return verdict
 
     def _gives_up(self, verdict: Verdict, edits: list[Edit]) -> bool:
-        """Judged by the program, since an edit can lose by accident what the user asked for."""
-        return (
-            self._gives_up_the_backend(verdict, edits)
-            or self._gives_up_quantization(verdict)
-            or self._gives_up_dynamic_shapes(verdict)
-        )
-
-    def _gives_up_the_backend(self, verdict: Verdict, edits: list[Edit]) -> bool:
-        if verdict.delegated is None or not any(it.makers for it in self.pipeline.backends):
-            return False
-        wants_one = any(
-            "partitioner" in name or "specs" in name for it in self.pipeline.stages for name in it.arguments
-        )
         is_workaround = any(edit.is_workaround for edit in edits)
-        least = _HARDLY_DELEGATED if is_workaround else (self._control.delegated or 0) / 2
-        return wants_one and verdict.delegated <= least and self._control.delegated != 0
-
-    def _gives_up_quantization(self, verdict: Verdict) -> bool:
-        return (
-            bool(self.pipeline.of_kind(CONVERT) and self.pipeline.lowering) and verdict.precision != QUANTIZED
-        )
+        lost = given_up(wishes_of(self.pipeline), self._control, verdict, is_workaround)
+        return bool(lost) or self._gives_up_dynamic_shapes(verdict)
 
     def _gives_up_dynamic_shapes(self, verdict: Verdict) -> bool:
         newly_static = set(verdict.static) - set(self._control.static)

@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from observatory.lens import Aim, Criterion, Ending, Failure, Finding, Session, Verdict
+from observatory.pipeline.judging.criterion import criterion_for
 from observatory.pipeline.judging.verdicts import raises_the_same
 from observatory.pipeline.keeping.kept import aim_of
-from observatory.schema.gaps import HARMLESS_DB, QUANTIZED
 
-_CURED_BY_DB = 10.0
-_LEAST_WORTH_HAVING_DB = 15.0
-_MORE_DELEGATED = 0.1
+_WELL_DELEGATED = 0.9
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,8 @@ class Symptom:
             if aim is Aim.BY_HAND:
                 return False
             if control.ending is not Ending.RAN:
-                return aim is Aim.RIGHT or (aim is Aim.FAST and (cured.delegated or 0) > 1 - _MORE_DELEGATED)
-            criterion = criterion_for(Symptom(aim), control)
+                return aim is Aim.RIGHT or (aim is Aim.FAST and (cured.delegated or 0) > _WELL_DELEGATED)
+            criterion = criterion_for(aim, control)
             return criterion.is_met(cured) and not criterion.is_met(control)
 
         return [code for code, aim in self.others.items() if is_gone(aim)]
@@ -57,22 +55,3 @@ def symptom_of(session: Session, finding: Finding, family: list[Finding]) -> Sym
         if call.status == "interrupted" and call.error.cause.type != "KeyboardInterrupt":
             return Symptom(Aim.RIGHT, died=True, others=others)
     return Symptom(own, others=others) if own else None
-
-
-def criterion_for(symptom: Symptom, control: Verdict) -> Criterion:
-    if control.ending is not Ending.RAN:
-        return Criterion()
-    sqnr = control.sqnr or 0.0
-    if symptom.aim is Aim.FAST:
-        on_the_cpu = 1 - (control.delegated or 0)
-        return Criterion(least_delegated=1 - on_the_cpu + max(_MORE_DELEGATED * 0.9, on_the_cpu / 2))
-    if symptom.aim is Aim.QUANTIZED:
-        return Criterion(quantized=True)
-    if symptom.aim is Aim.SMALL:
-        return Criterion(most_memory=(control.memory or 0) / 2)
-    if symptom.aim is Aim.ACCURATE and sqnr < HARMLESS_DB:
-        return Criterion(least_db=min(HARMLESS_DB, max(sqnr + _CURED_BY_DB, _LEAST_WORTH_HAVING_DB)))
-    if control.precision != QUANTIZED and sqnr < HARMLESS_DB - _CURED_BY_DB and symptom.aim is Aim.RIGHT:
-        # Another way to compute an integer operator may round otherwise, and still be right.
-        return Criterion(enough_db=HARMLESS_DB + _CURED_BY_DB / 2)
-    return Criterion()

@@ -19,13 +19,20 @@ _GAPS_IN_THE_RECORDING = frozenset(
 
 
 def unchecked(session: Session) -> list[str]:
-    reasons = [*_without_a_lens(session)]
-    reasons += (f"{it.title}." for it in session._findings() if it.code in _GAPS_IN_THE_RECORDING)
+    return list(
+        dict.fromkeys(reason for reasons in unchecked_by_lens(session).values() for reason in reasons)
+    )
+
+
+def unchecked_by_lens(session: Session) -> dict[str, list[str]]:
+    """The gaps in the recording itself come first, under "session"."""
+    reasons = {"session": [*_without_a_lens(session)]}
+    reasons["session"] += (f"{it.title}." for it in session._findings() if it.code in _GAPS_IN_THE_RECORDING)
     present = without_history(session)
     for name, lens in session._lenses().items():
         failed = functools.partial(_could_not_tell, name)
-        reasons += ask(functools.partial(lens.unchecked, present), str, failed)
-    return list(dict.fromkeys(reasons))
+        reasons[name] = list(ask(functools.partial(lens.unchecked, present), str, failed))
+    return reasons
 
 
 def _without_a_lens(session: Session) -> Iterator[str]:

@@ -1,260 +1,218 @@
-"""`observatory fix`: run a script, cure its fault, and prove the patch by running the patched copy from the start."""
+"""`observatory fix`: run a script, search for a cure by trials, and have each cure's patch judged."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import importlib
-import math
+import functools
 import os
-import pickle
-import shutil
 import sys
-import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from observatory.commands.fatal_calls import FatalCall, fatal_call_in, in_a_child, stop_before
-from observatory.commands.scratch import Scratch
-from observatory.commands.script import Script
+from observatory.commands.applying import Declined, apply
+from observatory.commands.project import ScriptProject, cleaning_up_on_signals
 from observatory.errors import ObservatoryError
-from observatory.patching.fixes import Fix
+from observatory.patching.fixes import Fix, Refutation
 from observatory.patching.patches import FilePatch, Patch
-from observatory.pipeline.judging.criterion import Aim
-from observatory.pipeline.keeping.kept import aim_of
-from observatory.recording import catalog, worker
-from observatory.recording.failures import status_of
-from observatory.schema.findings import Finding
-from observatory.sessions import Session
+from observatory.patching.sources import repository_of
+from observatory.proving import Ruling, Run, judge
+from observatory.proving.judge import patched_run
+from observatory.proving.observations import Observation
+from observatory.proving.targets import Target
+from observatory.schema.judgements import NOTHING_GIVEN_UP, Answer
 from observatory.views import terminal
+from observatory.views.judgements import print_judgement
 from observatory.views.stderr import say
+
+if TYPE_CHECKING:
+    from observatory.proving.inside.scene import Scene
 
 PROVED, NO_CURE, NOTHING_TO_FIX = 0, 1, 2
 
 _MOST_FAULTS = 3
-"""That are cured one after another, each on the patched copy."""
-_MOST_CURES = 2
-"""For one fault, where the first one's patch does not hold."""
+"""So many faults are cured one after another, each on top of the last one's patch."""
+_MOST_CURES = 3
+"""So many cures of one fault are judged before it is given up."""
+_LINES_OF_OUTPUT = 12
 
-Files = Mapping[Path, FilePatch]
+Files = Mapping[str, FilePatch]
 """By their real paths, each from the user's own content to the newest."""
 
 
 @dataclass
-class _Run:
-    """One run of the script, in a scratch folder."""
-
-    ended_well: bool = False
-    alarms: list[Finding] = field(default_factory=list)
-    """As they were before any trial."""
-    fix: Fix = field(default_factory=lambda: Fix(None))
-
-    def still_has(self, earlier: _Run) -> bool:
-        """By what it says, since a patch may have moved its line."""
-        first = earlier.fix.finding
-        return first is not None and any(
-            (it.code, it.title) == (first.code, first.title) for it in self.alarms
-        )
-
-
-@dataclass(frozen=True)
-class _Task:
+class _Judged:
     files: Files
-    earlier: _Run | None = None
-    """The run whose fault the files are to cure."""
-    searches: bool = True
-    rejected: tuple[str, ...] = ()
-    fatal: FatalCall | None = None
+    ruling: Ruling
+
+    @property
+    def label(self) -> str:
+        return self.ruling.judgement.label
 
 
 def fix(options: argparse.Namespace) -> int:
-    script = Script.named_in(options)
-    catalog.check_config(catalog.parse_settings(options.set))
-    if options.target_db is not None and not math.isfinite(options.target_db):
-        raise ObservatoryError(f"--target-db is an SQNR in dB, not {options.target_db}.")
-    if options.target_top1 is not None and not 0 < options.target_top1 <= 1:
-        raise ObservatoryError(f"--target-top1 is a share such as 0.95, not {options.target_top1}.")
-    script.prepare(options)
-    _warm_up()
-    fixer = _Fixer(script, options)
-    say(f"running {script.target} in a scratch folder.")
-    first = fixer.run(_Task({}))
-    if fixer.is_sound(first):
-        say("there is nothing to fix.")
-        return NOTHING_TO_FIX
-    if (files := fixer.cure({}, first, _MOST_FAULTS)) is None:
-        say(f"no patch was proved. {first.fix.verdict if first.fix.finding and not first.fix else ''}")
-        return NO_CURE
-    sys.stdout.flush()
-    for file in files.values():
-        sys.stdout.buffer.write(file.diff_bytes)
-    sys.stdout.flush()
-    say("proved: the patched copy runs from the start, and the finding is gone.")
-    return _apply(files) if options.apply else PROVED
-
-
-def _warm_up() -> None:
-    """Each run is a fork, so the slow imports are made once."""
-    if worker.can_fork():
-        with contextlib.suppress(ImportError), contextlib.redirect_stdout(sys.stderr):
-            importlib.import_module("executorch.exir")
-
-
-def _apply(files: Files) -> int:
-    try:
-        for path, file in files.items():
-            if path.read_bytes() != file.before:
-                say(f"{path} has changed meanwhile, so nothing was written.")
-                return NO_CURE
-        for path, file in files.items():
-            draft = path.with_name(f".{path.name}.observatory")
-            draft.write_bytes(file.after)
-            shutil.copymode(path, draft)
-            draft.replace(path)
-            say(f"wrote {os.path.relpath(path)}.")
-    except OSError as error:
-        say(f"cannot write {error.filename}: {error.strerror}.")
-        return NO_CURE
-    return PROVED
+    with cleaning_up_on_signals():
+        project, target = ScriptProject(options), Target(options.target_db, options.target_top1)
+        project.prepare()
+        say(f"running {project.script.target}, confined, so that nothing of yours changes.")
+        with Run(project, {}) as original:
+            if not (target or original.seen.faults or original.seen.signal):
+                return _nothing_to_fix(original.seen)
+            fixer = _Fixer(original, target)
+            best = fixer.cure(original, {}, _MOST_FAULTS)
+        if best is None:
+            return fixer.explain()
+        print(file=sys.stderr)
+        print_judgement(terminal.console(stderr=True), best.ruling.judgement)
+        if best.label != "proved":
+            say("this patch cured a trial, but is not proved, so it is only shown:")
+            sys.stderr.write(Patch(tuple(best.files.values())).diff)
+            return NO_CURE
+        _print_diff(best.files)
+        return _apply(best.files) if options.apply else PROVED
 
 
 @dataclass
 class _Fixer:
-    script: Script
-    options: argparse.Namespace
+    original: Run
+    target: Target
+    first: Fix | None = None
+    """What the first search came to."""
 
-    @property
-    def target(self) -> float | None:
-        """Where one is given, the search for a quantization takes the place of that for a cure."""
-        given: float | None = (
-            self.options.target_top1 if self.options.target_db is None else self.options.target_db
-        )
-        return given
-
-    def is_sound(self, run: _Run) -> bool:
-        if self.target is None:
-            return run.ended_well and not run.alarms
-        return run.ended_well and bool(run.fix.investigation and run.fix.investigation.control_is_sound)
-
-    def cure(self, files: Files, run: _Run, faults_left: int) -> Files | None:
-        """The files with which the fault of `run` is gone, and with it any that then came to light."""
-        rejected: tuple[str, ...] = ()
-        while run.fix.proof and run.fix.patches:
-            for patch in run.fix.patches:
-                say(f"proving the patch for {run.fix.proof.change}.")
-                patched = _with_patch(files, patch)
-                after = self.run(_Task(patched, run, faults_left > 1 and self.target is None))
-                if (result := self._go_on(patched, run, after, faults_left)) is not None:
-                    return result
-                say(f"that patch does not hold{f': {after.alarms[0].title}' if after.alarms else ''}.")
-            rejected += (run.fix.proof.change,)
-            if len(rejected) == _MOST_CURES or self.target is not None:
+    def cure(self, run: Run, files: Files, faults_left: int) -> _Judged | None:
+        """The first proved patch for the fault of `run`, or else one that was not refuted."""
+        unsettled, refutation = None, None
+        for _ in range(1 if self.target else _MOST_CURES):
+            [found] = run.call(functools.partial(_search, self.target, refutation), is_interruptible=True)
+            self.first = self.first or found
+            if not (found.patches and found.proof):
                 break
-            run = self.run(_Task(files, rejected=rejected))
-        return None
+            for patch in found.patches:
+                say(f"proving the patch for {found.proof.change}.")
+                judged = self._judge(run, _with_patch(files, patch), found, faults_left)
+                if judged.label == "proved":
+                    return judged
+                say(f"that patch is {judged.label}. {judged.ruling.judgement.reason}")
+                if judged.label == "unsettled":
+                    unsettled = unsettled or judged
+            refutation = found.refuted_by(judged.ruling.judgement.reason, judged.ruling.refuting_calls)
+        return unsettled
 
-    def _go_on(self, patched: Files, before: _Run, after: _Run, faults_left: int) -> Files | None:
-        if self.is_sound(after):
-            return patched
-        if self.target is not None or after.still_has(before):
-            return None
-        if faults_left > 1 and (more := self.cure(patched, after, faults_left - 1)) is not None:
-            return more
-        # A warning that the patch has neither caused nor was meant to cure does not speak against it.
-        known = {it.code for it in before.alarms}
-        others = (
-            it.severity == "warning"
-            and it.code != getattr(before.fix.finding, "code", "")
-            and (it.code in known or not before.ended_well)
-            for it in after.alarms
+    def _judge(self, run: Run, files: Files, found: Fix, faults_left: int) -> _Judged:
+        old = {path: file.before for path, file in files.items()}
+        new = {path: file.after for path, file in files.items()}
+        with patched_run(self.original.project, old, new) as after:
+            further = None
+            if faults_left > 1 and not self.target and _has_another_fault(run.seen, after.seen):
+                further = self.cure(after, files, faults_left - 1)
+            judged = further or _Judged(
+                files,
+                judge(self.original, after, old, target=self.target.is_reached if self.target else None),
+            )
+            if further and further.label != "proved" and after.seen.ended_well:
+                alone = _Judged(files, judge(self.original, after, old))
+                judged = alone if alone.label == "proved" else further
+        if found.supposes and judged.label == "proved":
+            answers = judged.ruling.judgement.answers
+            guess = Answer(NOTHING_GIVEN_UP, None, found.supposes)
+            answers[:] = [guess if it.question == guess.question else it for it in answers]
+        return judged
+
+    def explain(self) -> int:
+        """Says why there is no patch, and returns the exit code."""
+        first = self.first
+        if self.target and first and first.investigation and first.investigation.control_is_sound:
+            say("there is nothing to fix: the target is met already.")
+            return NOTHING_TO_FIX
+        if not self.original.seen.programs:
+            sys.stderr.write("".join(self.original.log.splitlines(True)[-_LINES_OF_OUTPUT:]))
+        if signal := self.original.seen.signal:
+            say(f"the script died of {signal}.")
+        say(
+            f"no patch was proved. {first.verdict if first is not None and first.finding and not first else ''}"
         )
-        if not (after.ended_well and all(others)):
-            return None
-        say(f"a warning is left: {after.alarms[0].title}.")
-        return patched
-
-    def run(self, task: _Task) -> _Run:
-        with tempfile.TemporaryDirectory(prefix="observatory-", ignore_cleanup_errors=True) as name:
-            folder = Path(name)
-            home = [] if self.script.is_module else [Path(self.script.target).resolve().parent]
-            scratch = Scratch(folder / "root", [Path.cwd(), *home])
-            for path, file in task.files.items():
-                scratch.write(path, file.after)
-            code = in_a_child(self._run_in_the_copy, task, scratch, folder)
-            if (folder / "result").exists():
-                result: _Run | ObservatoryError = pickle.loads((folder / "result").read_bytes())
-                if isinstance(result, ObservatoryError):
-                    raise result
-                return result
-            is_first_crash = code < 0 and not (task.fatal or task.earlier)
-            fatal = fatal_call_in(folder / "fix.obs") if is_first_crash else None
-        return self.run(replace(task, fatal=fatal)) if fatal else _Run()
-
-    def _run_in_the_copy(self, task: _Task, scratch: Scratch, folder: Path) -> None:
-        os.dup2(2, 1)  # Only the diff goes to stdout.
-        script = self.script
-        if not script.is_module:
-            script = replace(script, target=str(scratch.inside(script.target)))
-        scratch.enter()
-        if task.fatal:
-            stop_before(task.fatal)
-        self.options.set = [*self.options.set, "cures.automatic=false"]
-        if not task.searches:
-            self.options.set.append("cures.trials=0")
-        try:
-            with script.begin_session(self.options, folder / "fix.obs") as session:
-                if not hasattr(session, "fix"):
-                    raise ObservatoryError("The lens that tries cures is switched off.")
-                session._lenses()["cures"].config.rejected = task.rejected
-                result: _Run | ObservatoryError = self._examine(session, script.run(), task, scratch)
-        except ObservatoryError as error:
-            result = error
-        (folder / "result").write_bytes(pickle.dumps(result))
-
-    def _reach(self, session: Session, target: float, task: _Task) -> Fix:
-        if not hasattr(session, "precision"):
-            raise ObservatoryError("The lens that searches for a quantization is switched off.")
-        metric = None if self.options.target_top1 is None else "agreement"
-        fix: Fix = session.precision(target, metric=metric, trials=None if task.searches else 0)
-        if fix:
-            say(fix.verdict)
-        return fix
-
-    def _examine(self, session: Session, ending: BaseException | None, task: _Task, scratch: Scratch) -> _Run:
-        if isinstance(ending, KeyboardInterrupt):
-            raise ObservatoryError("The script was interrupted.")
-        run = _Run(status_of(ending) == "ok", [it for it in session.findings if it.severity != "note"])
-        if self.target is not None:
-            run.fix = self._reach(session, self.target, task)
-        elif task.searches and _calls_for_a_search(session, run, task):
-            run.fix = session.fix()
-            first = [_as_the_user_has_it(it, scratch) for it in session.findings if it.severity != "note"][:1]
-            terminal.print_findings(terminal.console(stderr=True), first)
-        run.fix.patches = [
-            Patch(tuple(_of_the_original(it, scratch) for it in patch.files)) for patch in run.fix.patches
-        ]
-        return run
+        return NO_CURE
 
 
-def _calls_for_a_search(session: Session, run: _Run, task: _Task) -> bool:
-    """Once the script runs and is right, what is only slow or big is left to another `fix`."""
-    if task.earlier is None:
-        return bool(run.alarms or task.fatal)
-    is_right = run.ended_well and all(aim_of(session, it) in (None, Aim.FAST, Aim.SMALL) for it in run.alarms)
-    return not is_right and not run.still_has(task.earlier)
+def _search(target: Target, refutation: Refutation | None, scene: Scene) -> Iterator[Fix]:
+    """Runs in the process of the run whose fault is to be cured."""
+    session = scene.session
+    if target:
+        found = target.search(session)
+        say(found.verdict)
+    elif not hasattr(session, "fix"):
+        raise ObservatoryError("The lens that tries cures is switched off.")
+    else:
+        if refutation:
+            session._lenses()["cures"].rule_out(refutation)  # type: ignore[attr-defined]
+        found = session.fix()
+        if not refutation:
+            first = [it for it in session.findings if it.severity != "note"][:1]
+            # A fix that is about to be judged is shown with its verdict.
+            shown = [replace(it, fix="", proof=None, tried=()) for it in first] if found.patches else first
+            terminal.print_findings(terminal.console(stderr=True), shown)
+            print(file=sys.stderr)
+    yield found
 
 
-def _as_the_user_has_it(finding: Finding, scratch: Scratch) -> Finding:
-    file = finding.where.file and str(scratch.outside(finding.where.file))
-    return replace(finding, where=replace(finding.where, file=file))
-
-
-def _of_the_original(copy: FilePatch, scratch: Scratch) -> FilePatch:
-    file = os.path.realpath(scratch.outside(copy.file))
-    return replace(copy, file=file, name=file)
+def _has_another_fault(before: Observation, after: Observation) -> bool:
+    """Whether a patch has got past its fault, and come upon the next. A cost that was known waits for another `fix`."""
+    if not after.faults or not before.faults:
+        return False
+    cured, fault = before.faults[0], after.faults[0]
+    places = [it.finding.where.module or it.finding.where.op for it in (cured, fault)]
+    if fault.is_like(cured) and (fault.finding.title, places[1]) == (cured.finding.title, places[0]):
+        return False
+    return not fault.is_a_cost or not before.ended_well
 
 
 def _with_patch(files: Files, patch: Patch) -> Files:
-    new = {Path(it.file): it for it in patch.files}
-    return {**files, **{path: replace(it, before=files.get(path, it).before) for path, it in new.items()}}
+    real = {os.path.realpath(it.file): it for it in patch.files}
+    new = {
+        path: replace(it, file=path, name=path, before=files.get(path, it).before)
+        for path, it in real.items()
+    }
+    return {**files, **new}
+
+
+def _nothing_to_fix(seen: Observation) -> int:
+    if seen.refusal:
+        say(f"the script stopped at {seen.stopped_at}, where it needs {seen.refusal.value}.")
+    terminal.print_unchecked(
+        terminal.console(stderr=True), (it for gaps in seen.unchecked.values() for it in gaps)
+    )
+    say(
+        "there is nothing to fix."
+        if seen.programs
+        else "there is nothing to fix, as the script exports no model."
+    )
+    return NOTHING_TO_FIX
+
+
+def _print_diff(files: Files) -> None:
+    """Its paths start at the current folder or, where a file is outside that, at the top of the project."""
+    here = Path.cwd()
+    common = Path(os.path.commonpath([here, *files]))
+    top = here if common == here else repository_of(common) or common
+    if top != here:
+        say(f"the diff's paths start at {top}.")
+    sys.stdout.flush()
+    try:
+        os.chdir(top)
+        sys.stdout.buffer.writelines(file.diff_bytes for file in files.values())
+        sys.stdout.flush()
+    finally:
+        with contextlib.suppress(OSError):
+            os.chdir(here)
+
+
+def _apply(files: Files) -> int:
+    try:
+        apply(list(files.values()))
+    except Declined as why:
+        say(f"{why}, so nothing was written.")
+        return NO_CURE
+    say(f"wrote {', '.join(map(os.path.relpath, files))}.")
+    return PROVED

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import multiprocessing
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from observatory.commands.fatal_calls import FatalCall, fatal_call_in, in_a_child, stop_before
 from observatory.commands.script import Script
 from observatory.errors import ObservatoryError
+from observatory.proving.fatal_calls import FatalCall, fatal_call_in, stop_before
+from observatory.recording import worker
 from observatory.schema.words import printable, signal_name
 from observatory.views.stderr import say
 
@@ -26,6 +30,22 @@ def reduce(options: argparse.Namespace) -> int:
     if code < 0:
         raise ObservatoryError(f"The script died of {signal_name(-code)} outside any recorded call.")
     return code
+
+
+def in_a_child(function: Callable[..., object], *args: object) -> int:
+    """Returns its exit code, which is negative for a signal."""
+    context = (
+        multiprocessing.get_context("fork") if worker.can_fork() else multiprocessing.get_context("spawn")
+    )
+    child = context.Process(target=function, args=args)
+    child.start()
+    while child.exitcode is None:
+        # The child gets a Ctrl-C too, and answers with its best so far.
+        with contextlib.suppress(KeyboardInterrupt):
+            child.join()
+    if child.exitcode < 0:
+        say(f"the script died of {signal_name(-child.exitcode)}.")
+    return child.exitcode
 
 
 def _run_and_reduce(

@@ -46,6 +46,11 @@ class Script:
     def name(self) -> str:
         return self.target.rpartition(".")[2] if self.is_module else Path(self.target).resolve().stem
 
+    @property
+    def home(self) -> Path:
+        """The folder that it is in, or for a module the current one."""
+        return Path.cwd() if self.is_module else Path(self.target).resolve().parent
+
     def prepare(self, options: argparse.Namespace) -> None:
         if options.qnn:
             try:

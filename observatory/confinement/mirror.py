@@ -22,7 +22,8 @@ class Mirror:
         """The last parts of all paths that were changed. Most paths have none of them, and need no more thought."""
 
     def for_reading(self, given: Any) -> Any:
-        if self._names.isdisjoint(os.path.abspath(os.fsdecode(given)).split(os.sep)):
+        parts = os.path.abspath(os.fsdecode(given)).split(os.sep)
+        if self._names.isdisjoint(parts) and not os.path.islink(given):
             return given
         if (real := self._real(given)) is None:
             return given

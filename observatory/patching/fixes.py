@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from observatory.patching.patches import Patch
 from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.pipeline import Pipeline
+from observatory.pipeline.samples import Sample
 from observatory.schema.cures import Investigation
 from observatory.schema.findings import Finding, Proof
 from observatory.schema.printable import printable
 from observatory.schema.words import counted, fenced
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """A cell that has to be run again for a patch to take effect."""
+
+    id: str | None
+    """Jupyter's, where the front end has sent one."""
+    name: str
+    source: str
+    is_corrected: bool = False
+
+
+@dataclass(frozen=True)
+class Refutation:
+    """Why a cure's patch did not hold, so that the search can go on past it."""
+
+    finding: tuple[str, int | None]
+    """The code and the record of the finding that it was to cure."""
+    key: str
+    change: str
+    why: str
+    calls: Sequence[Sample] = ()
+    """Those that showed it."""
 
 
 @dataclass(repr=False)
@@ -21,6 +47,8 @@ class Fix:
     investigation: Investigation | None = None
     patches: list[Patch] = field(default_factory=list)
     """Ways to make the cure's change, the better first."""
+    reruns: list[Rerun] = field(default_factory=list)
+    """In a notebook, the cells that the proof ran, and that the user has to run in this order."""
 
     def __bool__(self) -> bool:
         return self.proof is not None
@@ -28,6 +56,23 @@ class Fix:
     @property
     def proof(self) -> Proof | None:
         return self.investigation.cure.proof if self.investigation and self.investigation.cure else None
+
+    @property
+    def label(self) -> str:
+        """Whether it is "proved", "tried" or "untried"."""
+        return self.proof.label if self.proof else "untried"
+
+    @property
+    def supposes(self) -> str:
+        """If the cure is a guess about the user's data, what the user must supply."""
+        return self.investigation.cure.supposes if self.investigation and self.investigation.cure else ""
+
+    def refuted_by(self, why: str, calls: Sequence[Sample]) -> Refutation:
+        result = self.investigation
+        assert result and result.cure
+        return Refutation(
+            (result.finding, result.record), result.cure.key, result.cure.proof.change, why, calls
+        )
 
     @property
     def diff(self) -> str:
@@ -48,7 +93,7 @@ class Fix:
         if result is None:
             return f"No trial can show {self.finding.code}, so its fix stays untried."
         if result.cure:
-            return f"Proved with {result.cure.proof.change}. {result.cure.proof}"
+            return f"{self.label.capitalize()} with {result.cure.proof.change}. {result.cure.proof}"
         if not result.reproduced:
             control = result.control or "it could not be run"
             return f"A trial does not show the fault, so its fix stays untried. Unedited, {control}."

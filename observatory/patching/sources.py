@@ -136,7 +136,7 @@ class Sources:
     def all(self) -> list[Source]:
         homes = tuple(
             {os.path.dirname(file) + os.sep for file in self._files if display_name(file) == file}
-            | {os.getcwd() + os.sep}
+            | {f"{folder}{os.sep}" for folder in (Path.cwd(), repository_of(Path.cwd())) if folder}
         )
         loaded = (
             str(vars(module).get("__file__"))
@@ -179,6 +179,11 @@ class Sources:
         if not found:
             raise Unpatchable(f"`{site.name}` is not called in your own code")
         return newest_only(found)
+
+
+def repository_of(folder: Path) -> Path | None:
+    """The top of the git repository that a folder is in. That is the user's project."""
+    return next((it for it in (folder, *folder.parents) if (it / ".git").exists()), None)
 
 
 def newest_only(found: list[tuple[Source, T]]) -> list[tuple[Source, T]]:

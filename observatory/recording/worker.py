@@ -121,7 +121,8 @@ class Worker:
     def __init__(self, work: Callable[[], Iterable[Any]], terms: Terms, fresh: bool = False) -> None:
         with contextlib.ExitStack() as cleanup:
             scratch = tempfile.TemporaryDirectory(prefix="observatory-", ignore_cleanup_errors=True)
-            terms = replace(terms, scratch=cleanup.enter_context(scratch))
+            self.scratch = cleanup.enter_context(scratch)
+            terms = replace(terms, scratch=self.scratch)
             self._log = cleanup.enter_context(tempfile.TemporaryFile(dir=terms.scratch))
             self._pipe, other_end = map(cleanup.enter_context, Pipe())
             start = self._spawn if fresh or not hasattr(os, "fork") else self._fork
@@ -184,6 +185,7 @@ class Worker:
         if pid == 0:
             self._pipe.close()
             worker_process.serve(work, pipe, self._log, terms)
+        self.pid = pid
         return functools.partial(_end, pid)
 
     def _spawn(self, work: Callable[[], Iterable[Any]], pipe: Connection, terms: Terms) -> Callable[[], int]:
@@ -199,6 +201,7 @@ class Worker:
             env=fresh_process.environment(),
             close_fds=False,
         )
+        self.pid = process.pid
 
         def end() -> int:
             if hasattr(os, "killpg"):

@@ -37,9 +37,9 @@ class Terms:
     """Whether confined work may use the network all the same."""
     is_a_whole_script: bool = False
     """Nothing that a whole script asks for is done outside its confinement."""
-    keeps_threads: bool = False
-    """Torch may use all its threads only where the parent has not used them yet."""
     stdin: int | None = None
+    kept: tuple[int, ...] = ()
+    """Descriptors that stay connected to what they are in the parent."""
     scratch: str = ""
     parent: int = field(default_factory=os.getpid)
 
@@ -52,10 +52,16 @@ class FailedOutside(Exception):
         self.failure = failure
 
 
+_scratch = ""
 _way_out: Connection | None = None
 """In a confined worker, the pipe to the parent that may run things for it."""
 _parents_streams: list[object] = []
 """Kept referenced, since collecting one would flush the parent's pending output a second time."""
+
+
+def scratch() -> str:
+    """This worker's folder, the one place where what it writes really goes. It is removed with the worker."""
+    return _scratch
 
 
 def has_a_way_out() -> bool:
@@ -111,20 +117,21 @@ def serve(work: Callable[[], Iterable[Any]], pipe: Connection, log: IO[bytes], t
 
 
 def _settle_in(pipe: Connection, log: IO[bytes], terms: Terms) -> None:
-    global _way_out
+    global _way_out, _scratch
+    _scratch = terms.scratch
     gc.freeze()  # A collection would touch, and so copy, every page of the parent.
     faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_RDONLY) if terms.stdin is None else terms.stdin, 0)
     os.dup2(log.fileno(), 1)
     os.dup2(log.fileno(), 2)
-    inherited.detach(kept={pipe.fileno()})
+    inherited.detach(kept={pipe.fileno(), *terms.kept})
     if terms.confinement:
         confinement.confine(terms.confinement, Path(terms.scratch), terms.network)
     _way_out = pipe if (terms.confinement or confinement.in_force()) and not terms.is_a_whole_script else None
     if os.name == "posix":
         _tie_to_the_parent(terms)  # Entering a user namespace would undo this, so it comes after.
     _take_over_the_streams()
-    if not terms.keeps_threads and (torch := sys.modules.get("torch")):
+    if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads did not come along, and it would wait for them for ever.
 
 
@@ -133,7 +140,7 @@ def _tie_to_the_parent(terms: Terms) -> None:
 
     os.setsid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for number in (signal.SIGCHLD, signal.SIGALRM, signal.SIGTERM):
+    for number in (signal.SIGCHLD, signal.SIGALRM, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     # If the parent is killed, nothing else would end the worker.
     if sys.platform == "linux":

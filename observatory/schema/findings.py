@@ -45,16 +45,20 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Proof:
-    """A trial in which the fix was made, and the fault was gone."""
+    """The evidence for a fix: a trial in which the fault was gone, and then perhaps a proof of its patch."""
 
     change: str
     before: str
     after: str
     price: str = ""
     """What the change costs or saves in size, memory, delegation and time."""
+    label: Literal["proved", "tried"] = "tried"
+    """It is "proved" only once the patched source has run, and all four questions hold."""
+    scope: str = ""
+    """What a proof covered, or why there is none."""
 
     def __str__(self) -> str:
-        return f"Without it, {self.before}. With it, {self.after}. {self.price}".strip()
+        return f"Without it, {self.before}. With it, {self.after}. {self.price} {self.scope}".strip()
 
 
 @dataclass(frozen=True)
@@ -130,14 +134,23 @@ class Finding:
         return printable("\n  ".join(filter(None, (*lines, *advice))))
 
     @property
+    def label(self) -> str:
+        """Whether its fix is "proved", "tried" or "untried"."""
+        return self.proof.label if self.proof else "untried"
+
+    @property
     def fix_label(self) -> str:
-        return "Fix (proved)" if self.proof else "Fix (untried)"
+        return f"Fix ({self.label})"
+
+    @property
+    def proof_label(self) -> str:
+        return "Proof" if self.label == "proved" else "In a trial"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
 
     def to_json(self) -> dict[str, Any]:
-        names = ("code", "severity", "stage", "title", "detail", "fix", "record", "follows")
+        names = ("code", "severity", "stage", "title", "detail", "fix", "record", "follows", "label")
         return {
             **{name: getattr(self, name) for name in names},
             "where": self.where.to_json(),

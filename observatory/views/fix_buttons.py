@@ -29,7 +29,7 @@ class FixButtons(anywidget.AnyWidget):
 def _reruns(fix: Fix) -> list[dict[str, str | None]]:
     """Where no proof has told which cells must run again, they are at least the corrected ones."""
     before = {it.name: it.before.decode(it.encoding).strip("\n") for it in fix.patches[0].files}
-    cells = [(it.id, it.name, it.source) for it in getattr(fix, "reruns", ())]
+    cells = [(it.id, it.name, it.source) for it in fix.reruns]
     cells = cells or [(None, name, source) for name, source in fix.cells.items()]
     return [
         {"id": cell_id, "name": name, "before": before.get(name, source), "after": source}

@@ -86,7 +86,7 @@ def _explanation(finding: Finding) -> str:
         f"`{finding.code}` {finding.where}",
         finding.detail,
         finding.fix and f"{finding.fix_label}:\n{finding.fix}",
-        f"Proof: {finding.proof}" if finding.proof else "",
+        f"{finding.proof_label}: {finding.proof}" if finding.proof else "",
     )
     parts = [
         words.markdown(text) if language is None else words.fenced(text, language)

@@ -73,7 +73,7 @@ def _explanation(finding: Finding) -> str:
         place and f'<div style="opacity:.7">{escaped(place)}</div>',
         _blocks_html(finding.detail),
         _blocks_html(finding.fix, finding.fix_label),
-        proof and _blocks_html(str(proof), "Proof"),
+        proof and _blocks_html(str(proof), finding.proof_label),
         finding.tried and _folded(f"Also tried: {len(finding.tried)}", tried),
     )
     return "".join(part for part in parts if part)

@@ -42,7 +42,7 @@ def print_session(out: Console, session: Session, everything: bool = False) -> N
     for score in figures:
         value = (one_line(score.value), "bold yellow" if score.alarming else "bold")
         detail = ("  " + one_line("; ".join(filter(None, (score.caveat, score.detail)))), "dim")
-        _print_indented(out, Text.assemble(f"{one_line(score.name):<{width}}  ", value, detail))
+        print_indented(out, Text.assemble(f"{one_line(score.name):<{width}}  ", value, detail))
     print_findings(out, findings, everything)
     out.print()
     for line in tree_lines(session, everything):
@@ -51,7 +51,7 @@ def print_session(out: Console, session: Session, everything: bool = False) -> N
 
 def print_unchecked(out: Console, reasons: Iterable[str]) -> None:
     for reason in reasons:
-        _print_indented(out, Text.assemble(("Not checked: ", "yellow"), _prose(reason)))
+        print_indented(out, Text.assemble(("Not checked: ", "yellow"), styled(reason)))
 
 
 def print_findings(out: Console, findings: Iterable[Finding], everything: bool = False) -> None:
@@ -59,43 +59,43 @@ def print_findings(out: Console, findings: Iterable[Finding], everything: bool =
     for cause, effects in nested(findings):
         out.print()
         severity = (f"{cause.severity}: ", _STYLES[cause.severity])
-        out.print(Text.assemble(severity, _prose(cause.title, "bold")), soft_wrap=True)
+        out.print(Text.assemble(severity, styled(cause.title, "bold")), soft_wrap=True)
         _print_explanation(out, cause, everything)
         for effect in effects:
             code = (f" [{one_line(effect.code)}]", "dim")
-            _print_indented(out, Text.assemble(("As a result: ", "bold"), _prose(effect.title), code))
+            print_indented(out, Text.assemble(("As a result: ", "bold"), styled(effect.title), code))
             if everything:
                 _print_explanation(out, effect, everything, indent=4)
 
 
 def _print_explanation(out: Console, finding: Finding, everything: bool, indent: int = 2) -> None:
     place = " · ".join(filter(None, (str(finding.where), finding.code)))
-    _print_indented(out, Text(one_line(place), "dim"), indent)
+    print_indented(out, Text(one_line(place), "dim"), indent)
     _print_blocks(out, Text(), finding.detail, indent)
-    label = Text.assemble((f"{finding.fix_label}: ", "bold green" if finding.proof else "bold"))
+    label = Text.assemble((f"{finding.fix_label}: ", "bold green" if finding.label == "proved" else "bold"))
     _print_blocks(out, label, finding.fix, indent)
-    _print_blocks(out, Text.assemble(("Proof: ", "bold green")), str(finding.proof or ""), indent)
+    _print_blocks(out, Text.assemble((f"{finding.proof_label}: ", "bold")), str(finding.proof or ""), indent)
     if everything:
         for attempt in finding.tried:
-            _print_indented(out, _prose(f"Also tried: {attempt.change}: {attempt.outcome}", "dim"), indent)
+            print_indented(out, styled(f"Also tried: {attempt.change}: {attempt.outcome}", "dim"), indent)
     elif finding.tried:
         folded = f"Also tried: {words.counted(len(finding.tried), 'other change')} (`observatory show --all`)"
-        _print_indented(out, _prose(folded, "dim"), indent)
+        print_indented(out, styled(folded, "dim"), indent)
 
 
 def _print_blocks(out: Console, label: Text, text: str, indent: int) -> None:
     for block in blocks(text):
         if block.language is None:
-            _print_indented(out, label + _prose(block.text), indent)
+            print_indented(out, label + styled(block.text), indent)
         else:
             if label:
-                _print_indented(out, label, indent)
+                print_indented(out, label, indent)
             # Neither indented nor wrapped, so that it runs as it is copied.
             out.print(Text(f"\n{words.printable(block.text)}\n", "cyan"), soft_wrap=True)
         label = Text()
 
 
-def _print_indented(out: Console, line: Text, indent: int = 2) -> None:
+def print_indented(out: Console, line: Text, indent: int = 2) -> None:
     if out.is_terminal:
         out.print(Padding(line, (0, 0, 0, indent), expand=False))
     else:  # A log or a pipe has no width, and a broken path cannot be searched for.
@@ -109,7 +109,7 @@ def print_views(out: Console, views: Iterable[View], most_rows: int | None = Non
             continue
         out.print(Text(one_line(view.title), "bold"))
         if view.note:
-            out.print(_prose(view.note, "dim"))
+            out.print(styled(view.note, "dim"))
         stored = view.to_json()
         rows = [list(map(cell_text, row)) for row in stored["rows" if isinstance(view, Table) else "items"]]
         if not rows:
@@ -157,7 +157,8 @@ def _as_a_tree(view: Table, rows: list[list[str]], most_rows: int | None) -> lis
     return list(shown.values())
 
 
-def _prose(text: str, style: str = "") -> Text:
+def styled(text: str, style: str = "") -> Text:
+    """A sentence in which backticks mark code."""
     prose = Text(words.printable(text), style)
     prose.highlight_regex(r"`[^`]+`", "cyan")
     return prose

@@ -1,11 +1,12 @@
 """`observatory fix`, from a faulty script to one that runs."""
 
+import runpy
 import signal
 import subprocess
 
 import pytest
 
-from observatory.commands.fatal_calls import in_a_child
+from observatory.commands.reduce import in_a_child
 from tests.support import processes
 
 SCRIPT = """\
@@ -22,7 +23,7 @@ def main(settings):
 \tshapes = ({0: torch.export.Dim("rows", max=settings.most_rows)},)
 \texported = torch.export.export(model, (torch.ones(2, 4),), dynamic_shapes=shapes)
 \twith open("model.pte", "wb") as file:
-\t\tto_edge(exported).to_executorch().write_to_file(file)
+\t\tto_edge(exported, {"most_rows": 8}).to_executorch().write_to_file(file)
 \tprogram = Runtime.get().load_program("model.pte")
 \tprint(program.load_method("forward").execute([torch.ones(7, 4)])[0].shape)
 
@@ -35,7 +36,7 @@ SETTINGS = (
 EXPORT = "import torch\nmodel = torch.nn.Dropout()\ntorch.export.export(model, (torch.ones(64),))\n"
 
 
-def test_two_faults_are_cured_in_two_files_and_nothing_else_is_touched(tmp_path):
+def test_two_faults_are_cured_in_two_files_and_nothing_else_is_touched(tmp_path, kind):
     (tmp_path / "app.py").write_bytes(SCRIPT)
     (tmp_path / "settings.py").write_text(SETTINGS)
     (tmp_path / "model.pte").write_text("mine")
@@ -47,7 +48,7 @@ def test_two_faults_are_cured_in_two_files_and_nothing_else_is_touched(tmp_path)
     assert (tmp_path / "model.pte").read_text() == "mine"
 
     again = processes.warm("fix", "app.py", cwd=tmp_path)
-    assert again.returncode == 2 and "torch.Size([7, 4])" in again.stdout and "nothing to fix" in again.stdout
+    assert again.returncode == 2 and "nothing to fix" in again.stdout
 
 
 @pytest.mark.slow
@@ -55,27 +56,40 @@ def test_without_apply_it_prints_only_a_diff_that_git_applies(tmp_path):
     (tmp_path / "app.py").write_text(f"print('the script speaks')\n{EXPORT}")
     run = processes.cold("fix", "app.py", cwd=tmp_path)
     assert run.returncode == 0 and "eval" not in (tmp_path / "app.py").read_text(), run.stderr
-    assert run.stdout.startswith("--- a/app.py\n") and "Fix (proved)" in run.stderr
+    assert run.stdout.startswith("--- a/app.py\n") and "Proved." in run.stderr
     subprocess.run(["git", "apply"], input=run.stdout, text=True, cwd=tmp_path, check=True)
     assert "export(model.eval(), " in (tmp_path / "app.py").read_text()
 
 
-def test_a_patch_that_the_whole_script_does_not_bear_out_is_not_written(tmp_path):
-    script = f"{EXPORT}assert model.training\n"
-    (tmp_path / "app.py").write_text(script)
-    run = processes.warm("fix", "--apply", "--set", "cures.trials=1", "app.py", cwd=tmp_path)
-    assert (run.returncode, (tmp_path / "app.py").read_text()) == (1, script)
-    assert "does not hold" in run.stdout
-
-
-def test_a_file_that_changes_meanwhile_is_left_alone(tmp_path):
-    script = (
-        f"{EXPORT}if not model.training:\n    open({str(tmp_path / 'app.py')!r}, 'a').write('# mine\\n')\n"
-    )
-    (tmp_path / "app.py").write_text(script)
+def test_a_refuted_patch_sends_the_search_on(tmp_path):
+    (tmp_path / "app.py").write_text(f"{EXPORT}assert model.training\n")
     run = processes.warm("fix", "--apply", "app.py", cwd=tmp_path)
-    assert (run.returncode, (tmp_path / "app.py").read_text()) == (1, f"{script}# mine\n")
-    assert "changed meanwhile" in run.stdout
+    assert run.returncode == 0 and "that patch is refuted" in run.stdout
+    assert "export(copy.deepcopy(model).eval(), " in (tmp_path / "app.py").read_text()
+
+
+def test_a_script_that_goes_on_training_keeps_its_mode(tmp_path):
+    training = (
+        "import torch\n"
+        "model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())\n"
+        "optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.ones(8, 4)\n"
+        "torch.export.export(model, (x,))\n"
+        "model(x).sum().backward()\n"
+        "optimizer.step()\n"
+    )
+    (tmp_path / "app.py").write_text(training)
+    run = processes.warm("fix", "--apply", "app.py", cwd=tmp_path)
+    assert run.returncode == 0 and "in eval mode" in run.stdout, run.stdout
+    assert runpy.run_path(str(tmp_path / "app.py"))["model"].training
+
+
+def test_a_guess_about_the_users_data_is_shown_and_not_written(tmp_path):
+    guessing = SCRIPT.replace(b', {"most_rows": 8}', b"").replace(b"(model,", b"(model.eval(),")
+    (tmp_path / "app.py").write_bytes(guessing)
+    (tmp_path / "settings.py").write_text(SETTINGS)
+    run = processes.warm("fix", "--apply", "app.py", cwd=tmp_path)
+    assert (run.returncode, (tmp_path / "settings.py").read_text()) == (1, SETTINGS)
+    assert "largest size that you will really use" in run.stdout and "+    most_rows: int = 8" in run.stdout
 
 
 def test_a_script_that_segfaults_is_cured(tmp_path):

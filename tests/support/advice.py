@@ -20,7 +20,7 @@ def advised(path=None):
         "edge",
         "The weights are lopsided",
         fix=f"Make them symmetric:\n```python\n{CODE}\n```",
-        proof=Proof("symmetric weights", "4.4 dB", "19.5 dB", "2 kB more."),
+        proof=Proof("symmetric weights", "4.4 dB", "19.5 dB", "2 kB more.", "proved"),
         tried=(Attempt("16-bit activations", "still 4.4 dB"),),
     )
     effect = Finding(

@@ -12,6 +12,7 @@ import pytest
 
 from observatory.lens_code import unhooked
 
+_CONFINEMENT = "OBSERVATORY_CONFINEMENT"
 _WARM = multiprocessing.get_context("forkserver")
 _WARM.set_forkserver_preload(["tests.support.warm"])
 
@@ -28,8 +29,9 @@ def warm(*arguments, cwd):
     with pytest.MonkeyPatch.context() as patch, unhooked():
         patch.chdir(Path(__file__).parents[2])  # Only from there can the server import what it preloads.
         forkserver.ensure_running()
+    settings = {name: value for name, value in os.environ.items() if name == _CONFINEMENT}
     with tempfile.NamedTemporaryFile() as log:
-        child = _WARM.Process(target=_main, args=(list(map(str, arguments)), cwd, log.name))
+        child = _WARM.Process(target=_main, args=(list(map(str, arguments)), cwd, log.name, settings))
         with unhooked():
             child.start()
         child.join(600)
@@ -38,9 +40,11 @@ def warm(*arguments, cwd):
     return subprocess.CompletedProcess(arguments, child.exitcode, output)
 
 
-def _main(arguments, cwd, log):
+def _main(arguments, cwd, log, settings):
     from observatory.cli import main
 
+    os.environ.pop(_CONFINEMENT, None)  # The server has the value that was set when it started.
+    os.environ.update(settings)
     os.chdir(cwd)
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)

@@ -60,5 +60,5 @@ def test_every_command_in_the_skill_is_one_that_the_parser_takes(capsys):
     text = capsys.readouterr().out
     commands = re.findall(r"(?:^ +|`)observatory ([^`#\n]+)", text, re.MULTILINE)
     assert text.startswith("---\nname: observatory\n") and len(commands) > 8
-    for command in (it for it in commands if not it.startswith("prove")):
+    for command in commands:
         assert cli._parser().parse_args(command.split()).command

@@ -75,9 +75,16 @@ export function FindingCard({ finding, effects, openAtFirst, go }: Props) {
 
 function Explanation({ finding: { detail, fix, proof, tried } }: { finding: Finding }) {
   const label = (
-    <strong class={classes("obs-fix", proof && "obs-proved")}>Fix ({proof ? "proved" : "untried"}) </strong>
+    <strong class={classes("obs-fix", proof?.label === "proved" && "obs-proved")}>
+      Fix ({proof?.label ?? "untried"}){" "}
+    </strong>
   );
-  const figures = proof && { "Without it": proof.before, "With it": proof.after, Price: proof.price };
+  const figures = proof && {
+    "Without it": proof.before,
+    "With it": proof.after,
+    Price: proof.price,
+    [proof.label === "proved" ? "Proof" : "Not proved"]: proof.scope,
+  };
   return (
     <>
       <Blocks blocks={detail} />

@@ -9,7 +9,8 @@ from typing import Any
 
 from observatory.pipeline.judging.measure import FEW_VALUES, compare, leaves
 from observatory.pipeline.judging.verdicts import Ending, Verdict
-from observatory.schema.gaps import FLOAT32, FLOOR_DB, QUANTIZED, Gap, rank, worst
+from observatory.schema.gaps import FLOAT32, FLOOR_DB, HARMLESS_DB, QUANTIZED, Gap, rank, worst
+from observatory.schema.words import size
 
 TWO_ROUNDINGS_DB = 9.0
 """Two kernels that round independently differ by twice the noise of one (3 dB). One more bit is allowed."""
@@ -28,6 +29,12 @@ _FURTHER_FROM_FLOAT_DB = 3.0
 
 _FEW_VALUES_DB = 6.0
 """A handful of values may all lie near zero, which lowers their SQNR by chance."""
+
+_CURED_BY_DB = 10.0
+"""A cure of lost accuracy leaves a third of the error, or less."""
+_LEAST_WORTH_HAVING_DB = 15.0
+_SMALLER_FILE = 0.9
+"""The findings about size are made only where a tenth of the file is to be gained."""
 
 
 def is_unexplained(gap: Gap, precision: str, quantization_db: float | None = None) -> bool:
@@ -114,14 +121,22 @@ class Criterion:
     """Whether it has to be."""
 
     def is_met(self, verdict: Verdict) -> bool:
-        return (
-            verdict.ending is Ending.RAN
-            and self.wrong_output(verdict) is None
-            and (verdict.delegated is None or verdict.delegated >= self.least_delegated)
-            and (verdict.memory or 0) <= self.most_memory
-            and (verdict.size or 0) <= self.most_size
-            and (verdict.precision == QUANTIZED or not self.quantized)
-        )
+        return not self.shortfall(verdict)
+
+    def shortfall(self, verdict: Verdict) -> str:
+        """How a verdict falls short, in words, or an empty string."""
+        if verdict.ending is not Ending.RAN:
+            return str(verdict)
+        if gap := self.wrong_output(verdict):
+            asked = "" if self.least_db is None else f", where a cure reaches {self.least_db:.1f} dB"
+            return f"against PyTorch its {gap.output} has {gap}{asked}"
+        if verdict.delegated is not None and verdict.delegated < self.least_delegated:
+            return f"{verdict.delegated:.0%} of the work is delegated, and a cure reaches {self.least_delegated:.0%}"
+        if (verdict.memory or 0) > self.most_memory:
+            return f"{size(verdict.memory or 0)} of memory are planned, and a cure needs {size(self.most_memory)}"
+        if (verdict.size or 0) > self.most_size:
+            return f"the program has {size(verdict.size or 0)}, and a cure has at most {size(self.most_size)}"
+        return "the program is not quantized" if self.quantized and verdict.precision != QUANTIZED else ""
 
     def wrong_output(self, verdict: Verdict) -> Gap | None:
         for gap in verdict.gaps:
@@ -137,3 +152,25 @@ class Criterion:
             is_enough = gap.sqnr >= self.enough_db
             return is_unexplained(gap, precision) and not is_enough
         return rank(gap.sqnr) < self.least_db
+
+
+def criterion_for(aim: Aim, control: Verdict) -> Criterion:
+    """What counts as the cure of a finding with this aim, given how the unchanged pipeline fares."""
+    if control.ending is not Ending.RAN:
+        return Criterion()
+    sqnr, memory, file = control.sqnr or 0.0, control.memory or 0, control.size or 0
+    if aim is Aim.FAST:
+        return Criterion(least_delegated=1 - (1 - (control.delegated or 0)) / 2)
+    if aim is Aim.QUANTIZED:
+        is_partly = control.precision == QUANTIZED and file
+        return Criterion(quantized=True, most_size=_SMALLER_FILE * file if is_partly else math.inf)
+    if aim is Aim.SMALL:
+        return (
+            Criterion(most_memory=memory / 2) if memory > file else Criterion(most_size=_SMALLER_FILE * file)
+        )
+    if aim is Aim.ACCURATE and sqnr < HARMLESS_DB:
+        return Criterion(least_db=min(HARMLESS_DB, max(sqnr + _CURED_BY_DB, _LEAST_WORTH_HAVING_DB)))
+    if control.precision != QUANTIZED and sqnr < HARMLESS_DB - _CURED_BY_DB and aim is Aim.RIGHT:
+        # Another way to compute an integer operator may round otherwise, and still be right.
+        return Criterion(enough_db=HARMLESS_DB + _CURED_BY_DB / 2)
+    return Criterion()

@@ -65,13 +65,20 @@ def attempt(pipeline: Pipeline, builder: Builder) -> Iterator[Verdict]:
             verdict.progress += 1
     if pipeline.last.kind not in (PREPARE, QUANTIZE):
         built.graphs = built.graphs or _graphs_of(pipeline, builder)
-        yield from _run(pipeline, builder, built, verdict)
-    yield verdict
+        yield from run_built(pipeline, builder, built, verdict)
+    else:
+        yield verdict
 
 
 def _is_only_on_the_way(stage: Invocation, stages: list[Invocation], builder: Builder) -> bool:
     """Whether a later stage that was made ahead has already used its result."""
     return any(later in builder.results and stage in invocations_in(later) for later in stages)
+
+
+def run_built(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -> Iterator[Verdict]:
+    """Runs and measures what has been built, whether by a trial or by the user's own code."""
+    yield from _run(pipeline, builder, built, verdict)
+    yield verdict
 
 
 def _run(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -> Iterator[Verdict]:
@@ -86,7 +93,7 @@ def _run(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -
     }
     built.shared = shared_buffers([model_copy_in(origin.model) for origin in origins.values()])
     is_program = pipeline.last.kind == PROGRAM
-    runner = _read_program(pipeline, builder.evaluate(pipeline.last), built, verdict) if is_program else None
+    runner = read_program(pipeline, builder.evaluate(pipeline.last), built, verdict) if is_program else None
     torch.set_grad_enabled(False)
     verdict.precision = coarsest([verdict.precision, *(graph.precision for graph in built.graphs.values())])
     outputs: Outputs = []
@@ -122,7 +129,7 @@ def _run(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -
         verdict.scores = pipeline.scorer(exact, outputs or graph)
 
 
-def _read_program(pipeline: Pipeline, manager: Any, built: Built, verdict: Verdict) -> Runner | None:
+def read_program(pipeline: Pipeline, manager: Any, built: Built, verdict: Verdict) -> Runner | None:
     programs, plans = programs_in(manager), manager._emitter_output.program.execution_plan
     graphs = [Snapshots().take(program) for program in programs.values()]
     data = {f"{name}.ptd": bytes(content) for name, content in (manager._tensor_data or {}).items()}
@@ -173,11 +180,18 @@ def _graphs_of(pipeline: Pipeline, builder: Builder) -> dict[str, GraphCopy]:
     return graphs
 
 
+def float_module(origin: Origin) -> torch.nn.Module:
+    """A new instance of a method's model, as it was before any `quantize_`."""
+    model = Builder().evaluate(_unquantized(origin))
+    return model if isinstance(model, torch.nn.Module) else model.module()
+
+
+def _unquantized(origin: Origin) -> Any:
+    return rewritten(origin.model, lambda call: call.subject if call.kind == QUANTIZE else call)
+
+
 def _float_model(origin: Origin, spec: pytree.TreeSpec) -> RunningModel:
-    unquantized = rewritten(origin.model, lambda call: call.subject if call.kind == QUANTIZE else call)
-    model = Builder().evaluate(unquantized)
-    module = model if isinstance(model, torch.nn.Module) else model.module()
-    return RunningModel(module, spec, model_copy_in(unquantized))
+    return RunningModel(float_module(origin), spec, model_copy_in(_unquantized(origin)))
 
 
 def _latency(runner: Runner, built: Built, calls: Sequence[Sample], times: list[float]) -> float | None:

@@ -1,21 +1,17 @@
-"""Outlive a script that kills its process: run it in a child, and again up to the call that was fatal."""
+"""Outlive a script that kills its process: run it again, up to the call that was fatal."""
 
 from __future__ import annotations
 
-import contextlib
-import multiprocessing
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from observatory.recording import catalog, worker
+from observatory.recording import catalog
 from observatory.recording.hooks import Call, Hook, declared_hooks, hook
 from observatory.recording.lens_base import Lens
 from observatory.schema.cures import INVESTIGATION
 from observatory.schema.export import EXPORT
 from observatory.schema.reduction import REDUCTION
-from observatory.schema.words import signal_name
 from observatory.sessions import Archive
 from observatory.views.stderr import say
 
@@ -30,28 +26,12 @@ class FatalCall:
     """How many calls of its kind the user had made before it."""
 
 
-def in_a_child(function: Callable[..., object], *args: object) -> int:
-    """Returns its exit code, which is negative for a signal."""
-    context = (
-        multiprocessing.get_context("fork") if worker.can_fork() else multiprocessing.get_context("spawn")
-    )
-    child = context.Process(target=function, args=args)
-    child.start()
-    while child.exitcode is None:
-        # The child gets a Ctrl-C too, and answers with its best so far.
-        with contextlib.suppress(KeyboardInterrupt):
-            child.join()
-    if child.exitcode < 0:
-        say(f"the script died of {signal_name(-child.exitcode)}.")
-    return child.exitcode
-
-
 def fatal_call_in(archive: Path) -> FatalCall | None:
     session = Archive(archive)[-1]
     calls = [it for it in session.find(status="interrupted") if it.parent is None]
     if not calls or (fatal := calls[-1]).kind in (REDUCTION, INVESTIGATION):
         return None
-    say(f"running it again, as far as {fatal.name}.")
+    say(f"the script died in {fatal.name}, and is run again as far as that call.")
     return FatalCall(
         fatal.kind, sum(it.parent is None and it.id < fatal.id for it in session.find(fatal.kind))
     )

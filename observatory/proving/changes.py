@@ -1,0 +1,187 @@
+"""What a patch changes in Python source: its statements, its branches, and the checks that the code makes."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import math
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from observatory.proving.observations import Arc
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LIMITING_CALLS = re.compile(
+    r"clamp|clip|minimum|maximum|hardtanh|threshold|nan_to_num|^(min|max|[gl][te]|eq|ne)$"
+)
+_ABOUT_NON_FINITE = re.compile(
+    r"\b(nan_to_num_?|is(nan|inf|posinf|neginf|finite)|nan(sum|mean|median)|fmax|fmin)\("
+)
+_CHECKING_CALLS = re.compile(r"^assert")
+
+
+@dataclass(frozen=True)
+class Check:
+    """An assertion of the user's. Two are equal if they are of one kind, and equally strict and reachable."""
+
+    kind: str
+    numbers: tuple[float, ...]
+    conditions: int
+    """How many `if` and `try` statements it stands in."""
+
+
+class ChangedSource:
+    """One side of a changed file or cell."""
+
+    def __init__(self, name: str, own: bytes, other: bytes) -> None:
+        self.name = name
+        try:
+            self._tree = ast.parse(own)
+        except (SyntaxError, ValueError):  # Running it will say so.
+            self._tree = ast.Module([], [])
+        self._parents = {child: node for node in ast.walk(self._tree) for child in ast.iter_child_nodes(node)}
+        own_lines, other_lines = ([line.strip() for line in it.splitlines()] for it in (own, other))
+        steps = difflib.SequenceMatcher(None, own_lines, other_lines, autojunk=False).get_opcodes()
+        lines = {
+            at + 1
+            for kind, start, end, *_ in steps
+            for at in range(start, end)
+            if kind != "equal" and own_lines[at] and not own_lines[at].startswith(b"#")
+        }
+        self.statements = [
+            node
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.stmt) and not lines.isdisjoint(_head(node)) and _does_something(node)
+        ]
+
+    def place_of(self, statement: ast.stmt) -> str:
+        return f"{os.path.relpath(self.name) if os.path.isabs(self.name) else self.name}:{statement.lineno}"
+
+    def statements_not_run(self, arcs: Collection[Arc]) -> list[ast.stmt]:
+        """A statement that only raises need not run, as there is nothing to compare where the code raises."""
+        ran = self._lines_in(arcs)
+        missed = (it for it in self.statements if ran.isdisjoint(_head(it)) and not isinstance(it, ast.Raise))
+        return sorted(missed, key=lambda it: it.lineno)
+
+    def branches_taken_one_way(self, arcs: Collection[Arc]) -> list[ast.If]:
+        """The changed branches on a function's own values that ran, but only ever went one way."""
+        found = []
+        for branch in (it for it in self.statements if isinstance(it, ast.If) and self._depends_on_data(it)):
+            head, body = _head(branch), range(branch.body[0].lineno, (branch.body[-1].end_lineno or 0) + 1)
+            ways = {
+                to in body for name, at, to in arcs if name == self.name and at in head and to not in head
+            }
+            raises = any(isinstance(way[-1], ast.Raise) for way in (branch.body, branch.orelse) if way)
+            if len(ways) == 1 and not raises and body[0] not in head:
+                found.append(branch)
+        return found
+
+    def thresholds(self) -> list[float]:
+        """The numbers that changed statements compare or limit values to. A model may change its ways there.
+
+        Infinity is among them where a statement deals with values that are not finite.
+        """
+        limits = (
+            node
+            for statement in self.statements
+            for part in _head_nodes(statement)
+            for node in ast.walk(part)
+            if isinstance(node, ast.Compare)
+            or (isinstance(node, ast.Call) and _LIMITING_CALLS.search(_name(node)))
+        )
+        found = list(dict.fromkeys(number for node in limits for number in _numbers(node)))
+        code = (ast.unparse(part) for statement in self.statements for part in _head_nodes(statement))
+        return [*found, math.inf] if any(map(_ABOUT_NON_FINITE.search, code)) else found
+
+    def checks(self) -> Iterator[tuple[Check, ast.stmt]]:
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.Assert):
+                yield Check("assert", _numbers(node.test), self._conditions_around(node)), node
+            elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+                if _CHECKING_CALLS.search(_name(call)):
+                    yield Check(_name(call), _numbers(call), self._conditions_around(node)), node
+            elif isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise):
+                yield Check("assert", _numbers(node.test), self._conditions_around(node)), node
+
+    def is_in_a_function_that_ran(self, statement: ast.stmt, arcs: Collection[Arc]) -> bool:
+        function = next((it for it in self._ancestors(statement) if isinstance(it, _FUNCTIONS)), None)
+        span = range(function.lineno, (function.end_lineno or 0) + 1) if function else range(0)
+        return not self._lines_in(arcs).isdisjoint(span)
+
+    def is_in_a_new_function(self, statement: ast.stmt) -> bool:
+        return any(isinstance(it, _FUNCTIONS) and it in self.statements for it in self._ancestors(statement))
+
+    def lines_of_helpers(self) -> set[int]:
+        """The changed lines in functions outside any model's class. A pass or a quantizer may be among them."""
+        found = set()
+        for statement in self.statements:
+            around = list(self._ancestors(statement))
+            classes = (it for it in around if isinstance(it, ast.ClassDef))
+            in_a_model = any(getattr(member, "name", "") == "forward" for it in classes for member in it.body)
+            if any(isinstance(it, _FUNCTIONS) for it in around) and not in_a_model:
+                found.add(statement.lineno)
+        return found
+
+    def _depends_on_data(self, branch: ast.If) -> bool:
+        function = next((it for it in self._ancestors(branch) if isinstance(it, _FUNCTIONS)), None)
+        if function is None:
+            return False
+        own = {it.arg for it in ast.walk(function) if isinstance(it, ast.arg)}
+        own |= {
+            it.id for it in ast.walk(function) if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)
+        }
+        parts = list(ast.walk(branch.test))
+        asks_for_a_type = any(
+            isinstance(it, (ast.Is, ast.IsNot))
+            or getattr(it, "id", getattr(it, "attr", ""))
+            in ("isinstance", "dim", "ndim", "dtype", "is_exporting")
+            for it in parts
+        )
+        return not asks_for_a_type and any(getattr(it, "id", None) in own - {"self"} for it in parts)
+
+    def _conditions_around(self, node: ast.AST) -> int:
+        conditions = (it for it in self._ancestors(node) if isinstance(it, (ast.If, ast.Try)))
+        return sum(not (isinstance(it, ast.If) and "__name__" in ast.dump(it.test)) for it in conditions)
+
+    def _ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self._parents:
+            yield (node := self._parents[node])
+
+    def _lines_in(self, arcs: Collection[Arc]) -> set[int]:
+        return {line for name, *lines in arcs if name == self.name for line in lines}
+
+
+def _head(statement: ast.stmt) -> range:
+    """The lines of a statement, without the blocks that it holds."""
+    body = getattr(statement, "body", None)
+    last = max(statement.lineno, body[0].lineno - 1) if body else statement.end_lineno or statement.lineno
+    first = min(it.lineno for it in (statement, *getattr(statement, "decorator_list", ())))
+    return range(first, last + 1)
+
+
+def _head_nodes(statement: ast.stmt) -> list[ast.AST]:
+    return [it for it in ast.iter_child_nodes(statement) if isinstance(it, ast.expr)]
+
+
+def _does_something(statement: ast.stmt) -> bool:
+    """Python compiles no code for the others, so they never show as run."""
+    is_a_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    is_an_annotation = isinstance(statement, ast.AnnAssign) and statement.value is None
+    return not (
+        is_a_docstring or is_an_annotation or isinstance(statement, (ast.Pass, ast.Global, ast.Nonlocal))
+    )
+
+
+def _name(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
+
+
+def _numbers(node: ast.AST) -> tuple[float, ...]:
+    """Indexes are left out, since they say nothing of how strict a comparison is."""
+    if isinstance(node, ast.Subscript):
+        return _numbers(node.value)
+    if isinstance(node, ast.Constant) and type(node.value) in (int, float):
+        return (node.value,)  # type: ignore[return-value]
+    return tuple(sorted(number for child in ast.iter_child_nodes(node) for number in _numbers(child)))

@@ -1,0 +1,65 @@
+"""What the four questions share while one patch is judged."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from observatory.proving.changes import ChangedSource
+from observatory.proving.observations import Arc
+from observatory.proving.pairs import Pair
+from observatory.proving.probes import Probe
+from observatory.proving.rulings import Counterexample, Ruling
+from observatory.proving.runs import Run
+
+
+class Refuted(Exception):
+    """A question's answer is no. The text says why."""
+
+    def __init__(self, why: str, counterexample: Counterexample | None = None) -> None:
+        super().__init__(why)
+        self.counterexample = counterexample
+
+
+class Unsettled(Exception):
+    """A question has no answer. The text says why."""
+
+
+@dataclass
+class Hearing:
+    before: Run
+    after: Run
+    old_sources: Sequence[ChangedSource]
+    new_sources: Sequence[ChangedSource]
+    check_passed: bool = False
+    """Whether the user gave a command of their own, and it passed."""
+    has_a_target: bool = False
+    """Whether the user asked for an accuracy, and so is ready to pay for it in precision."""
+    ruling: Ruling = field(default_factory=Ruling)
+    pairs: list[Pair] = field(default_factory=list)
+    agreed: dict[int, list[Probe]] = field(default_factory=dict)
+    """By pair, the probes on which the two models agree."""
+    statistics: dict[int, Mapping[str, Any]] = field(default_factory=dict)
+    """By pair, buffers that the old model is given before it is run."""
+    old_arcs: set[Arc] = field(default_factory=set)
+    """The arcs that the old models' code took when it was probed."""
+    new_arcs: set[Arc] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        both = zip(self.before.seen.models, self.after.seen.models, strict=False)
+        self.pairs = [Pair.of(index, old, new) for index, (old, new) in enumerate(both)]
+
+    @property
+    def changed(self) -> list[str]:
+        """The names of the files or cells that the patch changes."""
+        return [source.name for source in self.new_sources]
+
+    def charge(self, sentence: str) -> None:
+        """Adds to the patch's price."""
+        if sentence not in self.ruling.judgement.price:
+            self.ruling.judgement.price.append(sentence)
+
+    def remark(self, sentence: str) -> None:
+        if sentence not in self.ruling.judgement.remarks:
+            self.ruling.judgement.remarks.append(sentence)

@@ -1,0 +1,149 @@
+"""What one run of the user's code tells the judge. It crosses between processes, and is never stored."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from observatory.confinement import Refusal
+from observatory.pipeline.judging.criterion import Aim
+from observatory.pipeline.judging.verdicts import Verdict
+from observatory.pipeline.judging.wishes import Wishes
+from observatory.pipeline.samples import Sample
+from observatory.proving.sizes import DynamicSize
+from observatory.schema.failures import Failure
+from observatory.schema.findings import Finding, Where
+from observatory.schema.gaps import FLOAT32
+from observatory.schema.layers import Layers
+
+Arc = tuple[str, int, int]
+"""A file or cell, a line that ran in it, and the line that ran next in the same call. A return leads to 0."""
+
+
+@dataclass
+class Fault:
+    finding: Finding
+    aim: Aim | None
+    program: int | None
+    """The index of the program that it is about."""
+
+    @property
+    def is_a_cost(self) -> bool:
+        return self.finding.is_cost or self.aim in (Aim.FAST, Aim.SMALL)
+
+    def is_like(self, other: Fault) -> bool:
+        """A patch may move its line and rename its layer, so only the kind of fault and its program count."""
+        return self.finding.code == other.finding.code and (
+            self.program == other.program or None in (self.program, other.program)
+        )
+
+
+@dataclass
+class Model:
+    """A model that the run exported, or tried to, as one method of one program."""
+
+    name: str
+    """The name of its class."""
+    method: str
+    program: int
+    example: list[Any]
+    """The leaves of its example's arguments."""
+    sizes: list[DynamicSize] = field(default_factory=list)
+    """Those that its last form takes. If export failed, those that were asked for."""
+    declared: set[tuple[int, int]] = field(default_factory=set)
+    """The input and dimension of each size that the user called dynamic."""
+    is_exported: bool = False
+    has_graph: bool = False
+    """Whether a graph of it was kept that computes in float32."""
+    precision: str = FLOAT32
+    is_training: bool = False
+    changed_later: list[str] = field(default_factory=list)
+    """The parameters of the user's own model that had other values at the end of the run than at its export."""
+    table_sizes: list[int] = field(default_factory=list)
+    """How many rows its weights have. An integer input may be an index into one."""
+
+
+@dataclass
+class Program:
+    """One pipeline of the run, however far it got."""
+
+    wishes: Wishes
+    verdict: Verdict
+    """How its last form fares on the user's own calls."""
+    is_built: bool = False
+    runner: str = ""
+    """Where its program runs here, in words."""
+    runs_on_the_host: bool = False
+    calls: list[Sample] = field(default_factory=list)
+    """Those that were kept, without their outputs."""
+    call_count: int = 0
+    constant_methods: list[str] = field(default_factory=list)
+    layers: Layers | None = None
+    is_calibrated_on_its_example: bool = False
+    is_trained_quantized: bool = False
+
+
+@dataclass
+class Observation:
+    failure: Failure | None = None
+    """The exception that ended the run."""
+    signal: str = ""
+    refusal: Refusal | None = None
+    """What confinement refused, if that is why the run ended."""
+    stopped_at: Where = field(default_factory=Where)
+    faults: list[Fault] = field(default_factory=list)
+    """The warnings and errors, a cause before its consequences."""
+    unchecked: dict[str, list[str]] = field(default_factory=dict)
+    """By the name of the lens. The core's own are under "session"."""
+    programs: list[Program] = field(default_factory=list)
+    models: list[Model] = field(default_factory=list)
+    """In the order in which they were exported."""
+    arcs: set[Arc] = field(default_factory=set)
+    training_steps: list[float] = field(default_factory=list)
+    """A digest of the weights after each step of an optimizer."""
+    trains_in_eval_mode: bool = False
+    seconds: float = 0.0
+
+    @property
+    def ended_well(self) -> bool:
+        return not self.signal and (self.failure is None or self.refusal is not None)
+
+
+class Form(enum.Enum):
+    """The ways in which a run can be asked to compute a model."""
+
+    EVALUATING = "the model in eval mode"
+    AS_EXPORTED = "the model"
+    WIDENED = "the model in float64"
+    EXPORTING = "the model's code for export"
+    GRAPH = "the exported graph"
+    PROGRAM = "the program"
+
+
+@dataclass
+class Reply:
+    """What one form made of one series of calls."""
+
+    outputs: list[list[Any]] = field(default_factory=list)
+    """For each call, its output tensors."""
+    error: str = ""
+    overwrites_an_input: bool = False
+    is_a_check: bool = False
+    """Whether the error comes from a `torch._check` that the code makes on purpose."""
+    arcs: set[Arc] = field(default_factory=set)
+
+
+@dataclass
+class Behaviour:
+    """What a model does apart from inference."""
+
+    training: list[Reply] = field(default_factory=list)
+    """For each input in train mode, the outputs and then the gradients of the inputs."""
+    gradients: list[dict[str, Any]] = field(default_factory=list)
+    """For each input, the gradients by the digests of their parameters' values. Equal parameters share one."""
+    parameters: dict[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
+    """By name, the shape and the digest of each."""
+    methods: dict[str, Reply] = field(default_factory=dict)
+    """By `Class.method`, its result and then the outputs of the next inference."""
+    arcs: set[Arc] = field(default_factory=set)

@@ -1,0 +1,1 @@
+"""The four questions of a proof, one in each module."""

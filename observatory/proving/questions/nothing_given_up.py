@@ -1,0 +1,168 @@
+"""Is all kept that the user asked for: the backend, the integers, the sizes, the methods, their calls and checks?"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from observatory.pipeline.judging.wishes import given_up
+from observatory.pipeline.samples import Sample
+from observatory.proving.hearing import Hearing, Refuted, Unsettled
+from observatory.proving.observations import Form, Program
+from observatory.proving.pairs import Pair
+from observatory.proving.probes import Variations
+from observatory.proving.rulings import Counterexample
+from observatory.proving.sizes import other_sizes, refusal_of
+from observatory.schema.words import counted, listed
+
+_SECONDS = 60.0
+_INTEGERS_KEPT = 0.5
+"""Of the old share of work in integers. Leaving a sensitive layer in float is a cure, and leaving most is none."""
+_INTEGERS_EXPECTED = 0.5
+"""The share that is taken for the old one where the unpatched run made no program."""
+_ACCURACY_LOST_DB = 20.0
+_STILL_ACCURATE_DB = 20.0
+"""A patch may cost accuracy, as by quantizing one more layer, but not tenfold and down to below this."""
+
+
+def nothing_given_up(hearing: Hearing) -> str:
+    old, new = hearing.before.seen, hearing.after.seen
+    if len(new.models) < len(old.models):
+        kept = {it.method for it in new.models}
+        lost = next((it for it in old.models if it.method not in kept), old.models[-1])
+        raise Refuted(f"`{lost.name}` is no longer exported as `{lost.method}`.")
+    programs = dict.fromkeys((pair.old.program, pair.new.program) for pair in hearing.pairs)
+    for before, after in ((old.programs[one], new.programs[other]) for one, other in programs):
+        _keeps_the_program(hearing, before, after)
+    for pair in hearing.pairs:
+        _keeps_the_sizes(hearing, pair)
+        if old.programs[pair.old.program].is_built and pair.old.method != pair.new.method:
+            hearing.charge(f"The method `{pair.old.method}` is now called `{pair.new.method}`.")
+    _keeps_the_checks(hearing)
+    for before, after in ((old.programs[one], new.programs[other]) for one, other in programs):
+        _keeps_the_calls(hearing, before, after)
+        if after.is_calibrated_on_its_example and not before.is_calibrated_on_its_example:
+            raise Unsettled(
+                "The patch calibrates on the export's example alone, which may be a dummy. "
+                "Calibrate on a few dozen real inputs."
+            )
+    return (
+        "It keeps the backend, the quantization, the sizes, the methods, and the script's calls and checks."
+    )
+
+
+def _keeps_the_program(hearing: Hearing, old: Program, new: Program) -> None:
+    if old.wishes.is_lowered and not new.wishes.is_lowered:
+        raise Refuted("The model is no longer lowered to a program.")
+    if lost := given_up(old.wishes, old.verdict, new.verdict):
+        raise Refuted(lost)
+    if lost := listed([it for it in old.wishes.backends if it not in new.wishes.backends]):
+        raise Refuted(f"The program no longer uses {lost}.")
+    for name, value in old.wishes.targets.items():
+        if new.wishes.targets.get(name, value) != value:
+            raise Refuted(f"The program is no longer made for `{name}={value}`.")
+    if lost := listed([it for it in old.constant_methods if it not in new.constant_methods]):
+        raise Refuted(f"The program no longer has the method {lost}.")
+    _keeps_the_integers(hearing, old, new)
+    was, now = old.verdict.sqnr, new.verdict.sqnr
+    is_alike = old.verdict.precision == new.verdict.precision
+    if (
+        was is not None
+        and now is not None
+        and is_alike
+        and now < min(was - _ACCURACY_LOST_DB, _STILL_ACCURATE_DB)
+    ):
+        raise Refuted(f"The accuracy falls from {was:.1f} dB to {now:.1f} dB.")
+
+
+def _keeps_the_integers(hearing: Hearing, old: Program, new: Program) -> None:
+    now = new.layers.integer_share if new.layers else None
+    if now is None or not old.wishes.integers:
+        return
+    was = old.layers.integer_share if old.layers else _INTEGERS_EXPECTED * bool(old.wishes.backends)
+    if was and (not now or (now < _INTEGERS_KEPT * was and not hearing.has_a_target)):
+        earlier = f", where {was:.0%} did" if old.layers else ", though the model was quantized"
+        raise Refuted(f"Only {now:.0%} of the multiply-adds still compute in integers{earlier}.")
+
+
+def _keeps_the_sizes(hearing: Hearing, pair: Pair) -> None:
+    """A size is given up if the old method was meant to take it, the old model does, and the new method does not."""
+    old, new = pair.old, pair.new
+    if pair.sources is None:
+        return
+    kept = new.declared | {it.place for it in new.sizes}
+    dropped = [place for place in old.declared if (pair.sources.get(place[0]), place[1]) not in kept]
+    wanted = list(other_sizes(old.sizes, old.example, [it.most for it in new.sizes if it.most]))
+    wanted += [{(at, dimension): old.example[at].shape[dimension] + 1} for at, dimension in dropped]
+    # Where a call did not fit the example, it may be the example that was wrong.
+    if old.is_exported and all(
+        it.outputs is not None for it in hearing.before.seen.programs[old.program].calls
+    ):
+        wanted.append({})
+    variations = Variations(Sample(old.example, method=str(pair.index)), (), ())
+    probes = (probe for sizes in wanted if (probe := variations.resized(sizes)))
+    refused = [
+        (probe, why)
+        for probe in probes
+        if (why := refusal_of(new.sizes, new.example, pair.for_the_new(probe.calls[0].inputs)))
+    ]
+    refused.sort(
+        key=lambda it: _count(it[0].calls[0].inputs)
+    )  # The smallest is the quickest, and reads best.
+    for probe, why in refused:
+        replies = hearing.before.ask("replies", Form.EVALUATING, [probe.calls], (), {}, _SECONDS)
+        if replies and not replies[0].error:
+            given = probe.description or "the old example"
+            calls = [replace(probe.calls[0], method=new.method)]
+            raise Refuted(
+                f"The method now {why}, so it refuses {given}, which was asked for and which the model takes.",
+                Counterexample(given, calls, "a result", "a refusal"),
+            )
+
+
+def _keeps_the_calls(hearing: Hearing, old: Program, new: Program) -> None:
+    if new.call_count < old.call_count:
+        raise Refuted(
+            f"The script made {counted(old.call_count, 'call')} of the program, and now makes {new.call_count}."
+        )
+    if hearing.check_passed or any(pair.sources is None for pair in hearing.pairs):
+        return
+    # A call may be given another layout, order or dtype. It may not be given less to work on.
+    left = Counter(_count(it.inputs) for it in new.calls)
+    for call in old.calls:
+        shapes = [list(it.shape) for it in call.inputs if isinstance(it, Tensor)]
+        if left[_count(call.inputs)]:
+            left[_count(call.inputs)] -= 1
+        elif sum(_count(it.inputs) for it in new.calls) < sum(_count(it.inputs) for it in old.calls):
+            raise Refuted(f"The script no longer calls the program with inputs of shape {shapes}.")
+        elif call.outputs is not None:
+            raise Unsettled(f"The script's call with inputs of shape {shapes} has changed. Pass --check CMD.")
+    if sum(map(_has_fractions, new.calls)) < sum(map(_has_fractions, old.calls)):
+        raise Refuted("The script now rounds its inputs to integers before it calls the program.")
+
+
+def _keeps_the_checks(hearing: Hearing) -> None:
+    left = Counter(check for source in hearing.new_sources for check, _ in source.checks())
+    for source in hearing.old_sources:
+        # Those that stand unchanged claim their counterparts first.
+        for check, statement in sorted(source.checks(), key=lambda it: it[1] in source.statements):
+            place = source.place_of(statement)
+            if left[check]:
+                left[check] -= 1
+            elif not source.is_in_a_function_that_ran(statement, hearing.old_arcs):
+                raise Refuted(f"The script's own check at {place} is removed, changed or skipped.")
+            else:
+                hearing.charge(f"The program does not make the model's check at {place}.")
+
+
+def _count(inputs: list[Any]) -> int:
+    return sum(it.numel() for it in inputs if isinstance(it, Tensor) and it.numel() > 1)
+
+
+def _has_fractions(call: Sample) -> bool:
+    return any(
+        isinstance(it, Tensor) and it.is_floating_point() and bool(it.frac().any()) for it in call.inputs
+    )

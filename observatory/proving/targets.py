@@ -1,0 +1,54 @@
+"""An accuracy that the user asks for. It takes the place of a fault, in the search and in the proof."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from observatory.errors import ObservatoryError
+from observatory.patching.fixes import Fix
+from observatory.sessions import Session
+
+if TYPE_CHECKING:
+    from observatory.proving.hearing import Hearing
+    from observatory.proving.inside.scene import Scene
+
+
+@dataclass(frozen=True)
+class Target:
+    db: float | None = None
+    top1: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.db is not None and not math.isfinite(self.db):
+            raise ObservatoryError(f"--target-db is an SQNR in dB, not {self.db}.")
+        if self.top1 is not None and not 0 < self.top1 <= 1:
+            raise ObservatoryError(f"--target-top1 is a share such as 0.95, not {self.top1}.")
+
+    def __bool__(self) -> bool:
+        return self != Target()
+
+    def search(self, session: Session, trials: int | None = None) -> Fix:
+        """With no trials, it only measures the program as it is."""
+        if not hasattr(session, "precision"):
+            raise ObservatoryError("The lens that searches for a quantization is switched off.")
+        metric = None if self.top1 is None else "agreement"
+        fix: Fix = session.precision(self.top1 if self.db is None else self.db, metric=metric, trials=trials)
+        return fix
+
+    def is_reached(self, hearing: Hearing) -> str:
+        """Answers a proof's first question."""
+        from observatory.proving.hearing import Refuted
+        from observatory.proving.questions.fault_gone import ends_well, no_new_fault
+
+        ends_well(hearing)
+        no_new_fault(hearing)
+        [measured] = hearing.after.call(self._measured)
+        if not (measured.investigation and measured.investigation.control_is_sound):
+            raise Refuted(f"The patched script falls short of the target. {measured.verdict}")
+        return "The patched script reaches the target."
+
+    def _measured(self, scene: Scene) -> Iterator[Fix]:
+        yield self.search(scene.session, trials=0)

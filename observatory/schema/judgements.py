@@ -1,0 +1,72 @@
+"""What came of judging a patch. It holds words and figures, and none of the user's data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from observatory.schema.views import Table
+
+Label = Literal["proved", "refuted", "unsettled"]
+
+FAULT_GONE = "Is the fault gone?"
+SAME_MODEL = "Is it the same model?"
+NOTHING_GIVEN_UP = "Is all kept that was asked for?"
+REST_UNHARMED = "Is the rest of your code unharmed?"
+
+
+@dataclass
+class Answer:
+    """The answer to one of a proof's four questions."""
+
+    question: str
+    holds: bool | None
+    """It is None where the question could not be settled."""
+    why: str
+
+    @property
+    def word(self) -> str:
+        return {True: "Yes", False: "No", None: "Unsettled"}[self.holds]
+
+
+@dataclass
+class Figure:
+    name: str
+    before: str
+    after: str
+
+
+@dataclass
+class Judgement:
+    answers: list[Answer] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    price: list[str] = field(default_factory=list)
+    """A sentence for each thing that got worse."""
+    remarks: list[str] = field(default_factory=list)
+    """What bears on the verdict without deciding it, such as the line at which confinement stopped the script."""
+    unchecked: list[str] = field(default_factory=list)
+    inputs: int = 0
+    """On how many inputs the two models were compared."""
+    runner: str = ""
+    """Where the patched program ran. It is empty if it did not."""
+    layers: Table | None = None
+    """The layers that the patch changed."""
+
+    @property
+    def label(self) -> Label:
+        verdicts = {answer.holds for answer in self.answers}
+        if False in verdicts:
+            return "refuted"
+        return "proved" if verdicts == {True} else "unsettled"
+
+    @property
+    def reason(self) -> str:
+        """Why it has its label, in a sentence or two."""
+        if self.label == "proved":
+            place = f", and the program ran on {self.runner}" if self.runner else ""
+            return f"All four questions hold. The models agree on {self.inputs} inputs{place}."
+        decisive = False if self.label == "refuted" else None
+        return next(answer.why for answer in self.answers if answer.holds is decisive)
+
+    def __str__(self) -> str:
+        return f"{self.label.capitalize()}. {self.reason}"
