@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from observatory.analysis import scores
 from observatory.analysis.unchecked import unchecked
 from observatory.notebook.earlier import last_crash
 from observatory.notebook.fixes import show_corrections
+from observatory.notebook.proofs import Prover
 from observatory.notebook.variables import Variables
 from observatory.recording import active, catalog
 from observatory.recording.recorder import Recorder
@@ -56,6 +58,7 @@ class Kernel:
         self._show_traceback = shell.showtraceback
         self._can_update_outputs = not isinstance(shell, TerminalInteractiveShell)
         self._told: dict[Session, _Told] = {}
+        self.prover = Prover(shell)
 
     def attach(self) -> None:
         self._begin("notebook", {})
@@ -122,12 +125,17 @@ class Kernel:
         older = self.sessions[:-_SESSIONS_KEPT]  # Each may hold a file open.
         self.sessions = [*(it for it in older if it is self._main), *self.sessions[-_SESSIONS_KEPT:], session]
         self._told[session] = _Told()
+        if cures := session._lenses().get("cures"):
+            cures.prove = functools.partial(self.prover.prove_fix, session)  # type: ignore[attr-defined]
 
     def _before_cell(self, info: Any) -> None:
         self._cells_running += 1
         if self._cells_running == 1:  # %%capture and %run have cells of their own inside the user's.
             cell = getattr(info, "cell_id", None)
             Recorder.cell = (str(cell), self.shell.execution_count) if cell else None
+            # Some versions of IPython have counted this cell in `execution_count` by now, and some have not.
+            count = len(self.shell.history_manager.input_hist_raw)
+            self.prover.ran.began(cell and str(cell), count, info.raw_cell)
             if self._can_update_outputs:
                 stderr.progress_bar = outputs.show_progress
 
@@ -157,6 +165,7 @@ class Kernel:
         outputs.end_cell()
 
     def _finish_cell(self, result: Any) -> None:
+        self.prover.ran.mark(failed=_error_of(result) is not None)
         self.end_observing(result)
         if not isinstance(_error_of(result), KeyboardInterrupt):
             for session in list(self._told):
@@ -181,6 +190,8 @@ class Kernel:
         known_causes = causes_left_out(new, alarms)
         new = [it for it in new if it not in known_causes]
         had_alarms = bool(told.findings)
+        if new:
+            self.prover.note_fault(session, new[0], is_the_only_one=len(new) == len(alarms))
         told.findings = {(it.code, it.record, it.where) for it in alarms}
         gaps, known = unchecked(session), told.unchecked
         figures = scores.in_words(scores.scores_of(session))

@@ -21,8 +21,21 @@ from observatory.notebook.fixes import fix_of
 from observatory.notebook.kernel import Kernel, say, shown_path
 from observatory.recording import catalog
 from observatory.sessions import Archive, Session
+from observatory.views import outputs
 
-_COMMANDS = ("start", "stop", "save", "report", "open", "compare", "inspect", "fix", "session", "help")
+_COMMANDS = (
+    "start",
+    "stop",
+    "save",
+    "report",
+    "open",
+    "compare",
+    "inspect",
+    "fix",
+    "prove",
+    "session",
+    "help",
+)
 # A stage's name stands for the first of these lenses that has recorded something.
 _LENSES_OF_STAGE = {"export": ("capture",), "edge": ("passes",), "device": ("adb", "runtime")}
 
@@ -50,6 +63,7 @@ class ObservatoryMagics(Magics):
         %observatory inspect FILE ... [--allow-pickle]
                                       explain a .pte, a .ptd, an ETDump or the log of a run
         %observatory fix [DB]         the proved cure for the first finding, or a quantization that reaches DB
+        %observatory prove            judge the cells that you have edited and run since the fault
         s = %observatory session      the session itself
 
         `%%observe NAME [LENS.KEY=VALUE ...]` records one cell as a session of its own.
@@ -81,6 +95,13 @@ class ObservatoryMagics(Magics):
                 display(kernel.inspect(files, allow_pickle="--allow-pickle" in arguments))
             case "fix":
                 display(fix_of(kernel.newest(), rest))
+            case "prove":
+                if arguments:
+                    raise ObservatoryError(
+                        "`%observatory prove` takes nothing. It judges the cells edited since the fault."
+                    )
+                ruling = kernel.prover.prove_edits()
+                outputs.show({"text/html": ruling._repr_html_(), "text/plain": repr(ruling)})
             case "session":
                 return kernel.newest()
             case "help" | "-h" | "--help":
