@@ -3,6 +3,7 @@
 from observatory.analysis.comparison import metrics_of
 from observatory.analysis.failures import innermost, place_of
 from observatory.analysis.layers import layer_tables, layer_tree, names_of, newest_layers, totals_of
+from observatory.analysis.log_levels import Line
 from observatory.analysis.programs import line_that_built, nodes_calling, partitionings_behind, program_with
 from observatory.analysis.scores import scores_of
 from observatory.child_sessions import Launches, process_of
@@ -24,6 +25,7 @@ from observatory.views.stderr import say, say_progress
 __all__ = [
     "POSITION_OF_ENV",
     "Launches",
+    "Line",
     "built_lines",
     "hooked",
     "inference_overview",

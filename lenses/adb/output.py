@@ -9,7 +9,7 @@ from observatory.formats.logs.printed import STATISTICS, is_logged, loggers_star
 from observatory.formats.logs.sieve import GENERATOR_STARTS, Sieve
 
 if TYPE_CHECKING:
-    from observatory.analysis.log_levels import Line
+    from observatory.lens_internals import Line
 
 _LONGEST_KEPT = 2**16
 _MOST_HELD = 1000

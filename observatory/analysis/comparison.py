@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from observatory.analysis.asking import ask
 from observatory.analysis.layers import changed_rows, newest_layers
+from observatory.analysis.readable import ReadableSession
 from observatory.analysis.stages import paired_stages, parting_of, pass_order, stage_table
 from observatory.archive.records import Record
 from observatory.schema.findings import SEVERITIES, Finding
 from observatory.schema.metrics import Metric
 from observatory.schema.views import Diff, Facts, GraphPlace, Table, Tone, View
 
-if TYPE_CHECKING:
-    from observatory.sessions import Session
+S = TypeVar("S", bound=ReadableSession)
 
 _TOO_FEW = "These vary from run to run, and so few runs do not show a difference."
 
 
-def labels(sessions: list[Session]) -> list[str]:
+def labels(sessions: Sequence[ReadableSession]) -> list[str]:
     """The shortest names that tell the sessions apart."""
     for names in (
         [session.name for session in sessions],
@@ -32,7 +32,7 @@ def labels(sessions: list[Session]) -> list[str]:
     return [f"{number}: {session.name}" for number, session in enumerate(sessions, 1)]
 
 
-def metrics_of(session: Session) -> dict[tuple[str, str], Metric]:
+def metrics_of(session: ReadableSession) -> dict[tuple[str, str], Metric]:
     info = session.info
     metrics = [Metric("Versions", name, version) for name, version in (info["versions"] or {}).items()]
     metrics.append(Metric("Versions", "platform", info["platform"] or ""))
@@ -42,7 +42,7 @@ def metrics_of(session: Session) -> dict[tuple[str, str], Metric]:
     return {(metric.section, metric.name): metric for metric in metrics}
 
 
-def regressions(session: Session, baseline: Session) -> list[tuple[Metric, Metric]]:
+def regressions(session: ReadableSession, baseline: ReadableSession) -> list[tuple[Metric, Metric]]:
     """Each figure that got worse by more than its tolerance, with what it was."""
     before = metrics_of(baseline)
     return [
@@ -52,15 +52,15 @@ def regressions(session: Session, baseline: Session) -> list[tuple[Metric, Metri
     ]
 
 
-def worst_first(sessions: list[Session]) -> list[Session]:
-    def health(session: Session) -> tuple[int, bool]:
+def worst_first(sessions: Sequence[S]) -> list[S]:
+    def health(session: ReadableSession) -> tuple[int, bool]:
         severities = (SEVERITIES.index(finding.severity) for finding in session._findings())
         return min([SEVERITIES.index("note"), *severities]), session.status in ("ok", "running")
 
     return sorted(sessions, key=health)
 
 
-def comparison_views(sessions: list[Session]) -> Iterator[View]:
+def comparison_views(sessions: Sequence[ReadableSession]) -> Iterator[View]:
     names = labels(sessions)
     tables = [metrics_of(session) for session in sessions]
     figures = side_by_side(sessions)
@@ -98,7 +98,7 @@ def comparison_views(sessions: list[Session]) -> Iterator[View]:
             yield Diff(f"Where the graphs of {names[0]} and {names[index]} part", left, right)
 
 
-def _changed_layers(sessions: list[Session], names: list[str]) -> Iterator[Table]:
+def _changed_layers(sessions: Sequence[ReadableSession], names: list[str]) -> Iterator[Table]:
     first, *others = map(newest_layers, sessions)
     for name, other in zip(names[1:], others, strict=True):
         # A bare `.pte` names its rows by instruction, and a recorded program by module.
@@ -122,7 +122,7 @@ def _differs(metrics: list[Metric | None]) -> bool | None:
     return any(one.regressed_from(other) for one in present for other in present)
 
 
-def _trouble(session: Session) -> str:
+def _trouble(session: ReadableSession) -> str:
     """What is most wrong with it, or nothing."""
     for finding in session._findings():
         if finding.severity != "note":
@@ -130,13 +130,13 @@ def _trouble(session: Session) -> str:
     return "" if session.status in ("ok", "running") else session.status
 
 
-def side_by_side(sessions: list[Session]) -> dict[tuple[str, str], list[Any]]:
+def side_by_side(sessions: Sequence[ReadableSession]) -> dict[tuple[str, str], list[Any]]:
     tables = [metrics_of(session) for session in sessions]
     keys = dict.fromkeys(key for table in tables for key in table)
     return {key: [table[key].value if key in table else None for table in tables] for key in keys}
 
 
-def _findings_table(sessions: list[Session], names: list[str]) -> Table:
+def _findings_table(sessions: Sequence[ReadableSession], names: list[str]) -> Table:
     found: dict[tuple[str, str], dict[int, Finding]] = {}
     for index, session in enumerate(sessions):
         for finding in session._findings():

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from observatory.analysis.readable import ReadableSession
 from observatory.schema.cures import INVESTIGATION, Cure, Investigation
 from observatory.schema.findings import Attempt, Finding, Where
 
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
-
-def with_trials(session: Session, findings: list[Finding]) -> list[Finding]:
+def with_trials(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
     """A finding keeps its code, so a gate that names it goes on working."""
     made = (record.read(Investigation) for record in session.find(INVESTIGATION))
     newest = {(it.finding, it.record): it for it in made}

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from observatory.analysis import problems
 from observatory.analysis.asking import ask
@@ -15,18 +14,15 @@ from observatory.analysis.endings import ending
 from observatory.analysis.history import with_history_as_notes
 from observatory.analysis.models import with_models_named
 from observatory.analysis.programs import line_that_built
+from observatory.analysis.readable import ReadableSession, ReadingLens
 from observatory.analysis.retries import with_retries_as_notes
 from observatory.analysis.shrunk import with_smallest_modules
 from observatory.archive.codec import structure
 from observatory.schema.findings import SEVERITIES, STAGES, Finding
 from observatory.schema.plain import plain
 
-if TYPE_CHECKING:
-    from observatory.recording.lens_base import Lens
-    from observatory.sessions import Session
 
-
-def diagnose(session: Session) -> list[Finding]:
+def diagnose(session: ReadableSession) -> list[Finding]:
     failed = functools.partial(problems.lens_failure, "session")
     findings = [
         *ask(lambda: problems.recording_problems(session), Finding, failed),
@@ -52,7 +48,7 @@ def diagnose(session: Session) -> list[Finding]:
     return with_models_named(session, examined, records)
 
 
-def _with_a_line(session: Session, finding: Finding) -> Finding:
+def _with_a_line(session: ReadableSession, finding: Finding) -> Finding:
     """No line of the user's calls a layer of a top-level Sequential, so it gets the line that built it."""
     module = finding.where.module
     if finding.where.file or not module or not finding.record:
@@ -63,7 +59,7 @@ def _with_a_line(session: Session, finding: Finding) -> Finding:
     return dataclasses.replace(finding, where=dataclasses.replace(finding.where, file=file, line=int(line)))
 
 
-def _checked(lens: Lens, session: Session) -> Iterator[Finding]:
+def _checked(lens: ReadingLens, session: ReadableSession) -> Iterator[Finding]:
     for finding in lens.findings(session) or ():
         if not isinstance(finding, Finding):
             raise TypeError(f"findings() yielded a {type(finding).__name__}, not a Finding")
@@ -72,7 +68,7 @@ def _checked(lens: Lens, session: Session) -> Iterator[Finding]:
         yield structure(Finding, plain(finding))  # A path or a numpy integer in it would not be JSON.
 
 
-def _causes_first(session: Session, findings: list[Finding]) -> list[Finding]:
+def _causes_first(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
     @functools.cache
     def family(record: int) -> set[int]:
         """The user's calls that led to a record."""

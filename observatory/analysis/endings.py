@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from observatory.analysis.readable import ReadableSession
 from observatory.archive.records import Record
 from observatory.schema.delegation import DELEGATE
 from observatory.schema.findings import Finding, Where
 from observatory.schema.inference import INFERENCE, LOAD
 from observatory.schema.passes import PASS
-
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
 _FAULTS = frozenset({"SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS"})
 _KILL = "SIGKILL"
@@ -22,7 +19,7 @@ _NATIVE_CALLS = ((INFERENCE, "runtime"), (LOAD, "runtime"), (DELEGATE, None))
 _KEPT = "Everything that had finished is in the archive."
 
 
-def ending(session: Session) -> Iterator[Finding]:
+def ending(session: ReadableSession) -> Iterator[Finding]:
     """Names what was running when the process died or the user pressed Ctrl-C."""
     header = session._reader.header()
     stage = next((record.stage for record in session.find(last=1)), None) or "export"
@@ -72,7 +69,7 @@ def _died_during(record: Record, signal: str) -> Finding:
     return replace(finding, code="session.crashed", severity="error", fix=fix)
 
 
-def _died_between_calls(session: Session, signal: str, stage: str, on_exit: bool) -> Finding:
+def _died_between_calls(session: ReadableSession, signal: str, stage: str, on_exit: bool) -> Finding:
     title = f"The process died of {signal}" + (" while Python was exiting" if on_exit else "")
     calls = [record for kind, lens in _NATIVE_CALLS for record in session.find(kind, lens=lens, last=1)]
     if not calls or signal == _KILL:

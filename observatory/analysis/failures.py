@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from observatory.analysis.log_levels import level_of
+from observatory.analysis.readable import ReadableSession
 from observatory.archive.records import Record
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Where
 from observatory.schema.graph import Graph, Node
-
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
 _LINES_READ = 2000
 _SIZE_FROM_DATA = re.compile(r"\bu\d+\b")
@@ -62,7 +60,7 @@ def error_line(record: Record) -> str:
     """The line of a failed record's log that its finding gives as the cause, or else its first error."""
     if record.status != "failed" or not (log := record.log):
         return ""
-    findings = cast("Session", record._session)._findings()
+    findings = cast("ReadableSession", record._session)._findings()
     if line := next((it.log_line for it in findings if it.record == record.id and it.log_line), None):
         return line
     return next((line.strip() for line in log.splitlines()[-_LINES_READ:] if level_of(line) == "E"), "")

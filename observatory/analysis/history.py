@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
+from observatory.analysis.readable import ReadableSession
 from observatory.analysis.retries import success_in_a_later_cell
 from observatory.archive.records import Record
 from observatory.schema.export import EXPORT
@@ -18,9 +19,6 @@ from observatory.schema.inference import INFERENCE
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 
-if TYPE_CHECKING:
-    from observatory.sessions import Session
-
 _USES = (INFERENCE, GENERATION, PROGRAM, LOWERING, EXPORT)
 _USES_READ = 10
 
@@ -28,7 +26,7 @@ NOTED_BY_CELLS = ("redone", "rebound", "held")
 """The fields of a session's header from which its history is read."""
 
 
-def with_history_as_notes(session: Session, findings: list[Finding]) -> list[Finding]:
+def with_history_as_notes(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
     """What was found in replaced objects is told once, as a note, unless they are still being used."""
     history = _History(session)
     current, past, faulty = [], {}, set()
@@ -47,14 +45,14 @@ def with_history_as_notes(session: Session, findings: list[Finding]) -> list[Fin
     return [*(_out_of_date(use, replaced, faulty) for use, replaced in history.uses[:1]), *current, *notes]
 
 
-def without_history(session: Session) -> Session:
+def without_history(session: ReadableSession) -> ReadableSession:
     """The session, except that `find` leaves out the records of objects that have been replaced."""
     history = _History(session)
-    return cast("Session", _Present(session, history)) if history.has_any() else session
+    return cast("ReadableSession", _Present(session, history)) if history.has_any() else session
 
 
 class _Present:
-    def __init__(self, session: Session, history: _History) -> None:
+    def __init__(self, session: ReadableSession, history: _History) -> None:
         self._session, self._history = session, history
 
     def __getattr__(self, name: str) -> Any:
@@ -65,7 +63,7 @@ class _Present:
 
 
 class _History:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ReadableSession) -> None:
         self._session = session
         header = session._reader.header().body
         self._redone: dict[str, dict[str, int]] = header.get("redone", {})

@@ -7,17 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from observatory.analysis.readable import ReadableSession
 from observatory.archive.records import Record
 from observatory.schema.gaps import HARMLESS_DB, rank
 from observatory.schema.layers import LAYERS, Layers, Row
 from observatory.schema.profile import CPU
 from observatory.schema.views import Link, Table, Tone
 from observatory.schema.words import counted, duration, size
-
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
 _TABLES_READ = 20
 _MINOR = ("why", "type", "multiply-adds", "source")
@@ -30,12 +28,12 @@ _SHARE_OF_TIME_THAT_MATTERS = 0.1
 _DECIBELS_DIFFER = 3.0
 
 
-def layer_tables(session: Session) -> list[tuple[Record, Layers]]:
+def layer_tables(session: ReadableSession) -> list[tuple[Record, Layers]]:
     """Those of the session's last programs, the newest last."""
     return [(it, it.read(Layers)) for it in session.find(LAYERS, status="ok", last=_TABLES_READ)]
 
 
-def newest_layers(session: Session) -> Layers | None:
+def newest_layers(session: ReadableSession) -> Layers | None:
     return next((it.read(Layers) for it in session.find(LAYERS, status="ok", last=1)), None)
 
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from observatory.analysis.readable import ReadableSession
 from observatory.archive.records import Record
 from observatory.schema.export import EXPORT
 from observatory.schema.findings import Finding
 from observatory.schema.words import listed
 
-if TYPE_CHECKING:
-    from observatory.sessions import Session
-
 
 def with_models_named(
-    session: Session, findings: list[Finding], alike: Mapping[tuple[str, int | None], Sequence[int]]
+    session: ReadableSession, findings: list[Finding], alike: Mapping[tuple[str, int | None], Sequence[int]]
 ) -> list[Finding]:
     """`alike` has, by a finding's code and record, the records of all the equal findings that it stands for."""
     exports = [it for it in session.find(EXPORT) if isinstance(it.data, dict)] if findings else []

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from observatory.analysis.readable import ReadableSession
 from observatory.archive.codec import structure
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Finding, Where
-
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
 LENS_FAILED = "lens failure"
 TARGET_MOVED = "missing hook"
@@ -36,7 +33,7 @@ def lens_failure(lens: str, failure: object, record: int | None = None) -> Findi
     )
 
 
-def recording_problems(session: Session) -> Iterator[Finding]:
+def recording_problems(session: ReadableSession) -> Iterator[Finding]:
     for record in session.find(LENS_FAILED):
         yield lens_failure(record.data["lens"], structure(Failure, record.data["failure"]), record.id)
     for record in session.find(TARGET_MOVED):
@@ -51,7 +48,7 @@ def recording_problems(session: Session) -> Iterator[Finding]:
         )
 
 
-def unexplained(session: Session, findings: list[Finding]) -> Iterator[Finding]:
+def unexplained(session: ReadableSession, findings: list[Finding]) -> Iterator[Finding]:
     explained = {
         session.record(finding.record).root.id
         for finding in findings

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
+from observatory.analysis.readable import ReadableSession
 from observatory.archive.records import Record
 from observatory.schema.delegation import PARTITION
 from observatory.schema.export import EXPORT
 from observatory.schema.graph import Node
 from observatory.schema.programs import PROGRAM
 
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
-
-def program_with(session: Session, digest: str) -> Record | None:
+def program_with(session: ReadableSession, digest: str) -> Record | None:
     """The newest `to_executorch` of the session that made these very bytes."""
     made = reversed(session.find(PROGRAM, status="ok")) if digest else ()
     return next((record for record in made if record.data.get("digest") == digest), None)
 
 
-def partitionings_behind(session: Session, record: Record) -> list[Record]:
+def partitionings_behind(session: ReadableSession, record: Record) -> list[Record]:
     """The partitioners' choices that went into a lowering or a program."""
     family = {each.root.id for each in (record, *record.root.lineage())}
     return [it for it in session.find(PARTITION) if it.root.id in family]

@@ -5,21 +5,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from observatory.analysis.readable import ReadableSession
 from observatory.archive.records import Record
 from observatory.schema.export import EXPORT
 from observatory.schema.findings import Finding
 from observatory.schema.generation import GENERATION
 from observatory.schema.inference import INFERENCE
 
-if TYPE_CHECKING:
-    from observatory.sessions import Session
-
 _LATER_CALLS_LOOKED_AT = 200
 
 
-def with_retries_as_notes(session: Session, findings: list[Finding]) -> list[Finding]:
+def with_retries_as_notes(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
     retry_of = functools.cache(functools.partial(_retry_of, session))
 
     def judged(finding: Finding) -> Finding:
@@ -34,7 +32,7 @@ def with_retries_as_notes(session: Session, findings: list[Finding]) -> list[Fin
     return list(map(judged, findings))
 
 
-def success_in_a_later_cell(session: Session, failed: Record) -> Record | None:
+def success_in_a_later_cell(session: ReadableSession, failed: Record) -> Record | None:
     """In a notebook, the same call as it succeeded after the cell that it ended."""
     cell = failed._body.get("cell")
     if cell is None:
@@ -42,7 +40,7 @@ def success_in_a_later_cell(session: Session, failed: Record) -> Record | None:
     return next((it for it in _successes_after(session, failed) if it._body.get("cell") != cell), None)
 
 
-def _retry_of(session: Session, failed: Record) -> Record | None:
+def _retry_of(session: ReadableSession, failed: Record) -> Record | None:
     for record in _successes_after(session, failed):
         # In a notebook, a failure that ends its cell was not handled.
         if record._body.get("cell") == failed._body.get("cell"):
@@ -50,7 +48,7 @@ def _retry_of(session: Session, failed: Record) -> Record | None:
     return None
 
 
-def _successes_after(session: Session, failed: Record) -> Iterator[Record]:
+def _successes_after(session: ReadableSession, failed: Record) -> Iterator[Record]:
     """The user's later calls of the same kind, about the same model and method, that did not fail."""
     if failed.status != "failed" or failed.error is None or failed._body.get("own"):
         return

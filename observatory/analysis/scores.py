@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
 from observatory.analysis.asking import ask
+from observatory.analysis.readable import ReadableSession
 from observatory.schema.lowering import LOWERING
 from observatory.schema.metrics import Score
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT
 
-if TYPE_CHECKING:
-    from observatory.sessions import Session
-
 TOPICS = ("accuracy", "on Arm", "tokens", "delegation", "size", "memory", "decode", "latency")
 
 
-def scores_of(session: Session) -> list[tuple[str, Score]]:
+def scores_of(session: ReadableSession) -> list[tuple[str, Score]]:
     """Each with the name of its lens. An older program's figures do not stand beside a newer one's."""
     made = [
         it.root for kind in (CONVERT, LOWERING, PROGRAM) for it in session.find(kind, status="ok", last=1)

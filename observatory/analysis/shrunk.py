@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from observatory.analysis.readable import ReadableSession
 from observatory.schema.findings import Finding
 from observatory.schema.reduction import REDUCTION, Reduction
 from observatory.schema.words import counted, fenced, listed
 
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
-
-def with_smallest_modules(session: Session, findings: list[Finding]) -> list[Finding]:
+def with_smallest_modules(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
     made = ((record.sources, record.read(Reduction)) for record in session.find(REDUCTION, status="ok"))
     newest = {(it.finding, sources[0]): it for sources, it in made if sources and it.where}
 

@@ -6,16 +6,14 @@ import difflib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from observatory.analysis.diff import diff
+from observatory.analysis.readable import ReadableSession
 from observatory.archive.records import Record
 from observatory.schema.lowering import LOWERING
 from observatory.schema.passes import PASS
 from observatory.schema.views import Table, Tone
-
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
 _ENDINGS = {"failed": "failed", "interrupted": "was cut short", "running": "is still running"}
 
@@ -46,7 +44,7 @@ class Parting(NamedTuple):
     right: tuple[Record, str] | None = None
 
 
-def paired_stages(first: Session, second: Session) -> list[Pair]:
+def paired_stages(first: ReadableSession, second: ReadableSession) -> list[Pair]:
     """By their kinds, in order. A stage that only one session has is paired with None."""
     left, right = _stages(first), _stages(second)
     kinds = ([stage.last.kind for stage in stages] for stages in (left, right))
@@ -64,7 +62,7 @@ def _aligned(left: list[str], right: list[str]) -> list[tuple[str, int, int, int
     return list(difflib.SequenceMatcher(None, left, right, autojunk=False).get_opcodes())
 
 
-def _stages(session: Session) -> list[Stage]:
+def _stages(session: ReadableSession) -> list[Stage]:
     stages: list[Stage] = []
     owners: dict[int | None, Stage] = {}
     for record in session.find():

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from observatory.analysis.asking import ask
 from observatory.analysis.history import without_history
+from observatory.analysis.readable import ReadableSession
 from observatory.schema.words import listed
-
-if TYPE_CHECKING:
-    from observatory.sessions import Session
 
 _GAPS_IN_THE_RECORDING = frozenset(
     f"session.{name}" for name in ("lens-failed", "lens-missing", "hook-missing", "cut-off", "interrupted")
 )
 
 
-def unchecked(session: Session) -> list[str]:
+def unchecked(session: ReadableSession) -> list[str]:
     return list(
         dict.fromkeys(reason for reasons in unchecked_by_lens(session).values() for reason in reasons)
     )
 
 
-def unchecked_by_lens(session: Session) -> dict[str, list[str]]:
+def unchecked_by_lens(session: ReadableSession) -> dict[str, list[str]]:
     """The gaps in the recording itself come first, under "session"."""
     reasons = {"session": [*_without_a_lens(session)]}
     reasons["session"] += (f"{it.title}." for it in session._findings() if it.code in _GAPS_IN_THE_RECORDING)
@@ -35,7 +32,7 @@ def unchecked_by_lens(session: Session) -> dict[str, list[str]]:
     return reasons
 
 
-def _without_a_lens(session: Session) -> Iterator[str]:
+def _without_a_lens(session: ReadableSession) -> Iterator[str]:
     header = session._reader.header().body
     for name in header.get("off", ()):
         yield f"The {name} lens was switched off."

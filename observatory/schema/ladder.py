@@ -12,7 +12,7 @@ from observatory.schema.gaps import Gap, decibels, worst
 
 if TYPE_CHECKING:
     from observatory.archive.records import Record
-    from observatory.sessions import Session
+    from observatory.archive.session import StoredSession
 
 LADDER = "ladder"
 
@@ -231,5 +231,5 @@ class Ladder:
         return "\n".join(filter(None, (title, *map(line, self.rungs), *self.skipped, self.unfinished)))
 
 
-def ladders(session: Session) -> list[tuple[Record, Ladder]]:
+def ladders(session: StoredSession) -> list[tuple[Record, Ladder]]:
     return [(record, record.read(Ladder)) for record in session.find(LADDER)]
