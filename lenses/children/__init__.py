@@ -18,6 +18,7 @@ from .commands import python_commands
 
 _POOL_MODULES = ("concurrent.futures.process", "joblib.externals.loky.process_executor")
 _POSITION_OF_CLOSE_FDS = 3
+_POSITION_OF_CWD = 5
 _POSITION_OF_SHELL = 9
 
 
@@ -41,7 +42,7 @@ class ChildrenLens(Lens):
     def popen(self, call: Call) -> Hook:
         if call.stand_in or not self._launches.are_the_users():
             return  # The adb lens starts the calls that it relays.
-        names = self._note_obstacles(call.args[0], call.args[_POSITION_OF_SHELL])
+        names = self._note_obstacles(call.args[0], call.args[_POSITION_OF_SHELL], call.args[_POSITION_OF_CWD])
         arguments = list(call.args)
         given = arguments[POSITION_OF_ENV]
         # Without close_fds, subprocess may use posix_spawn, and hand it `os.environ`.
@@ -95,10 +96,10 @@ class ChildrenLens(Lens):
         elif not process.daemon:
             self._unfinished[process.pid] = process.name, process_mark(process.pid)
 
-    def _note_obstacles(self, arguments: object, shell: bool) -> list[str]:
+    def _note_obstacles(self, arguments: object, shell: bool, folder: object = None) -> list[str]:
         """Returns the names of the Python programs that can be followed."""
         followed = []
-        for command in python_commands(arguments, shell):
+        for command in python_commands(arguments, shell, folder):
             name = self._launches.name_of(command.words)
             if command.obstacle:
                 self._miss(name, command.obstacle)

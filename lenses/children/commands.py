@@ -9,8 +9,12 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?")
+_SEPARATORS = ";&|()\n"
+_LONGEST_SCRIPT = 2**16  # A longer one is an installer, and reading it would be felt.
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 _ELSEWHERE = ("sudo", "ssh", "docker", "podman")
@@ -36,43 +40,60 @@ class PythonCommand:
     """Why it will not get the session's ticket, or an empty string."""
 
 
-def python_commands(arguments: object, shell: bool) -> Iterator[PythonCommand]:
-    """`arguments` are as `Popen` takes them."""
+def python_commands(arguments: object, shell: bool, folder: Any = None) -> Iterator[PythonCommand]:
+    """`arguments` and `folder` are as `Popen` takes them. A shell script that they name is read too."""
     given = arguments if isinstance(arguments, (list, tuple)) else [arguments]
     words = [os.fsdecode(word) for word in given if isinstance(word, (str, bytes, os.PathLike))]
-    if not any("python" in word for word in words):
+    if not any("python" in word or ".sh" in word for word in words):
         return
     if shell:
-        yield from _in_script(words[0])
+        commands = _commands_in(words[0])
     elif os.path.basename(words[0]) in _SHELLS and "-c" in words[:-1]:
-        yield from _in_script(words[words.index("-c") + 1])
+        commands = _commands_in(words[words.index("-c") + 1])
     else:
-        yield from _in_command(words, [])
-
-
-def _in_script(script: str) -> Iterator[PythonCommand]:
-    lexer = shlex.shlex(script.replace("\\\n", " "), posix=True, punctuation_chars=";&|()\n")
-    lexer.whitespace, lexer.whitespace_split = " \t\r", True
+        commands = [words]
     exported: list[str] = []
+    for command in commands:
+        for each in (command, *_commands_in(_text_of_script(command, Path(os.fsdecode(folder or "."))))):
+            if each[0] == "export":
+                exported += each[1:]
+            elif python := _python_in(each, exported):
+                yield python
+
+
+def _commands_in(script: str) -> list[list[str]]:
+    """The words of each simple command, as far as the script can be read."""
+    without_comments = re.sub(r"(?m)(^|\s)#[^\n]*", "", script.replace("\\\n", " "))
+    lexer = shlex.shlex(without_comments, posix=True, punctuation_chars=_SEPARATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    commands = []
     with contextlib.suppress(ValueError):  # The shell will complain of an open quote itself.
-        for is_separator, group in itertools.groupby(lexer, lambda word: not word.strip(";&|()\n")):
-            words = list(group)
-            if words[0] == "export":
-                exported += words[1:]
-            elif not is_separator:
-                yield from _in_command(words, exported)
+        for is_separator, words in itertools.groupby(lexer, lambda word: not word.strip(_SEPARATORS)):
+            if not is_separator:
+                commands.append(list(words))
+    return commands
 
 
-def _in_command(words: list[str], exported: list[str]) -> Iterator[PythonCommand]:
+def _text_of_script(command: list[str], folder: Path) -> str:
+    """Empty unless the command is like `./build.sh` or `bash build.sh`."""
+    candidates = command[1:2] if os.path.basename(command[0]) in _SHELLS else command[:1]
+    for path in (folder / word for word in candidates if word.endswith(".sh")):
+        with contextlib.suppress(OSError, ValueError):
+            if path.is_file() and path.stat().st_size <= _LONGEST_SCRIPT:
+                return path.read_text(errors="replace")
+    return ""
+
+
+def _python_in(words: list[str], exported: list[str]) -> PythonCommand | None:
     at = next((at for at, word in enumerate(words) if _is_python(word)), None)
     if at is None:
-        return
+        return None
     before = words[:at]
     programs = [os.path.basename(word) for word in before if not _ASSIGNMENT.fullmatch(word)]
     if programs and programs[0] not in _RUN_ANOTHER:
-        return  # It is only an argument, as in `which python`.
+        return None  # It is only an argument, as in `which python`.
     command = [os.path.basename(words[at]), *words[at + 1 :]]
-    yield PythonCommand(command, _obstacle([*exported, *before], programs, command[1:]))
+    return PythonCommand(command, _obstacle([*exported, *before], programs, command[1:]))
 
 
 def _is_python(word: str) -> bool:

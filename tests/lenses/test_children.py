@@ -217,6 +217,15 @@ def test_what_keeps_a_command_from_being_followed(script, obstacles):
     assert all(part in it if part else not it for part, it in zip(obstacles, found, strict=True))
 
 
+def test_a_shell_script_that_replaces_the_path_is_said_to_hide_its_children(session, tmp_path):
+    (tmp_path / "build.sh").write_text(
+        f"# It's a build.\nexport PYTHONPATH=src # ours\n{sys.executable} -c pass"
+    )
+    subprocess.run(["sh", "build.sh"], cwd=tmp_path, check=True)
+    [why] = session.unchecked
+    assert "-c pass` was not recorded: its command replaces PYTHONPATH" in why
+
+
 def test_observatorys_own_workers_are_not_followed(session):
     assert isolated(lambda: [build()], 60).results == confined(lambda: [build()], 60).results == [True]
     ask = "'child_site' in open('/proc/self/environ').read()" if sys.platform == "linux" else "False"
