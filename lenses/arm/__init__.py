@@ -28,12 +28,12 @@ from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, tracke
 from observatory.pipeline.running import arm_kit
 from observatory.pipeline.running.arm import ArmRunner
 from observatory.pipeline.running.searches import run_search
+from observatory.schema.arm import ARM_CHECK, ArmCheck
 from observatory.schema.inference import INFERENCE
 from observatory.schema.programs import PROGRAM, Program
 
 from . import remedy, views
 from .findings import WRONG, arm_findings, unchecked
-from .records import ARM_CHECK, ArmCheck
 
 if TYPE_CHECKING:
     from observatory.pipeline.keeping.shipped import ShippedMethod

@@ -23,12 +23,12 @@ from observatory.pipeline.running.arm_kit import Core, host_is_arm
 from observatory.pipeline.running.runners import Built, HostRunner
 from observatory.pipeline.running.searches import Announcement
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
+from observatory.schema.arm import ArmCheck, CoreResult, LayerResult
 from observatory.schema.gaps import HARMLESS_DB, Gap, rank
 from observatory.schema.inference import MISSING_KERNEL
 
 from .layers import Error, Layer, Reference
 from .parts import Parts
-from .records import ArmCheck, CoreResult, LayerResult
 from .subjects import TORCHAO, Subject, built_by
 
 _PRODUCTS_A_SECOND = 60e6

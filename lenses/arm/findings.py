@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Finding, Record, Session, Where, fenced, listed
+from observatory.schema.arm import ARM_CHECK, LOW_BIT, ArmCheck, CoreResult, LayerResult
 from observatory.schema.gaps import FLOAT16, FLOAT16_MAX, decibels
 
-from .records import ARM_CHECK, LOW_BIT, ArmCheck, CoreResult, LayerResult
 from .remedy import modules_to_widen
 
 WRONG, FAILS = "arm.wrong-on-arm", "arm.fails-on-arm"

@@ -14,9 +14,9 @@ from observatory.pipeline.keeping.graphs import GraphCopy
 from observatory.pipeline.keeping.models import HALVES
 from observatory.pipeline.keeping.stages import outputs_of
 from observatory.pipeline.samples import Outputs, Sample
+from observatory.schema.arm import LOW_BIT
 
 from . import parts
-from .records import LOW_BIT
 
 
 @dataclass

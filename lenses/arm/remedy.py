@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from observatory.lens import Edit, Pipeline, SetArgument, Snippet, listed
 from observatory.pipeline.running.building import stages_in
+from observatory.schema.arm import LOW_BIT, ArmCheck
 from observatory.schema.export import EXPORT
-
-from .records import LOW_BIT, ArmCheck
 
 _IMPORTS = ("import copy", "import torch", "from torch.utils._pytree import tree_map_only")
 _DEFINITION = '''\

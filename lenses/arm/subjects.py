@@ -13,10 +13,9 @@ from observatory.pipeline.running import arm_kit
 from observatory.pipeline.running.building import Builder
 from observatory.pipeline.running.runners import Built
 from observatory.pipeline.samples import NotReplayable, Sample
+from observatory.schema.arm import LOW_BIT
 from observatory.schema.gaps import BFLOAT16, FLOAT16
 from observatory.schema.programs import Method
-
-from .records import LOW_BIT
 
 XNNPACK = "XnnpackBackend"
 TORCHAO = "torchao::"

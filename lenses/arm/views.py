@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Facts, Link, Log, Metric, Record, Score, Session, Table, Tone, View
+from observatory.schema.arm import ArmCheck, CoreResult
 from observatory.schema.gaps import Gap, decibels, rank
 
 from .findings import checks_by_method
-from .records import ArmCheck, CoreResult
 
 _SAME_DB = 3.0
 

@@ -35,6 +35,12 @@ _MEASURES = (
         decibels,
         lambda old, new: new < min(old - 1, FLOOR_DB[FLOAT32]),
     ),
+    _Measure(
+        "Accuracy on Arm",
+        lambda it: it.arm_db,
+        decibels,
+        lambda old, new: new < min(old - 1, FLOOR_DB[FLOAT32]),
+    ),
     _Measure("Size", lambda it: it.verdict.size, lambda it: size(int(it)), lambda old, new: new > 1.05 * old),
     _Measure(
         "Planned memory",

@@ -82,6 +82,8 @@ class Program:
     layers: Layers | None = None
     is_calibrated_on_its_example: bool = False
     is_trained_quantized: bool = False
+    arm_db: float | None = None
+    """Its worst SQNR on an Arm core, where it was checked there."""
 
 
 @dataclass

@@ -1,5 +1,8 @@
 """Programs that are right on this machine, on ExecuTorch's real Arm runtime under qemu."""
 
+import re
+import shutil
+
 import pytest
 import torch
 from executorch.exir import to_edge
@@ -7,12 +10,12 @@ from torch import nn
 
 import observatory
 from observatory.lenses.arm import checking
-from observatory.lenses.arm.records import ArmCheck
 from observatory.pipeline.running import arm_kit
 from observatory.pipeline.running.arm import ArmRunner
 from observatory.pipeline.running.runners import Built
 from observatory.pipeline.samples import Sample
-from tests.support import arm, models
+from observatory.schema.arm import ArmCheck
+from tests.support import arm, models, processes
 from tests.support.advice import pasted
 from tests.support.models import alarms, load, to_xnnpack
 
@@ -175,3 +178,28 @@ def test_torchaos_kernels_which_this_machine_lacks_are_run_and_checked(session):
     to_edge(torch.export.export(arm.PackedEmbedding(version=99), indices)).to_executorch()
     found = models.finding(session, "arm.fails-on-arm")
     assert "SIGABRT" in found.detail and "not compatible with the kernel" in found.detail
+
+
+SCRIPT = """\
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+
+from counting import counter
+
+model, inputs = counter()
+exported = torch.export.export(model, inputs)
+to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()]).to_executorch().save("model.pte")
+"""
+
+
+@pytest.mark.slow
+@on_arm
+def test_fix_proves_the_patch_with_the_figure_on_arm(tmp_path):
+    shutil.copy(arm.__file__, tmp_path / "counting.py")
+    (tmp_path / "export.py").write_text(SCRIPT)
+    run = processes.cold("fix", "--arm", "--apply", "export.py", cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    before, after = re.search(r"Accuracy on Arm +(\S+) dB +(\S+) dB", run.stdout + run.stderr).groups()
+    assert float(before) < 30 and float(after) > 50
+    assert 'with_float32_layers(model, "count")' in (tmp_path / "export.py").read_text()

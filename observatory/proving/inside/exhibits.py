@@ -30,8 +30,9 @@ from observatory.proving.inside.witness import Witness
 from observatory.proving.observations import Model, Program
 from observatory.proving.sizes import DynamicSize
 from observatory.recording import worker
+from observatory.schema.arm import ARM_CHECK, ArmCheck
 from observatory.schema.export import EXPORT
-from observatory.schema.gaps import FLOAT32, coarsest
+from observatory.schema.gaps import FLOAT32, coarsest, rank
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import PREPARE
@@ -172,6 +173,13 @@ class Exhibits:
             is_calibrated_on_its_example=bool(batches)
             and all(any(_are_equal(leaves_of(batch), it) for it in examples) for batch in batches),
             is_trained_quantized=bool(pipeline.calls("prepare_qat_pt2e")),
+            arm_db=self._arm_db(records),
+        )
+
+    def _arm_db(self, records: set[int | None]) -> float | None:
+        checks = (it.read(ArmCheck) for it in self._session.find(ARM_CHECK) if records & set(it.sources))
+        return min(
+            (rank(it.on_arm.sqnr) for check in checks for it in check.cores if it.on_arm), default=None
         )
 
     def _verdict(self, held: HeldProgram, seconds: float) -> Verdict:

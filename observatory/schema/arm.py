@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from observatory.lens import Where
+from observatory.schema.findings import Where
 from observatory.schema.gaps import Gap
 
 ARM_CHECK = "arm check"
