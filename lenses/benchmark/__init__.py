@@ -89,7 +89,7 @@ class BenchmarkLens(Lens):
         answers: list[tuple[bytes, ...]],
     ) -> None:
         for number in range(runs):
-            workspace.run(job.command, seconds)
+            printed = workspace.run(job.command, seconds)
             [record] = self.session.find(INFERENCE, lens="adb", last=1)
             data = record.read(DeviceInference)
             if not number:
@@ -97,7 +97,7 @@ class BenchmarkLens(Lens):
             outputs = []
             if record.status == "ok":
                 outputs = workspace.pull_outputs(scratch / f"outputs-{number}", job.is_comparable)
-            result.runs.append(_run_of(record, data))
+            result.runs.append(_run_of(record, data, printed))
             # Equal answers share their bytes, so that many runs take no more memory than one.
             answers.append(next((it for it in answers if it == tuple(outputs)), tuple(outputs)))
             # A failure that comes and goes is worth counting. One that is there from the start is not.
@@ -131,11 +131,12 @@ class BenchmarkLens(Lens):
             yield from results.metrics(record)
 
 
-def _run_of(record: Record, data: DeviceInference) -> Run:
-    each = timings_in(record.log).each_ms or timings_in(data.logcat.text).each_ms
+def _run_of(record: Record, data: DeviceInference, printed: str) -> Run:
+    """The record keeps only some lines of what was printed, so the figures are read from the whole."""
+    each = timings_in(printed).each_ms or timings_in(data.logcat.text).each_ms
     # Where each inference has a line, the first is the warm-up.
     times = each[1:] or ([] if data.latency_ms is None else [data.latency_ms])
-    peak = PEAK_KIB.search(record.log)
+    peak = PEAK_KIB.search(printed)
     peak_bytes = int(peak[1]) * 1024 if peak else None
     return Run(record.id, record.status == "ok", times, data.figures.get("load (ms)"), peak_bytes, data.after)
 

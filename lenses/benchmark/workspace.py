@@ -71,14 +71,15 @@ class Workspace:
         self._must("shell", f"chmod +x {shlex.quote(f'{self.folder}/{runner.name}')}", seconds=_QUICK_SECONDS)
         self._measures_memory = bool(PEAK_KIB.search(self.adb("shell", "toybox time -v true").stdout))
 
-    def run(self, command: Sequence[str], seconds: float) -> None:
-        """The adb lens records it as an inference, however it ends."""
+    def run(self, command: Sequence[str], seconds: float) -> str:
+        """Returns what it printed. The adb lens records it as an inference, however it ends."""
         started = f"LD_LIBRARY_PATH=. ADSP_LIBRARY_PATH=. {shlex.join(command)}"
         if self._measures_memory:  # With a shell between them, a signal still gives its usual exit code.
             started = f"toybox time -v sh -c {shlex.quote(f'{started}; exit $?')}"
         script = f"cd {self.folder} && rm -rf outputs && mkdir outputs && {started}"
         with hooked(), contextlib.suppress(subprocess.TimeoutExpired):
-            self.adb("shell", script, seconds=seconds)
+            return self.adb("shell", script, seconds=seconds).stdout
+        return ""
 
     def pull_outputs(self, to: Path, is_compared: bool) -> list[bytes]:
         """Where the adb lens sees a pull, it has the outputs compared with PyTorch's."""
