@@ -33,6 +33,12 @@ _FINDINGS_SHOWN = 3
 _OUTPUTS_OF_A_FAILURE = 4
 """At most: the findings, the explorer of `%%observe`, the diff and its buttons."""
 _SESSIONS_KEPT = 50
+# A failing export prints its partial graph to stderr before it raises, too early for a place to be kept above it.
+_STDERR_LAST = (
+    '<style class="observatory-first">.jp-OutputArea:has(.observatory-first) {display:flex;flex-direction:column}'
+    ".jp-OutputArea:has(.observatory-first) > * {flex:none}"
+    ".jp-OutputArea:has(.observatory-first) > :has([data-mime-type$='stderr']) {order:1}</style>"
+)
 
 
 @dataclass
@@ -228,6 +234,8 @@ def say(line: str, findings: Sequence[Finding] = (), asides: Sequence[str] = ())
     shown = [it for cause, effects in groups[:_FINDINGS_SHOWN] for it in (cause, *effects)]
     under = "".join(f"<div>{prose(aside)}</div>" for aside in asides)
     html = f'<div class="observatory-line" style="{QUIET_STYLE}">observatory: {escaped(line)}{under}</div>'
+    if any(finding.severity == "error" for finding in shown):
+        html += _STDERR_LAST
     lines = (f"observatory: {line}", *asides, *finding_lines(shown))
     text = words.printable("\n".join(lines))
     outputs.show({"text/plain": text, "text/html": html + findings_html(shown)})

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from observatory.schema.words import listed
 from observatory.views import outputs
 from observatory.views.summary import HIDE_DEAD_WIDGET, escaped, prose
 
@@ -21,11 +22,21 @@ def show_correction(fix: Fix, with_verdict: bool = True) -> None:
     """The verdict is left out where the finding above has just given it."""
     html = correction_html(fix.verdict if with_verdict else "", fix._listing)
     text = repr(fix) if with_verdict else fix.diff
-    outputs.show({"text/html": html + (HIDE_DEAD_WIDGET if fix.cells else ""), "text/plain": text})
+    if fix.cells:
+        html += "".join(f'<div style="margin-left:13px">{prose(it)}</div>' for it in _left_to_the_user(fix))
+        html += HIDE_DEAD_WIDGET
+    outputs.show({"text/html": html, "text/plain": text})
     if fix.cells:
         from observatory.views.fix_buttons import FixButtons
 
         outputs.show_widget(FixButtons(fix))
+
+
+def _left_to_the_user(fix: Fix) -> Iterator[str]:
+    if files := [it.name for it in fix.patches[0].files if not it.is_cell]:
+        yield f"The buttons change only cells. First make the change in {listed(files)}, and import that again."
+    if not fix.reruns:
+        yield "After the corrected cells, run those that use their results again."
 
 
 def correction_html(verdict: str, listing: str) -> str:

@@ -12,6 +12,14 @@ exported = torch.export.export(
     dynamic_shapes=({0: rows},),
 )
 print("exported for", exported.range_constraints)"""
+MODEL = """class Limiter(torch.nn.Module):
+    def forward(self, x):
+        if x.max() > 2:
+            x = x / 2
+        return x
+
+
+model = Limiter()"""
 CELLS = "jupyterapp.shell.currentWidget.content.widgets"
 
 
@@ -61,3 +69,21 @@ def test_the_corrected_cell_takes_the_place_of_the_faulty_one_and_runs_clean(not
     assert (sources(notebook), counts(notebook)) == ([*others, corrected], [*ran[:-1], ran[-1] + 1])
     notebook.command("notebook:undo")
     assert sources(notebook)[-1] != corrected
+
+
+def test_a_model_in_an_earlier_cell_is_corrected_there_and_what_follows_runs_again(notebook):
+    notebook.run("unrelated = 1")
+    notebook.run(MODEL)
+    output = notebook.run("exported = torch.export.export(model, (torch.ones(3),))", raises=True)
+    partial_graph = output.locator("[data-mime-type$='stderr']").filter(has_text="def forward").first
+    assert output.locator(".observatory-line").bounding_box()["y"] < partial_graph.bounding_box()["y"]
+    before, (*_, unrelated, defined, exported) = sources(notebook), counts(notebook)
+
+    output.get_by_role("button", name=f"Cell In[{defined}]", exact=True).click()
+    expect(notebook.page.locator(".jp-Cell.jp-mod-active")).to_contain_text("class Limiter")
+    output.get_by_role("button", name="Correct the cell and run all 2").click()
+    expect(output.locator(".observatory-line")).to_contain_text("no warnings any more", timeout=90_000)
+    notebook.wait_for_the_kernel()
+    assert sources(notebook)[-2] != before[-2] and sources(notebook)[-1] == before[-1]
+    assert counts(notebook)[-3:] == [unrelated, exported + 1, exported + 2]
+    assert notebook.value("exported.module()(torch.full((3,), 8.0)).tolist()") == [4, 4, 4]
