@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import arm, cures, drawing, large_log, large_model, layers, overhead, small_costs
+from benchmarks import arm, confinement, cures, drawing, large_log, large_model, layers, overhead, small_costs
 from benchmarks.workloads import WORKLOADS
 
 SINGLE = {
@@ -10,6 +10,7 @@ SINGLE = {
     "large-model": large_model,
     "large-log": large_log,
     "cures": cures,
+    "confinement": confinement,
     "arm": arm,
     "drawing": drawing,
     "layers": layers,

@@ -61,7 +61,7 @@ def test_a_tutorial_reads_well_without_a_kernel(path):
 
 def test_the_tour_links_to_every_other_tutorial():
     tour, *others = TUTORIALS
-    assert len(others) == 11
+    assert len(others) == 12
     assert all(f"({other.name})" in tour.read_text(encoding="utf-8") for other in others)
 
 

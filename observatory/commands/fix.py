@@ -147,9 +147,14 @@ def _search(target: Target, refutation: Refutation | None, scene: Scene) -> Iter
     else:
         if refutation:
             session._lenses()["cures"].rule_out(refutation)  # type: ignore[attr-defined]
-        found = session.fix()
+        causes = [it for it in scene.findings if not it.follows]
+        found = session.fix(*causes[:1])
+        for cause in causes[1:]:
+            if not found.patches and (other := session.fix(cause)).patches:
+                found = other
         if not refutation:
-            first = [it for it in session.findings if it.severity != "note"][:1]
+            subject = found.finding and (found.finding.code, found.finding.record)
+            first = [it for it in session.findings if (it.code, it.record) == subject][:1]
             # A fix that is about to be judged is shown with its verdict.
             shown = [replace(it, fix="", proof=None, tried=()) for it in first] if found.patches else first
             terminal.print_findings(terminal.console(stderr=True), shown)

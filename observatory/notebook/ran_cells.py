@@ -21,7 +21,7 @@ class RanCell:
     source: str
     failed: bool = False
     is_faulty: bool = False
-    """Whether it drew a warning or an error."""
+    """Whether it, or an earlier form of it, drew a warning or an error."""
 
 
 class RanCells:
@@ -34,7 +34,8 @@ class RanCells:
     def began(self, cell_id: str | None, count: int, source: str) -> None:
         earlier = self._earlier_form_of(cell_id, source)
         self.is_new = earlier is None
-        self.current = RanCell(earlier.key if earlier else count, cell_id, f"Cell In[{count}]", source)
+        key, is_faulty = (earlier.key, earlier.is_faulty) if earlier else (count, False)
+        self.current = RanCell(key, cell_id, f"Cell In[{count}]", source, is_faulty=is_faulty)
         self.cells = [self.current if it is earlier else it for it in self.cells]
         if earlier is None:
             self.cells.append(self.current)

@@ -102,8 +102,14 @@ class ChangedSource:
             elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
                 if _CHECKING_CALLS.search(_name(call)):
                     yield Check(_name(call), _numbers(call), self._conditions_around(node)), node
-            elif isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise):
+            elif isinstance(node, ast.If) and _gives_up(node.body[-1]):
                 yield Check("assert", _numbers(node.test), self._conditions_around(node)), node
+
+    def calls(self, names: str) -> int:
+        """How many calls it has of functions whose names match a pattern."""
+        return sum(
+            isinstance(it, ast.Call) and bool(re.search(names, _name(it))) for it in ast.walk(self._tree)
+        )
 
     def is_in_a_function_that_ran(self, statement: ast.stmt, arcs: Collection[Arc]) -> bool:
         function = next((it for it in self._ancestors(statement) if isinstance(it, _FUNCTIONS)), None)
@@ -172,6 +178,11 @@ def _does_something(statement: ast.stmt) -> bool:
     return not (
         is_a_docstring or is_an_annotation or isinstance(statement, (ast.Pass, ast.Global, ast.Nonlocal))
     )
+
+
+def _gives_up(statement: ast.stmt) -> bool:
+    call = getattr(statement, "value", None)
+    return isinstance(statement, ast.Raise) or (isinstance(call, ast.Call) and _name(call) == "exit")
 
 
 def _name(call: ast.Call) -> str:

@@ -155,6 +155,49 @@ def test_a_changed_line_that_never_runs_is_not_vouched_for(tmp_path):
     assert verdict["verdict"] == "unsettled" and "export.py:31 never ran" in verdict["reason"]
 
 
+def test_what_the_failing_script_never_reached_may_not_be_dropped(tmp_path):
+    after = RIGHT[: RIGHT.index("[y] =")]
+    before = SCRIPT[: SCRIPT.index("assert ")]
+    assert "a run of its program" in prove(tmp_path, after, before=before)["reason"]
+
+
+def test_a_bound_may_be_chosen_where_the_user_gave_none(tmp_path):
+    before = changed(SCRIPT, ", max=32", "")
+    assert prove(tmp_path, changed(RIGHT, "max=32", "max=4"), before=before)["verdict"] == "proved"
+
+
+def test_state_that_differs_only_after_many_calls_is_refuted(tmp_path):
+    before = (
+        "import torch\n"
+        "class Counter(torch.nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.register_buffer('calls', torch.zeros(1))\n"
+        "    def forward(self, x):\n"
+        "        return x * self.calls.add_(1)\n"
+        "torch.export.export(Counter(), (torch.ones(2),))\n"
+    )
+    assert (
+        "at call 50"
+        in prove(tmp_path, changed(before, "add_(1)", "add_(1).remainder(50)"), before=before)["reason"]
+    )
+
+
+def test_a_custom_operator_whose_shape_function_runs_only_in_export_is_proved(tmp_path):
+    before = (
+        "import torch\n"
+        "@torch.library.custom_op('proof::twice', mutates_args=())\n"
+        "def twice(x: torch.Tensor) -> torch.Tensor:\n"
+        "    return x * 2\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return twice(x)\n"
+        "torch.export.export(Net(), (torch.ones(2),), strict=True)\n"
+    )
+    fake = "@twice.register_fake\ndef _(x):\n    return torch.empty_like(x)\nclass Net"
+    assert prove(tmp_path, changed(before, "class Net", fake), before=before)["verdict"] == "proved"
+
+
 def test_a_patch_that_leaves_the_fault_is_refuted(tmp_path):
     assert "fails at" in prove(tmp_path, changed(SCRIPT, "norm > 0", "0 < norm"))["reason"]
 

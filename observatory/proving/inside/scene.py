@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import random
 import subprocess
 import sys
@@ -67,13 +68,16 @@ def play(
     if terminal is not None:
         sys.stderr = open(terminal, "w", buffering=1, errors="replace")  # noqa: SIM115 - it lasts as long as we do
     seconds = time.monotonic() - began
-    findings = [it for it in session.findings if it.severity != "note"]
+    alarms = (it for it in session.findings if it.severity != "note")
+    findings = [it for it in alarms if project.network or not _is_of_a_real_device(session, it)]
     if session._stopped:
         raise ObservatoryError(
             f"A re-run cannot be recorded in {Path(worker_process.scratch()).parent}: {session._stopped}."
         )
-    scene = Scene(session, Exhibits(session, tracker_of(session), witness), max(_LEAST_SECONDS, seconds))
-    seen = scene.observe(findings)
+    scene = Scene(
+        session, findings, Exhibits(session, tracker_of(session), witness), max(_LEAST_SECONDS, seconds)
+    )
+    seen = scene.observe()
     seen.arcs, seen.training_steps, seen.seconds = witness.tracer.arcs, witness.training_steps, seconds
     seen.trains_in_eval_mode = witness.trains_in_eval_mode
     if error is not None and status_of(error) != "ok":
@@ -90,14 +94,16 @@ class Scene:
     """What a run has left. The user's code is run further only in forks of this process."""
 
     session: Session
+    findings: list[Finding]
+    """The warnings and errors that count."""
     exhibits: Exhibits
     seconds: float
 
-    def observe(self, findings: list[Finding]) -> Observation:
+    def observe(self) -> Observation:
         exhibits = self.exhibits
         described = worker.confined(lambda: map(exhibits.describe_model, exhibits.models), self.seconds)
         seen = Observation(
-            faults=[Fault(it, aim_of(self.session, it), self._program_of(it)) for it in findings],
+            faults=[Fault(it, aim_of(self.session, it), self._program_of(it)) for it in self.findings],
             unchecked=unchecked_by_lens(self.session),
             programs=[exhibits.describe_program(it, self.seconds) for it in exhibits.programs],
             models=described.results,
@@ -171,6 +177,12 @@ class Scene:
         yield run.returncode, next(reversed(run.stdout.strip().splitlines()), "")
 
 
+def _is_of_a_real_device(session: Session, finding: Finding) -> bool:
+    """A confined run reaches none, so whatever went wrong with one is the confinement's doing."""
+    record = session.record(finding.record) if finding.record else None
+    return record is not None and record.lens == "adb" and not record.data.get("label")
+
+
 def _seed() -> None:
     """Both runs draw the same numbers, so that a model with random weights is the same model in each."""
     random.seed(0)
@@ -184,4 +196,7 @@ def _users_line(failure: Failure) -> Where:
     library = (sys.prefix, sys.base_prefix, "<")
     frames = failure.chain[0].frames
     own = [it for it in frames if not it.file.startswith(library) and "-packages" not in it.file]
-    return (own or frames)[-1].where if frames else Where()
+    if not frames:
+        return Where()
+    line = (own or frames)[-1]
+    return Where(file=line.file.removeprefix(f"{Path.cwd()}{os.sep}"), line=line.line)

@@ -67,11 +67,11 @@ class Witness(Lens):
         yield
 
     def on_begin(self, step: Step) -> None:
-        # Tracing would make a stage half as slow again, so it goes on only for a changed pass or quantizer.
+        # Tracing would make a stage half as slow again, so it goes on only for a changed pass, quantizer or operator.
         if step.parent is None and step.kind in (EXPORT, PREPARE, CONVERT, LOWERING, PROGRAM):
             ran = {(name, line) for name, _, line in self.tracer.arcs}
             waiting = any((name, line) not in ran for name, lines in self._helpers.items() for line in lines)
-            if step.kind == EXPORT or not waiting:
+            if not waiting:
                 self.tracer.pause()
 
     def on_record(self, step: Step) -> None:

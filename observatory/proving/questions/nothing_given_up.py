@@ -42,6 +42,8 @@ def nothing_given_up(hearing: Hearing) -> str:
         if old.programs[pair.old.program].is_built and pair.old.method != pair.new.method:
             hearing.charge(f"The method `{pair.old.method}` is now called `{pair.new.method}`.")
     _keeps_the_checks(hearing)
+    if not old.ended_well or any(not it.is_built for it in old.programs):
+        _keeps_what_was_not_reached(hearing)
     for before, after in ((old.programs[one], new.programs[other]) for one, other in programs):
         _keeps_the_calls(hearing, before, after)
         if after.is_calibrated_on_its_example and not before.is_calibrated_on_its_example:
@@ -95,7 +97,13 @@ def _keeps_the_sizes(hearing: Hearing, pair: Pair) -> None:
         return
     kept = new.declared | {it.place for it in new.sizes}
     dropped = [place for place in old.declared if (pair.sources.get(place[0]), place[1]) not in kept]
-    wanted = list(other_sizes(old.sizes, old.example, [it.most for it in new.sizes if it.most]))
+    # Where the user gave no bound, a patch has to choose one.
+    bounds = {it.place: it.most for it in new.sizes}
+    asked = [
+        replace(it, most=it.most or bounds.get((pair.sources.get(it.input, -1), it.dimension)))
+        for it in old.sizes
+    ]
+    wanted = list(other_sizes(asked, old.example, [it.most for it in new.sizes if it.most]))
     wanted += [{(at, dimension): old.example[at].shape[dimension] + 1} for at, dimension in dropped]
     # Where a call did not fit the example, it may be the example that was wrong.
     if old.is_exported and all(
@@ -142,6 +150,23 @@ def _keeps_the_calls(hearing: Hearing, old: Program, new: Program) -> None:
             raise Unsettled(f"The script's call with inputs of shape {shapes} has changed. Pass --check CMD.")
     if sum(map(_has_fractions, new.calls)) < sum(map(_has_fractions, old.calls)):
         raise Refuted("The script now rounds its inputs to integers before it calls the program.")
+
+
+def _keeps_what_was_not_reached(hearing: Hearing) -> None:
+    """A run that fails early never shows what else it would have asked for, so that is read from its source."""
+    programs = hearing.after.seen.programs
+    asked = {
+        "a backend": (r"Partitioner$|_to_qnn$", any(it.wishes.backends for it in programs)),
+        "quantization": (r"^(convert_pt2e|quantize_)$", any(it.wishes.integers for it in programs)),
+        "a lowering": (r"^to_edge", any(it.wishes.is_lowered for it in programs)),
+        "a run of its program": (r"^(execute|run_method)$", any(it.call_count for it in programs)),
+    }
+    for what, (names, is_kept) in asked.items():
+        was, now = (
+            sum(it.calls(names) for it in side) for side in (hearing.old_sources, hearing.new_sources)
+        )
+        if now < was and not is_kept:
+            raise Refuted(f"The unpatched script goes on to ask for {what}, and the patched one does not.")
 
 
 def _keeps_the_checks(hearing: Hearing) -> None:

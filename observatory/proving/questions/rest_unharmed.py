@@ -45,7 +45,7 @@ def rest_unharmed(hearing: Hearing) -> str:
         _charge_for_parameters(hearing, old[0], new[0])
     if not any(hearing.agreed.values()):
         if not hearing.check_passed:
-            raise Unsettled("The two models could not be set side by side.")
+            raise Unsettled("It can be asked only of models that agree.")
         return "The two models could not be set side by side, so this rests on your own check."
     return f"The model trains as it did{', and its other methods work as they did' if methods else ''}."
 

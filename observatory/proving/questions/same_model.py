@@ -28,6 +28,8 @@ _LEAST_SECONDS = 30.0
 """For one form's replies. A run that took longer is given as long again."""
 _CALLS_IN_A_ROW = 3
 """By the third call, a model that carries its state otherwise has shown it."""
+_LONG_SERIES = 70
+"""A model with state gets so many calls, which takes a counter or a window past 64."""
 _RANDOM_ROUNDS, _PROBES_A_ROUND = 3, 24
 _MOST_SLOW_PROBES = 4
 """An emulator takes a second to start, so it gets only so many."""
@@ -179,7 +181,16 @@ class _Comparison:
             if it.reach is Reach.NEAR and not it.may_be_refused
         )
         if calls := list(near):
+            if self._has_state():
+                yield Probe(
+                    "a long series of inputs", _in_a_row((calls * _LONG_SERIES)[:_LONG_SERIES]), Reach.NEAR
+                )
             yield Probe("a series of different inputs", _in_a_row(calls * 2), Reach.NEAR)
+
+    def _has_state(self) -> bool:
+        twice = Probe("", _in_a_row([self._example] * 2), Reach.NEAR)
+        outputs = next(iter(self._old_replies([twice])), Reply()).outputs
+        return len(outputs) == 2 and difference_between(outputs[0], outputs[1], REORDERED) is not None
 
     def _choose_the_reference(self) -> None:
         """The old model is run in eval mode, unless both were exported in train mode."""
