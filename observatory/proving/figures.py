@@ -28,38 +28,29 @@ def _seconds(program: Program) -> float | None:
     return sum(it.total_ms for it in times) / 1e3 if times else None
 
 
+def _share_in_integers(program: Program) -> float | None:
+    return program.layers.integer_share if program.layers and program.wishes.integers else None
+
+
+def _is_less_accurate(old: float, new: float) -> bool:
+    return new < min(old - 1, FLOOR_DB[FLOAT32])
+
+
+def _is_larger(old: float, new: float) -> bool:
+    return new > 1.05 * old
+
+
+def _is_a_smaller_share(old: float, new: float) -> bool:
+    return new < old - 0.01
+
+
 _MEASURES = (
-    _Measure(
-        "Accuracy",
-        lambda it: it.verdict.sqnr,
-        decibels,
-        lambda old, new: new < min(old - 1, FLOOR_DB[FLOAT32]),
-    ),
-    _Measure(
-        "Accuracy on Arm",
-        lambda it: it.arm_db,
-        decibels,
-        lambda old, new: new < min(old - 1, FLOOR_DB[FLOAT32]),
-    ),
-    _Measure("Size", lambda it: it.verdict.size, lambda it: size(int(it)), lambda old, new: new > 1.05 * old),
-    _Measure(
-        "Planned memory",
-        lambda it: it.verdict.memory,
-        lambda it: size(int(it)),
-        lambda old, new: new > 1.05 * old,
-    ),
-    _Measure(
-        "Work on the backend",
-        lambda it: it.verdict.delegated,
-        "{:.0%}".format,
-        lambda old, new: new < old - 0.01,
-    ),
-    _Measure(
-        "Work in integers",
-        lambda it: it.layers.integer_share if it.layers and it.wishes.integers else None,
-        "{:.0%}".format,
-        lambda old, new: new < old - 0.01,
-    ),
+    _Measure("Accuracy", lambda it: it.verdict.sqnr, decibels, _is_less_accurate),
+    _Measure("Accuracy on Arm", lambda it: it.arm_db, decibels, _is_less_accurate),
+    _Measure("Size", lambda it: it.verdict.size, size, _is_larger),
+    _Measure("Planned memory", lambda it: it.verdict.memory, size, _is_larger),
+    _Measure("Work on the backend", lambda it: it.verdict.delegated, "{:.0%}".format, _is_a_smaller_share),
+    _Measure("Work in integers", _share_in_integers, "{:.0%}".format, _is_a_smaller_share),
     _Measure("One inference", _seconds, duration, lambda old, new: new > 1.5 * old),
 )
 

@@ -55,6 +55,32 @@ class Hearing:
         """The names of the files or cells that the patch changes."""
         return [source.name for source in self.new_sources]
 
+    def statements_not_run(self) -> list[str]:
+        """The places of the changed statements that have not run.
+
+        A new function that has only helped to build the program, as a decomposition does, is judged by that program.
+        """
+        built, probed = self.after.seen.arcs, self.new_arcs
+        return [
+            source.place_of(it)
+            for source in self.new_sources
+            for it in source.statements_not_run(built | probed)
+            if not (source.is_in_a_new_function(it) and source.is_in_a_function_that_ran(it, built))
+            or source.is_in_a_function_that_ran(it, probed)
+        ]
+
+    def branches_taken_one_way(self) -> list[str]:
+        """The places of the changed branches on data, in either revision, that no probe has taken both ways."""
+        sides = [(self.new_sources, self.new_arcs, "")]
+        if not self.check_passed:
+            sides.append((self.old_sources, self.old_arcs, " of the unpatched code"))
+        return [
+            f"{source.place_of(branch)}{side}"
+            for sources, arcs, side in sides
+            for source in sources
+            for branch in source.branches_taken_one_way(arcs)
+        ]
+
     def charge(self, sentence: str) -> None:
         """Adds to the patch's price."""
         if sentence not in self.ruling.judgement.price:

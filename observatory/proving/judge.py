@@ -96,7 +96,7 @@ def _sum_up(hearing: Hearing) -> None:
     add_figures(judgement, was, now)
     judgement.unchecked = [gap for gaps in new.unchecked.values() for gap in gaps]
     if now and now.verdict.ran_program:
-        judgement.runner = now.runner
+        judgement.runner = now.runner + ("" if now.arm_db is None else " and an emulated phone CPU")
     elif now and now.is_built:
         hearing.remark("This machine cannot run the program, so only its lowering and its graph were judged.")
     elif now and now.verdict.failure is None:

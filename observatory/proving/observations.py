@@ -57,6 +57,7 @@ class Model:
     has_graph: bool = False
     """Whether a graph of it was kept that computes in float32."""
     precision: str = FLOAT32
+    weights: int = 0
     is_training: bool = False
     changed_later: list[str] = field(default_factory=list)
     """The parameters of the user's own model that had other values at the end of the run than at its export."""

@@ -25,6 +25,10 @@ class Pair:
     def of(cls, index: int, old: Model, new: Model) -> Pair:
         return cls(index, old, new, _sources(old, new))
 
+    @property
+    def keeps_the_order(self) -> bool:
+        return all(old == new for old, new in (self.sources or {}).items())
+
     def for_the_old(self, inputs: Sequence[Any]) -> list[Any]:
         """The new model's inputs as the old one takes them. An input that the new one lacks stays as it was."""
         sources = self.sources or {}

@@ -127,54 +127,50 @@ class Exhibits:
         module, first = float_module(held.origin), held.exports[0]
         shapes = Builder().evaluate(argument_for(first, "dynamic_shapes", held.method))
         declared = declared_sizes(shapes, module.forward, *held.example)
-        known = [
-            sizes for it in held.exports if (sizes := self._witness.sizes.get(it.record or 0)) is not None
-        ]
+        exported = [self._witness.sizes[it.record] for it in held.exports if it.record in self._witness.sizes]
+        live = None if held.original else self._witness.models.get(first.record or 0)
+        tables = (it for it in module.state_dict().values() if isinstance(it, torch.Tensor) and it.dim() == 2)
         return Model(
             type(module).__name__,
             held.method,
             next(at for at, it in enumerate(self.programs) if it is held.program),
             leaves_of(held.example),
-            _within_the_plan(known[-1], held) if known else declared,
+            _within_the_plan(exported[-1], held) if exported else declared,
             {it.place for it in declared},
-            is_exported=bool(known),
+            is_exported=bool(exported),
             has_graph=held.graph is not None,
             precision=coarsest(HALVES.get(it.dtype, FLOAT32) for it in module.parameters()),
+            weights=sum(it.numel() for it in module.parameters()),
             is_training=any(it.training for it in module.modules()),
-            changed_later=[]
-            if held.original
-            else _changed_parameters(module, self._witness.models.get(first.record or 0)),
-            table_sizes=list(
-                dict.fromkeys(len(it) for it in module.state_dict().values() if _is_a_table(it))
-            ),
+            changed_later=_changed_parameters(module, live),
+            table_sizes=list(dict.fromkeys(map(len, tables))),
         )
 
     def describe_program(self, held: HeldProgram, seconds: float) -> Program:
         pipeline = held.pipeline
         records = {stage.record for stage in pipeline.stages}
-        shipped = [it for it in self._tracker.shipped.values() if it.record in records]
-        batches = [batch for call in pipeline.calls("calibrated") for batch in call.arguments["batches"]]
-        examples = [leaves_of(it.example) for it in self.models if it.program is held]
         constants = pipeline.lowering and pipeline.lowering.arguments.get("constant_methods")
         return Program(
             wishes_of(pipeline),
             self._verdict(held, seconds),
             is_built=held.manager is not None,
-            runner=_RUNNERS.get(type(held.runner), getattr(held.runner, "place", "its backend's runner"))
-            if held.runner
-            else "",
+            runner=_RUNNERS.get(type(held.runner), getattr(held.runner, "place", "its backend's runner")),
             runs_on_the_host=isinstance(held.runner, HostRunner),
-            calls=[
-                replace(call, outputs=None if call.outputs is None else []) for call in pipeline.inferences
-            ],
-            call_count=sum(it.calls for it in shipped),
+            calls=[replace(it, outputs=it.outputs and []) for it in pipeline.inferences],
+            call_count=sum(it.calls for it in self._tracker.shipped.values() if it.record in records),
             constant_methods=list(constants or ()),
             layers=next((it for _, it in layer_tables(self._session) if it.program in records), None),
-            is_calibrated_on_its_example=bool(batches)
-            and all(any(_are_equal(leaves_of(batch), it) for it in examples) for batch in batches),
+            is_calibrated_on_its_example=self._is_calibrated_on_its_example(held),
             is_trained_quantized=bool(pipeline.calls("prepare_qat_pt2e")),
             arm_db=self._arm_db(records),
         )
+
+    def _is_calibrated_on_its_example(self, held: HeldProgram) -> bool:
+        batches = [
+            leaves_of(it) for call in held.pipeline.calls("calibrated") for it in call.arguments["batches"]
+        ]
+        examples = [leaves_of(it.example) for it in self.models if it.program is held]
+        return bool(batches) and all(any(_are_equal(batch, it) for it in examples) for batch in batches)
 
     def _arm_db(self, records: set[int | None]) -> float | None:
         checks = (it.read(ArmCheck) for it in self._session.find(ARM_CHECK) if records & set(it.sources))
@@ -218,10 +214,6 @@ def _changed_parameters(exported: torch.nn.Module, live: torch.nn.Module | None)
         (name, it) for name, it in exported.named_parameters() if type(now.get(name)) is torch.nn.Parameter
     )
     return [name for name, it in plain if not same(it.detach(), now[name].detach().cpu())]
-
-
-def _is_a_table(weight: Any) -> bool:
-    return isinstance(weight, torch.Tensor) and weight.dim() == 2
 
 
 def _are_equal(one: list[Any], other: list[Any]) -> bool:

@@ -7,47 +7,58 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from observatory.proving.differences import ANOTHER_KERNEL, difference_between
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
-from observatory.proving.observations import Behaviour, Reply
+from observatory.proving.observations import Behaviour
 from observatory.proving.pairs import Pair
 from observatory.proving.probes import Probe, Reach
 from observatory.proving.rulings import Counterexample
-from observatory.schema.gaps import FLOAT32
+from observatory.schema.gaps import FLOAT32, coarsest
 from observatory.schema.words import listed
 
-_MOST_INPUTS = 14
-_SECONDS_FOR_ALL_INPUTS = 20.0
-"""A run that took longer than this has a large model, which is trained on its first inputs only."""
+_MOST_INPUTS, _INPUTS_OF_A_LARGE_MODEL = 24, 4
+_LARGE_MODEL = 2_000_000
+"""With more weights than this, a step of training takes long enough to be felt."""
 _STEPS_AGREE = 1e-5
+"""The same steps on the same data leave the weights this close, though a patch sums in another order."""
 
 
 def rest_unharmed(hearing: Hearing) -> str:
     _trains_as_it_did(hearing)
     _leaves_the_weights_alone(hearing)
-    methods = 0
-    for pair in (it for it in hearing.pairs if hearing.agreed.get(it.index)):
-        probes = _chosen(hearing, pair)
-        inputs = [probe.calls[0].inputs for probe in probes]
-        statistics = hearing.statistics.get(pair.index, {})
-        old = hearing.before.ask(
-            "behaviour", pair.index, list(map(pair.for_the_old, inputs)), hearing.changed, statistics
-        )
-        new = hearing.after.ask("behaviour", pair.index, inputs, hearing.changed, {})
-        if not (old and new):
-            raise Unsettled(
-                f"`{pair.new.name}` could not be trained for one step in the time and memory allowed."
-            )
-        hearing.old_arcs |= old[0].arcs
-        hearing.new_arcs |= new[0].arcs
-        _same_training(pair, probes, old[0], new[0])
-        methods += _same_methods(hearing, pair, old[0], new[0])
-        _charge_for_parameters(hearing, old[0], new[0])
     if not any(hearing.agreed.values()):
         if not hearing.check_passed:
             raise Unsettled("It can be asked only of models that agree.")
         return "The two models could not be set side by side, so this rests on your own check."
-    return f"The model trains as it did{', and its other methods work as they did' if methods else ''}."
+    behaviours = [_compared(hearing, pair) for pair in hearing.pairs if hearing.agreed.get(pair.index)]
+    said = "The model trains as it did."
+    if all(step.error for it in behaviours for step in it.training):
+        said = "The unpatched model cannot be trained on these inputs, so there is no training to harm."
+    if any(not reply.error for it in behaviours for reply in it.methods.values()):
+        said += " Its other methods work as they did."
+    return said
+
+
+def _compared(hearing: Hearing, pair: Pair) -> Behaviour:
+    """Returns the old model's behaviour, once the new model's is known to be the same."""
+    probes = _chosen(hearing, pair)
+    inputs = [probe.calls[0].inputs for probe in probes]
+    old_inputs, statistics = list(map(pair.for_the_old, inputs)), hearing.statistics.get(pair.index, {})
+    olds = hearing.before.ask("behaviour", pair.index, old_inputs, hearing.changed, statistics)
+    news = hearing.after.ask("behaviour", pair.index, inputs, hearing.changed, {})
+    if not (olds and news):
+        raise Unsettled(f"`{pair.new.name}` could not be trained in the time and memory allowed.")
+    old: Behaviour = olds[0]
+    new: Behaviour = news[0]
+    hearing.old_arcs |= old.arcs
+    hearing.new_arcs |= new.arcs
+    for at, probe in enumerate(probes):
+        _same_step(pair, probe, at, old, new)
+    _same_methods(hearing, pair, old, new)
+    _charge_for_parameters(hearing, old, new)
+    return old
 
 
 def _trains_as_it_did(hearing: Hearing) -> None:
@@ -77,81 +88,64 @@ def _leaves_the_weights_alone(hearing: Hearing) -> None:
 
 
 def _chosen(hearing: Hearing, pair: Pair) -> list[Probe]:
-    """A batch comes early, as a normalisation layer cannot be trained on one row."""
+    """A normalisation layer trains only on a batch, and gradients most often turn NaN at zero. So those come early."""
+
+    def priority(probe: Probe) -> tuple[bool, bool]:
+        is_zero = not any(it.any() for it in probe.calls[0].inputs if _is_float(it))
+        return not (is_zero or probe.reach in (Reach.OWN, Reach.UNDECLARED)), probe.reach is Reach.SIZED
+
     single = [it for it in hearing.agreed[pair.index] if len(it.calls) == 1 and not it.is_optional]
-    finite = [it for it in single if all(map(_is_finite, it.calls[0].inputs))]
-    finite.sort(key=lambda it: (it.reach not in (Reach.OWN, Reach.UNDECLARED), it.reach is Reach.SIZED))
-    return finite[: _MOST_INPUTS if hearing.after.seen.seconds < _SECONDS_FOR_ALL_INPUTS else 3]
+    finite = sorted((it for it in single if _are_finite(it.calls[0].inputs)), key=priority)
+    return finite[: _INPUTS_OF_A_LARGE_MODEL if pair.new.weights > _LARGE_MODEL else _MOST_INPUTS]
 
 
-def _same_training(pair: Pair, probes: Sequence[Probe], old: Behaviour, new: Behaviour) -> None:
-    names = {digest: name for name, (_, digest) in old.parameters.items()}
-    is_exact = pair.old.precision == pair.new.precision == FLOAT32
-    for at, probe in enumerate(probes):
-        was, now = old.training[at], new.training[at]
-        calls = [replace(probe.calls[0], method=pair.new.method)]
-        given = f"In train mode, given {probe.description}"
-        if was.error:
-            continue
-        if now.error:
-            raise Refuted(
-                f"{given}, the model now fails with {now.error}.", Counterexample(given, calls, "", now.error)
-            )
-        gradients = [
-            (f"the gradient of `{names.get(key)}`", it, new.gradients[at].get(key))
-            for key, it in old.gradients[at].items()
-        ]
-        if len(was.outputs[1]) == len(now.outputs[1]) and list(pair.sources or ()) == list(
-            (pair.sources or {}).values()
-        ):
-            gradients += [
-                ("the gradient of an input", *both)
-                for both in zip(was.outputs[1], now.outputs[1], strict=True)
-            ]
-        if all(_is_finite(it) for _, it, _ in gradients) and not all(
-            map(_is_finite, new.gradients[at].values())
-        ):
-            raise Refuted(f"{given}, the gradients are now NaN or infinite.", Counterexample(given, calls))
-        # At a tie or a kink either gradient is right, and far from the user's values rounding decides.
-        if probe.reach is Reach.FAR or not is_exact:
-            continue
-        if found := difference_between(was.outputs[0], now.outputs[0], ANOTHER_KERNEL):
-            raise Refuted(
-                f"{given}, the output {found.words}.", Counterexample(given, calls, found.before, found.after)
-            )
-        # A gradient that cancels to nothing, as a bias before a normalisation does, is all rounding.
-        largest = max(
-            (it for _, it, _ in gradients if it.numel()), key=lambda it: float(it.abs().max()), default=None
+def _same_step(pair: Pair, probe: Probe, at: int, old: Behaviour, new: Behaviour) -> None:
+    was, now = old.training[at], new.training[at]
+    given, calls = (
+        f"In train mode, given {probe.description}",
+        [replace(probe.calls[0], method=pair.new.method)],
+    )
+    if was.error:
+        return
+    if now.error:
+        raise Refuted(f"{given}, the model now fails with {now.error}.", Counterexample(given, calls))
+    (old_outputs, of_old_inputs), (new_outputs, of_new_inputs) = was.outputs, now.outputs
+    old_gradients = [*old.gradients[at].values(), *of_old_inputs]
+    if _are_finite(old_gradients) and not _are_finite([*new.gradients[at].values(), *of_new_inputs]):
+        raise Refuted(f"{given}, the gradients are now NaN or infinite.", Counterexample(given, calls))
+    # At a tie or a kink either gradient is right, and far from the user's values rounding decides.
+    if probe.reach is Reach.FAR or not pair.old.precision == pair.new.precision == FLOAT32:
+        return
+    compared = [("the output", old_outputs, new_outputs, [])]
+    # A gradient that cancels to nothing, as that of a bias before a normalisation does, is all rounding.
+    largest = sorted((it for it in old_gradients if it.numel()), key=lambda it: float(it.abs().max()))[-1:]
+    for name, (_, digest) in old.parameters.items():
+        if digest in old.gradients[at] and digest in new.gradients[at]:
+            sides = [old.gradients[at][digest]], [new.gradients[at][digest]]
+            compared.append((f"the gradient of `{name}`", *sides, largest))
+    if pair.keeps_the_order and len(of_old_inputs) == len(of_new_inputs):
+        compared.append(
+            ("the gradient of an input", of_old_inputs, of_new_inputs, largest * len(of_old_inputs))
         )
-        for what, one, other in gradients:
-            usual = [] if largest is None else [largest]
-            if other is not None and (found := difference_between([one], [other], ANOTHER_KERNEL, usual)):
-                raise Refuted(
-                    f"{given}, {what} {found.words}.", Counterexample(given, calls, found.before, found.after)
-                )
+    for what, one, other, usual in compared:
+        if found := difference_between(one, other, ANOTHER_KERNEL, usual):
+            counterexample = Counterexample(given, calls, found.before, found.after)
+            raise Refuted(f"{given}, {what} {found.words}.", counterexample)
 
 
-def _same_methods(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) -> int:
-    working = {name: reply for name, reply in old.methods.items() if not reply.error}
-    for name, was in working.items():
+def _same_methods(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) -> None:
+    precision = coarsest((pair.old.precision, pair.new.precision))
+    for name, was in ((name, it) for name, it in old.methods.items() if not it.error):
         if (now := new.methods.get(name)) is None:
             hearing.charge(f"The method `{name}` is gone.")
-        elif now.error.startswith("TypeError") and pair.old.name != pair.new.name:
-            continue  # It was given the wrapper's arguments.
-        elif now.error:
+            continue
+        was_given_a_wrappers_arguments = now.error.startswith("TypeError") and pair.old.name != pair.new.name
+        if now.error and not was_given_a_wrappers_arguments:
             raise Refuted(f"`{name}` now fails with {now.error}.")
-        else:
-            _same_results(name, was, now, pair)
-    return len(working)
-
-
-def _same_results(name: str, was: Reply, now: Reply, pair: Pair) -> None:
-    precision = pair.new.precision if pair.old.precision == FLOAT32 else pair.old.precision
-    for what, one, other in zip(
-        (f"The result of `{name}`", f"After `{name}`, the output"), was.outputs, now.outputs, strict=True
-    ):
-        if found := difference_between(one, other, ANOTHER_KERNEL, precision=precision):
-            raise Refuted(f"{what} {found.words}.")
+        subjects = f"The result of `{name}`", f"After `{name}`, the output"
+        for what, one, other in zip(subjects, was.outputs, now.outputs, strict=False):
+            if found := difference_between(one, other, ANOTHER_KERNEL, precision=precision):
+                raise Refuted(f"{what} {found.words}.")
 
 
 def _charge_for_parameters(hearing: Hearing, old: Behaviour, new: Behaviour) -> None:
@@ -176,5 +170,9 @@ def _charge_for_parameters(hearing: Hearing, old: Behaviour, new: Behaviour) -> 
             )
 
 
-def _is_finite(values: Any) -> bool:
-    return not hasattr(values, "isfinite") or bool(values.isfinite().all())
+def _is_float(value: object) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _are_finite(values: Sequence[Any]) -> bool:
+    return all(it.isfinite().all() for it in values if _is_float(it))
