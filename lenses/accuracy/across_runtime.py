@@ -30,6 +30,7 @@ from observatory.pipeline.samples import NotReplayable, Outputs, Sample
 from observatory.schema.gaps import FLOAT16_MAX, Gap, worst
 
 from .across_graphs import interpreter_before
+from .mistakes import mistake_behind
 
 _ONE_ROUNDING_DB = 30.0
 
@@ -39,6 +40,9 @@ class WrongOp:
     index: int
     gap: Gap
     peak: float
+    got: Any = None
+    """The runtime's result, where it is this operator's own."""
+    mistake: str = ""
 
 
 def first_wrong_op(
@@ -50,8 +54,8 @@ def first_wrong_op(
     judge = _other_shape if gap.reshaped else functools.partial(_other_values, edge.runtime_precision)
     state = interpreter_before(source, samples, at).state
 
-    def fresh() -> Interpreter:
-        interpreter = source.start()
+    def fresh(substitutes: dict[int, Callable[..., Any]] | None = None) -> Interpreter:
+        interpreter = source.start(substitutes or {})
         interpreter.state = {index: value.clone() for index, value in state.items()}
         return interpreter
 
@@ -67,7 +71,21 @@ def first_wrong_op(
         if (runner := pipeline.runner or runner_for(list(edge.delegates))) is None:
             raise NotReplayable("its backend does not run on this machine")
         [results] = runner.run(built, [Sample(list(given), method=method)])
-        return _first_difference(fresh(), inputs, dict(zip(taps, results[-len(taps) :], strict=True)), judge)
+        found = _first_difference(fresh(), inputs, dict(zip(taps, results[-len(taps) :], strict=True)), judge)
+        if found and found.got is not None:
+            explain(found)
+        return found
+
+    def explain(wrong: WrongOp) -> None:
+        op = source.ops[wrong.index]
+
+        def examined(*args: Any, **kwargs: Any) -> Any:
+            wrong.mistake = mistake_behind(op, args, kwargs, wrong.got)
+            return op.target(*args, **kwargs)
+
+        for index in fresh({wrong.index: examined}).walk(inputs):
+            if index == wrong.index:
+                break
 
     taps = list(_taps(fresh(), inputs))
     if not taps:
@@ -155,7 +173,10 @@ def _first_difference(
         got = _clipped(op, taps[index]) if op.role else taps[index]
         [gap] = compare([[wanted]], [[got]])
         if judge(op, gap):
-            return WrongOp(_computed_by(graph, index, taps), gap, float(wanted.double().abs().max()))
+            culprit = _computed_by(graph, index, taps)
+            return WrongOp(
+                culprit, gap, float(wanted.double().abs().max()), got if culprit == index else None
+            )
         if got.shape == wanted.shape and not op.is_view and op.target is not operator.getitem:
             wanted.copy_(got)  # In place, so that its views follow.
             if op.role:

@@ -75,7 +75,7 @@ def blame_an_operator(climb: Climb, drop: Drop) -> None:
         )
         return
     drop.where, drop.culprit_record = source.form.where(found.index), source.record
-    drop.backend = _backend_at(edge.form, drop.where)
+    drop.backend, drop.mistake = _backend_at(edge.form, drop.where), found.mistake
     if drop.precision == gaps.FLOAT16 and found.peak > gaps.FLOAT16_MAX:
         drop.cause, drop.figure = "overflow", found.peak
     else:

@@ -277,6 +277,8 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
         if drop.precision == FLOAT16 and drop.backend
         else ""
     )
+    if drop.mistake:
+        hint = f" {drop.mistake}"
     return (
         f"The {kernel} computes {named(drop.where)} wrongly",
         "It is the first operator to differ: from the same inputs, its result has "

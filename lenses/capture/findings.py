@@ -275,20 +275,31 @@ def _train_mode(record: Record, chain: list[Export]) -> Iterator[Finding]:
     if nodes:
         modules = list(dict.fromkeys(node.module or chain[-1].model for node in nodes))
         forgot_eval = any(_within(node, training) for node in nodes)
+        names, is_one = listed(modules, 3), len(modules) == 1
+        title = f"{names} {'was' if is_one else 'were'} exported in train mode"
+        fix = "Call `model.eval()` before export. After QAT, call `move_exported_model_to_eval` on the converted model."
+        if not forgot_eval:
+            title = f"{names} {'behaves' if is_one else 'behave'} as in training, even in eval mode"
+            fix = f"`model.eval()` does not reach this call: pass it `{_switch_of(nodes[0])}`."
         yield Finding(
             "capture.train-mode",
             "warning",
             "export",
-            f"{listed(modules, 3)} {'was' if len(modules) == 1 else 'were'} exported in train mode",
+            title,
             f"The program keeps {listed(dict.fromkeys(node.op for node in nodes), 3)} as in training, so its results "
             "are random or depend on the batch.",
-            "Call `model.eval()` before export. After QAT, call `move_exported_model_to_eval` on the converted model."
-            if forgot_eval
-            else "`model.eval()` does not reach this call: pass it `training=self.training`.",
+            fix,
             record.id,
             nodes[0].where,
             facts=FindingFacts(in_train_mode=True),
         )
+
+
+def _switch_of(node: Node) -> str:
+    """Attention has no `training` argument, and drops values whenever its rate is above zero."""
+    if rate := node.arguments.get("dropout_p"):
+        return f"dropout_p={rate} if self.training else 0.0"
+    return "training=self.training"
 
 
 def _within(node: Node, modules: list[str]) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -74,6 +76,8 @@ class CuresLens(Lens):
         """Of weights. A trial takes as much memory as the user's run, so a larger model waits for `fix`."""
         seconds: float = 180.0
         """For one finding's trials."""
+        cpu_seconds: float = 30.0
+        """For an unasked search. It may also take half of the run's own CPU time, if that is more."""
         trials: int = 24
         trial_seconds: float = 120.0
         """A trial that takes longer counts as a hang."""
@@ -84,6 +88,7 @@ class CuresLens(Lens):
         self._found: dict[tuple[str, int | None], _Found] = {}
         self._refutations: list[Refutation] = []
         self._seen = 0
+        self._cpu_at_start = time.process_time()
         self.prove: Callable[[Fix, Pipeline, float], Ruling] | None = None
         """Judges a fix within so many seconds. A notebook sets it, since only a notebook can run its own cells."""
         self.new_fixes: list[Fix] = []
@@ -149,7 +154,10 @@ class CuresLens(Lens):
         return best
 
     def _budget(self, times: int) -> Budget:
-        return Budget(self.config.seconds * times, self.config.trials * times, self.config.trial_seconds)
+        config, cpu_seconds = self.config, math.inf
+        if times != _ASKED_FOR:
+            cpu_seconds = max(config.cpu_seconds, (time.process_time() - self._cpu_at_start) / 2)
+        return Budget(config.seconds * times, config.trials * times, config.trial_seconds, cpu_seconds)
 
     def _faults(self, only: Finding | None = None) -> Iterator[tuple[Finding, Pipeline, Symptom]]:
         """For each pipeline, the first finding that a trial can show."""
@@ -191,7 +199,10 @@ class CuresLens(Lens):
         )
         step = self.step(finding.stage, "search for a cure", found.result, kind=INVESTIGATION)
         step.sources = [finding.record] if finding.record else []
-        say_progress(f"trying cures for {finding.code}, for up to {budget.seconds:.0f} s. Interrupt to skip.")
+        limit = f"{budget.cpu_seconds:.0f} s of CPU time"
+        if budget.seconds < budget.cpu_seconds:
+            limit = f"{budget.seconds:.0f} s"
+        say_progress(f"trying cures for {finding.code}, for up to {limit}. Interrupt to skip.")
         with step:
             try:
                 seconds = budget.seconds + GRACE_SECONDS

@@ -59,7 +59,10 @@ def argument_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate
         settings = {name: it for name, it in stage.arguments.items() if it is not stage.subject}
         for call in (stage, *(it for it in invocations_in(settings) if _is_a_setting(it))):
             for candidate in _of_call(call, call, (), evidence, wanted):
-                yield replace(candidate, promise=candidate.promise + nearness)
+                # Any option may get around a failure. One that nothing points at will not make a program cheaper.
+                is_about_cost = evidence.aim in (Aim.FAST, Aim.QUANTIZED, Aim.SMALL)
+                if candidate.promise + nearness > 0 or not is_about_cost:
+                    yield replace(candidate, promise=candidate.promise + nearness)
 
 
 def _stages_in_question(pipeline: Pipeline, evidence: Evidence) -> Iterator[tuple[Invocation, float]]:

@@ -79,7 +79,11 @@ class Search:
         self.result.control_is_sound = self._criterion.is_met(self._control)
         self.result.reproduced = self.symptom.is_shown_by(self._control, self._criterion)
         yield self.result, ()
-        if not self.result.reproduced or self.budget.is_spent:
+        if not self.result.reproduced:
+            return
+        if self.budget.is_spent:
+            self.result.stopped = "ended with its budget"
+            yield self.result, ()
             return
         evidence = self.evidence.after(self._control, is_control=True)
         candidates = [
@@ -89,12 +93,19 @@ class Search:
         if self._is_pytorchs_too():
             candidates = [*input_edits(self.pipeline, evidence), *shape_edits(self.pipeline, evidence)]
             candidates = [it for it in candidates if it.promise >= LIKELY]
+        elif evidence.facts.in_train_mode and self._control.ending is Ending.RAN:
+            # The model itself is random, so a trial of any later stage would only measure the dice.
+            candidates = [it for it in candidates if it.promise >= LIKELY]
         probes = [it.edit for it in candidates if it.edit.is_probe]
         self.budget.trials -= len(probes)  # They come last, and must not find the budget spent.
+        reserved = min(len(probes) * self.budget.cpu_used, self.budget.cpu_seconds / 4)
+        self.budget.cpu_used += reserved
         yield from self._explore([], self._control, candidates, evidence)
+        was_cut_short = self.budget.is_spent
         self.budget.trials += len(probes)
+        self.budget.cpu_used -= reserved
         if not self._cures:
-            self.result.stopped = "ended with its budget" if self.budget.is_spent else ""
+            self.result.stopped = "ended with its budget" if was_cut_short else ""
             for probe in probes:
                 verdict = yield from self._try([probe])
                 if verdict and (verdict.sound or self._has_the_same_fault(probe, verdict)):

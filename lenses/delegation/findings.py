@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from observatory.lens import Finding, FindingFacts, Graph, Node, Session, counted, listed
 from observatory.schema.delegation import ON_REQUEST, PARTITION
 from observatory.schema.exporters import came_from_export_llm, llm_setting
+from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 from observatory.schema.work import is_costly_on_the_cpu, is_heavy, work
@@ -18,6 +19,8 @@ _WORTH_A_DELEGATE = 10e6
 """Multiply-adds. The portable kernels take some tens of milliseconds for this many."""
 _PROGRAMS_JUDGED = 20
 _SELDOM_TAKEN = ("float64", "int64", "bfloat16")
+_MOVES = ("permute", "transpose", "view", "unsqueeze", "squeeze")
+_PARAMETRIZED = "parametrizations."
 
 
 def fallback_findings(session: Session, split: Split) -> Iterator[Finding]:
@@ -38,6 +41,7 @@ def fallback_findings(session: Session, split: Split) -> Iterator[Finding]:
                 f"`{op}`{modules and f' in {modules}'} was not delegated, and is about {share:.0%} of the work",
                 f"{counted(len(group), 'such node')} of `{split.method}` will run on the CPU's much slower kernels. "
                 f"The reason: {reason.rstrip('.')}."
+                + _about_its_weight(split.graph, node)
                 + (f" It comes from `{node.code}`." if node.code else ""),
                 _fix(split.graph, node),
                 split.record.id,
@@ -97,7 +101,8 @@ def _nothing_delegated(split: Split) -> Finding:
         "edge",
         f"Nothing of `{split.method}` was delegated",
         f"{listed(dict.fromkeys(split.partitioners))} left every operator on the CPU. "
-        f"For the largest, `{largest.node.op}`, the reason: {largest.reason.rstrip('.')}.",
+        f"For the largest, `{largest.node.op}`, the reason: {largest.reason.rstrip('.')}."
+        + _about_its_weight(split.graph, largest.node),
         _fix(split.graph, largest.node),
         split.record.id,
         largest.node.where,
@@ -109,7 +114,32 @@ def _facts_of(node: Node) -> FindingFacts:
     return FindingFacts(dtypes=(node.dtype,) if node.dtype in _SELDOM_TAKEN else ())
 
 
+def _maker_of_its_weight(graph: Graph, node: Node) -> Node | None:
+    """The operator that computes the weight of a convolution or a linear, unless the weight is stored."""
+    maker = graph.argument(node, "weight") or graph.argument(node, "mat2")
+    while maker and maker.inputs and (maker.role == "getitem" or family_of(maker.op).startswith(_MOVES)):
+        maker = _result_of_a_delegate(graph, maker) or graph[maker.inputs[0]]
+    if maker is None or maker.role != "op":
+        return None
+    # The second operand of a plain product is often an activation, and no weight at all.
+    return maker if "weight" in node.arguments or _PARAMETRIZED in maker.module else None
+
+
+def _about_its_weight(graph: Graph, node: Node) -> str:
+    if (maker := _maker_of_its_weight(graph, node)) is None:
+        return ""
+    if _PARAMETRIZED in maker.module:
+        return f" Its weight is computed in every call, by the parametrization `{maker.module}`."
+    return (
+        f" Its weight is computed in every call, last by `{maker.op}`{maker.code and f' in `{maker.code}`'}."
+    )
+
+
 def _fix(graph: Graph, node: Node) -> str:
+    if maker := _maker_of_its_weight(graph, node):
+        if _PARAMETRIZED in maker.module:
+            return "Before the export, call `torch.nn.utils.parametrize.remove_parametrizations` on each such layer."
+        return "If the weight depends on no input, compute it once before the export, and store it as a parameter."
     operand = graph.argument(node, "mat2") or graph.argument(node, "other")
     if node.op.startswith(("aten.mm.", "aten.matmul.")) and operand and _is_constant(graph, operand):
         return "Write the product with a weight as `torch.nn.functional.linear(x, weight)`, which backends recognise."
@@ -122,7 +152,15 @@ def _is_constant(graph: Graph, node: Node, depth: int = 0) -> bool:
     """A weight, or a few steps such as a transpose away from one, which a delegate may have taken."""
     if node.role == "weight" or depth > 5:
         return node.role == "weight"
-    if node.role == "getitem" and graph[node.inputs[0]].role == "delegate":
-        results = graph[node.inputs[0] - 1]  # A body ends with its output, just before the call.
-        return _is_constant(graph, graph[results.inputs[node.arguments["index"]]], depth + 1)
+    if result := _result_of_a_delegate(graph, node):
+        return _is_constant(graph, result, depth + 1)
     return node.role != "input" and all(_is_constant(graph, graph[index], depth + 1) for index in node.inputs)
+
+
+def _result_of_a_delegate(graph: Graph, node: Node) -> Node | None:
+    """The node inside a delegate whose value `node` takes from the call, if that is what it does."""
+    if node.role != "getitem" or graph[node.inputs[0]].role != "delegate":
+        return None
+    results = graph[node.inputs[0] - 1]  # A body ends with its output, just before the call.
+    index = node.arguments["index"]
+    return graph[results.inputs[index]] if index < len(results.inputs) else None

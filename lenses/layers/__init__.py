@@ -67,6 +67,7 @@ class LayersLens(Lens):
         findings.LEFT_IN_FLOAT: Aim.QUANTIZED,
         findings.STORED_TWICE: Aim.SMALL,
         findings.NEVER_READ: Aim.SMALL,
+        findings.PARTLY_READ: Aim.SMALL,
         findings.SLOW_OUTSIDE: Aim.FAST,
         findings.CONSTANT_WORK: Aim.FAST,
     }

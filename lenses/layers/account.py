@@ -19,6 +19,7 @@ from observatory.schema.profile import CPU, Profile
 from observatory.schema.programs import Program
 from observatory.schema.work import work
 
+from .excerpts import partly_read
 from .floats import Quantizer, account_for_floats
 from .flow import Flow, only_carries, values_in, with_fused_places
 from .ledger import Ledger
@@ -87,6 +88,8 @@ class Account:
             ]
             idle.sort(key=lambda node: -(values_in(node) or 0))
             self.table.unread = list(dict.fromkeys(node.label for node in idle if values_in(node) in sizes))
+            cut = partly_read(self.ledger, self._constant)
+            self.table.partly_read = sorted(cut, key=lambda it: -it.spare_bytes)
 
     def _explain_placement(self, session: Session) -> None:
         choices = partitionings_behind(session, self.program)

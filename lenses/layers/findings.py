@@ -12,6 +12,7 @@ from observatory.schema.layers import FloatWeights, Layers, SlowWork
 LEFT_IN_FLOAT = "layers.left-in-float"
 STORED_TWICE = "layers.stored-twice"
 NEVER_READ = "layers.never-read"
+PARTLY_READ = "layers.partly-read"
 SLOW_OUTSIDE = "layers.slow-outside-delegate"
 CONSTANT_WORK = "layers.constant-work"
 
@@ -37,6 +38,7 @@ def findings_of(layers: Layers) -> Iterator[Finding]:
     yield from _left_in_float(layers)
     yield from _stored_twice(layers)
     yield from _never_read(layers)
+    yield from _partly_read(layers)
     for method in dict.fromkeys(work.method for work in layers.slow):
         own = [work for work in layers.slow if work.method == method]
         name = f"`{method}`" if len(layers.methods) > 1 else "an inference"
@@ -127,6 +129,25 @@ def _never_read(layers: Layers) -> Iterator[Finding]:
             "Export a copy of the model without these, or a wrapper that holds only what it calls.",
             Where(layers.unread[0].rpartition(".")[0] or None) if layers.unread else Where(),
         )
+
+
+def _partly_read(layers: Layers) -> Iterator[Finding]:
+    spare = sum(it.spare_bytes for it in layers.partly_read)
+    if spare < max(_NOTICEABLE_BYTES, _SHARE_WORTH_A_NOTE * layers.size):
+        return
+    largest = layers.partly_read[0]
+    names = listed((it.name for it in layers.partly_read), 3)
+    yield _finding(
+        layers,
+        PARTLY_READ,
+        "warning" if spare >= _SHARE_WORTH_A_WARNING * layers.size else "note",
+        f"Only a part of {names} is ever read, and the rest wastes {size(spare)}",
+        f"`{largest.name}` is stored whole, with the shape [{largest.shape}]. At the sizes that were exported, "
+        f"every call takes the same slice, of at most {largest.values_read:,} of its {largest.values:,} values. "
+        f"Without the unused parts the file would be {size(layers.size - spare)}, and not {size(layers.size)}.",
+        "Before the export, cut it down to the part that is read, and `clone()` that part.",
+        largest.where,
+    )
 
 
 def _ms(ms: float) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ from observatory.lens import Finding, Record, Session, fenced, listed
 from observatory.lens_internals import innermost, place_of
 from observatory.schema.lowering import NO_OUT_VARIANT
 from observatory.schema.passes import PASS, SCHEDULE, Edge, Schedule, reachable
+
+_CHANNELS_LAST = re.compile(r"NHWC|channels.?last", re.IGNORECASE)
 
 
 def problem(schedule: Schedule) -> str:
@@ -90,7 +93,7 @@ def failed_passes(session: Session) -> Iterator[Finding]:
                 f"The pass `{record.name}` failed{f' at `{where.op}`' if where.op else ''}: {root.error}",
                 during
                 + (f"The node comes from `{code}`. " if code else "")
-                + _inputs_in_words(record, where.node)
+                + _inputs_in_words(record, where.node, root.error.cause.message)
                 + (
                     "The partitioner accepted this node, but the backend cannot handle it."
                     if in_delegate and where.op
@@ -106,11 +109,17 @@ def failed_passes(session: Session) -> Iterator[Finding]:
             )
 
 
-def _inputs_in_words(record: Record, name: str | None) -> str:
+def _inputs_in_words(record: Record, name: str | None, message: str) -> str:
     for graph in record.before.values():
         if node := graph.find(name):
             inputs = [
                 f"{graph[index].dtype}[{graph[index].shape}]" for index in node.inputs if graph[index].shape
             ]
-            return f"Its input{' is' if len(inputs) == 1 else 's are'} {listed(inputs)}. " if inputs else ""
+            if not inputs:
+                return ""
+            words = f"Its input{' is' if len(inputs) == 1 else 's are'} {listed(inputs)}. "
+            rank = len(graph[node.inputs[0]].sizes)
+            if _CHANNELS_LAST.search(message) and rank != 4:
+                words += f"The channels-last layout (NHWC) is for tensors of rank 4, and the first has rank {rank}. "
+            return words
     return ""

@@ -177,6 +177,8 @@ class Drop:
     shared: list[str] = field(default_factory=list)
     """The buffers that the method has in common with others in PyTorch."""
     changes: Changes | None = None
+    mistake: str = ""
+    """What a wrong kernel computed instead, in a sentence."""
 
 
 @dataclass

@@ -115,6 +115,19 @@ class Copies:
 
 
 @dataclass
+class PartlyRead:
+    """A weight or buffer of which every call reads the same part."""
+
+    name: str
+    shape: str
+    values: int
+    values_read: int
+    """At most."""
+    spare_bytes: int
+    where: Where
+
+
+@dataclass
 class SlowWork:
     """Like operators that run outside the delegates for one reason, or that depend on no input."""
 
@@ -156,6 +169,8 @@ class Layers:
     unread_bytes: int = 0
     """Of weights that no operator reads."""
     unread: list[str] = field(default_factory=list)
+    partly_read: list[PartlyRead] = field(default_factory=list)
+    """The most wasteful first."""
     slow: list[SlowWork] = field(default_factory=list)
     """The slowest first. It is always from a measurement on the host."""
 

@@ -118,6 +118,12 @@ def test_functional_dropout_that_eval_does_not_reach_has_its_own_fix(session):
     assert "training=self.training" in finding(session, "capture.train-mode").fix
 
 
+def test_attention_has_no_training_argument_and_is_told_to_zero_its_rate(session):
+    export(Apply(lambda x: nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.25)))
+    found = finding(session, "capture.train-mode")
+    assert "dropout_p=0.25 if self.training else 0.0" in found.fix and "even in eval mode" in found.title
+
+
 @pytest.mark.parametrize("block", [nn.ReLU(), nn.Dropout(0.0), nn.BatchNorm1d(8, track_running_stats=False)])
 def test_train_mode_that_changes_nothing_is_no_alarm(session, block):
     torch.export.export(Net(block).train(), example())

@@ -168,3 +168,21 @@ def test_a_program_with_sizes_from_data_can_be_lowered_by_one_trial_after_anothe
         models.to_xnnpack(exported).to_executorch()
         pipeline = pipeline_of(session)
         assert [verdict.failure for verdict in isolated(work, 120).results] == [None, None]
+
+
+def test_an_unasked_search_stops_at_its_cpu_budget_and_fix_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.process_time", lambda: 0.0)  # Half of the run's own time would allow more.
+    with recording(tmp_path / "a.obs", automatic=True, cpu_seconds=0.001) as session:
+        in_train_mode()
+        assert session.findings
+        [unasked] = session.find("investigation")
+        assert not unasked.data["trials"] and "budget" in unasked.data["stopped"]
+        assert session.fix().investigation.cure
+
+
+def test_no_later_stage_is_tried_for_a_model_that_is_random_by_itself(tmp_path):
+    def script():
+        to_edge(models.export(Apply(lambda x: nn.functional.dropout(x, 0.5)))).to_executorch()
+
+    result = investigation_of(script, tmp_path / "a.obs")
+    assert result.reproduced and not result.trials

@@ -106,3 +106,10 @@ def test_a_partitioner_that_fails_is_traced_to_its_node(session):
 
     [found] = alarms(session)
     assert found.title.startswith("Partitioning failed") and found.where.module == "mix.1"
+
+
+def test_a_weight_that_a_parametrization_computes_is_named(session):
+    convolution = nn.utils.parametrizations.weight_norm(nn.Conv1d(16, 16, 7))
+    to_xnnpack(torch.export.export(nn.Sequential(convolution, nn.ReLU()).eval(), (torch.randn(1, 16, 200),)))
+    found = finding(session, "delegation.costly-fallback")
+    assert "`0.parametrizations.weight.0`" in found.detail and "remove_parametrizations" in found.fix

@@ -377,3 +377,29 @@ def test_an_etdump_gives_a_bare_file_its_times(tied, tmp_path):
     table = table_of(observatory.inspect(pte, tmp_path / "run.etdump", path=tmp_path / "both.obs"))
     assert sum(row.ms or 0 for row in table.rows) == pytest.approx(table.times["forward"].total_ms)
     assert all(row.ms is not None for row in table.rows if "embedding" in row.path or "Fully" in row.path)
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.Linear(8, 8)
+        self.register_buffer("mask", torch.rand(300, 300))
+
+    def forward(self, x):
+        return self.mix(self.mask[: x.shape[0], :8] * x)
+
+
+def test_a_buffer_of_which_only_a_corner_is_read(session):
+    lower(Masked().eval(), torch.randn(10, 8))
+    [found] = alarms(session)
+    assert found.code == "layers.partly-read" and "`mask`" in found.title and "360 kB" in found.title
+    assert "80 of its 90,000 values" in found.detail
+
+
+def test_a_slice_or_a_lookup_that_depends_on_an_input_may_read_everything(session):
+    rows = {0: torch.export.Dim("rows", max=299)}
+    exported = torch.export.export(Masked().eval(), (torch.randn(10, 8),), dynamic_shapes=(rows,))
+    to_xnnpack(exported).to_executorch()
+    assert not table_of(session).partly_read
+    lower(nn.Sequential(nn.Embedding(9000, 8), nn.Linear(8, 8)).eval(), torch.tensor([1, 2]))
+    assert not table_of(session).partly_read

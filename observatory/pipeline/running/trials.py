@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -34,7 +36,10 @@ class Budget:
     trials: int = 100
     trial_seconds: float = 120.0
     """A trial that takes longer counts as a hang."""
+    cpu_seconds: float = math.inf
+    """No trial starts once those before it have taken this much CPU time, which a busy machine does not inflate."""
     used: int = field(default=0, init=False)
+    cpu_used: float = field(default=0.0, init=False)
 
     def __post_init__(self) -> None:
         self._deadline = time.monotonic() + self.seconds
@@ -45,7 +50,12 @@ class Budget:
 
     @property
     def is_spent(self) -> bool:
-        return self.used >= self.trials or self.seconds_left <= 0
+        return self.used >= self.trials or self.seconds_left <= 0 or self.cpu_used >= self.cpu_seconds
+
+
+def cpu_time() -> float:
+    """The seconds that this process and its finished children have computed."""
+    return sum(os.times()[:4])
 
 
 def edited(pipeline: Pipeline, edits: Iterable[Edit]) -> Pipeline:
@@ -68,6 +78,7 @@ def trial(
     if budget.is_spent:
         return Verdict(Ending.NOT_TRIED)
     budget.used += 1
+    cpu_before = cpu_time()
     changed = edited(pipeline, edits).completed()
     forks = worker.can_fork() and all(backend.forks for backend in changed.backends)
     builder = _ahead if forks and worker.is_a_confined_worker() else Builder()
@@ -76,6 +87,7 @@ def trial(
         builder.run_ahead(_left_alone(changed))
     limit = min(budget.trial_seconds, budget.seconds_left)
     outcome = worker.confined(functools.partial(attempt, changed, builder), limit, fresh=not forks)
+    budget.cpu_used += cpu_time() - cpu_before
     verdict = verdict_of(outcome)
     if verdict.ending is Ending.HUNG and limit < budget.trial_seconds:
         verdict.ending = Ending.NOT_TRIED

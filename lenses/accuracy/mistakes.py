@@ -1,0 +1,76 @@
+"""Say what a wrong kernel computed instead, by trying the usual mistakes until one gives its result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from observatory.pipeline.judging.measure import compare
+from observatory.pipeline.keeping.ops import Op
+
+_SAME_DB = 40.0
+"""Far closer than two different computations come by chance, and within reach of a float16 kernel."""
+_CHANNELS_LAST = (0, 2, 3, 1)
+_FEWEST_VALUES = 8
+"""Fewer may be equal by chance."""
+
+
+def mistake_behind(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], got: Any) -> str:
+    """A sentence about `got`, the runtime's result of `op` for these arguments. It is empty if no mistake fits."""
+    if op.schema is None or op.schema.is_mutable or not got.is_floating_point():
+        return ""
+    if got.unique().numel() < _FEWEST_VALUES:
+        return ""
+    given = {**dict(zip((it.name for it in op.schema.arguments), args, strict=False)), **kwargs}
+    for name, other in _other_arguments(op, given):
+        changed = {**given, name: other}
+        positional = [changed.pop(it.name) for it in op.schema.arguments[: len(args)]]
+        try:
+            result = op.target(*positional, **changed)
+        except (RuntimeError, IndexError, ValueError):
+            continue
+        if _is_the_same(result, got):
+            return _in_words(name, given[name], other, args[0])
+    wanted = op.target(*args, **kwargs)
+    if torch.is_tensor(wanted) and _is_the_same(_sorted(wanted), _sorted(got), 2 * _SAME_DB):
+        return (
+            "It has the right values in another order, as when a tensor is read in the wrong memory layout."
+        )
+    return ""
+
+
+def _other_arguments(op: Op, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each other axis, and the default of each argument that a kernel might have ignored."""
+    first = next(iter(given.values()), None)
+    if isinstance(given.get("dim"), int) and torch.is_tensor(first) and first.dim():
+        yield from (("dim", axis) for axis in range(first.dim()) if axis != given["dim"] % first.dim())
+    for argument in op.schema.arguments:
+        value = given.get(argument.name)
+        is_setting = isinstance(value, (int, float, str, list))
+        if is_setting and argument.has_default_value() and value != argument.default_value:
+            yield argument.name, argument.default_value
+
+
+def _in_words(name: str, asked: Any, taken: Any, first: Any) -> str:
+    if name != "dim" or not isinstance(asked, int) or not isinstance(taken, int):
+        return f"Its result is what PyTorch gives for `{name}={taken}`, so it ignores `{name}={asked}`."
+    words = f"It works along the wrong axis: its result is what PyTorch gives for `dim={taken}`."
+    if first.dim() == len(_CHANNELS_LAST) and _CHANNELS_LAST[asked] == taken:
+        words += (
+            f" That is the axis which `dim={asked}` names when a tensor is kept channels-last (NHWC), as backends"
+            " do around a convolution. A tensor of three dimensions has no such layout."
+        )
+    return words
+
+
+def _sorted(value: Any) -> Any:
+    return value.flatten().sort().values
+
+
+def _is_the_same(result: Any, got: Any, least_db: float = _SAME_DB) -> bool:
+    if not torch.is_tensor(result) or result.shape != got.shape:
+        return False
+    [gap] = compare([[result]], [[got]])
+    return gap.sqnr >= least_db
