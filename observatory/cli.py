@@ -114,12 +114,17 @@ def _parser() -> argparse.ArgumentParser:
 
     fix = command("fix", "fix:fix", "run a script, and print a patch that is proved to cure its fault")
     fix.add_argument("--apply", action="store_true", help="also write the patch")
-    target = fix.add_mutually_exclusive_group()
+    target = fix.add_argument_group("targets", "Find the shortest patch that meets all of those given.")
+    target.add_argument("--target-db", type=float, metavar="N", help="the least SQNR against the float model")
     target.add_argument(
-        "--target-db", type=float, metavar="N", help="find a quantization that reaches this SQNR"
+        "--target-top1",
+        type=float,
+        metavar="SHARE",
+        help="the least share of top-1 answers that agree with it",
     )
+    target.add_argument("--target-mb", type=float, metavar="N", help="the largest size of the program")
     target.add_argument(
-        "--target-top1", type=float, metavar="SHARE", help="or one whose top-1 agrees with float this often"
+        "--target-ms", type=float, metavar="N", help="the longest inference, on one core of this machine"
     )
     _add_confinement_arguments(fix)
     _add_script_arguments(fix)

@@ -25,8 +25,7 @@ from observatory.pipeline.keeping.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, 
 from observatory.pipeline.running.searches import run_search
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
-from observatory.schema.ladder import LADDER, Ladder
-from observatory.schema.sensitivity import SKIPPED
+from observatory.schema.ladder import LADDER, SKIPPED, Ladder
 
 from . import views
 from .findings import accuracy_findings, unchecked

@@ -10,8 +10,17 @@ from observatory.pipeline.backend import backend_named
 from observatory.pipeline.judging.criterion import is_unexplained
 from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
 from observatory.schema.gaps import FLOAT16, QUANTIZED, Gap, decibels, rank, worst
-from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, Drop, Ladder, ladders
-from observatory.schema.sensitivity import SKIPPED
+from observatory.schema.ladder import (
+    CONVERTED,
+    DEVICE,
+    EDGE,
+    FROM_EXAMPLE,
+    RUNTIME,
+    SKIPPED,
+    Drop,
+    Ladder,
+    ladders,
+)
 from observatory.schema.transforms import TRANSFORM, Transform
 
 from .accounts import ASSUMPTION, assumption_finding, bias_in_words, changes_in_words, named, prepare_in_words

@@ -1,4 +1,4 @@
-"""The ladder, the layers and the sensitivity ranking as views, and the figures that `compare` sets side by side."""
+"""The ladder and the layers as views, and the figures that `compare` sets side by side."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from observatory.lens import (
     Chart,
-    Code,
     Facts,
     Link,
     Log,
@@ -22,8 +21,7 @@ from observatory.lens import (
 )
 from observatory.pipeline.judging.criterion import is_unexplained
 from observatory.schema.gaps import QUANTIZED, decibels, rank, worst
-from observatory.schema.ladder import LADDER, Ladder, Rung, ladders
-from observatory.schema.sensitivity import SENSITIVITY, SKIPPED, Sensitivity
+from observatory.schema.ladder import LADDER, SKIPPED, Ladder, Rung, ladders
 
 from .overlays import EXACT_DB, overlays_on, ways_to_overlays
 
@@ -48,8 +46,6 @@ def overview(session: Session) -> Iterator[View]:
         )
     for record, ladder in every[-1:]:
         yield from _ladder_views(session, record, ladder)
-    for record in session.find(SENSITIVITY, last=1):
-        yield from _sensitivity_views(record)
     if reasons := [why for record in session.find(SKIPPED) for why in record.data["reasons"]]:
         yield Log("Not checked", "\n".join(reasons))
 
@@ -57,8 +53,6 @@ def overview(session: Session) -> Iterator[View]:
 def of_record(session: Session, record: Record) -> Iterator[View]:
     if record.kind == LADDER:
         yield from _ladder_views(session, record, record.read(Ladder))
-    elif record.kind == SENSITIVITY:
-        yield from _sensitivity_views(record)
     else:
         yield from overlays_on(session, record)
 
@@ -189,20 +183,6 @@ def _layer_views(ladder: Ladder) -> Iterator[View]:
         Series("accumulated", depth, [_drawn(it.accumulated) for it in ladder.layers], in_order),
     ]
     yield Chart("Error along the depth", series, "line", "layer", "SQNR, dB")
-
-
-def _sensitivity_views(record: Record) -> Iterator[View]:
-    result = record.read(Sensitivity)
-    yield Table(
-        "Sensitivity",
-        ["layer", "weights, dB", "activations, dB", "both, dB"],
-        [[cost.name, cost.weights, cost.activations, cost.both] for cost in result.costs],
-        [Link(record.sources[0], cost.where.node) for cost in result.costs],
-        ["warning" if cost.name in result.keep else None for cost in result.costs],
-        note=f"The output's SQNR when one layer is quantized, on {result.inputs}. {result.verdict}",
-    )
-    if result.setting:
-        yield Code("Setting", result.setting)
 
 
 def scores(session: Session) -> Iterator[Score]:

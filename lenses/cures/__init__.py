@@ -129,19 +129,34 @@ class CuresLens(Lens):
         self.record(finding.stage, "search for a cure", result, kind=INVESTIGATION)
 
     @action
-    def fix(self, finding: Finding | None = None, target_db: float | None = None) -> Fix:
+    def fix(
+        self,
+        finding: Finding | None = None,
+        target_db: float | None = None,
+        *,
+        target_top1: float | None = None,
+        target_mb: float | None = None,
+        target_ms: float | None = None,
+    ) -> Fix:
         """The cure for a finding, by default the first, as a patch of your source. Nothing is overwritten.
 
-        With `target_db`, the cure is a setting with which the newest quantized model reaches that SQNR.
+        With targets, the cure is the shortest patch with which the newest model meets them all: an SQNR, a share of
+        top-1 answers that are the float model's, a size, and the time of an inference on one core of this machine.
         """
         from observatory.patching.fixes import Fix
 
         if finding is not None and not isinstance(finding, Finding):
             raise ObservatoryError(f"fix takes one of `session.findings`, not {finding!r}.")
-        if target_db is not None:
+        if any(it is not None for it in (target_db, target_top1, target_mb, target_ms)):
             if not hasattr(self.session, "precision"):
-                raise ObservatoryError("`target_db` needs the precision lens, which is switched off.")
-            recommended: Fix = self.session.precision(target_db)
+                raise ObservatoryError("A target needs the precision lens, which is switched off.")
+            recommended: Fix = self.session.precision(
+                target_top1,
+                metric=None if target_top1 is None else "agreement",
+                target_db=target_db,
+                target_mb=target_mb,
+                target_ms=target_ms,
+            )
             return recommended
         best = Fix(finding or next((it for it in self.session.findings if it.severity != "note"), None))
         for fault, pipeline, symptom in self._faults(finding):

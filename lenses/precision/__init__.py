@@ -1,14 +1,14 @@
-"""Win back the accuracy that quantization lost, at the least cost."""
+"""Make a model as accurate, small and fast as the user asks, by the shortest patch."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from observatory.lens import (
     Budget,
+    Edit,
     Finding,
     Lens,
     ObservatoryError,
@@ -20,10 +20,8 @@ from observatory.lens import (
 )
 from observatory.lens_internals import say_progress
 from observatory.pipeline.editing.changes import Change
-from observatory.pipeline.keeping.kept import configured_samples, tracker_of
 from observatory.pipeline.running.searches import GRACE_SECONDS, run_search
-from observatory.schema.precision import AGREEMENT, ESTIMATED, SETTING, SQNR, TRADEOFF, Tradeoff
-from observatory.schema.sensitivity import SENSITIVITY, Sensitivity
+from observatory.schema.precision import ESTIMATED, SETTING, TRADEOFF, Tradeoff
 
 from . import views, words
 from .findings import finding_of
@@ -32,9 +30,12 @@ if TYPE_CHECKING:
     from .answers import Recommendation
     from .search import Search
 
+_SENSITIVITY = "sensitivity"
+"""A kind of record that only archives of earlier releases have."""
+
 
 class PrecisionLens(Lens):
-    """Searches for the cheapest quantization that reaches a target. It runs only when it is asked to."""
+    """Searches for a quantization that meets targets for accuracy, size and time. It runs only when it is asked to."""
 
     name = "precision"
     provides = (TRADEOFF,)
@@ -47,73 +48,43 @@ class PrecisionLens(Lens):
         """How many settings are built and run, beside yours."""
         trial_seconds: float = 600.0
         """A trial that takes longer counts as a hang."""
+        dearest_recipe: float = 1.5
+        """More bits for the whole model are the answer if they cost up to this many times your setting. Beyond it, a
+        list of layers is looked for too."""
 
     @action
     def precision(
         self,
-        target: float = 30.0,
+        target: float | None = None,
         samples: Any = None,
         labels: Any = None,
         metric: Any = None,
         *,
+        target_db: float | None = None,
+        target_mb: float | None = None,
+        target_ms: float | None = None,
         method: str | None = None,
         trials: int | None = None,
+        every_layer: bool = False,
     ) -> Recommendation:
-        """The cheapest setting with which the newest quantized model reaches `target`, as a patch and as code.
+        """The shortest change with which the newest model meets all of the targets, as a patch and as code.
 
-        The target is an SQNR in dB. With `metric="agreement"` it is the share of top-1 answers that are the float
-        model's, and with `labels` or another `metric`, as `accuracy` takes them, a value of that. Higher is better.
+        `target` is an SQNR in dB. With `metric="agreement"` it is the share of top-1 answers that are the float
+        model's, and with `labels` or another `metric`, as `accuracy` takes them, a value of that. Higher is better,
+        and `target_db` then asks for an SQNR as well. `target_mb` is the program's size, and `target_ms` the time
+        of an inference on one core of this machine. With only these two, a quantized model keeps the accuracy
+        that it has. Otherwise the default is 30 dB. `every_layer` also measures what each quantized layer loses.
         """
         from .answers import recommendation
-
-        search = self._search(target, samples, labels, metric, method, trials)
-        step, change = self._run(search)
-        return recommendation(step.data, step.id, change, search.subject.pipeline)
-
-    @action
-    def sensitivity(
-        self, target_db: float = 30.0, samples: Any = None, *, method: str | None = None
-    ) -> Sensitivity:
-        """Rank the layers of the newest quantized model, and find the cheapest setting that reaches an SQNR."""
-        from .answers import sensitivity
-
-        search = self._search(target_db, samples, None, None, method, None)
-        search.ranks_all = True
-        ranking = sensitivity(self._run(search)[0].data)
-        step = self.step("quantization", "sensitivity", ranking, kind=SENSITIVITY)
-        step.sources = [search.subject.quantized.record]
-        step.finish()
-        return ranking
-
-    def _search(
-        self, target: float, samples: Any, labels: Any, metric: Any, method: str | None, trials: int | None
-    ) -> Search:
-        from observatory.pipeline.keeping.supplied import Supplied
-
-        from .goals import Goal, own_samples, supplied_samples
+        from .requests import Request
         from .search import Search
-        from .subjects import Subject
 
-        by_agreement = isinstance(metric, str) and metric == "agreement"
-        _check_target(target, is_share=isinstance(metric, str) or (labels is not None and not metric))
-        if samples is None and (labels is not None or not (metric is None or by_agreement)):
-            raise ObservatoryError("`labels` and `metric` need the `samples` that they belong to.")
-        subject = Subject.newest(tracker_of(self.session), method)
-        top, samples = subject.top, configured_samples(self.session) if samples is None else samples
-        if samples is None:
-            goal = Goal(target, own_samples(top, subject.pipeline.inferences if subject.pipeline else ()))
-            name = SQNR
-        else:
-            given = Supplied(samples) if by_agreement else Supplied(samples, labels, metric)
-            goal = Goal(target, supplied_samples(given.samples_for(top.exported), top), given.scorer)
-            name = given.metric_name or SQNR
-        goal.by_agreement, used = by_agreement, goal.samples
-        result = Tradeoff(
-            target, AGREEMENT if by_agreement else name, used.searched_are, used.held_out_are, used.caveats
-        )
+        request = Request(target, samples, labels, metric, target_db, target_mb, target_ms, method)
+        subject, goal, result = request.resolved(self.session)
         config = self.config
         budget = Budget(config.seconds, config.trials if trials is None else trials, config.trial_seconds)
-        return Search(subject, goal, budget, result)
+        step, change = self._run(Search(subject, goal, budget, result, config.dearest_recipe, every_layer))
+        return recommendation(step.data, step.id, change, subject.pipeline)
 
     def _run(self, search: Search) -> tuple[Step, Change]:
         painted = self.session.record(search.subject.painted.record)
@@ -146,6 +117,12 @@ class PrecisionLens(Lens):
                 setting.finish()
         return step, progress.change
 
+    def remedies(self, session: Session, finding: Finding) -> Iterator[Edit]:
+        if finding.code.startswith("layers."):
+            from .remedies import remedies
+
+            yield from remedies(session, finding)
+
     def findings(self, session: Session) -> Iterator[Finding]:
         newest = {it.sources[0]: it for it in session.find(TRADEOFF, status="ok")}
         return (finding_of(record.read(Tradeoff), record.id) for record in newest.values())
@@ -159,6 +136,8 @@ class PrecisionLens(Lens):
             yield from views.tradeoff_views(record)
         elif record.kind == SETTING:
             yield from views.setting_views(record)
+        elif record.kind == _SENSITIVITY:
+            yield from views.sensitivity_views(record)
 
 
 class _Progress:
@@ -175,12 +154,3 @@ class _Progress:
         for point in tried[self._told :]:
             say_progress(f"with {point.name}: {words.figures(result, point)}.")
         self._told = len(tried)
-
-
-def _check_target(target: object, is_share: bool) -> None:
-    if isinstance(target, bool) or not isinstance(target, (int, float)) or not math.isfinite(target):
-        raise ObservatoryError(f"The target is an SQNR in dB or a value of your metric, not {target!r}.")
-    if is_share and not 0 < target <= 1:
-        raise ObservatoryError(
-            f"That metric is a share, so its target lies above 0 and up to 1, not at {target:g}."
-        )

@@ -1,4 +1,4 @@
-"""A search's result in the forms that users get: a finding, a fix and a ranking."""
+"""A search's result as the fix that users get."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ from observatory.patching.fixes import Fix, fix_for
 from observatory.pipeline.editing.changes import Change
 from observatory.schema.cures import Cure, Investigation
 from observatory.schema.precision import Tradeoff
-from observatory.schema.sensitivity import Sensitivity
 
-from . import words
 from .findings import finding_of
 
 
@@ -28,7 +26,9 @@ class Recommendation(Fix):
 
     @property
     def verdict(self) -> str:
-        return f"{words.title(self.tradeoff)}. {words.detail(self.tradeoff)}".strip()
+        assert self.finding
+        label = "It is tried, and not proved until your patched source has run." if self else ""
+        return f"{self.finding.title}. {self.finding.detail} {label}".strip()
 
     @property
     def _listing(self) -> str:
@@ -43,19 +43,6 @@ def recommendation(
     investigation.control_is_sound = best is not None and result.is_met_by(result.points[0])
     patches = []
     if finding.proof and pipeline:
-        investigation.cure = Cure(finding.proof, "")
+        investigation.cure = Cure(finding.proof, "", supposes=best.supposes if best else "")
         patches = fix_for(finding, investigation, change, pipeline).patches
     return Recommendation(finding, investigation, patches, tradeoff=result)
-
-
-def sensitivity(result: Tradeoff) -> Sensitivity:
-    inputs = result.inputs + (f", with {result.held_out} held out" if result.held_out else "")
-    ranking = Sensitivity(result.target, inputs, costs=result.costs, checked_by=result.checked_by)
-    if (best := result.best) is None:
-        ranking.unfinished = f"{words.title(result)}."
-        return ranking
-    ranking.sqnr, ranking.reached = result.points[0].sqnr, best.sqnr
-    ranking.keep = [cost.name for cost in result.costs if cost.name in best.raised]
-    ranking.change, ranking.setting = best.name if best.code else "", best.code
-    ranking.unfinished = result.stopped and f"The search {result.stopped}."
-    return ranking

@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from observatory.pipeline.editing.settings import FLOAT, Knobs, Layer, Level, Setting
 from observatory.schema.gaps import rank
-from observatory.schema.sensitivity import Cost
+from observatory.schema.precision import Cost
 
 from .goals import Goal
 from .mixers import Form, Mixer
@@ -77,9 +77,9 @@ class Estimator:
                 yield f"measuring layer {number} of {len(layers)} in {level.name}"
                 alone[layer] = self._only(layer, self._forms[level])
 
-    def costs(self, most: int | None = None) -> Generator[str, None, list[Cost]]:
-        """The layers that lose the most before any is raised, with their weights and activations apart."""
-        level, costs = self._knobs.present, []
+    def costs(self, most: int | None = None, level: Level | None = None) -> Generator[str, None, list[Cost]]:
+        """The layers that lose the most at a level, by default the user's, with their weights and activations apart."""
+        level, costs = level or self._knobs.present, []
         yield from self.rank_layers(level)
         for layer, both in sorted(self._alone[level].items(), key=lambda pair: rank(pair[1]))[:most]:
             yield f"measuring the weights and the activations of {layer.name}"
@@ -92,7 +92,7 @@ class Estimator:
 
     def drop(self, level: Level) -> None:
         """No further setting has that level."""
-        del self._alone[level]
+        self._alone.pop(level, None)
 
     def worst_in(self, setting: Setting) -> list[tuple[Layer, float]]:
         """Each layer by itself at its level in that setting, the worst first."""
@@ -163,7 +163,7 @@ class Estimator:
             if self.cost(setting.raised) <= dearer_than:
                 return False
             score, decibels = self.estimate(setting)
-            return score >= wanted and decibels >= least_db
+            return score >= wanted and decibels >= max(least_db, self._goal.least_db)
 
         def fewest(among: list[Step]) -> list[Step]:
             return among[

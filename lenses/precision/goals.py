@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from observatory.pipeline.keeping.stages import Stage
 from observatory.pipeline.keeping.supplied import Scorer
 from observatory.pipeline.keeping.tensors import same
 from observatory.pipeline.samples import Outputs, Sample
-from observatory.schema.gaps import worst
+from observatory.schema.gaps import rank, worst
 
 _FEWEST_TO_SPLIT = 6
 _ENOUGH_HELD_OUT = 4
@@ -36,6 +36,7 @@ class Samples:
     searched_are: str
     held_out_are: str = ""
     caveats: list[str] = field(default_factory=list)
+    have_state: bool = False
 
 
 @dataclass
@@ -45,16 +46,25 @@ class Goal:
     scorer: Scorer | None = None
     """The user's metric."""
     by_agreement: bool = False
+    least_db: float = -math.inf
+    """A target for the SQNR, beside one for another metric."""
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(it.method for it in (*self.samples.searched, *self.samples.held_out)))
 
     @property
     def is_in_decibels(self) -> bool:
         return not (self.scorer or self.by_agreement)
 
     def score(self, exact: Outputs, outputs: Outputs, samples: Sequence[Sample]) -> float:
+        """That of the worst method."""
         if self.scorer:
             return self.scorer(outputs, [sample.label for sample in samples])
-        if not self.by_agreement:
-            return sqnr(exact, outputs)
+        return _of_the_worst_method(self._agreement if self.by_agreement else sqnr, exact, outputs, samples)
+
+    @staticmethod
+    def _agreement(exact: Outputs, outputs: Outputs) -> float:
         gap = compare(exact, outputs)[0]
         if gap.top1 is None and gap.unequal is None:
             raise ObservatoryError(
@@ -77,7 +87,7 @@ class Goal:
         return Scores(
             self.score(exact[:count], outputs[:count], searched),
             self.score(exact[count:], outputs[count:], held_out) if held_out else None,
-            sqnr(exact, outputs),
+            _of_the_worst_method(sqnr, exact, outputs, [*searched, *held_out]),
         )
 
     def too_few_decisions(self, exact: Outputs) -> list[str]:
@@ -89,6 +99,16 @@ class Goal:
         return [
             f"The agreement rests on {counted(count, 'decision')}, so one of them moves it by {1 / count:.0%}."
         ]
+
+
+def _of_the_worst_method(
+    measure: Callable[[Outputs, Outputs], float], exact: Outputs, outputs: Outputs, samples: Sequence[Sample]
+) -> float:
+    places: dict[str, list[int]] = {}
+    for at, sample in enumerate(samples):
+        places.setdefault(sample.method, []).append(at)
+    scores = (measure([exact[at] for at in own], [outputs[at] for at in own]) for own in places.values())
+    return min(scores, key=rank)
 
 
 def sqnr(exact: Outputs, outputs: Outputs) -> float:
@@ -106,7 +126,7 @@ def own_samples(top: Stage, inferences: Sequence[Sample]) -> Samples:
     """The program's calls are the best there are. An export example is often noise, and so comes last."""
     fits = top.exported.form.fits
     calls = [
-        replace(it, meant=None, outputs=None)
+        replace(it, meant=None)
         for it in inferences
         if it.method == top.method and it.outputs is not None and fits(it.inputs)
     ]
@@ -133,6 +153,27 @@ def own_samples(top: Stage, inferences: Sequence[Sample]) -> Samples:
     return samples
 
 
+def samples_of_methods(tops: Sequence[Stage], inferences: Sequence[Sample], share_state: bool) -> Samples:
+    """For several methods of one program. One that was never called is judged as it would be by itself."""
+    if len(tops) == 1:
+        return own_samples(tops[0], inferences)
+    calls = [replace(it, meant=None) for it in inferences if it.outputs is not None]
+    have_state = share_state or any(map(_has_state, tops))
+    for top in tops:
+        if all(call.method != top.method for call in calls):
+            calls += own_samples(top, ()).searched
+    if not have_state:
+        calls = [replace(it, fresh=False) for it in calls]
+    held = set()
+    if len(calls) >= _FEWEST_TO_SPLIT:
+        last_third, every_third = range(len(calls) - len(calls) // 3, len(calls)), range(2, len(calls), 3)
+        held = set(last_third if have_state else every_third)
+    searched = [it for at, it in enumerate(calls) if at not in held]
+    samples = Samples(searched, [calls[at] for at in sorted(held)], counted(len(searched), "call"))
+    samples.have_state = have_state
+    return _described(samples, "call")
+
+
 def _has_state(top: Stage) -> bool:
     return any(stage.carries_state or stage.is_stateful for stage in top.chain())
 
@@ -155,7 +196,12 @@ def _samples(
         replace(it, method=top.method, fresh=not at or (it.fresh and has_state))
         for at, it in enumerate((*searched, *held_out))
     ]
-    samples = Samples(calls[:count], calls[count:], counted(count, noun))
+    samples = Samples(calls[:count], calls[count:], counted(count, noun), have_state=has_state)
+    return _described(samples, held_noun)
+
+
+def _described(samples: Samples, held_noun: str) -> Samples:
+    held_out = samples.held_out
     if not held_out:
         samples.caveats.append(
             f"With {samples.searched_are} there are too few samples to keep any out of the search, so other inputs "

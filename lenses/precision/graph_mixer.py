@@ -12,16 +12,17 @@ import torch
 
 from observatory.lens import Invocation, Pipeline, Where
 from observatory.pipeline.editing.settings import LAYER_OF, Layer
-from observatory.pipeline.invocations import mapped, rewritten
+from observatory.pipeline.invocations import rewritten
 from observatory.pipeline.judging.measure import leaves
 from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import twin_of
 from observatory.pipeline.keeping.ops import CALL, INPUT, WEIGHT, Op, Ref
 from observatory.pipeline.keeping.tensors import copies
 from observatory.pipeline.running.building import Builder
 from observatory.pipeline.running.interpreter import Interpreter, Substitutes
 from observatory.pipeline.samples import Outputs, Sample, by_instance
 from observatory.schema.export import EXPORT
+
+from .screening import with_own_quantizer
 
 _PRODUCTS = ("matmul", "bmm", "mm")
 
@@ -121,7 +122,7 @@ class GraphMixer:
         builder = Builder()
         for export in (it for it in Pipeline(convert).of_kind(EXPORT) if it.succeeded):
             builder.results[export] = self._exports.evaluate(export)
-        unfolded = rewritten(convert.with_arguments(fold_quantize=False), _with_own_quantizer)
+        unfolded = rewritten(convert.with_arguments(fold_quantize=False), with_own_quantizer)
         module = builder.evaluate(unfolded)
         return _Form(GraphCopy(module, None, lambda it: it.detach()), _marks(module), {})
 
@@ -251,14 +252,6 @@ class _OnDemand(dict[int, Any]):
 
 def _name_of(target: Any) -> str:
     return str(getattr(target, "__name__", "")).partition(".")[0]
-
-
-def _with_own_quantizer(call: Invocation) -> Invocation:
-    """A recipe, or a quantizer whose making was not seen, is one live object, which each setting would change."""
-    arguments = mapped(
-        call.arguments, lambda it: twin_of(it, lambda same: same) if hasattr(it, "annotate") else it
-    )
-    return call if arguments is call.arguments else call.with_arguments(**arguments)
 
 
 def _marks(module: torch.fx.GraphModule) -> dict[str, _Mark]:

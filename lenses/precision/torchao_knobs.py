@@ -49,6 +49,9 @@ class TorchaoKnobs(Knobs):
         self.levels[:0] = [Level(f"int{it}", self.present.activation_bits, it) for it in (4, 8) if it > bits]
         if not self._is_by_name:
             self.options = list(self._options(config, backends))
+            if bits > 4:
+                int4 = {"weight_dtype": torch.int4, f"{self._prefix}granularity": PerGroup(_SMALLEST_GROUP)}
+                self.fewer_bits.append(Option(f"int4 in groups of {_SMALLEST_GROUP}", int4, weight_bits=4))
             self.config = call.value("config")
 
     def _options(self, config: Any, backends: Sequence[Backend]) -> Iterator[Option]:
@@ -64,6 +67,12 @@ class TorchaoKnobs(Knobs):
             searched = {mapping: MappingType.SYMMETRIC, "intx_choose_qparams_algorithm": _HQQ}
             yield Option("scales chosen by HQQ", searched)
 
+    def arguments_for(self, level: Level) -> dict[str, Any] | None:
+        if level == FLOAT:
+            return None
+        granularity = PerAxis(0) if level.weight_bits == 8 else PerGroup(_SMALLEST_GROUP)
+        return {"weight_dtype": getattr(torch, level.name), f"{self._prefix}granularity": granularity}
+
     def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:
         writer.imports.add("import torch")
         if setting.options:
@@ -71,11 +80,7 @@ class TorchaoKnobs(Knobs):
             yield bracketed("config = dataclasses.replace(", ["config", *writer.arguments(setting.arguments)])
         raised = dict.fromkeys(self._layers, setting.throughout) if setting.throughout else setting.raised
         for level in dict.fromkeys(it for it in raised.values() if it != FLOAT):
-            granularity = PerAxis(0) if level.weight_bits == 8 else PerGroup(_SMALLEST_GROUP)
-            arguments = {
-                "weight_dtype": getattr(torch, level.name),
-                f"{self._prefix}granularity": granularity,
-            }
+            arguments = self.arguments_for(level) or {}
             yield bracketed(f"{level.name} = {writer.expression(self._kind)}(", writer.arguments(arguments))
         entries = [
             f'"{layer.name}": {"None" if level == FLOAT else level.name}' for layer, level in raised.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 
 from observatory.lens import (
@@ -54,9 +55,10 @@ def tradeoff_views(record: Record) -> Iterator[View]:
     }
     yield Facts("Search", {"Outcome": _bare(words.title(result)), "In detail": _bare(words.detail(result))})
     measured = [it for it in result.points if it.score is not None]
+    limits = _limits(result)
     charts = [
-        _chart(result, f"Accuracy against {name}", label, cost, links)
-        for name, (label, cost) in _COSTS.items()
+        _chart(result, f"Accuracy against {name}", label, cost, links, limits.get(name))
+        for name, (label, cost) in sorted(_COSTS.items(), key=lambda pair: pair[0] not in limits)
         if len({cost(it) for it in measured} - {None}) > 1
     ]
     yield from charts[:1]
@@ -115,6 +117,19 @@ def tradeoff_views(record: Record) -> Iterator[View]:
         )
 
 
+def sensitivity_views(record: Record) -> Iterator[View]:
+    """For an archive of an earlier release, which kept the layers' figures in a record of their own."""
+    yield Table(
+        "Sensitivity",
+        ["layer", "weights, dB", "activations, dB", "both, dB"],
+        [[it["name"], it["weights"], it["activations"], it["both"]] for it in record.data["costs"]],
+        note="The output's SQNR when only that layer is quantized.",
+    )
+    if setting := record.data["setting"]:
+        yield Code("Setting", setting)
+    yield Code("Data", json.dumps(record.data, indent=2))
+
+
 def setting_views(record: Record) -> Iterator[View]:
     result = record.root.read(Tradeoff)
     point = result.points[record.data["point"]]
@@ -147,8 +162,19 @@ def setting_views(record: Record) -> Iterator[View]:
         yield Overlay(_PAINT, levels, next(iter(record.graphs), "forward"), note=f"With {point.name}.")
 
 
+def _limits(result: Tradeoff) -> dict[str, float]:
+    """The targets for size and time, by the names and in the units of `_COSTS`."""
+    limits = {"size": (result.most_bytes or 0) / 1e6, "time": (result.most_seconds or 0) * 1e3}
+    return {name: most for name, most in limits.items() if most}
+
+
 def _chart(
-    result: Tradeoff, title: str, label: str, cost: Callable[[Point], float | None], links: dict[int, Link]
+    result: Tradeoff,
+    title: str,
+    label: str,
+    cost: Callable[[Point], float | None],
+    links: dict[int, Link],
+    most: float | None,
 ) -> Chart:
     measured = [it for it in result.points if None not in (it.score, cost(it))]
     far_above = _far_above_the_rest(result, measured)

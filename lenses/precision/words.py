@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from observatory.lens import Pipeline, Verdict, counted, duration, listed, size
+from observatory.lens import Pipeline, Verdict, counted, duration, fenced, listed, size
 from observatory.pipeline.running.runners import GraphRunner
 from observatory.schema.findings import Proof
 from observatory.schema.gaps import decibels, rank
-from observatory.schema.precision import SQNR, THROUGHOUT, TRIED, Point, Tradeoff
+from observatory.schema.layers import Layers
+from observatory.schema.precision import ESTIMATED, SQNR, THROUGHOUT, TRIED, Cost, Point, Tradeoff
 
 if TYPE_CHECKING:
     from observatory.pipeline.editing.settings import Layer, Level
 
+YOURS = "your setting"
 GIVES_UP = "it gives up quantizing"
 
 _LONGEST_OUTCOME = 200
@@ -28,7 +30,7 @@ def shortened(text: str) -> str:
 
 def checked_by(pipeline: Pipeline, control: Verdict) -> str:
     batches = sum(len(call.arguments["batches"]) for call in pipeline.calls("calibrated"))
-    again = "quantizing again" + (f" on {counted(batches, 'calibration batch')}" if batches else "")
+    again = f"quantizing again on {counted(batches, 'calibration batch')}" if batches else "building again"
     if not pipeline.lowering:
         return f"{again}, in PyTorch alone: lower the model first, and the search confirms that each setting lowers"
     if not control.ran_program or isinstance(pipeline.runner, GraphRunner):
@@ -70,17 +72,86 @@ def limit(result: Tradeoff, best: Point, left: Sequence[tuple[Layer, float]], le
     return " ".join(said)
 
 
-def wish(result: Tradeoff) -> str:
-    return (
-        f"{result.target:g} dB" if result.metric == SQNR else f"{result.said(result.target)} {result.metric}"
+def explain_the_miss(result: Tradeoff, table: Layers | None) -> None:
+    """Says where the bytes or the time are, if it is they that keep the targets out of reach."""
+    best = result.best
+    if not (best and table and result.is_accurate(best)):
+        return
+    said = [result.limit] if result.limit else []
+    rows = [row for row in table.rows if row.is_layer]
+    if result.most_bytes is not None and (best.size or 0) > result.most_bytes:
+        largest = sorted(rows, key=lambda row: -row.bytes)[:3]
+        named = ", ".join(f"`{row.path}` ({size(row.bytes)})" for row in largest)
+        said.append(f"The largest layers of your program are {named}.")
+    if not result.is_fast_enough(best) and (timed := [row for row in rows if row.ms]):
+        slowest = sorted(timed, key=lambda row: -(row.ms or 0))[:3]
+        named = ", ".join(f"`{row.path}` ({duration((row.ms or 0) / 1e3)})" for row in slowest)
+        said.append(f"The slowest layers of your program are {named}.")
+    smaller = (it for it in result.points if it.score is not None and not result.is_accurate(it))
+    if coarser := max(smaller, key=lambda it: it.least, default=None):
+        said.append(f"With {coarser.name} the {result.metric} is only {result.said(coarser.least)}.")
+    result.limit = " ".join(said)
+
+
+def worse_in_pytorch(point: Point, below_db: float, culprit: Cost) -> str:
+    parts = {"weights and bias": culprit.weights, "activations": culprit.activations}
+    alone, part = min(((rank(it), name) for name, it in parts.items() if it is not None), default=(0, ""))
+    cause = (
+        "A scale that is so small that a bias overflows its int32 does this."
+        if part == "weights and bias"
+        else "An observer that clips their range does this."
     )
+    said = (
+        f"With {point.name} the SQNR is {decibels(point.sqnr or 0)} in PyTorch, against {decibels(below_db)} with "
+        f"fewer bits. With only `{culprit.name}` at that precision it is {decibels(culprit.both)}"
+    )
+    return f"{said}, and with only its {part} {decibels(alone)}. {cause}" if part else f"{said}."
+
+
+def worse_on_the_backend(point: Point, below: Point) -> str:
+    return (
+        f"With {point.name} the program has {decibels(point.sqnr or 0)}, against {decibels(below.sqnr or 0)} with "
+        f"{below.name}. The same graph has {decibels(point.pytorch_sqnr)} in PyTorch, so the backend computes "
+        "something else at that precision. Run your script with this setting under `observatory run`, which names "
+        f"the operator:\n{fenced(point.code, 'python')}"
+    )
+
+
+def _targets(result: Tradeoff) -> list[str]:
+    targets = []
+    if not result.keeps_accuracy:
+        in_decibels = result.metric == SQNR
+        targets.append(
+            f"{result.target:g} dB" if in_decibels else f"{result.said(result.target)} {result.metric}"
+        )
+    if result.least_db is not None:
+        targets.append(f"{result.least_db:g} dB")
+    if result.most_bytes is not None:
+        targets.append(f"{result.most_bytes / 1e6:g} MB")
+    if result.most_seconds is not None:
+        targets.append(f"{result.most_seconds * 1e3:g} ms")
+    return targets
+
+
+def wish(result: Tradeoff) -> str:
+    *others, last = _targets(result)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _size_and_time(result: Tradeoff, point: Point) -> list[str]:
+    said = [size(point.size)] if point.size and result.has_limits else []
+    return [*said, duration(point.latency)] if point.latency and result.has_limits else said
 
 
 def figures(result: Tradeoff, point: Point) -> str:
     if point.score is None:
         return point.refused
-    held_out = f", and {result.said(point.held_out)} held out" if point.held_out is not None else ""
-    return f"{result.said(point.score)}{held_out}" + (f", but {point.refused}" if point.refused else "")
+    said = result.said(point.score)
+    if point.held_out is not None:
+        said += f", and {result.said(point.held_out)} held out"
+    if costs := _size_and_time(result, point):
+        said += f", at {'about ' if point.role == ESTIMATED else ''}{' and '.join(costs)}"
+    return f"{said}, but {point.refused}" if point.refused else said
 
 
 def title(result: Tradeoff) -> str:
@@ -91,8 +162,8 @@ def title(result: Tradeoff) -> str:
     if not result.is_reached:
         return f"No setting that was tried reaches {wish(result)}; the best is {best.name}"
     if best is result.points[0]:
-        return f"The quantized model meets {wish(result)} as it is"
-    return f"{wish(result)} is reached with {best.name}"
+        return f"The {'quantized ' if result.is_quantized else ''}model meets {wish(result)} as it is"
+    return f"{wish(result)} {'are' if len(_targets(result)) > 1 else 'is'} reached with {best.name}"
 
 
 def detail(result: Tradeoff) -> str:
@@ -103,6 +174,9 @@ def _sentences(result: Tradeoff) -> Iterator[str]:
     if (best := result.best) is None:
         return
     own = result.points[0]
+    if result.keeps_accuracy:
+        kept = "what the model has, less 1 dB" if result.is_quantized else "the default for a float model"
+        yield f"You gave no target for accuracy, so it is {result.target:g} dB: {kept}."
     moved = "is" if best is own else f"goes from {result.said(own.score)} to"
     yield f"On {result.inputs}, the {result.metric} {moved} {result.said(best.score)}."
     if best.held_out is not None:
@@ -110,6 +184,11 @@ def _sentences(result: Tradeoff) -> Iterator[str]:
         yield f"On {result.held_out} kept out of the search, it {moved} {result.said(best.held_out)}."
     if best is not own:
         yield price(own, best)
+    elif result.has_limits:
+        yield f"The program has {' and takes '.join(_size_and_time(result, own))}."
+    if result.most_seconds is not None:
+        yield "Times are the CPU time on one core of this machine, as the median of repeated calls after a warm-up."
+    yield best.supposes
     yield from _beside_throughout(result, best)
     yield f"Checked by {result.checked_by}."
     yield result.limit
@@ -125,22 +204,30 @@ def _beside_throughout(result: Tradeoff, best: Point) -> Iterator[str]:
     elif result.is_reached and not result.stopped:
         cheaper = [it for it in result.points if it.role == TRIED and it.raised]
         outcomes = "; ".join(f"with {it.name}, {figures(result, it)}" for it in cheaper[-2:])
-        yield f"No cheaper mix will do: {outcomes or 'in PyTorch none reaches the target with a margin'}."
+        yield f"A list of layers does not save enough to be worth its lines: {outcomes}." if outcomes else ""
         if result.costs:
             yield f"The layers that lose the most are {listed((it.name for it in result.costs), 3)}."
 
 
 def price(own: Point, point: Point) -> str:
-    said = [f"{point.share:.0%} of the work is at higher precision, for {point.cost:.2f} times the cost"]
-    if not point.raised:
-        said = ["No layer needs more bits"]
+    said = []
+    if point.raised:
+        said.append(
+            f"{point.share:.0%} of the work is at higher precision, for {point.cost:.2f} times the cost"
+        )
     if own.size and point.size:
         said.append(f"size {size(own.size)} → {size(point.size)}")
     if point.partitions:
         said.append(counted(point.partitions, "partition"))
-    if own.latency and point.latency:
-        said.append(f"an inference on this machine {duration(own.latency)} → {duration(point.latency)}")
-    return f"{'; '.join(said)}."
+    if own.latency and own.latency == point.latency:
+        said.append(f"an inference takes {duration(own.latency)} as before, within the noise")
+    elif own.latency and point.latency:
+        noise = f" (±{duration(point.latency_noise)})" if point.latency_noise else ""
+        said.append(
+            f"an inference on this machine {duration(own.latency)} → {duration(point.latency)}{noise}"
+        )
+    sentence = "; ".join(said) or "no layer needs more bits"
+    return f"{sentence[0].upper()}{sentence[1:]}."
 
 
 def proof(result: Tradeoff, point: Point) -> Proof:

@@ -34,6 +34,8 @@ _UTILS = "executorch.backends.qualcomm.export_utils"
 _BUILD = "build_executorch_binary"
 _WITH_CHANNELS = ("linear", "conv2d")
 _PRIORITY = 100
+_LEAST_SCALE = 1e-6
+"""With a smaller scale, the largest bias is given 2**31, which wraps around in an int32."""
 
 
 class QnnKnobs(Knobs):
@@ -49,12 +51,18 @@ class QnnKnobs(Knobs):
         self._set_levels(config.quant_dtype, quantizer, pipeline)
         if not (config.is_conv_per_channel and config.is_linear_per_channel):
             self.options.append(Option("per-channel weights", _PER_CHANNEL))
+        if getattr(config, "eps", 0) is None and self.present.activation_bits == 16:
+            self.options.append(Option(f"scales of at least {_LEAST_SCALE:g}", {"eps": _LEAST_SCALE}))
         if config.act_symmetric:
             self.options.append(Option("asymmetric activations", {"act_symmetric": False}))
         if config.act_observer is not MinMaxObserver:
             self.options.append(Option("min-max observers", {"act_observer": MinMaxObserver}))
         if config.act_observer is not HistogramObserver and self.present.activation_bits == 8:
             self.options.append(Option("histogram observers", {"act_observer": HistogramObserver}))
+        if self.present.weight_bits > 4 and not self.present.name.startswith("fp"):
+            self.fewer_bits.append(
+                Option("16a4w", {"quant_dtype": QuantDtype.use_16a4w, **_PER_CHANNEL}, weight_bits=4)
+            )
         made = [it for it in invocations_in(call.value("quantizer")) if it.name == "set_default_quant_config"]
         self.config = made[0] if len(made) == 1 and not _is_in_build(made[0]) else None
 
@@ -95,6 +103,9 @@ class QnnKnobs(Knobs):
             )
             yield "quantizer.set_block_size_map({k: v for k, v in quantizer.block_size_map.items() if k not in whole})"
 
+    def arguments_for(self, level: Level) -> dict[str, Any] | None:
+        return None if self._has_blocks else _config_of(level)
+
     def wrapping(self, code: Snippet, words: str) -> Edit:
         kind = _SetInBuild if _is_in_build(self.call) else SetArgument
         return kind(self.call, self.parameter, code, words=words)
@@ -106,7 +117,7 @@ class RecipeKnobs(QnnKnobs):
     def __init__(self, call: Invocation, quantizer: Any, pipeline: Pipeline) -> None:
         super().__init__(call, quantizer, pipeline)
         self._set_levels(quantizer.recipe._default_quant_dtype, quantizer, pipeline)
-        self.options, self.config = [], None
+        self.options, self.fewer_bits, self.config = [], [], None
 
     def can_raise(self, layer: Layer, level: Level) -> bool:
         return bool(layer.where.module)
@@ -173,8 +184,8 @@ def _is_in_build(call: Invocation) -> bool:
 def _config_of(level: Level) -> dict[str, Any]:
     """With 16 bits there is room for the whole range, and any clipping would be most of the error."""
     weights: dict[str, Any] = dict.fromkeys(_PER_CHANNEL, _has_channels(level))
-    if not _has_channels(level):  # Or the largest bias is given 2**31, and wraps around.
-        weights["eps"] = 1e-6
+    if not _has_channels(level):
+        weights["eps"] = _LEAST_SCALE
     return {"quant_dtype": QuantDtype[f"use_{level.name}"], **weights, "act_observer": MinMaxObserver}
 
 

@@ -41,7 +41,13 @@ class XnnpackKnobs(Knobs):
         self.levels = [FLOAT] if self.present.name == _DYNAMIC.name else [_DYNAMIC, FLOAT]
         if not self._arguments["is_per_channel"]:
             self.options.append(Option("per-channel weights", {"is_per_channel": True}))
+        dynamic = {"is_per_channel": True, "is_dynamic": True}
+        if bits == 8:
+            int4 = {**dynamic, "weight_qmin": -8, "weight_qmax": 7}
+            self.fewer_bits.append(Option("dynamic int4", int4, is_final=True, weight_bits=4))
         if not is_dynamic:
+            # It has no pattern for a depthwise convolution, so a convolutional model would be left half in float.
+            self.options.append(Option("dynamic quantization", dynamic, only="linear", is_final=True))
             self.options.append(Option("min-max observers", {"observer": "MinMaxObserver"}))
         made = [it for it in invocations_in(call.value("quantizer")) if it.name == _CONFIG]
         self.config = made[0] if len(made) == 1 else None

@@ -54,11 +54,12 @@ class _Judged:
 
 def fix(options: argparse.Namespace) -> int:
     with cleaning_up_on_signals():
-        project, target = ScriptProject(options), Target(options.target_db, options.target_top1)
+        project = ScriptProject(options)
+        target = Target(options.target_db, options.target_top1, options.target_mb, options.target_ms)
         project.prepare()
         say(f"running {project.script.target}, confined, so that nothing of yours changes.")
         with Run(project, {}) as original:
-            if not (target or original.seen.faults or original.seen.signal):
+            if not (original.seen.faults or original.seen.signal or target):
                 return _nothing_to_fix(original.seen)
             fixer = _Fixer(original, target)
             best = fixer.cure(original, {}, _MOST_FAULTS)
@@ -107,10 +108,8 @@ class _Fixer:
             further = None
             if faults_left > 1 and not self.target and _has_another_fault(run.seen, after.seen):
                 further = self.cure(after, files, faults_left - 1)
-            judged = further or _Judged(
-                files,
-                judge(self.original, after, old, target=self.target.is_reached if self.target else None),
-            )
+            is_reached = self.target.as_searched_for(found).is_reached if self.target else None
+            judged = further or _Judged(files, judge(self.original, after, old, target=is_reached))
             if further and further.label != "proved" and after.seen.ended_well:
                 alone = _Judged(files, judge(self.original, after, old))
                 judged = alone if alone.label == "proved" else further
@@ -123,7 +122,8 @@ class _Fixer:
     def explain(self) -> int:
         """Says why there is no patch, and returns the exit code."""
         first = self.first
-        if self.target and first and first.investigation and first.investigation.control_is_sound:
+        searched = None if first is None else first.investigation
+        if self.target and searched and searched.control_is_sound:
             say("there is nothing to fix: the target is met already.")
             return NOTHING_TO_FIX
         if not self.original.seen.programs:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from observatory.errors import ObservatoryError
+from observatory.schema.words import listed
 from observatory.sessions import Session
 from observatory.views.corrections import show_correction
+
+_KEYWORDS = {f"--target-{name}": f"target_{name}" for name in ("db", "top1", "mb", "ms")}
 
 
 def show_corrections(session: Session) -> None:
@@ -18,14 +21,18 @@ def fix_of(session: Session, arguments: str) -> object:
     """What `%observatory fix` shows."""
     if not hasattr(session, "fix"):
         raise ObservatoryError("The lens that tries cures is switched off.")
-    return session.fix(target_db=_target_db_in(arguments))
+    return session.fix(**_targets_in(arguments))
 
 
-def _target_db_in(arguments: str) -> float | None:
-    number = arguments.removeprefix("--target-db").strip(" =")
+def _targets_in(arguments: str) -> dict[str, float]:
+    """As keywords of `session.fix`. A number by itself is an SQNR."""
+    words = arguments.replace("=", " ").split()
+    if len(words) % 2:
+        words.insert(0, "--target-db")
     try:
-        return float(number) if number else None
-    except ValueError:
+        return {_KEYWORDS[flag]: float(number) for flag, number in zip(words[::2], words[1::2], strict=True)}
+    except (KeyError, ValueError):
         raise ObservatoryError(
-            f"`%observatory fix` takes nothing, or an SQNR in dB; not {arguments!r}."
+            f"`%observatory fix` takes nothing, an SQNR in dB, or any of {listed(_KEYWORDS)} with a number; "
+            f"not {arguments!r}."
         ) from None

@@ -63,6 +63,7 @@ class ObservatoryMagics(Magics):
         %observatory inspect FILE ... [--allow-pickle]
                                       explain a .pte, a .ptd, an ETDump or the log of a run
         %observatory fix [DB]         the proved cure for the first finding, or a quantization that reaches DB
+        %observatory fix --target-mb N  a smaller model; also --target-ms, --target-db and --target-top1
         %observatory prove            judge the cells that you have edited and run since the fault
         s = %observatory session      the session itself
 

@@ -60,6 +60,8 @@ class Pipeline:
     """What a trial makes of the float model's outputs and its own, beside their gaps."""
     definitions: tuple[Definition, ...] = ()
     """Functions of the model that are traced with another body."""
+    returns_program: bool = False
+    """Whether a trial hands back the program's bytes, so that two programs can be timed side by side."""
 
     @property
     def stages(self) -> list[Invocation]:

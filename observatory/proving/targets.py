@@ -1,10 +1,10 @@
-"""An accuracy that the user asks for. It takes the place of a fault, in the search and in the proof."""
+"""The accuracy, size and time that the user asks for. In the search and in the proof they stand for a fault."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from observatory.errors import ObservatoryError
@@ -20,12 +20,20 @@ if TYPE_CHECKING:
 class Target:
     db: float | None = None
     top1: float | None = None
+    mb: float | None = None
+    ms: float | None = None
 
     def __post_init__(self) -> None:
         if self.db is not None and not math.isfinite(self.db):
             raise ObservatoryError(f"--target-db is an SQNR in dB, not {self.db}.")
         if self.top1 is not None and not 0 < self.top1 <= 1:
             raise ObservatoryError(f"--target-top1 is a share such as 0.95, not {self.top1}.")
+        for flag, most in (
+            ("--target-mb is a size in MB", self.mb),
+            ("--target-ms is a time in ms", self.ms),
+        ):
+            if most is not None and not 0 < most < math.inf:
+                raise ObservatoryError(f"{flag} above 0, not {most:g}.")
 
     def __bool__(self) -> bool:
         return self != Target()
@@ -35,8 +43,15 @@ class Target:
         if not hasattr(session, "precision"):
             raise ObservatoryError("The lens that searches for a quantization is switched off.")
         metric = None if self.top1 is None else "agreement"
-        fix: Fix = session.precision(self.top1 if self.db is None else self.db, metric=metric, trials=trials)
+        fix: Fix = session.precision(
+            self.top1, metric=metric, target_db=self.db, target_mb=self.mb, target_ms=self.ms, trials=trials
+        )
         return fix
+
+    def as_searched_for(self, found: Fix) -> Target:
+        """Where no accuracy was asked for, the search took it from the unpatched model. A proof must ask the same."""
+        result = getattr(found, "tradeoff", None)
+        return replace(self, db=result.target) if result and result.keeps_accuracy else self
 
     def is_reached(self, hearing: Hearing) -> str:
         """Answers a proof's first question."""

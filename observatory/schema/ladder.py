@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from observatory.archive.session import StoredSession
 
 LADDER = "ladder"
+SKIPPED = "accuracy-skipped"
 
 EAGER, EXPORTED, CONVERTED, EDGE, RUNTIME, DEVICE = (
     "eager",

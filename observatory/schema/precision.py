@@ -4,14 +4,30 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from observatory.schema.findings import Where
 from observatory.schema.gaps import decibels, rank
-from observatory.schema.sensitivity import Cost
 
 TRADEOFF = "tradeoff"
 SETTING = "setting"
 
 SQNR, AGREEMENT = "SQNR", "top-1 agreement"
 PRESENT, TRIED, THROUGHOUT, ESTIMATED = "your setting", "tried", "higher precision throughout", "estimated"
+
+DEFAULT_DB = 30.0
+"""The accuracy that is asked for where the user names none. It is an error of about 3%."""
+_PRICE_OF_A_LINE = 0.005
+"""Someone must read and keep up each line of a patch. So twenty more lines must save a tenth of the cost."""
+
+
+@dataclass
+class Cost:
+    """The output's SQNR when only this layer is quantized. None where it has nothing of the kind."""
+
+    name: str
+    where: Where
+    weights: float | None
+    activations: float | None
+    both: float
 
 
 @dataclass
@@ -35,11 +51,23 @@ class Point:
     partitions: int | None = None
     delegated: float | None = None
     latency: float | None = None
+    """In seconds. Where it differs from that of the user's setting by less than the noise, it is the same."""
     refused: str = ""
     """Why it is no answer, whatever its score."""
     raised: dict[str, str] = field(default_factory=dict)
     """Each layer's level, where that is above the user's."""
     code: str = ""
+    lines: int = 0
+    """About how long its patch is."""
+    latency_noise: float | None = None
+    supposes: str = ""
+    """If it is a guess about the user's data, a sentence that says what the user must supply."""
+
+    @property
+    def pytorch_sqnr(self) -> float:
+        """The SQNR without the backend's own error, as far as that is known."""
+        sqnr = self.sqnr if self.sqnr_in_pytorch is None else self.sqnr_in_pytorch
+        return -float("inf") if sqnr is None else rank(sqnr)
 
     @property
     def least(self) -> float:
@@ -68,17 +96,55 @@ class Tradeoff:
     limit: str = ""
     """What keeps the target out of reach."""
     stopped: str = ""
+    least_db: float | None = None
+    """A target for the SQNR, beside one for another metric."""
+    most_bytes: float | None = None
+    most_seconds: float | None = None
+    keeps_accuracy: bool = False
+    """Whether no target for accuracy was given, so that `target` comes from what the model has."""
+    is_quantized: bool = True
+    """Whether the user's own model is."""
+    senseless: str = ""
+    """What was found where more bits gave a worse figure. The search ends there."""
+    blamed: Where | None = None
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether there is a target for size or time."""
+        return self.most_bytes is not None or self.most_seconds is not None
+
+    def is_accurate(self, point: Point) -> bool:
+        has_the_sqnr = self.least_db is None or (point.sqnr is not None and point.sqnr >= self.least_db)
+        return not point.refused and point.least >= self.target and has_the_sqnr
+
+    def is_fast_enough(self, point: Point) -> bool:
+        return self.most_seconds is None or (point.latency is not None and point.latency <= self.most_seconds)
+
+    def is_within_limits(self, point: Point) -> bool:
+        fits = self.most_bytes is None or (point.size is not None and point.size <= self.most_bytes)
+        return fits and self.is_fast_enough(point)
 
     def is_met_by(self, point: Point) -> bool:
-        return not point.refused and point.least >= self.target
+        return self.is_accurate(point) and self.is_within_limits(point)
+
+    @property
+    def tried(self) -> list[Point]:
+        """The settings that were built and run, and that could be an answer."""
+        return [it for it in self.points if it.role != ESTIMATED and not it.refused]
 
     @property
     def best(self) -> Point | None:
-        """The cheapest that was tried and meets the target, or else the one that comes nearest."""
-        tried = [it for it in self.points if it.role != ESTIMATED and not it.refused]
-        if enough := [it for it in tried if self.is_met_by(it)]:
-            return min(enough, key=lambda it: (round(it.cost, 3), it.role == THROUGHOUT))
-        return max(tried, key=lambda it: it.least, default=None)
+        """The cheapest that was tried and meets the targets, counting its lines. Or else the one that comes nearest."""
+        if enough := [it for it in self.tried if self.is_met_by(it)]:
+            return min(enough, key=lambda it: (_price(it), it.role == THROUGHOUT))
+        if accurate := [it for it in self.tried if self.is_accurate(it)]:
+            return min(accurate, key=self._excess)
+        return max(self.tried, key=lambda it: it.least, default=None)
+
+    def _excess(self, point: Point) -> float:
+        """How many times its target the size or the time is, whichever is further off."""
+        pairs = (point.size, self.most_bytes), (point.latency, self.most_seconds)
+        return max(((figure or 0) / most for figure, most in pairs if most), default=0.0)
 
     @property
     def is_reached(self) -> bool:
@@ -94,3 +160,7 @@ class Tradeoff:
             if self.metric == AGREEMENT
             else f"{score:.4g}"
         )
+
+
+def _price(point: Point) -> float:
+    return round(point.cost * (1 + _PRICE_OF_A_LINE * point.lines), 3)

@@ -302,7 +302,7 @@ def test_bad_requests_name_their_cause(session):
         with pytest.raises(ObservatoryError, match=message):
             session.accuracy(*arguments)
     with pytest.raises(ObservatoryError, match="no quantized model"):
-        session.sensitivity()
+        session.precision()
 
 
 @pytest.mark.qnn

@@ -58,7 +58,7 @@ def test_only_the_layers_that_need_it_are_raised_and_the_code_keeps_its_promise(
     before = measured(model, on_xnnpack(quantize(model, batches), batches[0]), samples[2::3])
     found = session.precision(30, samples)
     result, best = found.tradeoff, found.tradeoff.best
-    assert set(best.raised) == {"2", "3"} and best.partitions and best.size
+    assert set(best.raised) == {"3"} and "is_dynamic=True" in best.code and best.partitions and best.size
     assert result.points[0].held_out == pytest.approx(before, abs=0.01)
     assert finding(session, "precision.reached").proof == found.proof
     assert "with_precision(" in found.diff and "4 samples kept out of the search" in repr(found)
@@ -66,7 +66,6 @@ def test_only_the_layers_that_need_it_are_raised_and_the_code_keeps_its_promise(
     view = session.view("precision")
     table = view.to_frame("Settings").set_index("kind")
     assert 1 == table.loc["your setting", "cost"] < table.loc["recommended", "cost"] < 4
-    assert table.loc["higher precision throughout", "cost"] == pytest.approx(4)
     lens = session._lenses()["precision"]
     chart = next(it for it in lens.views(session) if it.title == "Accuracy against size")
     [link] = next(it for it in chart.series if it.name == "recommended").links
@@ -75,9 +74,8 @@ def test_only_the_layers_that_need_it_are_raised_and_the_code_keeps_its_promise(
     painted = {
         chosen.graph.find(node).module for node, it in shown[link.overlay].values.items() if it != "int8"
     }
-    assert (shown["Code of this setting"].text, painted) == (found.code, {"2", "3"})
+    assert (shown["Code of this setting"].text, painted) == (found.code, {"3"})
     assert link.tab == "details" and table["setting"].is_unique
-    assert f"{table.loc['higher precision throughout', 'SQNR, dB']:.1f} dB" in chart.note
     assert {y for it in chart.series for y in it.y} <= {it.score for it in result.points}
 
     mended = pasted(found.code, quantizer=xnnpack_quantizer())["quantizer"]
@@ -105,7 +103,8 @@ convert_pt2e(prepared)
     before = script.read_text()
     run = processes.warm("fix", "--target-db", 16, "--apply", script, cwd=tmp_path)
     assert run.returncode == 0, run.stdout
-    assert script.read_text() == before.replace("config()", "config(is_per_channel=True)")
+    unwrapped = script.read_text().replace("(\n    ", "(").replace("\n)", ")")
+    assert unwrapped == before.replace("config()", "config(is_per_channel=True)")
     assert "too few samples" in run.stdout and "in PyTorch alone" in run.stdout
     assert processes.warm("fix", "--target-top1", 0.5, script, cwd=tmp_path).returncode == 2
 
@@ -138,7 +137,7 @@ def test_a_target_out_of_reach_gives_the_best_and_what_limits_it(session):
 def test_an_interrupt_keeps_the_best_so_far(session, monkeypatch):
     def hear(progress, news, real=_Progress.hear):
         real(progress, news)
-        if len(news[0].points) == 2:
+        if len(news[0].tried) == 2:
             os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(_Progress, "hear", hear)
@@ -187,15 +186,15 @@ def test_quantize__of_a_part_by_name_reaches_the_users_metric(session):
     def closeness(output, label):
         return -(output - label).abs().mean()
 
-    model, samples = Blocks(), [(torch.randint(50, (1, 32)),) for _ in range(3)]
+    model, samples = Blocks(), [(torch.randint(50, (1, 32)),) for _ in range(6)]
     config = FqnToConfig({r"re:\d": int4(32)})
     quantize_((rounded := copy.deepcopy(model)).blocks, config, None)
     torch.export.export(rounded, samples[0])
     found = session.precision(-0.02, samples, [model(*it) for it in samples], closeness)
     assert found.tradeoff.best.raised == {"1": "int8"}
     pasted(found.code, model=(mended := copy.deepcopy(model)).blocks, config=config, quantize_=quantize_)
-    after = sum(closeness(mended(*it), model(*it)) for it in samples) / 3
-    assert -0.02 < after == pytest.approx(found.tradeoff.best.score, rel=0.01)
+    after = sum(closeness(mended(*it), model(*it)) for it in samples[2::3]) / 2
+    assert -0.02 < after == pytest.approx(found.tradeoff.best.held_out, rel=0.01)
 
 
 class Remembers(nn.Module):
@@ -222,8 +221,8 @@ def test_a_trained_model_is_ranked_and_nothing_is_called_proved(session):
     prepared = prepare_qat_pt2e(exported, xnnpack_quantizer(is_qat=True, is_per_channel=False))
     prepared(*batches[0])
     move_exported_model_to_eval(convert_pt2e(prepared))
-    ranking = session.sensitivity(25)
-    assert {"2", "3"} == set(ranking.keep) == {cost.name for cost in ranking.costs[:2]}
+    result = session.precision(25).tradeoff
+    assert {"2", "3"} == set(result.best.raised) == {cost.name for cost in result.costs[:2]}
     assert finding(session, "precision.reached").proof is None
 
 
@@ -234,7 +233,10 @@ def test_bad_requests_name_their_cause(session):
         ({"target": 95, "metric": "agreement"}, "share"),
         ({"metric": abs}, "need the `samples`"),
         ({"samples": noise(5, 5)}, r"float32\[5, 5\]"),
-        ({"samples": batches, "metric": lambda output, label: 1 / 0}, "metric.*ZeroDivisionError"),
+        (
+            {"target": 1, "samples": batches, "metric": lambda output, label: 1 / 0},
+            "metric.*ZeroDivisionError",
+        ),
     ]:
         with pytest.raises(ObservatoryError, match=message):
             session.precision(**arguments)
@@ -252,7 +254,8 @@ def test_qnn_keeps_the_users_submodule_configs_and_blocks(session):
         quantizer.set_submodule_qconfig_list([(lambda node: node.name in ("linear", "linear_4"), whole)])
         return quantizer
 
-    model, batches = with_a_loud_channel(10), noise(32, 32)
+    session._lenses()["precision"].config.dearest_recipe = 1
+    model, batches = with_a_loud_channel(10), noise(32, 32, count=6)
     quantize(model, batches, in_blocks())
     found = session.precision(25)
     assert {"3"} <= found.tradeoff.best.raised.keys() < {"1", "2", "3"}
@@ -272,13 +275,26 @@ def recipe_quantizer():
 
 @pytest.mark.qnn
 def test_a_qnn_recipe_gets_16_bits_where_it_needs_them(session):
-    model, batches = with_a_loud_channel(30), noise(32, 32)
+    session._lenses()["precision"].config.dearest_recipe = 1
+    model, batches = with_a_loud_channel(30), noise(32, 32, count=6)
     quantize(model, batches, recipe_quantizer())
     found = session.precision(27)
     assert found.tradeoff.best.raised == {"2": "16a8w", "3": "16a8w"}
     mended = pasted(found.code, quantizer=recipe_quantizer())["quantizer"]
     after = measured(model, quantize(model, batches, mended), batches)
-    assert 27 < after == pytest.approx(found.tradeoff.best.score, abs=0.01)
+    assert 27 < after == pytest.approx(found.tradeoff.best.sqnr, abs=0.01)
+
+
+@pytest.mark.qnn
+def test_16_bits_throughout_are_only_other_arguments_and_need_no_list(session):
+    from executorch.backends.qualcomm.quantizer.quantizer import QuantDtype
+
+    quantizer = qnn_quantizer()
+    quantizer.set_default_quant_config(QuantDtype.use_8a8w)
+    quantize(with_a_loud_channel(30), noise(32, 32, count=6), quantizer)
+    found = session.precision(27)
+    assert found.tradeoff.best.name == "16a8w throughout" and not found.tradeoff.costs
+    assert "QuantDtype.use_16a8w" in found.diff and "with_precision" not in found.diff
 
 
 @pytest.mark.qnn
@@ -309,8 +325,8 @@ build_executorch_binary(model, config, "model", [(torch.randn(32, 32),)], QuantD
     )
     run = processes.warm("fix", "--target-db", 27, "--apply", script, cwd=tmp_path)
     assert run.returncode == 0, run.stdout
-    assert "custom_quantizer=with_precision(make_quantizer(" in script.read_text()
-    assert "2 layers in 16a8w" in run.stdout
+    assert "custom_quantizer=with_precision(make_quantizer(" in "".join(script.read_text().split())
+    assert "16a8w throughout" in run.stdout
 
 
 def test_an_archive_shows_the_search_without_the_pipeline(tmp_path):

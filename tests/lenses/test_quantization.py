@@ -311,32 +311,30 @@ def test_quantize__names_the_module_that_it_ruins(session):
     quantize_(model, IntxWeightOnlyConfig(torch.int8, PerAxis(0)))
     torch.export.export(model, batch)
     assert finding(session, "accuracy.quantization").where.module == "2"
-    result = session.sensitivity()
-    assert result.keep == ["2"]
-    assert result.reached > 30
+    best = session.precision().tradeoff.best
+    assert list(best.raised) == ["2"] and best.sqnr > 30
 
 
 @pytest.mark.parametrize("quantizer", [xnnpack_quantizer, pytest.param(qnn_quantizer, marks=pytest.mark.qnn)])
-def test_sensitivity_prints_a_setting_that_keeps_its_promise(session, quantizer):
+def test_the_layers_figures_lead_to_a_setting_that_keeps_its_promise(session, quantizer):
     model, batches = with_a_loud_channel(300), noise(32, 16)
     quantize(model, batches, quantizer())
-    result = session.sensitivity(30)
-    costs = {cost.name: cost for cost in result.costs}
+    found = session.precision(30, every_layer=True)
+    costs = {cost.name: cost for cost in found.tradeoff.costs}
     assert costs["2"].activations < 25 < costs["0"].activations
-    assert set(result.keep) == {"2", "4"}
-    assert "quantizing again" in result.checked_by
-    exec(result.setting, {"quantizer": (mended := quantizer())})
+    assert "quantizing again" in found.tradeoff.checked_by
+    exec(found.code, {"quantizer": (mended := quantizer())})
     converted, given = quantize(model, batches, mended), [batch[0] for batch in batches]
     measured = sqnr(*(torch.cat([each(it) for it in given]) for each in (model, converted)))
-    assert result.sqnr < 30 < result.reached == pytest.approx(measured, abs=0.01)
-    assert result.setting in repr(result)
+    assert found.tradeoff.points[0].sqnr < 30 < found.tradeoff.best.sqnr == pytest.approx(measured, abs=0.01)
 
 
-def test_sensitivity_of_a_model_that_is_good_enough(session):
+def test_a_model_that_is_good_enough_has_its_layers_measured_only_on_request(session):
     quantize(Net(), noise(16, 4))
-    result = session.sensitivity(20)
-    assert (result.keep, result.setting) == ([], "")
-    assert "as it is" in repr(result)
+    found = session.precision(20)
+    assert (found.code, found.tradeoff.costs) == ("", []) and "as it is" in repr(found)
+    session.precision(20, every_layer=True)
+    assert len(session.view("precision").to_frame("Layers that lose the most")) > 1
 
 
 def test_quantize__lists_each_weight_and_why_some_stay_in_float(session):

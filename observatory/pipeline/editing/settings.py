@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -58,6 +60,12 @@ class Option:
 
     words: str
     arguments: Mapping[str, Any]
+    only: str = ""
+    """The operator that must do most of the model's work, where it does not suit every model."""
+    is_final: bool = False
+    """Whether it leaves the later options nothing to change."""
+    weight_bits: int | None = None
+    """For one that takes bits away, how many the weights then have."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,8 @@ class Knobs:
         self.present = Level("int8", 8, 8)
         self.options: list[Option] = []
         """In the order in which to try them."""
+        self.fewer_bits: list[Option] = []
+        """Those that make the weights smaller, for a target of size or time."""
         self.levels: list[Level] = [FLOAT]
         """Those above the user's, the cheapest first."""
         self.config: Invocation | None = None
@@ -128,15 +138,17 @@ class Knobs:
         imports, body = self._written(setting)
         return "\n\n".join(filter(None, ("\n".join(imports), body)))
 
+    def arguments_for(self, level: Level) -> dict[str, Any] | None:
+        """Those of `config` that give the whole model this level, if that takes no more than arguments."""
+        return None
+
     def edit(self, setting: Setting) -> Edit:
-        config, arguments = self.config, setting.arguments
-        if (
-            config
-            and not (setting.raised or setting.throughout)
-            and arguments.keys() <= config.parameters.keys()
-        ):
-            changed = {name: value for name, value in arguments.items() if config.value(name) != value}
-            return Together([SetArgument(config, *each) for each in changed.items()], str(setting))
+        config, of_level = self.config, self.arguments_for(setting.throughout) if setting.throughout else {}
+        if config and of_level is not None and (setting.throughout or not setting.raised):
+            arguments = setting.arguments | of_level
+            if arguments.keys() <= config.parameters.keys():
+                changed = {name: value for name, value in arguments.items() if config.value(name) != value}
+                return Together([SetArgument(config, *each) for each in changed.items()], str(setting))
         return self.wrapping(self._function(setting), str(setting))
 
     def wrapping(self, code: Snippet, words: str) -> Edit:
@@ -145,11 +157,7 @@ class Knobs:
     def _function(self, setting: Setting) -> Snippet:
         """A function fits wherever the user makes the argument, which may be inside the call."""
         imports, body = self._written(setting)
-        frames = self.call.place.frames if self.call.place else ()
-        source = "".join(line for it in frames for line in linecache.getlines(it.file))
-        name = "with_precision"
-        while f"def {name}(" in source:  # An earlier patch has it.
-            name = name.replace("with_", "with_more_")
+        name = unused_name("with_precision", self.call)
         lines = f"{body}\nreturn {self.parameter}"
         function = f"def {name}({self.parameter}):\n{textwrap.indent(lines, '    ')}"
         return Snippet(f"{name}($it)", imports, (function,))
@@ -158,6 +166,14 @@ class Knobs:
         writer = Writer()
         body = "\n".join(self.statements(setting, writer))
         return tuple(sorted(writer.imports, key=lambda line: (line.startswith("from"), line))), body
+
+
+def unused_name(wanted: str, call: Invocation) -> str:
+    """For a function that a patch defines beside this call. An earlier patch may have brought one of that name."""
+    frames = call.place.frames[:1] if call.place else ()
+    source = "".join(line for frame in frames for line in linecache.getlines(frame.file))
+    names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if not re.search(rf"\bdef {name}\(|\b{name} = ", source))
 
 
 def names_of(variable: str, layers: Iterable[Layer]) -> str:

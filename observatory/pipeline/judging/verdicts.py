@@ -58,6 +58,8 @@ class Verdict:
     """The program's methods that take only one size of input."""
     ran_on: str = ""
     """The runner's `place`, where it has one, such as "an emulated Cortex-A76"."""
+    program: tuple[bytes, dict[str, bytes]] | None = field(default=None, repr=False)
+    """The `.pte`, and its `.ptd` files by name, if the pipeline asks for them."""
 
     @property
     def gap(self) -> Gap | None:

@@ -68,6 +68,9 @@ def attempt(pipeline: Pipeline, builder: Builder) -> Iterator[Verdict]:
         yield from run_built(pipeline, builder, built, verdict)
     else:
         yield verdict
+    if pipeline.returns_program:
+        verdict.program = built.pte, built.data
+        yield verdict
 
 
 def _is_only_on_the_way(stage: Invocation, stages: list[Invocation], builder: Builder) -> bool:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
+import statistics
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, SupportsBytes
+from typing import Any, NamedTuple, SupportsBytes
 
 from observatory.formats.etdump import Event, read_runs
 from observatory.formats.profiles import fill
 from observatory.pipeline.running.runners import Built, HostRunner
 from observatory.pipeline.samples import Sample
-from observatory.recording.worker import confined
+from observatory.recording.worker import Outcome, confined
 from observatory.schema.profile import Profile
 
 ONE_CORE = "one core of this machine"
@@ -25,6 +27,57 @@ _RUNS = 3
 """The first pays for warming up, and a busy machine seldom disturbs the same operator in both of the others."""
 _TIME_SLICE_NS = 1e6
 """An operator that takes longer than this cannot help sharing its core with whatever else is running."""
+_WARM_UP_ROUNDS = 2
+_FEWEST_ROUNDS, _MOST_ROUNDS = 9, 200
+_ENOUGH_SECONDS = 0.5
+"""A quick program is repeated until it has had this long, as its single calls vary the most."""
+_LEAST_NOISE = 0.02
+"""Two loads of one program differ by about this share, by where their buffers come to lie."""
+
+
+class Duration(NamedTuple):
+    seconds: float
+    """The median of the repeats."""
+    noise: float
+    """Half of the range in which the middle half of them lie."""
+
+    def differs_from(self, other: Duration) -> bool:
+        return abs(self.seconds - other.seconds) > self.noise + other.noise
+
+
+def time_side_by_side(
+    programs: Sequence[Built], calls: Sequence[Sample], seconds: float
+) -> Outcome[list[Duration]]:
+    """The CPU time that each program takes for all of the calls, on one core, in a worker.
+
+    The programs take turns, so that a machine which gets busier slows them all alike.
+    """
+    return confined(functools.partial(_in_turns, programs, calls), seconds)
+
+
+def _in_turns(programs: Sequence[Built], calls: Sequence[Sample]) -> Iterator[list[Duration]]:
+    _use_one_core()
+    repeats = [replace(call, fresh=False) for call in calls] * (_WARM_UP_ROUNDS + _MOST_ROUNDS)
+    runs = [HostRunner().run(program, repeats) for program in programs]
+    times: list[list[float]] = [[] for _ in programs]
+    for number in range(1 - _WARM_UP_ROUNDS, _MOST_ROUNDS + 1):
+        for run, own in zip(runs, times, strict=True):
+            began = time.process_time()
+            for _ in calls:
+                next(run)
+            if number > 0:
+                own.append(time.process_time() - began)
+        if number >= _FEWEST_ROUNDS and max(map(sum, times)) >= _ENOUGH_SECONDS:
+            break
+    quartiles = (statistics.quantiles(own, n=4) for own in times)
+    yield [Duration(median, max((high - low) / 2, _LEAST_NOISE * median)) for low, median, high in quartiles]
+
+
+def _use_one_core() -> None:
+    """Threads that wait for work spin, which would count as CPU time."""
+    from executorch.extension.pybindings import portable_lib
+
+    portable_lib._unsafe_reset_threadpool(1)
 
 
 def measure_time(
@@ -57,10 +110,7 @@ def _traced_calls(
     pte: SupportsBytes | bytes, data: Mapping[str, SupportsBytes | bytes], call: Sample
 ) -> Iterator[tuple[int, list[list[Event]]]]:
     """Yields the CPU time of the quickest call, and the events of all."""
-    from executorch.extension.pybindings import portable_lib
-
-    # Threads that wait for work spin, which would count as CPU time.
-    portable_lib._unsafe_reset_threadpool(1)
+    _use_one_core()
     built = Built(bytes(pte), {name: bytes(content) for name, content in data.items()})
     with tempfile.TemporaryDirectory() as folder:
         etdump = Path(folder, "etdump")
