@@ -22,7 +22,7 @@ from observatory.proving.pairs import Pair
 from observatory.proving.probes import Probe, Reach, Variations
 from observatory.proving.rulings import Counterexample
 from observatory.proving.sizes import other_sizes, refusal_of
-from observatory.schema.gaps import FLOAT32, FLOOR_DB
+from observatory.schema.gaps import FLOAT32, FLOOR_DB, coarsest
 
 LEAST_SECONDS = 30.0
 """For one form's replies. A run that took longer is given as long again."""
@@ -65,6 +65,9 @@ class Comparison:
         if pair.sources is None:
             raise Incomparable(f"`{pair.new.name}` takes other inputs than `{pair.old.name}` did.")
         self._choose_the_reference()
+        if pair.precision != pair.old.precision:
+            floor = FLOOR_DB[pair.precision]
+            self._hearing.charge(f"The weights have fewer bits, so the model is held only to {floor:.0f} dB.")
         self._compare([*self._own, *self._other_sizes(), *self._variations.values(), *self._sequences()])
         dynamic = {it.place for it in pair.new.sizes}
         self._compare(list(self._of_the_example.undeclared_sizes(dynamic)) if self._hearing.changed else [])
@@ -179,7 +182,7 @@ class Comparison:
         program, verdict = self._program, self._program.verdict
         if not verdict.ran_program or verdict.failure or program.is_trained_quantized:
             return []
-        if verdict.precision == FLOAT32:
+        if verdict.precision == self._pair.precision == FLOAT32:
             chosen = [it for it in answered if it[0].reach <= Reach.NEAR]
         elif (verdict.sqnr or 0) >= FLOOR_DB[verdict.precision] + _COARSE_MARGIN_DB:
             chosen = [it for it in answered if it[0].reach is Reach.SIZED]
@@ -215,7 +218,9 @@ class Comparison:
         self, form: Form, probe: Probe, old: Reply, new: Reply
     ) -> tuple[int, Difference | None]:
         tolerance = ANOTHER_KERNEL if form is Form.PROGRAM else REORDERED
-        precision = self._program.verdict.precision if form is Form.PROGRAM else self._precision
+        precision = self._pair.precision
+        if form is Form.PROGRAM:
+            precision = coarsest((precision, self._program.verdict.precision))
         for at, (call, want, got) in enumerate(zip(probe.calls, old.outputs, new.outputs, strict=False)):
             if form is Form.PROGRAM:  # It returns the inputs that it has changed before its outputs.
                 got = got[-len(want) :]
@@ -230,10 +235,6 @@ class Comparison:
             if found := difference_between(want, got, tolerance, usual, exact[0] if exact else (), precision):
                 return at, found
         return len(new.outputs), None
-
-    @property
-    def _precision(self) -> str:
-        return min(self._pair.old.precision, self._pair.new.precision, key=FLOOR_DB.__getitem__)
 
     def _named(self, calls: Sequence[Sample]) -> list[Sample]:
         return [replace(it, method=self._hearing.pairs[int(it.method)].new.method) for it in calls]

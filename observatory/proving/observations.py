@@ -58,6 +58,8 @@ class Model:
     """Whether a graph of it was kept that computes in float32."""
     precision: str = FLOAT32
     weights: int = 0
+    integer_weights: int = 0
+    """How many values its own code keeps in 8 bits, as a layer that was quantized by hand does."""
     is_training: bool = False
     changed_later: list[str] = field(default_factory=list)
     """The parameters of the user's own model that had other values at the end of the run than at its export."""

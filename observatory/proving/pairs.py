@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from observatory.proving.observations import Model
+from observatory.schema.gaps import FLOAT16, FLOAT32, coarsest
 
 
 @dataclass
@@ -24,6 +25,12 @@ class Pair:
     @classmethod
     def of(cls, index: int, old: Model, new: Model) -> Pair:
         return cls(index, old, new, _sources(old, new))
+
+    @property
+    def precision(self) -> str:
+        """How closely the two can agree. Weights that a patch has put into 8 bits leave about as much as float16."""
+        is_rounded = self.new.integer_weights > self.old.integer_weights
+        return coarsest((self.old.precision, self.new.precision, FLOAT16 if is_rounded else FLOAT32))
 
     @property
     def keeps_the_order(self) -> bool:

@@ -23,7 +23,7 @@ from observatory.formats import compile_specs, linking
 from observatory.formats.files import read_files
 from observatory.formats.logs.device import runs_programs_for
 from observatory.lens import isolated
-from observatory.views import outline, text
+from observatory.views import markdown, outline
 from observatory.views.source import lens_views, record_views
 from tests.support import device_model
 from tests.support.properties import seeded
@@ -205,7 +205,7 @@ def test_the_finding_the_record_the_tree_and_the_terminal_give_one_cause(tmp_pat
     assert finding.log_line.endswith("capacity of 4000 elements to 6000 elements.")
     shown = {view.title: view for view in record_views(session, record.id)}
     assert shown["Cause"].text == outline.entry(record)["summary"] == finding.log_line
-    assert "Attempted to resize" in text.as_markdown(session) and "OpenGL" not in record.log
+    assert "Attempted to resize" in markdown.session_markdown(session) and "OpenGL" not in record.log
 
 
 def test_a_log_of_a_finished_run_is_scored_with_its_latency():
@@ -322,14 +322,17 @@ def test_pickles_open_only_on_request_and_in_another_process(made, tmp_path, mon
     for file in (tmp_path / "net.pt2", made[0] / "net.etrecord"):
         with pytest.raises(observatory.ObservatoryError, match="--allow-pickle"):
             observatory.inspect(file)
-    load = torch.export.load
-    monkeypatch.setattr(
-        torch.export, "load", lambda path: (tmp_path / str(os.getpid())).touch() or load(path)
-    )
+    load, own = torch.export.load, os.getpid()
+
+    def load_elsewhere(path):
+        assert os.getpid() != own
+        (tmp_path / "written by the pickle").touch()
+        return load(path)
+
+    monkeypatch.setattr(torch.export, "load", load_elsewhere)
     (record,) = observatory.inspect(tmp_path / "net.pt2", allow_pickle=True).records
     assert "aten.topk.default" in {node.op for node in record.graphs["forward"]}
-    (loader,) = tmp_path.glob("[0-9]*")
-    assert loader.name != str(os.getpid())
+    assert not (tmp_path / "written by the pickle").exists()
 
 
 def test_the_commands_work_on_files(made, tmp_path, capsys):

@@ -198,6 +198,25 @@ def test_a_custom_operator_whose_shape_function_runs_only_in_export_is_proved(tm
     assert prove(tmp_path, changed(before, "class Net", fake), before=before)["verdict"] == "proved"
 
 
+def test_a_table_may_be_quantized_by_hand_at_a_price(tmp_path):
+    before = (
+        "import torch\nmodel = torch.nn.Embedding(99, 64)\ntorch.export.export(model, (torch.arange(8),))\n"
+    )
+    rounded = (
+        "class Rounded(torch.nn.Module):\n"
+        "    def __init__(self, table):\n"
+        "        super().__init__()\n"
+        "        self.register_buffer('codes', (table.weight * 25).round().to(torch.int8))\n"
+        "    def forward(self, ids):\n"
+        "        return torch.nn.functional.embedding(ids, self.codes) / 25\n"
+        "torch.export.export(Rounded(model)"
+    )
+    after = changed(before, "torch.export.export(model", rounded)
+    verdict = prove(tmp_path, after, before=before)
+    assert verdict["verdict"] == "proved" and "fewer bits" in verdict["price"][0]
+    assert prove(tmp_path, changed(after, "/ 25", "/ 22"), before=before)["verdict"] == "refuted"
+
+
 def test_a_patch_that_leaves_the_fault_is_refuted(tmp_path):
     assert "fails at" in prove(tmp_path, changed(SCRIPT, "norm > 0", "0 < norm"))["reason"]
 

@@ -129,7 +129,7 @@ class Exhibits:
         declared = declared_sizes(shapes, module.forward, *held.example)
         exported = [self._witness.sizes[it.record] for it in held.exports if it.record in self._witness.sizes]
         live = None if held.original else self._witness.models.get(first.record or 0)
-        tables = (it for it in module.state_dict().values() if isinstance(it, torch.Tensor) and it.dim() == 2)
+        held_values = [*module.parameters(), *module.buffers()]
         return Model(
             type(module).__name__,
             held.method,
@@ -141,9 +141,10 @@ class Exhibits:
             has_graph=held.graph is not None,
             precision=coarsest(HALVES.get(it.dtype, FLOAT32) for it in module.parameters()),
             weights=sum(it.numel() for it in module.parameters()),
+            integer_weights=sum(it.numel() for it in held_values if it.dtype in (torch.int8, torch.uint8)),
             is_training=any(it.training for it in module.modules()),
             changed_later=_changed_parameters(module, live),
-            table_sizes=list(dict.fromkeys(map(len, tables))),
+            table_sizes=list(dict.fromkeys(len(it) for it in held_values if it.dim() == 2)),
         )
 
     def describe_program(self, held: HeldProgram, seconds: float) -> Program:

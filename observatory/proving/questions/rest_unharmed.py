@@ -15,7 +15,7 @@ from observatory.proving.observations import Behaviour
 from observatory.proving.pairs import Pair
 from observatory.proving.probes import Probe, Reach
 from observatory.proving.rulings import Counterexample
-from observatory.schema.gaps import FLOAT32, coarsest
+from observatory.schema.gaps import FLOAT32
 from observatory.schema.words import listed
 
 _MOST_INPUTS, _INPUTS_OF_A_LARGE_MODEL = 24, 4
@@ -114,7 +114,7 @@ def _same_step(pair: Pair, probe: Probe, at: int, old: Behaviour, new: Behaviour
     if _are_finite(old_gradients) and not _are_finite([*new.gradients[at].values(), *of_new_inputs]):
         raise Refuted(f"{given}, the gradients are now NaN or infinite.", Counterexample(given, calls))
     # At a tie or a kink either gradient is right, and far from the user's values rounding decides.
-    if probe.reach is Reach.FAR or not pair.old.precision == pair.new.precision == FLOAT32:
+    if probe.reach is Reach.FAR or pair.precision != FLOAT32:
         return
     compared = [("the output", old_outputs, new_outputs, [])]
     # A gradient that cancels to nothing, as that of a bias before a normalisation does, is all rounding.
@@ -123,7 +123,9 @@ def _same_step(pair: Pair, probe: Probe, at: int, old: Behaviour, new: Behaviour
         if digest in old.gradients[at] and digest in new.gradients[at]:
             sides = [old.gradients[at][digest]], [new.gradients[at][digest]]
             compared.append((f"the gradient of `{name}`", *sides, largest))
-    if pair.keeps_the_order and len(of_old_inputs) == len(of_new_inputs):
+    # Code that leaves PyTorch, as for NumPy, passes no gradient on. Its replacement may.
+    had_gradients = all(it.any() for it in of_old_inputs)
+    if had_gradients and pair.keeps_the_order and len(of_old_inputs) == len(of_new_inputs):
         compared.append(
             ("the gradient of an input", of_old_inputs, of_new_inputs, largest * len(of_old_inputs))
         )
@@ -134,7 +136,6 @@ def _same_step(pair: Pair, probe: Probe, at: int, old: Behaviour, new: Behaviour
 
 
 def _same_methods(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) -> None:
-    precision = coarsest((pair.old.precision, pair.new.precision))
     for name, was in ((name, it) for name, it in old.methods.items() if not it.error):
         if (now := new.methods.get(name)) is None:
             hearing.charge(f"The method `{name}` is gone.")
@@ -144,7 +145,7 @@ def _same_methods(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) 
             raise Refuted(f"`{name}` now fails with {now.error}.")
         subjects = f"The result of `{name}`", f"After `{name}`, the output"
         for what, one, other in zip(subjects, was.outputs, now.outputs, strict=False):
-            if found := difference_between(one, other, ANOTHER_KERNEL, precision=precision):
+            if found := difference_between(one, other, ANOTHER_KERNEL, precision=pair.precision):
                 raise Refuted(f"{what} {found.words}.")
 
 
