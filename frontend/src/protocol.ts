@@ -44,6 +44,8 @@ export interface Finding {
     price: string;
     label: "proved" | "tried";
     scope: string;
+    /** Those that the change moved. An older archive has none, and only `before` and `after`. */
+    figures: { name: string; before: string; after: string }[];
   } | null;
   /** The finding with its evidence, to hand to a colleague or a coding assistant. */
   markdown: string;

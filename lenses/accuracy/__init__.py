@@ -159,7 +159,7 @@ class AccuracyLens(Lens):
         method: str | None = None,
         device: Any = None,
     ) -> Ladder:
-        """Run the newest pipeline's ladder on your samples, and measure every layer even if no rung drops.
+        """Run your samples through each stage of the newest pipeline, and measure every layer even if all is well.
 
         `samples` has an entry for each call: a tensor, a tuple of arguments or a dict of keywords. `metric` is
         "top1", "top5", "masked_token" or a function of one call's output and label. With a `SimpleADB` as `device`, the

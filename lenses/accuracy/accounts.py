@@ -4,9 +4,36 @@ from __future__ import annotations
 
 from observatory.lens import Finding, Record, Severity, Where, listed
 from observatory.schema.gaps import decibels
-from observatory.schema.ladder import BrokenAssumption, Changes, Drop, Fold
+from observatory.schema.ladder import (
+    CONVERTED,
+    DEVICE,
+    EAGER,
+    EDGE,
+    EXPORTED,
+    RUNTIME,
+    TRANSFORMED,
+    BrokenAssumption,
+    Changes,
+    Drop,
+    Fold,
+)
 
 ASSUMPTION = "accuracy.assumption"
+_FORMS = {
+    EAGER: "the PyTorch model",
+    "float": "the float model",
+    TRANSFORMED: "the transformed model",
+    EXPORTED: "the exported graph",
+    CONVERTED: "the quantized graph",
+    EDGE: "the edge graph",
+    RUNTIME: "the runtime",
+    DEVICE: "the device",
+}
+
+
+def form_of(stage: str) -> str:
+    """The model at one stage, as a user would call it. Any other stage is a source transform's."""
+    return _FORMS.get(stage, f"the model after `{stage}`")
 
 
 def named(where: Where) -> str:
@@ -96,7 +123,7 @@ def assumption_finding(record: Record, export: Record, broken: BrokenAssumption)
         )
     guard, code = broken.guard, broken.guard.blame.code
     origin = f"`{code}` was decided once, for the example's size. " if code else ""
-    case = "In a call that the script made" if broken.was_called else "Within the declared range"
+    case = "In one of your own calls" if broken.was_called else "Within the declared range"
     severity: Severity = "warning"
     if broken.bound:
         title = f"A size that was declared up to {broken.asked} may be only {broken.bound} in the program"

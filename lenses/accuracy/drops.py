@@ -114,7 +114,8 @@ def _dig(climb: Climb, drop: Drop, before: Reached, reached: Reached) -> Progres
     if isinstance(graph, GraphCopy) and (rounding := _rounding_behind(climb, drop, graph, exact.outputs)):
         if rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
             climb.ladder.skipped.append(
-                f"At the {drop.rung} stage ({drop.gap}), this model amplifies rounding as much by itself."
+                f"At the {drop.rung} stage the output differs ({drop.gap.clause}), "
+                "but rounding alone does as much to this model."
             )
             return
         if drop.precision == FLOAT32:

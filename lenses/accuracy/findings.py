@@ -1,4 +1,4 @@
-"""A drop on the ladder, in words."""
+"""The findings about a stage that loses accuracy."""
 
 from __future__ import annotations
 
@@ -22,8 +22,17 @@ from observatory.schema.ladder import (
     ladders,
 )
 from observatory.schema.transforms import TRANSFORM, Transform
+from observatory.schema.words import WRONG_ANSWER, headline
 
-from .accounts import ASSUMPTION, assumption_finding, bias_in_words, changes_in_words, named, prepare_in_words
+from .accounts import (
+    ASSUMPTION,
+    assumption_finding,
+    bias_in_words,
+    changes_in_words,
+    form_of,
+    named,
+    prepare_in_words,
+)
 
 _WORTH_A_NOTE_DB = 20.0
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
@@ -114,10 +123,17 @@ def _omissions(record: Record, ladder: Ladder) -> list[str]:
     return [why for why in (*ladder.omissions, ladder.unfinished, interrupted) if why]
 
 
+def _wrong(cause: str) -> str:
+    return headline(WRONG_ANSWER, cause)
+
+
 def _measured(ladder: Ladder, drop: Drop) -> str:
     gap = drop.gap
     method = "" if ladder.method == "forward" else f" of `{ladder.method}`"
-    text = f"On {ladder.inputs}, the {drop.rung} {gap.output}{method} against the {drop.before} one: {gap}."
+    text = (
+        f"On {ladder.inputs}, the {gap.output}{method} from {form_of(drop.rung)} differs from that of "
+        f"{form_of(drop.before)}: {gap.clause}."
+    )
     if gap.channels and rank(gap.sqnr) > _WORTH_A_NOTE_DB:
         text += f" {_lost(gap)}"
     if len(gap.by_sample) > 1 and rank(gap.by_sample[0]) > rank(gap.by_sample[gap.worst_sample]) + 30:
@@ -150,28 +166,30 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
         return finding(
             "transform",
             "quantization" if transform.quantizes else "export",
-            f"The source transform `{transform.label}` spoils the {drop.gap.output}: {drop.gap}",
+            f"The source transform `{transform.label}` spoils the {drop.gap.output}: {drop.gap.clause}",
             f"The error begins in {at}." if at else "",
             gentler(transform),
             _EARLIER_CAUSES,
         )
     if drop.cause == "prepare":
-        return finding("quantization", "quantization", *prepare_in_words(drop), _EARLIER_CAUSES)
+        cause, detail, fix = prepare_in_words(drop)
+        return finding("quantization", "quantization", _wrong(cause), detail, fix, _EARLIER_CAUSES)
     if drop.rung == CONVERTED:
         causes = (*_FAULTY_SCALES, *_EARLIER_CAUSES)
         return finding("quantization", "quantization", *_quantization(record, drop), causes)
     if drop.cause in ("bias-overflow", "bias-shared"):
-        return finding("runtime", "quantization", *bias_in_words(drop))
+        cause, detail, fix = bias_in_words(drop)
+        return finding("runtime", "quantization", _wrong(cause), detail, fix)
     if drop.cause == "overflow":
         if drop.rung == EDGE:
             measured = (
-                f"On {ladder.inputs}, with such values cut off at the limit, the {drop.gap.output} has: "
-                f"{drop.gap}."
+                f"On {ladder.inputs}, cutting such values off at the limit spoils the {drop.gap.output}: "
+                f"{drop.gap.clause}."
             )
         return finding(
             "fp16-overflow",
             "edge",
-            f"{at or 'An operator'} overflows fp16, in which the backend computes",
+            _wrong(f"{at or 'an operator'} overflows fp16, in which the backend computes"),
             f"The operator's values reach {drop.figure:.3g}, and fp16 ends at 65,504.",
             "Scale the values down before this operator and undo that after it, or keep it out of the "
             "delegate with `skip_node_id_set`.",
@@ -187,7 +205,7 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             "Look for an edit of the graph by hand; `observatory.observe_pass` records a function as a pass. "
         )
         if drop.difference:
-            title = f"{at} was changed before `{call.name}`: {drop.difference}"
+            title = _wrong(f"{at} was changed before `{call.name}`, and there {drop.difference}")
             fix = "Set that argument back on the node, after the call that rewrites it and before this one. "
         stage = "export" if call.kind == "export" else "edge"
         return finding(
@@ -210,7 +228,7 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             _EARLIER_CAUSES,
         )
     if drop.cause == "rounding":
-        title = f"{drop.precision} is too coarse for this model"
+        title = _wrong(f"{drop.precision} is too coarse for this model")
         detail = f"Rounding every value to {drop.precision} in PyTorch does as much harm. {first}"
         fix = (
             "Look for a difference of large, nearly equal values or a tiny epsilon, and keep that part in "
@@ -220,12 +238,12 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
     if drop.rung in (RUNTIME, DEVICE):
         return finding("runtime", "device", *_runtime(ladder, drop), _RUNTIME_CAUSES)
     if drop.rung == EDGE:
-        title = "The edge program does not compute what the exported one does"
+        title = _wrong("the edge graph does not compute what the exported one does")
         return finding("graph-changed", "edge", title, _shortfalls(ladder), _REDUCE, _EARLIER_CAUSES)
     return finding(
         "export",
         "export",
-        f"The exported program departs from the model{f' at {at}' if at else ''}",
+        _wrong(f"the exported graph departs from the model{f' at {at}' if at else ''}"),
         "",
         "Look there for what export freezes: state in plain attributes, a Python value that changes from "
         "call to call, or a branch on `torch.compiler.is_exporting()`.",
@@ -243,14 +261,14 @@ def _quantization(record: Record, drop: Drop) -> tuple[str, str, str]:
     title = (
         "Quantization erases channels of the output"
         if hidden
-        else f"Quantization leaves the output with {drop.gap}".replace("with SQNR", "with an SQNR of")
+        else f"Quantization spoils the output: {drop.gap.clause}"
     )
     detail = f"The layer with the largest error of its own is {at}." if at else ""
     if drop.culprits:
         places = listed(dict.fromkeys(it.usage.where.module or it.usage.tensor for it in drop.culprits), 3)
         detail = (
-            f"Without {counted(len(drop.culprits), 'quantizer')}, at {places}, it is "
-            f"{decibels(drop.culprits[-1].without)}."
+            f"The loss is at {places}: with {counted(len(drop.culprits), 'quantizer')} there switched off, the "
+            f"result is {decibels(drop.culprits[-1].without)}."
         )
     search = MORE_PRECISION.get(exporter_of(record)) or (
         "Then `%observatory fix 20`, or `observatory fix --target-db 20`, finds the cheapest setting that reaches "
@@ -263,7 +281,7 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
     label = f" The {drop.rung} is a stand-in: {ladder.rungs[-1].label}." if ladder.rungs[-1].label else ""
     if drop.shared:
         return (
-            f"`{ladder.method}` does not see what other methods write to {listed(drop.shared, 3)}",
+            _wrong(f"`{ladder.method}` does not see what other methods write to {listed(drop.shared, 3)}"),
             "In PyTorch the methods have that buffer in common. In a program each has its own copy by default.",
             "Give `to_executorch` a config with `MemoryPlanningPass(share_mutable_buffers=True)`.",
         )
@@ -276,11 +294,11 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
         )
     if drop.cause != "operator":
         return (
-            f"The {drop.rung}'s results differ from PyTorch's",
+            _wrong(f"its results on the {drop.rung} differ from PyTorch's"),
             f"{_shortfalls(ladder)}{label}",
             f"Check the initial values of buffers, and the order and memory layout of the inputs. {_REDUCE}",
         )
-    kernel = f"{backend_named(drop.backend).label} delegate" if drop.backend else "portable kernel"
+    kernel = f"the {backend_named(drop.backend).label} delegate" if drop.backend else "a portable kernel"
     hint = (
         " It computes in fp16, where a sum inside it may overflow 65,504 and tiny values become zero."
         if drop.precision == FLOAT16 and drop.backend
@@ -289,9 +307,10 @@ def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
     if drop.mistake:
         hint = f" {drop.mistake}"
     return (
-        f"The {kernel} computes {named(drop.where)} wrongly",
-        "It is the first operator to differ: from the same inputs, its result has "
-        f"{decibels(drop.figure or 0)} against PyTorch's.{hint}{label}",
+        # This says where, and not whose fault it is: a trial may yet find that the kernel was given the wrong thing.
+        _wrong(f"the error begins at {named(drop.where)}, which {kernel} runs"),
+        "Given the same inputs as in PyTorch, that operator alone has an accuracy of "
+        f"{decibels(drop.figure or 0)}.{hint}{label}",
         f"Write that step with other operators. {_REDUCE}",
     )
 
@@ -309,7 +328,7 @@ def _costliest_transform(session: Session, record: Record, ladder: Ladder) -> It
             "note",
             "quantization",
             f"The source transform `{transform.label}` leaves the output at {decibels(sqnr)}",
-            f"On {ladder.inputs}. It is the costliest, and no layer stands out as faulty.",
+            f"That was measured on {ladder.inputs}. No transform loses more, and no layer stands out as faulty.",
             f"{gentler(transform)} That trades size for accuracy.",
             record.id,
         )
@@ -339,7 +358,7 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
         return
     for gap in (gap for rung in ladder.rungs if rung.name == CONVERTED for gap in rung.against_before):
         if gap.unequal is None and not gap.mismatch and rank(gap.sqnr) < _WORTH_A_NOTE_DB:
-            detail = f"On {ladder.inputs}. No quantizer stands out as faulty."
+            detail = f"That was measured on {ladder.inputs}. No quantizer stands out as faulty."
             fix = "If that is too little, `%observatory fix 25` or `observatory fix --target-db 25` finds a setting."
             if any(it.weight and it.channels > 1 and it.limits for it in ladder.usage):
                 fix = f"The weights of a layer share one scale, so first try one for each channel. {fix}"
@@ -369,8 +388,9 @@ def _left_over(record: Record, ladder: Ladder, told: Sequence[Finding]) -> Itera
             "accuracy.unexplained",
             "warning",
             record.stage or "export",
-            f"The {last.name} {gap.output} is far from the {first.name} one: {gap}",
-            f"On {ladder.inputs}. No single stage could be blamed for it. {_shortfalls(ladder)}".strip(),
+            _wrong("no single stage could be blamed for it"),
+            f"On {ladder.inputs}, the {gap.output} from {form_of(last.name)} is far from that of "
+            f"{form_of(first.name)}: {gap.clause}. {_shortfalls(ladder)}".strip(),
             f"`observatory show --lens accuracy` has the error at each stage. {_REDUCE}",
             record.id,
             caused_by=(*_FAULTY_SCALES, *_RUNTIME_CAUSES),

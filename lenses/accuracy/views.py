@@ -23,6 +23,7 @@ from observatory.pipeline.judging.criterion import is_unexplained
 from observatory.schema.gaps import QUANTIZED, decibels, rank, worst
 from observatory.schema.ladder import LADDER, SKIPPED, Ladder, Rung, ladders
 
+from .accounts import form_of
 from .overlays import EXACT_DB, overlays_on, ways_to_overlays
 
 _ONLY_ROUNDING_DB = 80.0
@@ -34,8 +35,8 @@ def overview(session: Session) -> Iterator[View]:
     every = ladders(session)
     if len(every) > 1:
         yield Table(
-            "Ladders",
-            ["method", "inputs", "last rung", "dropped at", "SQNR, dB"],
+            "Accuracy checks",
+            ["method", "inputs", "last stage", "dropped at", "SQNR, dB"],
             [
                 [it.method, it.inputs, it.rungs[-1].name if it.rungs else "", it.dropped, it.sqnr]
                 for _, it in every
@@ -140,7 +141,7 @@ def _figures(ladder: Ladder, rungs: list[Rung]) -> Table:
                 )
                 tones.append("warning" if dropped else "muted" if gap.mismatch else None)
     columns = [
-        "rung",
+        "stage",
         "against",
         "output",
         "SQNR, dB",
@@ -190,7 +191,7 @@ def scores(session: Session) -> Iterator[Score]:
     for method, (record, ladder) in measured.items():
         first, last = ladder.rungs[0], ladder.rungs[-1]
         value = "not comparable" if last.sqnr is None or ladder.is_random else decibels(last.sqnr)
-        detail = f"SQNR of the {last.name} output against the {first.name} one, on {ladder.inputs}"
+        detail = f"SQNR of {form_of(last.name)} against {form_of(first.name)}, on {ladder.inputs}"
         is_low = not ladder.is_random and any(is_unexplained(it, QUANTIZED) for it in last.against_first)
         yield Score("accuracy", value, detail, record.id, method, alarming=bool(ladder.drops) or is_low)
 

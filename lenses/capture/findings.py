@@ -151,7 +151,7 @@ def _plain_state(record: Record, export: Export) -> Iterator[Finding]:
             "capture.state-not-captured",
             "warning",
             "export",
-            f"The state in {listed(names, 3)} is not part of the exported program",
+            f"The program keeps no state between calls: export did not capture {listed(names, 3)}",
             "In PyTorch each call leaves a value in this plain attribute, and the next call uses it. Export froze "
             "the value that it saw, so the first call is exact and later ones are wrong.",
             "Keep the state in a buffer (`register_buffer`, updated with `copy_`), or pass it in and return it.",
@@ -211,10 +211,15 @@ def _specialized(record: Record, export: Export) -> Iterator[Finding]:
 
 def _why_fixed(dimension: Dimension) -> tuple[str, str]:
     if dimension.example < 2:
-        return "Export always specializes sizes 0 and 1.", "Give an example that has size 2 or more there."
+        return (
+            "Export always takes a size of 0 or 1 for a constant, and specializes the program to it.",
+            "Give an example that has size 2 or more there.",
+        )
     code = dimension.fixed_by.code if dimension.fixed_by else ""
     return (
-        f"`{code}` specialized it." if code else "The model's code or a weight's shape specialized it.",
+        f"`{code}` made export specialize the program to that size."
+        if code
+        else "The model's code or a weight's shape made export specialize the program to that size.",
         "Use `x.shape[i]` in place of `len(x)`, `int(...)` or a Python loop over the size. "
         "`Dim.DYNAMIC` makes export raise instead of specializing.",
     )
@@ -276,18 +281,18 @@ def _train_mode(record: Record, chain: list[Export]) -> Iterator[Finding]:
         modules = list(dict.fromkeys(node.module or chain[-1].model for node in nodes))
         forgot_eval = any(_within(node, training) for node in nodes)
         names, is_one = listed(modules, 3), len(modules) == 1
-        title = f"{names} {'was' if is_one else 'were'} exported in train mode"
+        subject = f"the {'module' if is_one else 'modules'} {names}"
+        cause = f"{subject} {'was' if is_one else 'were'} exported in train mode"
         fix = "Call `model.eval()` before export. After QAT, call `move_exported_model_to_eval` on the converted model."
         if not forgot_eval:
-            title = f"{names} {'behaves' if is_one else 'behave'} as in training, even in eval mode"
+            cause = f"{subject} {'behaves' if is_one else 'behave'} as in training, even in eval mode"
             fix = f"`model.eval()` does not reach this call: pass it `{_switch_of(nodes[0])}`."
         yield Finding(
             "capture.train-mode",
             "warning",
             "export",
-            title,
-            f"The program keeps {listed(dict.fromkeys(node.op for node in nodes), 3)} as in training, so its results "
-            "are random or depend on the batch.",
+            f"The program's results are random or depend on the batch: {cause}",
+            f"The program runs {listed(dict.fromkeys(node.op for node in nodes), 3)} as it would in training.",
             fix,
             record.id,
             nodes[0].where,

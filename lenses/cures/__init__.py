@@ -24,6 +24,7 @@ from observatory.lens import (
 )
 from observatory.lens_internals import say_progress
 from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.judging.figures import those_that_changed
 from observatory.pipeline.judging.wishes import wishes_of
 from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, remedies_for
 from observatory.pipeline.running.searches import GRACE_SECONDS, run_search
@@ -258,7 +259,8 @@ class CuresLens(Lens):
             found.result.cure, found.fix, found.was_refuted = None, None, True
         elif judgement.label == "proved":
             scope = " ".join((judgement.reason, *judgement.remarks))
-            cure.proof = replace(cure.proof, label="proved", scope=scope, price=" ".join(judgement.price))
+            price, figures = " ".join(judgement.price), those_that_changed(judgement.figures)
+            cure.proof = replace(cure.proof, label="proved", scope=scope, price=price, figures=figures)
         else:
             cure.proof = replace(cure.proof, scope=judgement.reason)
 
@@ -309,9 +311,9 @@ def _hear(news: News, found: _Found, step: Step) -> None:
     step.data = found.result
     for number, tried in enumerate(found.result.trials[told:], told + 1):
         outcome = "cured" if tried.sound and not tried.is_probe else tried.outcome
-        say_progress(f"trial {number}, with {_its_end(tried.change)}: {outcome}")
+        say_progress(f"trial {number}, with {_shortened(tried.change)}: {outcome}")
 
 
-def _its_end(change: str) -> str:
+def _shortened(change: str) -> str:
     """The newest edit comes last, and the outcome must still fit on the line."""
     return change if len(change) <= _LONGEST_CHANGE else f"…{change[-_LONGEST_CHANGE:].partition(' ')[2]}"

@@ -141,11 +141,12 @@ def _of_the_example(
         )
         positions = sorted({it.position for it in strided})
         edits = everywhere(pipeline, method, positions, Snippet(text, TORCH if "torch." in text else ()))
-        cause = (
-            f"The example for {strided[0]} is not contiguous in its strides, so the program was built for its "
-            f"dim order {tuple(first.dim_order())}"
+        cause = f"The export example for {strided[0]} is not contiguous in memory"
+        advice = (
+            f"Export builds the program for the example's strides, here the dim order {tuple(first.dim_order())}, "
+            "and not every kernel reads a tensor in that order."
         )
-        yield Candidate(Together(edits, "contiguous inputs", cause=cause), LIKELY + 1)
+        yield Candidate(Together(edits, "contiguous inputs", cause=cause, advice=advice), LIKELY + 1)
     for one, second in itertools.combinations(slots_of(exports[0]), 2):
         if one.value is second.value:
             edits = [it.changed(Snippet("$it.clone()")) for it in slots if it.position == second.position]

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 
-from observatory.lens import Aim, Edit, Ending, Pipeline, Verdict, Where, counted, duration, listed, size
+from observatory.lens import Aim, Edit, Ending, Pipeline, Verdict, Where, listed, size
 from observatory.pipeline.editing.edits import Together
 from observatory.pipeline.invocations import invocations_in
+from observatory.pipeline.judging.figures import Measured, figures_and_price, those_that_changed
 from observatory.schema.cures import Cure
 from observatory.schema.export import EXPORT
 from observatory.schema.findings import Proof
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
+from observatory.schema.words import WRONG_ANSWER
 
 from .evidence import Evidence
 
 _STAGE_OF = {EXPORT: "export", LOWERING: "edge", PROGRAM: "edge"}
 _LONGEST_OUTCOME = 240
-_SAME_TIME = 1.5
+_SYMPTOMS = {
+    Aim.RIGHT: WRONG_ANSWER,
+    Aim.ACCURATE: "The quantized model loses accuracy",
+    Aim.FAST: "The program is slower than it could be",
+    Aim.SMALL: "The program takes more space than it needs",
+    Aim.QUANTIZED: "The program is not quantized as was asked",
+}
 
 
 def particulars_of(evidence: Evidence) -> str:
@@ -66,7 +74,9 @@ def trigger(probe: Edit, verdict: Verdict) -> str:
 
 def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, pipeline: Pipeline) -> Cure:
     change, whole = change_of(edits), Together(edits)
-    proof = Proof(change, outcome_of(control, aim), outcome_of(cured, aim), _price(control, cured))
+    figures, price = figures_and_price(_measured(control), _measured(cured))
+    before, after = outcome_of(control, aim), outcome_of(cured, aim)
+    proof = Proof(change, before, after, " ".join(price), figures=those_that_changed(figures))
     advice = " ".join(dict.fromkeys(edit.advice for edit in edits if edit.advice))
     places = (rewrite.site.place for rewrite in edits[0].source())
     where = edits[0].blames or next((place.where for place in places if place), Where())
@@ -79,6 +89,7 @@ def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, p
         where,
         supposes=whole.supposes,
         key=whole.key,
+        symptom=_symptom(control, aim),
     )
 
 
@@ -89,24 +100,13 @@ def _stage_of(edit: Edit, pipeline: Pipeline) -> str:
     return _STAGE_OF.get(first.kind, "quantization") if first else ""
 
 
-def _price(before: Verdict, after: Verdict) -> str:
-    figures = ", ".join(_figures(before, after))
-    return f"{figures[:1].upper()}{figures[1:]}." if figures else ""
+def _measured(verdict: Verdict) -> Measured:
+    return Measured(verdict, is_built=verdict.size is not None, seconds=verdict.latency)
 
 
-def _figures(before: Verdict, after: Verdict) -> Iterator[str]:
-    def moved(old: str | None, new: str) -> str:
-        return new if old in (None, new) else f"{old} → {new}"
-
-    if after.size is None or after.memory is None or after.delegated is None:
-        return
-    is_known = before.size is not None
-    yield f"size {moved(size(before.size or 0) if is_known else None, size(after.size))}"
-    yield f"planned memory {moved(size(before.memory or 0) if is_known else None, size(after.memory))}"
-    share = moved(f"{before.delegated:.0%}" if is_known else None, f"{after.delegated:.0%}")
-    yield f"delegated {share}" + (f" in {counted(after.partitions, 'partition')}" if after.partitions else "")
-    if after.latency:
-        # One inference is too noisy a measure for a small difference to mean anything.
-        differs = before.latency and not 1 / _SAME_TIME < after.latency / before.latency < _SAME_TIME
-        time = moved(duration(before.latency) if differs else None, duration(after.latency))
-        yield f"an inference on this machine {time}"
+def _symptom(control: Verdict, aim: Aim) -> str:
+    """What is wrong for the user, as the unchanged pipeline shows it."""
+    if control.ending is Ending.RAN:
+        return _SYMPTOMS.get(aim, "")
+    verb = {Ending.CRASHED: "crashes", Ending.HUNG: "hangs"}.get(control.ending, "fails")
+    return f"`{control.reached}` {verb}"

@@ -7,6 +7,7 @@ from dataclasses import replace
 from observatory.analysis.readable import ReadableSession
 from observatory.schema.cures import INVESTIGATION, Cure, Investigation
 from observatory.schema.findings import Attempt, Finding, Where
+from observatory.schema.words import headline
 
 
 def with_trials(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
@@ -64,10 +65,12 @@ def _cured(finding: Finding, cure: Cure) -> Finding:
     if not cure.cause:
         return finding
     is_in_the_model = finding.where.module or finding.where.op
+    # The old title says where the fault showed. That opens the detail, without the symptom that the new title has.
+    seen = finding.title.removeprefix(f"{cure.symptom}: ").rstrip(".")
     return replace(
         finding,
-        title=cure.cause,
-        detail=f"{finding.title.rstrip('.')}. {finding.detail}".strip(),
+        title=headline(cure.symptom, cure.cause),
+        detail=f"{seen[:1].upper()}{seen[1:]}. {finding.detail}".strip(),
         stage=cure.stage or finding.stage,
         where=finding.where if is_in_the_model or cure.where == Where() else cure.where,
     )

@@ -26,6 +26,7 @@ _NOT_REPEATED = re.compile(r"^([ \t]*)[%!](?:(?:re|un)?load_ext|pip|conda|uv|mat
 class CellsProject(Project):
     """A revision has the cells to run, in order and by name, and may have files too, by their absolute paths."""
 
+    noun = "notebook"
     is_in_files = False
 
     def __init__(self, shell: Any, config: catalog.Config) -> None:

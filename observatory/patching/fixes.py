@@ -93,7 +93,7 @@ class Fix:
         if result is None:
             return f"No trial can show {self.finding.code}, so its fix stays untried."
         if result.cure:
-            return f"{self.label.capitalize()} with {result.cure.proof.change}. {result.cure.proof}"
+            return f"{self.label.capitalize()} with {result.cure.proof.change}.\n{result.cure.proof}"
         if not result.reproduced:
             control = result.control or "it could not be run"
             return f"A trial does not show the fault, so its fix stays untried. Unedited, {control}."

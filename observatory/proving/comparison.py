@@ -91,7 +91,7 @@ class Comparison:
             )
             if known and any(it.method == self._pair.new.method for it in series):
                 calls = [Sample(it.inputs, it.fresh, method=str(pairs[it.method].index)) for it in series]
-                probes.append(Probe("the script's own calls", calls, Reach.OWN))
+                probes.append(Probe("your own calls", calls, Reach.OWN))
         return probes
 
     def _other_sizes(self) -> Iterator[Probe]:

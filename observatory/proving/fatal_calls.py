@@ -31,7 +31,7 @@ def fatal_call_in(archive: Path) -> FatalCall | None:
     calls = [it for it in session.find(status="interrupted") if it.parent is None]
     if not calls or (fatal := calls[-1]).kind in (REDUCTION, INVESTIGATION):
         return None
-    say(f"the script died in {fatal.name}, and is run again as far as that call.")
+    say(f"the run died in {fatal.name}, and is repeated as far as that call.")
     return FatalCall(
         fatal.kind, sum(it.parent is None and it.id < fatal.id for it in session.find(fatal.kind))
     )
@@ -52,7 +52,7 @@ def stop_before(fatal: FatalCall) -> None:
     targets = {str(target) for lens in stages for target, _ in declared_hooks(lens)}
 
     def stop() -> NoReturn:
-        raise _Stopped("observatory stopped the script here, before the call that crashes")
+        raise _Stopped("observatory stopped the run here, before the call that crashes")
 
     class Stopper(Lens):
         name = "stopper"

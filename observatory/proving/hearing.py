@@ -46,6 +46,11 @@ class Hearing:
     """The arcs that the old models' code took when it was probed."""
     new_arcs: set[Arc] = field(default_factory=set)
 
+    @property
+    def noun(self) -> str:
+        """It is "script" or "notebook"."""
+        return self.after.project.noun
+
     def __post_init__(self) -> None:
         both = zip(self.before.seen.models, self.after.seen.models, strict=False)
         self.pairs = [Pair.of(index, old, new) for index, (old, new) in enumerate(both)]

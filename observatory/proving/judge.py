@@ -58,7 +58,7 @@ def judge(
             same = _answer(hearing, SAME_MODEL, functools.partial(every_change_ran, same.why))
         judgement.answers[1:1] = same, *others
     elif first.holds is not False:
-        why = f"The unpatched script dies of {before.seen.signal} before it exports a model."
+        why = f"The unpatched {hearing.noun} dies of {before.seen.signal} before it exports a model."
         judgement.answers.insert(1, Answer(SAME_MODEL, None, why))
     _sum_up(hearing)
     return hearing.ruling
@@ -100,7 +100,7 @@ def _sum_up(hearing: Hearing) -> None:
     elif now and now.is_built:
         hearing.remark("This machine cannot run the program, so only its lowering and its graph were judged.")
     elif now and now.verdict.failure is None:
-        hearing.remark("The script makes no program, so only its graph was judged.")
+        hearing.remark(f"The {hearing.noun} makes no program, so only its graph was judged.")
 
 
 def _changed_sources(project: Project, own: Revision, other: Revision) -> list[ChangedSource]:

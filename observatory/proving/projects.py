@@ -18,6 +18,8 @@ Revision = Mapping[str, bytes | None]
 class Project:
     """The user's code, which can be run in any revision. All but `stdin` is called in a confined process."""
 
+    noun: str = "script"
+    """What a verdict calls it."""
     network: bool = False
     """Whether the user has allowed its runs to use the network."""
     threads: int = 1

@@ -62,8 +62,8 @@ class Target:
         no_new_fault(hearing)
         [measured] = hearing.after.call(self._measured)
         if not (measured.investigation and measured.investigation.control_is_sound):
-            raise Refuted(f"The patched script falls short of the target. {measured.verdict}")
-        return "The patched script reaches the target."
+            raise Refuted(f"The patched {hearing.noun} falls short of the target. {measured.verdict}")
+        return f"The patched {hearing.noun} reaches the target."
 
     def _measured(self, scene: Scene) -> Iterator[Fix]:
         yield self.search(scene.session, trials=0)

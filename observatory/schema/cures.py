@@ -27,7 +27,7 @@ class Cure:
     proof: Proof
     fix: str
     cause: str = ""
-    """The finding's new title. Empty where the finding already names the cause."""
+    """It goes into the finding's new title. It is empty where the finding already names the cause."""
     stage: str = ""
     where: Where = field(default_factory=Where)
     """The call that was changed."""
@@ -37,6 +37,8 @@ class Cure:
     """If the change is a guess about the user's data, what the user must supply."""
     key: str = ""
     """That of its edits together, by which a later search can be told to reject it."""
+    symptom: str = ""
+    """What is wrong for the user, with which the new title begins."""
 
 
 @dataclass

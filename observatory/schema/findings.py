@@ -44,6 +44,18 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
+class Figure:
+    """One measure of a program, in words, without a change and with it."""
+
+    name: str
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.before} → {self.after}"
+
+
+@dataclass(frozen=True)
 class Proof:
     """The evidence for a fix: a trial in which the fault was gone, and then perhaps a proof of its patch."""
 
@@ -51,14 +63,27 @@ class Proof:
     before: str
     after: str
     price: str = ""
-    """What the change costs or saves in size, memory, delegation and time."""
+    """What the change makes worse."""
     label: Literal["proved", "tried"] = "tried"
     """It is "proved" only once the patched source has run, and all four questions hold."""
     scope: str = ""
     """What a proof covered, or why there is none."""
+    figures: tuple[Figure, ...] = ()
+    """Those that the change moved. Where there are any, they are shown in place of `before` and `after`."""
+
+    @property
+    def rows(self) -> tuple[Figure, ...]:
+        """Its table of before and after."""
+        return self.figures or (Figure("Outcome", self.before, self.after),)
+
+    @property
+    def remarks(self) -> list[tuple[str, str]]:
+        """What is said under the table, each with its heading."""
+        said = (("Price", self.price), ("Proof" if self.label == "proved" else "Not proved", self.scope))
+        return [(heading, text) for heading, text in said if text]
 
     def __str__(self) -> str:
-        return f"Without it, {self.before}. With it, {self.after}. {self.price} {self.scope}".strip()
+        return "\n".join((*map(str, self.rows), *(f"{heading}: {text}" for heading, text in self.remarks)))
 
 
 @dataclass(frozen=True)
@@ -130,7 +155,7 @@ class Finding:
 
     def __str__(self) -> str:
         lines = (f"{self.severity}: {self.title} [{self.code}]", str(self.where), self.detail)
-        advice = (self.fix and f"{self.fix_label}: {self.fix}", str(self.proof or ""))
+        advice = (self.fix and f"{self.fix_label}: {self.fix}", *str(self.proof or "").splitlines())
         return printable("\n  ".join(filter(None, (*lines, *advice))))
 
     @property

@@ -64,6 +64,16 @@ class Gap:
             return f"{self.nan + self.inf:,} values are NaN or infinite"
         return "no difference" if self.sqnr == math.inf else f"SQNR {decibels(self.sqnr)}"
 
+    @property
+    def clause(self) -> str:
+        """The same as a clause of a sentence about the output, such as "its accuracy is 14.7 dB"."""
+        is_a_figure = not (self.mismatch or self.reshaped) and self.unequal is None
+        if is_a_figure and self.sqnr == math.inf:
+            return "it is exact"
+        if is_a_figure and not (rank(self.sqnr) == -math.inf and self.nan + self.inf):
+            return f"its accuracy is {decibels(self.sqnr)}"
+        return str(self)
+
 
 def decibels(sqnr: float) -> str:
     return "exact" if sqnr == math.inf else "NaN" if math.isnan(sqnr) else f"{sqnr:.1f} dB"

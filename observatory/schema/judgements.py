@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from observatory.schema.findings import Figure
 from observatory.schema.views import Table
 
 Label = Literal["proved", "refuted", "unsettled"]
@@ -27,13 +28,6 @@ class Answer:
     @property
     def word(self) -> str:
         return {True: "Yes", False: "No", None: "Unsettled"}[self.holds]
-
-
-@dataclass
-class Figure:
-    name: str
-    before: str
-    after: str
 
 
 @dataclass

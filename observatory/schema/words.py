@@ -14,6 +14,16 @@ DECIBELS_MEAN = (
     "A figure in dB sets a result against its error, and higher is better: "
     "the error is a tenth of the result at 20 dB, and a hundredth at 40 dB."
 )
+WRONG_ANSWER = "The program gives a wrong answer"
+
+
+def headline(symptom: str, cause: str) -> str:
+    """A finding's title: what is wrong for the user, and then why. A name such as XNNPACK keeps its capitals."""
+    if not symptom:
+        return cause
+    first, space, rest = cause.partition(" ")
+    is_a_plain_word = first.isalpha() and first.istitle()
+    return f"{symptom}: {first.lower() if is_a_plain_word else first}{space}{rest}"
 
 
 def counted(number: int, noun: str) -> str:

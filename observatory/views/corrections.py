@@ -42,7 +42,10 @@ def _left_to_the_user(fix: Fix) -> Iterator[str]:
 def correction_html(verdict: str, listing: str) -> str:
     """`listing` is a unified diff, or plain code."""
     code, *files = _FILE.split(listing)
-    parts = [f"<div>{prose(verdict)}</div>" if verdict else "", _block(escaped(code)) if code else ""]
+    parts = [
+        *(f"<div>{prose(line)}</div>" for line in verdict.splitlines()),
+        _block(escaped(code)) if code else "",
+    ]
     for name, hunks in zip(files[::2], files[1::2], strict=True):
         parts += f'<div style="margin-top:6px"><b>{escaped(name)}</b></div>', _block("".join(_rows(hunks)))
     return f'<div class="observatory-correction" style="margin:6px 0 6px 13px">{"".join(parts)}</div>'

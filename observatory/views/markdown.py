@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from observatory.analysis import scores
 from observatory.analysis.unchecked import unchecked
 from observatory.schema import words
-from observatory.schema.findings import Finding
+from observatory.schema.findings import Finding, Proof
 from observatory.views import evidence
 from observatory.views.prose import blocks, nested
 from observatory.views.text import one_line, tree_text
@@ -86,16 +86,27 @@ def _explanation(finding: Finding) -> str:
         f"`{finding.code}` {finding.where}",
         finding.detail,
         finding.fix and f"{finding.fix_label}:\n{finding.fix}",
-        f"{finding.proof_label}: {finding.proof}" if finding.proof else "",
     )
     parts = [
         words.markdown(text) if language is None else words.fenced(text, language)
         for paragraph in paragraphs
         for text, language in blocks(paragraph)
     ]
+    if finding.proof:
+        parts += _proof(finding.proof, finding.proof_label)
     if tried := [f"- {words.markdown(f'{it.change}: {it.outcome}')}" for it in finding.tried]:
         parts.append(_folded(f"Also tried: {len(tried)}", "\n".join(tried[:_MOST_ATTEMPTS])))
     return "\n\n".join(parts)
+
+
+def _proof(proof: Proof, label: str) -> Iterator[str]:
+    def cell(text: str) -> str:
+        # A bar ends a cell even inside code, where `words.markdown` leaves it as it is.
+        return words.markdown(text).replace("\\|", "|").replace("|", "\\|")
+
+    rows = (f"| {cell(it.name)} | {cell(it.before)} | {cell(it.after)} |" for it in proof.rows)
+    yield "\n".join((f"| {label} | Without the fix | With it |", "|---|---|---|", *rows))
+    yield from (f"{heading}: {words.markdown(text)}" for heading, text in proof.remarks)
 
 
 def _folded(title: str, body: str) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.analysis import scores
 from observatory.analysis.unchecked import unchecked
 from observatory.schema import words
-from observatory.schema.findings import Finding
+from observatory.schema.findings import Finding, Proof
 from observatory.schema.views import Code, Facts, Order, Table, Tokens, View
 from observatory.views.prose import blocks, causes_left_out, follows_from, nested
 from observatory.views.text import cell_text, tree_text
@@ -26,6 +26,7 @@ _COLOURS = {
 QUIET_STYLE = "color:var(--jp-ui-font-color2,#757575);font-size:var(--jp-ui-font-size1,13px)"
 # One click selects the whole block, in a page that may run no script.
 _CODE = "user-select:all;margin:4px 0;padding:6px 8px;background:var(--jp-layout-color2, #eee);white-space:pre-wrap"
+_FIGURES = "display:grid;grid-template-columns:repeat(4,auto);justify-content:start;gap:0 12px;margin:4px 0"
 # Without its kernel, the widget in the next output is a bare line of text that says it cannot be displayed.
 HIDE_DEAD_WIDGET = (
     "<style>.jp-OutputArea-child:has(.observatory-static, .observatory-correction) + .jp-OutputArea-child"
@@ -66,6 +67,17 @@ def _listing(items: Iterable[str]) -> str:
     return f'<ul style="margin:0">{"".join(f"<li>{prose(item)}</li>" for item in items)}</ul>'
 
 
+def _proof_html(proof: Proof) -> str:
+    """A grid, and not a table, since JupyterLab stripes and centres tables."""
+    cells = "".join(
+        f'<span style="opacity:.7">{escaped(it.name)}</span><span style="text-align:right">{prose(it.before)}</span>'
+        f"<span>→</span><b>{prose(it.after)}</b>"
+        for it in proof.rows
+    )
+    remarks = "".join(_blocks_html(text, heading) for heading, text in proof.remarks)
+    return f'<div style="{_FIGURES}">{cells}</div>{remarks}'
+
+
 def _explanation(finding: Finding) -> str:
     place, proof = str(finding.where), finding.proof
     tried = _listing(f"{attempt.change}: {attempt.outcome}" for attempt in finding.tried)
@@ -73,7 +85,7 @@ def _explanation(finding: Finding) -> str:
         place and f'<div style="opacity:.7">{escaped(place)}</div>',
         _blocks_html(finding.detail),
         _blocks_html(finding.fix, finding.fix_label),
-        proof and _blocks_html(str(proof), finding.proof_label),
+        proof and _proof_html(proof),
         finding.tried and _folded(f"Also tried: {len(finding.tried)}", tried),
     )
     return "".join(part for part in parts if part)

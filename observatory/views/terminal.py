@@ -15,7 +15,7 @@ from rich.text import Text
 
 from observatory.analysis.scores import scores_of
 from observatory.schema import words
-from observatory.schema.findings import Finding
+from observatory.schema.findings import Finding, Proof
 from observatory.schema.views import Facts, Table, View
 from observatory.views.columns import Column, fitted
 from observatory.views.prose import blocks, nested
@@ -74,13 +74,26 @@ def _print_explanation(out: Console, finding: Finding, everything: bool, indent:
     _print_blocks(out, Text(), finding.detail, indent)
     label = Text.assemble((f"{finding.fix_label}: ", "bold green" if finding.label == "proved" else "bold"))
     _print_blocks(out, label, finding.fix, indent)
-    _print_blocks(out, Text.assemble((f"{finding.proof_label}: ", "bold")), str(finding.proof or ""), indent)
+    if finding.proof:
+        _print_proof(out, finding.proof, indent)
     if everything:
         for attempt in finding.tried:
             print_indented(out, styled(f"Also tried: {attempt.change}: {attempt.outcome}", "dim"), indent)
     elif finding.tried:
         folded = f"Also tried: {words.counted(len(finding.tried), 'other change')} (`observatory show --all`)"
         print_indented(out, styled(folded, "dim"), indent)
+
+
+def _print_proof(out: Console, proof: Proof, indent: int) -> None:
+    names, befores = [styled(f"{it.name}:") for it in proof.rows], [styled(it.before) for it in proof.rows]
+    for column in (names, befores):
+        width = max(it.cell_len for it in column)
+        for cell in column:
+            cell.pad_right(width - cell.cell_len)
+    for name, before, row in zip(names, befores, proof.rows, strict=True):
+        print_indented(out, Text.assemble(name, " ", before, " → ", styled(row.after, "bold")), indent + 2)
+    for heading, text in proof.remarks:
+        _print_blocks(out, Text.assemble((f"{heading}: ", "bold")), text, indent)
 
 
 def _print_blocks(out: Console, label: Text, text: str, indent: int) -> None:

@@ -232,7 +232,7 @@ def test_an_assumption_is_tested_over_the_declared_range(session, function, size
 def test_a_real_call_goes_before_the_range_and_its_drop_follows(session):
     load(lowered(multiples_are_mirrored, Dim.DYNAMIC(max=32))).execute([torch.randn(7, 4)])
     cause, effect = alarms(session)
-    assert "call that the script made, where `x.shape[0]` is 7," in cause.detail
+    assert "one of your own calls, where `x.shape[0]` is 7," in cause.detail
     assert cause.where.line == multiples_are_mirrored.__code__.co_firstlineno + 1
     assert (effect.code, effect.follows) == ("accuracy.export", "accuracy.assumption")
 

@@ -191,7 +191,7 @@ def test_state_in_a_plain_attribute_is_named(session, block, attribute):
     model(*example())
     torch.export.export(model, example())
     found = finding(session, "capture.state-not-captured")
-    assert found.title.startswith(f"The state in `mix.1.{attribute}` is")
+    assert found.title.endswith(f"did not capture `mix.1.{attribute}`")
 
 
 class Stepper(nn.Module):

@@ -40,7 +40,10 @@ def test_a_wrong_kernel_is_gone_around_and_the_printed_code_works(session):
     load(edge.to_executorch()).execute(inputs)
     [found] = alarms(session)
     assert (found.code, found.where.op) == ("accuracy.runtime", "aten.remainder.Scalar")
-    assert "integers differ" in found.proof.before and "size" in found.proof.price.lower()
+    assert found.title.startswith("The program gives a wrong answer: ") and "wrong answer" not in found.detail
+    # C's remainder differs from Python's for the 8 of the 12 inputs that are negative and no multiple of 8.
+    assert "integers differ" in found.proof.before and "Wrong integers: 67% → 0%" in str(found.proof)
+    assert observatory.open(session.path).findings[0].proof == found.proof
     assert observatory.open(session.path).findings[0].to_json()["proof"]["change"] == found.proof.change
     assert "+    edge = to_edge(without_remainder" in session.fix().diff
 

@@ -1,10 +1,13 @@
 """Proofs, attempts, consequences, code and what went unchecked, in every renderer that needs no browser."""
 
 import io
+import re
+from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
+from observatory.schema.findings import Figure, Proof
 from observatory.views import terminal
 from observatory.views.markdown import session_markdown
 from observatory.views.prose import blocks
@@ -25,6 +28,25 @@ def test_every_renderer_says_what_is_proved_and_what_went_unchecked(render):
     assert [part for part in wanted if part not in shown] == []
     assert "As a result: The output is wrong" in shown
     assert "Not checked: The passes lens was switched off." in shown
+
+
+@pytest.mark.parametrize(
+    ("render", "row"),
+    [
+        (in_terminal, "Accuracy: 4.4 dB → 19.5 dB"),
+        (session_markdown, "| Accuracy | 4.4 dB | 19.5 dB |"),
+        (
+            lambda it: " ".join(re.sub("<[^>]+>", " ", static_summary([it])).split()),
+            "Accuracy 4.4 dB → 19.5 dB",
+        ),
+    ],
+)
+def test_figures_are_a_table_that_takes_the_place_of_the_sentences(render, row):
+    session = advised()
+    version, [cause, *rest] = session._diagnosed
+    proof = Proof("a change", "it was bad", "it is good", figures=(Figure("Accuracy", "4.4 dB", "19.5 dB"),))
+    session._diagnosed = version, [replace(cause, proof=proof), *rest]
+    assert row in render(session) and "it was bad" not in render(session) and "Price" not in render(session)
 
 
 def test_a_terminal_folds_attempts_and_consequences_until_asked():

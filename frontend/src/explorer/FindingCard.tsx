@@ -1,4 +1,4 @@
-import type { ComponentChildren } from "preact";
+import { type ComponentChildren, Fragment } from "preact";
 import { useRef, useState } from "preact/hooks";
 import type { Block, Finding, Link } from "../protocol";
 import { classes, toneClass } from "../shared/classes";
@@ -79,28 +79,11 @@ function Explanation({ finding: { detail, fix, proof, tried } }: { finding: Find
       Fix ({proof?.label ?? "untried"}){" "}
     </strong>
   );
-  const figures = proof && {
-    "Without it": proof.before,
-    "With it": proof.after,
-    Price: proof.price,
-    [proof.label === "proved" ? "Proof" : "Not proved"]: proof.scope,
-  };
   return (
     <>
       <Blocks blocks={detail} />
       {fix.length > 0 && <Blocks blocks={fix} lead={label} />}
-      {figures && (
-        <div class="obs-proof">
-          {Object.entries(figures).map(
-            ([name, text]) =>
-              text && (
-                <span key={name}>
-                  <span class="obs-muted">{name}:</span> <Prose text={text} />
-                </span>
-              ),
-          )}
-        </div>
-      )}
+      {proof && <Proof proof={proof} />}
       {tried.length > 0 && (
         <details>
           <summary>Also tried: {plural(tried.length, "other change")}</summary>
@@ -111,6 +94,37 @@ function Explanation({ finding: { detail, fix, proof, tried } }: { finding: Find
           ))}
         </details>
       )}
+    </>
+  );
+}
+
+function Proof({ proof }: { proof: NonNullable<Finding["proof"]> }) {
+  const rows = proof.figures.length ? proof.figures : [{ ...proof, name: "Outcome" }];
+  const remarks = [
+    ["Price", proof.price],
+    [proof.label === "proved" ? "Proof" : "Not proved", proof.scope],
+  ].filter(([, text]) => text);
+  return (
+    <>
+      <div class="obs-proof">
+        {rows.map(({ name, before, after }) => (
+          <Fragment key={name}>
+            <span class="obs-muted">{name}</span>
+            <span class="obs-before">
+              <Prose text={before} />
+            </span>
+            <span class="obs-muted">→</span>
+            <strong>
+              <Prose text={after} />
+            </strong>
+          </Fragment>
+        ))}
+      </div>
+      {remarks.map(([heading, text]) => (
+        <p key={heading}>
+          <span class="obs-muted">{heading}:</span> <Prose text={text} />
+        </p>
+      ))}
     </>
   );
 }

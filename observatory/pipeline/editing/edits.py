@@ -32,7 +32,7 @@ class Edit:
     """Subclass it with `apply`, `__str__` and, for a patch, `source`."""
 
     cause: str = field(default="", kw_only=True)
-    """What was wrong, if this cures it. It becomes the finding's title."""
+    """What was wrong, if this cures it. The finding's title gives it after the symptom."""
     advice: str = field(default="", kw_only=True)
     """What to do, where there is more to say than the change itself."""
     is_probe: bool = field(default=False, kw_only=True)

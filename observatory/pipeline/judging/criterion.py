@@ -129,7 +129,7 @@ class Criterion:
             return str(verdict)
         if gap := self.wrong_output(verdict):
             asked = "" if self.least_db is None else f", where a cure reaches {self.least_db:.1f} dB"
-            return f"against PyTorch its {gap.output} has {gap}{asked}"
+            return f"the {gap.output} differs from PyTorch's: {gap.clause}{asked}"
         if verdict.delegated is not None and verdict.delegated < self.least_delegated:
             return f"{verdict.delegated:.0%} of the work is delegated, and a cure reaches {self.least_delegated:.0%}"
         if (verdict.memory or 0) > self.most_memory:

@@ -86,7 +86,7 @@ class Verdict:
         if self.gap is None:
             return f"`{self.reached}` succeeds"
         place = f" on {self.ran_on}" if self.ran_on else ""
-        return f"the {'program' if self.ran_program else 'graph'} runs{place}, against PyTorch: {self.gap}"
+        return f"the {'program' if self.ran_program else 'graph'} runs{place}, and {self.gap.clause}"
 
 
 def what_was_raised(verdict: Verdict) -> str:

@@ -25,7 +25,7 @@ def fault_gone(hearing: Hearing) -> str:
     no_new_fault(hearing)
     if fault is None:
         if not old.ended_well:
-            return f"The script {_ending(old)}, and now runs to its end."
+            return f"The {hearing.noun} {_ending(old)}, and now runs to its end."
         return "Observatory sees no fault before the patch, so the patch is judged only for doing no harm."
     _meets_the_criterion(hearing, fault)
     for lens in ("session", fault.finding.code.partition(".")[0]):
@@ -38,10 +38,10 @@ def ends_well(hearing: Hearing) -> None:
     new = hearing.after.seen
     if not new.ended_well:
         cause = f" {_title(new.faults[0])}" if new.faults else ""
-        raise Refuted(f"The patched script {_ending(new)}.{cause}")
+        raise Refuted(f"The patched {hearing.noun} {_ending(new)}.{cause}")
     if new.refusal:
         hearing.remark(
-            f"The script stopped at {new.stopped_at}, where it needs {new.refusal.value}. "
+            f"The {hearing.noun} stopped at {new.stopped_at}, where it needs {new.refusal.value}. "
             "A re-run is not allowed that, so nothing after that line was run."
         )
 

@@ -51,9 +51,7 @@ def nothing_given_up(hearing: Hearing) -> str:
                 "The patch calibrates on the export's example alone, which may be a dummy. "
                 "Calibrate on a few dozen real inputs."
             )
-    return (
-        "It keeps the backend, the quantization, the sizes, the methods, and the script's calls and checks."
-    )
+    return f"It keeps the backend, the quantization, the sizes, the methods, and the {hearing.noun}'s calls and checks."
 
 
 def _keeps_the_program(hearing: Hearing, old: Program, new: Program) -> None:
@@ -134,7 +132,7 @@ def _keeps_the_sizes(hearing: Hearing, pair: Pair) -> None:
 def _keeps_the_calls(hearing: Hearing, old: Program, new: Program) -> None:
     if new.call_count < old.call_count:
         raise Refuted(
-            f"The script made {counted(old.call_count, 'call')} of the program, and now makes {new.call_count}."
+            f"The {hearing.noun} made {counted(old.call_count, 'call')} of the program, and now makes {new.call_count}."
         )
     if hearing.check_passed or any(pair.sources is None for pair in hearing.pairs):
         return
@@ -145,11 +143,13 @@ def _keeps_the_calls(hearing: Hearing, old: Program, new: Program) -> None:
         if left[_count(call.inputs)]:
             left[_count(call.inputs)] -= 1
         elif sum(_count(it.inputs) for it in new.calls) < sum(_count(it.inputs) for it in old.calls):
-            raise Refuted(f"The script no longer calls the program with inputs of shape {shapes}.")
+            raise Refuted(f"The {hearing.noun} no longer calls the program with inputs of shape {shapes}.")
         elif call.outputs is not None:
-            raise Unsettled(f"The script's call with inputs of shape {shapes} has changed. Pass --check CMD.")
+            raise Unsettled(
+                f"The {hearing.noun}'s call with inputs of shape {shapes} has changed. Pass --check CMD."
+            )
     if sum(map(_has_fractions, new.calls)) < sum(map(_has_fractions, old.calls)):
-        raise Refuted("The script now rounds its inputs to integers before it calls the program.")
+        raise Refuted(f"The {hearing.noun} now rounds its inputs to integers before it calls the program.")
 
 
 def _keeps_what_was_not_reached(hearing: Hearing) -> None:
@@ -166,7 +166,9 @@ def _keeps_what_was_not_reached(hearing: Hearing) -> None:
             sum(it.calls(names) for it in side) for side in (hearing.old_sources, hearing.new_sources)
         )
         if now < was and not is_kept:
-            raise Refuted(f"The unpatched script goes on to ask for {what}, and the patched one does not.")
+            raise Refuted(
+                f"The unpatched {hearing.noun} goes on to ask for {what}, and the patched one does not."
+            )
 
 
 def _keeps_the_checks(hearing: Hearing) -> None:
@@ -178,7 +180,7 @@ def _keeps_the_checks(hearing: Hearing) -> None:
             if left[check]:
                 left[check] -= 1
             elif not source.is_in_a_function_that_ran(statement, hearing.old_arcs):
-                raise Refuted(f"The script's own check at {place} is removed, changed or skipped.")
+                raise Refuted(f"The {hearing.noun}'s own check at {place} is removed, changed or skipped.")
             else:
                 hearing.charge(f"The program does not make the model's check at {place}.")
 

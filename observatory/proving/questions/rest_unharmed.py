@@ -66,14 +66,19 @@ def _trains_as_it_did(hearing: Hearing) -> None:
     if any(it.is_trained_quantized for it in old.programs):
         return  # Another way to quantize is another training, and may be the very cure.
     if new.trains_in_eval_mode and not old.trains_in_eval_mode and any(it.is_training for it in old.models):
-        raise Refuted("The script goes on training the model after the export, and now does so in eval mode.")
+        raise Refuted(
+            f"The {hearing.noun} goes on training the model after the export, and now does so in eval mode."
+        )
     if len(new.training_steps) < len(old.training_steps):
         raise Refuted(
-            f"The script made {len(old.training_steps)} training steps, and now makes {len(new.training_steps)}."
+            f"The {hearing.noun} made {len(old.training_steps)} training steps, "
+            f"and now makes {len(new.training_steps)}."
         )
     for number, steps in enumerate(zip(old.training_steps, new.training_steps, strict=False), 1):
         if not math.isclose(*steps, rel_tol=_STEPS_AGREE) and not math.isnan(steps[0]):
-            raise Refuted(f"From step {number} on, the script's own training arrives at other weights.")
+            raise Refuted(
+                f"From step {number} on, the {hearing.noun}'s own training arrives at other weights."
+            )
 
 
 def _leaves_the_weights_alone(hearing: Hearing) -> None:
@@ -81,10 +86,13 @@ def _leaves_the_weights_alone(hearing: Hearing) -> None:
     old, new = hearing.before.seen, hearing.after.seen
     for pair in hearing.pairs:
         if pair.new.changed_later and not pair.old.changed_later and not new.training_steps:
-            why = f"After the export, the script now changes {listed(pair.new.changed_later, 3)} in your own model."
+            changed = listed(pair.new.changed_later, 3)
+            why = f"After the export, the {hearing.noun} now changes {changed} in your own model."
             if old.ended_well:
                 raise Refuted(why)
-            raise Unsettled(f"{why} The unpatched script ends too soon to tell whether it would have.")
+            raise Unsettled(
+                f"{why} The unpatched {hearing.noun} ends too soon to tell whether it would have."
+            )
 
 
 def _chosen(hearing: Hearing, pair: Pair) -> list[Probe]:

@@ -13,7 +13,7 @@ def same_model(hearing: Hearing) -> str:
         if hearing.check_passed:
             return "No model was exported on both sides, so this rests on your own check, which passes."
         side = "patched" if hearing.before.seen.models else "unpatched"
-        raise Unsettled(f"The {side} script exports no model, so there is nothing to compare.")
+        raise Unsettled(f"The {side} {hearing.noun} exports no model, so there is nothing to compare.")
     changes = []
     for pair in hearing.pairs:
         comparison = Comparison(hearing, pair)
@@ -55,6 +55,6 @@ def _later_models_are_untouched(hearing: Hearing) -> None:
             ]
             if unvouched and not hearing.check_passed:
                 raise Unsettled(
-                    f"The unpatched script never gets as far as exporting `{model.name}`, "
+                    f"The unpatched {hearing.noun} never gets as far as exporting `{model.name}`, "
                     f"so the change at {unvouched[0]} has nothing to be compared with."
                 )
