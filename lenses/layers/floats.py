@@ -26,7 +26,8 @@ _AS_LINEAR = (
 )
 _EMBEDDING = (
     "Before the export, call torchao's `quantize_(model, IntxWeightOnlyConfig(torch.int8, PerAxis(0)), "
-    "lambda module, name: isinstance(module, nn.Embedding))`, and give `to_executorch` an "
+    "lambda module, name: isinstance(module, nn.Embedding))`, set their `padding_idx` to None, and give "
+    "`to_executorch` an "
     "`ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True)`. The runtime then needs the quantized kernels."
 )
 _UNDONE = (

@@ -20,6 +20,7 @@ from observatory.lens import (
 )
 from observatory.lens_internals import say_progress
 from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.keeping.kept import has_tracker
 from observatory.pipeline.running.searches import GRACE_SECONDS, run_search
 from observatory.schema.precision import ESTIMATED, SETTING, TRADEOFF, Tradeoff
 
@@ -118,7 +119,8 @@ class PrecisionLens(Lens):
         return step, progress.change
 
     def remedies(self, session: Session, finding: Finding) -> Iterator[Edit]:
-        if finding.code.startswith("layers."):
+        # An archive has no pipeline to change, and reading one must not import torch.
+        if finding.code.startswith("layers.") and has_tracker(session):
             from .remedies import remedies
 
             yield from remedies(session, finding)

@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
 from observatory.pipeline.editing.changes import Change, NewCall, NewImports
 from observatory.pipeline.editing.edits import Together, set_nested
 from observatory.pipeline.editing.settings import bracketed, unused_name
+from observatory.pipeline.keeping.models import model_copy_in
 from observatory.pipeline.running.building import stages_in
 from observatory.schema.export import EXPORT
 from observatory.schema.quantization import QUANTIZE
@@ -59,9 +62,16 @@ def quantized_copy(
         if kind == "Linear" and not in_float:  # Linears are what it takes by default.
             lines.append(f"quantize_(model, {made})")
             continue
-        chosen = f"lambda layer, _: isinstance(layer, torch.nn.{kind})"
-        if in_float:
-            chosen = f"lambda layer, name: isinstance(layer, torch.nn.{kind}) and name not in in_float"
+        test = f"isinstance(layer, torch.nn.{kind})" + (" and name not in in_float" if in_float else "")
+        if kind == "Embedding" and any(map(_has_a_padding_index, exports)):
+            lines += [
+                "for name, layer in model.named_modules():" if in_float else "for layer in model.modules():",
+                f"    if {test}:",
+                "        layer.padding_idx = None  # Only training uses it, and the quantized kernel has none.",
+                f"        quantize_(layer, {made}, lambda *_: True)",
+            ]
+            continue
+        chosen = f"lambda layer, {'name' if in_float else '_'}: {test}"
         lines += [f"config = {made}", f"quantize_(model, config, {chosen})"]
     imports = ("import copy", "import torch", f"from torchao.quantization import {', '.join(sorted(names))}")
     code = _function(exports[0], "quantized_copy", "model", [*lines, "return model"], imports)
@@ -70,6 +80,13 @@ def quantized_copy(
         words.append(f"dynamic int{linear_bits} linears")
     edits = [_QuantizedCopy(export, next(iter(export.parameters)), code) for export in exports]
     return Together(edits, " and ".join(words))
+
+
+def _has_a_padding_index(export: Invocation) -> bool:
+    """ExecuTorch does not recognise the lookup of such an embedding, and `to_executorch` then fails."""
+    model = model_copy_in(export.subject)
+    layers = model.modules().values() if model else ()
+    return any(isinstance(it, torch.nn.Embedding) and it.padding_idx is not None for it in layers)
 
 
 def quantized_graph(exports: Sequence[Invocation], is_dynamic: bool) -> Edit:

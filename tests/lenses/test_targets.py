@@ -46,7 +46,7 @@ got = torch.cat([method.execute((x,))[0].clone() for x in inputs])
 want = torch.cat([model(x) for x in inputs])
 """
 TAGGER = """\
-model = nn.Sequential(nn.Embedding(4000, 64), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 16)).eval()
+model = nn.Sequential(nn.Embedding(4000, 64, padding_idx=0), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 16))
 inputs = [torch.randint(4000, (1, 64)) for _ in range(6)]
 """
 
@@ -80,7 +80,7 @@ def test_an_embedding_is_quantized_beside_the_users_own_quantization(session, tm
     assert chart.title == "Accuracy against size"
 
     after = script.patched(found)
-    assert len(after["program"].buffer) == best.size < 0.4e6 and added_lines(found) <= 17
+    assert len(after["program"].buffer) == best.size < 0.4e6 and added_lines(found) <= 19
     assert sqnr(after["want"], after["got"]) == pytest.approx(best.sqnr, abs=0.01)
     assert torch.equal(after["want"], script.before["want"])
 
