@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import subprocess
 import tempfile
@@ -21,14 +22,14 @@ def from_a_diff(diff: Path, home: Path) -> tuple[Revision, Revision]:
     content += b"" if content.endswith(b"\n") else b"\n"
     roots = dict.fromkeys(filter(None, (Path.cwd(), repository_of(home), home)))
     refusals = []
-    for way in ((), ("--reverse",)):
-        for root in roots:
-            for strip in ("-p1", "-p0"):
-                try:
-                    present, other = _applied(content, root, strip, *way)
-                    return (other, present) if way else (present, other)
-                except ObservatoryError as error:
-                    refusals.append(str(error))
+    # A diff that was written by hand often has its line counts wrong, but recounting misreads one of several files.
+    ways = itertools.product(((), ("--recount",)), ((), ("--reverse",)), roots, ("-p1", "-p0"))
+    for counting, direction, root, strip in ways:
+        try:
+            present, other = _applied(content, root, strip, *counting, *direction)
+            return (other, present) if direction else (present, other)
+        except ObservatoryError as error:
+            refusals.append(str(error))
     raise ObservatoryError(f"{diff} does not apply. {refusals[0]}")
 
 
@@ -37,8 +38,7 @@ def _applied(diff: bytes, root: Path, *options: str) -> tuple[Revision, Revision
     with tempfile.TemporaryDirectory(prefix="observatory-") as name:
         folder = Path(name)
         _git(folder, "init", "--quiet")
-        # A diff that was pasted or written by hand often has its line counts or its line ends wrong.
-        apply = ("apply", "--recount", "--ignore-whitespace", *options)
+        apply = ("apply", "--ignore-whitespace", *options)  # Pasting often changes a diff's line ends.
         # A renamed file has its old name only in the diff's reverse.
         listings = (_git(folder, *apply, *way, "--numstat", "-z", given=diff) for way in ((), ("--reverse",)))
         names = {

@@ -201,7 +201,7 @@ class Comparison:
                 raise Refuted(why, Counterexample(probe.description, self._named(probe.calls)))
             if not (found or new.error):
                 agreed.append((probe, old))
-            elif probe.is_optional:
+            elif probe.is_optional or (probe.reach is Reach.UNDECLARED and self._ignores_the_batch(old)):
                 self._hearing.charge(
                     "The model in PyTorch now works as it did only for the size that is exported."
                 )
@@ -213,6 +213,10 @@ class Comparison:
             late = answered[len(news)][0].description
             raise Unsettled(f"With the patch, {form.value} gave no answer in time for {late}.")
         return agreed
+
+    def _ignores_the_batch(self, old: Reply) -> bool:
+        """A model whose outputs do not grow with the batch was written for one row."""
+        return [it.shape for it in old.outputs[0]] == [it.shape for it in self._usual]
 
     def _first_difference(
         self, form: Form, probe: Probe, old: Reply, new: Reply

@@ -139,6 +139,15 @@ class Reply:
     arcs: set[Arc] = field(default_factory=set)
 
 
+@dataclass(frozen=True)
+class Parameter:
+    shape: tuple[int, ...]
+    digest: str
+    """It is made of its values, which stay the same when a patch renames it."""
+    norm: float
+    """That stays the same when a patch transposes it, too."""
+
+
 @dataclass
 class Behaviour:
     """What a model does apart from inference."""
@@ -147,8 +156,7 @@ class Behaviour:
     """For each input in train mode, the outputs and then the gradients of the inputs."""
     gradients: list[dict[str, Any]] = field(default_factory=list)
     """For each input, the gradients by the digests of their parameters' values. Equal parameters share one."""
-    parameters: dict[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
-    """By name, the shape and the digest of each."""
+    parameters: dict[str, Parameter] = field(default_factory=dict)
     methods: dict[str, Reply] = field(default_factory=dict)
     """By `Class.method`, its result and then the outputs of the next inference."""
     arcs: set[Arc] = field(default_factory=set)

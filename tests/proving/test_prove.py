@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from observatory.commands.revisions import from_a_diff
 from tests.support import processes
 
 SCRIPT = """\
@@ -217,6 +218,41 @@ def test_a_table_may_be_quantized_by_hand_at_a_price(tmp_path):
     assert prove(tmp_path, changed(after, "/ 25", "/ 22"), before=before)["verdict"] == "refuted"
 
 
+def test_weights_may_be_rebalanced_in_a_copy_and_not_in_the_users_model(tmp_path):
+    before = (
+        "import copy, torch\n"
+        "model = torch.nn.Sequential(*(torch.nn.Linear(4, 4, bias=False) for _ in range(2)))\n"
+        "torch.export.export(model, (torch.randn(1, 4),))\n"
+    )
+    rebalanced = "model[0].weight.data *= 4\nmodel[1].weight.data /= 4\ntorch.export"
+    in_place = prove(tmp_path, changed(before, "torch.export.export", f"{rebalanced}.export"), before=before)
+    assert in_place["verdict"] == "refuted" and "copy.deepcopy" in in_place["reason"]
+    on_a_copy = changed(before, "torch.export.export", f"model = copy.deepcopy(model)\n{rebalanced}.export")
+    assert prove(tmp_path, on_a_copy, before=before)["verdict"] == "proved"
+
+
+def test_a_model_that_was_written_for_one_row_may_learn_to_take_more(tmp_path):
+    before = (
+        "import torch\n"
+        "class First(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return x[0].sum()[None]\n"
+        "torch.export.export(First(), (torch.randn(1, 4),))\n"
+    )
+    assert (
+        prove(tmp_path, changed(before, "x[0].sum()[None]", "x.sum(1)"), before=before)["verdict"] == "proved"
+    )
+
+
+def test_a_plain_diff_may_change_several_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("one.py", "two.py"):
+        (tmp_path / name).write_text("a = 1\n")
+    diffs = (diff_of("a = 1\n", "a = 2\n", name) for name in ("one.py", "two.py"))
+    (tmp_path / "change.diff").write_text("".join(diffs))
+    assert list(from_a_diff(tmp_path / "change.diff", tmp_path)[1].values()) == [b"a = 2\n"] * 2
+
+
 def test_a_patch_that_leaves_the_fault_is_refuted(tmp_path):
     assert "fails at" in prove(tmp_path, changed(SCRIPT, "norm > 0", "0 < norm"))["reason"]
 
@@ -269,8 +305,6 @@ def test_a_bad_argument_is_named_before_anything_runs(tmp_path, options, message
 def test_a_diff_reads_the_same_however_it_was_saved_and_whether_or_not_it_is_applied(
     tmp_path, monkeypatch, saved
 ):
-    from observatory.commands.revisions import from_a_diff
-
     monkeypatch.chdir(tmp_path)
     before, after = "a = 1\nb = 2\nc = 3\n", "a = 1\nb = 5\nc = 3\n"
     (diff := tmp_path / "change.diff").write_bytes(saved(diff_of(before, after)).encode())

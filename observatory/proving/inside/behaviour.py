@@ -19,7 +19,7 @@ from observatory.proving.inside.arguments import leaves_of
 from observatory.proving.inside.exhibits import HeldModel
 from observatory.proving.inside.replies import EagerModel, note_error
 from observatory.proving.inside.tracing import LineTracer
-from observatory.proving.observations import Behaviour, Reply
+from observatory.proving.observations import Behaviour, Parameter, Reply
 
 _MOST_METHODS = 12
 _VALUES_DIGESTED = 256
@@ -39,7 +39,9 @@ def behaviour_of(
         return model
 
     model = start()
-    found.parameters = {name: (tuple(it.shape), _digest(it)) for name, it in model.module.named_parameters()}
+    for name, weight in model.module.named_parameters():
+        norm = float(torch.linalg.vector_norm(weight.detach().double()))
+        found.parameters[name] = Parameter(tuple(weight.shape), _digest(weight), norm)
     with tracer.tracing() as found.arcs:
         for each in inputs:
             _train_once(start(), each, found)
@@ -119,7 +121,6 @@ def _gradient_of(value: Tensor) -> Tensor:
 
 
 def _digest(weight: Tensor) -> str:
-    """A parameter is known by its values, which stay the same when a patch renames it."""
     flat = weight.detach().flatten()
     sample = flat[:: 1 + len(flat) // _VALUES_DIGESTED].float().tolist()
     return hashlib.sha256(repr((tuple(weight.shape), sample)).encode()).hexdigest()[:16]

@@ -57,7 +57,7 @@ def _compared(hearing: Hearing, pair: Pair) -> Behaviour:
     for at, probe in enumerate(probes):
         _same_step(pair, probe, at, old, new)
     _same_methods(hearing, pair, old, new)
-    _charge_for_parameters(hearing, old, new)
+    _same_parameters(hearing, pair, old, new)
     return old
 
 
@@ -127,7 +127,7 @@ def _same_step(pair: Pair, probe: Probe, at: int, old: Behaviour, new: Behaviour
     compared = [("the output", old_outputs, new_outputs, [])]
     # A gradient that cancels to nothing, as that of a bias before a normalisation does, is all rounding.
     largest = sorted((it for it in old_gradients if it.numel()), key=lambda it: float(it.abs().max()))[-1:]
-    for name, (_, digest) in old.parameters.items():
+    for name, digest in ((name, it.digest) for name, it in old.parameters.items()):
         if digest in old.gradients[at] and digest in new.gradients[at]:
             sides = [old.gradients[at][digest]], [new.gradients[at][digest]]
             compared.append((f"the gradient of `{name}`", *sides, largest))
@@ -157,18 +157,26 @@ def _same_methods(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) 
                 raise Refuted(f"{what} {found.words}.")
 
 
-def _charge_for_parameters(hearing: Hearing, old: Behaviour, new: Behaviour) -> None:
-    """A wrapper puts its own name before each, which no checkpoint of the user's model has."""
-
+def _same_parameters(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) -> None:
     def counterpart(name: str) -> str | None:
+        """A wrapper puts its own name before each, which no checkpoint of the user's model has."""
         return next((it for it in new.parameters if it == name or it.endswith(f".{name}")), None)
 
     kept = {name: counterpart(name) for name in old.parameters}
+    both = {name: (old.parameters[name], new.parameters[now]) for name, now in kept.items() if now}
+    rewritten = [
+        name
+        for name, (was, now) in both.items()
+        if was.shape == now.shape and not math.isclose(was.norm, now.norm, rel_tol=ANOTHER_KERNEL)
+    ]
+    if rewritten and pair.precision == FLOAT32:
+        raise Refuted(
+            f"The patch changes the values of {listed(rewritten, 3)} in your own model, so that training it or "
+            "loading a checkpoint would give another model. Make that change to a `copy.deepcopy` of it."
+        )
     changes = {
-        "renamed or gone": [name for name, now in kept.items() if now is None],
-        "of another shape": [
-            name for name, now in kept.items() if now and new.parameters[now][0] != old.parameters[name][0]
-        ],
+        "renamed or gone": [name for name in kept if name not in both],
+        "of another shape": [name for name, (was, now) in both.items() if was.shape != now.shape],
         "new": [name for name in new.parameters if name not in kept.values()],
     }
     for change, names in changes.items():
