@@ -212,14 +212,16 @@ def test_control_flow_and_dynamic_shapes(session):
 
 def test_a_result_that_is_nothing_but_rounding_is_a_finding(session):
     model = nn.Sequential(nn.Linear(4, 64), nn.LayerNorm(64), Apply(lambda x: x.mean(-1))).eval()
-    load(to_edge(torch.export.export(model, example())).to_executorch()).execute(example())
+    rows = (torch.randn(256, 4),)
+    load(to_edge(torch.export.export(model, rows)).to_executorch()).execute(rows)
     assert ladder(session).sqnr < 20
     assert [(it.code, it.where.module) for it in alarms(session)] == [("accuracy.sensitive", "2")]
 
 
 def test_a_model_that_amplifies_rounding_a_little_is_no_alarm(session):
     model = nn.Sequential(nn.Linear(4, 64), nn.LayerNorm(64), Apply(lambda x: x.mean(-1) + 1e-5)).eval()
-    load(to_edge(torch.export.export(model, example())).to_executorch()).execute(example())
+    rows = (torch.randn(256, 4),)  # The rounding of a few rows is a matter of luck.
+    load(to_edge(torch.export.export(model, rows)).to_executorch()).execute(rows)
     assert 20 < ladder(session).sqnr < 60
     assert not alarms(session)
 
