@@ -108,7 +108,9 @@ class AccuracyLens(Lens):
         reasons = []
         for plan in plans.due(tracker, self.session, self.config.calls, self._configured_samples):
             if (left := deadline - time.monotonic()) <= 0:
-                reasons.append(f"`{plan.ladder.method}` was not replayed: `accuracy.seconds` were used up.")
+                reasons.append(
+                    f"`{plan.ladder.method}` was not checked: the time in `accuracy.seconds` ran out."
+                )
                 continue
             try:
                 self._measure(plan, left)
@@ -128,7 +130,7 @@ class AccuracyLens(Lens):
             stop = run_search(step, LadderReplay(plan), seconds)
             ladder: Ladder = step.data
             if stop:
-                ladder.unfinished = f"The replay stopped early: {stop}."
+                ladder.unfinished = f"The check stopped early: {stop}."
             step.summary = "" if ladder.sqnr is None else decibels(ladder.sqnr)
         return ladder
 

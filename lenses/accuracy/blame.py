@@ -71,7 +71,7 @@ def blame_an_operator(climb: Climb, drop: Drop) -> None:
     if found is None:
         place = "" if drop.rung == RUNTIME or climb.plan.pipeline.runner else " on this machine"
         climb.ladder.skipped.append(
-            f"Lowered again and run{place} with its intermediate values as outputs, every operator was right."
+            f"Each operator was checked by lowering the model again and running it{place}, and none was wrong."
         )
         return
     drop.where, drop.culprit_record = source.form.where(found.index), source.record

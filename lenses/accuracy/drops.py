@@ -40,7 +40,7 @@ def find_drops(climb: Climb) -> Progress:
         with attempt(climb.ladder, f"The search for what the {reached.rung.name} stage changed stopped"):
             if _is_misread(climb, before, reached):
                 climb.ladder.skipped.append(
-                    "PyTorch misreads the backend's edge graph; the runtime is right."
+                    "The edge graph has a form that only the backend can run. The runtime's result is right."
                 )
                 continue
             yield from _examine_rung(climb, before, reached)

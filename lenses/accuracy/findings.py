@@ -388,9 +388,9 @@ def _left_over(record: Record, ladder: Ladder, told: Sequence[Finding]) -> Itera
             "accuracy.unexplained",
             "warning",
             record.stage or "export",
-            _wrong("no single stage could be blamed for it"),
+            _wrong(f"{gap.clause}, and no single stage could be blamed"),
             f"On {ladder.inputs}, the {gap.output} from {form_of(last.name)} is far from that of "
-            f"{form_of(first.name)}: {gap.clause}. {_shortfalls(ladder)}".strip(),
+            f"{form_of(first.name)}. {_shortfalls(ladder)}".strip(),
             f"`observatory show --lens accuracy` has the error at each stage. {_REDUCE}",
             record.id,
             caused_by=(*_FAULTY_SCALES, *_RUNTIME_CAUSES),

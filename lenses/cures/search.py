@@ -82,7 +82,7 @@ class Search:
         if not self.result.reproduced:
             return
         if self.budget.is_spent:
-            self.result.stopped = "ended with its budget"
+            self.result.stopped = "ran out of time or trials"
             yield self.result, ()
             return
         evidence = self.evidence.after(self._control, is_control=True)
@@ -105,7 +105,7 @@ class Search:
         self.budget.trials += len(probes)
         self.budget.cpu_used -= reserved
         if not self._cures:
-            self.result.stopped = "ended with its budget" if was_cut_short else ""
+            self.result.stopped = "ran out of time or trials" if was_cut_short else ""
             for probe in probes:
                 verdict = yield from self._try([probe])
                 if verdict and (verdict.sound or self._has_the_same_fault(probe, verdict)):

@@ -12,8 +12,8 @@ def investigation_views(record: Record) -> Iterator[View]:
     result = record.read(Investigation)
     facts = {
         "Finding": result.finding,
-        "Unedited": result.control
-        and result.control + ("" if result.reproduced else ", which is not what was recorded"),
+        "With no change": result.control
+        and result.control + ("" if result.reproduced else ", which is not what your own run did"),
         "Cure": result.cure.proof.change if result.cure else "none was found",
         "Price": result.cure and result.cure.proof.price,
         "Stopped early": result.stopped,

@@ -68,8 +68,8 @@ def outcome_of(verdict: Verdict, aim: Aim) -> str:
 def trigger(probe: Edit, verdict: Verdict) -> str:
     """For a trial that is sound, or else has the very fault that the control has."""
     if verdict.sound:
-        return f"With {probe} the fault is gone ({verdict}), though that gives up what was wanted."
-    return f"With {probe} it is still there."
+        return f"With {probe} the fault is gone, but that gives up what you asked for."
+    return f"With {probe} the fault is still there."
 
 
 def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, pipeline: Pipeline) -> Cure:

@@ -96,7 +96,7 @@ class Fix:
             return f"{self.label.capitalize()} with {result.cure.proof.change}.\n{result.cure.proof}"
         if not result.reproduced:
             control = result.control or "it could not be run"
-            return f"A trial does not show the fault, so its fix stays untried. Unedited, {control}."
+            return f"A trial does not show the fault, so its fix stays untried. With no change, {control}."
         return " ".join((f"No cure was found in {counted(len(result.trials), 'trial')}.", *result.triggers))
 
     @property
