@@ -57,8 +57,8 @@ class Judgement:
     def reason(self) -> str:
         """Why it has its label, in a sentence or two."""
         if self.label == "proved":
-            place = f", and the program ran on {self.runner}" if self.runner else ""
-            return f"All four questions hold. The models agree on {self.inputs} inputs{place}."
+            place = f", and its program ran on {self.runner}" if self.runner else ""
+            return f"The patched model agrees with the original on {self.inputs} inputs{place}."
         decisive = False if self.label == "refuted" else None
         return next(answer.why for answer in self.answers if answer.holds is decisive)
 

@@ -64,7 +64,7 @@ def judgement_html(judgement: Judgement, counterexample: Counterexample = None) 
         [
             escaped(it.question),
             f'<b style="color:{_COLOURS[it.holds]}">{it.word}</b>',
-            "" if it.why == judgement.reason else prose(it.why),
+            "See above." if it.why == judgement.reason else prose(it.why),
         ]
         for it in judgement.answers
     ]

@@ -93,7 +93,7 @@ def figures_and_price(old: Measured | None, new: Measured | None) -> tuple[list[
         name = measure.name
         if measure.read is _accuracy and new and new.verdict.ran_on:
             name += f" on {new.verdict.ran_on}"
-        figure = Figure(name, *("none" if it is None else measure.said(it) for it in (was, now)))
+        figure = Figure(name, *("n/a" if it is None else measure.said(it) for it in (was, now)))
         if was is not None and now is not None:
             if measure.is_worse(was, now):
                 price.append(f"{name} goes from {figure.before} to {figure.after}.")

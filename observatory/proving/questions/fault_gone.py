@@ -31,7 +31,7 @@ def fault_gone(hearing: Hearing) -> str:
     for lens in ("session", fault.finding.code.partition(".")[0]):
         for gap in (it for it in new.unchecked.get(lens, ()) if it not in old.unchecked.get(lens, ())):
             raise Unsettled(f"The finding is gone, but so is the check that made it. {gap}")
-    return f"It was: {_title(fault)}"
+    return f"It was “{_title(fault)}”"
 
 
 def ends_well(hearing: Hearing) -> None:
