@@ -20,7 +20,7 @@ from observatory.patching.patches import FilePatch, Patch
 from observatory.patching.sources import repository_of
 from observatory.proving import Ruling, Run, judge
 from observatory.proving.judge import patched_run
-from observatory.proving.observations import Observation
+from observatory.proving.observations import Fault, Observation
 from observatory.proving.targets import Target
 from observatory.schema.judgements import NOTHING_GIVEN_UP, Answer
 from observatory.views import terminal
@@ -59,7 +59,7 @@ def fix(options: argparse.Namespace) -> int:
         project.prepare()
         say(f"running {project.script.target}, confined, so that nothing of yours changes.")
         with Run(project, {}) as original:
-            if not (original.seen.faults or original.seen.signal or target):
+            if original.seen.ended_well and not (original.seen.faults or target):
                 return _nothing_to_fix(original.seen)
             fixer = _Fixer(original, target)
             best = fixer.cure(original, {}, _MOST_FAULTS)
@@ -126,13 +126,12 @@ class _Fixer:
         if self.target and searched and searched.control_is_sound:
             say("there is nothing to fix: the target is met already.")
             return NOTHING_TO_FIX
-        if not self.original.seen.programs:
+        seen = self.original.seen
+        if not (seen.ended_well or seen.faults):
             sys.stderr.write("".join(self.original.log.splitlines(True)[-_LINES_OF_OUTPUT:]))
-        if signal := self.original.seen.signal:
-            say(f"the script died of {signal}.")
-        say(
-            f"no patch was proved. {first.verdict if first is not None and first.finding and not first else ''}"
-        )
+            say(f"the script {seen.ending}, which is in no recorded call.")
+        has_no_cure = first is not None and first.finding is not None and first.proof is None
+        say(f"no patch was proved. {first.verdict if first is not None and has_no_cure else ''}")
         return NO_CURE
 
 
@@ -167,10 +166,15 @@ def _has_another_fault(before: Observation, after: Observation) -> bool:
     if not after.faults or not before.faults:
         return False
     cured, fault = before.faults[0], after.faults[0]
-    places = [it.finding.where.module or it.finding.where.op for it in (cured, fault)]
-    if fault.is_like(cured) and (fault.finding.title, places[1]) == (cured.finding.title, places[0]):
+    if fault.is_like(cured) and _particulars(cured, before) == _particulars(fault, after):
         return False
     return not fault.is_a_cost or not before.ended_well
+
+
+def _particulars(fault: Fault, seen: Observation) -> object:
+    """A patch moves lines, so a failure is known by the code that it passed through."""
+    frames = seen.failure.cause.frames if seen.failure else []
+    return fault.finding.where.module, fault.finding.where.op, [it.code for it in frames[1:]]
 
 
 def _with_patch(files: Files, patch: Patch) -> Files:

@@ -114,6 +114,13 @@ class Observation:
     def ended_well(self) -> bool:
         return not self.signal and (self.failure is None or self.refusal is not None)
 
+    @property
+    def ending(self) -> str:
+        """Completes "the script ..." for a run that did not end well."""
+        if self.signal:
+            return f"dies of {self.signal}"
+        return f"fails at {self.stopped_at} with {str(self.failure).rstrip('.')}"
+
 
 class Form(enum.Enum):
     """The ways in which a run can be asked to compute a model."""

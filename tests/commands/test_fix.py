@@ -92,6 +92,12 @@ def test_a_guess_about_the_users_data_is_shown_and_not_written(tmp_path):
     assert "largest size that you will really use" in run.stdout and "+    most_rows: int = 8" in run.stdout
 
 
+def test_a_script_that_fails_by_itself_is_not_called_sound(tmp_path):
+    (tmp_path / "app.py").write_text("import json\njson.loads('{')\n")
+    run = processes.warm("fix", "app.py", cwd=tmp_path)
+    assert run.returncode == 1 and "fails at app.py:2 with JSONDecodeError" in run.stdout
+
+
 def test_a_script_that_segfaults_is_cured(tmp_path):
     script = (
         "import ctypes, torch\n"

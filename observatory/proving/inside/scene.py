@@ -65,8 +65,6 @@ def play(
     witness.is_watching = False
     witness.tracer.pause()
     torch.set_grad_enabled(True)
-    if terminal is not None:
-        sys.stderr = open(terminal, "w", buffering=1, errors="replace")  # noqa: SIM115 - it lasts as long as we do
     seconds = time.monotonic() - began
     alarms = (it for it in session.findings if it.severity != "note")
     findings = [it for it in alarms if project.network or not _is_of_a_real_device(session, it)]
@@ -74,6 +72,8 @@ def play(
         raise ObservatoryError(
             f"A re-run cannot be recorded in {Path(worker_process.scratch()).parent}: {session._stopped}."
         )
+    if terminal is not None:
+        sys.stderr = open(terminal, "w", buffering=1, errors="replace")  # noqa: SIM115 - it lasts as long as we do
     scene = Scene(
         session, findings, Exhibits(session, tracker_of(session), witness), max(_LEAST_SECONDS, seconds)
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from observatory.pipeline.judging.criterion import Aim, criterion_for
 from observatory.pipeline.judging.verdicts import Ending
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
-from observatory.proving.observations import Fault, Observation
+from observatory.proving.observations import Fault
 from observatory.schema.words import duration
 
 _QUICKER = 1.25
@@ -25,7 +25,7 @@ def fault_gone(hearing: Hearing) -> str:
     no_new_fault(hearing)
     if fault is None:
         if not old.ended_well:
-            return f"The {hearing.noun} {_ending(old)}, and now runs to its end."
+            return f"The {hearing.noun} {old.ending}, and now runs to its end."
         return "Observatory sees no fault before the patch, so the patch is judged only for doing no harm."
     _meets_the_criterion(hearing, fault)
     for lens in ("session", fault.finding.code.partition(".")[0]):
@@ -38,7 +38,7 @@ def ends_well(hearing: Hearing) -> None:
     new = hearing.after.seen
     if not new.ended_well:
         cause = f" {_title(new.faults[0])}" if new.faults else ""
-        raise Refuted(f"The patched {hearing.noun} {_ending(new)}.{cause}")
+        raise Refuted(f"The patched {hearing.noun} {new.ending}.{cause}")
     if new.refusal:
         hearing.remark(
             f"The {hearing.noun} stopped at {new.stopped_at}, where it needs {new.refusal.value}. "
@@ -84,12 +84,6 @@ def _meets_the_criterion(hearing: Hearing, fault: Fault) -> None:
         times = f": {duration(slow[0])} before and {duration(quick[0])} after" if slow and quick else ""
         raise Refuted(f"The program is no quicker{times}.")
     raise Refuted(f"The patch does not do enough: {criterion.shortfall(verdict)}.")
-
-
-def _ending(seen: Observation) -> str:
-    if seen.signal:
-        return f"dies of {seen.signal}"
-    return f"fails at {seen.stopped_at} with {str(seen.failure).rstrip('.')}"
 
 
 def _title(fault: Fault) -> str:
