@@ -14,6 +14,7 @@ from observatory.schema.ladder import (
     TRANSFORMED,
     BrokenAssumption,
     Changes,
+    Culprit,
     Drop,
     Fold,
 )
@@ -151,3 +152,15 @@ def assumption_finding(record: Record, export: Record, broken: BrokenAssumption)
         )
     where = guard.blame.where if code else export.where()
     return Finding(ASSUMPTION, severity, "export", title, detail, fix, record.id, where)
+
+
+def magnifier_in_words(culprits: list[Culprit]) -> str:
+    """Why a quantizer that is accurate enough by itself may spoil the output."""
+    for usage in (it.usage for it in culprits):
+        if usage.steep_reader and usage.step and usage.low < usage.step and usage.high > -usage.step:
+            return (
+                f" The result of `{usage.where.op}` is rounded to steps of {usage.step:.3g}, and {usage.erased:.0%} of "
+                f"its values become zero. It goes on to `{usage.steep_reader}`, which magnifies any error near zero, "
+                "so these values need to stay in float."
+            )
+    return ""

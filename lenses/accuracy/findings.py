@@ -30,6 +30,7 @@ from .accounts import (
     bias_in_words,
     changes_in_words,
     form_of,
+    magnifier_in_words,
     named,
     prepare_in_words,
 )
@@ -269,7 +270,7 @@ def _quantization(record: Record, drop: Drop) -> tuple[str, str, str]:
         detail = (
             f"The loss is at {places}: with {counted(len(drop.culprits), 'quantizer')} there switched off, the "
             f"result is {decibels(drop.culprits[-1].without)}."
-        )
+        ) + magnifier_in_words(drop.culprits)
     search = MORE_PRECISION.get(exporter_of(record)) or (
         "Then `%observatory fix 20`, or `observatory fix --target-db 20`, finds the cheapest setting that reaches "
         "20 dB."

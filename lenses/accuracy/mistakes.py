@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from observatory.pipeline.keeping.ops import Op
 
 _SAME_DB = 40.0
 """Far closer than two different computations come by chance, and within reach of a float16 kernel."""
+_LARGE_OFFSET = 100.0
+"""A mean of so many standard deviations costs a sum of squares four of float32's seven digits."""
+_TAKES_A_VARIANCE = re.compile(r"_norm|::(var|std)")
 _CHANNELS_LAST = (0, 2, 3, 1)
 _FEWEST_VALUES = 8
 """Fewer may be equal by chance."""
@@ -21,6 +25,8 @@ def mistake_behind(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], got: 
     """A sentence about `got`, the runtime's result of `op` for these arguments. It is empty if no mistake fits."""
     if op.schema is None or op.schema.is_mutable or not got.is_floating_point():
         return ""
+    if words := _lost_to_an_offset(op, args, kwargs):
+        return words
     if got.unique().numel() < _FEWEST_VALUES:
         return ""
     given = {**dict(zip((it.name for it in op.schema.arguments), args, strict=False)), **kwargs}
@@ -39,6 +45,22 @@ def mistake_behind(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], got: 
             "It has the right values in another order, as when a tensor is read in the wrong memory layout."
         )
     return ""
+
+
+def _lost_to_an_offset(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """For an operator that takes a variance, and so gives the same for an input that is shifted."""
+    if not (_TAKES_A_VARIANCE.search(op.schema.name) and torch.is_tensor(args[0]) and args[0].numel() > 1):
+        return ""
+    spread, mean = (float(it) for it in torch.std_mean(args[0].double()))
+    if not abs(mean) > _LARGE_OFFSET * spread:
+        return ""
+    if not _is_the_same(op.target(args[0] - mean, *args[1:], **kwargs), op.target(*args, **kwargs)):
+        return ""
+    return (
+        f"Its input has a mean of {mean:.6g} and a standard deviation of only {spread:.3g}. The likely cause is "
+        "that the kernel takes the variance from a sum of squares, in which so large an offset cancels the digits "
+        "that matter. PyTorch gives the same result if you subtract the offset first."
+    )
 
 
 def _other_arguments(op: Op, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -70,7 +92,7 @@ def _sorted(value: Any) -> Any:
 
 
 def _is_the_same(result: Any, got: Any, least_db: float = _SAME_DB) -> bool:
-    if not torch.is_tensor(result) or result.shape != got.shape:
+    if not (torch.is_tensor(result) and torch.is_tensor(got)) or result.shape != got.shape:
         return False
     [gap] = compare([[result]], [[got]])
     return gap.sqnr >= least_db

@@ -17,6 +17,7 @@ from observatory.pipeline.samples import Outputs, Sample
 from observatory.schema.gaps import sqnr_of
 from observatory.schema.ladder import Layer, Usage
 
+_STEEP_NEAR_ZERO = frozenset({"log", "log2", "log10", "sqrt", "rsqrt", "reciprocal"})
 _JOINS = ("aten::cat", "aten::concat", "aten::concatenate", "aten::stack")
 _VALUES_FOR_A_MEDIAN = 2**14
 _SAME_SCALE = 1e-3
@@ -77,12 +78,26 @@ def _blank_usage(graph: GraphCopy, index: int, readers: list[int]) -> Usage:
     names = (name for name, at in graph.indexes.items() if at == source)
     usage = Usage(graph.ops[source].id, _place(graph, source, readers, weight), weight, bits)
     usage.name = next(names, "") if weight else ""
+    usage.steep_reader = "" if weight else _steep_reader(graph, index)
     if isinstance(step := given.get("scale"), float):
         usage.step, usage.limits = (
             step,
             ((least - given["zero_point"]) * step, (most - given["zero_point"]) * step),
         )
     return usage
+
+
+def _steep_reader(graph: GraphCopy, index: int, steps: int = 6) -> str:
+    """Looks past quantizers, and past the small constant that is usually added first."""
+    for user in graph.users[index]:
+        op = graph.ops[user]
+        name = op.schema.name.partition("::")[2] if op.schema else ""
+        if name in _STEEP_NEAR_ZERO or (name == "div" and op.sources[0] != index):
+            return graph.where(user).op or name
+        adds_a_constant = name == "add" and all(it == index or it in graph.fixed for it in op.sources)
+        if steps and (op.role or adds_a_constant) and (found := _steep_reader(graph, user, steps - 1)):
+            return found
+    return ""
 
 
 def _place(graph: GraphCopy, source: int, readers: list[int], weight: bool) -> Where:

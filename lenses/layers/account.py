@@ -15,9 +15,10 @@ from observatory.schema.delegation import NO_REASON
 from observatory.schema.gaps import rank
 from observatory.schema.graph import family_of
 from observatory.schema.ladder import Ladder
+from observatory.schema.layers import ConstantProducts
 from observatory.schema.profile import CPU, Profile
 from observatory.schema.programs import Program
-from observatory.schema.work import work
+from observatory.schema.work import is_heavy, work
 
 from .excerpts import partly_read
 from .floats import Quantizer, account_for_floats
@@ -90,6 +91,23 @@ class Account:
             self.table.unread = list(dict.fromkeys(node.label for node in idle if values_in(node) in sizes))
             cut = partly_read(self.ledger, self._constant)
             self.table.partly_read = sorted(cut, key=lambda it: -it.spare_bytes)
+            self.table.constant_products = list(self._constant_products())
+
+    def _constant_products(self) -> Iterator[ConstantProducts]:
+        """A method with dynamic sizes is left out, as its other work may be of any size."""
+        for method, flow in self.ledger.flows.items():
+            parts = {it.node: it for it in self.ledger.parts if it.method == method and it.node}
+            costs = {node: work(flow.graph, node) for node in parts if is_heavy(node)}
+            constant = [node for node in costs if node.id in self._constant[method]]
+            if constant and all(values_in(node) is not None for node in costs):
+                constant.sort(key=lambda node: -costs[node])
+                yield ConstantProducts(
+                    method,
+                    sum(costs[node] for node in constant),
+                    sum(costs.values()),
+                    list(dict.fromkeys(self.ledger.name_of(parts[node]) for node in constant)),
+                    self.ledger.where(parts[constant[0]]),
+                )
 
     def _explain_placement(self, session: Session) -> None:
         choices = partitionings_behind(session, self.program)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from observatory.lens import Finding, Severity, Where, counted, duration, listed, size
 from observatory.schema.delegation import NO_REASON, ON_REQUEST
 from observatory.schema.graph import family_of
-from observatory.schema.layers import FloatWeights, Layers, SlowWork
+from observatory.schema.layers import ConstantProducts, FloatWeights, Layers, SlowWork
 
 LEFT_IN_FLOAT = "layers.left-in-float"
 STORED_TWICE = "layers.stored-twice"
@@ -31,6 +31,14 @@ NOTICEABLE_MS = 3.0
 _MOST_OF_THE_TIME = 0.5
 _NEARLY_ALL_OF_THE_TIME = 0.9
 """A sound transformer spends about half its time in many small operators on the CPU, and a narrow one more."""
+_FEWEST_CONSTANT_MULTIPLY_ADDS = 1e6
+"""Fewer cost no more than the call itself."""
+_SHARE_OF_CONSTANT_PRODUCTS = 0.75
+"""Where no time says so, the count must leave no doubt: the method does four times the work that it need."""
+_COMPUTE_IT_ONCE = (
+    "Compute it once before the export, and keep the result with `register_buffer`. For a weight, merge "
+    "the adapter or remove the parametrization first."
+)
 _PORTABLE = ("aten.", "quantized_decomposed.", "dim_order_ops.", "torchao.")
 
 
@@ -39,11 +47,15 @@ def findings_of(layers: Layers) -> Iterator[Finding]:
     yield from _stored_twice(layers)
     yield from _never_read(layers)
     yield from _partly_read(layers)
-    for method in dict.fromkeys(work.method for work in layers.slow):
+    counts = {it.method: it for it in layers.constant_products}
+    for method in dict.fromkeys((*(work.method for work in layers.slow), *counts)):
         own = [work for work in layers.slow if work.method == method]
         name = f"`{method}`" if len(layers.methods) > 1 else "an inference"
         yield from _slow_outside(layers, name, [work for work in own if not work.is_constant])
-        yield from _constant_work(layers, name, [work for work in own if work.is_constant])
+        timed = list(_constant_work(layers, name, [work for work in own if work.is_constant]))
+        if method in counts and not any(it.severity == "warning" for it in timed):
+            timed = list(_constant_products(layers, name, counts[method])) or timed
+        yield from timed
 
 
 def _finding(
@@ -207,10 +219,7 @@ def _constant_work(layers: Layers, inference: str, works: list[SlowWork]) -> Ite
         )
     else:
         title = f"{_named(slowest)} depends on no input, and is computed again in every call"
-        fix = (
-            "Compute it once before the export, and keep the result with `register_buffer`. For a weight, merge "
-            "the adapter or remove the parametrization first."
-        )
+        fix = _COMPUTE_IT_ONCE
     others = f" So it is with {', and with '.join(map(_named, works[1:3]))}." if works[1:] else ""
     detail = (
         f"The result is the same each time.{others} On one core of this machine such work takes "
@@ -218,3 +227,18 @@ def _constant_work(layers: Layers, inference: str, works: list[SlowWork]) -> Ite
     )
     severity: Severity = "warning" if spent >= _MOST_OF_THE_TIME * whole else "note"
     yield _finding(layers, CONSTANT_WORK, severity, title, detail, fix, slowest.where)
+
+
+def _constant_products(layers: Layers, inference: str, products: ConstantProducts) -> Iterator[Finding]:
+    """A quick program may still be many times slower than it need be, and a device's may not be timed at all."""
+    count, whole = products.multiply_adds, products.of_multiply_adds
+    if count >= max(_FEWEST_CONSTANT_MULTIPLY_ADDS, _SHARE_OF_CONSTANT_PRODUCTS * whole):
+        title = (
+            f"{_share(count, whole)} of the multiply-adds of {inference} depend on no input, "
+            "and are computed again in every call"
+        )
+        detail = (
+            f"They are in {listed(products.layers, 3)}, and use only weights and other constants, so the result is "
+            f"the same each time. That is {count:,} multiply-adds, and all the rest is {whole - count:,}."
+        )
+        yield _finding(layers, CONSTANT_WORK, "warning", title, detail, _COMPUTE_IT_ONCE, products.where)

@@ -124,23 +124,35 @@ def _failure(session: Session, record: Record, error: Failure) -> Finding:
         return replace(finding, title=f"The backend refused {_at(where)}: {why}", detail=detail, fix=fix)
     raised_in = error.cause.frames[-1].function if error.cause.frames else record.name
     doing = _DOING.get(record.kind, f"`{record.root.name}`")
+    operands = [it for it in _operands(record, where) if it.shape]
+    if operands:
+        at += f" It is given {listed((f'{it.dtype}[{it.shape}]' for it in operands), 4)}."
+    fix = f"Give that operation the form that the message asks for. {_REDUCE}" if where.op else _REDUCE
+    if any(it.dtype.startswith("complex") for it in operands):
+        fix = "Few operators take complex numbers here. Compute with the two parts that `torch.view_as_real` gives."
     return replace(
         finding,
         title=f"{doing} failed{f' at `{where.op}`' if where.op else ''}: {error}",
         detail=f"It was raised in `{raised_in}`, during `{record.name}`.{at}",
-        fix=f"Give that operation the form that the message asks for. {_REDUCE}" if where.op else _REDUCE,
+        fix=fix,
     )
 
 
 def _dynamic_operand(record: Record, where: Where) -> Node | None:
+    operands = _operands(record, where)
+    return next((it for it in operands if any(isinstance(size, str) for size in it.sizes)), None)
+
+
+def _operands(record: Record, where: Where) -> list[Node]:
     """From the export, as a backend that asks for a size may have fixed it since."""
     exports = [it for it in (*record.root.children, *record.root.lineage()) if it.kind == EXPORT]
     for graph in filter(None, (it.graph for it in exports)):
-        for node in graph:
-            if (node.module or None, family_of(node.op)) == (where.module, family_of(where.op or "")):
-                operands = (graph[at] for at in node.inputs)
-                return next((it for it in operands if any(isinstance(size, str) for size in it.sizes)), None)
-    return None
+        wanted = where.module, family_of(where.op or "")
+        alike = [it for it in graph if it.role == "op" and (it.module or None, family_of(it.op)) == wanted]
+        if alike:
+            node = next((it for it in alike if it.where.line == where.line), alike[0])
+            return [graph[at] for at in node.inputs]
+    return []
 
 
 def _no_out_variant(session: Session, record: Record, kernels: list[str]) -> Finding:

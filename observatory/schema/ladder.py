@@ -78,6 +78,8 @@ class Usage:
     channels: int = 0
     poor_channels: int = 0
     """Those of a weight in which less than half of the bits carry signal."""
+    steep_reader: str = ""
+    """An operator such as a logarithm that takes the rounded value, or its sum with a constant."""
     name: str = ""
     """Of a weight, in the state dict."""
     misread: int = 0

@@ -128,6 +128,19 @@ class PartlyRead:
 
 
 @dataclass
+class ConstantProducts:
+    """The convolutions and matrix products of one method that depend on no input."""
+
+    method: str
+    multiply_adds: int
+    of_multiply_adds: int
+    """Those of the whole method."""
+    layers: list[str]
+    where: Where
+    """Of the largest."""
+
+
+@dataclass
 class SlowWork:
     """Like operators that run outside the delegates for one reason, or that depend on no input."""
 
@@ -171,6 +184,7 @@ class Layers:
     unread: list[str] = field(default_factory=list)
     partly_read: list[PartlyRead] = field(default_factory=list)
     """The most wasteful first."""
+    constant_products: list[ConstantProducts] = field(default_factory=list)
     slow: list[SlowWork] = field(default_factory=list)
     """The slowest first. It is always from a measurement on the host."""
 

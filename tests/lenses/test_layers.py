@@ -403,3 +403,18 @@ def test_a_slice_or_a_lookup_that_depends_on_an_input_may_read_everything(sessio
     assert not table_of(session).partly_read
     lower(nn.Sequential(nn.Embedding(9000, 8), nn.Linear(8, 8)).eval(), torch.tensor([1, 2]))
     assert not table_of(session).partly_read
+
+
+class Adapted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Parameter(torch.randn(256, 16)), nn.Parameter(torch.randn(16, 256))
+
+    def forward(self, x):
+        return nn.functional.linear(x, self.up @ self.down)
+
+
+def test_products_of_constants_are_found_by_their_count_in_a_quick_program(session):
+    lower(Adapted().eval(), torch.randn(1, 256))
+    found = finding(session, "layers.constant-work")
+    assert found.severity == "warning" and f"{256 * 16 * 256:,} multiply-adds" in found.detail

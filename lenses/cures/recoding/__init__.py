@@ -56,8 +56,11 @@ class _Model:
         """The smallest first: of the blamed statement, of its function, and of every function."""
         if self.blamed:
             variables, statement = self.blamed
-            line = variables.function.lines_of(statement)[0]
-            yield from _recoded([rewrite(variables, [statement])], f"{words} at line {line}", **how)
+            place = f"line {variables.function.lines_of(statement)[0]}"
+            if variables.function.definition in self.pipeline.definitions:
+                # An earlier edit has moved the lines, so their numbers are no longer those of the user's file.
+                place = f"`{text_of(statement).strip().splitlines()[0]}`"
+            yield from _recoded([rewrite(variables, [statement])], f"{words} at {place}", **how)
             yield from _recoded([rewrite(variables, variables.function.exported_statements)], words, **how)
         yield from _recoded(
             [rewrite(it, it.function.exported_statements) for it in self.traced], words, **how
@@ -80,7 +83,7 @@ def _for_data(model: _Model, evidence: Evidence) -> Iterator[Recode]:
         advice = (
             "Tell export the range of a size that comes from data, and keep to it when you call the program."
         )
-        for edit in model.edits(with_bounds, "`torch._check` on the size", advice=advice):
+        for edit in model.edits(with_bounds, "a size that export can follow", advice=advice):
             changed = (it for it in model.traced if it.function.definition in edit.definitions)
             yield replace(edit, supposes=_INSIDE) if any(map(has_a_sliding_window, changed)) else edit
     if evidence.mentions(f"{_OF_DATA}|{_OF_NUMPY}"):
