@@ -62,35 +62,7 @@ def tradeoff_views(record: Record) -> Iterator[View]:
         if len({cost(it) for it in measured} - {None}) > 1
     ]
     yield from charts[:1]
-    points = sorted(result.points, key=lambda it: (it.cost, it.least))
-    unit = _unit(result)
-    yield Table(
-        "Settings",
-        [
-            "setting",
-            "kind",
-            unit,
-            "held out",
-            "raised, %",
-            "cost",
-            "bytes",
-            "partitions",
-            "ms",
-            "no answer, as",
-        ],
-        [
-            [
-                *(it.name, _kind(result, it), it.score, it.held_out, 100 * it.share, it.cost, it.size),
-                *(it.partitions, it.latency and it.latency * 1e3, _bare(it.refused)),
-            ]
-            for it in points
-        ],
-        [links.get(id(it)) for it in points],
-        [_tone(result, it) for it in points],
-        minor=["ms", "partitions", "raised, %"],
-        note="The cost is the mean of the bits of the weights and of the work, against your setting. An estimate "
-        "was run in PyTorch, and not lowered. Choose a row, or a point of a chart, for its code and its layers.",
-    )
+    yield _settings_table(result, links)
     if (best := result.best) and best.code:
         yield Code("Code of the best setting", best.code, note=f"That is {best.name}.")
     yield from charts[1:]
@@ -117,6 +89,36 @@ def tradeoff_views(record: Record) -> Iterator[View]:
         )
 
 
+def _settings_table(result: Tradeoff, links: dict[int, Link]) -> Table:
+    points = sorted(result.points, key=lambda it: (it.cost, it.least))
+    columns: dict[str, Callable[[Point], object]] = {
+        "setting": lambda it: it.name,
+        "kind": lambda it: _kind(result, it),
+        _unit(result): lambda it: it.score,
+        "held out": lambda it: it.held_out,
+        "raised, %": lambda it: 100 * it.share,
+        "cost": lambda it: it.cost,
+        "bytes": lambda it: it.size,
+        "partitions": lambda it: it.partitions,
+        "ms": lambda it: it.latency and it.latency * 1e3,
+        "no answer, as": lambda it: _bare(it.refused),
+    }
+    note = "The cost is the mean of the bits of the weights and of the work, against your setting. "
+    if result.has_limits:  # The size and the time are then what counts.
+        del columns["raised, %"], columns["cost"]
+        note = ""
+    return Table(
+        "Settings",
+        list(columns),
+        [[cell(point) for cell in columns.values()] for point in points],
+        [links.get(id(it)) for it in points],
+        [_tone(result, it) for it in points],
+        minor=["partitions"] if result.has_limits else ["ms", "partitions", "raised, %"],
+        note=f"{note}An estimate was run in PyTorch, and not lowered. Choose a row, or a point of a chart, for its "
+        "code and its layers.",
+    )
+
+
 def sensitivity_views(record: Record) -> Iterator[View]:
     """For an archive of an earlier release, which kept the layers' figures in a record of their own."""
     yield Table(
@@ -136,8 +138,8 @@ def setting_views(record: Record) -> Iterator[View]:
     facts = {
         result.metric: _bare(words.figures(result, point)),
         "Checked by": "PyTorch alone; it is untried" if point.role == ESTIMATED else result.checked_by,
-        "Work at higher precision": f"{point.share:.0%}",
-        "Cost": f"{point.cost:.2f} times yours",
+        "Work at higher precision": point.raised and f"{point.share:.0%}",
+        "Cost": point.raised and f"{point.cost:.2f} times yours",
         "Size": point.size and size(point.size),
         "Partitions": point.partitions,
         "An inference on this machine": duration(point.latency),
@@ -186,6 +188,9 @@ def _chart(
             tones: list[Tone] = ["error" if it.refused and kind != THROUGHOUT else None for it in points]
             series.append(Series(kind, x, y, [links.get(id(it)) for it in points], tones))
     note = f"The target is {words.wish(result)}."
+    if most is not None:
+        series.append(Series("target", [most], [result.target]))
+        note += " A setting must lie above its point, and to the left."
     if far_above:
         left_out = "; ".join(f"{it.name}, at {result.said(it.score)}" for it in far_above)
         note += f" Too high to be drawn: {left_out}."
@@ -195,6 +200,8 @@ def _chart(
 def _far_above_the_rest(result: Tradeoff, points: list[Point]) -> list[Point]:
     """A setting that is all but exact would squeeze the others into a corner."""
     exact = [it for it in points if result.metric == SQNR and (it.score or 0) > _AS_GOOD_AS_EXACT_DB]
+    if result.has_limits:  # A float model is what the others are set against.
+        exact = [it for it in exact if it.role != PRESENT]
     return [] if result.best in exact or len(exact) == len(points) else exact
 
 

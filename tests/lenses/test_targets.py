@@ -78,6 +78,11 @@ def test_an_embedding_is_quantized_beside_the_users_own_quantization(session, tm
     assert "You gave no target for accuracy" in found.verdict and "int8 embeddings" in found.verdict
     [chart, *_] = (it for it in session._lenses()["precision"].views(session) if it.type == "chart")
     assert chart.title == "Accuracy against size"
+    drawn = {it.name: (*it.x, *it.y) for it in chart.series}
+    assert drawn["target"] == (0.4, found.tradeoff.target) and drawn["recommended"] == (
+        best.size / 1e6,
+        best.score,
+    )
 
     after = script.patched(found)
     assert len(after["program"].buffer) == best.size < 0.4e6 and added_lines(found) <= 19
