@@ -20,6 +20,8 @@ ANOTHER_KERNEL = 1e-3
 
 _OF_A_USUAL_OUTPUT = 0.1
 """A tiny output is held only to the tolerance of one that is this share of the user's own."""
+_MOSTLY_RIGHT, _NOTHING = 0.02, 1e-6
+"""Rounding explains an error of this share, or any error in a result that cancels to less than this."""
 _OWN_ROUNDINGS = 30
 """A rewrite may round this many times worse than the original does."""
 
@@ -80,13 +82,18 @@ def _of_values(at: int, want: Tensor, got: Tensor, allowed: float, exact: Tensor
         allowed = 0.0
     else:
         wide = torch.complex128 if want.is_complex() else torch.float64
-        if exact is not None:
+        if exact is not None and _is_the_same_result(want, exact):
             allowed = max(allowed, _OWN_ROUNDINGS * _peak(want.to(wide) - exact.to(wide)))
         error = (want.to(wide) - got.to(wide)).abs().nan_to_num(torch.inf, torch.inf)
         error = error.where(want.isfinite(), 0)  # Where the original is not finite, nothing is asked.
     if not error.numel() or float(error.max()) <= allowed:
         return None
     return _at_the_worst(at, want, got, error, allowed)
+
+
+def _is_the_same_result(want: Tensor, exact: Tensor) -> bool:
+    """In float64 a model draws other random numbers, and then its result says nothing of rounding."""
+    return _peak(want - exact) <= _MOSTLY_RIGHT * _peak(exact) or _peak(exact) < _NOTHING
 
 
 def hidden_nan(old: Sequence[Tensor], new: Sequence[Tensor], tolerance: float) -> Difference | None:

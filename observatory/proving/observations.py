@@ -156,13 +156,27 @@ class Parameter:
 
 
 @dataclass
+class TrainingStep:
+    """One pass forward and back in train mode."""
+
+    outputs: list[Any] = field(default_factory=list)
+    of_inputs: list[Any] = field(default_factory=list)
+    """The gradient of each input that is a float tensor."""
+    of_weights: dict[str, Any] = field(default_factory=dict)
+    """The gradients by the digests of their parameters. Equal parameters share one, which is the sum."""
+    error: str = ""
+
+    @property
+    def gradients(self) -> list[Any]:
+        return [*self.of_inputs, *self.of_weights.values()]
+
+
+@dataclass
 class Behaviour:
     """What a model does apart from inference."""
 
-    training: list[Reply] = field(default_factory=list)
-    """For each input in train mode, the outputs and then the gradients of the inputs."""
-    gradients: list[dict[str, Any]] = field(default_factory=list)
-    """For each input, the gradients by the digests of their parameters' values. Equal parameters share one."""
+    training: list[TrainingStep] = field(default_factory=list)
+    """One for each input."""
     parameters: dict[str, Parameter] = field(default_factory=dict)
     methods: dict[str, Reply] = field(default_factory=dict)
     """By `Class.method`, its result and then the outputs of the next inference."""

@@ -253,6 +253,18 @@ def test_a_plain_diff_may_change_several_files(tmp_path, monkeypatch):
     assert list(from_a_diff(tmp_path / "change.diff", tmp_path)[1].values()) == [b"a = 2\n"] * 2
 
 
+def test_a_model_that_rounds_badly_may_be_made_to_round_better(tmp_path):
+    before = (
+        "import torch\n"
+        "class Trend(torch.nn.GroupNorm):\n"
+        "    def forward(self, x):\n"
+        "        return super().forward(x)\n"
+        "torch.export.export(Trend(2, 2), (101325 + 20 * torch.randn(1, 2, 256),))\n"
+    )
+    after = changed(before, "forward(x)", "forward(x - x.mean(-1, keepdim=True))")
+    assert prove(tmp_path, after, before=before)["verdict"] == "proved"
+
+
 def test_a_patch_that_leaves_the_fault_is_refuted(tmp_path):
     assert "fails at" in prove(tmp_path, changed(SCRIPT, "norm > 0", "0 < norm"))["reason"]
 

@@ -19,7 +19,8 @@ from observatory.proving.inside.arguments import leaves_of
 from observatory.proving.inside.exhibits import HeldModel
 from observatory.proving.inside.replies import EagerModel, note_error
 from observatory.proving.inside.tracing import LineTracer
-from observatory.proving.observations import Behaviour, Parameter, Reply
+from observatory.proving.observations import Behaviour, Parameter, Reply, TrainingStep
+from observatory.recording.failures import failure_of
 
 _MOST_METHODS = 12
 _VALUES_DIGESTED = 256
@@ -43,13 +44,21 @@ def behaviour_of(
         norm = float(torch.linalg.vector_norm(weight.detach().double()))
         found.parameters[name] = Parameter(tuple(weight.shape), _digest(weight), norm)
     with tracer.tracing() as found.arcs:
-        for each in inputs:
-            _train_once(start(), each, found)
+        found.training = [_train_once(start(), each) for each in inputs]
         yield found
         for path, name in list(_other_methods(model.module))[:_MOST_METHODS]:
             owner = type(model.module.get_submodule(path)).__name__
             found.methods[f"{owner}.{name}"] = _call_once(start(), path, name, inputs[0])
             yield found
+
+
+def exact_step(
+    held: HeldModel, inputs: Sequence[Any], statistics: Mapping[str, Tensor]
+) -> Iterator[TrainingStep]:
+    """One step of training in float64."""
+    model = EagerModel(held, _users_own(held).double())
+    model.set_buffers(statistics)
+    yield _train_once(model, [it.double() if _is_float(it) else it for it in inputs])
 
 
 def _users_own(held: HeldModel) -> torch.nn.Module:
@@ -58,10 +67,7 @@ def _users_own(held: HeldModel) -> torch.nn.Module:
     return with_submodule(module, held.original[0], held.original[1].instance()) if held.original else module
 
 
-def _train_once(model: EagerModel, inputs: Sequence[Any], found: Behaviour) -> None:
-    reply, gradients = Reply(), dict[str, Any]()
-    found.training.append(reply)
-    found.gradients.append(gradients)
+def _train_once(model: EagerModel, inputs: Sequence[Any]) -> TrainingStep:
     try:
         model.module.train()
         weights = [it.requires_grad_() for it in model.module.parameters() if it.is_floating_point()]
@@ -75,12 +81,13 @@ def _train_once(model: EagerModel, inputs: Sequence[Any], found: Behaviour) -> N
             if losses:
                 torch.stack(losses).sum().backward()
     except Exception as error:
-        note_error(reply, error)
-        return
-    reply.outputs = [leaves(outputs), [_gradient_of(it) for it in given if _is_float(it)]]
+        return TrainingStep(error=str(failure_of(error)))
+    step = TrainingStep(leaves(outputs), [_gradient_of(it) for it in given if _is_float(it)])
     for digest, weight in zip(digests, weights, strict=True):
         values = _gradient_of(weight).flatten()
-        gradients[digest] = gradients.get(digest, 0) + values[:: 1 + len(values) // _LARGEST_GRADIENT].clone()
+        sample = values[:: 1 + len(values) // _LARGEST_GRADIENT].clone()
+        step.of_weights[digest] = step.of_weights.get(digest, 0) + sample
+    return step
 
 
 def _other_methods(model: torch.nn.Module) -> Iterator[tuple[str, str]]:

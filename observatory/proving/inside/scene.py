@@ -25,11 +25,11 @@ from observatory.pipeline.running.attempt import float_module
 from observatory.pipeline.running.timing import measure_time
 from observatory.pipeline.samples import Sample
 from observatory.proving.fatal_calls import FatalCall, stop_before
-from observatory.proving.inside.behaviour import behaviour_of
+from observatory.proving.inside.behaviour import behaviour_of, exact_step
 from observatory.proving.inside.exhibits import Exhibits
 from observatory.proving.inside.replies import replies
 from observatory.proving.inside.witness import Witness
-from observatory.proving.observations import Behaviour, Fault, Form, Observation, Reply
+from observatory.proving.observations import Behaviour, Fault, Form, Observation, Reply, TrainingStep
 from observatory.proving.projects import Project, Revision
 from observatory.recording import worker, worker_process
 from observatory.recording.failures import causes, failure_of, status_of
@@ -147,6 +147,12 @@ class Scene:
     ) -> Iterator[Behaviour]:
         work = functools.partial(behaviour_of, self.exhibits.models[model], inputs, changed, statistics)
         yield from worker.confined(work, self.seconds).results[-1:]
+
+    def exact_step(
+        self, model: int, inputs: Sequence[Any], statistics: Mapping[str, Any]
+    ) -> Iterator[TrainingStep]:
+        work = functools.partial(exact_step, self.exhibits.models[model], inputs, statistics)
+        yield from worker.confined(work, self.seconds).results
 
     def statistics(self, model: int) -> Iterator[dict[str, Any]]:
         """The running statistics of a model's normalisation layers, by their buffers' names."""

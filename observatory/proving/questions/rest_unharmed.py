@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
@@ -14,7 +11,7 @@ from observatory.proving.hearing import Hearing, Refuted, Unsettled
 from observatory.proving.observations import Behaviour
 from observatory.proving.pairs import Pair
 from observatory.proving.probes import Probe, Reach
-from observatory.proving.rulings import Counterexample
+from observatory.proving.training import are_finite, same_training
 from observatory.schema.gaps import FLOAT32
 from observatory.schema.words import listed
 
@@ -54,8 +51,7 @@ def _compared(hearing: Hearing, pair: Pair) -> Behaviour:
     new: Behaviour = news[0]
     hearing.old_arcs |= old.arcs
     hearing.new_arcs |= new.arcs
-    for at, probe in enumerate(probes):
-        _same_step(pair, probe, at, old, new)
+    same_training(hearing, pair, probes, old, new)
     _same_methods(hearing, pair, old, new)
     _same_parameters(hearing, pair, old, new)
     return old
@@ -103,44 +99,8 @@ def _chosen(hearing: Hearing, pair: Pair) -> list[Probe]:
         return not (is_zero or probe.reach in (Reach.OWN, Reach.UNDECLARED)), probe.reach is Reach.SIZED
 
     single = [it for it in hearing.agreed[pair.index] if len(it.calls) == 1 and not it.is_optional]
-    finite = sorted((it for it in single if _are_finite(it.calls[0].inputs)), key=priority)
+    finite = sorted((it for it in single if are_finite(it.calls[0].inputs)), key=priority)
     return finite[: _INPUTS_OF_A_LARGE_MODEL if pair.new.weights > _LARGE_MODEL else _MOST_INPUTS]
-
-
-def _same_step(pair: Pair, probe: Probe, at: int, old: Behaviour, new: Behaviour) -> None:
-    was, now = old.training[at], new.training[at]
-    given, calls = (
-        f"In train mode, given {probe.description}",
-        [replace(probe.calls[0], method=pair.new.method)],
-    )
-    if was.error:
-        return
-    if now.error:
-        raise Refuted(f"{given}, the model now fails with {now.error}.", Counterexample(given, calls))
-    (old_outputs, of_old_inputs), (new_outputs, of_new_inputs) = was.outputs, now.outputs
-    old_gradients = [*old.gradients[at].values(), *of_old_inputs]
-    if _are_finite(old_gradients) and not _are_finite([*new.gradients[at].values(), *of_new_inputs]):
-        raise Refuted(f"{given}, the gradients are now NaN or infinite.", Counterexample(given, calls))
-    # At a tie or a kink either gradient is right, and far from the user's values rounding decides.
-    if probe.reach is Reach.FAR or pair.precision != FLOAT32:
-        return
-    compared = [("the output", old_outputs, new_outputs, [])]
-    # A gradient that cancels to nothing, as that of a bias before a normalisation does, is all rounding.
-    largest = sorted((it for it in old_gradients if it.numel()), key=lambda it: float(it.abs().max()))[-1:]
-    for name, digest in ((name, it.digest) for name, it in old.parameters.items()):
-        if digest in old.gradients[at] and digest in new.gradients[at]:
-            sides = [old.gradients[at][digest]], [new.gradients[at][digest]]
-            compared.append((f"the gradient of `{name}`", *sides, largest))
-    # Code that leaves PyTorch, as for NumPy, passes no gradient on. Its replacement may.
-    had_gradients = all(it.any() for it in of_old_inputs)
-    if had_gradients and pair.keeps_the_order and len(of_old_inputs) == len(of_new_inputs):
-        compared.append(
-            ("the gradient of an input", of_old_inputs, of_new_inputs, largest * len(of_old_inputs))
-        )
-    for what, one, other, usual in compared:
-        if found := difference_between(one, other, ANOTHER_KERNEL, usual):
-            counterexample = Counterexample(given, calls, found.before, found.after)
-            raise Refuted(f"{given}, {what} {found.words}.", counterexample)
 
 
 def _same_methods(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) -> None:
@@ -189,7 +149,3 @@ def _same_parameters(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviou
 
 def _is_float(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
-
-
-def _are_finite(values: Sequence[Any]) -> bool:
-    return all(it.isfinite().all() for it in values if _is_float(it))
