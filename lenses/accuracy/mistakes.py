@@ -30,15 +30,15 @@ def mistake_behind(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], got: 
     if got.unique().numel() < _FEWEST_VALUES:
         return ""
     given = {**dict(zip((it.name for it in op.schema.arguments), args, strict=False)), **kwargs}
-    for name, other in _other_arguments(op, given):
-        changed = {**given, name: other}
+    for others in _other_arguments(op, given):
+        changed = {**given, **others}
         positional = [changed.pop(it.name) for it in op.schema.arguments[: len(args)]]
         try:
             result = op.target(*positional, **changed)
         except (RuntimeError, IndexError, ValueError):
             continue
         if _is_the_same(result, got):
-            return _in_words(name, given[name], other, args[0])
+            return _in_words(given, others, args[0])
     wanted = op.target(*args, **kwargs)
     if torch.is_tensor(wanted) and _is_the_same(_sorted(wanted), _sorted(got), 2 * _SAME_DB):
         return (
@@ -63,21 +63,27 @@ def _lost_to_an_offset(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     )
 
 
-def _other_arguments(op: Op, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Each other axis, and the default of each argument that a kernel might have ignored."""
-    first = next(iter(given.values()), None)
+def _other_arguments(op: Op, given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each other axis, and the defaults of the arguments that a kernel might have ignored: one, and then all."""
+    first: Any = next(iter(given.values()), None)
     if isinstance(given.get("dim"), int) and torch.is_tensor(first) and first.dim():
-        yield from (("dim", axis) for axis in range(first.dim()) if axis != given["dim"] % first.dim())
+        yield from ({"dim": axis} for axis in range(first.dim()) if axis != given["dim"] % first.dim())
+    defaults = {}
     for argument in op.schema.arguments:
         value = given.get(argument.name)
         is_setting = isinstance(value, (int, float, str, list))
         if is_setting and argument.has_default_value() and value != argument.default_value:
-            yield argument.name, argument.default_value
+            defaults[argument.name] = argument.default_value
+    yield from ({name: default} for name, default in defaults.items())
+    if len(defaults) > 1:
+        yield defaults
 
 
-def _in_words(name: str, asked: Any, taken: Any, first: Any) -> str:
-    if name != "dim" or not isinstance(asked, int) or not isinstance(taken, int):
-        return f"Its result is what PyTorch gives for `{name}={taken}`, so it ignores `{name}={asked}`."
+def _in_words(given: Mapping[str, Any], others: Mapping[str, Any], first: Any) -> str:
+    asked, taken = given.get("dim"), others.get("dim")
+    if len(others) > 1 or not isinstance(asked, int) or not isinstance(taken, int):
+        used, ignored = (", ".join(f"{name}={it[name]}" for name in others) for it in (others, given))
+        return f"Its result is what PyTorch gives for `{used}`, so it ignores `{ignored}`."
     words = f"It works along the wrong axis: its result is what PyTorch gives for `dim={taken}`."
     if first.dim() == len(_CHANNELS_LAST) and _CHANNELS_LAST[asked] == taken:
         words += (

@@ -17,6 +17,13 @@ def test_an_ignored_argument_and_a_wrong_order_are_told_from_noise():
     assert not mistake_behind(op, (x, 0.2), {}, torch.randn(4, 6))
 
 
+def test_arguments_that_are_ignored_together():
+    x, op = torch.randn(4, 4), Op("addmm", CALL, torch.ops.aten.addmm.default)
+    assert "ignores `beta=0.3, alpha=2`" in mistake_behind(
+        op, (x, x, x), {"beta": 0.3, "alpha": 2}, x + x @ x
+    )
+
+
 def test_a_softmax_along_the_wrong_axis(session):
     model, x = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Softmax(-1)).eval(), torch.randn(1, 3, 5, 6)
     [got] = load(to_xnnpack(torch.export.export(model, (x,))).to_executorch()).execute([x])
