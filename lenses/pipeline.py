@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from observatory import confinement
 from observatory.lens import Call, Hook, Lens, Step, hook, programs_in
-from observatory.pipeline.backend import backends
-from observatory.pipeline.keeping.kept import PIPELINE_KEPT, forget_tracker, has_tracker, tracker_of
-from observatory.pipeline.pipeline import EXIR
+from observatory.pipeline import EXIR, backends
+from observatory.pipeline.keeping import PIPELINE_KEPT, forget_tracker, has_tracker, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.passes import PASS
@@ -19,7 +18,7 @@ from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 from observatory.schema.transforms import TRANSFORM
 
 if TYPE_CHECKING:
-    from observatory.pipeline.keeping.tracker import Tracker
+    from observatory.pipeline.keeping import Tracker
 
 _PT2E = "torchao.quantization.pt2e"
 _EXPORTED = "torch.export.exported_program:ExportedProgram"

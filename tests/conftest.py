@@ -5,7 +5,8 @@ import signal
 from pathlib import Path
 
 os.environ["OBSERVATORY_STRICT"] = "1"
-os.environ["OBSERVATORY_SET"] = "cures.automatic=false"  # Trials take seconds each; their tests ask for them.
+# Trials take seconds each, so their tests ask for them. No result may then hang on how quick the machine is.
+os.environ["OBSERVATORY_SET"] = "cures.automatic=false cures.cpu_seconds=600"
 os.environ["OBSERVATORY_ARM_DIR"] = (
     os.devnull
 )  # Only the `arm_runner` fixture has one, whatever the user set up.

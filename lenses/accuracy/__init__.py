@@ -21,8 +21,8 @@ from observatory.lens import (
     View,
     action,
 )
-from observatory.pipeline.keeping.kept import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
-from observatory.pipeline.running.searches import run_search
+from observatory.pipeline.keeping import DEFAULT_MEMORY_MB, PIPELINE_KEPT, has_tracker, tracker_of
+from observatory.pipeline.running import run_search
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
 from observatory.schema.ladder import LADDER, SKIPPED, Ladder
@@ -31,8 +31,7 @@ from . import views
 from .findings import accuracy_findings, unchecked
 
 if TYPE_CHECKING:
-    from observatory.pipeline.keeping.stages import Stage
-    from observatory.pipeline.keeping.supplied import Supplied
+    from observatory.pipeline.keeping import Stage, Supplied
 
     from .plans import Plan
 
@@ -86,7 +85,7 @@ class AccuracyLens(Lens):
 
     @functools.cached_property
     def _configured_samples(self) -> Supplied | None:
-        from observatory.pipeline.keeping.supplied import Supplied
+        from observatory.pipeline.keeping import Supplied
 
         config = self.config
         return None if config.samples is None else Supplied(config.samples, config.labels, config.metric)
@@ -135,7 +134,7 @@ class AccuracyLens(Lens):
         return ladder
 
     def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> Plan:
-        from observatory.pipeline.keeping.supplied import Supplied
+        from observatory.pipeline.keeping import Supplied
 
         from . import plans
 

@@ -14,14 +14,10 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
-from observatory.pipeline.judging.measure import leaves
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import ModelCopy
-from observatory.pipeline.keeping.ops import CALL
-from observatory.pipeline.keeping.stages import Intermediate
-from observatory.pipeline.running.interpreter import Interpreter, Substitutes
-from observatory.pipeline.running.side_by_side import first_to_differ, module_outputs
-from observatory.pipeline.samples import Sample, lead_up
+from observatory.pipeline import Sample, lead_up
+from observatory.pipeline.judging import leaves
+from observatory.pipeline.keeping import CALL, GraphCopy, Intermediate, ModelCopy
+from observatory.pipeline.running import Interpreter, Substitutes, first_to_differ, module_outputs
 from observatory.schema.graph import is_within
 
 _TOLERANCE = 1e-4

@@ -14,14 +14,10 @@ from typing import Any
 from torch.nn import Module
 
 from observatory.lens import Where
-from observatory.pipeline.judging.criterion import is_unexplained
-from observatory.pipeline.judging.measure import compare, leaves
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import ModelCopy, swapped_modules
-from observatory.pipeline.keeping.ops import Ref
-from observatory.pipeline.keeping.stages import outputs_of
-from observatory.pipeline.running.interpreter import Substitutes
-from observatory.pipeline.samples import Outputs, Sample, by_instance
+from observatory.pipeline import Outputs, Sample, by_instance
+from observatory.pipeline.judging import compare, is_unexplained, leaves
+from observatory.pipeline.keeping import GraphCopy, ModelCopy, Ref, outputs_of, swapped_modules
+from observatory.pipeline.running import Substitutes
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of
 from observatory.schema.ladder import Culprit, Layer, Usage
 

@@ -17,16 +17,10 @@ from typing import Any
 import torch
 
 from observatory.lens import Pipeline
-from observatory.pipeline.backend import backend_named
-from observatory.pipeline.judging.criterion import is_unexplained, is_wrong_in_steps
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.ops import CALL, Op
-from observatory.pipeline.keeping.stages import outputs_of
-from observatory.pipeline.running.building import program_of
-from observatory.pipeline.running.interpreter import Interpreter
-from observatory.pipeline.running.runners import Built, runner_for
-from observatory.pipeline.samples import NotReplayable, Outputs, Sample
+from observatory.pipeline import NotReplayable, Outputs, Sample, backend_named
+from observatory.pipeline.judging import compare, is_unexplained, is_wrong_in_steps
+from observatory.pipeline.keeping import CALL, GraphCopy, Op, outputs_of
+from observatory.pipeline.running import Built, Interpreter, program_of, runner_for
 from observatory.schema.gaps import FLOAT16_MAX, Gap, worst
 
 from .across_graphs import interpreter_before

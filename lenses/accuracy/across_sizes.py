@@ -16,12 +16,9 @@ from typing import Any
 import torch
 
 from observatory.lens import failure_of
-from observatory.pipeline.judging.criterion import is_unexplained
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import ModelCopy
-from observatory.pipeline.keeping.stages import Stage, outputs_of
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.judging import compare, is_unexplained
+from observatory.pipeline.keeping import GraphCopy, ModelCopy, Stage, outputs_of
 from observatory.schema.export import Assumptions, Blame, Guard, Size
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.ladder import BrokenAssumption

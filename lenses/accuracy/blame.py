@@ -6,11 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from observatory.lens import Where
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.ops import CALL
-from observatory.pipeline.keeping.stages import outputs_of
-from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline import NotReplayable
+from observatory.pipeline.judging import compare
+from observatory.pipeline.keeping import CALL, GraphCopy, outputs_of
 from observatory.schema import gaps
 from observatory.schema.gaps import Gap
 from observatory.schema.graph import family_of

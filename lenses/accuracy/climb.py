@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from observatory.lens import failure_of
-from observatory.pipeline.judging.criterion import TWO_ROUNDINGS_DB, is_suspect, is_unexplained
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.stages import Intermediate, Stage
-from observatory.pipeline.samples import NotReplayable, Outputs
+from observatory.pipeline import NotReplayable, Outputs
+from observatory.pipeline.judging import TWO_ROUNDINGS_DB, compare, is_suspect, is_unexplained
+from observatory.pipeline.keeping import Intermediate, Stage
 from observatory.schema import gaps
 from observatory.schema.gaps import Gap, coarsest, worst
 from observatory.schema.ladder import EXPORTED, RUNTIME, Drop, Ladder, Rung

@@ -7,8 +7,7 @@ from collections import Counter
 import torch
 
 from observatory.lens import Where
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.ops import CALL, WEIGHT
+from observatory.pipeline.keeping import CALL, WEIGHT, GraphCopy
 from observatory.schema.graph import family_of
 from observatory.schema.ladder import Changes, Fold
 

@@ -5,14 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from observatory.pipeline.judging.criterion import is_unexplained
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import ModelCopy
-from observatory.pipeline.keeping.stages import outputs_of
-from observatory.pipeline.running.building import Builder
-from observatory.pipeline.running.interpreter import Substitutes
-from observatory.pipeline.samples import Outputs
+from observatory.pipeline import Outputs
+from observatory.pipeline.judging import compare, is_unexplained
+from observatory.pipeline.keeping import GraphCopy, ModelCopy, outputs_of
+from observatory.pipeline.running import Builder, Substitutes
 from observatory.schema import gaps
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import FLOAT32, QUANTIZED, Gap, coarsest, rank, worst

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from observatory.lens import Finding, FindingFacts, Record, Session, counted, listed
-from observatory.pipeline.backend import backend_named
-from observatory.pipeline.judging.criterion import is_unexplained
+from observatory.pipeline import backend_named
+from observatory.pipeline.judging import is_unexplained
 from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
 from observatory.schema.gaps import FLOAT16, QUANTIZED, Gap, decibels, rank, worst
 from observatory.schema.ladder import (

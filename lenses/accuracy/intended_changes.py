@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from observatory.pipeline.judging.criterion import is_unexplained
-from observatory.pipeline.judging.measure import compare, leaves
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import ModelCopy
+from observatory.pipeline.judging import compare, is_unexplained, leaves
+from observatory.pipeline.keeping import GraphCopy, ModelCopy
 from observatory.schema import gaps
 from observatory.schema.gaps import QUANTIZED, rank, worst
 from observatory.schema.ladder import CONVERTED, FROM_EXAMPLE, Drop

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.ops import Op
+from observatory.pipeline.judging import compare
+from observatory.pipeline.keeping import Op
 
 _SAME_DB = 40.0
 """Far closer than two different computations come by chance, and within reach of a float16 kernel."""

@@ -7,14 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from observatory.lens import ObservatoryError, Pipeline, Session, counted
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.shipped import ShippedMethod
-from observatory.pipeline.keeping.stages import Stage
-from observatory.pipeline.keeping.supplied import Scorer, Supplied
-from observatory.pipeline.keeping.tracker import Tracker
-from observatory.pipeline.running.quantized_io import in_float
-from observatory.pipeline.running.runners import AdbRunner
-from observatory.pipeline.samples import MOST_CALLS, Sample
+from observatory.pipeline import MOST_CALLS, Sample
+from observatory.pipeline.keeping import GraphCopy, Scorer, ShippedMethod, Stage, Supplied, Tracker
+from observatory.pipeline.running import AdbRunner, in_float
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.inference import INFERENCE
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder

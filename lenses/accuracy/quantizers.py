@@ -10,10 +10,9 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.ops import CALL, INPUT, Ref
-from observatory.pipeline.running.interpreter import Interpreter
-from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline import Outputs, Sample
+from observatory.pipeline.keeping import CALL, INPUT, GraphCopy, Ref
+from observatory.pipeline.running import Interpreter
 from observatory.schema.gaps import sqnr_of
 from observatory.schema.ladder import Layer, Usage
 

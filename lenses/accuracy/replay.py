@@ -6,13 +6,10 @@ from dataclasses import replace
 
 import torch
 
-from observatory.pipeline.judging.measure import compare, leaves
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import ModelCopy
-from observatory.pipeline.keeping.stages import Intermediate, Stage, outputs_of
-from observatory.pipeline.running.building import program_of
-from observatory.pipeline.running.runners import Built, in_pytorch, runner_of
-from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline import NotReplayable
+from observatory.pipeline.judging import compare, leaves
+from observatory.pipeline.keeping import GraphCopy, Intermediate, ModelCopy, Stage, outputs_of
+from observatory.pipeline.running import Built, in_pytorch, program_of, runner_of
 from observatory.schema.gaps import FLOAT32, worst
 from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
 

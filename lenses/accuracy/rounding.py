@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from observatory.lens import Where
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.ops import CALL
-from observatory.pipeline.running.interpreter import Substitutes
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.judging import compare
+from observatory.pipeline.keeping import CALL, GraphCopy
+from observatory.pipeline.running import Substitutes
 from observatory.schema.gaps import FLOAT16, FLOAT16_MAX, FLOAT32, rank
 
 from .across_graphs import interpreter_before

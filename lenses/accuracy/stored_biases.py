@@ -12,11 +12,9 @@ from typing import Any
 
 import torch
 
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.ops import CALL, WEIGHT, Op, Ref
-from observatory.pipeline.keeping.stages import outputs_of
-from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline import Outputs, Sample
+from observatory.pipeline.judging import compare
+from observatory.pipeline.keeping import CALL, WEIGHT, GraphCopy, Op, Ref, outputs_of
 from observatory.schema.gaps import rank
 from observatory.schema.ladder import Drop
 

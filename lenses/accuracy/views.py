@@ -19,7 +19,7 @@ from observatory.lens import (
     Tone,
     View,
 )
-from observatory.pipeline.judging.criterion import is_unexplained
+from observatory.pipeline.judging import is_unexplained
 from observatory.schema.gaps import QUANTIZED, decibels, rank, worst
 from observatory.schema.ladder import LADDER, SKIPPED, Ladder, Rung, ladders
 

@@ -24,10 +24,15 @@ from observatory.lens import (
     listed,
     pipeline_of,
 )
-from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, tracker_of
-from observatory.pipeline.running import arm_kit
-from observatory.pipeline.running.arm import ArmRunner
-from observatory.pipeline.running.searches import run_search
+from observatory.pipeline.keeping import PIPELINE_KEPT, has_tracker, tracker_of
+from observatory.pipeline.running import (
+    HOW_TO_SET_UP,
+    ArmRunner,
+    core_named,
+    is_set_up,
+    run_search,
+    why_impossible,
+)
 from observatory.schema.arm import ARM_CHECK, ArmCheck
 from observatory.schema.inference import INFERENCE
 from observatory.schema.programs import PROGRAM, Program
@@ -36,7 +41,7 @@ from . import remedy, views
 from .findings import WRONG, arm_findings, unchecked
 
 if TYPE_CHECKING:
-    from observatory.pipeline.keeping.shipped import ShippedMethod
+    from observatory.pipeline.keeping import ShippedMethod
 
 _ASKED_FOR_SECONDS = 3600
 _GRACE_SECONDS = 10
@@ -68,10 +73,10 @@ class ArmLens(Lens):
         if not has_tracker(self.session):
             return
         seconds = _ASKED_FOR_SECONDS if self.config.whole else self.config.seconds
-        deadline, is_set_up = time.monotonic() + seconds, arm_kit.is_set_up()
+        deadline, is_ready = time.monotonic() + seconds, is_set_up()
         # The newest comes first, as it is the one that the user is working on.
         for key, shipped in reversed(list(tracker_of(self.session).shipped.items())):
-            state = (shipped.calls if is_set_up else 0, is_set_up)
+            state = (shipped.calls if is_ready else 0, is_ready)
             if self._seen.get(key) == state:
                 continue
             self._seen[key] = state
@@ -106,7 +111,7 @@ class ArmLens(Lens):
 
     def _check_for(self, shipped: ShippedMethod, method: str) -> ArmCheck | None:
         """An empty one, or None for a method that is the same on every CPU."""
-        from observatory.pipeline.keeping.graphs import GraphCopy
+        from observatory.pipeline.keeping import GraphCopy
 
         from .subjects import arithmetic_of
 
@@ -125,8 +130,7 @@ class ArmLens(Lens):
         whole: bool,
         samples: Any = None,
     ) -> ArmCheck:
-        from observatory.pipeline.keeping.graphs import GraphCopy
-        from observatory.pipeline.keeping.supplied import Supplied
+        from observatory.pipeline.keeping import GraphCopy, Supplied
 
         from .checking import Checker
         from .subjects import XNNPACK, Subject, calls_of, usual_cores
@@ -134,7 +138,7 @@ class ArmLens(Lens):
         tracker, graph = tracker_of(self.session), shipped.edge.form
         assert isinstance(graph, GraphCopy)
         chosen = names.replace(",", " ").split() or usual_cores(check.arithmetic)
-        cores = list(dict.fromkeys(map(arm_kit.core_named, chosen)))
+        cores = list(dict.fromkeys(map(core_named, chosen)))
         calls, check.inputs = calls_of(self.session, shipped, check.method)
         if samples is not None:
             given = Supplied(samples, None, None).samples_for(shipped.edge)
@@ -186,9 +190,9 @@ class ArmLens(Lens):
 
 
 def _why_not_ready() -> str:
-    if arm_kit.is_set_up():
+    if is_set_up():
         return ""
-    return arm_kit.why_impossible() or f"the Arm runner is not set up. {arm_kit.HOW_TO_SET_UP}"
+    return why_impossible() or f"the Arm runner is not set up. {HOW_TO_SET_UP}"
 
 
 def _obstacle(other_backends: list[str], calls: Sequence[object], seconds: float) -> str:

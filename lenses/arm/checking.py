@@ -16,13 +16,18 @@ from dataclasses import dataclass, field
 import torch
 
 from observatory.lens import failure_of, listed
-from observatory.pipeline.judging.criterion import TWO_ROUNDINGS_DB, is_unexplained
-from observatory.pipeline.judging.measure import FEW_VALUES, compare, leaves
-from observatory.pipeline.running.arm import ArmRunFailed, ArmRunner, ArmRunTimedOut
-from observatory.pipeline.running.arm_kit import Core, host_is_arm
-from observatory.pipeline.running.runners import Built, HostRunner
-from observatory.pipeline.running.searches import Announcement
-from observatory.pipeline.samples import NotReplayable, Outputs, Sample
+from observatory.pipeline import NotReplayable, Outputs, Sample
+from observatory.pipeline.judging import FEW_VALUES, TWO_ROUNDINGS_DB, compare, is_unexplained, leaves
+from observatory.pipeline.running import (
+    Announcement,
+    ArmRunFailed,
+    ArmRunner,
+    ArmRunTimedOut,
+    Built,
+    Core,
+    HostRunner,
+    host_is_arm,
+)
 from observatory.schema.arm import ArmCheck, CoreResult, LayerResult
 from observatory.schema.gaps import HARMLESS_DB, Gap, rank
 from observatory.schema.inference import MISSING_KERNEL

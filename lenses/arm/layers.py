@@ -10,10 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import HALVES
-from observatory.pipeline.keeping.stages import outputs_of
-from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline import Outputs, Sample
+from observatory.pipeline.keeping import HALVES, GraphCopy, outputs_of
 from observatory.schema.arm import LOW_BIT
 
 from . import parts

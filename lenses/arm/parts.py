@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
 
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.ops import CALL, WEIGHT, Op, Ref
+from observatory.pipeline.keeping import CALL, WEIGHT, GraphCopy, Op, Ref
 
 _SIDE = 32
 _RESULTS = _SIDE * _SIDE

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Edit, Pipeline, SetArgument, Snippet, listed
-from observatory.pipeline.running.building import stages_in
+from observatory.pipeline.running import stages_in
 from observatory.schema.arm import LOW_BIT, ArmCheck
 from observatory.schema.export import EXPORT
 

@@ -5,14 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from observatory.lens import Pipeline, Session, counted
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import HALVES
-from observatory.pipeline.keeping.ops import Op
-from observatory.pipeline.keeping.shipped import ShippedMethod, in_order
-from observatory.pipeline.running import arm_kit
-from observatory.pipeline.running.building import Builder
-from observatory.pipeline.running.runners import Built
-from observatory.pipeline.samples import NotReplayable, Sample
+from observatory.pipeline import NotReplayable, Sample
+from observatory.pipeline.keeping import HALVES, GraphCopy, Op, ShippedMethod, in_order
+from observatory.pipeline.running import COMMON, NEW, Builder, Built
 from observatory.schema.arm import LOW_BIT
 from observatory.schema.gaps import BFLOAT16, FLOAT16
 from observatory.schema.programs import Method
@@ -69,7 +64,7 @@ def _is_low_bit(op: Op) -> bool:
 
 def usual_cores(arithmetic: list[str]) -> list[str]:
     """The new core has kernels of its own for integers and bfloat16. For float16 it has the common one's."""
-    return [arm_kit.COMMON.name] if arithmetic == [FLOAT16] else [arm_kit.COMMON.name, arm_kit.NEW.name]
+    return [COMMON.name] if arithmetic == [FLOAT16] else [COMMON.name, NEW.name]
 
 
 def calls_of(session: Session, shipped: ShippedMethod, method: str) -> tuple[list[Sample], str]:

@@ -11,7 +11,7 @@ from typing import Any
 from observatory.formats.pte import digest_of, read_pte
 from observatory.lens import ObservatoryError, Session, listed
 from observatory.lens_internals import program_with
-from observatory.pipeline.keeping.kept import has_tracker, tracker_of
+from observatory.pipeline.keeping import has_tracker, tracker_of
 from observatory.schema.programs import Method
 
 from . import tensors

@@ -12,7 +12,7 @@ import numpy
 
 from observatory.formats.dtypes import dtype_of, number_of
 from observatory.lens import ObservatoryError, counted
-from observatory.pipeline.running.arm import bytes_of
+from observatory.pipeline.running import bytes_of
 from observatory.schema.gaps import rank, sqnr_of
 from observatory.schema.programs import Value
 

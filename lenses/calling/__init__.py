@@ -19,9 +19,9 @@ from observatory.lens import (
     listed,
     pipeline_of,
 )
-from observatory.pipeline.editing.changes import Change, NewOrder
-from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, tracker_of
-from observatory.pipeline.places import CallSite
+from observatory.pipeline import CallSite
+from observatory.pipeline.editing import Change, NewOrder
+from observatory.pipeline.keeping import PIPELINE_KEPT, has_tracker, tracker_of
 from observatory.schema.calling import INPUT_ORDER, OUTPUT_USE, InputOrder, OutputUse
 from observatory.schema.export import EXPORT
 from observatory.schema.inference import INFERENCE

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 
 from observatory.lens import Pipeline
-from observatory.pipeline.keeping.models import model_copy_in
-from observatory.pipeline.places import CallSite
-from observatory.pipeline.samples import NotReplayable, Sample
+from observatory.pipeline import CallSite, NotReplayable, Sample
+from observatory.pipeline.keeping import model_copy_in
 from observatory.schema.calling import InputOrder
 
 

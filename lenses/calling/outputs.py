@@ -8,11 +8,9 @@ from collections.abc import Iterator
 import torch
 
 from observatory.lens import Record, confined
-from observatory.pipeline.judging.criterion import unexplained
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.shipped import ShippedMethod
-from observatory.pipeline.keeping.stages import outputs_of
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.judging import unexplained
+from observatory.pipeline.keeping import GraphCopy, ShippedMethod, outputs_of
 from observatory.schema.calling import OutputUse
 from observatory.schema.programs import Method, Program
 

@@ -7,7 +7,7 @@ import functools
 import linecache
 from collections.abc import Sequence
 
-from observatory.pipeline.places import Frame
+from observatory.pipeline import Frame
 
 Taken = dict[int, str]
 """The index of each output that is used, with the name of the variable that it is given, or an empty text."""

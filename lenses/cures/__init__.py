@@ -23,12 +23,11 @@ from observatory.lens import (
     pipeline_of,
 )
 from observatory.lens_internals import say_progress
-from observatory.pipeline.editing.changes import Change
-from observatory.pipeline.judging.figures import those_that_changed
-from observatory.pipeline.judging.wishes import wishes_of
-from observatory.pipeline.keeping.kept import PIPELINE_KEPT, has_tracker, remedies_for
-from observatory.pipeline.running.searches import GRACE_SECONDS, run_search
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.editing import Change
+from observatory.pipeline.judging import those_that_changed, wishes_of
+from observatory.pipeline.keeping import PIPELINE_KEPT, has_tracker, remedies_for
+from observatory.pipeline.running import GRACE_SECONDS, run_search
 from observatory.schema.cures import INVESTIGATION, Investigation, Tried
 
 from .evidence import evidence_of
@@ -297,7 +296,7 @@ def _with_calls(pipeline: Pipeline, refutations: Sequence[Refutation]) -> Pipeli
 
 
 def _weight_of(pipeline: Pipeline) -> int:
-    from observatory.pipeline.keeping.models import model_copy_in
+    from observatory.pipeline.keeping import model_copy_in
 
     models = filter(None, map(model_copy_in, pipeline.methods.values()))
     return sum(

@@ -15,9 +15,8 @@ from executorch.exir.passes import MemoryPlanningPass
 from torchao.quantization import granularity
 
 from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
-from observatory.pipeline.editing.edits import DropArgument, set_nested
-from observatory.pipeline.editing.source import Unwritable, snippet_of
-from observatory.pipeline.invocations import invocations_in
+from observatory.pipeline import invocations_in
+from observatory.pipeline.editing import DropArgument, Unwritable, set_nested, snippet_of
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 
 from .evidence import LIKELY, Candidate, Evidence

@@ -12,8 +12,7 @@ from typing import Any
 import torch
 
 from observatory.lens import Edit, Invocation, SetArgument, Snippet
-from observatory.pipeline.editing.changes import Change
-from observatory.pipeline.editing.edits import Together
+from observatory.pipeline.editing import Change, Together
 from observatory.schema.graph import family_of
 from observatory.schema.inference import MISSING_KERNEL
 from observatory.schema.lowering import NO_OUT_VARIANT

@@ -22,7 +22,7 @@ from observatory.lens import (
     Where,
     model_line,
 )
-from observatory.pipeline.places import Definition
+from observatory.pipeline import Definition
 from observatory.schema.delegation import PARTITION, Partitioning
 from observatory.schema.export import EXPORT, Attribute, Export
 from observatory.schema.findings import FindingFacts
@@ -163,8 +163,7 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
 
 
 def _code_of(pipeline: Pipeline, exports: list[Export]) -> ModelCode:
-    from observatory.pipeline.keeping.models import model_copy_in
-    from observatory.pipeline.keeping.surroundings import users_functions_among
+    from observatory.pipeline.keeping import model_copy_in, users_functions_among
 
     models = filter(None, map(model_copy_in, pipeline.methods.values()))
     named = [pair for model in models for pair in model.named_values()]

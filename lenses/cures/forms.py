@@ -13,10 +13,8 @@ from typing import Any
 from torch.utils import _pytree as pytree
 
 from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
-from observatory.pipeline.editing.changes import Change, NewKey
-from observatory.pipeline.editing.edits import Before, Together
-from observatory.pipeline.editing.source import snippet_of
-from observatory.pipeline.keeping.models import model_copy_in
+from observatory.pipeline.editing import Before, Change, NewKey, Together, snippet_of
+from observatory.pipeline.keeping import model_copy_in
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.quantization import PREPARE

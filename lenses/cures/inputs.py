@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
-from observatory.pipeline.editing.changes import Change, NewArgument
-from observatory.pipeline.editing.edits import Together
+from observatory.pipeline.editing import Change, NewArgument, Together
 from observatory.schema.export import EXPORT
 
 from .evidence import LIKELY, Candidate, Evidence

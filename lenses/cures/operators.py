@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from observatory.lens import Aim, Edit, Invocation, Node, Pipeline, SetArgument, Snippet, listed
-from observatory.pipeline.editing.edits import Before, Together
-from observatory.pipeline.invocations import invocations_in
+from observatory.pipeline import invocations_in
+from observatory.pipeline.editing import Before, Together
 from observatory.schema.graph import family_of
 from observatory.schema.quantization import PREPARE
 from observatory.schema.work import is_heavy

@@ -12,19 +12,23 @@ from executorch.exir.passes import MemoryPlanningPass
 from torch.utils import _pytree as pytree
 
 from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
-from observatory.pipeline.editing.changes import (
+from observatory.pipeline import EXIR, CallSite
+from observatory.pipeline.editing import (
+    Before,
     Borrowed,
     Change,
+    Import,
     NewArgument,
     NewCallee,
     NewStatement,
     NoCall,
+    Rewire,
+    Together,
+    Unwritable,
+    set_nested,
+    snippet_of,
 )
-from observatory.pipeline.editing.edits import Before, Import, Rewire, Together, set_nested
-from observatory.pipeline.editing.source import Unwritable, snippet_of
-from observatory.pipeline.keeping.models import model_copy_in
-from observatory.pipeline.pipeline import EXIR
-from observatory.pipeline.places import CallSite
+from observatory.pipeline.keeping import model_copy_in
 from observatory.schema.export import EXPORT
 from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING

@@ -14,13 +14,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from observatory.lens import Budget, Edit, Ending, Pipeline, Verdict, trial
-from observatory.pipeline.editing.changes import Change
-from observatory.pipeline.editing.edits import Together
-from observatory.pipeline.judging.criterion import criterion_for
-from observatory.pipeline.judging.verdicts import what_was_raised
-from observatory.pipeline.judging.wishes import given_up, wishes_of
-from observatory.pipeline.running.runners import EagerRunner
-from observatory.pipeline.running.trials import edited
+from observatory.pipeline.editing import Change, Together
+from observatory.pipeline.judging import criterion_for, given_up, what_was_raised, wishes_of
+from observatory.pipeline.running import EagerRunner, edited
 from observatory.schema.cures import Investigation, Tried
 from observatory.schema.gaps import HARMLESS_DB
 

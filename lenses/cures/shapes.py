@@ -10,10 +10,9 @@ from typing import Any
 from torch import Tensor
 
 from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
-from observatory.pipeline.editing.edits import CopyArgument, ReplaceCall, Together
-from observatory.pipeline.editing.source import snippet_of, tuple_of
-from observatory.pipeline.invocations import leaves_in
-from observatory.pipeline.keeping.models import model_copy_in
+from observatory.pipeline import leaves_in
+from observatory.pipeline.editing import CopyArgument, ReplaceCall, Together, snippet_of, tuple_of
+from observatory.pipeline.keeping import model_copy_in
 
 from .evidence import LIKELY, Candidate, Evidence
 from .inputs import TORCH, Slot, exporting_calls, slots_of

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from observatory.lens import Aim, Criterion, Ending, Failure, Finding, Session, Verdict
-from observatory.pipeline.judging.criterion import criterion_for
-from observatory.pipeline.judging.verdicts import raises_the_same
-from observatory.pipeline.keeping.kept import aim_of
+from observatory.pipeline.judging import criterion_for, raises_the_same
+from observatory.pipeline.keeping import aim_of
 
 _WELL_DELEGATED = 0.9
 

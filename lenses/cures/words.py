@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import torch
 
 from observatory.lens import Aim, Edit, Ending, Pipeline, Verdict, Where, listed, size
-from observatory.pipeline.editing.edits import Together
-from observatory.pipeline.invocations import invocations_in
-from observatory.pipeline.judging.figures import Measured, figures_and_price, those_that_changed
+from observatory.pipeline import invocations_in
+from observatory.pipeline.editing import Together
+from observatory.pipeline.judging import Measured, figures_and_price, those_that_changed
 from observatory.schema.cures import Cure
 from observatory.schema.export import EXPORT
 from observatory.schema.findings import Proof

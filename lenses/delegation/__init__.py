@@ -22,7 +22,7 @@ from observatory.lens import (
     size,
 )
 from observatory.lens_internals import method_at_hand
-from observatory.pipeline.backend import backend_of_package, backends, options_of
+from observatory.pipeline import backend_of_package, backends, options_of
 from observatory.schema.delegation import DELEGATE, NO_REASON, PARTITION, Delegate, Partitioning
 from observatory.schema.lowering import LOWERING
 

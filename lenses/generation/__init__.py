@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from observatory.lens import Aim, Call, Finding, Hook, Lens, Metric, Record, Score, Session, Step, View, hook
-from observatory.pipeline.keeping.kept import PIPELINE_KEPT
+from observatory.pipeline.keeping import PIPELINE_KEPT
 from observatory.schema.generation import GENERATION
 from observatory.schema.inference import INFERENCE, LOAD
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline import NotReplayable
 
 from .runners import Turn, spaced_anyhow
 from .tokenizers import Tokenizer

@@ -13,8 +13,8 @@ from observatory.lens import (
     Step,
     counted,
 )
-from observatory.pipeline.keeping.kept import has_tracker, tracker_of
-from observatory.pipeline.running.searches import run_search
+from observatory.pipeline.keeping import has_tracker, tracker_of
+from observatory.pipeline.running import run_search
 from observatory.schema.generation import GENERATION, PHASE, Generation, Text
 from observatory.schema.programs import Program
 
@@ -23,7 +23,7 @@ from .loops import summary_of
 from .runners import NativeRunner
 
 if TYPE_CHECKING:
-    from observatory.pipeline.keeping.shipped import ShippedMethod
+    from observatory.pipeline.keeping import ShippedMethod
 
 _TEXTS_KEPT = 100
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from observatory.lens import failure_of
-from observatory.pipeline.samples import NotReplayable, Sample
+from observatory.pipeline import NotReplayable, Sample
 from observatory.schema.generation import Generation, Text
 
 from .positions import Fed
@@ -16,7 +16,7 @@ from .runners import NativeRunner, Turn
 from .tokenizers import Tokenizer
 
 if TYPE_CHECKING:
-    from observatory.pipeline.keeping.shipped import ShippedMethod
+    from observatory.pipeline.keeping import ShippedMethod
 
 _STEPS_BETWEEN_REPORTS = 8
 

@@ -10,13 +10,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.models import ModelCopy, RunningModel
-from observatory.pipeline.keeping.stages import Stage
-from observatory.pipeline.running.runners import Instance, in_pytorch
-from observatory.pipeline.running.side_by_side import first_to_differ, module_outputs
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.judging import compare
+from observatory.pipeline.keeping import GraphCopy, ModelCopy, RunningModel, Stage
+from observatory.pipeline.running import Instance, first_to_differ, in_pytorch, module_outputs
 from observatory.schema.gaps import HARMLESS_DB, rank
 from observatory.schema.generation import Departure
 from observatory.schema.ladder import CONVERTED

@@ -8,7 +8,7 @@ from typing import Any
 
 from observatory.formats.logs.timings import generations_in
 from observatory.lens import Step
-from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline import NotReplayable
 from observatory.schema.generation import Generation, Text
 
 from .book import Book

@@ -11,7 +11,7 @@ import enum
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
 
 from .decoders import Decoder
 

@@ -10,12 +10,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.shipped import ShippedMethod
-from observatory.pipeline.running.quantized_io import in_float, outputs_in_float
-from observatory.pipeline.running.runners import Instance
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.judging import compare
+from observatory.pipeline.keeping import GraphCopy, ShippedMethod
+from observatory.pipeline.running import Instance, in_float, outputs_in_float
 from observatory.schema.generation import Agreement, Choice, Departure, Generation, Text
 
 from .origins import logits_in_pytorch, trace

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from observatory.formats.pte import digest_of
-from observatory.pipeline.samples import NotReplayable, Sample
+from observatory.pipeline import NotReplayable, Sample
 
 from .answers import Answer
 from .positions import Fed

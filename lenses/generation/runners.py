@@ -12,7 +12,7 @@ from typing import Any
 from observatory.formats.pte import digest_of
 from observatory.lens import Session
 from observatory.lens_internals import program_with
-from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline import NotReplayable
 from observatory.schema.generation import Generation, Overrun, context_of
 
 from .decoders import Decoder, decoder_of_embeddings, decoders_in

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline import NotReplayable
 
 # In the order in which the native runner tries them.
 _KINDS = ("CppHFTokenizer", "CppTiktoken", "CppSPTokenizer", "CppLlama2cTokenizer")

@@ -21,7 +21,7 @@ from observatory.lens import (
     action,
     programs_in,
 )
-from observatory.pipeline.backend import options_of
+from observatory.pipeline import options_of
 from observatory.schema.lowering import LOWERING
 
 from .dilated import DILATED_FP16_CONVOLUTION, split_input_channels

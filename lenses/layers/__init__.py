@@ -28,10 +28,9 @@ from observatory.lens import (
     pipeline_of,
 )
 from observatory.lens_internals import layer_tables, newest_layers
-from observatory.pipeline.keeping.kept import has_tracker, tracker_of
-from observatory.pipeline.running.building import Builder
-from observatory.pipeline.running.timing import NO_TRACER, ONE_CORE, measure_time
-from observatory.pipeline.samples import NotReplayable
+from observatory.pipeline import NotReplayable
+from observatory.pipeline.keeping import has_tracker, tracker_of
+from observatory.pipeline.running import NO_TRACER, ONE_CORE, Builder, measure_time
 from observatory.schema.ladder import LADDER
 from observatory.schema.layers import LAYERS, Layers
 from observatory.schema.profile import PROFILE

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from observatory.formats import xnnpack
 from observatory.formats.contents import Delegate, Instruction, Stored
 from observatory.lens import Graph, Node
-from observatory.pipeline.backend import backend_named
+from observatory.pipeline import backend_named
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.profile import CPU
 from observatory.schema.work import is_heavy

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Edit, Pipeline, Snippet
-from observatory.pipeline.editing.edits import Before, Together
-from observatory.pipeline.editing.source import snippet_of
+from observatory.pipeline.editing import Before, Together, snippet_of
 from observatory.schema.passes import Schedule
 
 

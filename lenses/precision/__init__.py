@@ -19,9 +19,9 @@ from observatory.lens import (
     action,
 )
 from observatory.lens_internals import say_progress
-from observatory.pipeline.editing.changes import Change
-from observatory.pipeline.keeping.kept import has_tracker
-from observatory.pipeline.running.searches import GRACE_SECONDS, run_search
+from observatory.pipeline.editing import Change
+from observatory.pipeline.keeping import has_tracker
+from observatory.pipeline.running import GRACE_SECONDS, run_search
 from observatory.schema.precision import ESTIMATED, SETTING, TRADEOFF, Tradeoff
 
 from . import views, words

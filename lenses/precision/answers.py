@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from observatory.lens import Pipeline
 from observatory.patching.fixes import Fix, fix_for
-from observatory.pipeline.editing.changes import Change
+from observatory.pipeline.editing import Change
 from observatory.schema.cures import Cure, Investigation
 from observatory.schema.precision import Tradeoff
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from observatory.lens import Edit, counted
-from observatory.pipeline.editing.edits import Together
-from observatory.pipeline.editing.settings import Knobs, Option, Setting
+from observatory.pipeline.editing import Knobs, Option, Setting, Together
 from observatory.schema.precision import Point
 
 from . import words

@@ -8,11 +8,9 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from observatory.lens import Budget, Edit, Ending, ObservatoryError, Pipeline, Verdict, counted, trial
-from observatory.pipeline.editing.changes import Change
-from observatory.pipeline.running.runners import Built, GraphRunner
-from observatory.pipeline.running.searches import Announcement
-from observatory.pipeline.running.timing import time_side_by_side
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.editing import Change
+from observatory.pipeline.running import Announcement, Built, GraphRunner, time_side_by_side
 from observatory.schema.gaps import worst
 from observatory.schema.precision import DEFAULT_DB, ESTIMATED, PRESENT, TRIED, Point, Tradeoff
 

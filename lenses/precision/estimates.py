@@ -10,7 +10,7 @@ import bisect
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 
-from observatory.pipeline.editing.settings import FLOAT, Knobs, Layer, Level, Setting
+from observatory.pipeline.editing import FLOAT, Knobs, Layer, Level, Setting
 from observatory.schema.gaps import rank
 from observatory.schema.precision import Cost
 

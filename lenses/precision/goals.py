@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 import torch
 
 from observatory.lens import ObservatoryError, counted
-from observatory.pipeline.judging.measure import compare
-from observatory.pipeline.keeping.stages import Stage
-from observatory.pipeline.keeping.supplied import Scorer
-from observatory.pipeline.keeping.tensors import same
-from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline import Outputs, Sample
+from observatory.pipeline.judging import compare
+from observatory.pipeline.keeping import Scorer, Stage, same
 from observatory.schema.gaps import rank, worst
 
 _FEWEST_TO_SPLIT = 6

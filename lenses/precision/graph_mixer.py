@@ -11,15 +11,11 @@ from typing import Any
 import torch
 
 from observatory.lens import Invocation, Pipeline, Where
-from observatory.pipeline.editing.settings import LAYER_OF, Layer
-from observatory.pipeline.invocations import rewritten
-from observatory.pipeline.judging.measure import leaves
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.ops import CALL, INPUT, WEIGHT, Op, Ref
-from observatory.pipeline.keeping.tensors import copies
-from observatory.pipeline.running.building import Builder
-from observatory.pipeline.running.interpreter import Interpreter, Substitutes
-from observatory.pipeline.samples import Outputs, Sample, by_instance
+from observatory.pipeline import Outputs, Sample, by_instance, rewritten
+from observatory.pipeline.editing import LAYER_OF, Layer
+from observatory.pipeline.judging import leaves
+from observatory.pipeline.keeping import CALL, INPUT, WEIGHT, GraphCopy, Op, Ref, copies
+from observatory.pipeline.running import Builder, Interpreter, Substitutes
 from observatory.schema.export import EXPORT
 
 from .screening import with_own_quantizer

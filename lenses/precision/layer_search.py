@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from observatory.pipeline.editing.settings import FLOAT, Level, Setting
+from observatory.pipeline.editing import FLOAT, Level, Setting
 from observatory.schema.gaps import rank
 from observatory.schema.precision import ESTIMATED, PRESENT, THROUGHOUT, TRIED, Point
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from observatory.lens import Pipeline
-from observatory.pipeline.editing.settings import Layer
-from observatory.pipeline.samples import Outputs, Sample
+from observatory.pipeline import Outputs, Sample
+from observatory.pipeline.editing import Layer
 
 Form = Any
 """The whole model as one setting quantizes it. Only the mixer that made it knows more."""

@@ -10,11 +10,11 @@ from typing import Any
 from torch.nn import Module
 
 from observatory.lens import Invocation, Pipeline, Where
-from observatory.pipeline.editing.settings import Layer
-from observatory.pipeline.judging.measure import leaves
-from observatory.pipeline.keeping.models import ModelCopy, RunningModel, swapped_modules
-from observatory.pipeline.running.building import Builder
-from observatory.pipeline.samples import Outputs, Sample, by_instance
+from observatory.pipeline import Outputs, Sample, by_instance
+from observatory.pipeline.editing import Layer
+from observatory.pipeline.judging import leaves
+from observatory.pipeline.keeping import ModelCopy, RunningModel, swapped_modules
+from observatory.pipeline.running import Builder
 
 _SCALE_BITS = 16
 

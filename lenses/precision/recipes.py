@@ -10,11 +10,17 @@ from typing import Any
 import torch
 
 from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
-from observatory.pipeline.editing.changes import Change, NewCall, NewImports
-from observatory.pipeline.editing.edits import Together, set_nested
-from observatory.pipeline.editing.settings import bracketed, unused_name
-from observatory.pipeline.keeping.models import model_copy_in
-from observatory.pipeline.running.building import stages_in
+from observatory.pipeline.editing import (
+    Change,
+    NewCall,
+    NewImports,
+    Together,
+    bracketed,
+    set_nested,
+    unused_name,
+)
+from observatory.pipeline.keeping import model_copy_in
+from observatory.pipeline.running import stages_in
 from observatory.schema.export import EXPORT
 from observatory.schema.quantization import QUANTIZE
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from observatory.formats.xnnpack import XNNPACK
 from observatory.lens import ObservatoryError, Session, listed
-from observatory.pipeline.keeping.kept import configured_samples, tracker_of
-from observatory.pipeline.keeping.supplied import Supplied
+from observatory.pipeline.keeping import Supplied, configured_samples, tracker_of
 from observatory.schema.precision import AGREEMENT, DEFAULT_DB, SQNR, Tradeoff
 
 from .goals import Goal, Samples, own_samples, samples_of_methods, supplied_samples

@@ -10,12 +10,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from observatory.lens import Invocation, Pipeline
-from observatory.pipeline.invocations import mapped, rewritten
-from observatory.pipeline.keeping.models import RunningModel, model_copy_in, shared_buffers, twin_of
-from observatory.pipeline.running.attempt import settle_in
-from observatory.pipeline.running.building import Builder, stages_in
-from observatory.pipeline.running.runners import in_pytorch
-from observatory.pipeline.samples import Outputs
+from observatory.pipeline import Outputs, mapped, rewritten
+from observatory.pipeline.keeping import RunningModel, model_copy_in, shared_buffers, twin_of
+from observatory.pipeline.running import Builder, in_pytorch, settle_in, stages_in
 from observatory.schema.export import EXPORT
 from observatory.schema.quantization import QUANTIZE
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from observatory.lens import Budget, Pipeline
-from observatory.pipeline.editing.settings import Option, Setting
+from observatory.pipeline.editing import Option, Setting
 from observatory.schema.precision import ESTIMATED, TRIED, Point, Tradeoff
 
 from . import words

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from observatory.lens import Edit, Pipeline
-from observatory.pipeline.editing.edits import Together
-from observatory.pipeline.editing.settings import Option
+from observatory.pipeline.editing import Option, Together
 from observatory.schema.layers import Layers, Row
 from observatory.schema.quantization import CONVERT, QUANTIZE
 

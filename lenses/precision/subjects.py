@@ -10,15 +10,10 @@ import torch
 
 from observatory.lens import Graph, Invocation, ObservatoryError, Pipeline, Session
 from observatory.lens_internals import layer_tables
-from observatory.pipeline.backend import backend_of_package
-from observatory.pipeline.editing.settings import Knobs, Layer, Level
-from observatory.pipeline.keeping.graphs import GraphCopy
-from observatory.pipeline.keeping.kept import tracker_of
-from observatory.pipeline.keeping.models import ModelCopy, swapped_modules
-from observatory.pipeline.keeping.stages import Stage
-from observatory.pipeline.keeping.tracker import Tracker
-from observatory.pipeline.running.building import Builder, stages_in
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample, backend_of_package
+from observatory.pipeline.editing import Knobs, Layer, Level
+from observatory.pipeline.keeping import GraphCopy, ModelCopy, Stage, Tracker, swapped_modules, tracker_of
+from observatory.pipeline.running import Builder, stages_in
 from observatory.schema.graph import family_of
 from observatory.schema.ladder import CONVERTED
 from observatory.schema.layers import Layers

@@ -12,9 +12,17 @@ from torchao.quantization import FqnToConfig, MappingType, PerAxis, PerGroup
 from torchao.quantization.quantize_.workflows import IntxChooseQParamsAlgorithm
 
 from observatory.lens import Backend, Edit, Invocation, SetArgument, Snippet
-from observatory.pipeline.editing.edits import Together
-from observatory.pipeline.editing.settings import FLOAT, Knobs, Layer, Level, Option, Setting, bracketed
-from observatory.pipeline.editing.source import Writer
+from observatory.pipeline.editing import (
+    FLOAT,
+    Knobs,
+    Layer,
+    Level,
+    Option,
+    Setting,
+    Together,
+    Writer,
+    bracketed,
+)
 
 _SMALLEST_GROUP = 32
 """XNNPACK's groups are multiples of it, and below it the scales take as much room as the weights."""

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from observatory.lens import Pipeline, Verdict, counted, duration, fenced, listed, size
-from observatory.pipeline.running.runners import GraphRunner
+from observatory.pipeline.running import GraphRunner
 from observatory.schema.findings import Proof
 from observatory.schema.gaps import decibels, rank
 from observatory.schema.layers import Layers
 from observatory.schema.precision import ESTIMATED, SQNR, THROUGHOUT, TRIED, Cost, Point, Tradeoff
 
 if TYPE_CHECKING:
-    from observatory.pipeline.editing.settings import Layer, Level
+    from observatory.pipeline.editing import Layer, Level
 
 YOURS = "your setting"
 GIVES_UP = "it gives up quantizing"

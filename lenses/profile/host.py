@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from observatory.lens import ObservatoryError, confined
-from observatory.pipeline.running.runners import Built, runner_of
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.running import Built, runner_of
 
 
 def _trace(pte: bytes | Path, method: str, inputs: list[Any], runs: int) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from observatory.lens import Edit, Finding, Pipeline, Record, Session, Snippet, Where, fenced, listed, size
-from observatory.pipeline.editing.edits import extend
+from observatory.pipeline.editing import extend
 from observatory.schema.export import EXPORT
 from observatory.schema.exporters import came_from_export_llm
 from observatory.schema.inference import INFERENCE, Inference

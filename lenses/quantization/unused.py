@@ -17,7 +17,7 @@ from observatory.lens import (
     Snippet,
     pipeline_of,
 )
-from observatory.pipeline.editing.changes import Borrowed, Change, NewArgument
+from observatory.pipeline.editing import Borrowed, Change, NewArgument
 from observatory.schema.export import EXPORT
 from observatory.schema.quantization import CONVERT
 from observatory.schema.work import is_heavy

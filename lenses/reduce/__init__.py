@@ -20,8 +20,8 @@ from observatory.lens import (
     counted,
 )
 from observatory.lens_internals import say, say_progress
-from observatory.pipeline.keeping.kept import PIPELINE_KEPT, may_start_trials
-from observatory.pipeline.running.runners import AdbRunner
+from observatory.pipeline.keeping import PIPELINE_KEPT, may_start_trials
+from observatory.pipeline.running import AdbRunner
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.reduction import BRACKET, REDUCTION, Bracket, Irreducible, Reduction

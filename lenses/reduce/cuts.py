@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
-from observatory.pipeline.invocations import mapped
-from observatory.pipeline.keeping.ops import INPUT, WEIGHT, Ref
-from observatory.pipeline.running.interpreter import Interpreter
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample, mapped
+from observatory.pipeline.keeping import INPUT, WEIGHT, Ref
+from observatory.pipeline.running import Interpreter
 
 from .statements import GETITEM, Name, Statement, names_in
 from .subjects import Subject, call_unit, operator_unit

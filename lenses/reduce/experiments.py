@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
-from observatory.pipeline.running.runners import AdbRunner
+from observatory.pipeline.running import AdbRunner
 from observatory.schema.gaps import FLOAT16, FLOAT32, FLOOR_DB, QUANTIZED
 
 from .recipes import Predicate, Recipe

@@ -6,7 +6,7 @@ import keyword
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from observatory.pipeline.editing.source import Unwritable, literal, tuple_of
+from observatory.pipeline.editing import Unwritable, literal, tuple_of
 
 from .statements import GETITEM, Body, Name, Statement
 

@@ -21,7 +21,7 @@ from observatory.lens import (
     markdown,
     plain,
 )
-from observatory.pipeline.editing.source import Unwritable
+from observatory.pipeline.editing import Unwritable
 from observatory.schema.reduction import Bracket, Reduction
 
 from .experiments import Experiment, Test

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from observatory.lens import Ending, Finding, Pipeline, Record, Session, Verdict, pipeline_of
-from observatory.pipeline.judging.verdicts import raises_the_same
-from observatory.pipeline.keeping.kept import has_tracker, tracker_of
-from observatory.pipeline.running.building import stages_in
-from observatory.pipeline.running.runners import AdbRunner
-from observatory.pipeline.samples import Sample, by_instance
+from observatory.pipeline import Sample, by_instance
+from observatory.pipeline.judging import raises_the_same
+from observatory.pipeline.keeping import has_tracker, tracker_of
+from observatory.pipeline.running import AdbRunner, stages_in
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM

@@ -8,8 +8,8 @@ from typing import Any
 
 from observatory.backends.qnn import TO_QNN
 from observatory.lens import Invocation, Pipeline, SetArgument
-from observatory.pipeline.editing.source import Writer
-from observatory.pipeline.running.building import calibrated
+from observatory.pipeline.editing import Writer
+from observatory.pipeline.running import calibrated
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM, QNN

@@ -11,8 +11,8 @@ from typing import Any
 
 from observatory.lens import Budget, Ending, Step, Verdict, Where, confined, counted
 from observatory.lens_internals import say_progress
-from observatory.pipeline.editing.source import Unwritable
-from observatory.pipeline.judging.verdicts import end_alike
+from observatory.pipeline.editing import Unwritable
+from observatory.pipeline.judging import end_alike
 from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
 
 from . import output

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from observatory.pipeline.editing.source import Writer
-from observatory.pipeline.running.runners import AdbRunner
+from observatory.pipeline.editing import Writer
+from observatory.pipeline.running import AdbRunner
 
 from .experiments import Experiment, Test
 from .model_text import function_text, model_text

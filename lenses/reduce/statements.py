@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from observatory.pipeline.invocations import leaves_in
-from observatory.pipeline.keeping.ops import CALL, Ref
+from observatory.pipeline import leaves_in
+from observatory.pipeline.keeping import CALL, Ref
 
 if TYPE_CHECKING:
-    from observatory.pipeline.keeping.graphs import GraphCopy
+    from observatory.pipeline.keeping import GraphCopy
 
 GETITEM = "operator.getitem"
 _BOOKKEEPING = re.compile(r"_assert|sym_constrain_range|_guards_fn")
@@ -65,7 +65,7 @@ def statements_of(graph: GraphCopy) -> dict[int, Statement]:
 def _named(graph: GraphCopy, arguments: Any) -> Any:
     from torch.fx.node import map_aggregate
 
-    from observatory.pipeline.keeping.graphs import GraphCopy
+    from observatory.pipeline.keeping import GraphCopy
 
     def named(leaf: Any) -> Any:
         if not isinstance(leaf, Ref):

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from observatory.lens import Where
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
 from observatory.schema.graph import family_of, is_within
 
 from .statements import GETITEM, Statement, statements_of
 
 if TYPE_CHECKING:
-    from observatory.pipeline.keeping.graphs import GraphCopy
+    from observatory.pipeline.keeping import GraphCopy
 
 
 @dataclass(frozen=True)

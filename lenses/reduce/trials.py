@@ -10,10 +10,9 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from observatory.lens import Budget, Ending, Pipeline, Verdict, confined, trial
-from observatory.pipeline.judging.verdicts import what_was_raised
-from observatory.pipeline.running.building import Builder, program_of
-from observatory.pipeline.running.trials import verdict_of
-from observatory.pipeline.samples import Sample
+from observatory.pipeline import Sample
+from observatory.pipeline.judging import what_was_raised
+from observatory.pipeline.running import Builder, program_of, verdict_of
 
 from .experiments import Experiment, Test
 from .model_text import model_text
@@ -42,8 +41,7 @@ def run_trial(make_cut: Callable[[], Cut], experiment: Experiment) -> Verdict:
 def _attempt(cut: Cut, experiment: Experiment) -> Iterator[Verdict]:
     import torch
 
-    from observatory.pipeline.keeping.models import ModelCopy
-    from observatory.pipeline.keeping.tensors import TensorStore
+    from observatory.pipeline.keeping import ModelCopy, TensorStore
 
     # The model is made from the script's own text, so that what is written is what was tested.
     text = f"import math, operator, torch\n\n{model_text(cut)}"

@@ -11,7 +11,7 @@ from typing import Any
 from observatory.backends.qnn import qnn_options
 from observatory.lens import Call, Finding, Hook, Lens, Record, Session, View, hook, plain
 from observatory.lens_internals import method_at_hand
-from observatory.pipeline.backend import options_of
+from observatory.pipeline import options_of
 from observatory.schema.programs import QNN
 from observatory.schema.registry import DESTROYED, LOOKUP, SPECS, Lookup, Spec, Specs
 

@@ -34,7 +34,7 @@ from observatory.lens_internals import (
     log_view,
     program_with,
 )
-from observatory.pipeline.running.emulator import needs_emulator
+from observatory.pipeline.running import needs_emulator
 from observatory.schema.handovers import Repeated, Run
 from observatory.schema.inference import INFERENCE, LOAD, OUTPUT_CHECK
 from observatory.schema.programs import QNN

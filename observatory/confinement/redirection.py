@@ -80,11 +80,12 @@ def redirect_writes(scratch: Path) -> None:
             mirror.remove(path)
 
     of_the_system: dict[str, Replacement] = {
-        **dict.fromkeys(("stat", "lstat", "access", "listxattr", "getxattr"), read),
+        **dict.fromkeys(("stat", "access", "listxattr", "getxattr"), read),
         **dict.fromkeys(("truncate", "chmod", "utime", "setxattr"), write),
         **dict.fromkeys(("remove", "unlink"), lambda _, path, **__: mirror.remove(path)),
         **dict.fromkeys(("rename", "replace"), lambda _, source, target, **__: mirror.move(source, target)),
         "mkdir": lambda _, path, mode=0o777, **__: mirror.make_folder(path, mode),
+        "lstat": lambda real, path, **_: real(path if os.path.islink(path) else mirror.for_reading(path)),
         "rmdir": remove_folder,
         "open": open_descriptor,
         "listdir": list_folder,

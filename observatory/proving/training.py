@@ -42,10 +42,10 @@ def same_training(
         step.exact = next(iter(hearing.before.ask("exact_step", pair.index, inputs, statistics)), step.exact)
         for what, found in step.differences(_ONE_KINK):
             raise step.refutation(f"{what} {found.words}", found)
-    unexplained = [(it, found) for it in differing if (found := next(it.differences(ANOTHER_KERNEL), None))]
+    unexplained = [it for it in differing if any(it.differences(ANOTHER_KERNEL))]
     if 2 * len(unexplained) > len(near):
-        step, (what, found) = unexplained[0]
-        raise step.refutation(f"{what} {found.words}", found)
+        what, found = next(unexplained[0].differences(ANOTHER_KERNEL))
+        raise unexplained[0].refutation(f"{what} {found.words}", found)
 
 
 def are_finite(values: Sequence[Any]) -> bool:

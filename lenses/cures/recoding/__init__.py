@@ -11,8 +11,8 @@ import libcst as cst
 
 from observatory.lens import Pipeline, listed
 from observatory.patching.functions import Function, text_of
-from observatory.pipeline.editing.model_code import Recode
-from observatory.pipeline.places import Definition
+from observatory.pipeline import Definition
+from observatory.pipeline.editing import Recode
 
 from ..evidence import LIKELY, Candidate, Evidence
 from .bounds import has_a_sliding_window, with_bounds

@@ -11,7 +11,7 @@ import libcst.matchers as m
 from observatory.patching.editor import free_name
 from observatory.patching.functions import Writer, text_of, without_comments
 from observatory.patching.sources import name_of
-from observatory.pipeline.places import Definition
+from observatory.pipeline import Definition
 
 from .variables import Variables, positional
 

@@ -20,8 +20,8 @@ from observatory.patching.functions import (
 )
 from observatory.patching.sources import name_of
 from observatory.patching.syntax import as_operand
-from observatory.pipeline.editing.source import tuple_of
-from observatory.pipeline.places import Definition
+from observatory.pipeline import Definition
+from observatory.pipeline.editing import tuple_of
 
 from .choices import Choices, Unconvertible, as_a_new_tensor
 from .variables import Variables, assignments_in, called_name, names_in

@@ -16,7 +16,7 @@ import torch
 from observatory.patching.functions import Writer, expression, text_of
 from observatory.patching.sources import name_of
 from observatory.patching.syntax import as_operand
-from observatory.pipeline.editing.source import tuple_of
+from observatory.pipeline.editing import tuple_of
 
 from .values import AsTensors
 from .variables import REDUCTIONS, Variables, called_name

@@ -10,7 +10,7 @@ import torch
 
 from observatory.patching.functions import Writer
 from observatory.patching.sources import name_of
-from observatory.pipeline.places import Definition
+from observatory.pipeline import Definition
 
 from .variables import Variables, positional
 

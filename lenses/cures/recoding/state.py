@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from observatory.lens import Edit, Pipeline, SetArgument, Snippet, listed
-from observatory.pipeline.editing.edits import Together
-from observatory.pipeline.keeping.models import model_copy_in
+from observatory.pipeline.editing import Together
+from observatory.pipeline.keeping import model_copy_in
 from observatory.schema.export import Attribute
 
 from ..inputs import exporting_calls

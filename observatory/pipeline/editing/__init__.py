@@ -1,1 +1,6 @@
 """Edits of a pipeline, and the code that makes the same change in the user's source."""
+
+import lazy_loader
+
+# `__init__.pyi` lists what lenses may take from here. Much of it needs torch, so each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,67 @@
+from .arm import ArmRunFailed, ArmRunner, ArmRunTimedOut, bytes_of
+from .arm_kit import COMMON, HOW_TO_SET_UP, NEW, Core, core_named, host_is_arm, is_set_up, why_impossible
+from .attempt import settle_in
+from .building import Builder, calibrated, program_of, stages_in
+from .emulator import needs_emulator
+from .interpreter import Interpreter, Substitutes
+from .quantized_io import in_float, outputs_in_float
+from .runners import (
+    AdbRunner,
+    Built,
+    EagerRunner,
+    GraphRunner,
+    HostRunner,
+    Instance,
+    in_pytorch,
+    runner_for,
+    runner_of,
+)
+from .searches import GRACE_SECONDS, Announcement, run_search
+from .side_by_side import first_to_differ, module_outputs
+from .timing import NO_TRACER, ONE_CORE, measure_time, time_side_by_side
+from .trials import edited, verdict_of
+
+__all__ = [
+    "COMMON",
+    "GRACE_SECONDS",
+    "HOW_TO_SET_UP",
+    "NEW",
+    "NO_TRACER",
+    "ONE_CORE",
+    "AdbRunner",
+    "Announcement",
+    "ArmRunFailed",
+    "ArmRunTimedOut",
+    "ArmRunner",
+    "Builder",
+    "Built",
+    "Core",
+    "EagerRunner",
+    "GraphRunner",
+    "HostRunner",
+    "Instance",
+    "Interpreter",
+    "Substitutes",
+    "bytes_of",
+    "calibrated",
+    "core_named",
+    "edited",
+    "first_to_differ",
+    "host_is_arm",
+    "in_float",
+    "in_pytorch",
+    "is_set_up",
+    "measure_time",
+    "module_outputs",
+    "needs_emulator",
+    "outputs_in_float",
+    "program_of",
+    "run_search",
+    "runner_for",
+    "runner_of",
+    "settle_in",
+    "stages_in",
+    "time_side_by_side",
+    "verdict_of",
+    "why_impossible",
+]
