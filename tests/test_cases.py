@@ -2,6 +2,9 @@
 
 import json
 import re
+import shutil
+import subprocess
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -9,11 +12,12 @@ from packaging.version import Version
 
 import observatory
 from tests.conftest import CASES, CURED, EXPECTED
+from tests.support import processes
 from tests.support.models import alarms
 
 
-def cases():
-    for name in EXPECTED:
+def cases(names=EXPECTED):
+    for name in names:
         needs_qnn = "qualcomm" in (CASES / f"{name}.py").read_text()
         is_too_old = Version(version("executorch")) < Version(EXPECTED[name].get("since", "0"))
         skip = pytest.mark.skipif(is_too_old, reason="this fault was seen with a newer ExecuTorch")
@@ -48,3 +52,17 @@ def test_the_first_finding_is_the_cause(name, record_case):
         assert found and diagnoses(found[0], expected), found
         assert found[0].fix and bool(found[0].proof) == (name in CURED)
         assert not [each for each in found for module in expected.get("innocent", ()) if inside(each, module)]
+
+
+WITH_A_FLOOR = [name for name, case in EXPECTED.items() if "min_db" in case.get("repair", ())]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", list(cases(WITH_A_FLOOR)))
+def test_a_patched_script_is_right_under_plain_python(name, tmp_path):
+    script = shutil.copy(CASES / f"{name}.py", tmp_path)
+    fix = processes.warm("fix", "--apply", script, cwd=tmp_path)
+    assert fix.returncode == 0, fix.stdout
+
+    output = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
+    assert float(re.findall(r"SQNR (\S+) dB", output)[-1]) >= EXPECTED[name]["repair"]["min_db"]

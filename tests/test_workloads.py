@@ -96,10 +96,13 @@ def test_a_language_model_is_sound_until_its_planted_fault(name, rungs, planted,
 def test_a_pretrained_model_is_patched_to_reach_its_target(name, needs, flag, target, printed, tmp_path):
     pytest.importorskip(needs)
     script = shutil.copy(WORKLOADS / f"{name}.py", tmp_path)
+
+    def printed_by_the_script():
+        output = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
+        return float(re.findall(r"^(?:SQNR|top-1 agreement) ([\d.]+)", output, re.MULTILINE)[-1])
+
+    before = printed_by_the_script()
     command = [sys.executable, "-m", "observatory", "fix", flag, str(target), "--apply", script]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    before, *_, after = map(
-        float, re.findall(r"^(?:SQNR|top-1 agreement) ([\d.]+)", run.stderr, re.MULTILINE)
-    )
-    assert before < printed <= after
+    assert before < printed <= printed_by_the_script()

@@ -26,7 +26,7 @@ def test_a_dimension_that_is_lost_though_the_values_are_right(session):
     assert got.shape == (4, 3, 3, 3) and sqnr(model(x)[0], got) > 50
     [found] = models.alarms(session)
     assert "shape" in found.title and "[4, 3, 3, 3] and not [1, 4, 3, 3, 3]" in found.detail
-    assert (found.where.module, found.where.op) == ("1", "aten.max_pool3d.default")
+    assert found.where.module == "1" and found.where.op.startswith("aten.max_pool3d")
 
 
 def test_a_wrong_integer_kernel_within_the_margin_of_a_poor_quantization(session):

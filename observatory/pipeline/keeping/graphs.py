@@ -195,6 +195,9 @@ class GraphCopy:
         return changed
 
     def where(self, index: int) -> Where:
+        """One of an operator's several results has the place of that operator."""
+        if self.ops[index].target is operator.getitem and self.ops[index].sources:
+            return self.where(self.ops[index].sources[0])
         node = self.recorded.find(self.ops[index].id)
         return node.where if node else Where(node=self.ops[index].id)
 
