@@ -29,7 +29,7 @@ WITH_KERNELS = "import torch, executorch.kernels.quantized\n"
 @pytest.mark.parametrize(
     ("after", "verdict", "reason"),
     [
-        (CALIBRATED, "proved", "All four"),
+        (CALIBRATED, "proved", "agrees with the original"),
         (changed(SCRIPT, "# Calibrate here.", "graph(x)"), "unsettled", "may be a dummy"),
         (changed(SCRIPT, "convert_pt2e(graph)", "model"), "refuted", "no longer quantized"),
         (
