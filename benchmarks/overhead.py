@@ -13,7 +13,7 @@ import observatory
 from benchmarks import ROOT
 from benchmarks.memory import Peak
 from benchmarks.workloads import WORKLOADS
-from observatory.views.source import Source
+from observatory.views.source import ViewSource
 
 
 def side_by_side(name, modes, folder):
@@ -69,7 +69,7 @@ def measure(name, repeats=1, etrecord=True):
 def reading(archive):
     start = time.process_time()
     opened = observatory.open(archive)
-    Source(list(opened)).outline()
+    ViewSource(list(opened)).outline()
     seconds = time.process_time() - start
     return {
         "passes": opened[-1].count("pass"),

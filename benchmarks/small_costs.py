@@ -10,7 +10,7 @@ import psutil
 
 import observatory
 from benchmarks.workloads import transformer
-from observatory.views.source import Source
+from observatory.views.source import ViewSource
 
 LOAD = """
 import sys, time
@@ -79,7 +79,7 @@ def looping(folder, calls=100_000):
 
 
 def opening(archive):
-    return cpu_seconds(lambda: Source(list(observatory.open(archive))).outline())
+    return cpu_seconds(lambda: ViewSource(list(observatory.open(archive))).outline())
 
 
 def measure():

@@ -33,7 +33,7 @@ from .findings import accuracy_findings, unchecked
 if TYPE_CHECKING:
     from observatory.pipeline.keeping import Stage, Supplied
 
-    from .plans import Plan
+    from .plans import ReplayPlan
 
 
 _ASKED_FOR_SECONDS = 3600
@@ -120,7 +120,7 @@ class AccuracyLens(Lens):
         if reasons := [*tracker.omissions.take_new(), *dict.fromkeys(reasons)]:
             self.record(None, "accuracy not checked", {"reasons": reasons}, kind=SKIPPED)
 
-    def _measure(self, plan: Plan, seconds: float) -> Ladder:
+    def _measure(self, plan: ReplayPlan, seconds: float) -> Ladder:
         from .replay import LadderReplay
 
         step = self.step(plan.stage, f"accuracy of {plan.ladder.method}", plan.ladder, kind=LADDER)
@@ -133,7 +133,7 @@ class AccuracyLens(Lens):
             step.summary = "" if ladder.sqnr is None else decibels(ladder.sqnr)
         return ladder
 
-    def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> Plan:
+    def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> ReplayPlan:
         from observatory.pipeline.keeping import Supplied
 
         from . import plans

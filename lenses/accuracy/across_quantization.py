@@ -21,7 +21,7 @@ from observatory.pipeline.running import Substitutes
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of
 from observatory.schema.ladder import Culprit, Layer, Usage
 
-from .quantizers import Quantizer, energy, poor_db, quantizers_of, survey, switched_off
+from .quantizers import QuantizeNode, energy, poor_db, quantizers_of, survey, switched_off
 from .remedies import remedied
 
 _BIT_DB = 6.0
@@ -44,7 +44,7 @@ _MOVES = {
     "cat",
 }
 
-Group = list[Quantizer]
+Group = list[QuantizeNode]
 
 
 class Study:
@@ -56,18 +56,18 @@ class Study:
         self.groups: list[Group] = [each.group for each in self.quantizers if each.group[0] is each]
         self.exact: Outputs = survey(graph, self.quantizers, samples)
 
-    def gaps(self, off: Iterable[Quantizer], others: Substitutes | None = None) -> list[Gap]:
+    def gaps(self, off: Iterable[QuantizeNode], others: Substitutes | None = None) -> list[Gap]:
         """Against the same graph in float, with those quantizers switched off or replaced by `others`."""
         substitutes = {**switched_off(off), **(others or {})}
         return compare(self.exact, outputs_of(self.graph, self.samples, substitutes))
 
-    def sqnr(self, off: Iterable[Quantizer], output: int | None = None) -> float:
+    def sqnr(self, off: Iterable[QuantizeNode], output: int | None = None) -> float:
         """Of one output, or else of the worst."""
         gaps = self.gaps(off)
         floats = [gap for gap in gaps if gap.unequal is None] or gaps
         return min((gap.sqnr for gap in (floats if output is None else [gaps[output]])), key=rank)
 
-    def all_but(self, kept: Iterable[Quantizer]) -> list[Quantizer]:
+    def all_but(self, kept: Iterable[QuantizeNode]) -> list[QuantizeNode]:
         on = set(kept)
         return [each for each in self.quantizers if each not in on]
 
@@ -98,7 +98,7 @@ class Study:
         bound = max(min(map(rank, alone), default=0), -_BIT_DB) + _BIT_DB
         order = sorted(range(len(tried)), key=lambda at: (max(rank(alone[at]), bound), tried[at][0].index))
         found: list[Culprit] = []
-        off: list[Quantizer] = []
+        off: list[QuantizeNode] = []
         for at in order:
             off += tried[at]
             found.append(_culprit(tried[at], alone[at], self.sqnr(off, output)))
@@ -155,7 +155,7 @@ def _typical_db(usage: Usage) -> float:
     return sqnr_of(usage.typical**2, usage.step**2 / 12) + _BIT_DB
 
 
-def _erased_branch(quantizer: Quantizer) -> Usage | None:
+def _erased_branch(quantizer: QuantizeNode) -> Usage | None:
     def is_erased(part: Usage) -> bool:
         peak = max(part.high, -part.low)
         others = max(max(each.high, -each.low) for each in quantizer.branches.values())
@@ -175,7 +175,7 @@ def _is_below(usage: Usage, bound: float, clipped_by_chance: float) -> bool:
     return _typical_db(usage) < bound or (rank(usage.sqnr) < bound and not by_chance)
 
 
-def _is_poor(quantizer: Quantizer) -> bool:
+def _is_poor(quantizer: QuantizeNode) -> bool:
     usage = quantizer.usage
     return (
         _is_below(usage, poor_db(usage.bits), _CLIPPED_BY_CHANCE)
@@ -184,7 +184,7 @@ def _is_poor(quantizer: Quantizer) -> bool:
     )
 
 
-def _is_ruined(quantizer: Quantizer) -> bool:
+def _is_ruined(quantizer: QuantizeNode) -> bool:
     """A quarter of its bits are left, or most of its channels are poor."""
     usage = quantizer.usage
     most_channels = usage.poor_channels * 2 > usage.channels and usage.limits is not None

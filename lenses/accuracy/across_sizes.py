@@ -23,7 +23,7 @@ from observatory.schema.export import Assumptions, Blame, Guard, Size
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.ladder import BrokenAssumption
 
-from .plans import Plan
+from .plans import ReplayPlan
 
 _NEIGHBOURS = 64
 """Sizes on either side of the example that are searched. That covers the multiples that models pad to."""
@@ -37,7 +37,7 @@ Shapes = dict[tuple[int, int], int]
 """The length of each dynamic dimension, by the position of its input and its own index."""
 
 
-def broken_assumption(plan: Plan) -> BrokenAssumption | None:
+def broken_assumption(plan: ReplayPlan) -> BrokenAssumption | None:
     """The first that makes the exported graph depart from the model. A real call goes before a size that is made up."""
     if found := next(filter(None, (_ignored_input(plan, it) for it in plan.chain)), None):
         return found
@@ -66,7 +66,7 @@ def broken_assumption(plan: Plan) -> BrokenAssumption | None:
     return None
 
 
-def _ignored_input(plan: Plan, stage: Stage) -> BrokenAssumption | None:
+def _ignored_input(plan: ReplayPlan, stage: Stage) -> BrokenAssumption | None:
     """Export takes a tensor that the example has twice for one input. That is harmless if every call does the same."""
     if not (stage.assumptions and stage.example and stage.parent):
         return None
@@ -90,7 +90,7 @@ def _other_values(tensor: Any) -> Any:
     return tensor * 0.5 + 0.25 if tensor.is_floating_point() else (tensor == 0).to(tensor.dtype)
 
 
-def _real_calls(plan: Plan, assumed: Assumptions) -> Iterator[tuple[Guard, list[Any], bool]]:
+def _real_calls(plan: ReplayPlan, assumed: Assumptions) -> Iterator[tuple[Guard, list[Any], bool]]:
     tried: list[Shapes] = []
     for inputs in plan.calls:
         if not _is_taken(plan, inputs) or (shapes := _shapes_of(assumed, inputs)) in tried:
@@ -102,7 +102,7 @@ def _real_calls(plan: Plan, assumed: Assumptions) -> Iterator[tuple[Guard, list[
             yield guard, inputs, True
 
 
-def _declared_sizes(plan: Plan, stage: Stage) -> Iterator[tuple[Guard, list[Any], bool]]:
+def _declared_sizes(plan: ReplayPlan, stage: Stage) -> Iterator[tuple[Guard, list[Any], bool]]:
     assumed = stage.assumptions
     assert assumed and stage.example
     guards = [it for it in assumed.conditions if plan.is_small or it.is_a_branch]
@@ -117,12 +117,12 @@ def _declared_sizes(plan: Plan, stage: Stage) -> Iterator[tuple[Guard, list[Any]
                     yield guard, inputs, False
 
 
-def _is_taken(plan: Plan, inputs: Sequence[Any]) -> bool:
+def _is_taken(plan: ReplayPlan, inputs: Sequence[Any]) -> bool:
     """A later export may have fixed a size that the first left dynamic."""
     return all(it.form.fits(inputs) for it in plan.chain if isinstance(it.form, GraphCopy))
 
 
-def _within_the_range(plan: Plan, assumed: Assumptions) -> Iterator[Shapes]:
+def _within_the_range(plan: ReplayPlan, assumed: Assumptions) -> Iterator[Shapes]:
     """Varies one symbol at a time, from the example outwards. The dimensions that share it move together."""
     example = {(it.input, it.index): it.example for it in assumed.sizes}
     last = next(it.assumptions for it in reversed(plan.chain) if it.assumptions)

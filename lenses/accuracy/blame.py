@@ -15,12 +15,12 @@ from observatory.schema.graph import family_of
 from observatory.schema.ladder import RUNTIME, Drop
 
 from . import across_graphs, across_runtime
-from .climb import Climb, Reached
 from .differences import changes_around
+from .replayed import Reached, ReplayedLadder
 
 
 def blame_a_change(
-    climb: Climb,
+    replayed: ReplayedLadder,
     drop: Drop,
     start: GraphCopy,
     before: Reached,
@@ -28,7 +28,7 @@ def blame_a_change(
     wrong: Callable[[list[Gap]], Gap | None],
 ) -> bool:
     def is_wrong(graph: GraphCopy) -> bool:
-        found = compare(before.outputs, outputs_of(graph, climb.samples), climb.names)
+        found = compare(before.outputs, outputs_of(graph, replayed.samples), replayed.names)
         if any(gap.mismatch for gap in found):
             raise NotReplayable("its outputs have another form")
         return bool(wrong(found if drop.gap.reshaped else [replace(it, reshaped="") for it in found]))
@@ -38,37 +38,37 @@ def blame_a_change(
     good, change = found
     drop.cause, drop.culprit_record = "pass" if change.is_pass else "edit", change.record
     drop.where = Where(pass_=change.name if change.is_pass else None)
-    last = climb.reached[-1]
+    last = replayed.reached[-1]
     if change.by_backend and (last.stage or wrong(last.rung.against_before)):
         drop.doubt = (
             "A backend's pass may leave a graph that only the backend reads rightly, and no run of the "
             "program confirms this."
         )
     search = across_graphs.first_reshaped_op if drop.gap.reshaped else across_graphs.first_changed_op
-    place = search(good, change.graph, climb.samples, drop.gap.worst_sample)
+    place = search(good, change.graph, replayed.samples, drop.gap.worst_sample)
     drop.where = replace(place, pass_=drop.where.pass_)
     drop.difference = across_graphs.changed_arguments(good, change.graph, place)
     drop.changes = changes_around(good, change.graph, place)
     return True
 
 
-def blame_an_operator(climb: Climb, drop: Drop) -> None:
-    assert climb.plan.shipped
-    edge = climb.plan.shipped.edge
+def blame_an_operator(replayed: ReplayedLadder, drop: Drop) -> None:
+    assert replayed.plan.shipped
+    edge = replayed.plan.shipped.edge
     source = edge.exported
-    if climb.plan.pipeline is None:
+    if replayed.plan.pipeline is None:
         raise NotReplayable("the calls that lowered it were not kept")
     assert isinstance(source.form, GraphCopy) and isinstance(edge.form, GraphCopy)
     found = across_runtime.first_wrong_op(
         source.form,
         edge.form,
-        climb.plan.pipeline,
-        [replace(it, method=edge.method) for it in climb.samples],
+        replayed.plan.pipeline,
+        [replace(it, method=edge.method) for it in replayed.samples],
         drop.gap,
     )
     if found is None:
-        place = "" if drop.rung == RUNTIME or climb.plan.pipeline.runner else " on this machine"
-        climb.ladder.skipped.append(
+        place = "" if drop.rung == RUNTIME or replayed.plan.pipeline.runner else " on this machine"
+        replayed.ladder.skipped.append(
             f"Each operator was checked by lowering the model again and running it{place}, and none was wrong."
         )
         return

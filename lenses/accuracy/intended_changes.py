@@ -9,84 +9,84 @@ from observatory.schema.gaps import QUANTIZED, rank, worst
 from observatory.schema.ladder import CONVERTED, FROM_EXAMPLE, Drop
 
 from . import across_graphs, across_quantization
-from .climb import Climb, Progress, Reached
 from .differences import changes_around
 from .quantizers import layer_errors, switched_off
+from .replayed import Progress, Reached, ReplayedLadder
 
 
-def examine_quantization(climb: Climb, before: Reached, reached: Reached) -> Progress:
+def examine_quantization(replayed: ReplayedLadder, before: Reached, reached: Reached) -> Progress:
     assert reached.stage and before.stage
     found, form = reached.rung.against_before, reached.stage.form
-    climb.quantization_db = {gap.output: gap.sqnr for gap in reached.rung.against_first}
+    replayed.quantization_db = {gap.output: gap.sqnr for gap in reached.rung.against_first}
     if (gap := worst(it for it in found if it.unequal is None) or worst(found)) is None:
         return
     drop = Drop(CONVERTED, before.rung.name, reached.rung.record, QUANTIZED, gap)
     if isinstance(form, GraphCopy):
-        yield from _examine_quantizers(climb, drop, form, before, reached)
+        yield from _examine_quantizers(replayed, drop, form, before, reached)
     elif isinstance(before.stage.form, ModelCopy):
-        _examine_modules(climb, drop, before.stage.form, form)
+        _examine_modules(replayed, drop, before.stage.form, form)
 
 
-def examine_transform(climb: Climb, before: Reached, reached: Reached) -> None:
+def examine_transform(replayed: ReplayedLadder, before: Reached, reached: Reached) -> None:
     assert before.stage and reached.stage
     old, new, rung = before.stage.models[-1], reached.stage.models[-1], reached.rung
     if reached.stage.rung != CONVERTED:
-        drop = climb.drop_between(before, reached)
+        drop = replayed.drop_between(before, reached)
     elif gap := worst(rung.against_before):
-        climb.quantization_db = {it.output: it.sqnr for it in rung.against_first}
+        replayed.quantization_db = {it.output: it.sqnr for it in rung.against_first}
         drop = Drop(rung.name, before.rung.name, rung.record, QUANTIZED, gap, "transform")
-        _examine_modules(climb, drop, old, new)
-        if drop in climb.ladder.drops or not across_quantization.is_garbage(gap, 4):
+        _examine_modules(replayed, drop, old, new)
+        if drop in replayed.ladder.drops or not across_quantization.is_garbage(gap, 4):
             return
     else:
         return
     if drop:
         drop.cause = "transform"
-        climb.note(drop)
-        drop.where = across_graphs.first_transformed_module(old, new, climb.samples, drop.gap.worst_sample)
+        replayed.note(drop)
+        drop.where = across_graphs.first_transformed_module(old, new, replayed.samples, drop.gap.worst_sample)
 
 
-def _examine_modules(climb: Climb, drop: Drop, original: ModelCopy, quantized: ModelCopy) -> None:
+def _examine_modules(replayed: ReplayedLadder, drop: Drop, original: ModelCopy, quantized: ModelCopy) -> None:
     """`quantize_` does not say how many bits it leaves, but even four give a module 20 dB of its own."""
     poor = is_unexplained(drop.gap, QUANTIZED)
-    if poor or climb.plan.dig:
+    if poor or replayed.plan.dig:
         # With an empty cache a token is the first, for which a language model's values nearly cancel.
-        has_state = any(stage.is_stateful for stage in climb.plan.chain)
-        samples = climb.samples if has_state else [climb.samples[drop.gap.worst_sample]]
-        climb.ladder.layers = across_quantization.module_errors(original, quantized, samples)
-    layer = min(climb.ladder.layers, key=lambda it: rank(it.own), default=None)
+        has_state = any(stage.is_stateful for stage in replayed.plan.chain)
+        samples = replayed.samples if has_state else [replayed.samples[drop.gap.worst_sample]]
+        replayed.ladder.layers = across_quantization.module_errors(original, quantized, samples)
+    layer = min(replayed.ladder.layers, key=lambda it: rank(it.own), default=None)
     is_garbage = across_quantization.is_garbage(drop.gap, 4)
     if poor and layer and (rank(layer.own) < gaps.FLOOR_DB[QUANTIZED] or is_garbage):
         drop.where = layer.where
-        if not is_garbage and _are_made_up_tokens(climb):
+        if not is_garbage and _are_made_up_tokens(replayed):
             drop.doubt = "The export example's tokens were the only input, and they may be unlike real text."
-        climb.note(drop)
+        replayed.note(drop)
 
 
-def _are_made_up_tokens(climb: Climb) -> bool:
-    tensors = leaves(climb.samples[0].inputs)
-    return climb.ladder.inputs == FROM_EXAMPLE and not any(it.is_floating_point() for it in tensors)
+def _are_made_up_tokens(replayed: ReplayedLadder) -> bool:
+    tensors = leaves(replayed.samples[0].inputs)
+    return replayed.ladder.inputs == FROM_EXAMPLE and not any(it.is_floating_point() for it in tensors)
 
 
 def _examine_quantizers(
-    climb: Climb, drop: Drop, form: GraphCopy, before: Reached, reached: Reached
+    replayed: ReplayedLadder, drop: Drop, form: GraphCopy, before: Reached, reached: Reached
 ) -> Progress:
     assert reached.stage and before.stage
     found, gap = reached.rung.against_before, drop.gap
     yield "measuring each quantizer"
-    chosen = range(len(climb.samples)) if climb.plan.is_small or form.state else [gap.worst_sample]
-    study = across_quantization.Study(form, [climb.samples[at] for at in chosen])
-    climb.ladder.usage = [each.usage for each in study.quantizers]
-    climb.ladder.layers_record = reached.rung.record
-    bits = min((each.bits for each in climb.ladder.usage), default=8)
+    chosen = range(len(replayed.samples)) if replayed.plan.is_small or form.state else [gap.worst_sample]
+    study = across_quantization.Study(form, [replayed.samples[at] for at in chosen])
+    replayed.ladder.usage = [each.usage for each in study.quantizers]
+    replayed.ladder.layers_record = reached.rung.record
+    bits = min((each.bits for each in replayed.ladder.usage), default=8)
     garbage = across_quantization.is_garbage(gap, bits)
-    rewritten = climb.dropped(
-        compare([before.outputs[at] for at in chosen], study.exact, climb.names), gaps.FLOAT16
+    rewritten = replayed.dropped(
+        compare([before.outputs[at] for at in chosen], study.exact, replayed.names), gaps.FLOAT16
     )
     if rewritten and isinstance(before.stage.form, GraphCopy) and rank(rewritten.sqnr) < rank(gap.sqnr) + 6:
         drop.cause = "prepare"
         drop.where = across_graphs.first_changed_op(
-            before.stage.form, form, climb.samples, gap.worst_sample, switched_off(study.quantizers)
+            before.stage.form, form, replayed.samples, gap.worst_sample, switched_off(study.quantizers)
         )
         drop.figure = rewritten.sqnr
         drop.difference = across_graphs.changed_arguments(before.stage.form, form, drop.where)
@@ -102,17 +102,17 @@ def _examine_quantizers(
                 drop.culprits.append(culprit)
     if drop.culprits:
         drop.cause, drop.where = "quantizer", drop.culprits[0].usage.where
-        if climb.ladder.inputs == FROM_EXAMPLE and drop.culprits[0].fault in ("clipped", "outliers"):
+        if replayed.ladder.inputs == FROM_EXAMPLE and drop.culprits[0].fault in ("clipped", "outliers"):
             drop.doubt = "The export example was the only input, and it may be unlike real data."
         elif reached.stage.trained and not garbage:
             drop.doubt = (
                 "Training may have adapted the model to this, so its float form is no sure reference."
             )
     if drop.cause or garbage:
-        climb.note(drop)
-    if drop.cause or garbage or climb.plan.dig:
-        yield climb.ladder
+        replayed.note(drop)
+    if drop.cause or garbage or replayed.plan.dig:
+        yield replayed.ladder
         yield "measuring each layer"
-        climb.ladder.layers = list(
-            layer_errors(form, study.quantizers, climb.samples[gap.worst_sample].inputs)
+        replayed.ladder.layers = list(
+            layer_errors(form, study.quantizers, replayed.samples[gap.worst_sample].inputs)
         )

@@ -19,7 +19,7 @@ _VALUES_FOR_NOTHING = 8 * 2**20
 
 
 @dataclass
-class Plan:
+class ReplayPlan:
     chain: list[Stage]
     samples: list[Sample]
     ladder: Ladder
@@ -68,16 +68,16 @@ def _affordable(stage: Stage) -> int:
     return _VALUES_FOR_NOTHING // max(work, 1)
 
 
-def _plan(tracker: Tracker, top: Stage, samples: list[Sample], inputs: str) -> Plan:
+def _plan(tracker: Tracker, top: Stage, samples: list[Sample], inputs: str) -> ReplayPlan:
     ladder = Ladder(top.method, inputs, len(samples))
     ladder.skipped = list(dict.fromkeys(remark for stage in top.chain() for remark in stage.remarks))
     calls = [run.inputs for shipped in shipped_from(tracker, top) for run in shipped.runs]
-    return Plan(top.chain(), samples, ladder, tracker.pipeline_after(top.record), calls=calls)
+    return ReplayPlan(top.chain(), samples, ladder, tracker.pipeline_after(top.record), calls=calls)
 
 
-def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | None) -> list[Plan]:
+def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | None) -> list[ReplayPlan]:
     """A ladder covers the stages below it, so only the last of each pipeline needs one."""
-    plans: list[Plan] = []
+    plans: list[ReplayPlan] = []
     for shipped in (each for each in tracker.shipped.values() if each.new):
         plans += of_runs(tracker, shipped, session, calls)
         shipped.new = 0
@@ -107,7 +107,7 @@ def shipped_from(tracker: Tracker, edge: Stage) -> Iterator[ShippedMethod]:
     return (it for it in reversed(tracker.shipped.values()) if it.edge is edge)
 
 
-def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: int) -> Iterator[Plan]:
+def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: int) -> Iterator[ReplayPlan]:
     most, runs = (
         max(calls, _affordable(shipped.edge)),
         [run for run in shipped.runs if run.outputs is not None],
@@ -147,7 +147,7 @@ def _as_the_graphs_take_it(edge: Stage, run: Sample) -> Sample:
     return floats if edge.form.fits(floats.inputs) and not edge.form.fits(run.inputs) else run
 
 
-def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[Plan]:
+def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[ReplayPlan]:
     """Calibration batches come first: an export example is often noise."""
     chain, most = top.chain(), min(max(calls, _affordable(top)), MOST_CALLS)
     batches = [
@@ -168,7 +168,7 @@ def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[Plan]:
         yield plan
 
 
-def of_supplied(tracker: Tracker, top: Stage, samples: list[Sample], supplied: Supplied) -> Plan:
+def of_supplied(tracker: Tracker, top: Stage, samples: list[Sample], supplied: Supplied) -> ReplayPlan:
     plan = _plan(tracker, top, samples, f"{counted(len(samples), 'sample')} of yours")
     plan.metric, plan.ladder.metric = supplied.scorer, supplied.metric_name
     plan.shipped = next(shipped_from(tracker, top), None)
@@ -177,7 +177,9 @@ def of_supplied(tracker: Tracker, top: Stage, samples: list[Sample], supplied: S
     return plan
 
 
-def on_a_device(tracker: Tracker, session: Session, plan: Plan, adb: object, takes_its_calls: bool) -> Plan:
+def on_a_device(
+    tracker: Tracker, session: Session, plan: ReplayPlan, adb: object, takes_its_calls: bool
+) -> ReplayPlan:
     shipped = next(shipped_from(tracker, plan.chain[-1]), None)
     pipeline = tracker.pipeline_after(shipped.record) if shipped else None
     if shipped is None or pipeline is None or not hasattr(adb, "qnn_config"):

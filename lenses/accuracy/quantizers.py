@@ -26,7 +26,7 @@ _MISREAD_SHARE = 0.25
 
 
 @dataclass(eq=False)
-class Quantizer:
+class QuantizeNode:
     """A quantize node and its dequantize nodes."""
 
     index: int
@@ -35,7 +35,7 @@ class Quantizer:
     usage: Usage
     branches: dict[int, Usage] = field(default_factory=dict)
     """Where it follows a concatenation: what its scale does to each part."""
-    group: list[Quantizer] = field(default_factory=list)
+    group: list[QuantizeNode] = field(default_factory=list)
     """Itself and the neighbours that share its scale."""
 
 
@@ -44,15 +44,15 @@ def poor_db(bits: int) -> float:
     return min(3.0 * bits, 30.0)
 
 
-def quantizers_of(graph: GraphCopy) -> list[Quantizer]:
-    found: list[Quantizer] = []
-    by_reader: dict[int, Quantizer] = {}
+def quantizers_of(graph: GraphCopy) -> list[QuantizeNode]:
+    found: list[QuantizeNode] = []
+    by_reader: dict[int, QuantizeNode] = {}
     for index, op in enumerate(graph.ops):
         readers = [user for user in graph.users[index] if graph.ops[user].role == "dequantize"]
         if op.role != "quantize" or not readers or readers != graph.users[index]:
             continue
         source = op.args[0].index
-        quantizer = Quantizer(index, readers, source, _blank_usage(graph, index, readers))
+        quantizer = QuantizeNode(index, readers, source, _blank_usage(graph, index, readers))
         quantizer.group = [quantizer]
         for other in (by_reader[it] for it in (source, *graph.ops[source].sources) if it in by_reader):
             shared = other.usage.step and math.isclose(
@@ -118,11 +118,11 @@ def _unchanged(value: Any, *_: Any, **__: Any) -> Any:
     return value
 
 
-def switched_off(quantizers: Iterable[Quantizer]) -> dict[int, Callable[..., Any]]:
+def switched_off(quantizers: Iterable[QuantizeNode]) -> dict[int, Callable[..., Any]]:
     return {index: _unchanged for each in quantizers for index in (each.index, *each.readers)}
 
 
-def survey(graph: GraphCopy, quantizers: list[Quantizer], samples: Sequence[Sample]) -> Outputs:
+def survey(graph: GraphCopy, quantizers: list[QuantizeNode], samples: Sequence[Sample]) -> Outputs:
     """Runs the graph in float, fills in each quantizer's `usage` from the values that pass, and gives the outputs."""
     tallies = {each.index: _Tally(each.usage) for each in quantizers}
     by_index = {each.index: each for each in quantizers}
@@ -157,7 +157,7 @@ def _is_join(graph: GraphCopy, index: int) -> bool:
     return bool(graph.ops[index].schema) and graph.ops[index].schema.name in _JOINS
 
 
-def _round_trip(interpreter: Interpreter, quantizer: Quantizer) -> tuple[Any, Any]:
+def _round_trip(interpreter: Interpreter, quantizer: QuantizeNode) -> tuple[Any, Any]:
     """The integers, and the values that they stand for."""
     graph, reader = interpreter.graph, quantizer.readers[0]
     if reader in graph.constants:
@@ -169,7 +169,7 @@ def _round_trip(interpreter: Interpreter, quantizer: Quantizer) -> tuple[Any, An
     )
 
 
-def _read_back(interpreter: Interpreter, quantizer: Quantizer, restored: Any) -> None:
+def _read_back(interpreter: Interpreter, quantizer: QuantizeNode, restored: Any) -> None:
     """Notes the values of a weight that are further off than rounding puts them: they saturate, or wrap round."""
     given, values = interpreter.graph.ops[quantizer.index].arguments, interpreter.values[quantizer.index]
     scale = interpreter.resolve(given.get("scale", given.get("scales")))
@@ -249,7 +249,7 @@ class _Tally:
             usage.erased = float((magnitudes < usage.step / 2).float().mean())
 
 
-def layer_errors(graph: GraphCopy, quantizers: list[Quantizer], inputs: Sequence[Any]) -> Iterator[Layer]:
+def layer_errors(graph: GraphCopy, quantizers: list[QuantizeNode], inputs: Sequence[Any]) -> Iterator[Layer]:
     """Three runs in step: float, quantized, and quantized with every layer's inputs put right."""
     exact, rounded, righted = interpreters = (
         graph.start(switched_off(quantizers)),

@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from .quantizers import Quantizer
+from .quantizers import QuantizeNode
 
 _LEVELS_OF_A_TYPICAL_VALUE = 64
 
 
-def remedied(fault: str, group: Sequence[Quantizer]) -> dict[int, Callable[..., Any]]:
+def remedied(fault: str, group: Sequence[QuantizeNode]) -> dict[int, Callable[..., Any]]:
     """What to run in place of the quantize nodes, while their dequantize nodes are switched off."""
     low, high = min(each.usage.low for each in group), max(each.usage.high for each in group)
     usages = [it for each in group for it in (each.usage, *each.branches.values())]
     fine = min((it.typical for it in usages if it.typical), default=high - low) / _LEVELS_OF_A_TYPICAL_VALUE
 
-    def rounding(quantizer: Quantizer) -> Callable[..., Any]:
+    def rounding(quantizer: QuantizeNode) -> Callable[..., Any]:
         usage = quantizer.usage
         levels = 2**usage.bits - 1
 

@@ -15,16 +15,16 @@ from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
 
 from . import across_runtime
 from .across_sizes import broken_assumption
-from .climb import Climb, Progress, Reached, attempt
 from .drops import find_drops
-from .plans import Plan
+from .plans import ReplayPlan
 from .quantizers import quantizers_of, switched_off
+from .replayed import Progress, Reached, ReplayedLadder, attempt
 
 _BINS = 40
 
 
 class LadderReplay:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReplayPlan) -> None:
         self.plan, self.samples, self.ladder = plan, plan.samples, plan.ladder
         self.reached: list[Reached] = []
         self.names: list[str] = []
@@ -56,7 +56,7 @@ class LadderReplay:
             self.ladder.histogram = self._histogram()
             self.ladder.sqnr = self.reached[-1].rung.sqnr
         yield self.ladder
-        yield from find_drops(Climb(self.plan, self.reached, self.names, self.peaks))
+        yield from find_drops(ReplayedLadder(self.plan, self.reached, self.names, self.peaks))
         yield self.ladder
         if not self.ladder.is_random and any(stage.assumptions for stage in self.plan.chain):
             yield "testing what export assumed about sizes"

@@ -35,7 +35,7 @@ from . import findings, views
 from .calls import AdbCall
 from .commands import AdbCommand, Launch, absolute, adb_commands, launch_in, words_of
 from .launches import Running
-from .mirror import Mirror
+from .mirror import DeviceMirror
 from .output import OutputFilter
 from .probes import Prober
 
@@ -64,7 +64,7 @@ class AdbLens(Lens):
 
     def __init__(self) -> None:
         self._calls: dict[Any, AdbCall] = {}
-        self._mirrors: dict[tuple[str, ...], Mirror] = {}
+        self._mirrors: dict[tuple[str, ...], DeviceMirror] = {}
         self._group: Step | None = None
         self._latest: Step | None = None
 
@@ -157,7 +157,7 @@ class AdbLens(Lens):
         prober = Prober(command.client, env, str(cwd), self.config.timeout)
         # The same words reach another device once PATH leads to another adb.
         key = (*command.client, *(str(env.get(name)) for name in ("PATH", "ANDROID_SERIAL")))
-        mirror = self._mirrors.setdefault(key, Mirror(self.config.max_input_mb * 2**20))
+        mirror = self._mirrors.setdefault(key, DeviceMirror(self.config.max_input_mb * 2**20))
         executing = self.inside(INFERENCE)
         adb = executing.live.get("adb") if executing else None
         if executing and adb and command.script != f"mkdir -p {adb.output_folder}":
@@ -203,7 +203,7 @@ class AdbLens(Lens):
             step.parent = self._group
         return step
 
-    def _identify(self, mirror: Mirror, prober: Prober) -> None:
+    def _identify(self, mirror: DeviceMirror, prober: Prober) -> None:
         if mirror.identity or mirror.asked >= _ATTEMPTS_TO_IDENTIFY:
             return
         mirror.asked += 1

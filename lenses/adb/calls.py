@@ -10,7 +10,7 @@ from observatory.schema.device import Command
 
 from .commands import AdbCommand
 from .launches import Running
-from .mirror import Mirror
+from .mirror import DeviceMirror
 from .output import OutputFilter
 from .probes import Prober
 from .pulls import Pull
@@ -26,7 +26,7 @@ def _complaints_in(output: str) -> str:
 
 class AdbCall:
     def __init__(
-        self, step: Step, commands: list[AdbCommand], cwd: Path, mirror: Mirror, prober: Prober
+        self, step: Step, commands: list[AdbCommand], cwd: Path, mirror: DeviceMirror, prober: Prober
     ) -> None:
         self.step, self.mirror, self.prober = step, mirror, prober
         self.running: Running | None = None

@@ -6,7 +6,7 @@ import re
 
 from observatory.formats.logs import known
 from observatory.formats.logs.runs import KERNELS_NAME, known_lines, processes_in
-from observatory.schema.device import Excerpt
+from observatory.schema.device import LogExcerpt
 
 _OF_AN_ACCELERATOR = re.compile(
     r"(?:<\d+>)?(?:\[[^\]]*\] ?)+\S*(?:fastrpc|adsprpc|cdsp|kgsl|mali|remoteproc|subsys-restart|qcom_q6v5|apusys)",
@@ -14,7 +14,7 @@ _OF_AN_ACCELERATOR = re.compile(
 )
 
 
-def known_logcat(whole: Excerpt, runner: str) -> Excerpt:
+def known_logcat(whole: LogExcerpt, runner: str) -> LogExcerpt:
     """Keeps the known lines of the runner, and of any other process that may be it."""
     lines = known_lines(whole.text)
     processes = (it for it in processes_in(lines) if it.is_named(runner) or it.runs_executorch)
@@ -22,7 +22,7 @@ def known_logcat(whole: Excerpt, runner: str) -> Excerpt:
     return _with_only(whole, [line.raw for line in lines if id(line) in own])
 
 
-def known_dmesg(whole: Excerpt, runner: str) -> Excerpt:
+def known_dmesg(whole: LogExcerpt, runner: str) -> LogExcerpt:
     """Keeps the lines of the accelerators' drivers, and the one that says that the runner was killed."""
     name = f"({runner[:KERNELS_NAME]})"
     lines = whole.text.splitlines()
@@ -31,5 +31,5 @@ def known_dmesg(whole: Excerpt, runner: str) -> Excerpt:
     )
 
 
-def _with_only(whole: Excerpt, kept: list[str]) -> Excerpt:
-    return Excerpt("\n".join(kept), whole.unavailable, len(whole.text.splitlines()) - len(kept))
+def _with_only(whole: LogExcerpt, kept: list[str]) -> LogExcerpt:
+    return LogExcerpt("\n".join(kept), whole.unavailable, len(whole.text.splitlines()) - len(kept))

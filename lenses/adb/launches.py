@@ -12,8 +12,8 @@ from observatory.schema.programs import Program
 
 from .commands import Launch
 from .excerpts import known_dmesg, known_logcat
-from .mirror import Finished, Mirror
-from .probes import Moment, Prober, dmesg_between, logcat_between
+from .mirror import DeviceMirror, Finished
+from .probes import DeviceState, Prober, dmesg_between, logcat_between
 from .pte import Pte, Signature
 
 _LINK_LOST = 255
@@ -35,7 +35,7 @@ _SIGNALS = {
 
 class Running:
     def __init__(
-        self, step: Step, launch: Launch, mirror: Mirror, prober: Prober, session: Session, logs: bool
+        self, step: Step, launch: Launch, mirror: DeviceMirror, prober: Prober, session: Session, logs: bool
     ) -> None:
         self._step, self._launch, self._mirror, self._prober = step, launch, mirror, prober
         self._session, self._logs = session, logs
@@ -123,7 +123,7 @@ class Running:
         run.ok = code == 0 and not failed and not (data.expects_outputs and data.outputs_written == 0)
         self._mirror.note_run(run)
 
-    def _sign_of_a_lost_link(self, code: int, log: str, gave_a_reason: bool, after: Moment) -> str:
+    def _sign_of_a_lost_link(self, code: int, log: str, gave_a_reason: bool, after: DeviceState) -> str:
         if after.silence and not after.timed_out:
             return f"Straight afterwards adb said: {after.silence.splitlines()[0]}"
         if after.boot and self._before.boot and after.boot != self._before.boot:

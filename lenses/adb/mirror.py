@@ -45,7 +45,7 @@ class Finished:
         return path in self.after and self.after[path] != self.before.get(path)
 
 
-class Mirror:
+class DeviceMirror:
     def __init__(self, budget: int) -> None:
         self.identity: Identity | None = None
         self.asked = 0

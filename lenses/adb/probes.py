@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from observatory.schema.device import Excerpt, Heat, Identity
+from observatory.schema.device import Heat, Identity, LogExcerpt
 
 _MARK = "@observatory@"
 _PROPERTIES = {
@@ -28,7 +28,7 @@ _KERNEL_LINES = 2000
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProbeOutput:
     text: str
     ok: bool
 
@@ -42,15 +42,15 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Reply:
-    answers: dict[str, Answer]
+class ProbeReply:
+    answers: dict[str, ProbeOutput]
     silence: str
     """Why the device did not answer, or empty if it did."""
     timed_out: bool
 
 
 @dataclass
-class Moment:
+class DeviceState:
     """A device just before or just after a run."""
 
     silence: str
@@ -60,8 +60,8 @@ class Moment:
     heat: Heat
     files: dict[str, str] | None
     """The size and time of each result file."""
-    kernel: Answer
-    logcat: Answer
+    kernel: ProbeOutput
+    logcat: ProbeOutput
     timed_out: bool = False
 
 
@@ -73,7 +73,7 @@ class Prober:
     ) -> None:
         self._client, self._env, self._cwd, self._seconds = client, env, cwd, seconds
 
-    def ask(self, **questions: str) -> Reply:
+    def ask(self, **questions: str) -> ProbeReply:
         """Several commands in one call."""
         # Always `adb shell`: `adb logcat` waits for ever for a device that is offline.
         script = "; ".join(f"{command} 2>&1; echo {_MARK}$?" for command in questions.values())
@@ -96,10 +96,13 @@ class Prober:
             output, silence = b"", str(error)
         parts = re.split(rf"{_MARK}(\d+)", output.decode(errors="backslashreplace").replace("\r\n", "\n"))
         given = [
-            Answer(text.strip(), code == "0") for text, code in zip(parts[::2], parts[1::2], strict=False)
+            ProbeOutput(text.strip(), code == "0")
+            for text, code in zip(parts[::2], parts[1::2], strict=False)
         ]
-        answers = dict.fromkeys(questions, Answer(silence, False)) | dict(zip(questions, given, strict=False))
-        return Reply(answers, "" if given else silence, timed_out)
+        answers = dict.fromkeys(questions, ProbeOutput(silence, False)) | dict(
+            zip(questions, given, strict=False)
+        )
+        return ProbeReply(answers, "" if given else silence, timed_out)
 
     def identity(self) -> Identity | None:
         reply = self.ask(**{name: f"getprop {key}" for name, key in _PROPERTIES.items()}, **_HEAT)
@@ -117,7 +120,7 @@ class Prober:
     def files(self, patterns: list[str]) -> dict[str, str] | None:
         return _files_in(self.ask(files=_listing(patterns)).answers["files"])
 
-    def moment(self, patterns: list[str], *, logs: bool, since: float | None = None) -> Moment:
+    def moment(self, patterns: list[str], *, logs: bool, since: float | None = None) -> DeviceState:
         """With `since`, the end of a run that began then on the device's clock."""
         state = {
             "boot": "cat /proc/sys/kernel/random/boot_id",
@@ -133,10 +136,10 @@ class Prober:
         # The clock is read as near to the run as can be.
         reply = self.ask(**(state | clock if since is None else clock | state))
         answers = reply.answers
-        unasked = Answer(
+        unasked = ProbeOutput(
             "the device's clock could not be read" if logs else "switched off by adb.logs", False
         )
-        return Moment(
+        return DeviceState(
             reply.silence,
             _seconds_in(answers["clock"].text),
             answers["boot"].value,
@@ -154,7 +157,7 @@ def _listing(patterns: list[str]) -> str:
     return f"stat -c '%s %y|%n' / {' '.join(quoted)}"
 
 
-def _files_in(answer: Answer) -> dict[str, str] | None:
+def _files_in(answer: ProbeOutput) -> dict[str, str] | None:
     files = {name: stamp for stamp, name in re.findall(r"^(\d+ [^|\n]+)\|(/.*)$", answer.text, re.MULTILINE)}
     return files if files.pop("/", None) else None
 
@@ -183,21 +186,21 @@ def heat_in(thermal: str, battery: str) -> Heat:
     return heat
 
 
-def logcat_between(before: Moment, after: Moment) -> Excerpt:
+def logcat_between(before: DeviceState, after: DeviceState) -> LogExcerpt:
     if not after.logcat.ok or before.clock is None:
-        return Excerpt(unavailable=after.silence or after.logcat.excuse)
+        return LogExcerpt(unavailable=after.silence or after.logcat.excuse)
     # A clock that gives whole seconds may be most of one behind.
     end = float("inf") if after.clock is None else after.clock + after.clock.is_integer()
     stamped = ((_LOGCAT_STAMP.match(line), line) for line in after.logcat.text.splitlines())
     lines = [line.strip() for stamp, line in stamped if stamp and before.clock <= float(stamp[1]) <= end]
-    return Excerpt("\n".join(lines))
+    return LogExcerpt("\n".join(lines))
 
 
-def dmesg_between(before: Moment, after: Moment) -> Excerpt:
+def dmesg_between(before: DeviceState, after: DeviceState) -> LogExcerpt:
     """The kernel counts from boot, so the window opens after the last line that was there before."""
     last = _KERNEL_STAMP.match(before.kernel.text)
     stamped = [(_KERNEL_STAMP.match(line), line) for line in after.kernel.text.splitlines()]
     if last is None or not any(stamp for stamp, _ in stamped):
-        return Excerpt(unavailable=after.silence or after.kernel.excuse)
+        return LogExcerpt(unavailable=after.silence or after.kernel.excuse)
     start = float(last[1]) if before.boot == after.boot else -1
-    return Excerpt("\n".join(line for stamp, line in stamped if stamp and float(stamp[1]) > start))
+    return LogExcerpt("\n".join(line for stamp, line in stamped if stamp and float(stamp[1]) > start))

@@ -13,7 +13,7 @@ from observatory.schema.device import Command
 from observatory.schema.handovers import PulledETDump, Run
 
 from .commands import AdbCommand, absolute
-from .mirror import Finished, Mirror
+from .mirror import DeviceMirror, Finished
 from .probes import Prober
 from .tensors import decode
 
@@ -39,7 +39,7 @@ class Pull:
                 if file.is_file():
                     yield absolute(file.relative_to(local).as_posix(), remote), file
 
-    def read(self, mirror: Mirror, prober: Prober, data: Command) -> dict[str, list[Any]]:
+    def read(self, mirror: DeviceMirror, prober: Prober, data: Command) -> dict[str, list[Any]]:
         """Fills in `data`, and returns what other lenses are handed."""
         files = dict(self.files())
         data.bytes = sum(file.stat().st_size for file in files.values())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from observatory.lens import Chart, Code, Facts, Link, Record, Series, Session, Table, View, counted
 from observatory.lens_internals import inference_overview, inference_views, log_view
-from observatory.schema.device import COMMAND, DEVICE, Command, DeviceInference, Excerpt, Identity
+from observatory.schema.device import COMMAND, DEVICE, Command, DeviceInference, Identity, LogExcerpt
 from observatory.schema.inference import INFERENCE
 
 _UNAVAILABLE = "unavailable"
@@ -58,7 +58,7 @@ def _inference(record: Record) -> Iterator[View]:
         "After": str(run.after),
     }
     yield from inference_views(record, more)
-    logs: dict[str, Excerpt] = {"logcat": run.logcat, "dmesg": run.dmesg}
+    logs: dict[str, LogExcerpt] = {"logcat": run.logcat, "dmesg": run.dmesg}
     for name, log in logs.items():
         if log.text:
             more_lines = f" Not stored: {_unstored(log.lines_not_stored)}." if log.lines_not_stored else ""
@@ -75,7 +75,7 @@ def _unstored(count: int) -> str:
     return f"{counted(count, 'other line')}, which may be private" if count else ""
 
 
-def _why_empty(log: Excerpt) -> str:
+def _why_empty(log: LogExcerpt) -> str:
     if log.unavailable:
         return f"{_UNAVAILABLE}: {log.unavailable}"
     return (

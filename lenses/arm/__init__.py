@@ -133,7 +133,7 @@ class ArmLens(Lens):
         from observatory.pipeline.keeping import GraphCopy, Supplied
 
         from .checking import Checker
-        from .subjects import XNNPACK, Subject, calls_of, usual_cores
+        from .subjects import XNNPACK, MethodToCheck, calls_of, usual_cores
 
         tracker, graph = tracker_of(self.session), shipped.edge.form
         assert isinstance(graph, GraphCopy)
@@ -150,7 +150,7 @@ class ArmLens(Lens):
             self._step(None, shipped, check).finish()
             return check
         has_data = self.session.record(shipped.record).read(Program).external
-        subject = Subject(
+        subject = MethodToCheck(
             graph, calls, tracker.pipeline_after(shipped.record), None if has_data else shipped.pte
         )
         with self._step("device", shipped, check) as step:

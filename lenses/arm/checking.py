@@ -32,9 +32,9 @@ from observatory.schema.arm import ArmCheck, CoreResult, LayerResult
 from observatory.schema.gaps import HARMLESS_DB, Gap, rank
 from observatory.schema.inference import MISSING_KERNEL
 
-from .layers import Error, Layer, Reference
+from .layers import Error, Reference, SummingLayer
 from .parts import Parts
-from .subjects import TORCHAO, Subject, built_by
+from .subjects import TORCHAO, MethodToCheck, built_by
 
 _PRODUCTS_A_SECOND = 60e6
 """What qemu manages in float16 on one core of a server. Integers are quicker."""
@@ -52,7 +52,7 @@ _LONGEST_LOG = 2000
 
 @dataclass
 class Checker:
-    subject: Subject
+    subject: MethodToCheck
     check: ArmCheck
     cores: Sequence[Core]
     seconds: float
@@ -177,10 +177,10 @@ class Checker:
                 "the time ran out before the layers with the shortest sums. Raise `arm.seconds`"
             )
 
-    def _is_delegated(self, layer: Layer) -> bool:
+    def _is_delegated(self, layer: SummingLayer) -> bool:
         return bool(self.subject.graph.ops[layer.index].backend)
 
-    def _run_batch(self, layers: list[Layer], delegated: bool) -> None:
+    def _run_batch(self, layers: list[SummingLayer], delegated: bool) -> None:
         parts = [layer.part for layer in layers]
         call = Sample([it for part in parts for it in part.inputs], method=self.check.method)
         built = self._lowered(torch.export.export(Parts(parts), tuple(call.inputs)), delegated)

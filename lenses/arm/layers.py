@@ -18,12 +18,12 @@ from . import parts
 
 
 @dataclass
-class Layer:
+class SummingLayer:
     index: int
     arithmetic: str
     terms: int
     peak: float
-    part: parts.Part
+    part: parts.TinyProgram
     """From the call in which its results were largest."""
 
 
@@ -59,12 +59,12 @@ class Reference:
         self._graph, self._calls = graph, calls
         self.products = 0
         """In all the calls together. It says how long an emulator will take."""
-        self._layers: dict[int, Layer] = {}
+        self._layers: dict[int, SummingLayer] = {}
         self._quantized_shapes: dict[tuple[int, ...], int] = {}
         self.outputs = self._run(self._note)
 
     @property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[SummingLayer]:
         """The longest sums first."""
         return sorted(self._layers.values(), key=lambda layer: -layer.terms)
 
@@ -92,7 +92,7 @@ class Reference:
         arithmetic = self._arithmetic_of(index, args, result)
         if arithmetic and (index not in self._layers or peak > self._layers[index].peak):
             part = parts.part_of(self._graph, op, args, result)
-            self._layers[index] = Layer(index, arithmetic, terms, peak, part)
+            self._layers[index] = SummingLayer(index, arithmetic, terms, peak, part)
         return result
 
     def _arithmetic_of(self, index: int, args: Sequence[Any], result: Tensor) -> str:

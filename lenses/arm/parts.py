@@ -25,7 +25,7 @@ _REDUCTIONS = ("mean", "sum", "avg_pool2d", "_adaptive_avg_pool2d", "_softmax", 
 
 
 @dataclass
-class Part:
+class TinyProgram:
     """A little program: `compute(*inputs, *weights)`."""
 
     compute: Callable[..., Tensor]
@@ -36,7 +36,7 @@ class Part:
 class Parts(torch.nn.Module):
     """Many parts side by side, so that one lowering and one start of the emulator serve them all."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[TinyProgram]) -> None:
         super().__init__()
         self._parts = parts
         for number, part in enumerate(parts):
@@ -77,7 +77,7 @@ def terms_of(op: Op, args: Sequence[Any], result: Tensor) -> int:
     return int(args[0].numel() // result.numel())
 
 
-def part_of(graph: GraphCopy, op: Op, args: Sequence[Any], result: Tensor) -> Part:
+def part_of(graph: GraphCopy, op: Op, args: Sequence[Any], result: Tensor) -> TinyProgram:
     """`args` and `result` are the layer's own in one call."""
     name = name_of(op)
     if name in _PRODUCTS and has_quantized_weight(graph, op):
@@ -98,7 +98,7 @@ def _aten(op: Op) -> Callable[..., Tensor]:
     return target
 
 
-def _with_arguments(op: Op, args: list[Any], is_fixed: list[bool]) -> Part:
+def _with_arguments(op: Op, args: list[Any], is_fixed: list[bool]) -> TinyProgram:
     """A weight stays a weight, since XNNPACK has other kernels for one that is an input."""
     tensors = [at for at, value in enumerate(args) if isinstance(value, Tensor)]
     weights = [at for at in tensors if is_fixed[at]]
@@ -110,7 +110,7 @@ def _with_arguments(op: Op, args: list[Any], is_fixed: list[bool]) -> Part:
         given = dict(zip([*inputs, *weights], values, strict=True))
         return _aten(op)(*(given.get(at, value) for at, value in enumerate(others)), **op.kwargs)
 
-    return Part(compute, [copies[at] for at in inputs], [copies[at] for at in weights])
+    return TinyProgram(compute, [copies[at] for at in inputs], [copies[at] for at in weights])
 
 
 def _picked(result: Tensor, dim: int, count: int) -> Tensor:
@@ -176,7 +176,7 @@ def _reduced(op: Op, args: Sequence[Any], result: Tensor) -> Tensor:
     return given
 
 
-def _of_a_quantized_product(graph: GraphCopy, op: Op, args: Sequence[Any]) -> Part:
+def _of_a_quantized_product(graph: GraphCopy, op: Op, args: Sequence[Any]) -> TinyProgram:
     """With the operators that quantize its input and hold its weights, by which XNNPACK knows its kernel."""
     given, columns = args[0], args[1].shape[0]
     given = given[(slice(1),) * (given.dim() - 2) + (slice(_SIDE),)] if given.dim() > 1 else given
@@ -208,7 +208,7 @@ def _of_a_quantized_product(graph: GraphCopy, op: Op, args: Sequence[Any]) -> Pa
             values[index] = _aten(call)(*positional, **keywords)
         return values[-1]
 
-    return Part(compute, [given.clone(memory_format=torch.contiguous_format)], list(weights.values()))
+    return TinyProgram(compute, [given.clone(memory_format=torch.contiguous_format)], list(weights.values()))
 
 
 def _quantizes(graph: GraphCopy, op: Op) -> bool:

@@ -22,7 +22,7 @@ _MOST_LOW_BIT_LEVELS = 2**6
 
 
 @dataclass
-class Subject:
+class MethodToCheck:
     """One method of a program, with all that a worker needs to check it."""
 
     graph: GraphCopy

@@ -18,7 +18,7 @@ from observatory.schema.gaps import rank
 from observatory.schema.inference import INFERENCE
 
 from . import results
-from .results import BENCHMARK, Benchmark, Run
+from .results import BENCHMARK, Benchmark, RunnerStart
 from .workspace import PEAK_KIB, Workspace
 
 if TYPE_CHECKING:
@@ -131,14 +131,16 @@ class BenchmarkLens(Lens):
             yield from results.metrics(record)
 
 
-def _run_of(record: Record, data: DeviceInference, printed: str) -> Run:
+def _run_of(record: Record, data: DeviceInference, printed: str) -> RunnerStart:
     """The record keeps only some lines of what was printed, so the figures are read from the whole."""
     each = timings_in(printed).each_ms or timings_in(data.logcat.text).each_ms
     # Where each inference has a line, the first is the warm-up.
     times = each[1:] or ([] if data.latency_ms is None else [data.latency_ms])
     peak = PEAK_KIB.search(printed)
     peak_bytes = int(peak[1]) * 1024 if peak else None
-    return Run(record.id, record.status == "ok", times, data.figures.get("load (ms)"), peak_bytes, data.after)
+    return RunnerStart(
+        record.id, record.status == "ok", times, data.figures.get("load (ms)"), peak_bytes, data.after
+    )
 
 
 def _number_answers(result: Benchmark, answers: list[tuple[bytes, ...]], job: Job) -> None:

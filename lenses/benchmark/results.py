@@ -29,7 +29,7 @@ _MEMORY_TOLERANCE = 0.1
 
 
 @dataclass
-class Run:
+class RunnerStart:
     """One start of the runner."""
 
     record: int
@@ -53,7 +53,7 @@ class Benchmark:
     device: str = ""
     label: str = ""
     """What stood in for a phone, if anything did."""
-    runs: list[Run] = field(default_factory=list)
+    runs: list[RunnerStart] = field(default_factory=list)
     heat_before: Heat = field(default_factory=Heat)
     worst_db: float | None = None
     """The SQNR of the answer that is furthest from the most common one."""

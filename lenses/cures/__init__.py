@@ -198,7 +198,7 @@ class CuresLens(Lens):
         return found
 
     def _investigate(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, budget: Budget) -> _Found:
-        from .search import Search
+        from .search import CureSearch
         from .words import particulars_of
 
         found = _Found(finding, Investigation(finding.code, finding.record))
@@ -209,7 +209,7 @@ class CuresLens(Lens):
         refuted = [it for it in self._refutations if it.finding == (finding.code, finding.record)]
         found.result.trials = [_as_tried(it) for it in refuted]
         rejected = frozenset((*self.config.rejected, *(it.key for it in refuted)))
-        search = Search(
+        search = CureSearch(
             _with_calls(pipeline, refuted), symptom, evidence, remedies, budget, found.result, rejected
         )
         step = self.step(finding.stage, "search for a cure", found.result, kind=INVESTIGATION)

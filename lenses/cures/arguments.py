@@ -16,10 +16,10 @@ from torchao.quantization import granularity
 
 from observatory.lens import Aim, Edit, Invocation, Pipeline, SetArgument, Snippet
 from observatory.pipeline import invocations_in
-from observatory.pipeline.editing import DropArgument, Unwritable, set_nested, snippet_of
+from observatory.pipeline.editing import DropArgument, NoSourceForm, set_nested, snippet_of
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 
-from .evidence import LIKELY, Candidate, Evidence
+from .evidence import LIKELY, Evidence, RankedEdit
 
 Path = Sequence[tuple[str, type]]
 
@@ -52,7 +52,7 @@ _WIDER = {torch.int4: torch.int8, torch.float16: torch.float32, torch.bfloat16: 
 _MOST_MEMBERS = 4
 
 
-def argument_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def argument_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     wanted = _WHAT_IS_WANTED.union(*(backend.aims for backend in pipeline.backends))
     for stage, nearness in _stages_in_question(pipeline, evidence):
         settings = {name: it for name, it in stage.arguments.items() if it is not stage.subject}
@@ -80,7 +80,7 @@ def _is_a_setting(call: Invocation) -> bool:
 
 def _of_call(
     owner: Invocation, call: Invocation, path: Path, evidence: Evidence, wanted: frozenset[str]
-) -> Iterator[Candidate]:
+) -> Iterator[RankedEdit]:
     """`call` is `owner` itself, or a config at `path` below it that the user did not give."""
     subject = next(iter(call.parameters), None) if call.kind or call.in_place else None
     names = (
@@ -99,9 +99,9 @@ def _of_call(
         blame = "" if evidence.advises(name) or is_a_mere_remedy else _blame(call, name, old)
         for order, new in enumerate(_alternatives(call, name, evidence)):
             promise = relevance + 2.0 * _is_said(new, evidence) - 0.3 * order - 0.5 * len(path)
-            yield Candidate(set_nested(owner, path, name, new, cause=blame), promise)
+            yield RankedEdit(set_nested(owner, path, name, new, cause=blame), promise)
         for edit in _removals(call, name, blame):
-            yield Candidate(edit, relevance - 0.5)
+            yield RankedEdit(edit, relevance - 0.5)
 
 
 def _relevance_of(call: Invocation, name: str, evidence: Evidence) -> float:
@@ -178,20 +178,20 @@ def _removals(call: Invocation, name: str, blame: str) -> Iterator[Edit]:
 def _blame(call: Invocation, name: str, old: Any) -> str:
     try:
         code = snippet_of(old)
-    except Unwritable:
+    except NoSourceForm:
         code = Snippet("…")
     setting = f"{name}={code.text if len(code.text) < 60 else '…'}"
     blame = f"`{setting}` in `{call.name}` is the cause"
     return blame if name in call.arguments else f"{blame}, though it is the default"
 
 
-def ranked_backend_edit(edit: Edit, evidence: Evidence) -> Candidate:
+def ranked_backend_edit(edit: Edit, evidence: Evidence) -> RankedEdit:
     if edit.is_workaround:
-        return Candidate(edit, 4.0)
+        return RankedEdit(edit, 4.0)
     if edit.cause:  # The backend knows this for a mistake.
-        return Candidate(edit, LIKELY + 1)
+        return RankedEdit(edit, LIKELY + 1)
     if not isinstance(edit, SetArgument):
-        return Candidate(edit, 4.0 if evidence.aim is Aim.ACCURATE else 1.0)
+        return RankedEdit(edit, 4.0 if evidence.aim is Aim.ACCURATE else 1.0)
     unnamed = False if isinstance(edit.value, bool) else edit.call.value(edit.parameter)
     blame = _blame(edit.call, edit.parameter, edit.call.arguments.get(edit.parameter, unnamed))
-    return Candidate(replace(edit, cause=blame), _relevance_of(edit.call, edit.parameter, evidence) + 1.0)
+    return RankedEdit(replace(edit, cause=blame), _relevance_of(edit.call, edit.parameter, evidence) + 1.0)

@@ -17,7 +17,7 @@ from observatory.schema.graph import family_of
 from observatory.schema.inference import MISSING_KERNEL
 from observatory.schema.lowering import NO_OUT_VARIANT
 
-from .evidence import LIKELY, Candidate, Evidence
+from .evidence import LIKELY, Evidence, RankedEdit
 from .inputs import TORCH
 from .rewrites import REWRITES, definitions_of, imports_of
 
@@ -28,7 +28,7 @@ _FIRST_FAMILY = re.compile(r"^'?aten::(\w+)")
 _IN_CORE_OPERATORS = "$program.run_decompositions()"
 
 
-def for_lacking_operators(lowering: Invocation, evidence: Evidence) -> Iterator[Candidate]:
+def for_lacking_operators(lowering: Invocation, evidence: Evidence) -> Iterator[RankedEdit]:
     """The latest failure names one that ExecuTorch has not. It may be hidden in another, as `sort` is in `quantile`."""
     lacking = list(dict.fromkeys(_lacking_in(evidence.said)))
     # `linalg` calls an operator's `_ex` twin and then checks for errors, which no runtime can.
@@ -36,7 +36,7 @@ def for_lacking_operators(lowering: Invocation, evidence: Evidence) -> Iterator[
     exported = [op for op in evidence.exported_ops if family_of(op) in families]
     for ops, is_hidden in ((exported, False), (lacking, True)):
         for candidate in (it for op in ops for it in decompositions(lowering, op, is_hidden)):
-            yield Candidate(candidate.edit, LIKELY + (not is_hidden), clears_an_obstacle=True)
+            yield RankedEdit(candidate.edit, LIKELY + (not is_hidden), clears_an_obstacle=True)
 
 
 def _lacking_in(said: str) -> Iterator[str]:
@@ -48,18 +48,18 @@ def _lacking_in(said: str) -> Iterator[str]:
         yield from (op for op in overloads if not _operator(op)._schema.is_mutable)
 
 
-def decompositions(lowering: Invocation, op: str, is_hidden: bool = False) -> Iterator[Candidate]:
+def decompositions(lowering: Invocation, op: str, is_hidden: bool = False) -> Iterator[RankedEdit]:
     program, when = (_IN_CORE_OPERATORS, ", after the rest") if is_hidden else ("$program", "")
     qualified, words = "::".join(op.split(".")[:2]), f"`{op}` decomposed{when}"
     if qualified in torch._library.custom_ops.OPDEFS:
         table = f"{{torch.ops.{op}: {_PYTHON_BODY.format(name=qualified)}}}"
         advice = "The runtime has no kernel for it. Decompose it into core operators, by its own Python body."
-        yield Candidate(decomposed(lowering, table, words, advice=advice, name=_without(op)), 9.0)
+        yield RankedEdit(decomposed(lowering, table, words, advice=advice, name=_without(op)), 9.0)
     elif rewrite := REWRITES.get(op):
-        yield Candidate(rewritten(lowering, op, rewrite, is_hidden), LIKELY + 1)
+        yield RankedEdit(rewritten(lowering, op, rewrite, is_hidden), LIKELY + 1)
     elif _has_a_decomposition(op):
         code = f"{program}.run_decompositions(torch._decomp.get_decompositions([torch.ops.{op}]))"
-        yield Candidate(_before(lowering, Snippet(code, TORCH, (), _without(op)), words), 4.5)
+        yield RankedEdit(_before(lowering, Snippet(code, TORCH, (), _without(op)), words), 4.5)
 
 
 def rewritten(lowering: Invocation, op: str, rewrite: Callable[..., object], is_hidden: bool = False) -> Edit:

@@ -36,7 +36,7 @@ _LONGEST_LOG = 4000
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RankedEdit:
     edit: Edit
     promise: float
     """Higher is tried first. From `LIKELY` on, the evidence points at it."""

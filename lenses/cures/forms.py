@@ -19,15 +19,15 @@ from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.quantization import PREPARE
 
-from .evidence import LIKELY, Candidate, Evidence
+from .evidence import LIKELY, Evidence, RankedEdit
 from .inputs import TORCH
 
 _CLASS = re.compile(r"<class '([\w.]+)\.(\w+)'>")
 _CONVERT = ("from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e",)
 
 
-def form_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
-    yield from (Candidate(edit, LIKELY + 3) for edit in _of_the_module_names(pipeline))
+def form_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
+    yield from (RankedEdit(edit, LIKELY + 3) for edit in _of_the_module_names(pipeline))
     if not (evidence.verdict and evidence.verdict.failure):
         return
     for stage in pipeline.stages:
@@ -37,9 +37,9 @@ def form_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
             *_of_the_shapes(stage),
             *_of_the_keys(pipeline, stage),
         )
-        yield from (Candidate(edit, LIKELY + 3) for edit in edits)
+        yield from (RankedEdit(edit, LIKELY + 3) for edit in edits)
     if exports := pipeline.of_kind(EXPORT):
-        yield from (Candidate(edit, LIKELY + 3) for edit in _registrations(exports[0], evidence))
+        yield from (RankedEdit(edit, LIKELY + 3) for edit in _registrations(exports[0], evidence))
 
 
 def _of_the_subject(stage: Invocation) -> Iterator[Edit]:

@@ -15,7 +15,7 @@ from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
 from observatory.pipeline.editing import Change, NewArgument, Together
 from observatory.schema.export import EXPORT
 
-from .evidence import LIKELY, Candidate, Evidence
+from .evidence import LIKELY, Evidence, RankedEdit
 
 TORCH = ("import torch",)
 _WITHIN_INT32 = "The integers in this run fit in int32. Make sure that all of your real inputs do."
@@ -99,13 +99,13 @@ class ChangeCalls(Edit):
         return f"`{self.code.filled({'it': name})}` in each call"
 
 
-def input_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def input_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     for method in pipeline.methods:
         exports = exporting_calls(pipeline, method)
         for call in exports:
             if isinstance(call.value("args"), (Tensor, list)):
                 code = Snippet("($it,)" if isinstance(call.value("args"), Tensor) else "tuple($it)")
-                yield Candidate(
+                yield RankedEdit(
                     SetArgument(call, "args", code, cause="The example is not a tuple"), LIKELY + 3
                 )
         if exports:
@@ -128,7 +128,7 @@ def everywhere(pipeline: Pipeline, method: str, positions: list[int], code: Snip
 
 def _of_the_example(
     pipeline: Pipeline, method: str, exports: list[Invocation], evidence: Evidence
-) -> Iterator[Candidate]:
+) -> Iterator[RankedEdit]:
     slots = [slot for call in exports for slot in slots_of(call)]
     if strided := [slot for slot in slots if _has_other_strides(slot.value)]:
         first = strided[0].value
@@ -145,12 +145,12 @@ def _of_the_example(
             f"Export builds the program for the example's strides, here the dim order {tuple(first.dim_order())}, "
             "and not every kernel reads a tensor in that order."
         )
-        yield Candidate(Together(edits, "contiguous inputs", cause=cause, advice=advice), LIKELY + 1)
+        yield RankedEdit(Together(edits, "contiguous inputs", cause=cause, advice=advice), LIKELY + 1)
     for one, second in itertools.combinations(slots_of(exports[0]), 2):
         if one.value is second.value:
             edits = [it.changed(Snippet("$it.clone()")) for it in slots if it.position == second.position]
             cause = f"The example has one tensor as {one} and {second}, so the program reads only one of them"
-            yield Candidate(Together(edits, "an example of separate tensors", cause=cause), LIKELY + 2)
+            yield RankedEdit(Together(edits, "an example of separate tensors", cause=cause), LIKELY + 2)
     for dtype, others in ((torch.int32, "int64"), (torch.int64, "int32"), (torch.float64, "float32")):
         if positions := sorted({slot.position for slot in slots if slot.value.dtype == dtype}):
             old = str(dtype).removeprefix("torch.")
@@ -162,14 +162,14 @@ def _of_the_example(
             edit = Together(
                 edits, f"{others} inputs", cause=f"Inputs of {old} are the cause", supposes=supposes
             )
-            yield Candidate(edit, 1.0 + 3 * named)
+            yield RankedEdit(edit, 1.0 + 3 * named)
 
 
 def _has_other_strides(tensor: Tensor) -> bool:
     return bool(tensor.stride() != torch.empty(tensor.shape, device="meta").stride())
 
 
-def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterator[Candidate]:
+def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterator[RankedEdit]:
     """Where a call differs from the example in what export fixes, make it alike."""
     calls = [call for call in pipeline.inferences if call.method == method]
     if not calls:
@@ -179,7 +179,7 @@ def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterat
     if len(inputs) != len(example):
         if code := _with_constants(example, inputs):
             cause = "The call leaves out the example's constants, which the program takes as inputs too"
-            yield Candidate(ChangeCalls(method, None, code, pipeline, cause=cause), LIKELY + 3)
+            yield RankedEdit(ChangeCalls(method, None, code, pipeline, cause=cause), LIKELY + 3)
         return
     for position, (given, wanted) in enumerate(zip(inputs, example, strict=True)):
         if type(wanted) in (int, float) and type(given) is type(wanted) and given != wanted:
@@ -191,22 +191,22 @@ def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterat
             edit = Together(
                 [*edits, ChangeCalls(method, position, code, pipeline)], f"input {position} as a tensor"
             )
-            yield Candidate(edit, LIKELY + 2)
+            yield RankedEdit(edit, LIKELY + 2)
         if isinstance(given, Tensor) and isinstance(wanted, Tensor):
             if given.dtype != wanted.dtype:
                 yield from _of_the_dtypes(pipeline, method, position, given.dtype, wanted.dtype)
             for text, cause in _conversions(given, wanted):
                 code = Snippet(text, TORCH if "torch." in text else ())
-                yield Candidate(ChangeCalls(method, position, code, pipeline, cause=cause), LIKELY + 2)
+                yield RankedEdit(ChangeCalls(method, position, code, pipeline, cause=cause), LIKELY + 2)
         elif isinstance(wanted, Tensor):
             yield from _as_a_tensor(pipeline, method, position, given, wanted.dtype)
         elif isinstance(given, Tensor):
-            yield Candidate(ChangeCalls(method, position, Snippet("$it.item()"), pipeline), LIKELY + 2)
+            yield RankedEdit(ChangeCalls(method, position, Snippet("$it.item()"), pipeline), LIKELY + 2)
 
 
 def _of_the_dtypes(
     pipeline: Pipeline, method: str, position: int, given: torch.dtype, wanted: torch.dtype
-) -> Iterator[Candidate]:
+) -> Iterator[RankedEdit]:
     """A call is cast only to a dtype that holds all of its values. Otherwise it is the example that is wrong.
 
     The exception is NumPy's float64, for a model that cannot be exported with it. That model rounds to float32 anyway.
@@ -214,16 +214,16 @@ def _of_the_dtypes(
     is_exact = holds_every_value(wanted, given)
     if is_exact or (given, wanted) == (torch.float64, torch.float32):
         cast = ChangeCalls(method, position, Snippet(f"$it.to({wanted})", TORCH), pipeline)
-        yield Candidate(cast, LIKELY + 2 if is_exact else LIKELY + 1.8)
+        yield RankedEdit(cast, LIKELY + 2 if is_exact else LIKELY + 1.8)
     if edits := _example_in(given, pipeline, method, position):
         old, new = (str(it).removeprefix("torch.") for it in (wanted, given))
         cause = f"The example for input {position} is {old}, but the program is called with {new}"
-        yield Candidate(Together(edits, f"an example of {new}", cause=cause), LIKELY + 1.9)
+        yield RankedEdit(Together(edits, f"an example of {new}", cause=cause), LIKELY + 1.9)
 
 
 def _as_a_tensor(
     pipeline: Pipeline, method: str, position: int, given: Any, wanted: torch.dtype
-) -> Iterator[Candidate]:
+) -> Iterator[RankedEdit]:
     """Where the example's dtype would cut the caller's numbers short, the example takes theirs."""
     try:
         own = torch.as_tensor(given).dtype
@@ -235,7 +235,7 @@ def _as_a_tensor(
     )
     if dtype != wanted:
         edit = Together([*_example_in(dtype, pipeline, method, position), edit])
-    yield Candidate(edit, LIKELY + 2)
+    yield RankedEdit(edit, LIKELY + 2)
 
 
 def _example_in(dtype: torch.dtype, pipeline: Pipeline, method: str, position: int) -> list[Edit]:

@@ -15,7 +15,7 @@ from observatory.schema.quantization import PREPARE
 from observatory.schema.work import is_heavy
 
 from .decomposing import decomposed, decompositions, folded, for_lacking_operators, rewritten
-from .evidence import LIKELY, Candidate, Evidence
+from .evidence import LIKELY, Evidence, RankedEdit
 from .inputs import TORCH
 from .rewrites import FOR_INTEGERS
 from .rewrites.layers import untied
@@ -42,7 +42,7 @@ _MODULE_LEFT_UNQUANTIZED = {
 }
 
 
-def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     suspects = [it for it in evidence.exported_suspects if family_of(it.op)]  # Control flow is no operator.
     for node in suspects:
         yield from _left_unquantized(pipeline, node, evidence)
@@ -55,7 +55,7 @@ def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate
             untying = SetArgument(
                 prepare, "model", code, words="a copy of the weights for each call", cause=cause
             )
-            yield Candidate(untying, LIKELY)
+            yield RankedEdit(untying, LIKELY)
     if not (lowering := pipeline.lowering) or not lowering.name.startswith("to_edge"):
         return
     for node in suspects:
@@ -68,19 +68,19 @@ def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate
         yield from (blaming(node, it.edit, evidence) for it in decompositions(lowering, node.op))
     if evidence.verdict and evidence.verdict.failure:
         edit = decomposed(lowering, "", "the program decomposed before it is lowered")
-        yield Candidate(edit, 1.5 + 3 * evidence.mentions("not decomposed"))
+        yield RankedEdit(edit, 1.5 + 3 * evidence.mentions("not decomposed"))
     is_asked_for = evidence.mentions(r"\bstatic (param|weight)|(be|a) constant")
-    yield Candidate(folded(lowering), 1.5 + 6 * is_asked_for)
+    yield RankedEdit(folded(lowering), 1.5 + 6 * is_asked_for)
 
 
-def blaming(node: Node, edit: Edit, evidence: Evidence) -> Candidate:
+def blaming(node: Node, edit: Edit, evidence: Evidence) -> RankedEdit:
     """For an operator that nothing points at. If going around it cures the fault, then it was the cause."""
     cause = f"`{node.op}`{node.module and f' in `{node.module}`'} is the cause"
     is_named = evidence.names_operator(family_of(node.op).strip("_").removesuffix("_copy"))
-    return Candidate(replace(edit, cause=cause, blames=node.where), 1.2 + 3.0 * is_named - is_heavy(node))
+    return RankedEdit(replace(edit, cause=cause, blames=node.where), 1.2 + 3.0 * is_named - is_heavy(node))
 
 
-def _left_unquantized(pipeline: Pipeline, node: Node, evidence: Evidence) -> Iterator[Candidate]:
+def _left_unquantized(pipeline: Pipeline, node: Node, evidence: Evidence) -> Iterator[RankedEdit]:
     """A linear or a convolution only in its own module, since those are what quantization is for."""
     if evidence.aim not in (Aim.RIGHT, Aim.ACCURATE) or not node.op.startswith("aten."):
         return
@@ -92,13 +92,13 @@ def _left_unquantized(pipeline: Pipeline, node: Node, evidence: Evidence) -> Ite
             if any(hasattr(maker, method) for maker in makers) and not pipeline.calls(method):
                 code = Snippet(f"$it.{method}({argument.format(op=node.op, module=node.module)})", TORCH)
                 edit = Together([Before(prepare, "quantizer", code)], words, is_workaround=True)
-                yield Candidate(edit, (LIKELY if pipeline.lowering is None else 4.2) - is_heavy(node))
+                yield RankedEdit(edit, (LIKELY if pipeline.lowering is None else 4.2) - is_heavy(node))
 
 
-def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> Iterator[Candidate]:
+def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> Iterator[RankedEdit]:
     result = node.dtype.partition(";")[0]
     if "int" in result and (rewrite := FOR_INTEGERS.get(node.op)):
-        yield Candidate(rewritten(lowering, node.op, rewrite), 5.0)
+        yield RankedEdit(rewritten(lowering, node.op, rewrite), 5.0)
     if ";" in node.dtype:  # Each of its several results would have to be cast back.
         return
     for old in dict.fromkeys(evidence.input_dtypes.get(node.op, ())):
@@ -114,7 +114,7 @@ def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> It
             edit = decomposed(
                 lowering, f"{{torch.ops.{node.op}: {name}}}", words, function, advice, f"with_{name}"
             )
-            yield Candidate(edit, 3.5 if old == "float32" else 4.0 + evidence.names_dtype(old))
+            yield RankedEdit(edit, 3.5 if old == "float32" else 4.0 + evidence.names_dtype(old))
 
 
 def _exact_dtypes(op: str, old: str, result: str) -> Iterator[str]:

@@ -22,9 +22,9 @@ from observatory.pipeline.editing import (
     NewCallee,
     NewStatement,
     NoCall,
+    NoSourceForm,
     Rewire,
     Together,
-    Unwritable,
     set_nested,
     snippet_of,
 )
@@ -35,7 +35,7 @@ from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 
-from .evidence import LIKELY, Candidate, Evidence
+from .evidence import LIKELY, Evidence, RankedEdit
 from .inputs import TORCH, everywhere, exporting_calls, slots_of
 
 _IN_ONE_CALL = "to_edge_transform_and_lower"
@@ -53,7 +53,7 @@ _KERNELS = {
 """Modules that register kernels when they are imported, and the operators that they serve."""
 
 
-def route_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def route_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     yield from _of_the_model(pipeline, evidence)
     yield from _of_calibration(pipeline)
     yield from _of_attention(pipeline, evidence)
@@ -65,18 +65,18 @@ def route_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
     yield from _of_loading(pipeline, evidence)
 
 
-def _of_loading(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def _of_loading(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     for module, operators in _KERNELS.items():
         if module not in (*sys.modules, *pipeline.imports) and evidence.names_operator(operators):
             cause = f"The kernels of `{module}` are not registered, since nothing imports it"
-            yield Candidate(Import(module, pipeline.stages[0], cause=cause), 4.0)
+            yield RankedEdit(Import(module, pipeline.stages[0], cause=cause), 4.0)
     loading = pipeline.loading
     if loading.site and not loading.with_data and not loading.data_path:
         for file in loading.data_files:
-            yield Candidate(LoadData(pipeline.of_kind(PROGRAM)[-1].site, loading.site, file), LIKELY + 4)
+            yield RankedEdit(LoadData(pipeline.of_kind(PROGRAM)[-1].site, loading.site, file), LIKELY + 4)
 
 
-def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     firsts = {method: calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method))}
     models = {method: model for method, call in firsts.items() if (model := model_copy_in(call.subject))}
 
@@ -96,12 +96,12 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]
             cause=cause,
             advice="Export a copy, so that the model itself stays in train mode.",
         )
-        yield Candidate(in_place, 4.0 + 5 * is_named, otherwise=on_a_copy)
+        yield RankedEdit(in_place, 4.0 + 5 * is_named, otherwise=on_a_copy)
     for method, model in models.items():
         if any(it.dim() == 4 and not it.is_contiguous() for it in model.weights.values()):
             edit = changed(method, "$it.to(memory_format=torch.contiguous_format)", TORCH)
             cause = "The model's weights are in channels-last memory format"
-            yield Candidate(Together([edit], "the model's weights made contiguous", cause=cause), LIKELY + 1)
+            yield RankedEdit(Together([edit], "the model's weights made contiguous", cause=cause), LIKELY + 1)
         dtypes = {it.dtype for it in model.weights.values() if it.is_floating_point()} - {torch.float32}
         for dtype in (str(it).removeprefix("torch.") for it in dtypes):
             inputs = [
@@ -112,21 +112,21 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]
                 *everywhere(pipeline, method, inputs, Snippet("$it.float()")),
             ]
             cause = f"The model is in {dtype}, which the backend or a kernel does not take"
-            yield Candidate(
+            yield RankedEdit(
                 Together(edits, "the model and its inputs in float32", cause=cause),
                 3.0 + 2 * evidence.names_dtype(dtype),
             )
 
 
-def _of_attention(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def _of_attention(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     exports = pipeline.of_kind(EXPORT)
     if exports and evidence.names_operator(_FUSED_ATTENTION):
         off = Snippet("torch.backends.mha.set_fastpath_enabled(False)", TORCH)
         cause = "Export traced PyTorch's fused fast path for attention, which ExecuTorch does not have"
-        yield Candidate(Before(exports[0], "mod", off, cause=cause), LIKELY + 3)
+        yield RankedEdit(Before(exports[0], "mod", off, cause=cause), LIKELY + 3)
 
 
-def _of_memory_reuse(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def _of_memory_reuse(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     has_run = evidence.verdict and evidence.verdict.gaps and pipeline.last.kind == PROGRAM
     if has_run and evidence.aim is Aim.RIGHT:
         path = [("config", ExecutorchBackendConfig), ("memory_planning_pass", MemoryPlanningPass)]
@@ -136,10 +136,10 @@ def _of_memory_reuse(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candida
             pipeline.last, path, "memory_planning_algo", naive, cause=cause, words="no memory reused"
         )
         suspects_control_flow = any(not family_of(it.op) for it in evidence.exported_suspects)
-        yield Candidate(edit, 1.8 + 3 * suspects_control_flow)
+        yield RankedEdit(edit, 1.8 + 3 * suspects_control_flow)
 
 
-def _of_qat(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def _of_qat(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     for stage in pipeline.stages if pipeline.calls("prepare_qat_pt2e") else ():
         if getattr(stage.subject, "kind", "") == CONVERT:
             to_eval = Snippet(f"{_TO_EVAL}($it)", (f"from torchao.quantization.pt2e import {_TO_EVAL}",))
@@ -150,7 +150,7 @@ def _of_qat(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
                 cause="The model from QAT is still in train mode",
             )
             is_named = evidence.facts.in_train_mode or evidence.mentions("train|dropout")
-            yield Candidate(edit, 4.0 + 5 * is_named)
+            yield RankedEdit(edit, 4.0 + 5 * is_named)
 
 
 def _calibrating_on_the_example(convert: Invocation, export: Invocation) -> Edit:
@@ -169,11 +169,11 @@ def _lacks_batches(call: object) -> bool:
     return isinstance(call, Invocation) and call.name == "calibrated" and not call.value("batches")
 
 
-def _of_calibration(pipeline: Pipeline) -> Iterator[Candidate]:
+def _of_calibration(pipeline: Pipeline) -> Iterator[RankedEdit]:
     for convert in pipeline.of_kind(CONVERT):
         exports = Pipeline(convert).calls("export")
         if exports and _lacks_batches(convert.subject):
-            yield Candidate(_calibrating_on_the_example(convert, exports[0]), LIKELY + 4)
+            yield RankedEdit(_calibrating_on_the_example(convert, exports[0]), LIKELY + 4)
     if pipeline.inferences and len(pipeline.methods) == 1 and (exports := pipeline.calls("export")):
         spec = pytree.tree_structure((exports[0].value("args"), exports[0].value("kwargs") or {}))
         batches = [
@@ -187,7 +187,7 @@ def _of_calibration(pipeline: Pipeline) -> Iterator[Candidate]:
                 lambda call: call.with_arguments(batches=batches) if call.name == "calibrated" else call,
                 advice="Calibrate on real inputs, prepared exactly as they are at run time.",
             )
-            yield Candidate(recalibrated, 2.0)
+            yield RankedEdit(recalibrated, 2.0)
 
 
 @dataclass(frozen=True)
@@ -212,7 +212,7 @@ class LowerInOneCall(Edit):
     def source(self) -> Change:
         try:
             partitioners = snippet_of(list(self.partitioners))
-        except Unwritable:
+        except NoSourceForm:
             return ()
         return (
             NewCallee(
@@ -228,7 +228,7 @@ class LowerInOneCall(Edit):
         )
 
 
-def _of_the_lowering(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def _of_the_lowering(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     if (first := pipeline.lowering) is None:
         return
     later = tuple(
@@ -237,7 +237,7 @@ def _of_the_lowering(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candida
     if first.name == "to_edge" and later:
         cause = "`to_edge` decomposes the operators before `to_backend` lets the partitioner see them"
         partitioners = tuple(call.value("partitioner") for call in later)
-        yield Candidate(LowerInOneCall(first, later, partitioners, cause=cause), LIKELY + 1)
+        yield RankedEdit(LowerInOneCall(first, later, partitioners, cause=cause), LIKELY + 1)
     elif first.name in ("to_edge", _IN_ONE_CALL) and not later and not first.value("partitioner"):
         xnnpack = Snippet("XnnpackPartitioner()", (f"from {_XNNPACK} import XnnpackPartitioner",))
         is_slow = evidence.aim is Aim.FAST
@@ -247,7 +247,7 @@ def _of_the_lowering(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candida
         edit: Edit = LowerInOneCall(first, (), (xnnpack,), cause=cause)
         if first.name == _IN_ONE_CALL:
             edit = SetArgument(first, "partitioner", [xnnpack], cause=cause)
-        yield Candidate(
+        yield RankedEdit(
             edit, LIKELY + 3 if is_slow or pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE) else 2.5
         )
 
@@ -274,7 +274,7 @@ class LoadData(Edit):
         return "the `.ptd` file written, and passed as `data_path`"
 
 
-def _probes(pipeline: Pipeline) -> Iterator[Candidate]:
+def _probes(pipeline: Pipeline) -> Iterator[RankedEdit]:
     def undelegated(call: Invocation) -> object:
         if call.name == "to_backend" and call.kind:
             return call.subject
@@ -286,6 +286,6 @@ def _probes(pipeline: Pipeline) -> Iterator[Candidate]:
         )
 
     if any(call.value("partitioner") for call in pipeline.of_kind(LOWERING)):
-        yield Candidate(Rewire("no partitioner", undelegated, is_probe=True), 0)
+        yield RankedEdit(Rewire("no partitioner", undelegated, is_probe=True), 0)
     if pipeline.lowering and (pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE)):
-        yield Candidate(Rewire("no quantization", unquantized, is_probe=True), 0)
+        yield RankedEdit(Rewire("no quantization", unquantized, is_probe=True), 0)

@@ -22,7 +22,7 @@ from observatory.schema.gaps import HARMLESS_DB
 
 from . import words
 from .arguments import argument_edits, ranked_backend_edit
-from .evidence import LIKELY, Candidate, Evidence
+from .evidence import LIKELY, Evidence, RankedEdit
 from .forms import form_edits
 from .inputs import input_edits
 from .operators import blaming, operator_edits
@@ -53,7 +53,7 @@ class _Merit(NamedTuple):
 
 
 @dataclass
-class Search:
+class CureSearch:
     pipeline: Pipeline
     symptom: Symptom
     evidence: Evidence
@@ -83,7 +83,7 @@ class Search:
             return
         evidence = self.evidence.after(self._control, is_control=True)
         candidates = [
-            *(Candidate(it, math.inf) for it in self.remedies),
+            *(RankedEdit(it, math.inf) for it in self.remedies),
             *candidates_for(self.pipeline, evidence),
         ]
         if self._is_pytorchs_too():
@@ -129,7 +129,7 @@ class Search:
         return True
 
     def _explore(
-        self, base: list[Candidate], before: Verdict, candidates: list[Candidate], evidence: Evidence
+        self, base: list[RankedEdit], before: Verdict, candidates: list[RankedEdit], evidence: Evidence
     ) -> Iterator[News]:
         for candidate in (it for it in candidates if not it.edit.is_probe):
             if self._is_over():
@@ -209,7 +209,7 @@ class Search:
         return self.result, Together(edits).source()
 
 
-def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[Candidate]:
+def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[RankedEdit]:
     found = [candidate for source in _SOURCES for candidate in source(pipeline, evidence)]
     # A value that one operator spoils may have to stay out of the backend until its module is done with it.
     for suspects in (*([it] for it in evidence.lowered_suspects), evidence.lowered_module):
@@ -223,7 +223,7 @@ def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[Candidate]:
     verdict, stages = evidence.verdict, pipeline.stages
     if verdict and verdict.progress < len(stages):
         found = [it for it in found if _may_reach(it.edit, pipeline, verdict.progress)]
-    best: dict[str, Candidate] = {}
+    best: dict[str, RankedEdit] = {}
     for candidate in sorted(found, key=lambda it: -it.promise):
         best.setdefault(candidate.edit.key, candidate)
     return list(best.values())
@@ -243,7 +243,7 @@ def _may_reach(edit: Edit, pipeline: Pipeline, failed: int) -> bool:
     return changed.imports != pipeline.imports or pipeline.stages[failed] not in changed.stages
 
 
-def _moves_on(before: Verdict, after: Verdict, candidate: Candidate, evidence: Evidence) -> bool:
+def _moves_on(before: Verdict, after: Verdict, candidate: RankedEdit, evidence: Evidence) -> bool:
     if before.ending is not Ending.RAN:
         # Two branches on data fail in the same words.
         one, other = ((_ending_of(it), evidence.code.lines_in(it.failure)) for it in (before, after))

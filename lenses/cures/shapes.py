@@ -14,7 +14,7 @@ from observatory.pipeline import leaves_in
 from observatory.pipeline.editing import CopyArgument, ReplaceCall, Together, snippet_of, tuple_of
 from observatory.pipeline.keeping import model_copy_in
 
-from .evidence import LIKELY, Candidate, Evidence
+from .evidence import LIKELY, Evidence, RankedEdit
 from .inputs import TORCH, Slot, exporting_calls, slots_of
 
 _SUGGESTION = re.compile(r"^ +(\w+) = (.+)$", re.MULTILINE)
@@ -40,7 +40,7 @@ class _Dimension:
         return [it.shape[self.index] for it in (example, *alike)]
 
 
-def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     for method in pipeline.methods:
         if not (exports := exporting_calls(pipeline, method)):
             continue
@@ -53,7 +53,7 @@ def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
             static = [
                 SetArgument(call, "dynamic_shapes", None) for call in exports if call.value("dynamic_shapes")
             ]
-            yield Candidate(Together(static, "static shapes", is_probe=True), 0)
+            yield RankedEdit(Together(static, "static shapes", is_probe=True), 0)
 
 
 def dynamic_methods(pipeline: Pipeline) -> set[str]:
@@ -96,7 +96,7 @@ def _is_the_hint(name: str, declared: Any) -> bool:
     return name in str(getattr(declared, "arguments", ""))
 
 
-def _larger_example(dimensions: list[_Dimension]) -> Iterator[Candidate]:
+def _larger_example(dimensions: list[_Dimension]) -> Iterator[RankedEdit]:
     small = [it for it in dimensions if it.slot.value.shape[it.index] == 1]
     if small:
         edits = [it.slot.changed(Snippet(f"$it.repeat_interleave(2, dim={it.index})")) for it in small]
@@ -104,12 +104,12 @@ def _larger_example(dimensions: list[_Dimension]) -> Iterator[Candidate]:
             f"The example has size 1 in dimension {small[0].index} of {small[0].slot}, "
             "and export takes sizes 0 and 1 for constants"
         )
-        yield Candidate(Together(edits, "an example of size 2 there", cause=cause), LIKELY + 4)
+        yield RankedEdit(Together(edits, "an example of size 2 there", cause=cause), LIKELY + 4)
 
 
 def _bounds(
     pipeline: Pipeline, method: str, dimensions: list[_Dimension], evidence: Evidence
-) -> Iterator[Candidate]:
+) -> Iterator[RankedEdit]:
     """Some that are too tight, or too loose. Those that are alike change together."""
     promised = [
         it for call in pipeline.stages for it in leaves_in(call.value("constant_methods")) if type(it) is int
@@ -137,10 +137,10 @@ def _bounds(
             if is_unbounded
             else ""
         )
-        yield Candidate(Together(edits, cause=cause), LIKELY + 3 - 3 * is_unbounded - rank)
+        yield RankedEdit(Together(edits, cause=cause), LIKELY + 3 - 3 * is_unbounded - rank)
     if lowered and (evidence.aim is Aim.SMALL or pipeline.inferences):
         advice = "Give each `Dim` the largest size that you will really use."
-        yield Candidate(
+        yield RankedEdit(
             Together(lowered, advice=advice, supposes=_REAL_BOUND),
             LIKELY + 3 if evidence.aim is Aim.SMALL else 2.0,
         )
@@ -148,7 +148,7 @@ def _bounds(
 
 def _made_dynamic(
     pipeline: Pipeline, method: str, exports: list[Invocation], dimensions: list[_Dimension]
-) -> Iterator[Candidate]:
+) -> Iterator[RankedEdit]:
     """A call has another size than the example, in a dimension that the last export left static."""
     last = exports[-1]
     if last.value("dynamic_shapes") is None and exports[0].value("dynamic_shapes") is not None:
@@ -157,7 +157,7 @@ def _made_dynamic(
             for call in exports
             if not call.value("dynamic_shapes")
         ]
-        yield Candidate(Together(copied), LIKELY + 3)
+        yield RankedEdit(Together(copied), LIKELY + 3)
         return
     known = {(it.slot.position, it.index) for it in dimensions if it.slot.call is last}
     every = [_Dimension(slot, index, None) for slot in slots_of(last) for index in range(slot.value.dim())]
@@ -176,10 +176,10 @@ def _made_dynamic(
     count = sum(len(last.value(name) or ()) for name in ("args", "inputs", "kwargs"))
     code = Snippet(tuple_of(specs.get(at, "None") for at in range(count)), TORCH)
     edits = [SetArgument(call, "dynamic_shapes", code) for call in exports]
-    yield Candidate(Together(edits, supposes=_REAL_BOUND), LIKELY + 1)
+    yield RankedEdit(Together(edits, supposes=_REAL_BOUND), LIKELY + 1)
 
 
-def _suggested(dimensions: list[_Dimension], evidence: Evidence) -> Iterator[Candidate]:
+def _suggested(dimensions: list[_Dimension], evidence: Evidence) -> Iterator[RankedEdit]:
     """What export itself proposes, unless that is to give up a dimension. And else, to let it find the range."""
     named = {
         it.declared.value("name"): it.declared
@@ -205,7 +205,7 @@ def _suggested(dimensions: list[_Dimension], evidence: Evidence) -> Iterator[Can
             for name, text in changes.items()
         ]
         cause = "The model does not hold for every size in the range that was declared"
-        yield Candidate(Together(edits, cause=cause), LIKELY + 2)
+        yield RankedEdit(Together(edits, cause=cause), LIKELY + 2)
     if named and evidence.mentions("Constraints violated"):
         bounds = {
             call: ", ".join(f"{it}={call.value(it)}" for it in ("min", "max") if call.value(it))
@@ -216,4 +216,4 @@ def _suggested(dimensions: list[_Dimension], evidence: Evidence) -> Iterator[Can
             for call, text in bounds.items()
         ]
         cause = "A named `Dim` demands that export prove every size in its range, which it cannot"
-        yield Candidate(Together(edits, cause=cause), LIKELY)
+        yield RankedEdit(Together(edits, cause=cause), LIKELY)

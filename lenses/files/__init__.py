@@ -9,7 +9,7 @@ from observatory.formats.files import Files
 from observatory.formats.logs.device import hexagon_in, soc_in
 from observatory.formats.logs.placing import place
 from observatory.formats.logs.reading import read
-from observatory.formats.logs.runs import Log, Process
+from observatory.formats.logs.runs import LoggedProcess, SavedLog
 from observatory.formats.logs.timings import timings_in
 from observatory.formats.pickled import EXPORTED, with_places
 from observatory.lens import Finding, Lens, Metric, Record, Score, Session, View, counted, duration, size
@@ -57,7 +57,7 @@ class FilesLens(Lens):
         for path, intermediates in files.etdumps.items():
             self._add_etdump(path, intermediates)
 
-    def _add_run(self, name: str, process: Process, log: Log) -> None:
+    def _add_run(self, name: str, process: LoggedProcess, log: SavedLog) -> None:
         text = process.text
         reading, timings = read(process.lines), timings_in(text)
         run = LoggedRun(

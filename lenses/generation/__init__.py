@@ -12,10 +12,10 @@ from observatory.schema.generation import GENERATION
 from observatory.schema.inference import INFERENCE, LOAD
 
 from . import findings, views
-from .book import Book
 from .native import Runners
 from .on_the_host import Loops
 from .over_adb import record_generations
+from .store import GenerationStore
 
 _RUNNERS = [
     f"executorch.extension.llm.runner._llm_runner:{it}" for it in ("TextLLMRunner", "MultimodalRunner")
@@ -45,8 +45,8 @@ class GenerationLens(Lens):
         """For all of those."""
 
     def __init__(self) -> None:
-        self._book = Book(self)
-        self._loops, self._runners = Loops(self._book), Runners(self._book)
+        self._store = GenerationStore(self)
+        self._loops, self._runners = Loops(self._store), Runners(self._store)
 
     def on_begin(self, step: Step) -> None:
         self._loops.on_begin(step)
@@ -54,7 +54,7 @@ class GenerationLens(Lens):
     def on_record(self, step: Step) -> None:
         self._loops.on_record(step)
         if step.lens == "adb" and step.kind == INFERENCE:
-            record_generations(self._book, step)
+            record_generations(self._store, step)
 
     @hook(*(f"{it}.__init__" for it in _RUNNERS), optional=True)
     def make_runner(self, call: Call) -> Hook:
@@ -71,12 +71,12 @@ class GenerationLens(Lens):
 
     def flush(self) -> None:
         self._loops.close()
-        self._book.check_all()
+        self._store.check_all()
 
     def stop(self) -> None:
         self._loops.close()
-        self._book.forget_checks()
-        self._loops, self._runners = Loops(self._book), Runners(self._book)
+        self._store.forget_checks()
+        self._loops, self._runners = Loops(self._store), Runners(self._store)
 
     def findings(self, session: Session) -> Iterator[Finding]:
         return findings.findings(session)
@@ -85,11 +85,11 @@ class GenerationLens(Lens):
         return findings.unchecked(session)
 
     def views(self, session: Session) -> Iterator[View]:
-        return views.page(session, self._book.texts)
+        return views.page(session, self._store.texts)
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == GENERATION:
-            yield from views.of_generation(record, self._book.texts.get(record.id))
+            yield from views.of_generation(record, self._store.texts.get(record.id))
 
     def scores(self, session: Session) -> Iterator[Score]:
         return views.scores(session)

@@ -21,7 +21,7 @@ _ROUNDING_REACHES = math.log(10)
 """Another machine's rounding may put a token first that has a tenth of the first one's probability here."""
 
 
-class Answer:
+class TurnTokens:
     """The tokens of one turn. `logits` gives the program's, once it has been fed all that were yielded."""
 
     def __init__(self, turn: Turn, tokenizer: Tokenizer, logits: Callable[[], Tensor]) -> None:

@@ -22,7 +22,7 @@ _STEPS_BETWEEN_REPORTS = 8
 
 
 @dataclass
-class Check:
+class GenerationCheck:
     data: Generation
     methods: Mapping[str, ShippedMethod]
     """Empty for a program that this session did not lower."""

@@ -24,7 +24,7 @@ _PROMPT_IS_INFERRED = (
 
 
 @dataclass
-class Ended:
+class EndedGeneration:
     """A generation that is over, with what a replay needs."""
 
     step: Step
@@ -39,7 +39,10 @@ class Loop:
     """The calls that go to one cache."""
 
     def __init__(
-        self, new_step: Callable[[Run, Decoder], Step], ended: Callable[[Ended], None], most_kept: int
+        self,
+        new_step: Callable[[Run, Decoder], Step],
+        ended: Callable[[EndedGeneration], None],
+        most_kept: int,
     ) -> None:
         self._new_step, self._ended, self._most_kept = new_step, ended, most_kept
         self._positions = Positions()
@@ -128,7 +131,7 @@ class Loop:
         self._tally.write(step.data, own[:prompt], self._positions.are_wrong)
         step.summary = summary_of(step.data)
         step.finish()
-        self._ended(Ended(step, list(self._kept), self._first + prompt - 1, self._loaded))
+        self._ended(EndedGeneration(step, list(self._kept), self._first + prompt - 1, self._loaded))
 
 
 class _Tally:

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from observatory.lens import Call, Hook, Step, confined
 from observatory.schema.generation import Generation, Text
 
-from .book import Book
 from .runners import Listener, NativeRunner, Turn, runner_of
+from .store import GenerationStore
 
 T = TypeVar("T")
 
@@ -21,8 +21,8 @@ _FAILURES_REPEATED = 8
 
 
 class Runners:
-    def __init__(self, book: Book) -> None:
-        self._book = book
+    def __init__(self, store: GenerationStore) -> None:
+        self._store = store
         self._runners: weakref.WeakKeyDictionary[Any, NativeRunner] = weakref.WeakKeyDictionary()
         self._failures = 0
 
@@ -30,7 +30,7 @@ class Runners:
         yield
         paths = [call.argument(at, f"{name}_path") for at, name in enumerate(("model", "tokenizer", "data"))]
         runner = runner_of(
-            self._book.lens.session, type(call.instance), *(it and os.path.abspath(it) for it in paths)
+            self._store.lens.session, type(call.instance), *(it and os.path.abspath(it) for it in paths)
         )
         # Now, since a tokenizer that is too large makes the runner abort.
         runner.tokenizer_size = _answer(runner.count_vocabulary)
@@ -58,7 +58,7 @@ class Runners:
                 listener.of_stats(call.argument(3, "stats_callback")),
             )
             call.stand_in = functools.partial(call.function, turn.prompt, config, *callbacks)
-        with self._book.new(data) as step:
+        with self._store.new(data) as step:
             step.name = step.name if name != "prefill" else f"{step.name}, prefill only"
             try:
                 answer = yield
@@ -67,12 +67,12 @@ class Runners:
                 self._investigate(step, runner)
                 raise
             finally:
-                self._book.keep(step, Text(turn.shown, list(turn.pieces or ())))
+                self._store.keep(step, Text(turn.shown, list(turn.pieces or ())))
             step.stop_clock()
             if isinstance(answer, str):
                 turn.answer = answer.removeprefix(turn.last_text if getattr(config, "echo", False) else "")
-                self._book.keep(step, Text(turn.shown, [turn.answer]))
-            self._book.add_phases(step, listener.prefill_seconds, listener.decode_seconds)
+                self._store.keep(step, Text(turn.shown, [turn.answer]))
+            self._store.add_phases(step, listener.prefill_seconds, listener.decode_seconds)
         if runner is None:
             data.unchecked = "its runner was made before the session began"
             step.save()
@@ -95,7 +95,7 @@ class Runners:
                 "with no `token_callback` its sampled tokens are unknown, so greedy ones stood in"
             )
         if turn.method != "prefill":
-            self._book.put_off_turns(step, runner)
+            self._store.put_off_turns(step, runner)
         step.save()
 
     def _investigate(self, step: Step, runner: NativeRunner | None) -> None:

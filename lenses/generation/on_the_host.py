@@ -13,18 +13,18 @@ from observatory.schema.generation import LOOP, Generation
 from observatory.schema.handovers import Run
 from observatory.schema.inference import LOAD
 
-from .book import Book
-from .checks import Check
+from .checks import GenerationCheck
 from .decoders import Decoder, decoders_in
-from .loops import Ended, Loop
+from .loops import EndedGeneration, Loop
+from .store import GenerationStore
 from .tokenizers import is_tokenizer
 
 _CACHES_FOLLOWED = 8
 
 
 class Loops:
-    def __init__(self, book: Book) -> None:
-        self._book = book
+    def __init__(self, store: GenerationStore) -> None:
+        self._store = store
         self._decoders: dict[int, dict[str, Decoder]] = {}
         """By the record of a program's load."""
         self._loops: dict[tuple[int, str], Loop] = {}
@@ -49,7 +49,7 @@ class Loops:
         if loop := self._calls.pop(step, None):
             loop.finished(step, step.live.call.outputs)
         elif step.kind == LOAD and step.live.given is not None:
-            decoders, _ = decoders_in(step.live.given, self._book.record_of(step.data.get("program")))
+            decoders, _ = decoders_in(step.live.given, self._store.record_of(step.data.get("program")))
             if decoders:
                 self._decoders[step.id] = decoders
 
@@ -61,9 +61,9 @@ class Loops:
         """Methods go on from one another, unless each is known to have a cache of its own."""
         if loop := self._loops.get((run.loaded, run.method)):
             return loop
-        method = self._book.methods_of(run.program).get(run.method)
+        method = self._store.methods_of(run.program).get(run.method)
         key = run.loaded, run.method if method and method.has_state and not method.shared else ""
-        new = Loop(self._loop_began, self._loop_ended, self._book.config.steps)
+        new = Loop(self._loop_began, self._loop_ended, self._store.config.steps)
         loop = self._loops[run.loaded, run.method] = self._loops.setdefault(key, new)
         for old in list(self._loops)[: -2 * _CACHES_FOLLOWED]:
             self._loops.pop(old).close()
@@ -71,19 +71,19 @@ class Loops:
 
     def _loop_began(self, run: Run, decoder: Decoder) -> Step:
         data = Generation(
-            LOOP, run.program, run.method, self._book.lens.session.record(run.loaded).data.get("label", "")
+            LOOP, run.program, run.method, self._store.lens.session.record(run.loaded).data.get("label", "")
         )
         data.context, data.bound, data.vocabulary = decoder.context, decoder.bound, decoder.vocabulary
-        self._tokenizer = self._book.config.tokenizer or next(
+        self._tokenizer = self._store.config.tokenizer or next(
             filter(is_tokenizer, users_values()), self._tokenizer
         )
-        step = self._book.new(data)
+        step = self._store.new(data)
         step.status = "ok"  # Between calls nothing is running, should the process die there.
         step.begin()
         return step
 
-    def _loop_ended(self, ended: Ended) -> None:
-        methods = self._book.methods_of(ended.step.data.program)
+    def _loop_ended(self, ended: EndedGeneration) -> None:
+        methods = self._store.methods_of(ended.step.data.program)
         decoders = self._decoders[ended.loaded]
         others = [
             call
@@ -92,5 +92,5 @@ class Loops:
             for call in method.runs
             if call.instance == ended.loaded and call.outputs is not None
         ]
-        check = Check(ended.step.data, methods, self._tokenizer, self._book.config.steps)
-        self._book.put_off(ended.step, replace(check, calls=ended.calls, prompt=ended.prompt, others=others))
+        check = GenerationCheck(ended.step.data, methods, self._tokenizer, self._store.config.steps)
+        self._store.put_off(ended.step, replace(check, calls=ended.calls, prompt=ended.prompt, others=others))

@@ -11,8 +11,8 @@ from observatory.lens import Step
 from observatory.pipeline import NotReplayable
 from observatory.schema.generation import Generation, Text
 
-from .book import Book
 from .runners import Turn, runner_of, spaced_anyhow
+from .store import GenerationStore
 
 _MODEL, _TOKENIZER = "model_path", "tokenizer_path"
 _DATA = ("data_paths", "data_path")
@@ -21,23 +21,23 @@ _FAREWELL = "Reached to the end of generation"
 """A runner logs this after a line break, so it comes with no logger's prefix."""
 
 
-def record_generations(book: Book, inference: Step) -> None:
+def record_generations(store: GenerationStore, inference: Step) -> None:
     run = inference.data
     if "first token (ms)" not in run.figures:
         return
-    every = generations_in(book.lens.session.record(inference.id).log) or generations_in(run.logcat.text)
+    every = generations_in(store.lens.session.record(inference.id).log) or generations_in(run.logcat.text)
     for figures in every:
-        step = _recorded(book, inference, figures)
+        step = _recorded(store, inference, figures)
         try:
             if len(every) > 1:
                 raise NotReplayable("its text cannot be told from that of the run's other generations")
-            _put_off(book, step, inference)
+            _put_off(store, step, inference)
         except NotReplayable as why:
             step.data.unchecked = str(why)
         step.save()
 
 
-def _recorded(book: Book, inference: Step, figures: Mapping[str, float]) -> Step:
+def _recorded(store: GenerationStore, inference: Step, figures: Mapping[str, float]) -> Step:
     run = inference.data
     data = Generation(f"{run.runner or 'a runner'} over adb", run.program, label=run.label)
     data.context = run.context
@@ -46,17 +46,17 @@ def _recorded(book: Book, inference: Step, figures: Mapping[str, float]) -> Step
     data.filled = data.prompt_tokens + data.generated_tokens - 1
     data.first_token_ms = figures.get("first token (ms)")
     data.tokens_per_second = figures.get("decode (tokens/s)")
-    step = book.new(data)
+    step = store.new(data)
     step.parent = inference
     step.took(seconds := figures["generation (ms)"] / 1e3)
     step.finish()
     waited = (data.first_token_ms or 0) / 1e3
-    book.add_phases(step, waited, seconds - waited)
-    book.keep(step, Text(pieces=[inference.live.text] if inference.live.text else []))
+    store.add_phases(step, waited, seconds - waited)
+    store.keep(step, Text(pieces=[inference.live.text] if inference.live.text else []))
     return step
 
 
-def _put_off(book: Book, step: Step, inference: Step) -> None:
+def _put_off(store: GenerationStore, step: Step, inference: Step) -> None:
     """A device gives no logits, so its program is run on the host, on the tokens that its text shows."""
     data, flags, files = step.data, inference.live.launch.flags, inference.live.launch.files
     turn = _turn(flags, inference.live.text, data)
@@ -65,7 +65,7 @@ def _put_off(book: Book, step: Step, inference: Step) -> None:
         if flag not in files:
             raise NotReplayable(f"the file of its `--{flag}` was not pushed in this session")
     weights, method = files[data_flags[0]] if data_flags else None, flags.get("method_name", "forward")
-    runner = runner_of(book.lens.session, None, files[_MODEL], files[_TOKENIZER], weights, method)
+    runner = runner_of(store.lens.session, None, files[_MODEL], files[_TOKENIZER], weights, method)
     if runner.digest != inference.data.digest:
         raise NotReplayable("its program's file has changed since it was pushed")
     runner.turns.append(turn)
@@ -74,8 +74,8 @@ def _put_off(book: Book, step: Step, inference: Step) -> None:
     )
     if turn.is_sampled:
         data.unchecked = "the device's own choices can be judged only with `--temperature 0`"
-    book.keep(step, Text(turn.shown, [turn.answer or ""]))
-    book.put_off_turns(step, runner)
+    store.keep(step, Text(turn.shown, [turn.answer or ""]))
+    store.put_off_turns(step, runner)
 
 
 def _turn(flags: Mapping[str, str], printed: str, data: Generation) -> Turn:

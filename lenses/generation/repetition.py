@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.formats.pte import digest_of
 from observatory.pipeline import NotReplayable, Sample
 
-from .answers import Answer
+from .answers import TurnTokens
 from .positions import Fed
 from .runners import NativeRunner, Turn
 from .tokenizers import Tokenizer
@@ -40,12 +40,12 @@ class Repetition:
         self.tokens: list[int] = []
         """Of the last turn's answer."""
 
-    def of(self, turns: Sequence[Turn], most: int) -> Answer:
+    def of(self, turns: Sequence[Turn], most: int) -> TurnTokens:
         """Follows the last turn's answer for at most that many tokens."""
         for turn in turns:
             self._prefill(turn)
             self.prompt, self.tokens = len(self.calls) - 1, []
-            answer = Answer(turn, self._tokenizer, self._logits)
+            answer = TurnTokens(turn, self._tokenizer, self._logits)
             for token in itertools.islice(answer.tokens(), most if turn is turns[-1] else None):
                 self.tokens.append(token)
             self._catch_up(self.tokens[:-1])

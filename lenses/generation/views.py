@@ -24,7 +24,7 @@ from observatory.lens import (
 from observatory.lens_internals import log_view
 from observatory.schema.gaps import decibels
 from observatory.schema.generation import GENERATION, LOOP, Agreement, Choice, Generation, Text
-from observatory.schema.views import Candidate, Private, Token, Tokens
+from observatory.schema.views import LikelyToken, Private, Token, Tokens
 
 from .findings import origin_of
 
@@ -108,9 +108,9 @@ def _tone(step: Agreement) -> Tone:
 
 
 def _strip(data: Generation, text: Text | None) -> Tokens:
-    def candidates(choices: list[Choice], names: Sequence[list[str]], at: int) -> list[Candidate]:
+    def candidates(choices: list[Choice], names: Sequence[list[str]], at: int) -> list[LikelyToken]:
         spelt = names[at] if at < len(names) else [f"choice {it.rank}" for it in choices]
-        return [Candidate(name, it.probability) for name, it in zip(spelt, choices, strict=True)]
+        return [LikelyToken(name, it.probability) for name, it in zip(spelt, choices, strict=True)]
 
     words = text or Text()
     tokens = [

@@ -39,7 +39,7 @@ from observatory.schema.quantization import PREPARE
 
 from . import findings
 from .account import Account, Pieces
-from .floats import Quantizer
+from .floats import QuantizerSetup
 from .parts import label_of
 from .times import add_times
 from .views import layer_views
@@ -81,7 +81,7 @@ class LayersLens(Lens):
         """Time every program that this machine can run, and not only those with work outside the delegates."""
 
     def __init__(self) -> None:
-        self._quantizers: dict[int, Quantizer] = {}
+        self._quantizers: dict[int, QuantizerSetup] = {}
         self._accounts: dict[int, tuple[Account, Step]] = {}
         """The newest programs' tables by the program's record, to which times and errors may yet be added."""
         self._waiting: _Bytes | None = None
@@ -95,7 +95,7 @@ class LayersLens(Lens):
     @hook(f"{_PT2E}:prepare_pt2e", f"{_PT2E}:prepare_qat_pt2e")
     def prepare(self, call: Call) -> Hook:
         if step := self.inside(PREPARE):
-            self._quantizers[step.id] = Quantizer.of(call.argument(1, "quantizer"))
+            self._quantizers[step.id] = QuantizerSetup.of(call.argument(1, "quantizer"))
         yield
 
     def on_record(self, step: Step) -> None:

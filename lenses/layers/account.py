@@ -21,8 +21,8 @@ from observatory.schema.programs import Program
 from observatory.schema.work import is_heavy, work
 
 from .excerpts import partly_read
-from .floats import Quantizer, account_for_floats
-from .flow import Flow, only_carries, values_in, with_fused_places
+from .floats import QuantizerSetup, account_for_floats
+from .flow import DataFlow, only_carries, values_in, with_fused_places
 from .ledger import Ledger
 from .parts import parts_of_a_file, parts_of_a_graph
 from .times import add_times, slow_work
@@ -55,7 +55,7 @@ class Pieces:
 
 class Account:
     def __init__(
-        self, session: Session, program: Record, data: Data, quantizers: Mapping[int, Quantizer] | None
+        self, session: Session, program: Record, data: Data, quantizers: Mapping[int, QuantizerSetup] | None
     ) -> None:
         """`quantizers` are by the record of their `prepare_pt2e`, and None for a bare `.pte`."""
         contents, graphs = read_contents(data), program.graphs
@@ -67,7 +67,7 @@ class Account:
             parts = [it for name, each in methods.items() for it in parts_of_a_file(name, each, graphs[name])]
         else:
             lowered = program.before
-            flows = {name: Flow(with_fused_places(graphs[name], lowered.get(name))) for name in methods}
+            flows = {name: DataFlow(with_fused_places(graphs[name], lowered.get(name))) for name in methods}
             parts = [it for name, each in methods.items() for it in parts_of_a_graph(name, each, flows[name])]
         self.ledger = Ledger(program.id, contents, parts, flows)
         self.table = self.ledger.table
@@ -181,7 +181,7 @@ def _birth(node: Node) -> tuple[str, str, str]:
     return node.module, node.origin or node.name, family_of(node.op)
 
 
-def _values_touched(flow: Flow, node: Node) -> int:
+def _values_touched(flow: DataFlow, node: Node) -> int:
     """A kernel such as a sort or a top-k reads far more than it writes."""
     read = (values_in(it) or 0 for it in flow.inputs(node) if it.role != "weight")
     return max([work(flow.graph, node), *read])

@@ -9,7 +9,7 @@ from observatory.lens import Node
 from observatory.schema.graph import family_of
 from observatory.schema.layers import PartlyRead
 
-from .flow import Flow, only_carries, values_in
+from .flow import DataFlow, only_carries, values_in
 from .ledger import Ledger
 
 _CUTS = frozenset({"slice", "select", "narrow", "embedding", "index_select", "index"})
@@ -34,7 +34,7 @@ def partly_read(ledger: Ledger, constant: Mapping[str, Collection[str]]) -> Iter
             yield PartlyRead(weight.label, stored.shape, values, used, spare, ledger.where(part))
 
 
-def _values_read(flow: Flow, node: Node, constant: Collection[str]) -> int:
+def _values_read(flow: DataFlow, node: Node, constant: Collection[str]) -> int:
     """An upper bound: cuts that overlap are counted twice, and a cut that depends on an input may reach anything."""
     whole, read = values_in(node) or 0, 0
     for reader in flow.readers(node):

@@ -13,9 +13,9 @@ from observatory.schema.graph import family_of
 from observatory.schema.layers import FloatWeights
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE, QuantizedModel
 
-from .flow import Flow
+from .flow import DataFlow
 from .ledger import Ledger
-from .parts import Part, Weight
+from .parts import Part, PartWeight
 
 _CHOICES = ("filter_fn", "module_name_config", "module_type_config", "operator_type_config")
 _QUALCOMMS_CHOICES = ("discard_nodes", "discard_ops")
@@ -38,7 +38,7 @@ _OWN_CHOICE = "If the size matters more than what this choice gains, quantize th
 
 
 @dataclass(frozen=True)
-class Quantizer:
+class QuantizerSetup:
     """What a PT2E quantizer was set up to do."""
 
     name: str = "the quantizer"
@@ -48,7 +48,7 @@ class Quantizer:
     """The operators that it can quantize at all, if it says."""
 
     @classmethod
-    def of(cls, live: Any) -> Quantizer:
+    def of(cls, live: Any) -> QuantizerSetup:
         members = getattr(live, "quantizers", None) or [live]
         is_selective = any(
             getattr(it, name, None) for it in members for name in (*_CHOICES, *_QUALCOMMS_CHOICES)
@@ -70,13 +70,13 @@ class _Reason:
 class _Quantization:
     """The calls that quantized a program's model."""
 
-    def __init__(self, program: Record, quantizers: Mapping[int, Quantizer]) -> None:
+    def __init__(self, program: Record, quantizers: Mapping[int, QuantizerSetup]) -> None:
         lineage = program.lineage()
-        self._converted: list[tuple[Flow, Quantizer]] = []
+        self._converted: list[tuple[DataFlow, QuantizerSetup]] = []
         for convert in (it for it in lineage if it.kind == CONVERT and it.graph):
             prepare = next((it.id for it in convert.lineage() if it.kind == PREPARE), 0)
             if convert.graph and any(node.quant for node in convert.graph):
-                self._converted.append((Flow(convert.graph), quantizers.get(prepare, Quantizer())))
+                self._converted.append((DataFlow(convert.graph), quantizers.get(prepare, QuantizerSetup())))
         self._labels = [
             {node.label: node for node in flow.graph if node.role == "weight"} for flow, _ in self._converted
         ]
@@ -89,7 +89,7 @@ class _Quantization:
     def __bool__(self) -> bool:
         return bool(self._converted or self._weights)
 
-    def reason_for(self, part: Part, weight: Weight) -> _Reason | None:
+    def reason_for(self, part: Part, weight: PartWeight) -> _Reason | None:
         """None for a tensor that no quantizer is expected to take, such as a table of positions."""
         for (flow, quantizer), labels in zip(self._converted, self._labels, strict=True):
             if node := labels.get(weight.label):
@@ -105,7 +105,7 @@ class _Quantization:
             return _Reason(words, _UNDONE, was_quantized=True)
         return None
 
-    def _was_quantized(self, reader: Node, weight: Weight) -> bool:
+    def _was_quantized(self, reader: Node, weight: PartWeight) -> bool:
         """Whether the same module had integer weights of this shape."""
         shape = _sorted_shape(weight)
         for known in self._weights.values():
@@ -122,12 +122,12 @@ class _Quantization:
         return False
 
 
-def _sorted_shape(weight: Weight) -> tuple[int, ...]:
+def _sorted_shape(weight: PartWeight) -> tuple[int, ...]:
     """A backend may put the dimensions in another order."""
     return tuple(sorted(weight.stored.shape or ()))
 
 
-def _passed_over(flow: Flow, node: Node, quantizer: Quantizer, weight: Weight) -> _Reason | None:
+def _passed_over(flow: DataFlow, node: Node, quantizer: QuantizerSetup, weight: PartWeight) -> _Reason | None:
     ways = list(flow.ways_on(node))
     if any(way[0].role == "dequantize" for way in ways):
         return None  # It holds the scales of a weight that is quantized by group.
@@ -167,7 +167,7 @@ def _left_by_torchao(known: quantization.Weight) -> _Reason:
     return _Reason(known.why_float, "Give `quantize_` a config and a `filter_fn` that fit these layers.")
 
 
-def account_for_floats(ledger: Ledger, program: Record, quantizers: Mapping[int, Quantizer]) -> None:
+def account_for_floats(ledger: Ledger, program: Record, quantizers: Mapping[int, QuantizerSetup]) -> None:
     """Gives the table its `in_float`, and each such row its reason."""
     floats = [(part, it) for part, it in ledger.owned if _is_a_float_matrix(it)]
     # An LLM exporter has settings of its own for this, which the transforms lens names.
@@ -193,7 +193,7 @@ def account_for_floats(ledger: Ledger, program: Record, quantizers: Mapping[int,
     ledger.table.in_float = sorted(groups.values(), key=lambda group: -group.bytes)
 
 
-def _is_a_float_matrix(weight: Weight) -> bool:
+def _is_a_float_matrix(weight: PartWeight) -> bool:
     stored = weight.stored
     return (
         "float" in stored.dtype and not stored.is_state and sum(size > 1 for size in stored.shape or ()) > 1

@@ -53,7 +53,7 @@ def with_fused_places(graph: Graph, lowered: Graph | None) -> Graph:
     return Graph(nodes)
 
 
-class Flow:
+class DataFlow:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._readers: defaultdict[str, list[Node]] = defaultdict(list)

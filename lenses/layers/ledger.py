@@ -15,8 +15,8 @@ from observatory.schema.layers import Copies, Layers, Row
 from observatory.schema.profile import CPU
 from observatory.schema.work import is_heavy, work
 
-from .flow import Flow, only_carries
-from .parts import Part, Weight
+from .flow import DataFlow, only_carries
+from .parts import Part, PartWeight
 
 _UNTRACED = "(not traced to a layer)"
 RUNTIME = "(the runtime itself)"
@@ -32,7 +32,7 @@ class Ledger:
     """A table in the making. It keeps which row each part went to, so that times can be added later."""
 
     def __init__(
-        self, program: int, contents: Contents, parts: list[Part], flows: Mapping[str, Flow]
+        self, program: int, contents: Contents, parts: list[Part], flows: Mapping[str, DataFlow]
     ) -> None:
         """`flows` has the recorded graph of each method, and is empty for a bare `.pte`."""
         self.table = Layers(program, contents.size)
@@ -40,7 +40,7 @@ class Ledger:
         self.row_of: dict[Part, Row] = {}
         self.delegates: dict[tuple[str, int], Row] = {}
         """By method and instruction, the row for what a delegate holds and does beside its layers."""
-        self.owned: list[tuple[Part, Weight]] = []
+        self.owned: list[tuple[Part, PartWeight]] = []
         """Each stored tensor once, with the first part that reads it."""
         self._rows: dict[tuple[str, ...], Row] = {}
         self._calls: Counter[tuple[str, str]] = Counter()

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from observatory.formats import xnnpack
-from observatory.formats.contents import Delegate, Instruction, Stored
+from observatory.formats.contents import Instruction, Stored, StoredDelegate
 from observatory.lens import Graph, Node
 from observatory.pipeline import backend_named
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.profile import CPU
 from observatory.schema.work import is_heavy
 
-from .flow import Flow, is_operator, only_carries, values_in
+from .flow import DataFlow, is_operator, only_carries, values_in
 
 
 @dataclass
-class Weight:
+class PartWeight:
     stored: Stored
     label: str = ""
     """Its name in the model, where that is known."""
@@ -37,7 +37,7 @@ class Part:
     node: Node | None
     """What it was made from, where that can be told."""
     computes: str = ""
-    weights: list[Weight] = field(default_factory=list)
+    weights: list[PartWeight] = field(default_factory=list)
     kind: str = ""
     """XNNPACK's name for the step."""
 
@@ -50,7 +50,7 @@ def parts_of_a_file(method: str, instructions: list[Instruction], graph: Graph) 
     """Without a recorded graph, each instruction and each step of XNNPACK stands for itself."""
     for instruction in instructions:
         node = graph.find(instruction.node.id) or instruction.node  # An ETRecord may have given it a module.
-        weights = [Weight(tensor) for tensor in instruction.tensors]
+        weights = [PartWeight(tensor) for tensor in instruction.tensors]
         if (delegate := instruction.delegate) is None:
             if "." in node.op:  # Jumps and moves are the runtime's own work.
                 yield Part(method, node.handle, CPU, node, node.dtype.partition(";")[0], weights)
@@ -62,10 +62,12 @@ def parts_of_a_file(method: str, instructions: list[Instruction], graph: Graph) 
             )
         for number, (step, tensors) in enumerate(delegate.steps or ()):
             inner = node._replace(name=f"{step.kind}_{number}", body=node.name, op=step.kind, role="op")
-            yield Part(method, node.handle, runs_on, inner, step.computes, [*map(Weight, tensors)], step.kind)
+            yield Part(
+                method, node.handle, runs_on, inner, step.computes, [*map(PartWeight, tensors)], step.kind
+            )
 
 
-def parts_of_a_graph(method: str, instructions: list[Instruction], flow: Flow) -> Iterator[Part]:
+def parts_of_a_graph(method: str, instructions: list[Instruction], flow: DataFlow) -> Iterator[Part]:
     for instruction, node in zip(instructions, _nodes_of(instructions, flow), strict=True):
         number, delegate = instruction.node.handle, instruction.delegate
         if delegate is None:
@@ -93,7 +95,7 @@ def parts_of_a_graph(method: str, instructions: list[Instruction], flow: Flow) -
         yield from (Part(method, number, runs_on, it) for it in body if it.role == "op" and it not in made)
 
 
-def _nodes_of(instructions: list[Instruction], flow: Flow) -> list[Node | None]:
+def _nodes_of(instructions: list[Instruction], flow: DataFlow) -> list[Node | None]:
     """The calls of one operator come in the same order in both. Debug handles start afresh in each branch."""
     nodes: defaultdict[str, list[Node]] = defaultdict(list)
     for node in flow.graph:
@@ -111,13 +113,13 @@ def _nodes_of(instructions: list[Instruction], flow: Flow) -> list[Node | None]:
     return [found.get(instruction.node.handle) for instruction in instructions]
 
 
-def _kernel_dtype(node: Node, flow: Flow) -> str:
+def _kernel_dtype(node: Node, flow: DataFlow) -> str:
     """A product's inputs say more than its result, which an integer kernel may give in float."""
     sources = flow.inputs(node) if is_heavy(node) else []
     return (sources[0] if sources else node).dtype.partition(";")[0]
 
 
-def _labelled(tensors: list[Stored], node: Node | None, flow: Flow) -> list[Weight]:
+def _labelled(tensors: list[Stored], node: Node | None, flow: DataFlow) -> list[PartWeight]:
     """A backend may lay a weight out anew, so it is known by its number of values."""
     candidates = list(flow.weights_behind(node)) if node and tensors else []
     weights = []
@@ -125,30 +127,30 @@ def _labelled(tensors: list[Stored], node: Node | None, flow: Flow) -> list[Weig
         match = next((it for it in candidates if values_in(it) == tensor.values), None)
         if match:
             candidates.remove(match)
-        weights.append(Weight(tensor, match.label if match else ""))
+        weights.append(PartWeight(tensor, match.label if match else ""))
     return weights
 
 
 def _passed_weights(
-    tensors: list[Stored], inputs: list[Node], flow: Flow
-) -> Iterator[tuple[Node | None, Weight]]:
+    tensors: list[Stored], inputs: list[Node], flow: DataFlow
+) -> Iterator[tuple[Node | None, PartWeight]]:
     """The constants that a delegate is given in each call, each with the operator inside that reads it."""
     candidates = [node for node in inputs if node.role == "weight"]
     for tensor in tensors:
         match = next((it for it in candidates if it.sizes == tensor.shape), None)
         if match:
             candidates.remove(match)
-            yield _reader_of(match, flow), Weight(tensor, match.label)
+            yield _reader_of(match, flow), PartWeight(tensor, match.label)
         else:
-            yield None, Weight(tensor)
+            yield None, PartWeight(tensor)
 
 
-def _reader_of(weight: Node, flow: Flow) -> Node | None:
+def _reader_of(weight: Node, flow: DataFlow) -> Node | None:
     way = next(flow.ways_on(weight), None)
     return way[-1] if way else next(filter(is_operator, flow.readers(weight)), None)
 
 
-def _origins(steps: list[xnnpack.Step], body: list[Node]) -> list[Node | None]:
+def _origins(steps: list[xnnpack.XnnNode], body: list[Node]) -> list[Node | None]:
     """For each of XNNPACK's steps, the operator that it was made from or that it serves."""
     by_handle: defaultdict[int | None, list[Node]] = defaultdict(list)
     for node in filter(is_operator, body):
@@ -178,7 +180,7 @@ def _origins(steps: list[xnnpack.Step], body: list[Node]) -> list[Node | None]:
 
 
 def _unread_parts(
-    call: Part, delegate: Delegate, body: list[Node], passed: set[str], flow: Flow
+    call: Part, delegate: StoredDelegate, body: list[Node], passed: set[str], flow: DataFlow
 ) -> list[Part]:
     """A delegate whose format is not known is taken to hold and compute what its graph asks for."""
     precision = backend_named(delegate.backend).precision(delegate.specs)
@@ -203,11 +205,11 @@ def _unread_parts(
             shape = tuple(int(size) for size in weight.sizes)
             key = f"{delegate.backend} {call.method} {weight.label}"
             stored = Stored(key, count * (int(bits[0]) if bits else 8) // 8, dtype, shape)
-            parts[reader].weights.append(Weight(stored, weight.label, is_estimate=True))
+            parts[reader].weights.append(PartWeight(stored, weight.label, is_estimate=True))
     return list(parts.values())
 
 
-def _quantized_as(node: Node, flow: Flow) -> str:
+def _quantized_as(node: Node, flow: DataFlow) -> str:
     """The integer dtype that a value has for the backend, or nothing."""
     if node.role == "dequantize" and node.inputs:
         return flow.inputs(node)[0].dtype

@@ -29,7 +29,7 @@ from .findings import finding_of
 
 if TYPE_CHECKING:
     from .answers import Recommendation
-    from .search import Search
+    from .search import PrecisionSearch
 
 _SENSITIVITY = "sensitivity"
 """A kind of record that only archives of earlier releases have."""
@@ -78,16 +78,18 @@ class PrecisionLens(Lens):
         """
         from .answers import recommendation
         from .requests import Request
-        from .search import Search
+        from .search import PrecisionSearch
 
         request = Request(target, samples, labels, metric, target_db, target_mb, target_ms, method)
         subject, goal, result = request.resolved(self.session)
         config = self.config
         budget = Budget(config.seconds, config.trials if trials is None else trials, config.trial_seconds)
-        step, change = self._run(Search(subject, goal, budget, result, config.dearest_recipe, every_layer))
+        step, change = self._run(
+            PrecisionSearch(subject, goal, budget, result, config.dearest_recipe, every_layer)
+        )
         return recommendation(step.data, step.id, change, subject.pipeline)
 
-    def _run(self, search: Search) -> tuple[Step, Change]:
+    def _run(self, search: PrecisionSearch) -> tuple[Step, Change]:
         painted = self.session.record(search.subject.painted.record)
         step = self.step(
             "quantization", f"search for {words.wish(search.result)}", search.result, kind=TRADEOFF

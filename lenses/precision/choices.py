@@ -14,13 +14,13 @@ from .shrinking import Recipe, Shrinking
 
 
 @dataclass(frozen=True)
-class Choice:
+class PrecisionChoice:
     """The default is what the user has."""
 
     recipe: Recipe = field(default_factory=Recipe)
     setting: Setting = field(default_factory=Setting)
 
-    def with_option(self, option: Option) -> Choice:
+    def with_option(self, option: Option) -> PrecisionChoice:
         """The option takes the place of those whose arguments it sets too."""
         earlier = (it for it in self.setting.options if not it.arguments.keys() <= option.arguments.keys())
         return replace(self, setting=Setting((*earlier, option)))
@@ -35,20 +35,20 @@ class ChoiceWriter:
     shrinking: Shrinking | None
     """None where there is no target for size or time."""
 
-    def recipe_edit(self, choice: Choice) -> Edit | None:
+    def recipe_edit(self, choice: PrecisionChoice) -> Edit | None:
         return self.shrinking.edit(choice.recipe) if self.shrinking else None
 
-    def setting_edit(self, choice: Choice) -> Edit | None:
+    def setting_edit(self, choice: PrecisionChoice) -> Edit | None:
         return self.knobs.edit(choice.setting) if self.knobs and choice.setting != Setting() else None
 
-    def edit(self, choice: Choice) -> Together:
+    def edit(self, choice: PrecisionChoice) -> Together:
         edits = [it for it in (self.setting_edit(choice), self.recipe_edit(choice)) if it]
         name = " and ".join(map(str, edits)) or words.YOURS
         if choice.recipe.in_float:
             name += f", with {counted(len(choice.recipe.in_float), 'layer')} left in float"
         return Together(edits, name)
 
-    def point(self, choice: Choice, role: str) -> Point:
+    def point(self, choice: PrecisionChoice, role: str) -> Point:
         code = [self.knobs.code(choice.setting)] if self.knobs and self.setting_edit(choice) else []
         if recipe := self.recipe_edit(choice):
             code.append(code_of(recipe.source()))

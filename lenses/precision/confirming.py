@@ -18,7 +18,7 @@ from . import words
 from .goals import Goal
 from .recipes import lines_in
 from .screening import Screen
-from .subjects import Subject
+from .subjects import ModelToTune
 
 News = str | tuple[Tradeoff, Change]
 """What it is doing; or the result as it stands, with the best setting's change to the source."""
@@ -31,7 +31,7 @@ _ANOTHER_CHOICE = " (choice "
 
 
 class Confirmer:
-    def __init__(self, subject: Subject, goal: Goal, budget: Budget, result: Tradeoff) -> None:
+    def __init__(self, subject: ModelToTune, goal: Goal, budget: Budget, result: Tradeoff) -> None:
         self.subject, self.goal, self.budget, self.result = subject, goal, budget, result
         self.pipeline = subject.run_on(goal)
         """None where the model cannot be quantized again."""

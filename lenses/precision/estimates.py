@@ -10,7 +10,7 @@ import bisect
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 
-from observatory.pipeline.editing import FLOAT, Knobs, Layer, Level, Setting
+from observatory.pipeline.editing import FLOAT, Knobs, Level, Setting, TunableLayer
 from observatory.schema.gaps import rank
 from observatory.schema.precision import Cost
 
@@ -25,7 +25,7 @@ _SAME_DB = 0.3
 _LEAP_DB = 3.0
 _WORST_DB = -60.0
 
-Step = tuple[Layer, Level]
+Step = tuple[TunableLayer, Level]
 
 
 class Estimator:
@@ -41,15 +41,15 @@ class Estimator:
         """Sets what the layers that are not raised have."""
         self.base = setting
         self._forms: dict[Level, Form] = {}
-        self._costs: dict[Level, dict[Layer, float]] = {}
-        self._alone: dict[Level, dict[Layer, float]] = {}
+        self._costs: dict[Level, dict[TunableLayer, float]] = {}
+        self._alone: dict[Level, dict[TunableLayer, float]] = {}
         self._measured: dict[frozenset[Step], tuple[float, float]] = {}
         self.add(self._knobs.present, form)
 
     def add(self, level: Level, form: Form) -> None:
         self._forms[level], self._costs[level] = form, self._costs_in(level, form)
 
-    def measure(self, forms: Mapping[Layer, Form]) -> tuple[float, float]:
+    def measure(self, forms: Mapping[TunableLayer, Form]) -> tuple[float, float]:
         """The goal's score, and the SQNR."""
         samples = self._goal.samples.searched
         outputs = self._mixer.run(forms, samples)
@@ -60,7 +60,7 @@ class Estimator:
     def throughout(self, form: Form) -> tuple[float, float]:
         return self.measure(dict.fromkeys(self._mixer.layers, form))
 
-    def _only(self, layer: Layer, form: Form) -> float:
+    def _only(self, layer: TunableLayer, form: Form) -> float:
         return self._goal.closeness(self.exact[: len(self._few)], self._mixer.run({layer: form}, self._few))
 
     def rank_layers(self, level: Level) -> Iterator[str]:
@@ -94,7 +94,7 @@ class Estimator:
         """No further setting has that level."""
         self._alone.pop(level, None)
 
-    def worst_in(self, setting: Setting) -> list[tuple[Layer, float]]:
+    def worst_in(self, setting: Setting) -> list[tuple[TunableLayer, float]]:
         """Each layer by itself at its level in that setting, the worst first."""
         levels = {
             it: setting.raised.get(it, setting.throughout or self._knobs.present) for it in self._mixer.layers
@@ -102,10 +102,10 @@ class Estimator:
         alone = ((layer, self._alone.get(level, {}).get(layer, math.inf)) for layer, level in levels.items())
         return sorted((it for it in alone if it[1] != math.inf), key=lambda pair: rank(pair[1]))
 
-    def cost(self, raised: Mapping[Layer, Level]) -> float:
+    def cost(self, raised: Mapping[TunableLayer, Level]) -> float:
         return sum(self._costs[raised.get(it, self._knobs.present)][it] for it in self._mixer.layers)
 
-    def _costs_in(self, level: Level, form: Form) -> dict[Layer, float]:
+    def _costs_in(self, level: Level, form: Form) -> dict[TunableLayer, float]:
         """Each layer's part of the cost. Half of the user's setting's is its weights' bits, and half its work's."""
         mixer, present = self._mixer, self._knobs.present
         all_stored = sum(mixer.stored_bits(mixer.own, it) for it in mixer.layers)
@@ -117,7 +117,7 @@ class Estimator:
             costs[layer] = (stored / all_stored + work) / 2 if all_stored else work
         return costs
 
-    def share(self, raised: Mapping[Layer, Level]) -> float:
+    def share(self, raised: Mapping[TunableLayer, Level]) -> float:
         return sum(layer.work for layer in raised) / (sum(layer.work for layer in self._mixer.layers) or 1)
 
     def _steps(self) -> list[Step]:
@@ -211,7 +211,7 @@ def _noise(decibels: float) -> float:
     return float(10 ** (-max(rank(decibels), _WORST_DB) / 10))
 
 
-def _work_bits(layer: Layer, level: Level) -> float:
+def _work_bits(layer: TunableLayer, level: Level) -> float:
     return layer.work * (
         (level.activation_bits + level.weight_bits) / 2 if layer.weights else level.activation_bits
     )

@@ -12,7 +12,7 @@ import torch
 
 from observatory.lens import Invocation, Pipeline, Where
 from observatory.pipeline import Outputs, Sample, by_instance, rewritten
-from observatory.pipeline.editing import LAYER_OF, Layer
+from observatory.pipeline.editing import LAYER_OF, TunableLayer
 from observatory.pipeline.judging import leaves
 from observatory.pipeline.keeping import CALL, INPUT, WEIGHT, GraphCopy, Op, Ref, copies
 from observatory.pipeline.running import Builder, Interpreter, Substitutes
@@ -122,14 +122,14 @@ class GraphMixer:
         module = builder.evaluate(unfolded)
         return _Form(GraphCopy(module, None, lambda it: it.detach()), _marks(module), {})
 
-    def _group(self, kept: GraphCopy) -> dict[str, Layer]:
+    def _group(self, kept: GraphCopy) -> dict[str, TunableLayer]:
         """By the name of each operator that is quantized."""
-        form, layers, layer_of = self.own, dict[str, Layer](), dict[str, Layer]()
+        form, layers, layer_of = self.own, dict[str, TunableLayer](), dict[str, TunableLayer]()
         for op in (form.graph.ops[index] for index in self._steps):
             mark = form.marks[op.id]
             node = kept.recorded.find(op.id)
             layer = layers.setdefault(
-                mark.layer, Layer(mark.layer, node.where if node else Where(node=op.id))
+                mark.layer, TunableLayer(mark.layer, node.where if node else Where(node=op.id))
             )
             layer.operators.add(_name_of(op.target))
             before = layer_of.get(form.graph.ops[form.producer(op.sources[0])].id) if op.sources else None
@@ -153,10 +153,10 @@ class GraphMixer:
         layer.weights += sum(count for count, _ in self.own.weights(name))
         layer.work += each * sum(it.numel() for it in leaves(result))
 
-    def stored_bits(self, form: _Form, layer: Layer) -> int:
+    def stored_bits(self, form: _Form, layer: TunableLayer) -> int:
         return sum(count * bits for name in layer.nodes for count, bits in form.weights(name))
 
-    def halves(self, form: _Form, layer: Layer) -> tuple[_Form | None, _Form | None]:
+    def halves(self, form: _Form, layer: TunableLayer) -> tuple[_Form | None, _Form | None]:
         graph = form.graph
         own = [form.indexes[name] for name in layer.nodes]
         read = {it in graph.fixed for index in own for it in graph.ops[index].sources if it in form.rounding}
@@ -169,7 +169,7 @@ class GraphMixer:
 
         return half(True), half(False)
 
-    def run(self, forms: Mapping[Layer, _Form], calls: Sequence[Sample]) -> Outputs:
+    def run(self, forms: Mapping[TunableLayer, _Form], calls: Sequence[Sample]) -> Outputs:
         chosen = {
             name: form
             for name, layer in self._layer_of.items()

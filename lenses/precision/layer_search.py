@@ -14,7 +14,7 @@ from observatory.schema.gaps import rank
 from observatory.schema.precision import ESTIMATED, PRESENT, THROUGHOUT, TRIED, Point
 
 from . import words
-from .choices import Choice, ChoiceWriter
+from .choices import ChoiceWriter, PrecisionChoice
 from .confirming import Confirmer, News
 from .estimates import Estimator
 from .mixers import Form
@@ -44,7 +44,9 @@ def _estimate_for(score: float, missed: _Mix | None, met: _Mix | None) -> float:
 
 
 class LayerSearch:
-    def __init__(self, trials: Confirmer, writer: ChoiceWriter, start: Choice, dearest_recipe: float) -> None:
+    def __init__(
+        self, trials: Confirmer, writer: ChoiceWriter, start: PrecisionChoice, dearest_recipe: float
+    ) -> None:
         """`start` is what the layers that are not raised have."""
         self._trials, self._writer, self._start, self._dearest = trials, writer, start, dearest_recipe
         self._subject, self._goal, self._result = trials.subject, trials.goal, trials.result
@@ -193,7 +195,7 @@ class LayerSearch:
             self._trials.refuse(str(setting), error)
             return None
 
-    def _choice(self, setting: Setting) -> Choice:
+    def _choice(self, setting: Setting) -> PrecisionChoice:
         if not self._is_of_the_recipe:
             return replace(self._start, setting=setting)
         in_float = tuple(layer.name for layer in setting.raised)

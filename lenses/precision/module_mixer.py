@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from observatory.lens import Invocation, Pipeline, Where
 from observatory.pipeline import Outputs, Sample, by_instance
-from observatory.pipeline.editing import Layer
+from observatory.pipeline.editing import TunableLayer
 from observatory.pipeline.judging import leaves
 from observatory.pipeline.keeping import ModelCopy, RunningModel, swapped_modules
 from observatory.pipeline.running import Builder
@@ -31,7 +31,7 @@ class ModuleMixer:
         self._host = exported.instance()
         self._buffers = {name: it.clone() for name, it in self._host.named_buffers()}
         self.layers = [
-            Layer(
+            TunableLayer(
                 path, Where(self._whole(path) or None), weights=self._float.get_submodule(path).weight.numel()
             )
             for path in swapped_modules(self._float, self.own)
@@ -53,7 +53,7 @@ class ModuleMixer:
         return f"{self._prefix}.{path}".strip(".")
 
     def _count(self, call: Sample) -> None:
-        def count(layer: Layer, module: Module, _: object, result: Any) -> None:
+        def count(layer: TunableLayer, module: Module, _: object, result: Any) -> None:
             each = 1 if "Embedding" in type(module).__name__ else module.weight[0].numel()
             layer.work += each * leaves(result)[0].numel()
 
@@ -65,18 +65,18 @@ class ModuleMixer:
         for hook in hooks:
             hook.remove()
 
-    def stored_bits(self, form: Module, layer: Layer) -> int:
+    def stored_bits(self, form: Module, layer: TunableLayer) -> int:
         weight = form.get_submodule(layer.name).weight
         dtype = getattr(weight, "target_dtype", getattr(weight, "qdata", weight).dtype)
         bits = int(re.findall(r"\d+", str(dtype))[0])
         scales = weight.scale.numel() if hasattr(weight, "scale") else 0
         return layer.weights * bits + scales * _SCALE_BITS
 
-    def halves(self, form: Module, layer: Layer) -> tuple[Module, None]:
+    def halves(self, form: Module, layer: TunableLayer) -> tuple[Module, None]:
         """A module is quantized as a whole, so its cost counts as that of its weights."""
         return form, None
 
-    def run(self, forms: Mapping[Layer, Module], calls: Sequence[Sample]) -> Outputs:
+    def run(self, forms: Mapping[TunableLayer, Module], calls: Sequence[Sample]) -> Outputs:
         for layer in self.layers:
             module = forms.get(layer, self._float).get_submodule(layer.name)
             if path := self._whole(layer.name):

@@ -12,7 +12,7 @@ from observatory.pipeline.keeping import Supplied, configured_samples, tracker_o
 from observatory.schema.precision import AGREEMENT, DEFAULT_DB, SQNR, Tradeoff
 
 from .goals import Goal, Samples, own_samples, samples_of_methods, supplied_samples
-from .subjects import Subject
+from .subjects import ModelToTune
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Request:
     target_ms: float | None
     method: str | None
 
-    def resolved(self, session: Session) -> tuple[Subject, Goal, Tradeoff]:
+    def resolved(self, session: Session) -> tuple[ModelToTune, Goal, Tradeoff]:
         """With a result that has no setting yet."""
         self._check()
         subject = self._subject(session)
@@ -82,10 +82,10 @@ class Request:
                 f"That metric is a share, so its target lies above 0 and up to 1, not at {self.target:g}."
             )
 
-    def _subject(self, session: Session) -> Subject:
+    def _subject(self, session: Session) -> ModelToTune:
         if not self._has_limits:
-            return Subject.newest_quantized(session, self.method)
-        subject = Subject.newest_program(session, self.method)
+            return ModelToTune.newest_quantized(session, self.method)
+        subject = ModelToTune.newest_program(session, self.method)
         assert subject.program
         if not subject.can_be_rebuilt:
             raise ObservatoryError(
@@ -101,7 +101,7 @@ class Request:
             )
         return subject
 
-    def _own_samples(self, session: Session, subject: Subject) -> Samples:
+    def _own_samples(self, session: Session, subject: ModelToTune) -> Samples:
         """Size and time are the whole program's, so then every method is changed and judged."""
         pipeline, tracker = subject.pipeline, tracker_of(session)
         if not (pipeline and self._has_limits and self.method is None):

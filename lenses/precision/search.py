@@ -16,14 +16,14 @@ from observatory.pipeline.editing import Option, Setting
 from observatory.schema.precision import ESTIMATED, TRIED, Point, Tradeoff
 
 from . import words
-from .choices import Choice, ChoiceWriter
+from .choices import ChoiceWriter, PrecisionChoice
 from .confirming import Confirmer, News
 from .estimates import Estimator
 from .goals import Goal
 from .layer_search import LayerSearch
 from .screening import Screen
 from .shrinking import Recipe, Shrinking
-from .subjects import Subject
+from .subjects import ModelToTune
 
 _WORTH_HAVING_DB = 0.3
 _SIZE_ESTIMATES_ERR = 0.03
@@ -33,13 +33,13 @@ _MUCH_SMALLER = 0.8
 
 
 class _Screened(NamedTuple):
-    choice: Choice
+    choice: PrecisionChoice
     point: Point
 
 
 @dataclass
-class Search:
-    subject: Subject
+class PrecisionSearch:
+    subject: ModelToTune
     goal: Goal
     budget: Budget
     result: Tradeoff
@@ -60,7 +60,7 @@ class Search:
 
     def _search(self, trials: Confirmer) -> Iterator[News]:
         if trials.pipeline is None:
-            yield from LayerSearch(trials, ChoiceWriter(None, None), Choice(), self.dearest_recipe)()
+            yield from LayerSearch(trials, ChoiceWriter(None, None), PrecisionChoice(), self.dearest_recipe)()
             return
         self._screen = Screen(trials.pipeline, self.goal)
         yield from trials.control(self._screen)
@@ -87,7 +87,7 @@ class Search:
             shrinking = Shrinking(pipeline, program.table, self.goal.methods)
         self._writer = ChoiceWriter(self.subject.knobs(self.goal), shrinking)
         self._edited: tuple[Recipe, Pipeline] | None = None
-        self._confirmed: list[Choice] = []
+        self._confirmed: list[PrecisionChoice] = []
 
     def _recipes(self) -> list[Recipe]:
         knobs, shrinking, own = self._writer.knobs, self._writer.shrinking, self.result.points[0]
@@ -102,7 +102,7 @@ class Search:
             return True
         return shrinking.size_with(recipe) <= most * (1 + (_SIZE_ESTIMATES_ERR if recipe.bits else 0))
 
-    def _try_recipes(self, recipes: list[Recipe]) -> Generator[News, None, Choice | None]:
+    def _try_recipes(self, recipes: list[Recipe]) -> Generator[News, None, PrecisionChoice | None]:
         """Returns the choice from which a list of layers might still reach the targets."""
         inaccurate: list[list[_Screened]] = []
         for recipe in recipes:
@@ -132,7 +132,7 @@ class Search:
         Returns the choices that were each better than the one before.
         """
         own, knobs = self.result.points[0], self._writer.knobs
-        choice = Choice(recipe, Setting((recipe.fewer_bits,) if recipe.fewer_bits else ()))
+        choice = PrecisionChoice(recipe, Setting((recipe.fewer_bits,) if recipe.fewer_bits else ()))
         # No recipe is more accurate than the user's own setting, so one that builds on a miss needs no measuring.
         is_known = not self._writer.edit(choice).edits or not self.result.is_accurate(own)
         first = own if is_known else (yield from self._screened(choice))
@@ -174,7 +174,7 @@ class Search:
                 return
             yield from self._with_options(recipe)
 
-    def _screened(self, choice: Choice) -> Generator[News, None, Point | None]:
+    def _screened(self, choice: PrecisionChoice) -> Generator[News, None, Point | None]:
         point, shrinking = self._writer.point(choice, ESTIMATED), self._writer.shrinking
         yield f"measuring {point.name} in PyTorch"
         try:
@@ -189,7 +189,7 @@ class Search:
         self._trials.add(point)
         return point
 
-    def _with_recipe(self, choice: Choice) -> Pipeline:
+    def _with_recipe(self, choice: PrecisionChoice) -> Pipeline:
         """It is the same object for all settings of one recipe, so that the model is exported only once for them."""
         assert self._trials.pipeline
         if self._edited is None or self._edited[0] != choice.recipe:
@@ -197,9 +197,9 @@ class Search:
             self._edited = choice.recipe, edit.apply(self._trials.pipeline) if edit else self._trials.pipeline
         return self._edited[1]
 
-    def _is_unconfirmed(self, choice: Choice) -> bool:
+    def _is_unconfirmed(self, choice: PrecisionChoice) -> bool:
         return choice not in self._confirmed and bool(self._writer.edit(choice).edits)
 
-    def _confirm(self, choice: Choice) -> Generator[News, None, Point]:
+    def _confirm(self, choice: PrecisionChoice) -> Generator[News, None, Point]:
         self._confirmed.append(choice)
         return (yield from self._trials.confirm(self._writer.point(choice, TRIED), self._writer.edit(choice)))

@@ -11,7 +11,7 @@ import torch
 from observatory.lens import Graph, Invocation, ObservatoryError, Pipeline, Session
 from observatory.lens_internals import layer_tables
 from observatory.pipeline import Sample, backend_of_package
-from observatory.pipeline.editing import Knobs, Layer, Level
+from observatory.pipeline.editing import Knobs, Level, TunableLayer
 from observatory.pipeline.keeping import GraphCopy, ModelCopy, Stage, Tracker, swapped_modules, tracker_of
 from observatory.pipeline.running import Builder, stages_in
 from observatory.schema.graph import family_of
@@ -57,7 +57,7 @@ class OwnProgram:
 
 
 @dataclass
-class Subject:
+class ModelToTune:
     top: Stage
     """The last stage that the model went through."""
     pipeline: Pipeline | None
@@ -67,7 +67,7 @@ class Subject:
         self._opened: tuple[Mixer, Knobs] | None = None
 
     @classmethod
-    def newest_quantized(cls, session: Session, method: str | None) -> Subject:
+    def newest_quantized(cls, session: Session, method: str | None) -> ModelToTune:
         tracker = tracker_of(session)
         with contextlib.suppress(ObservatoryError):
             top = tracker.copies.newest(method)
@@ -80,7 +80,7 @@ class Subject:
         return cls(top, pipeline, OwnProgram.of(session, tracker, pipeline))
 
     @classmethod
-    def newest_program(cls, session: Session, method: str | None) -> Subject:
+    def newest_program(cls, session: Session, method: str | None) -> ModelToTune:
         """It may be float."""
         tracker = tracker_of(session)
         shipped = [it for it in tracker.shipped.values() if method in (None, it.edge.method)]
@@ -176,7 +176,7 @@ class Subject:
         knobs.present = Level(f"int{bits}", 8, bits)
         return ModuleMixer(call, edited, self.top.models[-1], goal.samples.searched[0]), knobs
 
-    def nodes_of(self, layers: Sequence[Layer]) -> dict[str, list[str]]:
+    def nodes_of(self, layers: Sequence[TunableLayer]) -> dict[str, list[str]]:
         form = self.painted.form
         graph = form.recorded if isinstance(form, GraphCopy) else Graph([])
         return {

@@ -15,12 +15,12 @@ from observatory.lens import Backend, Edit, Invocation, SetArgument, Snippet
 from observatory.pipeline.editing import (
     FLOAT,
     Knobs,
-    Layer,
     Level,
     Option,
     Setting,
+    SourceWriter,
     Together,
-    Writer,
+    TunableLayer,
     bracketed,
 )
 
@@ -37,7 +37,7 @@ class TorchaoKnobs(Knobs):
         call: Invocation,
         config: Any,
         backends: Sequence[Backend],
-        layers: Sequence[Layer],
+        layers: Sequence[TunableLayer],
         paths: Sequence[str],
     ) -> None:
         """`layers` are those that the call quantized, and `paths` name every module of what it was given."""
@@ -81,7 +81,7 @@ class TorchaoKnobs(Knobs):
         granularity = PerAxis(0) if level.weight_bits == 8 else PerGroup(_SMALLEST_GROUP)
         return {"weight_dtype": getattr(torch, level.name), f"{self._prefix}granularity": granularity}
 
-    def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:
+    def statements(self, setting: Setting, writer: SourceWriter) -> Iterator[str]:
         writer.imports.add("import torch")
         if setting.options:
             writer.imports.add("import dataclasses")
@@ -102,7 +102,7 @@ class TorchaoKnobs(Knobs):
         yield bracketed("by_name = {", entries, "}")
         yield f"config = {writer.expression(FqnToConfig)}(by_name)"
 
-    def _keys(self, layers: Sequence[Layer]) -> Iterator[str]:
+    def _keys(self, layers: Sequence[TunableLayer]) -> Iterator[str]:
         """A pattern stands for the layers that differ only in their numbers, unless it would take in another."""
         quantized, alike = {it.name for it in self._layers}, dict[str, list[str]]()
         for layer in layers:

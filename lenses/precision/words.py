@@ -13,7 +13,7 @@ from observatory.schema.layers import Layers
 from observatory.schema.precision import ESTIMATED, SQNR, THROUGHOUT, TRIED, Cost, Point, Tradeoff
 
 if TYPE_CHECKING:
-    from observatory.pipeline.editing import Layer, Level
+    from observatory.pipeline.editing import Level, TunableLayer
 
 YOURS = "your setting"
 GIVES_UP = "it gives up quantizing"
@@ -46,7 +46,9 @@ def note_second_look(result: Tradeoff) -> None:
         result.caveats.append(_SECOND_LOOK)
 
 
-def limit(result: Tradeoff, best: Point, left: Sequence[tuple[Layer, float]], levels: Sequence[Level]) -> str:
+def limit(
+    result: Tradeoff, best: Point, left: Sequence[tuple[TunableLayer, float]], levels: Sequence[Level]
+) -> str:
     for whole in (it for it in result.points if it.refused == GIVES_UP and it.least < result.target):
         return (
             f"Even {whole.name} has only {result.said(whole.least)}, so the loss is not in the rounding. Look for "

@@ -132,10 +132,10 @@ class QuantizationLens(Lens):
 
     @hook("torchao.quantization.quant_api:quantize_")
     def quantize_(self, call: Call) -> Hook:
-        from .weights import FloatWeights
+        from .weights import WeightsBefore
 
         model, config = call.argument(0, "model"), call.argument(1, "config")
-        before, data = FloatWeights(model), QuantizedModel(type(config).__name__)
+        before, data = WeightsBefore(model), QuantizedModel(type(config).__name__)
         with self._step("quantize_", QUANTIZE, model, data) as step:
             yield
             step.stop_clock()

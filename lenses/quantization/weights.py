@@ -16,7 +16,7 @@ from observatory.schema.quantization import FILTERED_OUT, NO_CONFIG_FOR_IT, Weig
 _VALUES_MEASURED = 2**17
 
 
-class FloatWeights:
+class WeightsBefore:
     """Take it before the call. It copies only a few rows, so that `quantize_` still frees the float weights."""
 
     def __init__(self, model: object) -> None:

@@ -27,7 +27,7 @@ from observatory.schema.lowering import LOWERING
 from observatory.schema.reduction import BRACKET, REDUCTION, Bracket, Irreducible, Reduction
 
 from . import output
-from .plans import Plan, plan
+from .plans import ReductionPlan, plan
 from .recipes import Predicate
 from .views import views_of
 
@@ -151,7 +151,12 @@ class ReduceLens(Lens):
         raise Irreducible("\n".join(refusals) or "There is no warning or error to reduce.")
 
     def _reduce(
-        self, finding: Finding, experiments: Plan, budget: Budget, folder: Path, variations: Variations | None
+        self,
+        finding: Finding,
+        experiments: ReductionPlan,
+        budget: Budget,
+        folder: Path,
+        variations: Variations | None,
     ) -> Reduction:
         from .reducer import Reducer
 

@@ -13,7 +13,7 @@ from observatory.pipeline.keeping import INPUT, WEIGHT, Ref
 from observatory.pipeline.running import Interpreter
 
 from .statements import GETITEM, Name, Statement, names_in
-from .subjects import Subject, call_unit, operator_unit
+from .subjects import FailingCase, call_unit, operator_unit
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Cut:
         }
 
 
-def cut_out(subject: Subject, units: Collection[str]) -> Cut:
+def cut_out(subject: FailingCase, units: Collection[str]) -> Cut:
     """Runs the calls that are kept, so that each edge into the kept operators has its real value."""
     torch.manual_seed(0)
     interpreters = {method: subject.graphs[method].start() for method in subject.statements}
@@ -103,7 +103,7 @@ def cut_out(subject: Subject, units: Collection[str]) -> Cut:
     return replace(cuts[-1], earlier=tuple(cut for cut in cuts[:-1] if cut.ops))
 
 
-def _cut_one(subject: Subject, interpreter: Interpreter, call: Sample, units: Collection[str]) -> Cut:
+def _cut_one(subject: FailingCase, interpreter: Interpreter, call: Sample, units: Collection[str]) -> Cut:
     graph, statements = interpreter.graph, subject.statements[call.method]
     kept = {index for index, it in statements.items() if operator_unit(call.method, it) in units}
     kept |= {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from observatory.pipeline.running import AdbRunner
 from observatory.schema.gaps import FLOAT16, FLOAT32, FLOOR_DB, QUANTIZED
 
-from .recipes import Predicate, Recipe
+from .recipes import LoweringRecipe, Predicate
 
 
 class Test(enum.Enum):
@@ -24,7 +24,7 @@ class Test(enum.Enum):
 class Experiment:
     """All that a trial needs beside the part of the model."""
 
-    recipe: Recipe
+    recipe: LoweringRecipe
     test: Test
     seconds: float
     device: AdbRunner | None = None

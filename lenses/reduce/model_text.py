@@ -6,7 +6,7 @@ import keyword
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from observatory.pipeline.editing import Unwritable, literal, tuple_of
+from observatory.pipeline.editing import NoSourceForm, literal, tuple_of
 
 from .statements import GETITEM, Body, Name, Statement
 
@@ -75,7 +75,7 @@ def _statements(ops: list[Statement], result: Any, weights: set[str], bodies: li
             )
             return f"body_{len(bodies) - 1}"
         if (text := literal(value, written)) is None:
-            raise Unwritable(f"an operator's argument is a `{type(value).__name__}`")
+            raise NoSourceForm(f"an operator's argument is a `{type(value).__name__}`")
         return text
 
     def call(op: Statement) -> str:

@@ -21,7 +21,7 @@ from observatory.lens import (
     markdown,
     plain,
 )
-from observatory.pipeline.editing import Unwritable
+from observatory.pipeline.editing import NoSourceForm
 from observatory.schema.reduction import Bracket, Reduction
 
 from .experiments import Experiment, Test
@@ -72,7 +72,7 @@ def write(folder: Path, result: Reduction, cut: Cut, experiment: Experiment, sym
     try:
         result.script = whole_script(cut, experiment, result.title, symptom.ending is Ending.HUNG)
         result.problem = "repro.py has not been run."
-    except Unwritable as why:
+    except NoSourceForm as why:
         result.problem = f"No script was written: {why}."
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -17,22 +17,22 @@ from observatory.schema.quantization import CONVERT, PREPARE
 from observatory.schema.reduction import Irreducible
 
 from .experiments import Experiment, Test
-from .recipes import Predicate, Recipe
-from .subjects import Subject
+from .recipes import LoweringRecipe, Predicate
+from .subjects import FailingCase
 
 _NUMERICAL = ("accuracy.", "quantization.")
 _CALLS_TRIED = 3
 
 
-class Plan(NamedTuple):
-    choices: list[tuple[Subject, Experiment]]
+class ReductionPlan(NamedTuple):
+    choices: list[tuple[FailingCase, Experiment]]
     """One for each method and input that the finding may be about, the likeliest first."""
     shows_the_fault: Callable[[Verdict], bool]
 
 
 def plan(
     session: Session, finding: Finding, predicate: Predicate | None, device: AdbRunner | None, seconds: float
-) -> Plan:
+) -> ReductionPlan:
     if finding.record is None:
         raise Irreducible("It is about no recorded call.")
     record = session.record(finding.record)
@@ -59,13 +59,13 @@ def plan(
         prepare = next((it for it in stages_in(pipeline.methods[method]) if it.kind == PREPARE), None)
         if test is not Test.PREDICATE and not (prepare if test is Test.QUANTIZE else lowering):
             raise Irreducible("The calls that led to it were not recorded in a form that can be repeated.")
-        experiment = Experiment(Recipe(prepare, lowering), test, seconds, device, predicate)
+        experiment = Experiment(LoweringRecipe(prepare, lowering), test, seconds, device, predicate)
         subjects = (
             _as_it_was_run(pipeline, method, graphs, shared) if test in (Test.RUN, Test.QUANTIZE) else []
         )
-        subjects.insert(_CALLS_TRIED, Subject(graphs, [Sample(stage.example or [], method=method)]))
+        subjects.insert(_CALLS_TRIED, FailingCase(graphs, [Sample(stage.example or [], method=method)]))
         choices += [(subject, experiment) for subject in subjects]
-    return Plan(choices, shows_the_fault)
+    return ReductionPlan(choices, shows_the_fault)
 
 
 def _makes(pipeline: Pipeline, export: int, method: str, stages: Mapping[tuple[int, str], object]) -> bool:
@@ -81,7 +81,7 @@ def _makes(pipeline: Pipeline, export: int, method: str, stages: Mapping[tuple[i
 
 def _as_it_was_run(
     pipeline: Pipeline, method: str, graphs: dict[str, Any], shared: frozenset[str]
-) -> list[Subject]:
+) -> list[FailingCase]:
     """Some faults show only on what was given to `execute`, and some only after the calls before it."""
     calls = [
         call
@@ -89,7 +89,7 @@ def _as_it_was_run(
         if call.method in graphs and graphs[call.method].fits(call.inputs)
     ]
     own = [call for call in calls if call.method == method]
-    subjects = [Subject(graphs, [call]) for call in (*own[-1:], *own[:-1])[:_CALLS_TRIED]]
+    subjects = [FailingCase(graphs, [call]) for call in (*own[-1:], *own[:-1])[:_CALLS_TRIED]]
     if own and (shared or graphs[method].state):
         series = next(each for each in by_instance(calls) if any(call is own[-1] for call in each))
         before = [
@@ -98,7 +98,7 @@ def _as_it_was_run(
             if call.inference <= own[-1].inference and (shared or call.method == method)
         ]
         if len(before) > 1:
-            subjects.append(Subject(graphs, before, shared))
+            subjects.append(FailingCase(graphs, before, shared))
     return subjects
 
 

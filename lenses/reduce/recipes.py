@@ -8,7 +8,7 @@ from typing import Any
 
 from observatory.backends.qnn import TO_QNN
 from observatory.lens import Invocation, Pipeline, SetArgument
-from observatory.pipeline.editing import Writer
+from observatory.pipeline.editing import SourceWriter
 from observatory.pipeline.running import calibrated
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
@@ -24,7 +24,7 @@ _HTP_SPEC = "generate_htp_compiler_spec"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LoweringRecipe:
     prepare: Invocation | None
     lowering: Pipeline | None
     """The user's own, where it can be repeated."""
@@ -93,7 +93,7 @@ class Recipe:
     def _exports_by_itself(self) -> bool:
         return bool(self.lowering and self.lowering.calls(TO_QNN))
 
-    def quantize_lines(self, writer: Writer) -> list[str]:
+    def quantize_lines(self, writer: SourceWriter) -> list[str]:
         if not self.is_quantized:
             return []
         prepare, exported = self._prepare(), "torch.export.export(model, inputs)"
@@ -105,7 +105,7 @@ class Recipe:
             f"model = {writer.imported(_PT2E, 'convert_pt2e')}(prepared)",
         ]
 
-    def lower_lines(self, writer: Writer, methods: list[str]) -> list[str]:
+    def lower_lines(self, writer: SourceWriter, methods: list[str]) -> list[str]:
         """Of a function of `model` and `inputs`. With several methods, both are dicts."""
         exported = "torch.export.export(model, inputs)"
         if len(methods) > 1:

@@ -11,14 +11,14 @@ from typing import Any
 
 from observatory.lens import Budget, Ending, Step, Verdict, Where, confined, counted
 from observatory.lens_internals import say_progress
-from observatory.pipeline.editing import Unwritable
+from observatory.pipeline.editing import NoSourceForm
 from observatory.pipeline.judging import end_alike
 from observatory.schema.reduction import Bracket, Irreducible, Reduction, Trial, Variation
 
 from . import output
 from .cuts import Cut, cut_out
 from .model_text import model_text
-from .plans import Plan
+from .plans import ReductionPlan
 from .search import smaller_and_smaller
 from .trials import in_words, run_trial
 from .variations import knobs_of
@@ -37,7 +37,7 @@ class Reducer:
         self.was_interrupted = False
         self._step, self._budget = step, budget
 
-    def reproduce(self, plan: Plan) -> None:
+    def reproduce(self, plan: ReductionPlan) -> None:
         """Settles on the first choice that fails as the finding says."""
         for subject, experiment in plan.choices:
             self._subject, self._experiment, self._units = subject, experiment, subject.units()
@@ -85,7 +85,7 @@ class Reducer:
         node = self._subject.graphs[method].recorded.find(name)
         self.result.where = node.where if node else Where()
         if len(remaining) <= _MOST_OPERATORS_SHOWN:
-            with contextlib.suppress(Unwritable):
+            with contextlib.suppress(NoSourceForm):
                 self.result.code = model_text(self._cut)
 
     def note_interrupt(self) -> None:

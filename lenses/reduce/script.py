@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from observatory.pipeline.editing import Writer
+from observatory.pipeline.editing import SourceWriter
 from observatory.pipeline.running import AdbRunner
 
 from .experiments import Experiment, Test
@@ -53,7 +53,7 @@ if wheel := importlib.util.find_spec("onnxruntime_qnn"):
         ctypes.CDLL(str(Path(wheel.origin).with_name(library)))"""
 
 
-def _functions(cut: Cut, experiment: Experiment, writer: Writer) -> list[str]:
+def _functions(cut: Cut, experiment: Experiment, writer: SourceWriter) -> list[str]:
     """The definitions. `attempt()` raises, crashes or hangs if that is the fault, and otherwise says if it is there."""
     recipe = experiment.recipe
     parts = [model_text(cut)]
@@ -77,7 +77,7 @@ def _functions(cut: Cut, experiment: Experiment, writer: Writer) -> list[str]:
 
 
 def whole_script(cut: Cut, experiment: Experiment, title: str, hangs: bool) -> str:
-    writer = Writer()
+    writer = SourceWriter()
     writer.imports |= {"import sys", "from pathlib import Path"}
     parts = _functions(cut, experiment, writer)
     about = f"{_docstring(title)}\n\nExits non-zero while the fault is there, and 0 once it is gone.\n"
@@ -128,7 +128,7 @@ def _qnn_is_from_pip() -> bool:
     )
 
 
-def _attempt(experiment: Experiment, quantized: bool, writer: Writer) -> Iterator[str]:
+def _attempt(experiment: Experiment, quantized: bool, writer: SourceWriter) -> Iterator[str]:
     yield "torch.manual_seed(0)"
     yield "model, inputs = Repro().eval(), example()"
     if experiment.test is Test.QUANTIZE:  # The float model is the reference, and otherwise the quantized one.
@@ -147,12 +147,12 @@ def _attempt(experiment: Experiment, quantized: bool, writer: Writer) -> Iterato
             yield from _comparison("execute(lower(model, inputs), inputs, expected)", experiment)
 
 
-def _expected(writer: Writer) -> str:
+def _expected(writer: SourceWriter) -> str:
     writer.imports.add("import copy")
     return "expected = copy.deepcopy(model)(*copy.deepcopy(inputs))"
 
 
-def _by_the_predicate(experiment: Experiment, writer: Writer) -> Iterator[str]:
+def _by_the_predicate(experiment: Experiment, writer: SourceWriter) -> Iterator[str]:
     fields = f"module=model, inputs=inputs, precision={experiment.recipe.precision!r}"
     fields += ", export=lambda: torch.export.export(model, inputs)"
     if experiment.recipe.lowering:
@@ -170,7 +170,7 @@ def _comparison(actual: str, experiment: Experiment) -> Iterator[str]:
     yield f"return decibels < {experiment.least_sqnr}"
 
 
-def _attempt_in_order(cut: Cut, experiment: Experiment, writer: Writer) -> Iterator[str]:
+def _attempt_in_order(cut: Cut, experiment: Experiment, writer: SourceWriter) -> Iterator[str]:
     """For a fault that needs earlier calls, perhaps of other methods."""
     writer.imports.add("import copy")
     is_one = len(cut.methods) == 1
@@ -188,7 +188,7 @@ def _attempt_in_order(cut: Cut, experiment: Experiment, writer: Writer) -> Itera
     yield from _comparison("actual", experiment)
 
 
-def _execute(device: AdbRunner | None, writer: Writer) -> str:
+def _execute(device: AdbRunner | None, writer: SourceWriter) -> str:
     if device is None:
         writer.imported("executorch.runtime", "Runtime")
         return _ON_THE_HOST

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Subject:
+class FailingCase:
     graphs: dict[str, GraphCopy]
     calls: list[Sample]
     """The last is the one that goes wrong. Those before it leave the state that it needs."""

@@ -29,7 +29,7 @@ _LAST_RESORTS: tuple[_Key, ...] = (
 
 
 @dataclass(frozen=True)
-class Difference:
+class GraphDifference:
     added: list[Node]
     removed: list[Node]
     altered: list[tuple[Node, Node]]
@@ -43,13 +43,13 @@ class Difference:
         return " ".join(f"{sign}{len(nodes)}" for sign, nodes in counts if nodes) or "no change"
 
 
-def diff(before: Graph, after: Graph) -> Difference:
+def diff(before: Graph, after: Graph) -> GraphDifference:
     """What changed, by provenance and structure, so that a renaming is no change."""
     if before.same_as(after):
-        return Difference([], [], [])
+        return GraphDifference([], [], [])
     pairs = match(before, after)
     kept = set(pairs.values())
-    return Difference(
+    return GraphDifference(
         added=[node for index, node in enumerate(after) if index not in kept],
         removed=[node for index, node in enumerate(before) if index not in pairs],
         altered=[

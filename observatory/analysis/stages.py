@@ -19,7 +19,7 @@ _ENDINGS = {"failed": "failed", "interrupted": "was cut short", "running": "is s
 
 
 @dataclass
-class Stage:
+class RecordedStage:
     """A call of the user's that makes a graph. Lowering calls in a row are one, as they can be made as one."""
 
     calls: list[Record]
@@ -34,7 +34,7 @@ class Stage:
         return self.calls[-1]
 
 
-Pair = tuple[Stage | None, Stage | None]
+Pair = tuple[RecordedStage | None, RecordedStage | None]
 
 
 class Parting(NamedTuple):
@@ -62,9 +62,9 @@ def _aligned(left: list[str], right: list[str]) -> list[tuple[str, int, int, int
     return list(difflib.SequenceMatcher(None, left, right, autojunk=False).get_opcodes())
 
 
-def _stages(session: ReadableSession) -> list[Stage]:
-    stages: list[Stage] = []
-    owners: dict[int | None, Stage] = {}
+def _stages(session: ReadableSession) -> list[RecordedStage]:
+    stages: list[RecordedStage] = []
+    owners: dict[int | None, RecordedStage] = {}
     for record in session.find():
         if record.parent in owners:
             owners[record.id] = owners[record.parent]
@@ -78,7 +78,7 @@ def _stages(session: ReadableSession) -> list[Stage]:
             ):
                 stages[-1].calls.append(record)
             else:
-                stages.append(Stage([record], []))
+                stages.append(RecordedStage([record], []))
             owners[record.id] = stages[-1]
     return stages
 
@@ -107,7 +107,7 @@ def _change(left: Record, right: Record, methods: tuple[str, str]) -> str:
     return f"{change} nodes{within}" if change else "other methods"
 
 
-def _unfinished(left: Stage, right: Stage, first_name: str, name: str) -> str:
+def _unfinished(left: RecordedStage, right: RecordedStage, first_name: str, name: str) -> str:
     ended = {first_name: left.last.status, name: right.last.status}
     return ", ".join(f"{_ENDINGS[status]} in {who}" for who, status in ended.items() if status != "ok")
 
@@ -139,7 +139,7 @@ def _naming(ours: str, theirs: str, first_name: str) -> str:
     return theirs if ours == theirs else f"{theirs}, where {first_name} has {ours}"
 
 
-def _first_unlike_pass(left: Stage, right: Stage, first_name: str, name: str) -> str:
+def _first_unlike_pass(left: RecordedStage, right: RecordedStage, first_name: str, name: str) -> str:
     """Names a pass only if it changed a graph that was the same in both sessions until then."""
     changing = ([it for it in stage.passes if it.data.get("changed")] for stage in (left, right))
     for ours, theirs in itertools.zip_longest(*changing):

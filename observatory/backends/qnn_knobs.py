@@ -16,14 +16,14 @@ from observatory.pipeline.editing.edits import Edit, SetArgument
 from observatory.pipeline.editing.settings import (
     LAYER_OF,
     Knobs,
-    Layer,
     Level,
     Option,
     Setting,
+    TunableLayer,
     bracketed,
     names_of,
 )
-from observatory.pipeline.editing.source import Writer, snippet_of
+from observatory.pipeline.editing.source import SourceWriter, snippet_of
 from observatory.pipeline.invocations import Invocation, Snippet, invocations_in
 from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.graph import is_within
@@ -80,7 +80,7 @@ class QnnKnobs(Knobs):
             and not name.startswith("fp")
         ]
 
-    def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:
+    def statements(self, setting: Setting, writer: SourceWriter) -> Iterator[str]:
         default = self._arguments | setting.arguments
         if setting.throughout:
             default |= _config_of(setting.throughout)
@@ -119,18 +119,18 @@ class RecipeKnobs(QnnKnobs):
         self._set_levels(quantizer.recipe._default_quant_dtype, quantizer, pipeline)
         self.options, self.fewer_bits, self.config = [], [], None
 
-    def can_raise(self, layer: Layer, level: Level) -> bool:
+    def can_raise(self, layer: TunableLayer, level: Level) -> bool:
         return bool(layer.where.module)
 
-    def as_made(self, setting: Setting, layers: Sequence[Layer]) -> Setting:
-        raised: dict[Layer, Level] = {}
+    def as_made(self, setting: Setting, layers: Sequence[TunableLayer]) -> Setting:
+        raised: dict[TunableLayer, Level] = {}
         for layer in layers:
             around = [its for it, its in setting.raised.items() if is_within(layer.name, it.name)]
             if around:
                 raised[layer] = max(around, key=self.levels.index)
         return replace(setting, raised=raised)
 
-    def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:
+    def statements(self, setting: Setting, writer: SourceWriter) -> Iterator[str]:
         from executorch.backends.qualcomm.quantizer.quant_recipe import QuantGranularity
 
         def rule(method: str, chosen: str, level: Level, per_channel: bool) -> str:

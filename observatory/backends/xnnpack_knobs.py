@@ -9,14 +9,14 @@ from observatory.pipeline.editing.settings import (
     FLOAT,
     LAYER_OF,
     Knobs,
-    Layer,
     Level,
     Option,
     Setting,
+    TunableLayer,
     bracketed,
     names_of,
 )
-from observatory.pipeline.editing.source import Writer
+from observatory.pipeline.editing.source import SourceWriter
 from observatory.pipeline.invocations import Invocation, invocations_in
 
 _MODULE = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
@@ -52,7 +52,7 @@ class XnnpackKnobs(Knobs):
         made = [it for it in invocations_in(call.value("quantizer")) if it.name == _CONFIG]
         self.config = made[0] if len(made) == 1 else None
 
-    def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:
+    def statements(self, setting: Setting, writer: SourceWriter) -> Iterator[str]:
         if setting.throughout:
             yield "quantizer.set_filter_function(lambda node: False)"
             return
@@ -70,11 +70,11 @@ class XnnpackKnobs(Knobs):
             wanted = "yours(node) and " if self._has_filter else ""
             yield f"quantizer.set_filter_function(lambda node: {wanted}layer_of(node) not in in_float)"
 
-    def can_raise(self, layer: Layer, level: Level) -> bool:
+    def can_raise(self, layer: TunableLayer, level: Level) -> bool:
         """A module's config holds for all that is in it, so only a module that is nothing else can be dynamic."""
         return level != _DYNAMIC or (layer.is_leaf and "linear" in layer.operators)
 
-    def _global(self, changed: dict[str, Any], writer: Writer) -> Iterator[str]:
+    def _global(self, changed: dict[str, Any], writer: SourceWriter) -> Iterator[str]:
         arguments = {name: value for name, value in (self._arguments | changed).items() if value}
         observer = arguments.pop("observer", None)
         yield bracketed(f"config = {writer.imported(_MODULE, _CONFIG)}(", writer.arguments(arguments))

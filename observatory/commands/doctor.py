@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from observatory import confinement, testbed
 from observatory.errors import ObservatoryError
 from observatory.recording import catalog, environment, patches, worker
-from observatory.recording.hooks import Target, declared_hooks
+from observatory.recording.hooks import HookTarget, declared_hooks
 from observatory.schema.views import Facts
 from observatory.testbed import arm_setup, qnn_sdk
 from observatory.views import terminal
@@ -42,7 +42,7 @@ def doctor(options: argparse.Namespace) -> int:
 
 def _lenses() -> tuple[dict[str, str], bool]:
     states: dict[str, str] = {}
-    targets: dict[str, list[Target]] = {}
+    targets: dict[str, list[HookTarget]] = {}
     for name in catalog.names():
         try:
             targets[name] = [target for target, _ in declared_hooks(catalog.load(name))]
@@ -64,7 +64,7 @@ def _lenses() -> tuple[dict[str, str], bool]:
     return states, broken
 
 
-def _resolved(targets: list[Target]) -> Iterator[tuple[Target, str]]:
+def _resolved(targets: list[HookTarget]) -> Iterator[tuple[HookTarget, str]]:
     """Each target, with the reason why it does not resolve. Runs in the worker."""
     with contextlib.suppress(testbed.Unavailable):
         testbed.qnn()

@@ -18,7 +18,7 @@ from observatory.errors import ObservatoryError
 from observatory.patching.fixes import Fix, Refutation
 from observatory.patching.patches import FilePatch, Patch
 from observatory.patching.sources import repository_of
-from observatory.proving import Ruling, Run, judge
+from observatory.proving import RevisionRun, Ruling, judge
 from observatory.proving.judge import patched_run
 from observatory.proving.observations import Fault, Observation
 from observatory.proving.targets import Target
@@ -58,7 +58,7 @@ def fix(options: argparse.Namespace) -> int:
         target = Target(options.target_db, options.target_top1, options.target_mb, options.target_ms)
         project.prepare()
         say(f"running {project.script.target}, confined, so that nothing of yours changes.")
-        with Run(project, {}) as original:
+        with RevisionRun(project, {}) as original:
             if original.seen.ended_well and not (original.seen.faults or target):
                 return _nothing_to_fix(original.seen)
             fixer = _Fixer(original, target)
@@ -77,12 +77,12 @@ def fix(options: argparse.Namespace) -> int:
 
 @dataclass
 class _Fixer:
-    original: Run
+    original: RevisionRun
     target: Target
     first: Fix | None = None
     """What the first search came to."""
 
-    def cure(self, run: Run, files: Files, faults_left: int) -> _Judged | None:
+    def cure(self, run: RevisionRun, files: Files, faults_left: int) -> _Judged | None:
         """The first proved patch for the fault of `run`, or else one that was not refuted."""
         unsettled, refutation = None, None
         for _ in range(1 if self.target else _MOST_CURES):
@@ -101,7 +101,7 @@ class _Fixer:
             refutation = found.refuted_by(judged.ruling.judgement.reason, judged.ruling.refuting_calls)
         return unsettled
 
-    def _judge(self, run: Run, files: Files, found: Fix, faults_left: int) -> _Judged:
+    def _judge(self, run: RevisionRun, files: Files, found: Fix, faults_left: int) -> _Judged:
         old = {path: file.before for path, file in files.items()}
         new = {path: file.after for path, file in files.items()}
         with patched_run(self.original.project, old, new) as after:

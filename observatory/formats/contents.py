@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from observatory.formats import xnnpack
 from observatory.formats.flatbuffer import DAMAGE, Flat
-from observatory.formats.plan import Plan, StoredValue
+from observatory.formats.plan import ExecutionPlan, StoredValue
 from observatory.schema.graph import Node
 
 # Field numbers in ExecuTorch's program.fbs.
@@ -53,20 +53,20 @@ class Stored:
         return 0 if self.shape is None else math.prod(self.shape)
 
 
-class Spec(NamedTuple):
+class CompileSpec(NamedTuple):
     key: str
     value: bytes
 
 
 @dataclass
-class Delegate:
+class StoredDelegate:
     backend: str
     key: str
     """The same for all delegates that share their bytes."""
     size: int
     """Without the tensors of `steps`."""
-    specs: list[Spec]
-    steps: list[tuple[xnnpack.Step, list[Stored]]] | None = None
+    specs: list[CompileSpec]
+    steps: list[tuple[xnnpack.XnnNode, list[Stored]]] | None = None
     """Each with the tensors that it reads. None where the backend's format cannot be read."""
 
 
@@ -75,7 +75,7 @@ class Instruction:
     node: Node
     """Its `handle` is the instruction's number."""
     tensors: list[Stored]
-    delegate: Delegate | None = None
+    delegate: StoredDelegate | None = None
 
 
 @dataclass
@@ -108,14 +108,14 @@ class _Reader:
         if (constants := root.table(_CONSTANT_SEGMENT)) and self._segments:
             start, _ = self._segments[constants.number(_SEGMENT_OF_CONSTANTS, "<I")]
             self._constant_offsets = [start + offset for offset in constants.numbers(_OFFSETS, "Q")]
-        self._steps: dict[str, tuple[list[tuple[xnnpack.Step, list[Stored]]] | None, int]] = {}
+        self._steps: dict[str, tuple[list[tuple[xnnpack.XnnNode, list[Stored]]] | None, int]] = {}
 
     def contents(self) -> Contents:
         contents = Contents(len(self._data))
         contents.named = {f"segment {index}": self._segments[index][1] for index in self._named.values()}
         every: dict[str, Stored] = {}
         read: set[str] = set()
-        for plan in map(Plan, self._root.tables(_PLANS)):
+        for plan in map(ExecutionPlan, self._root.tables(_PLANS)):
             tensors = {name: self._tensor(value) for name, value in plan.stored_values.items()}
             every |= {tensor.key: tensor for tensor in tensors.values()}
             read |= {tensors[node.name].key for node in plan.graph if node.name in tensors}
@@ -148,13 +148,13 @@ class _Reader:
             key, stored.size, value.dtype, shape, offset, bool(stored.external_name), stored.is_state
         )
 
-    def _delegate(self, table: Flat) -> Delegate:
+    def _delegate(self, table: Flat) -> StoredDelegate:
         place = table.table(_BLOB)
         in_segment, index = (place.number(_LOCATION, "<b"), place.number(_INDEX, "<I")) if place else (0, 0)
         key = f"segment {index}" if in_segment else f"inline {index}"
         size = self._segments[index][1] if in_segment else self._inline(index).length(_INLINE_DATA)
-        specs = [Spec(spec.text(_KEY), spec.raw(_SPEC)) for spec in table.tables(_SPECS)]
-        delegate = Delegate(table.text(_BACKEND), key, size, specs)
+        specs = [CompileSpec(spec.text(_KEY), spec.raw(_SPEC)) for spec in table.tables(_SPECS)]
+        delegate = StoredDelegate(table.text(_BACKEND), key, size, specs)
         if delegate.backend == xnnpack.XNNPACK:
             if key not in self._steps:
                 self._steps[key] = self._xnnpack_steps(key, bool(in_segment), index)
@@ -167,7 +167,7 @@ class _Reader:
 
     def _xnnpack_steps(
         self, key: str, in_segment: bool, index: int
-    ) -> tuple[list[tuple[xnnpack.Step, list[Stored]]] | None, int]:
+    ) -> tuple[list[tuple[xnnpack.XnnNode, list[Stored]]] | None, int]:
         """The steps, and the bytes of those of their tensors that lie in the delegate itself."""
         data: Data = self._data if in_segment else self._inline(index).raw(_INLINE_DATA)
         start = self._segments[index][0] if in_segment else 0

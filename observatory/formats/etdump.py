@@ -14,7 +14,7 @@ from typing import NamedTuple
 from observatory.errors import ObservatoryError
 from observatory.formats.dtypes import MOST_DIMENSIONS, dtype_of
 from observatory.formats.flatbuffer import DAMAGE, Flat
-from observatory.schema.files import Intermediate
+from observatory.schema.files import IntermediateValue
 from observatory.schema.plain import plain
 from observatory.schema.programs import Value
 
@@ -44,7 +44,7 @@ def read_runs(data: bytes, most: int) -> tuple[list[list[Event]], int]:
         return [list(_events(run)) for run in runs[-most:]], len(runs)
 
 
-def read_values(data: bytes, buffer: Path | None) -> list[Intermediate]:
+def read_values(data: bytes, buffer: Path | None) -> list[IntermediateValue]:
     """The tensors of the last execution. Their contents are in the debug buffer, a file of its own."""
     with _executions(data) as runs:
         found = [pair for run in runs[-1:] for pair in _values(run)]
@@ -75,7 +75,7 @@ def _events(run: Flat) -> Iterator[Event]:
         )
 
 
-def _values(run: Flat) -> Iterator[tuple[Intermediate, tuple[int, int]]]:
+def _values(run: Flat) -> Iterator[tuple[IntermediateValue, tuple[int, int]]]:
     """Each with its offset in the buffer, and the width of an element."""
     for event in filter(None, (entry.table(_DEBUG_EVENT) for entry in run.tables(_EVENTS))):
         if not (value := event.table(_VALUE)):
@@ -89,7 +89,7 @@ def _values(run: Flat) -> Iterator[tuple[Intermediate, tuple[int, int]]]:
                 raise IndexError("no tensor has this shape")
             instruction = event.number(_VALUE_INSTRUCTION, "<i", -1)
             yield (
-                Intermediate(instruction, name, Value(dtype.name, sizes)),
+                IntermediateValue(instruction, name, Value(dtype.name, sizes)),
                 (tensor.number(_OFFSET, "<q"), dtype.width),
             )
 

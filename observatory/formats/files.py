@@ -10,7 +10,7 @@ from pathlib import Path
 
 from observatory.errors import ObservatoryError
 from observatory.formats import etdump, pickled, pte
-from observatory.formats.logs.runs import Log
+from observatory.formats.logs.runs import SavedLog
 from observatory.formats.logs.saved import read_saved
 from observatory.schema.files import DataFile, Intermediates, ProgramFile
 from observatory.schema.graph import Graph
@@ -30,7 +30,7 @@ class Files:
     data: dict[Path, DataFile] = field(default_factory=dict)
     etdumps: dict[Path, Intermediates] = field(default_factory=dict)
     pickles: dict[Path, pickled.Pickled] = field(default_factory=dict)
-    logs: dict[str, Log] = field(default_factory=dict)
+    logs: dict[str, SavedLog] = field(default_factory=dict)
 
 
 def read_files(given: Iterable[str | os.PathLike[str]], allow_pickle: bool) -> Files:
@@ -101,7 +101,7 @@ def _read_pickled(path: Path, kind: str, allow_pickle: bool) -> pickled.Pickled:
     return pickled.read_pickled(path)
 
 
-def _read_logs(path: Path, head: bytes) -> dict[str, Log]:
+def _read_logs(path: Path, head: bytes) -> dict[str, SavedLog]:
     if head.startswith(b"SQLite"):
         raise ObservatoryError("it is a database. `observatory show` opens an archive")
     if head.startswith(b"version https://git-lfs"):

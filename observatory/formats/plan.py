@@ -127,7 +127,7 @@ def signature_of(table: Flat) -> tuple[str, Method, Any]:
     return table.text(_NAME), Method(named, [it.value for it in outputs], {}, {}, []), constant
 
 
-class Plan:
+class ExecutionPlan:
     def __init__(self, table: Flat) -> None:
         self.name = table.text(_NAME)
         self.delegates = table.tables(_DELEGATES)

@@ -14,8 +14,8 @@ from typing import Any
 from observatory.errors import ObservatoryError
 from observatory.formats import compile_specs
 from observatory.formats.flatbuffer import DAMAGE, Flat
-from observatory.formats.plan import Plan, signature_of, tensor_value
-from observatory.schema.files import DataFile, Delegate, Entry, ProgramFile
+from observatory.formats.plan import ExecutionPlan, signature_of, tensor_value
+from observatory.schema.files import DataFile, DelegateInFile, Entry, ProgramFile
 from observatory.schema.graph import Graph
 from observatory.schema.programs import Method
 from observatory.schema.words import size
@@ -59,7 +59,7 @@ def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
         root = Flat(data)
         base = struct.unpack_from("<Q", data, 24)[0] if data[8:12] == b"eh00" else len(data)
         segments = _segment_sizes(root.tables(_SEGMENTS), base, len(data))
-        plans = [Plan(table) for table in root.tables(_PLANS)]
+        plans = [ExecutionPlan(table) for table in root.tables(_PLANS)]
         program = ProgramFile("", len(data), {}, {plan.name: plan.method for plan in plans})
         if not plans:
             raise ObservatoryError("it has no method")
@@ -75,7 +75,7 @@ def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
                 blobs[blob] = (segments if blob[0] else inline)[blob[1]]
                 node = plan.delegate_nodes.get(index, "")
                 program.delegates.append(
-                    Delegate(plan.name, table.text(_BACKEND), blobs[blob], _options(table), node)
+                    DelegateInFile(plan.name, table.text(_BACKEND), blobs[blob], _options(table), node)
                 )
         named = {entry.number(_SEGMENT, "<I") for entry in root.tables(_NAMED_DATA)}
         parts = {

@@ -96,7 +96,7 @@ class Constant(NamedTuple):
 
 
 @dataclass
-class Step:
+class XnnNode:
     kind: str
     handle: int | None
     """The debug handle of the operator that it was made from. What XNNPACK's own passes insert has none."""
@@ -119,7 +119,7 @@ def header_of(head: bytes) -> Header | None:
     return Header(*struct.unpack_from("<III", head, 10))
 
 
-def read_steps(graph: bytes, header: Header) -> list[Step]:
+def read_steps(graph: bytes, header: Header) -> list[XnnNode]:
     """The steps in the order in which they run. Damaged bytes raise one of `flatbuffer.DAMAGE`."""
     root = Flat(graph)
     places = root.tables(_CONSTANTS)
@@ -158,11 +158,11 @@ def _tensor_and_scales(value: Flat) -> tuple[Flat, int]:
     return _member(member, _TENSOR), scales
 
 
-def _step(node: Flat, dtypes: dict[int, str], constants: dict[int, list[Constant]]) -> Step:
+def _step(node: Flat, dtypes: dict[int, str], constants: dict[int, list[Constant]]) -> XnnNode:
     number, written = node.number(_MEMBER_KIND, "<B"), node.number(_DEBUG_HANDLE, "<I")
     handle = None if written == _NO_HANDLE else written
     if not 0 < number <= len(_KINDS):  # A newer ExecuTorch has more kinds.
-        return Step(f"Operation{number}", handle, [], None, "", [])
+        return XnnNode(f"Operation{number}", handle, [], None, "", [])
     kind, (input_fields, output_field) = _KINDS[number - 1]
     member = _member(node, _MEMBER)
     # An absent input, such as a bias, has an id that no value has.
@@ -170,4 +170,4 @@ def _step(node: Flat, dtypes: dict[int, str], constants: dict[int, list[Constant
     # The activations decide the kernel: with float inputs, even int8 weights are multiplied in float.
     computes = dtypes[inputs[0]] if inputs else ""
     own = [it for identity in inputs for it in constants.get(identity, ())]
-    return Step(kind, handle, inputs, member.number(output_field, "<I"), computes, own)
+    return XnnNode(kind, handle, inputs, member.number(output_field, "<I"), computes, own)

@@ -15,7 +15,7 @@ from observatory.patching.fixes import Fix, Rerun
 from observatory.patching.patches import FilePatch
 from observatory.pipeline.keeping.kept import pipeline_of
 from observatory.pipeline.pipeline import Pipeline
-from observatory.proving import Revision, Ruling, Run, judge
+from observatory.proving import Revision, RevisionRun, Ruling, judge
 from observatory.proving.judge import patched_run
 from observatory.recording import catalog, worker
 from observatory.recording.sites import display_name
@@ -142,7 +142,7 @@ class Prover:
         project = CellsProject(self._shell, config)
         for start in case.starts:
             old, new = case.revisions(start)
-            with Run(project, old) as before, patched_run(project, old, new) as after:
+            with RevisionRun(project, old) as before, patched_run(project, old, new) as after:
                 if any(it.finding.code == code for it in before.seen.faults):
                     before.seen.faults.sort(key=lambda it: it.finding.code != code)
                     yield judge(before, after, old), start

@@ -9,13 +9,13 @@ import libcst as cst
 
 from observatory.patching.names import declarations
 from observatory.patching.sources import Source, Sources, key_of, name_of
-from observatory.patching.trails import Point, Trail, stores_of, trails_to
+from observatory.patching.trails import Trail, TrailPoint, stores_of, trails_to
 
 _LOADERS = ("load", "loads", "safe_load", "full_load")
 _REPORTS = ("print", "debug", "info", "warning")
 
 
-def origins_of(sources: Sources, start: Point, old: object, alone: bool = True) -> list[Point]:
+def origins_of(sources: Sources, start: TrailPoint, old: object, alone: bool = True) -> list[TrailPoint]:
     """The places at which the value `old` was set, or none if the source does not show them.
 
     With `alone`, each is the furthest back at which a change reaches nothing else.
@@ -31,14 +31,14 @@ def origins_of(sources: Sources, start: Point, old: object, alone: bool = True) 
     return list(dict.fromkeys(places))
 
 
-def keys_in_a_file(sources: Sources, start: Point) -> list[tuple[str, ...]]:
+def keys_in_a_file(sources: Sources, start: TrailPoint) -> list[tuple[str, ...]]:
     """Where the value may have been loaded, as by `yaml.safe_load`: the keys that lead to it there."""
     ends = (trail[-1] for trail in trails_to(sources, start))
     loaded = (it for it in ends if isinstance(it.node, cst.Call) and name_of(it.node.func) in _LOADERS)
     return list(dict.fromkeys(it.keys for it in loaded if it.keys))
 
 
-def is_a_setting(sources: Sources, start: Point) -> bool:
+def is_a_setting(sources: Sources, start: TrailPoint) -> bool:
     """Whether a function is handed it, so that a constant in its place would overrule every caller."""
     source, root = start.source, start.node
     while True:
@@ -55,19 +55,19 @@ def is_a_setting(sources: Sources, start: Point) -> bool:
     return root is not start.node or len(scope.accesses[name_of(root)]) == 1
 
 
-def display_behind(sources: Sources, start: Point) -> Point | None:
+def display_behind(sources: Sources, start: TrailPoint) -> TrailPoint | None:
     """The tuple, list or dict in which the members are written out, if there is only one that it can be."""
     match [trail[-1] for trail in trails_to(sources, start)]:
-        case [Point(node=cst.Tuple() | cst.List() | cst.Dict(), keys=()) as end]:
+        case [TrailPoint(node=cst.Tuple() | cst.List() | cst.Dict(), keys=()) as end]:
             return end
     return None
 
 
-def assigned_later(sources: Sources, call: cst.Call, attribute: str) -> Iterator[Point]:
+def assigned_later(sources: Sources, call: cst.Call, attribute: str) -> Iterator[TrailPoint]:
     """What is stored in a field of the object that `call` makes, as by `config.size = 1`."""
     for source, owner, value in stores_of(sources, attribute):
-        if any(it.node is call for trail in trails_to(sources, Point(source, owner)) for it in trail):
-            yield Point(source, value)
+        if any(it.node is call for trail in trails_to(sources, TrailPoint(source, owner)) for it in trail):
+            yield TrailPoint(source, value)
 
 
 def is_constant(source: Source, node: cst.BaseExpression, value: object) -> bool:
@@ -89,7 +89,7 @@ def _as_far_as(trail: Trail, old: object) -> Trail:
     return ()
 
 
-def _read_by_others(sources: Sources, trails: list[Trail]) -> set[Point]:
+def _read_by_others(sources: Sources, trails: list[Trail]) -> set[TrailPoint]:
     """The points that some other expression gets its value from. The first of a trail is never among them."""
     own = {it.node for trail in trails for it in trail}
     names = {name for trail in trails for it in trail for name in (name_of(it.node), *it.keys) if name}
@@ -97,7 +97,7 @@ def _read_by_others(sources: Sources, trails: list[Trail]) -> set[Point]:
     copies = {_line_of(it.source, it.node) for trail in trails for it in trail if it.source.is_cell}
     homes = {it.source for trail in trails for it in trail}
     reads = (
-        Point(source, node)
+        TrailPoint(source, node)
         for name in names
         for source in sources.mentioning(name)
         for node in source.nodes

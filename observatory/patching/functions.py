@@ -18,7 +18,7 @@ from observatory.pipeline.places import Definition
 from observatory.schema.findings import Where
 
 Node = TypeVar("Node", bound=cst.CSTNode)
-Rule = Callable[[cst.BaseExpression, "Writer"], "str | None"]
+Rule = Callable[[cst.BaseExpression, "ExpressionRewriter"], "str | None"]
 """The text to stand for an expression, or None to leave that to its parts."""
 ForExport = Mapping[cst.BaseStatement, Sequence[cst.BaseStatement]]
 """For some statements of a function, what export is to run in their place."""
@@ -112,7 +112,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Writer:
+class ExpressionRewriter:
     """Gives nodes, or their text, with a rule applied to each expression in them, the outermost first."""
 
     rule: Rule
@@ -136,7 +136,7 @@ class Writer:
 
 
 class _Applying(cst.CSTTransformer):
-    def __init__(self, write: Writer) -> None:
+    def __init__(self, write: ExpressionRewriter) -> None:
         self._write = write
         self._texts: dict[cst.CSTNode, str] = {}
 

@@ -15,7 +15,7 @@ from observatory.patching import cells, following, layout, settings_files, synta
 from observatory.patching.editor import Editor, Step
 from observatory.patching.patches import FilePatch, Patch, changed_statements
 from observatory.patching.sources import Source, Sources, Unpatchable
-from observatory.patching.trails import Point
+from observatory.patching.trails import TrailPoint
 from observatory.pipeline.editing import changes
 from observatory.pipeline.editing.changes import UNKNOWN, Borrowed, Change, Rewrite
 from observatory.pipeline.invocations import Snippet
@@ -138,7 +138,9 @@ class _Rewriter:
         is_plain = rewrite.old is not UNKNOWN and not code.placeholders and rewrite.item is None
         if is_plain and self._follows:
             starts = (
-                [Point(source, argument.value)] if argument else self._set_elsewhere(rewrite, source, call)
+                [TrailPoint(source, argument.value)]
+                if argument
+                else self._set_elsewhere(rewrite, source, call)
             )
             if any(self._where_it_was_set(it, rewrite.old, code) for it in starts):
                 return None
@@ -150,7 +152,7 @@ class _Rewriter:
             value = syntax.tidied(cst.parse_expression(code.text))
             step = functools.partial(syntax.with_keyword, name=rewrite.parameter, value=value)
             return self._change(source, call, code, step, rewrite.parameter)
-        start = Point(source, argument.value)
+        start = TrailPoint(source, argument.value)
         if rewrite.item is not None:
             return self._member(rewrite, code, start)
         if is_plain and self._must_stay(start):
@@ -161,17 +163,19 @@ class _Rewriter:
             )
         self._replace(source, argument.value, code)
 
-    def _set_elsewhere(self, rewrite: changes.NewArgument, source: Source, call: cst.Call) -> list[Point]:
+    def _set_elsewhere(
+        self, rewrite: changes.NewArgument, source: Source, call: cst.Call
+    ) -> list[TrailPoint]:
         """An argument that is not written out may be among those given with `**`, or be assigned afterwards."""
-        unpacked = (Point(source, it.value, (rewrite.parameter,)) for it in call.args if it.star == "**")
+        unpacked = (TrailPoint(source, it.value, (rewrite.parameter,)) for it in call.args if it.star == "**")
         return [*following.assigned_later(self._sources, call, rewrite.parameter), *unpacked]
 
-    def _must_stay(self, start: Point) -> bool:
+    def _must_stay(self, start: TrailPoint) -> bool:
         return following.is_a_setting(self._sources, start) or bool(
             following.keys_in_a_file(self._sources, start)
         )
 
-    def _where_it_was_set(self, start: Point, old: object, code: Snippet) -> bool:
+    def _where_it_was_set(self, start: TrailPoint, old: object, code: Snippet) -> bool:
         """Whether the change could be made there."""
         for keys in following.keys_in_a_file(self._sources, start):
             if path := settings_files.file_with(self._sources, keys, old):
@@ -187,11 +191,11 @@ class _Rewriter:
             self._replace(origin.source, origin.node, code)
         return bool(origins)
 
-    def _display(self, start: Point, follows: bool = True) -> tuple[Source, cst.BaseExpression]:
+    def _display(self, start: TrailPoint, follows: bool = True) -> tuple[Source, cst.BaseExpression]:
         found = (following.display_behind(self._sources, start) if follows else None) or start
         return found.source, found.node
 
-    def _member(self, rewrite: changes.NewArgument, code: Snippet, start: Point) -> None:
+    def _member(self, rewrite: changes.NewArgument, code: Snippet, start: TrailPoint) -> None:
         assert rewrite.item is not None
         source, display = self._display(start, self._follows)
         if member := syntax.member_of(display, rewrite.item):
@@ -215,7 +219,7 @@ class _Rewriter:
             return self._change(
                 source, call, rewrite.code, lambda it: it.with_changes(args=syntax.without(it.args, at)), at
             )
-        source, display = self._display(Point(source, argument.value))
+        source, display = self._display(TrailPoint(source, argument.value))
         if syntax.member_of(display, item) is None:
             return self._replace(source, display, Snippet(f"[*$it[:{item}], *$it[{item + 1}:]]"))
         self._change(
@@ -226,7 +230,7 @@ class _Rewriter:
         )
 
     def _order(self, rewrite: changes.NewOrder, source: Source, call: cst.Call) -> None:
-        start, order = Point(source, _given(call, rewrite.site, rewrite.parameter).value), rewrite.order
+        start, order = TrailPoint(source, _given(call, rewrite.site, rewrite.parameter).value), rewrite.order
         source, display = self._display(start, self._follows)
         if isinstance(display, cst.Dict) or syntax.member_of(display, len(order) - 1) is None:
             return self._replace(start.source, start.node, Snippet(f"[list($it)[at] for at in {order}]"))
@@ -241,7 +245,9 @@ class _Rewriter:
         self._change(source, display, rewrite.code, step)
 
     def _key(self, rewrite: changes.NewKey, source: Source, call: cst.Call) -> None:
-        source, display = self._display(Point(source, _given(call, rewrite.site, rewrite.parameter).value))
+        source, display = self._display(
+            TrailPoint(source, _given(call, rewrite.site, rewrite.parameter).value)
+        )
         for member in display.elements if isinstance(display, cst.Dict) else ():
             if isinstance(member, cst.DictElement) and following.is_constant(source, member.key, rewrite.old):
                 return self._replace(source, member.key, rewrite.code)

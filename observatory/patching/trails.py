@@ -17,7 +17,7 @@ _PARSERS = ("parse_args", "parse_known_args")
 
 
 @dataclass(frozen=True)
-class Point:
+class TrailPoint:
     """An expression that has the value, or that holds it under some keys or attributes."""
 
     source: Source
@@ -25,10 +25,10 @@ class Point:
     keys: tuple[str, ...] = ()
 
 
-Trail = tuple[Point, ...]
+Trail = tuple[TrailPoint, ...]
 
 
-def trails_to(sources: Sources, start: Point) -> Iterator[Trail]:
+def trails_to(sources: Sources, start: TrailPoint) -> Iterator[Trail]:
     """Each begins at `start`, and ends where the source tells no more. Where two meet, only the first goes on."""
     reader, seen = _Reader(sources), {start}
     pending: list[Trail] = [(start,)]
@@ -55,20 +55,20 @@ def stores_of(sources: Sources, key: str) -> Iterator[tuple[Source, cst.BaseExpr
 class _Reader:
     sources: Sources
 
-    def before(self, point: Point) -> Iterator[Point]:
+    def before(self, point: TrailPoint) -> Iterator[TrailPoint]:
         source, node, keys = point.source, point.node, point.keys
         if declared := declarations(self.sources, source, node):
             yield from self._stored_in(declared, keys)
             for each in declared:
                 yield from self._bound_to(*each, keys)
         elif taken := key_of(node):
-            yield Point(source, taken[0], (taken[1], *keys))
+            yield TrailPoint(source, taken[0], (taken[1], *keys))
         elif isinstance(node, cst.Dict) and keys:
             yield from _in_dict(point, node)
         elif isinstance(node, cst.Call):
             yield from self._returned_by(point, node)
 
-    def _stored_in(self, variable: list[Declared], keys: tuple[str, ...]) -> Iterator[Point]:
+    def _stored_in(self, variable: list[Declared], keys: tuple[str, ...]) -> Iterator[TrailPoint]:
         """What is put into a variable after it is made, as by `settings.quantizer.size = 4`."""
         for count, key in enumerate(keys, 1):
             for source, owner, value in stores_of(self.sources, key):
@@ -77,18 +77,18 @@ class _Reader:
                     owner, path = taken[0], [taken[1], *path]
                 is_the_same = set(declarations(self.sources, source, owner)) & set(variable)
                 if tuple(path) == keys[:count] and is_the_same:
-                    yield Point(source, value, keys[count:])
+                    yield TrailPoint(source, value, keys[count:])
 
-    def _bound_to(self, source: Source, node: cst.CSTNode, keys: tuple[str, ...]) -> Iterator[Point]:
+    def _bound_to(self, source: Source, node: cst.CSTNode, keys: tuple[str, ...]) -> Iterator[TrailPoint]:
         if isinstance(node, cst.Param):
             yield from self._given_for(source, node, keys)
         elif isinstance(node, cst.ClassDef) and keys:
             if value := _fields_of(node).get(keys[0]):
-                yield Point(source, value, keys[1:])
+                yield TrailPoint(source, value, keys[1:])
         elif value := _assigned_to(source, node):
-            yield Point(source, value, keys)
+            yield TrailPoint(source, value, keys)
 
-    def _given_for(self, source: Source, parameter: cst.Param, keys: tuple[str, ...]) -> Iterator[Point]:
+    def _given_for(self, source: Source, parameter: cst.Param, keys: tuple[str, ...]) -> Iterator[TrailPoint]:
         _, function, _, *around = (*source.ancestors(parameter), None)
         if not isinstance(function, cst.FunctionDef):
             return
@@ -96,7 +96,7 @@ class _Reader:
         owner = around[0] if isinstance(around[0], cst.ClassDef) else None
         if owner and names[:1] == ["self"] and names.pop(0) == parameter.name.value:
             # The object is whatever a call of its class has made.
-            yield from (Point(each, call, keys) for each, call in self._calls_of(source, owner))
+            yield from (TrailPoint(each, call, keys) for each, call in self._calls_of(source, owner))
             return
         if owner and function.name.value != "__init__":
             calls = self._calls_named(function.name.value)
@@ -106,7 +106,7 @@ class _Reader:
             given = list(_argument_for(each, call, names, parameter.name.value, keys))
             yield from given
             if parameter.default and all(it.keys != keys for it in given):
-                yield Point(source, parameter.default, keys)
+                yield TrailPoint(source, parameter.default, keys)
 
     def _calls_named(self, name: str) -> list[tuple[Source, cst.Call]]:
         nodes = ((each, it) for each in self.sources.mentioning(name) for it in each.nodes)
@@ -122,12 +122,12 @@ class _Reader:
             (each, it) for each, it in named if (source, callee) in declarations(self.sources, each, it.func)
         ]
 
-    def _returned_by(self, point: Point, call: cst.Call) -> Iterator[Point]:
+    def _returned_by(self, point: TrailPoint, call: cst.Call) -> Iterator[TrailPoint]:
         source, keys, name = point.source, point.keys, name_of(call.func)
         callees = declarations(self.sources, source, call.func)
         for home, callee in callees:
             if isinstance(callee, cst.FunctionDef):
-                yield from (Point(home, it, keys) for it in _returns_of(home, callee))
+                yield from (TrailPoint(home, it, keys) for it in _returns_of(home, callee))
             elif isinstance(callee, cst.ClassDef) and keys:
                 yield from self._in_object(point, call, home, callee)
         if callees:
@@ -137,19 +137,21 @@ class _Reader:
         elif keys and (given := list(_argument_for(source, call, [], keys[0], keys[1:]))):
             yield from given  # As for `dict(size=4)` and `SimpleNamespace(size=4)`.
         elif name in _HAND_ON and call.args and not call.args[0].keyword:
-            yield Point(source, call.args[0].value, keys)
+            yield TrailPoint(source, call.args[0].value, keys)
 
-    def _in_object(self, point: Point, call: cst.Call, home: Source, kind: cst.ClassDef) -> Iterator[Point]:
+    def _in_object(
+        self, point: TrailPoint, call: cst.Call, home: Source, kind: cst.ClassDef
+    ) -> Iterator[TrailPoint]:
         key, rest, fields = point.keys[0], point.keys[1:], _fields_of(kind)
         for source, owner, value in stores_of(self.sources, key):
             if name_of(owner) == "self" and kind in source.ancestors(owner):
-                yield Point(source, value, rest)
+                yield TrailPoint(source, value, rest)
         given = list(_argument_for(point.source, call, list(fields), key, rest)) if key in fields else []
         yield from given
         if (default := fields.get(key)) and all(it.keys != rest for it in given):
-            yield Point(home, default, rest)
+            yield TrailPoint(home, default, rest)
 
-    def _default_of_option(self, keys: tuple[str, ...]) -> Iterator[Point]:
+    def _default_of_option(self, keys: tuple[str, ...]) -> Iterator[TrailPoint]:
         for source, call in self._calls_named("add_argument"):
             strings = (it.value for it in call.args if isinstance(it.value, cst.SimpleString))
             if keys[0] in (str(it.evaluated_value).lstrip("-").replace("-", "_") for it in strings):
@@ -177,22 +179,22 @@ def _assigned_to(source: Source, target: cst.CSTNode) -> cst.BaseExpression | No
 
 def _argument_for(
     source: Source, call: cst.Call, positions: list[str], name: str, keys: tuple[str, ...]
-) -> Iterator[Point]:
+) -> Iterator[TrailPoint]:
     """Where it is not written out, it may be in what is given with `**`."""
     for at, argument in enumerate(call.args):
         is_in_place = positions[at : at + 1] == [name] and not any(it.star for it in call.args[: at + 1])
         if argument.keyword.value == name if argument.keyword else is_in_place:
-            yield Point(source, argument.value, keys)
+            yield TrailPoint(source, argument.value, keys)
             return
-    yield from (Point(source, it.value, (name, *keys)) for it in call.args if it.star == "**")
+    yield from (TrailPoint(source, it.value, (name, *keys)) for it in call.args if it.star == "**")
 
 
-def _in_dict(point: Point, display: cst.Dict) -> Iterator[Point]:
+def _in_dict(point: TrailPoint, display: cst.Dict) -> Iterator[TrailPoint]:
     for element in reversed(display.elements):  # A later one overrides an earlier.
         if not isinstance(element, cst.DictElement):
-            yield Point(point.source, element.value, point.keys)
+            yield TrailPoint(point.source, element.value, point.keys)
         elif getattr(element.key, "evaluated_value", None) == point.keys[0]:
-            yield Point(point.source, element.value, point.keys[1:])
+            yield TrailPoint(point.source, element.value, point.keys[1:])
             return
 
 

@@ -3,6 +3,6 @@
 from observatory.proving.judge import judge, prove
 from observatory.proving.projects import Project, Revision
 from observatory.proving.rulings import Counterexample, Ruling
-from observatory.proving.runs import NeedsNetwork, Run
+from observatory.proving.runs import NeedsNetwork, RevisionRun
 
-__all__ = ["Counterexample", "NeedsNetwork", "Project", "Revision", "Ruling", "Run", "judge", "prove"]
+__all__ = ["Counterexample", "NeedsNetwork", "Project", "Revision", "RevisionRun", "Ruling", "judge", "prove"]

@@ -43,7 +43,7 @@ class Incomparable(Exception):
     """The model takes or gives something else now, so the two cannot be set side by side."""
 
 
-class Comparison:
+class PairComparison:
     """Compares one pair of models. Its calls name their model by its index, and hold the new model's inputs."""
 
     def __init__(self, hearing: Hearing, pair: Pair) -> None:

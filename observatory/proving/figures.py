@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from observatory.analysis.layers import changed_rows
 from observatory.pipeline.judging.figures import Measured, figures_and_price
-from observatory.proving.observations import Program
+from observatory.proving.observations import ObservedProgram
 from observatory.schema.judgements import Judgement
 
 
-def add_figures(judgement: Judgement, old: Program | None, new: Program | None) -> None:
+def add_figures(judgement: Judgement, old: ObservedProgram | None, new: ObservedProgram | None) -> None:
     judgement.figures, price = figures_and_price(_measured(old), _measured(new))
     judgement.price += price
     if old and new and old.layers and new.layers and (table := changed_rows(old.layers, new.layers)).rows:
         judgement.layers = table
 
 
-def _measured(program: Program | None) -> Measured | None:
+def _measured(program: ObservedProgram | None) -> Measured | None:
     if program is None:
         return None
     layers = program.layers

@@ -11,7 +11,7 @@ from observatory.proving.observations import Arc
 from observatory.proving.pairs import Pair
 from observatory.proving.probes import Probe
 from observatory.proving.rulings import Counterexample, Ruling
-from observatory.proving.runs import Run
+from observatory.proving.runs import RevisionRun
 
 
 class Refuted(Exception):
@@ -28,8 +28,8 @@ class Unsettled(Exception):
 
 @dataclass
 class Hearing:
-    before: Run
-    after: Run
+    before: RevisionRun
+    after: RevisionRun
     old_sources: Sequence[ChangedSource]
     new_sources: Sequence[ChangedSource]
     check_passed: bool = False

@@ -12,7 +12,7 @@ from observatory import confinement
 from observatory.proving.changes import ChangedSource
 from observatory.proving.projects import Project, Revision
 from observatory.proving.rulings import Ruling
-from observatory.proving.runs import Run
+from observatory.proving.runs import RevisionRun
 from observatory.schema.judgements import FAULT_GONE, NOTHING_GIVEN_UP, REST_UNHARMED, SAME_MODEL, Answer
 
 if TYPE_CHECKING:
@@ -24,17 +24,21 @@ Question = Callable[["Hearing"], str]
 
 def prove(project: Project, old: Revision, new: Revision, check: str | None = None) -> Ruling:
     """Runs both revisions side by side, confined and seeded alike, and judges the change from one to the other."""
-    with Run(project, old) as before, patched_run(project, old, new) as after:
+    with RevisionRun(project, old) as before, patched_run(project, old, new) as after:
         return judge(before, after, old, check)
 
 
-def patched_run(project: Project, old: Revision, new: Revision, seconds: float = math.inf) -> Run:
+def patched_run(project: Project, old: Revision, new: Revision, seconds: float = math.inf) -> RevisionRun:
     helpers = {source.name: source.lines_of_helpers() for source in _changed_sources(project, new, old)}
-    return Run(project, new, helpers, seconds)
+    return RevisionRun(project, new, helpers, seconds)
 
 
 def judge(
-    before: Run, after: Run, old: Revision, check: str | None = None, target: Question | None = None
+    before: RevisionRun,
+    after: RevisionRun,
+    old: Revision,
+    check: str | None = None,
+    target: Question | None = None,
 ) -> Ruling:
     """`old` has the unpatched content of all that `after` changes. A `target` takes the place of the fault."""
     from observatory.proving.hearing import Hearing

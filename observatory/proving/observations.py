@@ -68,7 +68,7 @@ class Model:
 
 
 @dataclass
-class Program:
+class ObservedProgram:
     """One pipeline of the run, however far it got."""
 
     wishes: Wishes
@@ -101,7 +101,7 @@ class Observation:
     """The warnings and errors, a cause before its consequences."""
     unchecked: dict[str, list[str]] = field(default_factory=dict)
     """By the name of the lens. The core's own are under "session"."""
-    programs: list[Program] = field(default_factory=list)
+    programs: list[ObservedProgram] = field(default_factory=list)
     models: list[Model] = field(default_factory=list)
     """In the order in which they were exported."""
     arcs: set[Arc] = field(default_factory=set)

@@ -32,7 +32,7 @@ class NeedsNetwork(ObservatoryError):
     """The code wanted the network before it had exported anything."""
 
 
-class Run:
+class RevisionRun:
     """It begins at once, so that two can run side by side. Leaving the `with` block ends all its processes."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Run:
         self._cleanup = contextlib.ExitStack()
         self._start(None)
 
-    def __enter__(self) -> Run:
+    def __enter__(self) -> RevisionRun:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -38,7 +38,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Target:
+class HookTarget:
     module: str
     attribute: str
     optional: bool
@@ -61,14 +61,14 @@ def hook(*targets: str, optional: bool = False) -> Callable[[F], F]:
             module, _, attribute = target.partition(":")
             if not module or not attribute:
                 raise ValueError(f"A hook's target reads 'package.module:function', not {target!r}.")
-            found.append(Target(module, attribute, optional))
+            found.append(HookTarget(module, attribute, optional))
         setattr(method, "_targets", tuple(found))  # noqa: B010 - mypy allows no new attribute on a function
         return method
 
     return mark
 
 
-def declared_hooks(lens: type) -> Iterator[tuple[Target, str]]:
+def declared_hooks(lens: type) -> Iterator[tuple[HookTarget, str]]:
     """Each target of a lens class, with the name of its method."""
     for name, member in inspect.getmembers(lens, inspect.isfunction):
         yield from ((target, name) for target in getattr(member, "_targets", ()))

@@ -13,7 +13,7 @@ from typing import Any
 
 from observatory.lens_code import lens_code
 from observatory.recording import active, aliases
-from observatory.recording.hooks import Around, Call, Hook, Subscription, Target
+from observatory.recording.hooks import Around, Call, Hook, HookTarget, Subscription
 from observatory.recording.imports import ImportWatcher
 from observatory.recording.wrappers import Wrapper
 
@@ -82,7 +82,7 @@ def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) ->
     return Wrapper(function, dispatch)
 
 
-def resolve(module: ModuleType, target: Target) -> tuple[Any, str]:
+def resolve(module: ModuleType, target: HookTarget) -> tuple[Any, str]:
     """The owner and name of a target. Raises AttributeError if it has moved."""
     *path, name = target.attribute.split(".")
     owner = functools.reduce(getattr, path, module)
@@ -94,13 +94,13 @@ def resolve(module: ModuleType, target: Target) -> tuple[Any, str]:
 class Patches:
     """One session's hooks."""
 
-    def __init__(self, missing: Callable[[Target, Subscription], None]) -> None:
+    def __init__(self, missing: Callable[[HookTarget, Subscription], None]) -> None:
         self.subscriptions: dict[tuple[int, str], list[Subscription]] = {}
         self._missing = missing
-        self._awaited: defaultdict[str, list[tuple[Target, Subscription]]] = defaultdict(list)
+        self._awaited: defaultdict[str, list[tuple[HookTarget, Subscription]]] = defaultdict(list)
         self._imports = ImportWatcher(self._imported)
 
-    def add(self, hooks: Iterable[tuple[Target, Subscription]]) -> None:
+    def add(self, hooks: Iterable[tuple[HookTarget, Subscription]]) -> None:
         """Hooks what is imported now, and the rest once it is. Imports nothing."""
         swaps: aliases.Swaps = {}
         for target, subscription in hooks:
@@ -133,7 +133,7 @@ class Patches:
         for awaited in self._awaited.values():
             awaited[:] = [(target, each) for target, each in awaited if not unwanted(each)]
 
-    def unresolved(self) -> list[tuple[Target, Subscription]]:
+    def unresolved(self) -> list[tuple[HookTarget, Subscription]]:
         """Hooks whose module was never imported."""
         return [hook for hooks in self._awaited.values() for hook in hooks]
 
@@ -161,7 +161,7 @@ class Patches:
                         swaps[id(patch.wrapper)] = patch.original
             aliases.rebind_everywhere(swaps)
 
-    def _attach(self, module: ModuleType, target: Target, subscription: Subscription) -> aliases.Swaps:
+    def _attach(self, module: ModuleType, target: HookTarget, subscription: Subscription) -> aliases.Swaps:
         try:
             return self.watch(*resolve(module, target), subscription)
         except (AttributeError, TypeError):

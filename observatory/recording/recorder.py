@@ -25,7 +25,7 @@ from observatory.lens_code import unhooked
 from observatory.recording import active
 from observatory.recording.excerpts import excerpts_for
 from observatory.recording.failures import failure_of, raised, status_of
-from observatory.recording.hooks import Call, Hook, Subscription, Target, declared_hooks
+from observatory.recording.hooks import Call, Hook, HookTarget, Subscription, declared_hooks
 from observatory.recording.lineage import Lineage
 from observatory.recording.masking import Secrets
 from observatory.recording.patches import Patches
@@ -133,7 +133,7 @@ class Recorder:
         if self._first_time(lens, f"{failure.cause.type} at {failure.cause.frames[-1:]}"):
             self._note(LENS_FAILED, f"the {lens} lens failed", {"lens": lens, "failure": failure})
 
-    def _target_moved(self, target: Target, subscription: Subscription) -> None:
+    def _target_moved(self, target: HookTarget, subscription: Subscription) -> None:
         lens = self._owners[subscription]
         if self._first_time(lens, str(target)):
             self._note(TARGET_MOVED, f"the {lens} lens lacks a hook", {"lens": lens, "target": str(target)})

@@ -43,7 +43,7 @@ class Identity:
 
 
 @dataclass
-class Excerpt:
+class LogExcerpt:
     """The lines of a device log that fall within one run."""
 
     text: str = ""
@@ -53,8 +53,8 @@ class Excerpt:
     """Those that are not known to be a run's, and so may be private."""
 
 
-def _unread() -> Excerpt:
-    return Excerpt(unavailable="the run did not get far enough")
+def _unread() -> LogExcerpt:
+    return LogExcerpt(unavailable="the run did not get far enough")
 
 
 @dataclass
@@ -75,8 +75,8 @@ class DeviceInference(Inference):
     outputs_written: int | None = None
     before: Heat = field(default_factory=Heat)
     after: Heat = field(default_factory=Heat)
-    logcat: Excerpt = field(default_factory=_unread)
-    dmesg: Excerpt = field(default_factory=_unread)
+    logcat: LogExcerpt = field(default_factory=_unread)
+    dmesg: LogExcerpt = field(default_factory=_unread)
 
 
 @dataclass

@@ -15,7 +15,7 @@ LOG = "log"
 
 
 @dataclass
-class Delegate:
+class DelegateInFile:
     method: str
     backend: str
     size: int
@@ -27,7 +27,7 @@ class Delegate:
 class ProgramFile(Program):
     """A `program` record that was read from a `.pte`. `digest` is empty for a large file."""
 
-    delegates: list[Delegate] = field(default_factory=list)
+    delegates: list[DelegateInFile] = field(default_factory=list)
     constants: dict[str, Any] = field(default_factory=dict)
     """What each method returns that only returns numbers, such as an LLM's `get_max_seq_len`."""
     external_tensors: dict[str, Value] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class LoggedRun(Inference):
 
 
 @dataclass
-class Intermediate:
+class IntermediateValue:
     instruction: int
     name: str
     """A delegate's own name for it."""
@@ -76,5 +76,5 @@ class Intermediate:
 class Intermediates:
     """The values of an ETDump's last run."""
 
-    values: list[Intermediate]
+    values: list[IntermediateValue]
     has_buffer: bool = False

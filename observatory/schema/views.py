@@ -196,7 +196,7 @@ class Flow(View):
 
 
 @dataclass
-class Candidate:
+class LikelyToken:
     text: str
     probability: float
 
@@ -206,7 +206,7 @@ class Token:
     text: str
     tone: Tone = None
     detail: str = ""
-    sides: Sequence[Sequence[Candidate]] = ()
+    sides: Sequence[Sequence[LikelyToken]] = ()
     """For each of the view's `sides`, its likeliest tokens here."""
     link: Link | None = None
 

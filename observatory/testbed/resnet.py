@@ -12,7 +12,7 @@ _WEIGHTS = "timm/resnet18.a1_in1k"
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs
@@ -39,7 +39,9 @@ class ResNet18(nn.Sequential):
             maxpool=nn.MaxPool2d(3, 2, 1),
         )
         for number, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
-            layers[f"layer{number}"] = nn.Sequential(Block(inputs, outputs), Block(outputs, outputs))
+            layers[f"layer{number}"] = nn.Sequential(
+                ResidualBlock(inputs, outputs), ResidualBlock(outputs, outputs)
+            )
         layers.update(pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(512, 1000))
         super().__init__(layers)
 

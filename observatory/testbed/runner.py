@@ -41,7 +41,7 @@ _DEFAULTS: dict[str, str | int] = {
 }
 
 
-class Ended(Exception):
+class RunEnded(Exception):
     """The run is over. With no status, whoever waits for it is never told."""
 
     def __init__(self, status: int | None) -> None:
@@ -58,10 +58,10 @@ class _Flags(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         print(f"ERROR: {message}", file=sys.stderr)
-        raise Ended(1)
+        raise RunEnded(1)
 
 
-class Run:
+class SimulatedRun:
     def __init__(self, phone: Phone, cwd: str, args: list[str], fault: str) -> None:
         self.phone, self.cwd, self.fault = phone, cwd, fault
         self.flags = _Flags().parse_args(args)
@@ -98,7 +98,7 @@ class Run:
             program = runtime._load_program(str(path), enable_etdump=True, debug_buffer_size=size)
         except RuntimeError:
             self.log("E", f"Failed to parse model file {self.flags.model_path}")
-            raise Ended(1) from None
+            raise RunEnded(1) from None
         self.log("I", f"Model file {self.flags.model_path} is loaded.")
         return program
 
@@ -167,7 +167,7 @@ class Run:
             self.phone.log("E", RUNNER, "remote_handle64_invoke failed: the DSP was restarted (simulated)")
             self.fail_in_qnn(1007)
         elif fault in ("hang", "lost-link"):
-            raise Ended(None)
+            raise RunEnded(None)
         elif fault == "non-utf8":
             os.write(2, b"DSP build \xff\xfe\x80 is not text\n")
         elif fault == "throttle":
@@ -190,7 +190,7 @@ class Run:
 
     def abort(self, message: str) -> NoReturn:
         self.log("F", f"In function main(), assert failed (false): {message}")
-        raise Ended(ABORTED)
+        raise RunEnded(ABORTED)
 
     def log(self, level: str, text: str) -> None:
         source = f"{RUNNER}.cpp:{sys._getframe(1).f_lineno}"

@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from observatory.testbed import qnn
 from observatory.testbed.phone.state import RUNNER, Phone
-from observatory.testbed.runner import ABORTED, Ended, Run, log_line
+from observatory.testbed.runner import ABORTED, RunEnded, SimulatedRun, log_line
 
 _NEVER_ENDS = 255
 _QNN_LINE = re.compile(r"\[(\w)\w+\] (\[Qnn ExecuTorch\]): (.*)")
@@ -82,9 +82,9 @@ def _run(phone: Phone, run: Path, fault: str) -> NoReturn:
     status = 1
     try:
         request = json.loads((run / "request").read_text())
-        Run(phone, request["cwd"], request["args"], fault).main()
+        SimulatedRun(phone, request["cwd"], request["args"], fault).main()
         status = 0
-    except Ended as ended:
+    except RunEnded as ended:
         # From here, while the program is still alive: a run that aborts or hangs does not tidy up.
         sys.stderr.flush()
         os._exit(_NEVER_ENDS if ended.status is None else ended.status)

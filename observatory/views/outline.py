@@ -21,7 +21,7 @@ _KEPT_AT_EACH_END = 50
 
 
 @dataclass(frozen=True)
-class Gap:
+class Omitted:
     """Stands for the middle of a very long run of like records."""
 
     count: int
@@ -32,7 +32,7 @@ class Gap:
 class Branch:
     """A record, a gap or a region's name, with what is shown below it."""
 
-    item: Record | Gap | str
+    item: Record | Omitted | str
     children: list[Branch] = field(default_factory=list)
     passes: int = 0
     """How many ran during it."""
@@ -72,7 +72,7 @@ def branches(session: Session, each_end: int | None, keep: Collection[int] = ())
 
 def _abridged(
     siblings: Siblings, each_end: int | None, keep: Collection[int]
-) -> Iterator[tuple[int, Gap | None]]:
+) -> Iterator[tuple[int, Omitted | None]]:
     """The id of each that is shown; and each gap, by the first id in it."""
     ids = siblings.ids
     if each_end is None or siblings.kind == "pass" or len(ids) <= 2 * each_end:
@@ -82,7 +82,7 @@ def _abridged(
     done = 0
     for at in sorted({*range(each_end), *kept, *range(len(ids) - each_end, len(ids))}):
         if at > done:
-            yield ids[done], Gap(at - done, siblings.kind)
+            yield ids[done], Omitted(at - done, siblings.kind)
         yield ids[at], None
         done = at + 1
 
@@ -93,7 +93,7 @@ def tree_json(session: Session) -> list[dict[str, Any]]:
 
     def as_json(branch: Branch) -> dict[str, Any]:
         item, children = branch.item, [as_json(child) for child in branch.children]
-        if isinstance(item, Gap):
+        if isinstance(item, Omitted):
             return {"type": "gap", "count": item.count, "kind": item.kind}
         if isinstance(item, str):
             return {"type": "region", "name": item, "children": children}

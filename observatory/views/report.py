@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from observatory.views.files import write_output
-from observatory.views.source import Source, bundled, packed
+from observatory.views.source import ViewSource, bundled, packed
 from observatory.views.summary import static_summary
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _PAGE = """<!doctype html>
 
 
 def write_report(sessions: list[Session], path: Path, comparing: bool = False) -> Path:
-    source = Source(sessions, comparing, shared=True)
+    source = ViewSource(sessions, comparing, shared=True)
     answers = {key: base64.b64encode(packed(answer)).decode() for key, answer in _answers(source)}
     script = bundled("report.js").replace("</script", "<\\/script").replace("<!--", "\\x3C!--")
     page = _PAGE.format(
@@ -53,7 +53,7 @@ def write_report(sessions: list[Session], path: Path, comparing: bool = False) -
     return write_output(path, page)
 
 
-def _answers(source: Source) -> Iterator[tuple[str, Any]]:
+def _answers(source: ViewSource) -> Iterator[tuple[str, Any]]:
     """Everything that the page can ask for, under the key by which it asks."""
     outline = source.outline()
     yield "outline", outline

@@ -34,7 +34,7 @@ _PIPELINE = (
 )
 
 
-class Source:
+class ViewSource:
     def __init__(self, sessions: list[Session], comparing: bool = False, shared: bool = False) -> None:
         self.shared = shared
         self.sessions = sessions

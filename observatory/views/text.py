@@ -10,7 +10,7 @@ from observatory.analysis.layers import layers_json, newest_layers
 from observatory.archive.database import FORMAT
 from observatory.archive.records import Record
 from observatory.schema import words
-from observatory.views.outline import Branch, Gap, branches
+from observatory.views.outline import Branch, Omitted, branches
 
 if TYPE_CHECKING:
     from observatory.sessions import Session
@@ -59,7 +59,7 @@ def _is_told(child: Branch, holder: Branch) -> bool:
 
 def _label(branch: Branch) -> Line:
     item = branch.item
-    if isinstance(item, Gap):
+    if isinstance(item, Omitted):
         return [(f"… {words.counted(item.count, f'more {one_line(item.kind)} record')}", "dim")]
     if isinstance(item, str):
         return [(f"{one_line(item)}/", "bold")]

@@ -20,7 +20,7 @@ from observatory.schema.graph import is_within
 from observatory.schema.views import Link, Table, View
 from observatory.views import general, live, outline, outputs
 from observatory.views.earlier import Moment, as_it_stood
-from observatory.views.source import Source, bundled, lens_views, packed
+from observatory.views.source import ViewSource, bundled, lens_views, packed
 from observatory.views.summary import static_summary
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Explorer(anywidget.AnyWidget):
         if lens is not None and lens not in known:
             raise unknown("lens", lens, known)
         self._sessions = sessions
-        self._source = Source(sessions, comparing)
+        self._source = ViewSource(sessions, comparing)
         self._moments: list[Moment] = []
         """How far each session had come when the last cell that it followed ended. Empty until its own has."""
         self._stays = False

@@ -65,5 +65,5 @@ def test_a_conversion_gives_the_same_graph_and_weights(prepare, monkeypatch):
     expected = converted()
     for name in (patterns._TRACE, patterns._FOLD):
         monkeypatch.setattr(qat_utils, name, getattr(qat_utils, name))
-    patterns.hasten_torchao()
+    patterns.skip_needless_tracing()
     assert [converted(), converted()] == [expected, expected]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import observatory
 from observatory import lens
-from observatory.schema.views import Candidate, Token, Tokens
+from observatory.schema.views import LikelyToken, Token, Tokens
 
 HOSTILE = "</script><img src=x onerror=alert(1)><b>bold</b>"
 ROWS = 10_000
@@ -36,7 +36,7 @@ def hostile_views():
     yield lens.Timeline(HOSTILE, [lens.Span(HOSTILE, 0, 1, HOSTILE)])
     yield lens.Order(HOSTILE, [lens.OrderItem(HOSTILE, "changed", why=HOSTILE)], problem=HOSTILE)
     yield lens.Flow(HOSTILE, [HOSTILE], [lens.Box(HOSTILE, 0, HOSTILE, HOSTILE)], [])
-    token = Token(HOSTILE, "error", HOSTILE, [[Candidate(HOSTILE, math.nan)]])
+    token = Token(HOSTILE, "error", HOSTILE, [[LikelyToken(HOSTILE, math.nan)]])
     yield Tokens(HOSTILE, [token, Token(HOSTILE)], HOSTILE, [HOSTILE], [("error", HOSTILE)], 0)
 
 
@@ -58,8 +58,8 @@ class Showcase(lens.Lens):
         yield lens.Timeline("Calls", [lens.Span("outer", 0, 10), lens.Span("inner", 4, 0.1, link=SECOND)])
         yield lens.Code("Command", "adb shell ./runner --model 'a b.pte'")
         tokens = [
-            Token(" the", "good", "first", [[Candidate(" the", 0.9)], [Candidate(" the", 0.8)]], SECOND),
-            Token(" moon", "error", "second", [[Candidate(" sea", 0.75)], [Candidate(" moon", 0.5)]]),
+            Token(" the", "good", "first", [[LikelyToken(" the", 0.9)], [LikelyToken(" the", 0.8)]], SECOND),
+            Token(" moon", "error", "second", [[LikelyToken(" sea", 0.75)], [LikelyToken(" moon", 0.5)]]),
         ]
         yield Tokens("Tokens", tokens, "went to", ["float model", "program"], [("error", "departs")], 1)
 

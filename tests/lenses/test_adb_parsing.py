@@ -56,8 +56,8 @@ def test_timings_are_per_inference():
 
 
 def moment(clock=None, kernel="", logcat="", boot="one"):
-    return probes.Moment(
-        "", clock, boot, Heat(), None, probes.Answer(kernel, True), probes.Answer(logcat, True)
+    return probes.DeviceState(
+        "", clock, boot, Heat(), None, probes.ProbeOutput(kernel, True), probes.ProbeOutput(logcat, True)
     )
 
 

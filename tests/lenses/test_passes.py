@@ -6,7 +6,7 @@ from executorch.exir.pass_base import ExportPass, PassResult
 from torch.fx.passes.infra.pass_manager import PassManager, this_before_that_pass_constraint
 
 import observatory
-from observatory.views.source import Source
+from observatory.views.source import ViewSource
 from tests.support.models import alarms, example, export, finding, qnn_spec, to_qnn
 
 
@@ -121,7 +121,7 @@ def test_the_sharded_schedule_is_explained_and_can_be_mended_without_lowering(re
     assert schedule["inactive"]
     arcs = [*schedule["constraints"], ["LayoutTransform", "TagQuantIO"]]
     question = {"lens": "passes", "record": found.record, "arcs": arcs}
-    mended = Source([session]).answer("respond", {"session": 0, "question": question})
+    mended = ViewSource([session]).answer("respond", {"session": 0, "question": question})
     healthy = observatory.open(record_case("ok_qnn_sharded")).find("schedule")[0].data
     assert mended["problem"] == ""
     assert [item["name"] for item in mended["items"]] == healthy["order"]

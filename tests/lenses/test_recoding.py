@@ -13,7 +13,7 @@ from observatory.lenses.cures.recoding.bounds import has_a_sliding_window, with_
 from observatory.lenses.cures.recoding.branches import condition_of, unchecked_by_export, without_the_branch
 from observatory.lenses.cures.recoding.sizes import with_symbolic_sizes
 from observatory.lenses.cures.recoding.values import with_tensors
-from observatory.lenses.cures.recoding.variables import Variables
+from observatory.lenses.cures.recoding.variables import FunctionVariables
 from observatory.patching.functions import Function
 from observatory.pipeline.places import Definition
 from tests.support.models import load
@@ -23,7 +23,7 @@ INPUTS = [torch.arange(1.0, 13).reshape(6, 2) * scale for scale in (-3, -0.01, 0
 
 def function_with(body):
     text = "def forward(x):\n" + textwrap.indent(body, "\t") + "\n"
-    return Variables(Function.of(Definition("forward", "model.py", 1, text, "model.py", "forward")))
+    return FunctionVariables(Function.of(Definition("forward", "model.py", 1, text, "model.py", "forward")))
 
 
 def without_its_branch(old):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from observatory.views.prose import blocks
-from observatory.views.source import Source
+from observatory.views.source import ViewSource
 
 QNN = """
 import torch
@@ -66,7 +66,7 @@ def test_a_dropped_constraint_names_its_line_and_trying_an_order_records_nothing
 
     count, [schedule] = session.count(), session.find("schedule")
     question = {"lens": "passes", "record": schedule.id, "arcs": schedule.data["default"]}
-    assert not Source([session]).answer("respond", {"session": 0, "question": question})["problem"]
+    assert not ViewSource([session]).answer("respond", {"session": 0, "question": question})["problem"]
     assert session.count() == count
 
     notebook.run(code_in(found))

@@ -6,7 +6,7 @@ import torch
 
 from observatory import testbed
 from observatory.backends.xnnpack import Xnnpack
-from observatory.pipeline.running.patterns import hasten_torchao
+from observatory.pipeline.running.patterns import skip_needless_tracing
 
 with contextlib.suppress(testbed.Unavailable):
     testbed.qnn()
@@ -19,7 +19,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.exir import to_edge_transform_and_lower
 
 Xnnpack().hasten()
-hasten_torchao()
+skip_needless_tracing()
 
 # A first lowering spends seconds on imports of its own.
 _exported = torch.export.export(torch.nn.Linear(2, 2).eval(), (torch.ones(1, 2),))

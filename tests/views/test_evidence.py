@@ -8,7 +8,7 @@ from torch import nn
 import observatory
 from observatory import cli
 from observatory.views.markdown import session_markdown
-from observatory.views.source import Source
+from observatory.views.source import ViewSource
 
 _TWO_PAGES = 8000
 
@@ -21,7 +21,7 @@ def test_markdown_has_the_source_the_stages_and_the_layers(record_case):
 
 
 def test_the_copy_of_a_finding_has_its_consequence_and_the_backends_words(record_case):
-    outline = Source([observatory.open(record_case("signature_match"))[-1]]).outline()
+    outline = ViewSource([observatory.open(record_case("signature_match"))[-1]]).outline()
     text = outline["sessions"][0]["findings"][0]["markdown"]
     wanted = (
         "`strokes` is called 2 times",

@@ -13,7 +13,7 @@ from observatory.schema import words
 from observatory.schema.findings import Finding, Where
 from observatory.schema.views import Link, Overlay
 from observatory.views import frames, outline, plots, text
-from observatory.views.source import Source, packed, record_views
+from observatory.views.source import ViewSource, packed, record_views
 from tests.support import toy
 
 MATH = "$\\not math$"
@@ -67,7 +67,7 @@ def test_a_view_that_cannot_be_sent_costs_only_its_lens(monkeypatch):
         "Broken", (toy.ToyLens,), {"views": lambda *_: [Facts("Fine", {}), Table("Bad", ["a"], None)]}
     )
     with toy.alone(None, lens) as session:
-        answer = Source([session]).answer("lens", {"session": 0, "lens": "toy"})
+        answer = ViewSource([session]).answer("lens", {"session": 0, "lens": "toy"})
     assert packed(answer) and [view["title"] for view in answer] == [
         "Fine",
         "The toy lens failed to make its views",

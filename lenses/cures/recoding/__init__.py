@@ -14,15 +14,15 @@ from observatory.patching.functions import Function, text_of
 from observatory.pipeline import Definition
 from observatory.pipeline.editing import Recode
 
-from ..evidence import LIKELY, Candidate, Evidence
+from ..evidence import LIKELY, Evidence, RankedEdit
 from .bounds import has_a_sliding_window, with_bounds
 from .branches import condition_of, is_a_check, unchecked_by_export, without_the_branch
 from .sizes import with_symbolic_sizes
 from .state import in_buffers
 from .values import with_tensors
-from .variables import Variables
+from .variables import FunctionVariables
 
-Rewrite = Callable[[Variables, Sequence[cst.BaseStatement]], "Definition | None"]
+Rewrite = Callable[[FunctionVariables, Sequence[cst.BaseStatement]], "Definition | None"]
 """Gives a function with those of its statements written anew, or None where it has nothing for them."""
 
 _OF_DATA = r"data.dependent|unbacked|_local_scalar_dense|\bu\d+\b"
@@ -38,14 +38,14 @@ class _Model:
     evidence: Evidence
 
     @functools.cached_property
-    def traced(self) -> list[Variables]:
+    def traced(self) -> list[FunctionVariables]:
         # A function that has been rewritten is read in its new text, to which the latest trial's lines refer.
         newest = {it: it for it in (*self.evidence.code.definitions, *self.pipeline.definitions)}
         functions = (Function.of(it) for it in newest.values() if it.name != "__init__")
-        return [Variables(it) for it in functions if it]
+        return [FunctionVariables(it) for it in functions if it]
 
     @functools.cached_property
-    def blamed(self) -> tuple[Variables, cst.BaseStatement] | None:
+    def blamed(self) -> tuple[FunctionVariables, cst.BaseStatement] | None:
         for where in self.evidence.blamed:
             for variables in (it for it in self.traced if it.function.has(where)):
                 if statement := variables.function.statement_at(where.line or 0):
@@ -67,14 +67,14 @@ class _Model:
         )
 
 
-def model_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Candidate]:
+def model_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     model = _Model(pipeline, evidence)
     distinct: dict[object, Recode] = {}
     for edit in (*_for_data(model, evidence), *_for_sizes(model, evidence)):
         distinct.setdefault(tuple(it.text for it in edit.definitions), edit)
-    yield from (Candidate(edit, _PROMISE, clears_an_obstacle=True) for edit in distinct.values())
+    yield from (RankedEdit(edit, _PROMISE, clears_an_obstacle=True) for edit in distinct.values())
     if evidence.code.state:
-        yield from (Candidate(edit, _PROMISE) for edit in in_buffers(pipeline, evidence.code.state))
+        yield from (RankedEdit(edit, _PROMISE) for edit in in_buffers(pipeline, evidence.code.state))
 
 
 def _for_data(model: _Model, evidence: Evidence) -> Iterator[Recode]:
@@ -91,7 +91,7 @@ def _for_data(model: _Model, evidence: Evidence) -> Iterator[Recode]:
         yield from model.edits(with_tensors, "torch operators for Python's and NumPy's", advice=advice)
 
 
-def _for_a_branch(variables: Variables, statement: cst.BaseStatement) -> Iterator[Recode]:
+def _for_a_branch(variables: FunctionVariables, statement: cst.BaseStatement) -> Iterator[Recode]:
     if (condition := condition_of(statement)) is None:
         return
     test = " ".join(text_of(condition).split())

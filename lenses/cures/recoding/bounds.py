@@ -9,11 +9,11 @@ import libcst as cst
 import libcst.matchers as m
 
 from observatory.patching.editor import free_name
-from observatory.patching.functions import Writer, text_of, without_comments
+from observatory.patching.functions import ExpressionRewriter, text_of, without_comments
 from observatory.patching.sources import name_of
 from observatory.pipeline import Definition
 
-from .variables import Variables, positional
+from .variables import FunctionVariables, positional
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,16 @@ class _Window:
         return {role: it for role, it in named.items() if it}
 
 
-def with_bounds(variables: Variables, statements: Sequence[cst.BaseStatement]) -> Definition | None:
+def with_bounds(variables: FunctionVariables, statements: Sequence[cst.BaseStatement]) -> Definition | None:
     """The checks are for export alone. PyTorch goes on taking every size that it took."""
 
-    def by_item(node: cst.BaseExpression, write: Writer) -> str | None:
+    def by_item(node: cst.BaseExpression, write: ExpressionRewriter) -> str | None:
         match isinstance(node, cst.Call) and name_of(node.func) == "int" and positional(node):
             case [value] if variables.is_data(value):
                 return write.operand(value) + ("" if variables.is_a_number(value) else ".item()")
         return None
 
-    write = Writer(by_item)
+    write = ExpressionRewriter(by_item)
     changes = write.changes_to(statements)
     taken = {name_of(it) for it in m.findall(variables.function.node, m.Name())}
     for statement in (it for it in statements if isinstance(it, cst.SimpleStatementLine)):
@@ -51,14 +51,18 @@ def with_bounds(variables: Variables, statements: Sequence[cst.BaseStatement]) -
     return variables.function.for_export(changes)
 
 
-def has_a_sliding_window(variables: Variables) -> bool:
+def has_a_sliding_window(variables: FunctionVariables) -> bool:
     """PyTorch shortens a slice that crosses an edge. Where data moves both its ends, the program fails there."""
     windows = _windows_in(variables.function.node)
     return any(it.start and it.end and variables.is_data(it.start) for it in windows)
 
 
 def _checked(
-    statement: cst.BaseStatement, windows: list[_Window], variables: Variables, write: Writer, taken: set[str]
+    statement: cst.BaseStatement,
+    windows: list[_Window],
+    variables: FunctionVariables,
+    write: ExpressionRewriter,
+    taken: set[str],
 ) -> list[cst.BaseStatement]:
     """Each reading of a tensor is another unknown to export, so the checks and the use share one variable."""
     readings: dict[str, str] = {}
@@ -68,21 +72,21 @@ def _checked(
             reading = write(unknown) if variables.is_a_number(unknown) else f"{write.operand(unknown)}.item()"
             names[unknown] = readings.setdefault(reading, free_name(role, taken))
             taken.add(names[unknown])
-    named = Writer(lambda it, inner: names.get(it) or write.rule(it, inner))
+    named = ExpressionRewriter(lambda it, inner: names.get(it) or write.rule(it, inner))
     conditions = (it for window in windows for it in _conditions(window, variables, named))
     lines = [f"{name} = {reading}" for reading, name in readings.items()]
     lines += dict.fromkeys(f"torch._check({it})" for it in conditions)
     return [*map(cst.parse_statement, lines), without_comments(named.applied(statement))]
 
 
-def _unknowns(number: cst.BaseExpression, variables: Variables) -> Iterator[cst.BaseExpression]:
+def _unknowns(number: cst.BaseExpression, variables: FunctionVariables) -> Iterator[cst.BaseExpression]:
     if isinstance(number, cst.BinaryOperation):
         yield from (*_unknowns(number.left, variables), *_unknowns(number.right, variables))
     elif variables.is_data(number) and not (isinstance(number, cst.Name) and variables.is_a_number(number)):
         yield number
 
 
-def _conditions(window: _Window, variables: Variables, write: Writer) -> Iterator[str]:
+def _conditions(window: _Window, variables: FunctionVariables, write: ExpressionRewriter) -> Iterator[str]:
     size = f"{write.operand(window.tensor)}.shape[{window.dimension}]"
     start, end, length = (write(it) if it else "" for it in (window.start, window.end, window.length))
     if window.start and variables.is_data(window.start):

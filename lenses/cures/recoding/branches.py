@@ -11,7 +11,7 @@ import libcst.matchers as m
 from observatory.patching.editor import free_name
 from observatory.patching.functions import (
     IS_EXPORTING,
-    Writer,
+    ExpressionRewriter,
     expression,
     returns,
     statements_in,
@@ -24,7 +24,7 @@ from observatory.pipeline import Definition
 from observatory.pipeline.editing import tuple_of
 
 from .choices import Choices, Unconvertible, as_a_new_tensor
-from .variables import Variables, assignments_in, called_name, names_in
+from .variables import FunctionVariables, assignments_in, called_name, names_in
 
 Block = Sequence[cst.BaseStatement]
 
@@ -59,7 +59,7 @@ def is_a_check(statement: cst.BaseStatement) -> bool:
     return m.matches(statement, m.SimpleStatementLine([m.Assert()]))
 
 
-def unchecked_by_export(variables: Variables, check: cst.BaseStatement) -> Definition | None:
+def unchecked_by_export(variables: FunctionVariables, check: cst.BaseStatement) -> Definition | None:
     """The check stays in force in PyTorch, and is left out of the program."""
     function, test = variables.function, condition_of(check)
     may_be_caught = any(isinstance(it, cst.Try) for it in function.source.ancestors(check))
@@ -71,10 +71,10 @@ def unchecked_by_export(variables: Variables, check: cst.BaseStatement) -> Defin
 
 
 def without_the_branch(
-    variables: Variables, statement: cst.BaseStatement, prefers_where: bool
+    variables: FunctionVariables, statement: cst.BaseStatement, prefers_where: bool
 ) -> Definition | None:
     function, choices = variables.function, Choices(variables, prefers_where)
-    write = Writer(choices)
+    write = ExpressionRewriter(choices)
     changes: dict[cst.BaseStatement, list[cst.BaseStatement]]
     try:
         if isinstance(statement, cst.If):
@@ -98,7 +98,7 @@ def without_the_branch(
 @dataclass(frozen=True)
 class _Branch:
     choices: Choices
-    write: Writer
+    write: ExpressionRewriter
     blamed: cst.If
 
     def exported(self, node: cst.If, rest: Block) -> list[cst.BaseStatement]:
@@ -165,7 +165,7 @@ class _Branch:
             return value
         if self.choices.variables.is_seen_elsewhere(name, self.blamed):
             return value
-        return Writer(lambda it, _: f"{name}.clone()" if it is uses[0] else None).applied(value)
+        return ExpressionRewriter(lambda it, _: f"{name}.clone()" if it is uses[0] else None).applied(value)
 
     def _refuse_a_later_change_in_place(self, names: list[str]) -> None:
         """One way may leave a variable with its old tensor, and a choice always makes a new one."""

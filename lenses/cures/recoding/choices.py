@@ -13,13 +13,13 @@ import libcst as cst
 import libcst.matchers as m
 import torch
 
-from observatory.patching.functions import Writer, expression, text_of
+from observatory.patching.functions import ExpressionRewriter, expression, text_of
 from observatory.patching.sources import name_of
 from observatory.patching.syntax import as_operand
 from observatory.pipeline.editing import tuple_of
 
 from .values import AsTensors
-from .variables import REDUCTIONS, Variables, called_name
+from .variables import REDUCTIONS, FunctionVariables, called_name
 
 _LIBRARIES = ("torch", "F", "functional")
 _PREDICATES = frozenset({"any", "all", "bool", "isnan", "isinf", "isfinite"})
@@ -37,10 +37,10 @@ class Unconvertible(Exception):
 class Choices:
     """A rule. It also keeps numbers in tensors, as a test has to be one."""
 
-    variables: Variables
+    variables: FunctionVariables
     prefers_where: bool
 
-    def __call__(self, node: cst.BaseExpression, write: Writer) -> str | None:
+    def __call__(self, node: cst.BaseExpression, write: ExpressionRewriter) -> str | None:
         if not (isinstance(node, cst.IfExp) and self.variables.is_data(node.test)):
             return AsTensors(self.variables)(node, write)
         match node.test:
@@ -54,7 +54,7 @@ class Choices:
         taken, other = (as_a_new_tensor(write.applied(it)) for it in (node.body, node.orelse))
         return f"torch.cond({test}, lambda: {taken}, lambda: {other})"
 
-    def condition(self, test: cst.BaseExpression, write: Writer) -> str:
+    def condition(self, test: cst.BaseExpression, write: ExpressionRewriter) -> str:
         """As a tensor of booleans."""
         match test:
             case cst.BooleanOperation(left, operator, right):

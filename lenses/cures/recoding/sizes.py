@@ -8,18 +8,20 @@ from dataclasses import dataclass
 import libcst as cst
 import torch
 
-from observatory.patching.functions import Writer
+from observatory.patching.functions import ExpressionRewriter
 from observatory.patching.sources import name_of
 from observatory.pipeline import Definition
 
-from .variables import Variables, positional
+from .variables import FunctionVariables, positional
 
 _ONLY_OF_TENSORS = frozenset(dir(torch.Tensor)) - {*dir(list), *dir(dict), *dir(str)}
 
 
-def with_symbolic_sizes(variables: Variables, statements: Sequence[cst.BaseStatement]) -> Definition | None:
+def with_symbolic_sizes(
+    variables: FunctionVariables, statements: Sequence[cst.BaseStatement]
+) -> Definition | None:
     """In PyTorch the new code means what the old did. If it may have been given a list, only export runs it."""
-    sure, hopeful = (Writer(_Symbolic(variables, only_sure)) for only_sure in (True, False))
+    sure, hopeful = (ExpressionRewriter(_Symbolic(variables, only_sure)) for only_sure in (True, False))
     changes = hopeful.changes_to(statements)
     if all(sure.applied(it).deep_equals(hopeful.applied(it)) for it in changes):
         return variables.function.changed({it: sure.applied(it) for it in changes})
@@ -28,10 +30,10 @@ def with_symbolic_sizes(variables: Variables, statements: Sequence[cst.BaseState
 
 @dataclass(frozen=True)
 class _Symbolic:
-    variables: Variables
+    variables: FunctionVariables
     only_sure: bool
 
-    def __call__(self, node: cst.BaseExpression, write: Writer) -> str | None:
+    def __call__(self, node: cst.BaseExpression, write: ExpressionRewriter) -> str | None:
         if not isinstance(node, cst.Call):
             return None
         match node.func, positional(node):
@@ -42,7 +44,7 @@ class _Symbolic:
                 return self._whole(size, write)
         return None
 
-    def _whole(self, size: cst.BaseExpression, write: Writer) -> str:
+    def _whole(self, size: cst.BaseExpression, write: ExpressionRewriter) -> str:
         is_a_count = self.variables.is_a_count
         match size:
             case cst.BinaryOperation(left, cst.Divide(), right) if is_a_count(left) and is_a_count(right):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from observatory.patching.functions import Writer
+from observatory.patching.functions import ExpressionRewriter
 from observatory.patching.sources import name_of
 from observatory.pipeline import Definition
 
-from .variables import Variables, positional
+from .variables import FunctionVariables, positional
 
 _ONLY_MOVE = frozenset({"detach", "cpu"})
 _CASTS = {"float": ".float()", "int": ".long()", "bool": ".bool()"}
@@ -27,18 +27,18 @@ _OF_NUMPY = {
 """Only functions that mean the same in torch. Many that share a name do not, such as `median` and `split`."""
 
 
-def with_tensors(variables: Variables, statements: Sequence[cst.BaseStatement]) -> Definition | None:
+def with_tensors(variables: FunctionVariables, statements: Sequence[cst.BaseStatement]) -> Definition | None:
     """Only for export, since in training a gradient would flow through what was a plain number."""
-    return variables.function.for_export(Writer(AsTensors(variables)).changes_to(statements))
+    return variables.function.for_export(ExpressionRewriter(AsTensors(variables)).changes_to(statements))
 
 
 @dataclass(frozen=True)
 class AsTensors:
     """A rule."""
 
-    variables: Variables
+    variables: FunctionVariables
 
-    def __call__(self, node: cst.BaseExpression, write: Writer) -> str | None:
+    def __call__(self, node: cst.BaseExpression, write: ExpressionRewriter) -> str | None:
         if not isinstance(node, cst.Call) or not self.variables.is_data(node):
             return None
         match node.func, positional(node):
@@ -57,7 +57,7 @@ class AsTensors:
         return None
 
     def _extreme(
-        self, name: str, first: cst.BaseExpression, second: cst.BaseExpression, write: Writer
+        self, name: str, first: cst.BaseExpression, second: cst.BaseExpression, write: ExpressionRewriter
     ) -> str:
         """Python keeps the first unless the second beats it, which a NaN never does."""
         if not self.variables.is_data(second):
@@ -65,7 +65,7 @@ class AsTensors:
         one, other = write.operand(first), write.operand(second)
         return f"torch.where({other} {'>' if name == 'max' else '<'} {one}, {other}, {one})"
 
-    def _of_a_library(self, library: str, name: str, call: cst.Call, write: Writer) -> str | None:
+    def _of_a_library(self, library: str, name: str, call: cst.Call, write: ExpressionRewriter) -> str | None:
         given = [it.value for it in call.args if not it.keyword]
         keywords = {it.keyword.value: it.value for it in call.args if it.keyword}
         if any(it.star for it in call.args):
@@ -93,12 +93,14 @@ def _unmoved(tensor: cst.BaseExpression) -> cst.BaseExpression:
     return tensor
 
 
-def _own(value: cst.BaseExpression, write: Writer) -> str:
+def _own(value: cst.BaseExpression, write: ExpressionRewriter) -> str:
     """A number is a copy. So must its tensor be, or a change in place to the one would reach the other."""
     is_held = isinstance(value, (cst.Name, cst.Attribute, cst.Subscript))
     return write.operand(value) + (".clone()" if is_held else "")
 
 
-def _clamped(extreme: str, tensor: cst.BaseExpression, bound: cst.BaseExpression, write: Writer) -> str:
+def _clamped(
+    extreme: str, tensor: cst.BaseExpression, bound: cst.BaseExpression, write: ExpressionRewriter
+) -> str:
     """Unlike `torch.maximum`, `clamp` takes a number as well as a tensor."""
     return f"{write.operand(tensor)}.clamp({'min' if extreme == 'max' else 'max'}={write(bound)})"

@@ -25,7 +25,7 @@ class Assignment:
     value: cst.BaseExpression
 
 
-class Variables:
+class FunctionVariables:
     def __init__(self, function: Function) -> None:
         self.function = function
         parameters = (it for it in m.findall(function.node.params, m.Param()) if isinstance(it, cst.Param))

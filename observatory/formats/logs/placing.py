@@ -37,28 +37,28 @@ _DTYPES = {
 """By the runtime's names for them."""
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     where: Where = Where()
     detail: str = ""
     conflict: str = ""
     """How the log shows that it is of another program."""
 
 
-def place(reading: Reading, program: Record | None) -> Place:
+def place(reading: Reading, program: Record | None) -> Placement:
     text = "\n".join(line.text for line in reading.errors)
     figures = reading.causes[0].figures if reading.causes else {}
     call = _KERNEL_CALL.search(text)
     if program is None:
         if call:
-            return Place(Where(op=call[2]), f"It failed in instruction {call[1]}, `{call[2]}`.")
-        return Place(Where(op=figures.get("kernel")))
+            return Placement(Where(op=call[2]), f"It failed in instruction {call[1]}, `{call[2]}`.")
+        return Placement(Where(op=figures.get("kernel")))
     methods = program.read(Program).methods
     named = _METHOD.search(text)
     ran = {name: it for name, it in methods.items() if not named or name == named[1]}
     if "method" in figures and figures["method"] not in methods:
-        return Place(detail=f"Its methods are {listed(methods, 12)}.")
+        return Placement(detail=f"Its methods are {listed(methods, 12)}.")
     if not ran:
-        return Place(conflict=f"it has no method `{named[1] if named else ''}`")
+        return Placement(conflict=f"it has no method `{named[1] if named else ''}`")
     if call:
         return _instruction(program, ran, int(call[1]), call[2])
     if delegate := _DELEGATE_CALL.search(text):
@@ -70,7 +70,7 @@ def place(reading: Reading, program: Record | None) -> Place:
     if reading.causes and reading.causes[0].known.about_inputs:
         index = figures.get("input") or next(iter(_INPUT.findall(text)), None)
         return _inputs(program, ran, int(index) if index else None, figures)
-    return Place()
+    return Placement()
 
 
 def _calls(program: Record, methods: dict[str, Method]) -> Iterator[tuple[str, Node]]:
@@ -83,7 +83,7 @@ def _calls(program: Record, methods: dict[str, Method]) -> Iterator[tuple[str, N
                 yield method, node
 
 
-def _instruction(program: Record, methods: dict[str, Method], number: int, kernel: str | None) -> Place:
+def _instruction(program: Record, methods: dict[str, Method], number: int, kernel: str | None) -> Placement:
     op = (kernel or "").replace("::", ".")
     for method, node in _calls(program, methods):
         if node.handle == number and (
@@ -94,43 +94,45 @@ def _instruction(program: Record, methods: dict[str, Method], number: int, kerne
             takes = "; ".join(f"{it.dtype}[{', '.join(map(str, it.sizes))}]" for it in given[:6])
             what = f"`{kernel}`" if kernel else f"a call to `{node.label}`"
             detail = f"Instruction {number} of `{method}` is {what}" + (f", on {takes}." if takes else ".")
-            return Place(node.where, detail)
-    return Place(
+            return Placement(node.where, detail)
+    return Placement(
         conflict=f"its instruction {number} is not {f'`{kernel}`' if kernel else 'a call to a delegate'}"
     )
 
 
-def _kernel(program: Record, kernel: str) -> Place:
+def _kernel(program: Record, kernel: str) -> Placement:
     if nodes := list(nodes_calling(program, kernel)):
         detail = (
             f"The program calls it {counted(len(nodes), 'time')}, first in instruction {nodes[0].handle}."
         )
-        return Place(nodes[0].where, detail)
-    return Place(conflict=f"it does not call `{kernel}`")
+        return Placement(nodes[0].where, detail)
+    return Placement(conflict=f"it does not call `{kernel}`")
 
 
-def _backend(program: Record, backend: str) -> Place:
+def _backend(program: Record, backend: str) -> Placement:
     graphs = program.graphs.values()
     if nodes := [
         node for graph in graphs for node in graph if node.role == "delegate" and node.label == backend
     ]:
-        return Place(nodes[0].where, f"The program has {counted(len(nodes), 'call')} to `{backend}`.")
-    return Place(conflict=f"it does not use `{backend}`")
+        return Placement(nodes[0].where, f"The program has {counted(len(nodes), 'call')} to `{backend}`.")
+    return Placement(conflict=f"it does not use `{backend}`")
 
 
-def _inputs(program: Record, methods: dict[str, Method], index: int | None, figures: dict[str, str]) -> Place:
+def _inputs(
+    program: Record, methods: dict[str, Method], index: int | None, figures: dict[str, str]
+) -> Placement:
     taking = {name: it for name, it in methods.items() if it.inputs and len(it.inputs) > (index or 0)}
     fitting = [name for name, it in taking.items() if index is None or _agrees(it.inputs[index], figures)]
     if index is not None and not fitting:
         given = next((str(it.inputs[index]) for it in taking.values()), None)
         conflict = f"its input {index} is {given}, which is not what the log shows"
-        return Place(conflict=conflict if given else f"it has no input {index}")
+        return Placement(conflict=conflict if given else f"it has no input {index}")
     if "most" in figures and not _has_a_dynamic_shape(program, methods):
-        return Place(conflict="the log is of a dynamic shape, and all its shapes are fixed")
+        return Placement(conflict="the log is of a dynamic shape, and all its shapes are fixed")
     if "count" in figures and all(str(len(it.inputs)) != figures["count"] for it in methods.values()):
-        return Place(conflict=f"none of its methods takes {counted(int(figures['count'][:9]), 'input')}")
+        return Placement(conflict=f"none of its methods takes {counted(int(figures['count'][:9]), 'input')}")
     if not fitting:
-        return Place()
+        return Placement()
     name = "forward" if "forward" in fitting else fitting[0]
     inputs = taking[name].inputs
     node = (
@@ -140,7 +142,7 @@ def _inputs(program: Record, methods: dict[str, Method], index: int | None, figu
     )
     more = "; …" if len(inputs) > 12 else ""
     detail = f"`{name}` takes {'; '.join(map(str, inputs[:12]))}{more}."
-    return Place(Where(node=node.id) if node else Where(), detail)
+    return Placement(Where(node=node.id) if node else Where(), detail)
 
 
 def _has_a_dynamic_shape(program: Record, methods: dict[str, Method]) -> bool:

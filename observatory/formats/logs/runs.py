@@ -28,7 +28,7 @@ _MOST_RUNS, _MOST_CHARACTERS = 100, 1_500_000
 
 
 @dataclass
-class Process:
+class LoggedProcess:
     pid: int | None = None
     lines: list[Line] = field(default_factory=list)
 
@@ -54,10 +54,10 @@ class Process:
 
 
 @dataclass
-class Log:
+class SavedLog:
     """What is kept of a saved log."""
 
-    runs: list[Process]
+    runs: list[LoggedProcess]
     lines_read: int
     is_logcat: bool = False
     soc: str = ""
@@ -81,23 +81,23 @@ def split_lines(text: str) -> list[str]:
     return re.split(r"\r\n?|\n", text)
 
 
-def processes_in(lines: Iterable[Line]) -> list[Process]:
+def processes_in(lines: Iterable[Line]) -> list[LoggedProcess]:
     """Each process of a logcat, with what the crash reporter and the memory killers said of it."""
     lines = [line for line in lines if line.pid is not None or _ABOUT_ANOTHER.search(line.text)]
     reports = ((line.pid, crashes.REPORTED_PROCESS.match(line.text)) for line in lines)
     crashed = {reporter: int(found[1]) for reporter, found in reports if reporter and found}
-    processes: dict[int, Process] = {}
+    processes: dict[int, LoggedProcess] = {}
     for line in lines:
         killed = _ABOUT_ANOTHER.search(line.text)
         if killed and not (line.pid == 0 and killed[1]):  # A form with no process ids is all one process.
             pid = int(killed[1] or killed[2])
         else:
             pid = crashed.get(line.pid or 0, line.pid or 0)
-        processes.setdefault(pid, Process(pid)).lines.append(line)
+        processes.setdefault(pid, LoggedProcess(pid)).lines.append(line)
     return list(processes.values())
 
 
-def read_log(raws: Iterable[str]) -> Log:
+def read_log(raws: Iterable[str]) -> SavedLog:
     """Finds the runs of ExecuTorch in a saved log, and keeps only those of their lines that may be stored."""
     sieve = Sieve()
     sifted, left_out = shortened(sieve.sift(raws))
@@ -117,11 +117,11 @@ def read_log(raws: Iterable[str]) -> Log:
         logged[-1].lines = [line for line in lines if id(line) in own]
     runs = [run for run in (*printed_runs, *logged) if _shows_a_run(run)]
     kept = _as_many_as_fit(runs)
-    return Log(kept, sieve.lines_read, bool(pids), sieve.soc, bool(left_out) or len(kept) < len(runs))
+    return SavedLog(kept, sieve.lines_read, bool(pids), sieve.soc, bool(left_out) or len(kept) < len(runs))
 
 
-def _printed_run(part: list[Line]) -> Process:
-    run, has_started = Process(), False
+def _printed_run(part: list[Line]) -> LoggedProcess:
+    run, has_started = LoggedProcess(), False
     for line in part:
         has_started = has_started or printed.is_logged(line)
         # Once the runner has started, the shell's complaints are about other commands.
@@ -133,12 +133,12 @@ def _printed_run(part: list[Line]) -> Process:
     return run
 
 
-def _shows_a_run(process: Process) -> bool:
+def _shows_a_run(process: LoggedProcess) -> bool:
     reading = read(process.lines)
     return process.runs_executorch or reading.failed or reading.finished
 
 
-def _as_many_as_fit(runs: list[Process]) -> list[Process]:
+def _as_many_as_fit(runs: list[LoggedProcess]) -> list[LoggedProcess]:
     """Prefers the runs that failed, and then the newest."""
     room, chosen = _MOST_CHARACTERS, list[int]()
     for at in sorted(range(len(runs)), key=lambda at: (not read(runs[at].lines).failed, -at))[:_MOST_RUNS]:

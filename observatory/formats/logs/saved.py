@@ -16,7 +16,7 @@ from typing import IO, Any, cast
 
 from observatory.analysis.log_levels import cleaned
 from observatory.errors import ObservatoryError
-from observatory.formats.logs.runs import Log, read_log
+from observatory.formats.logs.runs import SavedLog, read_log
 from observatory.schema.words import size
 
 _LARGEST = 2**28
@@ -31,7 +31,7 @@ _BUGREPORTS_ENTRY = "main_entry.txt"
 """In the zip file of `adb bugreport`, this names the report itself."""
 
 
-def read_saved(path: Path, head: bytes) -> dict[str, Log]:
+def read_saved(path: Path, head: bytes) -> dict[str, SavedLog]:
     """The logs in a file, by name. A zip file may hold several, and a file that is not text holds none."""
     try:
         if head.startswith(b"PK\3\4"):
@@ -42,8 +42,8 @@ def read_saved(path: Path, head: bytes) -> dict[str, Log]:
         raise ObservatoryError("it is cut short or damaged") from None
 
 
-def _read_zip(path: Path) -> dict[str, Log]:
-    logs: dict[str, Log] = {}
+def _read_zip(path: Path) -> dict[str, SavedLog]:
+    logs: dict[str, SavedLog] = {}
     with zipfile.ZipFile(path) as packed:
         members = [it for it in packed.infolist() if not it.is_dir() and "__MACOSX" not in it.filename]
         try:
@@ -65,7 +65,7 @@ def _check_size(count: int) -> None:
         raise ObservatoryError(f"a log may have {size(_LARGEST)} at most. Keep the part around the run")
 
 
-def _read_text(name: str, stream: IO[bytes]) -> dict[str, Log]:
+def _read_text(name: str, stream: IO[bytes]) -> dict[str, SavedLog]:
     head = stream.read(_HEAD)
     encoding = "utf-16" if head.startswith(_UTF_16) else "utf-8-sig"  # PowerShell's `>` writes UTF-16.
     start = head.decode(encoding, errors="replace")

@@ -22,8 +22,8 @@ from .edits import (
     set_nested,
 )
 from .model_code import Recode
-from .settings import FLOAT, LAYER_OF, Knobs, Layer, Level, Option, Setting, bracketed, unused_name
-from .source import Unwritable, Writer, literal, snippet_of, tuple_of
+from .settings import FLOAT, LAYER_OF, Knobs, Level, Option, Setting, TunableLayer, bracketed, unused_name
+from .source import NoSourceForm, SourceWriter, literal, snippet_of, tuple_of
 
 __all__ = [
     "FLOAT",
@@ -35,7 +35,6 @@ __all__ = [
     "DropArgument",
     "Import",
     "Knobs",
-    "Layer",
     "Level",
     "NewArgument",
     "NewCall",
@@ -45,14 +44,15 @@ __all__ = [
     "NewOrder",
     "NewStatement",
     "NoCall",
+    "NoSourceForm",
     "Option",
     "Recode",
     "ReplaceCall",
     "Rewire",
     "Setting",
+    "SourceWriter",
     "Together",
-    "Unwritable",
-    "Writer",
+    "TunableLayer",
     "bracketed",
     "extend",
     "literal",

@@ -21,7 +21,7 @@ from observatory.pipeline.editing.changes import (
     NoArgument,
 )
 from observatory.pipeline.editing.keys import key_of
-from observatory.pipeline.editing.source import Unwritable, snippet_of
+from observatory.pipeline.editing.source import NoSourceForm, snippet_of
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.findings import Where
@@ -106,7 +106,7 @@ class SetArgument(Edit):
     def source(self) -> Change:
         try:
             code = self._code
-        except Unwritable:
+        except NoSourceForm:
             return ()
         old = self.call.arguments.get(self.parameter, UNKNOWN)
         is_constant = isinstance(old, (int, float, str, enum.Enum)) or type(old).__name__ == "dtype"

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from observatory.pipeline.editing.edits import Edit, SetArgument, Together
-from observatory.pipeline.editing.source import Writer
+from observatory.pipeline.editing.source import SourceWriter
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.schema.findings import Where
 from observatory.schema.words import counted
@@ -24,7 +24,7 @@ def layer_of(node):  # Its innermost module, or else its own name.
 
 
 @dataclass(eq=False)
-class Layer:
+class TunableLayer:
     """A module's own operators, or one operator that is in no module."""
 
     name: str
@@ -73,7 +73,7 @@ class Setting:
     """How a quantization differs from the user's."""
 
     options: tuple[Option, ...] = ()
-    raised: Mapping[Layer, Level] = field(default_factory=dict)
+    raised: Mapping[TunableLayer, Level] = field(default_factory=dict)
     throughout: Level | None = None
 
     @property
@@ -81,7 +81,7 @@ class Setting:
         return {name: value for option in self.options for name, value in option.arguments.items()}
 
     @property
-    def by_level(self) -> dict[Level, list[Layer]]:
+    def by_level(self) -> dict[Level, list[TunableLayer]]:
         return {
             level: [layer for layer, its in self.raised.items() if its == level]
             for level in dict.fromkeys(self.raised.values())
@@ -114,7 +114,7 @@ class Knobs:
         self.config: Invocation | None = None
         """The user's own call that takes the options' arguments, if there is just one."""
 
-    def statements(self, setting: Setting, writer: Writer) -> Iterator[str]:
+    def statements(self, setting: Setting, writer: SourceWriter) -> Iterator[str]:
         """What makes the setting, of a variable that is named as `parameter` is."""
         yield LAYER_OF
         yield "def annotate_the_rest(model, annotate=quantizer.annotate):"
@@ -126,10 +126,10 @@ class Knobs:
         yield "    return model\n"
         yield "quantizer.annotate = annotate_the_rest"
 
-    def can_raise(self, layer: Layer, level: Level) -> bool:
+    def can_raise(self, layer: TunableLayer, level: Level) -> bool:
         return not level.only or level.only in layer.operators
 
-    def as_made(self, setting: Setting, layers: Sequence[Layer]) -> Setting:
+    def as_made(self, setting: Setting, layers: Sequence[TunableLayer]) -> Setting:
         """With the layers that its code would raise as well."""
         return setting
 
@@ -163,7 +163,7 @@ class Knobs:
         return Snippet(f"{name}($it)", imports, (function,))
 
     def _written(self, setting: Setting) -> tuple[tuple[str, ...], str]:
-        writer = Writer()
+        writer = SourceWriter()
         body = "\n".join(self.statements(setting, writer))
         return tuple(sorted(writer.imports, key=lambda line: (line.startswith("from"), line))), body
 
@@ -176,7 +176,7 @@ def unused_name(wanted: str, call: Invocation) -> str:
     return next(name for name in names if not re.search(rf"\bdef {name}\(|\b{name} = ", source))
 
 
-def names_of(variable: str, layers: Iterable[Layer]) -> str:
+def names_of(variable: str, layers: Iterable[TunableLayer]) -> str:
     return bracketed(f"{variable} = [", [f'"{layer.name}"' for layer in layers], "]")
 
 

@@ -22,11 +22,11 @@ _EDGE_OPS = "from executorch.exir.dialects._ops import ops"
 _IMPORTABLE = {"torch", "torchao", "executorch", "numpy", *sys.stdlib_module_names} - {"__main__"}
 
 
-class Unwritable(ObservatoryError):
+class NoSourceForm(ObservatoryError):
     """Something in the pipeline cannot be written as source."""
 
 
-class Writer:
+class SourceWriter:
     """Gathers what the expressions that it writes need: imports, definitions, and statements that come first."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class Writer:
         if module.partition(".")[0] not in _IMPORTABLE:
             return self._copied(value)
         if "<" in name:
-            raise Unwritable(f"`{module}.{name}` cannot be imported by name")
+            raise NoSourceForm(f"`{module}.{name}` cannot be imported by name")
         if module != "builtins":
             self.imported(module, name.partition(".")[0])
         return str(name)
@@ -92,18 +92,18 @@ class Writer:
         try:
             text = textwrap.dedent(inspect.getsource(value))
         except (OSError, TypeError):
-            raise Unwritable(f"the source of `{name}` is not available") from None
+            raise NoSourceForm(f"the source of `{name}` is not available") from None
         if name == "<lambda>":
-            raise Unwritable("a lambda cannot be copied into the script; write it with `def`")
+            raise NoSourceForm("a lambda cannot be copied into the script; write it with `def`")
         if inspect.isclass(value) and issubclass(value, sys.modules["torch"].nn.Module):
-            raise Unwritable(f"the set-up names `{name}`, which is part of your model")
+            raise NoSourceForm(f"the set-up names `{name}`, which is part of your model")
         self.definitions[name] = ""
         for needed, target in _referred_to(value, compile(text, name, "exec")):
             if inspect.ismodule(target) and target.__name__ == "exir.ops":
                 self.imports.add(f"{_EDGE_OPS} as {needed}")
             elif inspect.ismodule(target):
                 if target.__name__.partition(".")[0] not in _IMPORTABLE:
-                    raise Unwritable(f"`{name}` uses `{target.__name__}`, which a maintainer may not have")
+                    raise NoSourceForm(f"`{name}` uses `{target.__name__}`, which a maintainer may not have")
                 alias = "" if needed == target.__name__ else f" as {needed}"
                 self.imports.add(f"import {target.__name__}{alias}")
             elif (written := self.expression(target)) != needed:
@@ -115,10 +115,10 @@ class Writer:
 
 def snippet_of(value: Any) -> Snippet:
     """For a value that can be written as one expression."""
-    writer = Writer()
+    writer = SourceWriter()
     text = writer.expression(value)
     if writer.statements:
-        raise Unwritable("it takes several statements")
+        raise NoSourceForm("it takes several statements")
     imports = writer.imports | ({"import torch"} if "torch." in text else set())
     return Snippet(text, tuple(sorted(imports)), tuple(writer.definitions.values()))
 
@@ -172,14 +172,14 @@ def _constructor_arguments(value: Any) -> dict[str, Any]:
     try:
         parameters = inspect.signature(type(value)).parameters
     except ValueError:  # A native class need not have a signature.
-        raise Unwritable(f"it is not known how a `{type(value).__name__}` is made") from None
+        raise NoSourceForm(f"it is not known how a `{type(value).__name__}` is made") from None
     arguments = {}
     for name, parameter in parameters.items():
         if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             continue
         held = getattr(value, name, getattr(value, f"_{name}", parameter.default))
         if held is parameter.empty:
-            raise Unwritable(f"it is not known with which `{name}` the `{type(value).__name__}` was made")
+            raise NoSourceForm(f"it is not known with which `{name}` the `{type(value).__name__}` was made")
         if held is not parameter.default:
             arguments[name] = held
     return arguments

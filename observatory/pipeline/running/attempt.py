@@ -24,7 +24,7 @@ from observatory.pipeline.keeping.graphs import GraphCopy
 from observatory.pipeline.keeping.models import RunningModel, model_copy_in, shared_buffers
 from observatory.pipeline.pipeline import Origin, Pipeline
 from observatory.pipeline.running.building import Builder
-from observatory.pipeline.running.patterns import hasten_torchao
+from observatory.pipeline.running.patterns import skip_needless_tracing
 from observatory.pipeline.running.runners import (
     Built,
     EagerRunner,
@@ -42,7 +42,7 @@ from observatory.schema.work import delegated_share
 
 
 def settle_in(pipeline: Pipeline) -> None:
-    hasten_torchao()
+    skip_needless_tracing()
     for backend in pipeline.backends:
         backend.hasten()
 

@@ -24,7 +24,7 @@ def trace_patterns_once(module: ModuleType) -> None:
         setattr(module, _TRACE, functools.partial(_traced_once, trace))
 
 
-def hasten_torchao() -> None:
+def skip_needless_tracing() -> None:
     """`convert_pt2e` traces 96 patterns of QAT for any graph that has a BatchNorm, also after plain calibration."""
     qat = sys.modules.get("torchao.quantization.pt2e.qat_utils")
     if qat and inspect.isfunction(fold := getattr(qat, _FOLD, None)):

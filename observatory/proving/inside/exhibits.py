@@ -27,7 +27,7 @@ from observatory.pipeline.running.trials import verdict_of
 from observatory.pipeline.samples import NotReplayable
 from observatory.proving.inside.arguments import declared_sizes, leaves_of
 from observatory.proving.inside.witness import Witness
-from observatory.proving.observations import Model, Program
+from observatory.proving.observations import Model, ObservedProgram
 from observatory.proving.sizes import DynamicSize
 from observatory.recording import worker
 from observatory.schema.arm import ARM_CHECK, ArmCheck
@@ -147,11 +147,11 @@ class Exhibits:
             table_sizes=list(dict.fromkeys(len(it) for it in held_values if it.dim() == 2)),
         )
 
-    def describe_program(self, held: HeldProgram, seconds: float) -> Program:
+    def describe_program(self, held: HeldProgram, seconds: float) -> ObservedProgram:
         pipeline = held.pipeline
         records = {stage.record for stage in pipeline.stages}
         constants = pipeline.lowering and pipeline.lowering.arguments.get("constant_methods")
-        return Program(
+        return ObservedProgram(
             wishes_of(pipeline),
             self._verdict(held, seconds),
             is_built=held.manager is not None,

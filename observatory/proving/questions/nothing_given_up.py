@@ -11,7 +11,7 @@ from torch import Tensor
 from observatory.pipeline.judging.wishes import given_up
 from observatory.pipeline.samples import Sample
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
-from observatory.proving.observations import Form, Program
+from observatory.proving.observations import Form, ObservedProgram
 from observatory.proving.pairs import Pair
 from observatory.proving.probes import Variations
 from observatory.proving.rulings import Counterexample
@@ -54,7 +54,7 @@ def nothing_given_up(hearing: Hearing) -> str:
     return f"It keeps the backend, the quantization, the sizes, the methods, and the {hearing.noun}'s calls and checks."
 
 
-def _keeps_the_program(hearing: Hearing, old: Program, new: Program) -> None:
+def _keeps_the_program(hearing: Hearing, old: ObservedProgram, new: ObservedProgram) -> None:
     if old.wishes.is_lowered and not new.wishes.is_lowered:
         raise Refuted("The model is no longer lowered to a program.")
     if lost := given_up(old.wishes, old.verdict, new.verdict):
@@ -78,7 +78,7 @@ def _keeps_the_program(hearing: Hearing, old: Program, new: Program) -> None:
         raise Refuted(f"The accuracy falls from {was:.1f} dB to {now:.1f} dB.")
 
 
-def _keeps_the_integers(hearing: Hearing, old: Program, new: Program) -> None:
+def _keeps_the_integers(hearing: Hearing, old: ObservedProgram, new: ObservedProgram) -> None:
     now = new.layers.integer_share if new.layers else None
     if now is None or not old.wishes.integers:
         return
@@ -129,7 +129,7 @@ def _keeps_the_sizes(hearing: Hearing, pair: Pair) -> None:
             )
 
 
-def _keeps_the_calls(hearing: Hearing, old: Program, new: Program) -> None:
+def _keeps_the_calls(hearing: Hearing, old: ObservedProgram, new: ObservedProgram) -> None:
     if new.call_count < old.call_count:
         raise Refuted(
             f"The {hearing.noun} made {counted(old.call_count, 'call')} of the program, and now makes {new.call_count}."

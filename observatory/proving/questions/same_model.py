@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from observatory.pipeline.samples import Sample
-from observatory.proving.comparison import LEAST_SECONDS, Comparison, Incomparable
+from observatory.proving.comparison import LEAST_SECONDS, Incomparable, PairComparison
 from observatory.proving.hearing import Hearing, Unsettled
 from observatory.proving.observations import Form
 
@@ -16,7 +16,7 @@ def same_model(hearing: Hearing) -> str:
         raise Unsettled(f"The {side} {hearing.noun} exports no model, so there is nothing to compare.")
     changes = []
     for pair in hearing.pairs:
-        comparison = Comparison(hearing, pair)
+        comparison = PairComparison(hearing, pair)
         try:
             comparison.make()
         except Incomparable as change:

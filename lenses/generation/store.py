@@ -18,7 +18,7 @@ from observatory.pipeline.running import run_search
 from observatory.schema.generation import GENERATION, PHASE, Generation, Text
 from observatory.schema.programs import Program
 
-from .checks import Check
+from .checks import GenerationCheck
 from .loops import summary_of
 from .runners import NativeRunner
 
@@ -28,12 +28,12 @@ if TYPE_CHECKING:
 _TEXTS_KEPT = 100
 
 
-class Book:
+class GenerationStore:
     def __init__(self, lens: Lens) -> None:
         self.lens = lens
         self.texts: dict[int, Text] = {}
         """By record. They outlive the recording, and never leave this process."""
-        self._waiting: collections.deque[tuple[Step, Check]] = collections.deque()
+        self._waiting: collections.deque[tuple[Step, GenerationCheck]] = collections.deque()
         self._state_tried: set[int] = set()
 
     @property
@@ -76,7 +76,7 @@ class Book:
         for old in list(self.texts)[:-_TEXTS_KEPT]:
             del self.texts[old]
 
-    def put_off(self, step: Step, check: Check) -> None:
+    def put_off(self, step: Step, check: GenerationCheck) -> None:
         if not check.methods:
             step.data.unchecked = "its program was not lowered in this session, or its graphs were not kept"
             step.save()
@@ -89,7 +89,9 @@ class Book:
     def put_off_turns(self, step: Step, runner: NativeRunner) -> None:
         if runner.turns[-1].answer is not None and runner.turns[-1].is_sampled:
             step.data.remarks.append("Its tokens are those that the tokenizer makes of its text.")
-        check = Check(step.data, self.methods_of(runner.program), runner.tokenizer, self.config.steps)
+        check = GenerationCheck(
+            step.data, self.methods_of(runner.program), runner.tokenizer, self.config.steps
+        )
         self.put_off(step, replace(check, runner=runner, turns=list(runner.turns), text=self.texts[step.id]))
 
     def check_all(self) -> None:
@@ -102,7 +104,7 @@ class Book:
                 step.data.unchecked, deadline = "it was interrupted", 0.0
             step.save()
 
-    def _check(self, step: Step, check: Check, seconds: float) -> None:
+    def _check(self, step: Step, check: GenerationCheck, seconds: float) -> None:
         def hear(news: tuple[Generation, Text]) -> None:
             step.data, text = news
             self.keep(step, text)

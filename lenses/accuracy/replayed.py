@@ -16,7 +16,7 @@ from observatory.schema.gaps import Gap, coarsest, worst
 from observatory.schema.ladder import EXPORTED, RUNTIME, Drop, Ladder, Rung
 
 from . import across_runtime
-from .plans import Plan
+from .plans import ReplayPlan
 
 Progress = Iterator[Ladder | str]
 """The ladder as it stands, or what is being done."""
@@ -42,9 +42,9 @@ def attempt(ladder: Ladder, what: str) -> Iterator[None]:
         ladder.leave_out(f"{what}: {str(why).rstrip('.')}.")
 
 
-class Climb:
+class ReplayedLadder:
     def __init__(
-        self, plan: Plan, reached: list[Reached], names: list[str], peaks: across_runtime.Peaks | None
+        self, plan: ReplayPlan, reached: list[Reached], names: list[str], peaks: across_runtime.Peaks | None
     ) -> None:
         self.plan, self.samples, self.ladder = plan, plan.samples, plan.ladder
         self.reached, self.names, self.peaks = reached, names, peaks
