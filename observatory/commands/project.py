@@ -6,11 +6,13 @@ import argparse
 import contextlib
 import importlib
 import signal
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from observatory import confinement
+from observatory.commands.launches import InlinedLaunches
 from observatory.commands.script import Script
 from observatory.commands.standard_input import RepeatedInput
 from observatory.errors import ObservatoryError
@@ -60,7 +62,10 @@ class ScriptProject(Project):
         return self.script.begin_session(self._options, archive)
 
     def run(self, revision: Revision) -> BaseException | None:
-        return self.script.run()
+        launches = InlinedLaunches()
+        error = self.script.run()
+        # A launcher's own exception says only that a program failed, and not why.
+        return (launches.last_error or error) if isinstance(error, subprocess.CalledProcessError) else error
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_input": None}

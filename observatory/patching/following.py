@@ -11,7 +11,7 @@ from observatory.patching.names import declarations
 from observatory.patching.sources import Source, Sources, key_of, name_of
 from observatory.patching.trails import Trail, TrailPoint, stores_of, trails_to
 
-_LOADERS = ("load", "loads", "safe_load", "full_load")
+_LOADERS = ("load", "loads", "safe_load", "full_load", "compose")
 _REPORTS = ("print", "debug", "info", "warning")
 
 
@@ -34,8 +34,17 @@ def origins_of(sources: Sources, start: TrailPoint, old: object, alone: bool = T
 def keys_in_a_file(sources: Sources, start: TrailPoint) -> list[tuple[str, ...]]:
     """Where the value may have been loaded, as by `yaml.safe_load`: the keys that lead to it there."""
     ends = (trail[-1] for trail in trails_to(sources, start))
-    loaded = (it for it in ends if isinstance(it.node, cst.Call) and name_of(it.node.func) in _LOADERS)
-    return list(dict.fromkeys(it.keys for it in loaded if it.keys))
+    return list(dict.fromkeys(it.keys for it in ends if it.keys and _is_loaded(sources, it)))
+
+
+def _is_loaded(sources: Sources, end: TrailPoint) -> bool:
+    """Whether it is what a loader returns, or what `@hydra.main` hands to its function."""
+    if isinstance(end.node, cst.Call):
+        return name_of(end.node.func) in _LOADERS
+    parameters = (it for it in declarations(sources, end.source, end.node) if isinstance(it[1], cst.Param))
+    functions = filter(None, (source.function_of(it) for source, it in parameters))
+    decorators = (it.decorator for function in functions for it in function.decorators)
+    return any(isinstance(it, cst.Call) and name_of(it.func) == "main" for it in decorators)
 
 
 def is_a_setting(sources: Sources, start: TrailPoint) -> bool:

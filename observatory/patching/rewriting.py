@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import inspect
 import pkgutil
 import re
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import libcst as cst
 
-from observatory.patching import cells, following, layout, settings_files, syntax
+from observatory.patching import cells, following, layout, overrides, settings_files, syntax
 from observatory.patching.editor import Editor, Step
 from observatory.patching.patches import FilePatch, Patch, changed_statements
 from observatory.patching.sources import Source, Sources, Unpatchable
@@ -142,7 +143,7 @@ class _Rewriter:
                 if argument
                 else self._set_elsewhere(rewrite, source, call)
             )
-            if any(self._where_it_was_set(it, rewrite.old, code) for it in starts):
+            if any(self._where_it_was_set(it, rewrite, code) for it in starts):
                 return None
         if argument is None:
             if code.placeholders:
@@ -175,12 +176,18 @@ class _Rewriter:
             following.keys_in_a_file(self._sources, start)
         )
 
-    def _where_it_was_set(self, start: TrailPoint, old: object, code: Snippet) -> bool:
+    def _where_it_was_set(self, start: TrailPoint, rewrite: changes.NewArgument, code: Snippet) -> bool:
         """Whether the change could be made there."""
+        old, arguments = rewrite.old, rewrite.site.place.arguments if rewrite.site.place else ()
         for keys in following.keys_in_a_file(self._sources, start):
-            if path := settings_files.file_with(self._sources, keys, old):
+            if override := overrides.override_of(keys, arguments):
+                source, string, text = overrides.with_value(self._sources, override, code.text)
+                self._change(source, string, Snippet(text), operator.methodcaller("with_changes", value=text))
+                return True
+            if found := settings_files.file_with(self._sources, keys, old, arguments):
+                path, own_keys = found
                 self._settings[path] = settings_files.with_value(
-                    path, self._settings.get(path), keys, code.text
+                    path, self._settings.get(path), own_keys, code.text
                 )
                 return True
         origins = following.origins_of(self._sources, start, old)

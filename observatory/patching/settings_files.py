@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import json
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import libcst as cst
 import tomlkit
 import yaml
 
+from observatory.patching.overrides import override_of
 from observatory.patching.patches import FilePatch
 from observatory.patching.sources import Sources, Unpatchable
 from observatory.pipeline.places import is_the_users_file
@@ -24,16 +24,37 @@ _LARGEST = 1 << 18
 _FOLDERS = ("*", "*/*", "*/*/*")
 
 
-def file_with(sources: Sources, keys: Sequence[str], old: object) -> Path | None:
-    """The one that the run was given or that its code names, and else the only one in the project with that value."""
-    for candidates in (_given(), _named_in(sources), _in_the_project()):
-        found = {it.resolve() for it in candidates if _is_settings(it) and _has(it, keys, old)}
+def file_with(
+    sources: Sources, keys: Sequence[str], old: object, arguments: Sequence[str]
+) -> tuple[Path, Sequence[str]] | None:
+    """The file that has the value, and its keys there.
+
+    That is one among the run's `arguments` or one that its code names, and else the only one in the project.
+    """
+    given = (Path(it.rpartition("=")[2]) for it in arguments)
+    for candidates in (given, _named_in(sources), _in_the_project()):
+        paths = {it.resolve() for it in candidates if _is_settings(it)}
+        found = {it: keys for it in paths if _value_at(it, keys) == old}
+        found = found or {
+            it: keys[1:] for it in _chosen(paths, keys[0], arguments) if _value_at(it, keys[1:]) == old
+        }
         if len(found) == 1:
-            return found.pop()
+            return found.popitem()
         if found:
             names = ", ".join(sorted(map(os.path.relpath, found)))
             raise Unpatchable(f"`{'.'.join(keys)}` is set in several files, and any may be meant: {names}")
     return None
+
+
+def _chosen(paths: set[Path], group: str, arguments: Sequence[str]) -> list[Path]:
+    """Hydra takes a group's settings from a file in the group's folder, which an override or `defaults` names."""
+    options = [it for it in paths if it.parent.name == group]
+    if override := override_of([group], arguments):
+        return [it for it in options if it.stem == override.partition("=")[2]]
+    homes = {it.parent.parent for it in options}
+    lists = (_value_at(it, ["defaults"]) for it in paths if it.parent in homes)
+    defaults = [entry for each in lists if isinstance(each, list) for entry in each]
+    return [it for it in options if {group: it.stem} in defaults]
 
 
 def with_value(path: Path, earlier: FilePatch | None, keys: Sequence[str], code: str) -> FilePatch:
@@ -83,7 +104,8 @@ def _yaml_node(node: Any, keys: Sequence[str]) -> Any:
     return node
 
 
-def _has(path: Path, keys: Sequence[str], old: object) -> bool:
+def _value_at(path: Path, keys: Sequence[str]) -> object:
+    """Gives `...` where the file has no such value."""
     try:
         text = path.read_text("utf-8-sig")
         if path.suffix == ".toml":
@@ -93,17 +115,13 @@ def _has(path: Path, keys: Sequence[str], old: object) -> bool:
         for key in keys:
             value = value[key]
     except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError):
-        return False
-    return bool(value == old)
+        return ...
+    return value
 
 
 def _is_settings(path: Path) -> bool:
     is_a_file = path.suffix in _SUFFIXES and os.path.isfile(path) and is_the_users_file(str(path))
     return is_a_file and path.stat().st_size <= _LARGEST
-
-
-def _given() -> Iterator[Path]:
-    yield from (Path(it.rpartition("=")[2]) for it in sys.argv[1:])
 
 
 def _named_in(sources: Sources) -> Iterator[Path]:

@@ -11,7 +11,19 @@ from observatory.patching.names import Declared, declarations
 from observatory.patching.sources import Source, Sources, key_of, name_of, newest_only
 
 _MOST_STEPS = 24
-_HAND_ON = ("list", "tuple", "int", "bool", "float", "dict", "vars", "copy", "deepcopy", "replace")
+_HAND_ON = (
+    "list",
+    "tuple",
+    "int",
+    "bool",
+    "float",
+    "dict",
+    "vars",
+    "copy",
+    "deepcopy",
+    "replace",
+    "to_container",
+)
 """Functions whose result has the value, or the members, of their first argument."""
 _PARSERS = ("parse_args", "parse_known_args")
 

@@ -35,6 +35,8 @@ class Place:
     """The user's own calls that led to it, innermost first."""
     library: str = ""
     """Where a library made the call, the function of that library which the user called."""
+    arguments: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The command line of the program that made it, which may name the file with its settings."""
 
     @property
     def where(self) -> Where:
@@ -106,7 +108,7 @@ def here() -> Place | None:
                 break
         elif not (frames or timed_line) and _package_of(frame) not in ("observatory", "wrapt", "contextlib"):
             library = f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"
-    return Place(tuple(frames), library) if frames else None
+    return Place(tuple(frames), library, tuple(sys.argv[1:])) if frames else None
 
 
 def _package_of(frame: FrameType) -> str:

@@ -118,3 +118,46 @@ def test_a_signal_without_a_name_is_told_by_its_number(capsys):
     number = signal.SIGRTMIN + 1
     assert in_a_child(signal.raise_signal, number) == -number
     assert f"died of signal {number}" in capsys.readouterr().err
+
+
+BUILDER = """\
+import json, os, sys, torch
+from executorch.exir import to_edge
+import seen
+
+seen.names.append(sys.argv[1])
+assert seen.names == [sys.argv[1]] and os.environ["STAGE"] == "build"
+settings = json.load(open(sys.argv[1]))
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout(settings["dropout"]))
+to_edge(torch.export.export(model, (torch.ones(8, 4),))).to_executorch()
+print("built", sys.argv[1])
+"""
+LAUNCHER = """\
+import os, subprocess, sys
+how = dict(cwd="work", env={**os.environ, "STAGE": "build"})
+said = subprocess.check_output([sys.executable, "-u", "-m", "build", "a.json"], text=True, **how)
+assert said == "built a.json\\n" and "STAGE" not in os.environ
+assert subprocess.call(f"{sys.executable} build.py b.json", shell=True, **how) == 0
+assert os.system(f"{sys.executable} work/seen.py") == 3 << 8
+"""
+
+
+def test_the_programs_that_a_launcher_starts_are_cured_and_proved(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    (tmp_path / "all.py").write_text(LAUNCHER)
+    (work / "build.py").write_text(BUILDER)
+    (work / "seen.py").write_text("names = []\nif __name__ == '__main__':\n    raise SystemExit(3)\n")
+    (work / "a.json").write_text('{"dropout": 0.0}')
+    (work / "b.json").write_text('{"dropout": 0.5}')
+    run = processes.warm("fix", "--apply", "all.py", cwd=tmp_path)
+    assert run.returncode == 0, run.stdout
+    assert (work / "build.py").read_text() == BUILDER.replace("export(model,", "export(model.eval(),")
+
+
+def test_a_launcher_fails_with_the_error_of_its_program(tmp_path):
+    (tmp_path / "all.py").write_text(
+        "import subprocess, sys\nsubprocess.run([sys.executable, 'one.py'], check=True)\n"
+    )
+    (tmp_path / "one.py").write_text("import json\njson.loads('{')\n")
+    run = processes.warm("fix", "all.py", cwd=tmp_path)
+    assert run.returncode == 1 and "fails at one.py:2 with JSONDecodeError" in run.stdout, run.stdout

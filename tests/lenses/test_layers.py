@@ -2,14 +2,12 @@ import copy
 import json
 import linecache
 from collections import OrderedDict
-from importlib.metadata import version
 
 import pytest
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes.constant_prop_pass import constant_prop_pass
-from packaging.version import Version
 from torch import nn
 
 import observatory
@@ -19,12 +17,18 @@ from observatory.formats.etdump import Event
 from observatory.lenses.profile.host import etdump_of
 from observatory.pipeline.running.timing import undisturbed
 from observatory.recording.built_lines import built_lines
-from tests.support.models import Apply, Net, alarms, example, finding, load, to_qnn, to_xnnpack
-from tests.support.quantizing import noise, quantize, xnnpack_quantizer
-
-needs_the_tracer = pytest.mark.skipif(
-    Version(version("executorch")) < Version("1.6"), reason="older runtimes have no event tracer"
+from tests.support.models import (
+    Apply,
+    Net,
+    alarms,
+    example,
+    finding,
+    load,
+    needs_the_tracer,
+    to_qnn,
+    to_xnnpack,
 )
+from tests.support.quantizing import noise, quantize, xnnpack_quantizer
 
 
 def lower(model, *inputs, **options):
@@ -275,6 +279,7 @@ def test_a_slow_kernel_with_few_multiply_adds_is_found_by_its_time(session):
     assert rows_of(session)["pool"].ms == timing.outside_ms
 
 
+@needs_the_tracer
 def test_a_program_that_is_all_delegated_is_not_run(session):
     lower(pooling(nn.Sequential(nn.ZeroPad2d(1), nn.AvgPool2d(3, 1))).eval(), torch.rand(1, 3, 96, 96))
     table = table_of(session)

@@ -16,7 +16,7 @@ from observatory.pipeline.running.timing import time_side_by_side
 from observatory.pipeline.samples import Sample
 from tests.lenses.test_precision import on_xnnpack, with_a_loud_channel
 from tests.support import processes
-from tests.support.models import finding
+from tests.support.models import finding, needs_the_tracer
 from tests.support.quantizing import noise, quantize, sqnr
 
 HEAD = """\
@@ -147,6 +147,7 @@ def test_convolutions_are_quantized_too_and_a_size_out_of_reach_says_what_is_lef
     assert "The largest layers of your program are `0`" in found.verdict
 
 
+@needs_the_tracer
 def test_constant_work_is_folded_to_reach_a_time_and_nothing_is_quantized(session, tmp_path):
     model = """\
     class Adapted(nn.Module):

@@ -1,5 +1,6 @@
 """A change, made in source as people write it. Each script really runs, so its call's place is Python's own."""
 
+import os
 import runpy
 import subprocess
 import sys
@@ -30,9 +31,9 @@ def patched(tmp_path, monkeypatch):
     def patch(script, rewrite, **others):
         files = {"script": script, **others}
         for name, text in files.items():
-            (tmp_path / (name if "." in name else f"{name}.py")).write_bytes(
-                text if isinstance(text, bytes) else textwrap.dedent(text).encode()
-            )
+            path = tmp_path / (name if "." in name else f"{name}.py")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
         for name in others:
             sys.modules.pop(name, None)
         runpy.run_path(str(tmp_path / "script.py"), {"lower": library.lower}, "__main__")
@@ -41,7 +42,7 @@ def patched(tmp_path, monkeypatch):
         [best, *_] = patches_for(change, Sources(frame.file for frame in site.place.frames))
         for name in others:
             sys.modules.pop(name, None)
-        return {file.file.rpartition("/")[2]: file.after for file in best.files}
+        return {os.path.relpath(file.file): file.after for file in best.files}
 
     return patch
 
@@ -116,6 +117,38 @@ def test_a_value_is_changed_in_the_file_that_keeps_it(patched, name, loading, co
     script = f"import json, tomlkit, yaml, helper\nhelper.build({loading}(open('{name}', 'rb'))['q'])\n"
     files = {name: content.encode(), "unused.yaml": "q: {size: 16}"}
     assert patched(script, size_32, helper=HELPER, **files) == {name: content.replace("16", "32").encode()}
+
+
+HYDRA = """\
+import sys, hydra, helper
+sys.argv = ["script.py", "hydra.run.dir=out", "hydra/job_logging=none", "hydra/hydra_logging=none", {override}]
+@hydra.main(config_path="conf", config_name="all", version_base=None)
+def main(cfg):
+    helper.build(cfg.q)
+main()
+"""
+GROUPS = {
+    "conf/all.yaml": "defaults:\n  - q: small\n  - _self_\n",
+    "conf/q/small.yaml": "size: 16\n",
+    "conf/q/other.yaml": "size: 16  # too\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("override", "changed"),
+    [("", "conf/q/small.yaml"), ("'q=other'", "conf/q/other.yaml"), ("'++q.size=16'", "script.py")],
+)
+def test_a_hydra_setting_is_changed_where_hydra_takes_it_from(patched, monkeypatch, override, changed):
+    monkeypatch.setattr("sys.argv", ["script.py"])
+    files = {**GROUPS, "script.py": HYDRA.format(override=override)}
+    new = patched(files["script.py"], size_32, helper=HELPER, **GROUPS)
+    assert new == {changed: files[changed].replace("16", "32").encode()}
+
+
+def test_an_override_on_the_users_own_command_line_is_told_and_no_file_is_changed(patched, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["script.py", "q.size=16"])
+    with pytest.raises(Unpatchable, match=r"on the command line. Run it with `q.size=32`"):
+        patched(HYDRA.format(override="*sys.argv[1:]"), size_32, helper=HELPER, **GROUPS)
 
 
 def test_a_helpers_setting_is_never_replaced_by_a_constant(patched):

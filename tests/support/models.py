@@ -1,7 +1,15 @@
 """Tiny models and pipelines that many tests share."""
 
+from importlib.metadata import version
+
+import pytest
 import torch
+from packaging.version import Version
 from torch import nn
+
+needs_the_tracer = pytest.mark.skipif(
+    Version(version("executorch")) < Version("1.6"), reason="older runtimes have no event tracer"
+)
 
 
 class Net(nn.Module):
