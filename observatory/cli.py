@@ -114,6 +114,13 @@ def _parser() -> argparse.ArgumentParser:
 
     fix = command("fix", "fix:fix", "run a script, and print a patch that is proved to cure its fault")
     fix.add_argument("--apply", action="store_true", help="also write the patch")
+    fix.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="what was tried; default: the script's name with .fix.obs",
+    )
     target = fix.add_argument_group("targets", "Find the shortest patch that meets all of those given.")
     target.add_argument("--target-db", type=float, metavar="N", help="the least SQNR against the float model")
     target.add_argument(
@@ -126,6 +133,8 @@ def _parser() -> argparse.ArgumentParser:
     target.add_argument(
         "--target-ms", type=float, metavar="N", help="the longest inference, on one core of this machine"
     )
+    device = fix.add_argument_group("device", "Measure --target-ms over adb, as `benchmark` does.")
+    _add_device_arguments(device, needs_a_runner=False)
     _add_confinement_arguments(fix)
     _add_script_arguments(fix)
 
@@ -142,19 +151,10 @@ def _parser() -> argparse.ArgumentParser:
 
     benchmark = command("benchmark", "benchmark:benchmark", "time a .pte on a device, and repeat one input")
     benchmark.add_argument("program", type=Path, metavar="MODEL.pte")
-    benchmark.add_argument(
-        "--runner",
-        required=True,
-        metavar="FILE",
-        help="executor_runner or qnn_executor_runner, for the device",
-    )
-    benchmark.add_argument("--serial", help="default: the only device")
+    _add_device_arguments(benchmark, needs_a_runner=True)
     benchmark.add_argument("--method", metavar="NAME", help="default: forward")
     benchmark.add_argument(
         "--input", action="append", metavar="FILE", help="an input's bytes; default: noise"
-    )
-    benchmark.add_argument(
-        "--push", action="append", default=[], metavar="FILE", help="a library or a .ptd that the run needs"
     )
     benchmark.add_argument("--runs", type=int, default=20, metavar="N", help="starts of the runner (20)")
     benchmark.add_argument("--iterations", type=int, default=10, metavar="N", help="inferences in each (10)")
@@ -163,6 +163,19 @@ def _parser() -> argparse.ArgumentParser:
     command("skill", "skill:skill", "print the SKILL.md that teaches a coding assistant to use observatory")
     command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN, the Arm runner and adb")
     return parser
+
+
+def _add_device_arguments(parser: argparse._ActionsContainer, needs_a_runner: bool) -> None:
+    parser.add_argument(
+        "--runner",
+        required=needs_a_runner,
+        metavar="FILE",
+        help="executor_runner or qnn_executor_runner, for the device",
+    )
+    parser.add_argument("--serial", help="default: the only device")
+    parser.add_argument(
+        "--push", action="append", default=[], metavar="FILE", help="a library or a .ptd that the run needs"
+    )
 
 
 def _add_confinement_arguments(parser: argparse.ArgumentParser) -> None:

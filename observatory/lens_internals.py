@@ -6,6 +6,7 @@ from observatory.analysis.layers import layer_tables, layer_tree, names_of, newe
 from observatory.analysis.log_levels import Line
 from observatory.analysis.programs import line_that_built, nodes_calling, partitionings_behind, program_with
 from observatory.analysis.scores import scores_of
+from observatory.api import begin as begin_session
 from observatory.child_sessions import Launches, process_of
 from observatory.lens_code import hooked
 from observatory.recording.built_lines import built_lines
@@ -13,6 +14,8 @@ from observatory.recording.child_site.sitecustomize import POSITION_OF_ENV
 from observatory.recording.environment import process_mark
 from observatory.recording.methods import method_at_hand
 from observatory.recording.sites import loop_variables, users_sources, users_values, variable_holding
+from observatory.recording.worker import outside
+from observatory.recording.worker_process import FailedOutside
 from observatory.views.inferences import (
     inference_overview,
     inference_views,
@@ -24,8 +27,10 @@ from observatory.views.stderr import say, say_progress
 
 __all__ = [
     "POSITION_OF_ENV",
+    "FailedOutside",
     "Launches",
     "Line",
+    "begin_session",
     "built_lines",
     "hooked",
     "inference_overview",
@@ -43,6 +48,7 @@ __all__ = [
     "names_of",
     "newest_layers",
     "nodes_calling",
+    "outside",
     "partitionings_behind",
     "place_of",
     "process_mark",

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from observatory.lens import (
     Budget,
@@ -25,14 +25,15 @@ from observatory.lens import (
 from observatory.lens_internals import say_progress
 from observatory.pipeline import Sample
 from observatory.pipeline.editing import Change
-from observatory.pipeline.judging import those_that_changed, wishes_of
+from observatory.pipeline.judging import wishes_of
 from observatory.pipeline.keeping import PIPELINE_KEPT, has_tracker, remedies_for
 from observatory.pipeline.running import GRACE_SECONDS, run_search
 from observatory.schema.cures import INVESTIGATION, Investigation, Tried
+from observatory.schema.judgements import PROOF, SCRIPT_OUTPUT, JudgedPatch
 
 from .evidence import evidence_of
 from .symptoms import Symptom, symptom_of
-from .views import investigation_views
+from .views import investigation_views, proof_views
 
 if TYPE_CHECKING:
     from observatory.patching.fixes import Fix, Refutation
@@ -64,7 +65,7 @@ class CuresLens(Lens):
     """Tries edits on a copy of a faulty pipeline. A healthy one starts no trial."""
 
     name = "cures"
-    provides = (INVESTIGATION,)
+    provides = (INVESTIGATION, PROOF, SCRIPT_OUTPUT)
     needs = (PIPELINE_KEPT,)
     order = 100  # It needs the other lenses' findings, so it flushes last.
 
@@ -89,7 +90,7 @@ class CuresLens(Lens):
         self._refutations: list[Refutation] = []
         self._seen = 0
         self._cpu_at_start = time.process_time()
-        self.prove: Callable[[Fix, Pipeline, float], Ruling] | None = None
+        self.prove: Callable[[Fix, Pipeline | None, float], Ruling] | None = None
         """Judges a fix within so many seconds. A notebook sets it, since only a notebook can run its own cells."""
         self.new_fixes: list[Fix] = []
         """Found unasked. A notebook shows them under the cell, and empties the list."""
@@ -103,6 +104,20 @@ class CuresLens(Lens):
         """The next search for that finding's cure goes on past this one."""
         self._refutations.append(refutation)
         self._found.pop(refutation.finding, None)
+
+    def note_proof(self, judged: JudgedPatch, output: str = "") -> None:
+        """`output` is what the patched code printed."""
+        step = self.step(None, "proof of a patch", judged, kind=PROOF)
+        step.sources, step.summary = [judged.record] if judged.record else [], judged.judgement.label
+        step.log(output)
+        step.finish()
+
+    def note_output(self, output: str) -> None:
+        """`observatory fix` shows none of what the script prints, and keeps it here."""
+        step = self.step(None, "the script's output", {}, kind=SCRIPT_OUTPUT)
+        step.summary = counted(len(output.splitlines()), "line")
+        step.log(output)
+        step.finish()
 
     def flush(self) -> None:
         if not self.config.automatic or not has_tracker(self.session) or self._seen == self.session.count():
@@ -137,11 +152,15 @@ class CuresLens(Lens):
         target_top1: float | None = None,
         target_mb: float | None = None,
         target_ms: float | None = None,
+        device: Any = None,
+        runner: Any = None,
+        files: Sequence[Any] = (),
     ) -> Fix:
         """The cure for a finding, by default the first, as a patch of your source. Nothing is overwritten.
 
         With targets, the cure is the shortest patch with which the newest model meets them all: an SQNR, a share of
         top-1 answers that are the float model's, a size, and the time of an inference on one core of this machine.
+        With `device`, `runner` and `files`, as `benchmark` takes them, the time is that of your device.
         """
         from observatory.patching.fixes import Fix
 
@@ -150,13 +169,23 @@ class CuresLens(Lens):
         if any(it is not None for it in (target_db, target_top1, target_mb, target_ms)):
             if not hasattr(self.session, "precision"):
                 raise ObservatoryError("A target needs the precision lens, which is switched off.")
+            where = {"device": device, "runner": runner, "files": files}
             recommended: Fix = self.session.precision(
                 target_top1,
                 metric=None if target_top1 is None else "agreement",
                 target_db=target_db,
                 target_mb=target_mb,
                 target_ms=target_ms,
+                **where,
             )
+            recommended.targets = {
+                "db": target_db,
+                "top1": target_top1,
+                "mb": target_mb,
+                "ms": target_ms,
+                **where,
+            }
+            self._judge_for_targets(recommended)
             return recommended
         best = Fix(finding or next((it for it in self.session.findings if it.severity != "note"), None))
         for fault, pipeline, symptom in self._faults(finding):
@@ -167,6 +196,22 @@ class CuresLens(Lens):
             if best.patches:
                 break
         return best
+
+    def _judge_for_targets(self, fix: Fix) -> None:
+        cure = fix.investigation and fix.investigation.cure
+        if not (self.prove and fix.patches and fix.finding and cure) or cure.supposes:
+            return
+        assert fix.investigation
+        try:
+            judgement = self.prove(fix, pipeline_of(self.session, fix.finding), math.inf).judgement
+        except KeyboardInterrupt:  # The search's result is still worth having.
+            return
+        self.note_proof(JudgedPatch(fix.finding.code, fix.finding.record, cure.proof.change, judgement))
+        fix.judgement = judgement
+        if proof := judgement.applied_to(cure.proof):
+            cure.proof = proof
+        else:
+            fix.investigation.cure, fix.patches = None, []
 
     def _budget(self, times: int) -> Budget:
         config, cpu_seconds = self.config, math.inf
@@ -248,20 +293,14 @@ class CuresLens(Lens):
         except KeyboardInterrupt:
             cure.proof, found.was_interrupted = replace(cure.proof, scope="Its proof was interrupted."), True
             return
-        judgement = ruling.judgement
-        if judgement.label == "refuted":
-            refutation = fix.refuted_by(judgement.reason, ruling.refuting_calls)
-            self._refutations.append(refutation)
-            found.result.trials = [it for it in found.result.trials if it.key != cure.key] + [
-                _as_tried(refutation)
-            ]
-            found.result.cure, found.fix, found.was_refuted = None, None, True
-        elif judgement.label == "proved":
-            scope = " ".join((judgement.reason, *judgement.remarks))
-            price, figures = " ".join(judgement.price), those_that_changed(judgement.figures)
-            cure.proof = replace(cure.proof, label="proved", scope=scope, price=price, figures=figures)
-        else:
-            cure.proof = replace(cure.proof, scope=judgement.reason)
+        if proof := ruling.judgement.applied_to(cure.proof):
+            cure.proof = proof
+            return
+        refutation = fix.refuted_by(ruling.judgement.reason, ruling.refuting_calls)
+        self._refutations.append(refutation)
+        others = (it for it in found.result.trials if it.key != cure.key)
+        found.result.trials = [*others, _as_tried(refutation)]
+        found.result.cure, found.fix, found.was_refuted = None, None, True
 
     def views(self, session: Session) -> Iterator[View]:
         for record in session.find(INVESTIGATION, last=1):
@@ -270,6 +309,8 @@ class CuresLens(Lens):
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == INVESTIGATION:
             yield from investigation_views(record)
+        elif record.kind == PROOF:
+            yield from proof_views(record)
 
 
 def _as_tried(refutation: Refutation) -> Tried:

@@ -1,4 +1,4 @@
-"""The trials that were made for a finding."""
+"""The trials that were made for a finding, and the proofs of their patches."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from observatory.lens import Facts, Record, Table, Tone, View
 from observatory.schema.cures import Investigation, Tried
+from observatory.schema.judgements import JudgedPatch
 
 
 def investigation_views(record: Record) -> Iterator[View]:
@@ -32,6 +33,22 @@ def investigation_views(record: Record) -> Iterator[View]:
             tones=list(map(_tone, result.trials)),
             note=note,
         )
+
+
+def proof_views(record: Record) -> Iterator[View]:
+    judged = record.read(JudgedPatch)
+    judgement = judged.judgement
+    facts = {
+        "Change": judged.change,
+        "Verdict": str(judgement),
+        "Price": " ".join(judgement.price),
+        "Notes": " ".join(judgement.remarks),
+    }
+    yield Facts("Proof of a patch", {name: _bare(value) for name, value in facts.items() if value})
+    answers = [[it.question, it.word, _bare(it.why)] for it in judgement.answers]
+    yield Table("Questions", ["question", "answer", "why"], answers)
+    if figures := [[it.name, it.before, it.after] for it in judgement.figures]:
+        yield Table("Figures", ["figure", "before", "after"], figures)
 
 
 def _bare(text: str) -> str:

@@ -10,10 +10,10 @@ import torch
 from observatory.lens import Aim, Edit, Ending, Pipeline, Verdict, Where, listed, size
 from observatory.pipeline import invocations_in
 from observatory.pipeline.editing import Together
-from observatory.pipeline.judging import Measured, figures_and_price, those_that_changed
+from observatory.pipeline.judging import Measured, figures_and_price
 from observatory.schema.cures import Cure
 from observatory.schema.export import EXPORT
-from observatory.schema.findings import Proof
+from observatory.schema.findings import Proof, those_that_changed
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +67,9 @@ class PrecisionLens(Lens):
         method: str | None = None,
         trials: int | None = None,
         every_layer: bool = False,
+        device: Any = None,
+        runner: Any = None,
+        files: Sequence[Any] = (),
     ) -> Recommendation:
         """The shortest change with which the newest model meets all of the targets, as a patch and as code.
 
@@ -75,12 +78,15 @@ class PrecisionLens(Lens):
         and `target_db` then asks for an SQNR as well. `target_mb` is the program's size, and `target_ms` the time
         of an inference on one core of this machine. With only these two, a quantized model keeps the accuracy
         that it has. Otherwise the default is 30 dB. `every_layer` also measures what each quantized layer loses.
+        With `device`, `runner` and `files`, as `benchmark` takes them, the time is that of your device.
         """
         from .answers import recommendation
+        from .on_a_device import DeviceTimer
         from .requests import Request
         from .search import PrecisionSearch
 
-        request = Request(target, samples, labels, metric, target_db, target_mb, target_ms, method)
+        timer = DeviceTimer(device, runner, files) if device or runner else None
+        request = Request(target, samples, labels, metric, target_db, target_mb, target_ms, method, timer)
         subject, goal, result = request.resolved(self.session)
         config = self.config
         budget = Budget(config.seconds, config.trials if trials is None else trials, config.trial_seconds)

@@ -28,6 +28,8 @@ class Recommendation(Fix):
     def verdict(self) -> str:
         assert self.finding
         label = "It is tried, and not proved until your patched source has run." if self else ""
+        if self.judgement:
+            label = " ".join((str(self.judgement), *self.judgement.price))
         return f"{self.finding.title}. {self.finding.detail} {label}".strip()
 
     @property

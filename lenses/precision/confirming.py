@@ -10,12 +10,13 @@ from dataclasses import replace
 from observatory.lens import Budget, Edit, Ending, ObservatoryError, Pipeline, Verdict, counted, trial
 from observatory.pipeline import Sample
 from observatory.pipeline.editing import Change
-from observatory.pipeline.running import Announcement, Built, GraphRunner, time_side_by_side
+from observatory.pipeline.running import Announcement, Built, Duration, GraphRunner, time_side_by_side
 from observatory.schema.gaps import worst
 from observatory.schema.precision import DEFAULT_DB, ESTIMATED, PRESENT, TRIED, Point, Tradeoff
 
 from . import words
 from .goals import Goal
+from .on_a_device import NotTimed
 from .recipes import lines_in
 from .screening import Screen
 from .subjects import ModelToTune
@@ -133,13 +134,13 @@ class Confirmer:
     def _time(self, point: Point, verdict: Verdict) -> None:
         """The user's program is timed again beside each other one, since the machine's speed drifts."""
         assert self.pipeline and verdict.program
-        program, calls = Built(*verdict.program), _largest_calls(self.pipeline)
-        programs = [self._own_program, program] if self._own_program else [program]
-        outcome = time_side_by_side(programs, calls, self.budget.trial_seconds)
-        if not outcome.results:
-            point.refused = words.shortened(f"its timing {outcome}")
+        program = Built(*verdict.program)
+        try:
+            durations = self._side_by_side([self._own_program, program] if self._own_program else [program])
+        except NotTimed as why:
+            point.refused = words.shortened(f"it could not be timed: {why}")
             return
-        own, new = outcome.results[0][0], outcome.results[0][-1]
+        own, new = durations[0], durations[-1]
         if self._own_program is None:
             self._own_program, point.latency, point.latency_noise = program, own.seconds, own.noise
             return
@@ -147,6 +148,16 @@ class Confirmer:
         scale = own_latency / own.seconds
         point.latency_noise = (own.noise + new.noise) * scale
         point.latency = new.seconds * scale if new.differs_from(own) else own_latency
+
+    def _side_by_side(self, programs: list[Built]) -> list[Duration]:
+        assert self.pipeline
+        if timer := self.goal.timer:
+            durations, self.result.timed_on = timer.side_by_side(programs, self.goal.methods)
+            return durations
+        outcome = time_side_by_side(programs, _largest_calls(self.pipeline), self.budget.trial_seconds)
+        if not outcome.results:
+            raise NotTimed(f"its worker {outcome}")
+        return outcome.results[0]
 
     def news(self) -> News:
         self._name_apart()

@@ -15,6 +15,8 @@ from observatory.pipeline.judging import compare
 from observatory.pipeline.keeping import Scorer, Stage, same
 from observatory.schema.gaps import rank, worst
 
+from .on_a_device import DeviceTimer
+
 _FEWEST_TO_SPLIT = 6
 _ENOUGH_HELD_OUT = 4
 _ENOUGH_DECISIONS = 30
@@ -46,6 +48,8 @@ class Goal:
     by_agreement: bool = False
     least_db: float = -math.inf
     """A target for the SQNR, beside one for another metric."""
+    timer: DeviceTimer | None = None
+    """Without one, a time is measured on this machine."""
 
     @property
     def methods(self) -> list[str]:

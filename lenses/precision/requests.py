@@ -12,6 +12,7 @@ from observatory.pipeline.keeping import Supplied, configured_samples, tracker_o
 from observatory.schema.precision import AGREEMENT, DEFAULT_DB, SQNR, Tradeoff
 
 from .goals import Goal, Samples, own_samples, samples_of_methods, supplied_samples
+from .on_a_device import DeviceTimer
 from .subjects import ModelToTune
 
 
@@ -27,6 +28,7 @@ class Request:
     target_mb: float | None
     target_ms: float | None
     method: str | None
+    timer: DeviceTimer | None
 
     def resolved(self, session: Session) -> tuple[ModelToTune, Goal, Tradeoff]:
         """With a result that has no setting yet."""
@@ -41,6 +43,7 @@ class Request:
             scorer, name = given.scorer, given.metric_name or SQNR
         target = self.target_db if self.target is None else self.target
         goal = Goal(DEFAULT_DB if target is None else target, used, scorer, self._by_agreement)
+        goal.timer = self.timer
         name = AGREEMENT if self._by_agreement else name
         result = Tradeoff(goal.target, name, used.searched_are, used.held_out_are, used.caveats)
         result.keeps_accuracy = target is None and self._has_limits
@@ -70,6 +73,10 @@ class Request:
         for most, unit in ((self.target_mb, "size in MB"), (self.target_ms, "time in ms")):
             if most is not None and not (_is_a_number(most) and most > 0):
                 raise ObservatoryError(f"The target is a {unit} above 0, not {most!r}.")
+        if self.timer and self.target_ms is None:
+            raise ObservatoryError(
+                "`device` and `runner` say where `target_ms` is measured, so they need it."
+            )
         if self.target is None:
             if has_a_metric:
                 raise ObservatoryError("A metric needs a `target`, which is the least value that will do.")
@@ -94,10 +101,11 @@ class Request:
             )
         if subject.program.table is None:
             raise ObservatoryError("A target for size or time needs the layers lens, which is switched off.")
-        if self.target_ms is not None and (others := sorted(subject.program.backends - {XNNPACK})):
+        others = sorted(subject.program.backends - {XNNPACK})
+        if self.target_ms is not None and others and not self.timer:
             raise ObservatoryError(
                 f"A target for time is measured on this machine's CPU, which says nothing of {listed(others)}. "
-                "`observatory benchmark` times a program on your device."
+                "To have it measured on your device, pass `--runner`, or in Python `runner` or `device`."
             )
         return subject
 

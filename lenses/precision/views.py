@@ -40,7 +40,7 @@ _AS_GOOD_AS_EXACT_DB = 80.0
 _COSTS: dict[str, tuple[str, Callable[[Point], float | None]]] = {
     "share at higher precision": ("% of the work at higher precision", lambda it: 100 * it.share),
     "size": ("size of the program, MB", lambda it: it.size and it.size / 1e6),
-    "time": ("an inference on this machine, ms", lambda it: it.latency and it.latency * 1e3),
+    "time": ("an inference, ms", lambda it: it.latency and it.latency * 1e3),
     "partitions": ("partitions", lambda it: it.partitions),
 }
 
@@ -142,7 +142,7 @@ def setting_views(record: Record) -> Iterator[View]:
         "Cost": point.raised and f"{point.cost:.2f} times yours",
         "Size": point.size and size(point.size),
         "Partitions": point.partitions,
-        "An inference on this machine": duration(point.latency),
+        f"An inference on {result.timed_on or 'this machine'}": duration(point.latency),
     }
     yield Facts(point.name, {name: value for name, value in facts.items() if value})
     if point.code:

@@ -189,7 +189,10 @@ def _sentences(result: Tradeoff) -> Iterator[str]:
     elif result.has_limits:
         yield f"The program has {' and takes '.join(_size_and_time(result, own))}."
     if result.most_seconds is not None:
-        yield "Times are the CPU time on one core of this machine, as the median of repeated calls after a warm-up."
+        whose = (
+            f"those of {result.timed_on}" if result.timed_on else "the CPU time on one core of this machine"
+        )
+        yield f"Times are {whose}, as the median of repeated calls after a warm-up."
     yield best.supposes
     yield from _beside_throughout(result, best)
     yield f"Checked by {result.checked_by}."
@@ -225,9 +228,7 @@ def price(own: Point, point: Point) -> str:
         said.append(f"an inference takes {duration(own.latency)} as before, within the noise")
     elif own.latency and point.latency:
         noise = f" (±{duration(point.latency_noise)})" if point.latency_noise else ""
-        said.append(
-            f"an inference on this machine {duration(own.latency)} → {duration(point.latency)}{noise}"
-        )
+        said.append(f"an inference {duration(own.latency)} → {duration(point.latency)}{noise}")
     sentence = "; ".join(said) or "no layer needs more bits"
     return f"{sentence[0].upper()}{sentence[1:]}."
 

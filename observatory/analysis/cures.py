@@ -1,4 +1,4 @@
-"""Put what trials have shown into the findings that they were made for."""
+"""Put what trials and proofs have shown into the findings that they were made for."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from observatory.analysis.readable import ReadableSession
 from observatory.schema.cures import INVESTIGATION, Cure, Investigation
 from observatory.schema.findings import Attempt, Finding, Where
+from observatory.schema.judgements import PROOF, JudgedPatch
 from observatory.schema.words import headline
 
 
@@ -20,6 +21,24 @@ def with_trials(session: ReadableSession, findings: list[Finding]) -> list[Findi
             at = subjects.index(subject)
             findings = [*findings[:at], *_regrouped(findings[at], findings[at + 1 :], investigation)]
     return findings
+
+
+def with_proofs(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
+    """A fix that was only tried when it was recorded may have been judged since."""
+    judged = (record.read(JudgedPatch) for record in session.find(PROOF))
+    newest = {(it.finding, it.record, it.change): it.judgement for it in judged}
+
+    def with_its_verdict(finding: Finding) -> Finding:
+        if not (
+            finding.proof and (judgement := newest.get((finding.code, finding.record, finding.proof.change)))
+        ):
+            return finding
+        if proof := judgement.applied_to(finding.proof):
+            return replace(finding, proof=proof)
+        refuted = Attempt(finding.proof.change, f"Its patch was refuted. {judgement.reason}")
+        return replace(finding, fix="", proof=None, tried=(*finding.tried, refuted))
+
+    return list(map(with_its_verdict, findings))
 
 
 def _regrouped(finding: Finding, later: list[Finding], investigation: Investigation) -> list[Finding]:

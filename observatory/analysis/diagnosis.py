@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from observatory.analysis import problems
 from observatory.analysis.asking import ask
-from observatory.analysis.cures import with_trials
+from observatory.analysis.cures import with_proofs, with_trials
 from observatory.analysis.endings import ending
 from observatory.analysis.history import with_history_as_notes
 from observatory.analysis.models import with_models_named
@@ -44,7 +44,7 @@ def diagnose(session: ReadableSession) -> list[Finding]:
     for finding in (it for it in findings if it.record):
         kept = newest[finding.code, finding.title, finding.where]
         records[kept.code, kept.record].append(finding.record or 0)
-    examined = with_smallest_modules(session, with_trials(session, ordered))
+    examined = with_smallest_modules(session, with_proofs(session, with_trials(session, ordered)))
     return with_models_named(session, examined, records)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from observatory.commands.applying import Declined, apply
+from observatory.commands.fix_archive import FixArchive
 from observatory.commands.project import ScriptProject, cleaning_up_on_signals
 from observatory.errors import ObservatoryError
 from observatory.patching.fixes import Fix, Refutation
@@ -55,35 +56,56 @@ class _Judged:
 def fix(options: argparse.Namespace) -> int:
     with cleaning_up_on_signals():
         project = ScriptProject(options)
-        target = Target(options.target_db, options.target_top1, options.target_mb, options.target_ms)
-        project.prepare()
-        say(f"running {project.script.target}, confined, so that nothing of yours changes.")
-        with RevisionRun(project, {}) as original:
-            if original.seen.ended_well and not (original.seen.faults or target):
-                return _nothing_to_fix(original.seen)
-            fixer = _Fixer(original, target)
-            best = fixer.cure(original, {}, _MOST_FAULTS)
-        if best is None:
-            return fixer.explain()
-        print(file=sys.stderr)
-        print_judgement(terminal.console(stderr=True), best.ruling.judgement)
-        if best.label != "proved":
-            say("this patch cured a trial, but is not proved, so it is only shown:")
-            sys.stderr.write(Patch(tuple(best.files.values())).diff)
-            return NO_CURE
-        _print_diff(best.files)
-        return _apply(best.files) if options.apply else PROVED
+        target = _target_in(options)
+        with FixArchive(options.output or Path(f"{project.script.name}.fix.obs")) as archive:
+            project.prepare()
+            say(f"running {project.script.target}, confined, so that nothing of yours changes.")
+            with RevisionRun(project, {}) as original:
+                if original.seen.ended_well and not (original.seen.faults or target):
+                    return _nothing_to_fix(original.seen)
+                fixer = _Fixer(original, target, archive)
+                best = fixer.cure(original, {}, _MOST_FAULTS)
+            return fixer.explain() if best is None else _hand_over(best, options.apply)
+
+
+def _target_in(options: argparse.Namespace) -> Target:
+    """The script may change its folder, so files are named in full."""
+    figures = options.target_db, options.target_top1, options.target_mb, options.target_ms
+    for file in (it for it in (options.runner, *options.push) if it and not os.path.exists(it)):
+        raise ObservatoryError(f"Cannot open {file}: No such file or directory.")
+    runner, files = (
+        options.runner and os.path.abspath(options.runner),
+        tuple(map(os.path.abspath, options.push)),
+    )
+    return Target(*figures, options.serial, runner, files)
+
+
+def _hand_over(best: _Judged, is_to_be_applied: bool) -> int:
+    print(file=sys.stderr)
+    print_judgement(terminal.console(stderr=True), best.ruling.judgement)
+    if best.label != "proved":
+        say("this patch cured a trial, but is not proved, so it is only shown:")
+        sys.stderr.write(Patch(tuple(best.files.values())).diff)
+        return NO_CURE
+    _print_diff(best.files)
+    return _apply(best.files) if is_to_be_applied else PROVED
 
 
 @dataclass
 class _Fixer:
     original: RevisionRun
     target: Target
+    archive: FixArchive
     first: Fix | None = None
     """What the first search came to."""
 
     def cure(self, run: RevisionRun, files: Files, faults_left: int) -> _Judged | None:
         """The first proved patch for the fault of `run`, or else one that was not refuted."""
+        best = self._search_and_judge(run, files, faults_left)
+        self.archive.keep(run)
+        return best
+
+    def _search_and_judge(self, run: RevisionRun, files: Files, faults_left: int) -> _Judged | None:
         unsettled, refutation = None, None
         for _ in range(1 if self.target else _MOST_CURES):
             [found] = run.call(functools.partial(_search, self.target, refutation), is_interruptible=True)
@@ -117,6 +139,7 @@ class _Fixer:
             answers = judged.ruling.judgement.answers
             guess = Answer(NOTHING_GIVEN_UP, None, found.supposes)
             answers[:] = [guess if it.question == guess.question else it for it in answers]
+        self.archive.note_proof(run, found, judged.ruling.judgement, after.log)
         return judged
 
     def explain(self) -> int:

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TextIO
 
 from observatory.commands.script import Script
 from observatory.pipeline.places import is_the_users_file
@@ -69,7 +69,12 @@ class InlinedLaunches:
     def _replay_of(self, program: _PythonProgram) -> Iterator[list[str]]:
         """Runs the program, and gives a command with its output and exit code, for `subprocess` to pass on."""
         with tempfile.TemporaryDirectory() as folder:
-            with _writing_to(Path(folder, "out"), 1), _writing_to(Path(folder, "err"), 2):
+            with (
+                _writing_to(Path(folder, "out"), 1) as out,
+                _writing_to(Path(folder, "err"), 2) as err,
+                contextlib.redirect_stdout(out),
+                contextlib.redirect_stderr(err),
+            ):
                 error = program.run()
             code = _exit_code(error)
             self.last_error = error if code else None
@@ -121,9 +126,7 @@ class _PythonProgram:
         with contextlib.ExitStack() as undo:
             undo.callback(os.chdir, os.getcwd())
             undo.callback(_set_environment, dict(os.environ))
-            undo.callback(
-                vars(sys).update, argv=sys.argv, path=sys.path, stdout=sys.stdout, stderr=sys.stderr
-            )
+            undo.callback(vars(sys).update, argv=sys.argv, path=sys.path)
             # The program imports the project's modules anew, and afterwards the script has its own back.
             own = {name: it for name, it in sys.modules.items() if _is_the_projects(name, it)}
             undo.callback(sys.modules.update, own)
@@ -191,16 +194,18 @@ def _torch_as_at_the_start() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _writing_to(path: Path, descriptor: int) -> Iterator[None]:
-    stream = sys.stdout if descriptor == 1 else sys.stderr
-    stream.flush()
+def _writing_to(path: Path, descriptor: int) -> Iterator[TextIO]:
+    """Native code writes to the descriptor, and Python to the stream that is given."""
     earlier = os.dup(descriptor)
-    with path.open("wb") as file:
+    with path.open("ab") as file:
         os.dup2(file.fileno(), descriptor)
+    # It stays open, since a handler of `logging` may keep it.
+    stream = os.fdopen(descriptor, "w", buffering=1, errors="replace", closefd=False)
     try:
-        yield
+        yield stream
     finally:
-        stream.flush()
+        with contextlib.suppress(ValueError):  # The program may have closed it.
+            stream.flush()
         os.dup2(earlier, descriptor)
         os.close(earlier)
 

@@ -17,6 +17,7 @@ from observatory.pipeline.keeping.kept import pipeline_of
 from observatory.pipeline.pipeline import Pipeline
 from observatory.proving import Revision, RevisionRun, Ruling, judge
 from observatory.proving.judge import patched_run
+from observatory.proving.targets import Target
 from observatory.recording import catalog, worker
 from observatory.recording.sites import display_name
 from observatory.schema.findings import Finding
@@ -90,12 +91,12 @@ class Prover:
             raise ObservatoryError(
                 "No cell has been edited and run since the fault. Run your corrected cells first."
             )
-        ruling, _ = self._judge(case, fault.finding, fault.config, _ASKED_FOR_SECONDS)
+        ruling, _ = self._judge(case, fault.finding.code, fault.config, _ASKED_FOR_SECONDS)
         if ruling.judgement.label == "proved":
             self._fault = None
         return ruling
 
-    def prove_fix(self, session: Session, fix: Fix, pipeline: Pipeline, seconds: float) -> Ruling:
+    def prove_fix(self, session: Session, fix: Fix, pipeline: Pipeline | None, seconds: float) -> Ruling:
         """Judges a cure's patch by running just the cells that the fix then tells the user to run."""
         assert fix.finding and session._recorder
         if why := _cannot_prove():
@@ -116,7 +117,8 @@ class Prover:
             (it, RanCell(it.key, it.id, it.name, corrected.get(it, it.source))) for it in cells[: last + 1]
         ]
         case = _Case(list(pairs), first, [it for it in files if not it.is_cell])
-        ruling, start = self._judge(case, fix.finding, session._recorder.config, seconds)
+        aim = Target(**fix.targets).as_searched_for(fix) if fix.targets else fix.finding.code
+        ruling, start = self._judge(case, aim, session._recorder.config, min(seconds, _ASKED_FOR_SECONDS))
         fix.reruns = [Rerun(now.id, now.name, now.source, was in corrected) for was, now in pairs[start:]]
         return ruling
 
@@ -126,28 +128,36 @@ class Prover:
         return [it for it in standing if not _is_only_magics(it.source)]
 
     def _judge(
-        self, case: _Case, finding: Finding, config: catalog.Config, seconds: float
+        self, case: _Case, aim: str | Target, config: catalog.Config, seconds: float
     ) -> tuple[Ruling, int]:
         """The judge computes with torch, so it too runs in a fork, and leaves the kernel's random state alone."""
         say_progress(
             "running the cells with and without the change, in a copy of the kernel. Interrupt to skip."
         )
-        outcome = worker.isolated(functools.partial(self._rulings, case, finding.code, config), seconds)
+        outcome = worker.isolated(functools.partial(self._rulings, case, aim, config), seconds)
         if outcome.results:
             return outcome.results[0]
         why = outcome.failure.cause.message if outcome.failure else f"The proof's process {outcome}."
         return _unsettled(why), case.starts[0]
 
-    def _rulings(self, case: _Case, code: str, config: catalog.Config) -> Iterator[tuple[Ruling, int]]:
+    def _rulings(
+        self, case: _Case, aim: str | Target, config: catalog.Config
+    ) -> Iterator[tuple[Ruling, int]]:
+        """`aim` is the code of the fault that is to be gone, or the targets that are to be reached."""
         project = CellsProject(self._shell, config)
         for start in case.starts:
             old, new = case.revisions(start)
             with RevisionRun(project, old) as before, patched_run(project, old, new) as after:
-                if any(it.finding.code == code for it in before.seen.faults):
-                    before.seen.faults.sort(key=lambda it: it.finding.code != code)
+                if isinstance(aim, Target):
+                    if before.seen.ended_well and before.seen.programs:
+                        yield judge(before, after, old, target=aim.is_reached), start
+                        return
+                elif any(it.finding.code == aim for it in before.seen.faults):
+                    before.seen.faults.sort(key=lambda it: it.finding.code != aim)
                     yield judge(before, after, old), start
                     return
-        yield _unsettled("Run again from the top, the unchanged cells do not show the fault."), 0
+        outcome = "make no program" if isinstance(aim, Target) else "do not show the fault"
+        yield _unsettled(f"Run again from the top, the unchanged cells {outcome}."), 0
 
 
 def _cannot_prove() -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from observatory.patching.patches import Patch
 from observatory.pipeline.editing.changes import Change
@@ -11,6 +12,7 @@ from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.samples import Sample
 from observatory.schema.cures import Investigation
 from observatory.schema.findings import Finding, Proof
+from observatory.schema.judgements import Judgement
 from observatory.schema.printable import printable
 from observatory.schema.words import counted, fenced
 
@@ -49,6 +51,10 @@ class Fix:
     """Ways to make the cure's change, the better first."""
     reruns: list[Rerun] = field(default_factory=list)
     """In a notebook, the cells that the proof ran, and that the user has to run in this order."""
+    targets: dict[str, Any] = field(default_factory=dict)
+    """Where it is meant to reach targets and not to cure a fault, the fields of their `Target`."""
+    judgement: Judgement | None = None
+    """In a notebook, what the proof of a patch for targets came to."""
 
     def __bool__(self) -> bool:
         return self.proof is not None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import operator
 import inspect
+import operator
 import pkgutil
 import re
 from dataclasses import replace

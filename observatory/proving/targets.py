@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from observatory.errors import ObservatoryError
 from observatory.patching.fixes import Fix
+from observatory.recording import worker_process
 from observatory.sessions import Session
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ class Target:
     top1: float | None = None
     mb: float | None = None
     ms: float | None = None
+    device: Any = None
+    """With `runner` and `files` it says where `ms` is measured, as for `session.benchmark`."""
+    runner: Any = None
+    files: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         if self.db is not None and not math.isfinite(self.db):
@@ -34,17 +39,31 @@ class Target:
         ):
             if most is not None and not 0 < most < math.inf:
                 raise ObservatoryError(f"{flag} above 0, not {most:g}.")
+        if self.ms is None and (self.device or self.runner or self.files):
+            raise ObservatoryError(
+                "--runner, --serial and --push say where --target-ms is measured, so they need it."
+            )
 
     def __bool__(self) -> bool:
-        return self != Target()
+        return any(it is not None for it in (self.db, self.top1, self.mb, self.ms))
 
     def search(self, session: Session, trials: int | None = None) -> Fix:
         """With no trials, it only measures the program as it is."""
         if not hasattr(session, "precision"):
             raise ObservatoryError("The lens that searches for a quantization is switched off.")
+        if self.device or self.runner:
+            worker_process.open_the_way_out()
         metric = None if self.top1 is None else "agreement"
         fix: Fix = session.precision(
-            self.top1, metric=metric, target_db=self.db, target_mb=self.mb, target_ms=self.ms, trials=trials
+            self.top1,
+            metric=metric,
+            target_db=self.db,
+            target_mb=self.mb,
+            target_ms=self.ms,
+            trials=trials,
+            device=self.device,
+            runner=self.runner,
+            files=self.files,
         )
         return fix
 

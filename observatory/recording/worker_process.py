@@ -55,6 +55,7 @@ class FailedOutside(Exception):
 _scratch = ""
 _way_out: Connection | None = None
 """In a confined worker, the pipe to the parent that may run things for it."""
+_to_the_parent: Connection | None = None
 _parents_streams: list[object] = []
 """Kept referenced, since collecting one would flush the parent's pending output a second time."""
 
@@ -66,6 +67,12 @@ def scratch() -> str:
 
 def has_a_way_out() -> bool:
     return _way_out is not None
+
+
+def open_the_way_out() -> None:
+    """A whole script has none while it runs, or its own searches would reach devices. Ours may, once it has ended."""
+    global _way_out
+    _way_out = _to_the_parent
 
 
 def ask_the_parent(function: Callable[[], Any], seconds: float = math.inf) -> Any:
@@ -117,8 +124,8 @@ def serve(work: Callable[[], Iterable[Any]], pipe: Connection, log: IO[bytes], t
 
 
 def _settle_in(pipe: Connection, log: IO[bytes], terms: Terms) -> None:
-    global _way_out, _scratch
-    _scratch = terms.scratch
+    global _way_out, _scratch, _to_the_parent
+    _scratch, _to_the_parent = terms.scratch, pipe
     gc.freeze()  # A collection would touch, and so copy, every page of the parent.
     faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_RDONLY) if terms.stdin is None else terms.stdin, 0)

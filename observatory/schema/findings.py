@@ -55,6 +55,11 @@ class Figure:
         return f"{self.name}: {self.before} → {self.after}"
 
 
+def those_that_changed(figures: list[Figure]) -> tuple[Figure, ...]:
+    """A finding has room for only these."""
+    return tuple(it for it in figures if it.before != it.after)
+
+
 @dataclass(frozen=True)
 class Proof:
     """The evidence for a fix: a trial in which the fault was gone, and then perhaps a proof of its patch."""

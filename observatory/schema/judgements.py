@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from observatory.schema.findings import Figure
+from observatory.schema.findings import Figure, Proof, those_that_changed
 from observatory.schema.views import Table
 
 Label = Literal["proved", "refuted", "unsettled"]
+
+PROOF = "proof"
+SCRIPT_OUTPUT = "script output"
 
 FAULT_GONE = "Is the fault gone?"
 SAME_MODEL = "Is it the same model?"
@@ -64,3 +67,25 @@ class Judgement:
 
     def __str__(self) -> str:
         return f"{self.label.capitalize()}. {self.reason}"
+
+    def applied_to(self, tried: Proof) -> Proof | None:
+        """What the evidence of a trial becomes with this verdict. Of a refuted patch none is left."""
+        if self.label == "refuted":
+            return None
+        if self.label == "unsettled":
+            return replace(tried, scope=self.reason)
+        scope, price = " ".join((self.reason, *self.remarks)), " ".join(self.price)
+        return replace(
+            tried, label="proved", scope=scope, price=price, figures=those_that_changed(self.figures)
+        )
+
+
+@dataclass
+class JudgedPatch:
+    """The data of a `proof` record."""
+
+    finding: str
+    record: int | None
+    """With the code in `finding`, it says which finding the patch was for."""
+    change: str
+    judgement: Judgement

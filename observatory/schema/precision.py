@@ -100,6 +100,8 @@ class Tradeoff:
     """A target for the SQNR, beside one for another metric."""
     most_bytes: float | None = None
     most_seconds: float | None = None
+    timed_on: str = ""
+    """The device, or what stood in for one. It is empty where times are this machine's."""
     keeps_accuracy: bool = False
     """Whether no target for accuracy was given, so that `target` comes from what the model has."""
     is_quantized: bool = True

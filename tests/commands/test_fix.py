@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import observatory
 from observatory.commands.reduce import in_a_child
 from tests.support import processes
 
@@ -44,8 +45,17 @@ def test_two_faults_are_cured_in_two_files_and_nothing_else_is_touched(tmp_path,
     assert run.returncode == 0, run.stdout
     assert (tmp_path / "app.py").read_bytes() == SCRIPT.replace(b"export(model,", b"export(model.eval(),")
     assert (tmp_path / "settings.py").read_text() == SETTINGS.replace("= 4", "= 8")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["app.py", "model.pte", "settings.py"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "app.fix.obs",
+        "app.py",
+        "model.pte",
+        "settings.py",
+    ]
     assert (tmp_path / "model.pte").read_text() == "mine"
+
+    tried = observatory.open(tmp_path / "app.fix.obs")[0]
+    assert tried.findings[0].label == "proved"
+    assert "torch.Size([7, 4])" in tried.find("proof")[-1].log and "torch.Size" not in run.stdout
 
     again = processes.warm("fix", "app.py", cwd=tmp_path)
     assert again.returncode == 2 and "nothing to fix" in again.stdout
@@ -66,6 +76,8 @@ def test_a_refuted_patch_sends_the_search_on(tmp_path):
     run = processes.warm("fix", "--apply", "app.py", cwd=tmp_path)
     assert run.returncode == 0 and "that patch is refuted" in run.stdout
     assert "export(copy.deepcopy(model).eval(), " in (tmp_path / "app.py").read_text()
+    proofs = observatory.open(tmp_path / "app.fix.obs")[0].find("proof")
+    assert [it.summary for it in proofs] == ["refuted", "proved"]
 
 
 def test_a_script_that_goes_on_training_keeps_its_mode(tmp_path):
@@ -93,9 +105,13 @@ def test_a_guess_about_the_users_data_is_shown_and_not_written(tmp_path):
 
 
 def test_a_script_that_fails_by_itself_is_not_called_sound(tmp_path):
-    (tmp_path / "app.py").write_text("import json\njson.loads('{')\n")
-    run = processes.warm("fix", "app.py", cwd=tmp_path)
-    assert run.returncode == 1 and "fails at app.py:2 with JSONDecodeError" in run.stdout
+    (tmp_path / "app.py").write_text(
+        "import json\nprint('early', 'HF_TOKEN=' + 'abc' * 4)\njson.loads('{')\n"
+    )
+    run = processes.warm("fix", "-o", "tried.obs", "app.py", cwd=tmp_path)
+    assert run.returncode == 1 and "fails at app.py:3 with JSONDecodeError" in run.stdout
+    [output] = observatory.open(tmp_path / "tried.obs")[0].find("script output")
+    assert "early HF_TOKEN=***" in output.log
 
 
 def test_a_script_that_segfaults_is_cured(tmp_path):

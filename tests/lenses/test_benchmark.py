@@ -12,7 +12,8 @@ from observatory import cli
 from observatory.lenses.benchmark.tensors import sqnr_between
 from observatory.pipeline.running import arm_kit
 from observatory.schema.programs import Value
-from tests.support import arm, device_model, models
+from tests.lenses import test_targets
+from tests.support import arm, device_model, models, processes
 from tests.support.models import Apply, alarms, example, to_xnnpack
 
 
@@ -129,3 +130,18 @@ def test_a_last_bit_is_told_from_a_wrong_answer():
     assert between([1, -numpy.inf], [1.001, -numpy.inf], "float32") == pytest.approx(60, abs=0.01)
     assert between([1000, 7], [1000, 8], "int64") == -numpy.inf
     assert numpy.isnan(between([1, 2], [1, numpy.nan], "float16"))
+
+
+@with_a_real_runner
+@pytest.mark.slow
+def test_fix_measures_a_target_for_time_on_the_device(build, tmp_path):
+    """The runner is made to print times that go by the program's size, which no host would measure."""
+    given = build('for n in 1 2 3; do echo "1 inference took $(($(wc -c <model.pte) / 1000)) ms"; done')
+    model = "model = nn.Linear(256, 256).eval()\ninputs = [torch.randn(1, 256) for _ in range(3)]\n"
+    export = "exported = torch.export.export(model, (inputs[0],))\n"
+    (tmp_path / "app.py").write_text(test_targets.HEAD + model + export + test_targets.TAIL)
+    options = [f"--runner={given['runner']}", f"--serial={given['device']}"]
+    options += [f"--push={file}" for file in given["files"]]
+    run = processes.cold("fix", "--target-ms", "100", *options, "app.py", cwd=tmp_path)
+    assert run.returncode == 0 and "Proved." in run.stderr and "quantize_" in run.stdout, run.stderr
+    assert "an inference 26" in run.stderr and left_on(given["device"]) == []

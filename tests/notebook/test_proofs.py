@@ -6,6 +6,8 @@ import pytest
 import torch
 from IPython.core.error import UsageError
 
+from tests.lenses.test_targets import HEAD, TAGGER, TAIL
+
 MODEL = """import torch
 
 class Limiter(torch.nn.Module):
@@ -94,3 +96,16 @@ def test_a_hook_that_logs_to_sqlite_leaves_only_the_users_own_row(notebook, tmp_
     )
     assert "eval()" in notebook.run("exported = torch.export.export(model, (torch.ones(64),))")
     assert sqlite3.connect(tmp_path / "calls.db").execute("select count(*) from calls").fetchone() == (1,)
+
+
+def test_a_patch_for_a_target_is_proved_by_running_the_cells(notebook):
+    notebook.run("%observatory start")
+    notebook.run(HEAD + TAGGER, cell="model")
+    notebook.run("exported = torch.export.export(model, (inputs[0],))\n" + TAIL, cell="lower")
+    fix = notebook.session.fix(target_mb=0.4)
+    assert fix.label == "proved" and "Proved." in fix.verdict, fix.verdict
+    assert [it.label for it in notebook.session.findings if it.code == "precision.reached"] == ["proved"]
+    assert len(notebook.names["program"].buffer) > 1e6
+    for cell in fix.reruns:
+        notebook.run(cell.source, cell=cell.id)
+    assert len(notebook.names["program"].buffer) < 0.4e6

@@ -6,7 +6,7 @@ from .criterion import (
     is_wrong_in_steps,
     unexplained,
 )
-from .figures import Measured, figures_and_price, those_that_changed
+from .figures import Measured, figures_and_price
 from .measure import FEW_VALUES, compare, leaves
 from .verdicts import end_alike, raises_the_same, what_was_raised
 from .wishes import given_up, wishes_of
@@ -25,7 +25,6 @@ __all__ = [
     "is_wrong_in_steps",
     "leaves",
     "raises_the_same",
-    "those_that_changed",
     "unexplained",
     "what_was_raised",
     "wishes_of",

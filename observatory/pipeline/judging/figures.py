@@ -103,11 +103,6 @@ def figures_and_price(old: Measured | None, new: Measured | None) -> tuple[list[
     return figures, price
 
 
-def those_that_changed(figures: list[Figure]) -> tuple[Figure, ...]:
-    """A finding has room for only these."""
-    return tuple(it for it in figures if it.before != it.after)
-
-
 def _outcome(program: Measured | None) -> str:
     if program is None:
         return "nothing is exported"

@@ -18,7 +18,7 @@ from .runners import (
 )
 from .searches import GRACE_SECONDS, Announcement, run_search
 from .side_by_side import first_to_differ, module_outputs
-from .timing import NO_TRACER, ONE_CORE, measure_time, time_side_by_side
+from .timing import NO_TRACER, ONE_CORE, Duration, measure_time, time_side_by_side
 from .trials import edited, verdict_of
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "Builder",
     "Built",
     "Core",
+    "Duration",
     "EagerRunner",
     "GraphRunner",
     "HostRunner",

@@ -41,6 +41,11 @@ class Duration(NamedTuple):
     noise: float
     """Half of the range in which the middle half of them lie."""
 
+    @classmethod
+    def of(cls, repeats: Sequence[float]) -> Duration:
+        low, median, high = statistics.quantiles(repeats, n=4)
+        return cls(median, max((high - low) / 2, _LEAST_NOISE * median))
+
     def differs_from(self, other: Duration) -> bool:
         return abs(self.seconds - other.seconds) > self.noise + other.noise
 
@@ -69,8 +74,7 @@ def _in_turns(programs: Sequence[Built], calls: Sequence[Sample]) -> Iterator[li
                 own.append(time.process_time() - began)
         if number >= _FEWEST_ROUNDS and max(map(sum, times)) >= _ENOUGH_SECONDS:
             break
-    quartiles = (statistics.quantiles(own, n=4) for own in times)
-    yield [Duration(median, max((high - low) / 2, _LEAST_NOISE * median)) for low, median, high in quartiles]
+    yield list(map(Duration.of, times))
 
 
 def _use_one_core() -> None:
