@@ -38,23 +38,31 @@ class DeviceTimer:
             return outside(functools.partial(self._in_turns, contents, methods))
         except FailedOutside as error:
             raise NotTimed(error.failure.cause.message.rstrip(".")) from None
+        except (
+            ObservatoryError
+        ) as error:  # Without confinement there is no other process for it to come from.
+            raise NotTimed(str(error).rstrip(".")) from None
 
     def _in_turns(
         self, programs: Sequence[tuple[bytes, dict[str, bytes]]], methods: Sequence[str]
     ) -> tuple[list[Duration], str]:
         times: list[dict[str, list[float]]] = [{method: [] for method in methods} for _ in programs]
-        with tempfile.TemporaryDirectory() as name:
-            with begin_session("timing", Path(name, "timing.obs"), None, ("adb", "benchmark")) as session:
-                for _ in range(_TURNS):
-                    for (pte, data), own in zip(programs, times, strict=True):
-                        files = {"model.pte": pte, **{f"{Path(it).stem}.ptd": data[it] for it in data}}
-                        for file, content in files.items():
-                            Path(name, file).write_bytes(content)
-                        for method in methods:
-                            result = self._benchmark(session, [Path(name, it) for it in files], method)
-                            own[method] += (ms / 1e3 for ms in result.times_ms)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            begin_session("timing", Path(folder, "timing.obs"), None, ("adb", "benchmark")) as session,
+        ):
+            for (pte, data), own in [*zip(programs, times, strict=True)] * _TURNS:
+                files = {Path(folder, "model.pte"): pte}
+                files |= {Path(folder, f"{Path(name).stem}.ptd"): it for name, it in data.items()}
+                for file, content in files.items():
+                    file.write_bytes(content)
+                for method in methods:
+                    result = self._benchmark(session, list(files), method)
+                    own[method] += (ms / 1e3 for ms in result.times_ms)
         totals = (map(sum, zip(*own.values(), strict=False)) for own in times)
-        return [Duration.of(list(it)) for it in totals], result.label or result.device
+        return [
+            Duration.of(list(it)) for it in totals
+        ], f"the {result.label} device" if result.label else result.device
 
     def _benchmark(self, session: Any, files: Sequence[Path], method: str) -> Any:
         result = session.benchmark(

@@ -35,7 +35,7 @@ from observatory.schema.export import EXPORT
 from observatory.schema.gaps import FLOAT32, coarsest, rank
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
-from observatory.schema.quantization import PREPARE
+from observatory.schema.quantization import CONVERT, PREPARE, Conversion
 from observatory.sessions import Session
 
 _RUNNERS = {HostRunner: "the host runtime", EmulatorRunner: "the HTP emulator"}
@@ -167,6 +167,10 @@ class Exhibits:
         )
 
     def _is_calibrated_on_its_example(self, held: HeldProgram) -> bool:
+        conversions = (self._session.record(it.record) for it in held.pipeline.of_kind(CONVERT) if it.record)
+        observers = [tensor for it in conversions for tensor in it.read(Conversion).tensors]
+        if observers and all(it.weight or it.scheme == "dynamic" for it in observers):
+            return False  # No scale depends on what it was calibrated on.
         batches = [
             leaves_of(it) for call in held.pipeline.calls("calibrated") for it in call.arguments["batches"]
         ]
