@@ -56,6 +56,13 @@ class PassesLens(Lens):
     provides = ("pass",)
     needs = ("lowering",)
 
+    def __init__(self) -> None:
+        self._watched: set[type] = set()
+        """The pass classes whose own `__call__` has been hooked."""
+
+    def stop(self) -> None:
+        self._watched.clear()
+
     @hook(f"{_FX}.pass_base:PassBase.__call__")
     @hook(f"{_EXIR}.pass_base:ExportedProgramPassBase.__call__", optional=True)
     @hook(f"{_EXIR}.passes.memory_planning_pass:MemoryPlanningPass.run", optional=True)
@@ -165,8 +172,9 @@ class PassesLens(Lens):
 
     def _watch_overrides(self, kinds: Any) -> None:
         for kind in kinds:
-            if "__call__" in vars(kind) and issubclass(kind, _bases()):
+            if kind not in self._watched and "__call__" in vars(kind) and issubclass(kind, _bases()):
                 self.watch(kind, "__call__", self.pass_object)
+                self._watched.add(kind)
 
     @hook("executorch.backends.qualcomm._passes.qnn_pass_manager:QnnPassManager.get_to_edge_transform_passes")
     def qnn_schedule(self, call: Call) -> Hook:

@@ -23,12 +23,14 @@ _UNSAID = "\0"
 
 def programs_in(value: Any) -> dict[str, Any]:
     """The graph modules or ExportedPrograms that `value` is or holds, by method. Empty for anything else."""
+    if _fx_graph(value) is not None:  # This comes first, since a module is slow to deny an attribute.
+        return {"forward": value}
     for holder in ("_edge_programs", "_execution_programs"):
         if isinstance(methods := getattr(value, holder, None), dict):
             return dict(methods)
     if hasattr(value, "items") and isinstance(value, Mapping):  # Asking an ABC about a new class is slow.
         return {str(method): program for method, program in value.items() if _fx_graph(program) is not None}
-    return {"forward": value} if _fx_graph(value) is not None else {}
+    return {}
 
 
 def _fx_graph(value: Any) -> Any:
@@ -58,14 +60,12 @@ class Snapshots(threading.local):
         self._add_body(program, "", rows, previous)
         if rows != (last := self._last)[0]:
             last = self._last = rows, Graph(_with_borrowed_places(rows))
-        # The marks do not reach into the body of a delegate or a branch.
-        self._marks = [] if any(row.body for row in rows) else marks
+        self._marks = marks
         return last[1]
 
     def _add_body(self, program: Any, body: str, rows: list[Node], previous: dict[Any, Any]) -> list[int]:
         """Appends the rows of one graph and of the bodies that it calls. Returns the indexes of its own."""
-        graph = _fx_graph(program)
-        owner = getattr(program, "graph_module", None) or graph.owning_module
+        graph, owner = _fx_graph(program), _owner_of(program)
         if (signature := getattr(program, "graph_signature", None)) is not None:
             # Passes get the bare graph module, in which a weight looks like any other placeholder.
             self._weights.update(
@@ -130,17 +130,26 @@ class Snapshots(threading.local):
 
 
 def _marks_of(program: Any) -> list[Any]:
-    """Objects that are all still the same ones if the graph has not changed."""
+    """Lists objects that are all still the same ones if neither the graph nor a body in it has changed."""
     marks = [getattr(program, "graph_signature", None)]
     for node in _fx_graph(program).nodes:
         marks += (node, node.name, node.target, node.args, node.kwargs)
         marks += map(node.meta.get, _DESCRIBED_META)
+        if node.op == "get_attr" and (body := _body_of(attribute(_owner_of(program), node.target))) is not None:
+            marks += _marks_of(body)
     return marks
 
 
+def _owner_of(program: Any) -> Any:
+    """Returns the module whose attributes the graph's `get_attr` nodes name."""
+    return getattr(program, "graph_module", None) or _fx_graph(program).owning_module
+
+
 def _body_of(value: Any) -> Any:
+    if is_tensor(value):
+        return None
     body = getattr(value, "original_module", value)
-    return body if not is_tensor(body) and _fx_graph(body) is not None else None
+    return body if _fx_graph(body) is not None else None
 
 
 def _with_borrowed_places(nodes: list[Node]) -> list[Node]:

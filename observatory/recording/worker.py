@@ -7,6 +7,7 @@ is not safe, the work is pickled for a fresh process. `worker_process.py` is the
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import pickle
@@ -179,6 +180,8 @@ class Worker:
 
     def _fork(self, work: Callable[[], Iterable[Any]], pipe: Connection, terms: Terms) -> Callable[[], int]:
         """Returns what ends the worker and gives its exit code."""
+        if not worker_process.scratch():  # A worker forks often, and has little of its own to give back.
+            _give_back_free_memory()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of a fork beside threads.
             pid = os.fork()
@@ -211,6 +214,12 @@ class Worker:
             return process.wait()
 
         return end
+
+
+def _give_back_free_memory() -> None:
+    """Has glibc return its free pages to the system. Otherwise a fork copies each one that it allocates from."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _outside_for_a_child(function: Callable[[], Any], seconds: float) -> Outcome[Any]:
