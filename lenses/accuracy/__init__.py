@@ -1,4 +1,4 @@
-"""Where between the user's model and the device the numbers went wrong."""
+"""Find where, between the user's model and the device, the numbers went wrong."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 
 _ASKED_FOR_SECONDS = 3600
+"""A check that the user asks for has no budget. This only ends one that hangs."""
 
 
 class AccuracyLens(Lens):
@@ -74,11 +75,11 @@ class AccuracyLens(Lens):
     @dataclass
     class Config:
         seconds: float = 120.0
-        """For all replays after one cell, or at the end of a script."""
+        """All replays after one cell, or at the end of a script, must fit in this time."""
         memory_mb: float = DEFAULT_MEMORY_MB
-        """For copies of weights and inputs, most of which are kept in temporary files."""
+        """The copies of weights and inputs must fit in this. Most of them are kept in temporary files."""
         calls: int = 3
-        """How many calls of a large model are compared. A small one is given more."""
+        """This many calls of a large model are compared. A small one is given more."""
         samples: Any = None
         labels: Any = None
         metric: Any = None
@@ -113,17 +114,15 @@ class AccuracyLens(Lens):
                 continue
             try:
                 self._measure(plan, left)
-            except (
-                KeyboardInterrupt
-            ):  # It was offered as the way to skip this, so it does not end the user's run.
-                break
+            except KeyboardInterrupt:
+                break  # It was offered as the way to skip this, so it does not end the user's run.
         if reasons := [*tracker.omissions.take_new(), *dict.fromkeys(reasons)]:
             self.record(None, "accuracy not checked", {"reasons": reasons}, kind=SKIPPED)
 
     def _measure(self, plan: ReplayPlan, seconds: float) -> Ladder:
         from .replay import LadderReplay
 
-        step = self.step(plan.stage, f"accuracy of {plan.ladder.method}", plan.ladder, kind=LADDER)
+        step = self.step(plan.region, f"accuracy of {plan.ladder.method}", plan.ladder, kind=LADDER)
         step.sources = [plan.shipped.record if plan.shipped else plan.chain[-1].record]
         with step:
             stop = run_search(step, LadderReplay(plan), seconds)
@@ -134,6 +133,7 @@ class AccuracyLens(Lens):
         return ladder
 
     def _plan(self, top: Stage, samples: Any, labels: Any = None, metric: Any = None) -> ReplayPlan:
+        """Plans the ladder that the user asks for: on their samples, or else on the best inputs that are known."""
         from observatory.pipeline.keeping import Supplied
 
         from . import plans
@@ -141,12 +141,15 @@ class AccuracyLens(Lens):
         if samples is None and (labels is not None or metric is not None):
             raise ObservatoryError("`labels` and `metric` need the `samples` that they belong to.")
         tracker, calls = tracker_of(self.session), self.config.calls
-        if supplied := self._configured_samples if samples is None else Supplied(samples, labels, metric):
+        supplied = self._configured_samples if samples is None else Supplied(samples, labels, metric)
+        if supplied:
             return plans.of_supplied(tracker, top, supplied.samples_for(top), supplied)
         for shipped in plans.shipped_from(tracker, top):
-            if ran := [it for it in plans.of_runs(tracker, shipped, self.session, calls) if it.reaches_all]:
+            if ran := [
+                it for it in plans.of_runs(tracker, shipped, self.session, calls) if it.fits_every_rung
+            ]:
                 return ran[-1]
-        for plan in plans.of_own_inputs(tracker, top, calls):
+        if plan := next(plans.of_own_inputs(tracker, top, calls), None):
             return plan
         raise ObservatoryError("No inputs are known for this model; pass `samples`.")
 
@@ -167,7 +170,7 @@ class AccuracyLens(Lens):
         program and the search for a wrong operator run there.
         """
         plan = self._plan(tracker_of(self.session).copies.newest(method), samples, labels, metric)
-        plan.dig = True
+        plan.measures_every_layer = True
         if device is not None:
             from .plans import on_a_device
 

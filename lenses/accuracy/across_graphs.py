@@ -21,17 +21,19 @@ from observatory.pipeline.running import Interpreter, Substitutes, first_to_diff
 from observatory.schema.graph import is_within
 
 _TOLERANCE = 1e-4
+"""Float32 sums in another order stay well within this, and a changed computation hardly ever does."""
 
-Mark = tuple[int, float, float, float]
+Fingerprint = tuple[int, float, float, float]
+"""A tensor is known by its count of values, the sum of their magnitudes, their sum and their norm."""
 
 
-def _mark(value: Any) -> Mark:
-    """Figures that no change of layout alters."""
+def _fingerprint(value: Any) -> Fingerprint:
+    """Reduces a tensor to figures that no change of layout alters."""
     flat = value.flatten().double().nan_to_num(1e30, 1e30, -1e30)
     return len(flat), float(flat.abs().sum()), float(flat.sum()), math.sqrt(float(flat.square().sum()))
 
 
-def _is_alike(mark: Mark, other: Mark) -> bool:
+def _is_alike(mark: Fingerprint, other: Fingerprint) -> bool:
     count, size, total, norm = mark
     return (
         count == other[0]
@@ -40,24 +42,24 @@ def _is_alike(mark: Mark, other: Mark) -> bool:
     )
 
 
-class _Values:
-    """Everything that a graph computes in one call."""
+class _ComputedValues:
+    """Holds the fingerprint of every value that a graph computes in one call."""
 
     def __init__(
         self, graph: GraphCopy, samples: Sequence[Sample], at: int, how: Substitutes | None = None
     ) -> None:
-        self._marks: defaultdict[int, list[Mark]] = defaultdict(list)
-        for _, mark in _marks(graph, samples, at, how):
-            self._marks[mark[0]].append(mark)
+        self._fingerprints: defaultdict[int, list[Fingerprint]] = defaultdict(list)
+        for _, mark in _fingerprints(graph, samples, at, how):
+            self._fingerprints[mark[0]].append(mark)
 
-    def __contains__(self, mark: Mark) -> bool:
-        return any(_is_alike(mark, other) for other in self._marks[mark[0]])
+    def __contains__(self, mark: Fingerprint) -> bool:
+        return any(_is_alike(mark, other) for other in self._fingerprints[mark[0]])
 
 
 def interpreter_before(
     graph: GraphCopy, samples: Sequence[Sample], at: int, how: Substitutes | None = None
 ) -> Interpreter:
-    """An instance in the state in which that sample finds it."""
+    """Starts the graph, and brings its buffers to the state in which sample `at` finds them."""
     interpreter = graph.start(how)
     for earlier in lead_up(samples, at) if graph.state else ():
         interpreter.set_buffers(earlier.buffers or {})
@@ -66,21 +68,21 @@ def interpreter_before(
     return interpreter
 
 
-def _marks(
+def _fingerprints(
     graph: GraphCopy, samples: Sequence[Sample], at: int, how: Substitutes | None = None
-) -> Iterator[tuple[int, Mark]]:
+) -> Iterator[tuple[int, Fingerprint]]:
     interpreter = interpreter_before(graph, samples, at, how)
     for index in interpreter.walk(samples[at].inputs):
         if type(value := interpreter.values[index]) is torch.Tensor and not value.is_complex():
-            yield index, _mark(value)
+            yield index, _fingerprint(value)
 
 
 def first_changed_op(
     before: GraphCopy, after: GraphCopy, samples: Sequence[Sample], at: int, how: Substitutes | None = None
 ) -> Where:
-    """The first operator whose value is lost for good. One that was fused away is followed by one that is not."""
-    theirs = _Values(after, samples, at, how)
-    own = {index: mark in theirs for index, mark in _marks(before, samples, at)}
+    """Finds the first operator whose value is lost for good. One that was fused away is followed by one that is not."""
+    theirs = _ComputedValues(after, samples, at, how)
+    own = {index: mark in theirs for index, mark in _fingerprints(before, samples, at)}
     recovered = [False] * len(before.ops)
     for index in reversed(range(len(before.ops))):
         recovered[index] = own.get(index, False) or any(recovered[user] for user in before.users[index])
@@ -90,7 +92,10 @@ def first_changed_op(
 
 
 def changed_arguments(before: GraphCopy, after: GraphCopy, place: Where) -> str:
-    """An operator's counterpart is the one of its kind that has as many of its kind before it."""
+    """Says which arguments of the operator at `place` have other values in `after`.
+
+    Its counterpart there is the one of its kind that has as many of its kind before it.
+    """
     old = next((op for op in before.ops if op.id == place.node and op.schema), None)
     if old is None:
         return ""
@@ -106,13 +111,13 @@ def changed_arguments(before: GraphCopy, after: GraphCopy, place: Where) -> str:
 
 
 def first_reshaped_op(before: GraphCopy, after: GraphCopy, samples: Sequence[Sample], at: int) -> Where:
-    """The operator whose value is passed on in another shape. Those after it never have their own."""
+    """Finds the operator whose value is passed on in another shape, and never gets its own back."""
 
-    def shapes(graph: GraphCopy) -> list[tuple[int, Mark, torch.Size]]:
+    def shapes(graph: GraphCopy) -> list[tuple[int, Fingerprint, torch.Size]]:
         interpreter = interpreter_before(graph, samples, at)
         values = ((index, interpreter.values[index]) for index in interpreter.walk(samples[at].inputs))
         return [
-            (index, _mark(it), it.shape)
+            (index, _fingerprint(it), it.shape)
             for index, it in values
             if type(it) is torch.Tensor and not it.is_complex()
         ]
@@ -128,7 +133,8 @@ def first_reshaped_op(before: GraphCopy, after: GraphCopy, samples: Sequence[Sam
 
 
 def first_changed_module(eager: ModelCopy, exported: GraphCopy, samples: Sequence[Sample], at: int) -> Where:
-    theirs, model = _Values(exported, samples, at), eager.instance()
+    """Finds the first module that is given, or returns, a value which the exported graph never computes."""
+    theirs, model = _ComputedValues(exported, samples, at), eager.instance()
     for earlier in lead_up(samples, at):
         eager.call(model, earlier.inputs)
     places = {node.module: node.where for node in reversed(exported.recorded) if node.role == "op"}
@@ -136,7 +142,9 @@ def first_changed_module(eager: ModelCopy, exported: GraphCopy, samples: Sequenc
     blamed: list[str] = []
 
     def differs(values: Any) -> bool:
-        return any(_mark(it) not in theirs for it in leaves(values) if it.is_floating_point() and it.dim())
+        return any(
+            _fingerprint(it) not in theirs for it in leaves(values) if it.is_floating_point() and it.dim()
+        )
 
     def enter(path: str, args: Any) -> None:
         if running and path in places and differs(args[:1]):
@@ -177,7 +185,10 @@ def first_transformed_module(
 def first_wrong_change(
     start: GraphCopy, trail: Sequence[Intermediate], is_wrong: Callable[[GraphCopy], bool]
 ) -> tuple[GraphCopy, Intermediate] | None:
-    """The change after which the graph stays wrong, and the last good graph. Passes may come in pairs."""
+    """Returns the last good graph, and the change after which the graph stays wrong.
+
+    It searches from the end, because one pass may undo what another did.
+    """
     culprit = None
     for change in reversed(trail):
         try:

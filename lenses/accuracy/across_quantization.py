@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from torch.nn import Module
@@ -21,16 +22,33 @@ from observatory.pipeline.running import Substitutes
 from observatory.schema.gaps import HARMLESS_DB, QUANTIZED, Gap, rank, sqnr_of
 from observatory.schema.ladder import Culprit, Layer, Usage
 
+from .quantizer_remedies import remedied
 from .quantizers import QuantizeNode, energy, poor_db, quantizers_of, survey, switched_off
-from .remedies import remedied
 
-_BIT_DB = 6.0
+BIT_DB = 6.0
+"""Each bit adds this to an SQNR. It is also the difference between an error and a quarter of its power."""
 _HELPS_DB = 3.0
 """A remedy helps if it halves the error."""
+_POOR_OUTPUT_DB = 20.0
+"""At this SQNR or below, one bit that a ruined quantizer costs is a fault. The bar rises to two bits at 40 dB."""
+_NO_SIGNAL_DB = 3.0
+"""Below this, the error has more than half of the signal's power."""
 _MOST_TRIED = 12
+"""Each suspect costs a run of the model, and the few that can make a quarter of the error rank high."""
+_SCREENED_TOGETHER = 4
+"""Where the loss is spread over more than a dozen quantizers, this many seldom make a quarter of it."""
+_VALUES_FOR_ERRORS_TO_ADD = 256
+"""In an output of fewer values, the errors of two quantizers may cancel by chance."""
 _ERASED_BRANCH_LEVELS = 8
-_WASTED_RANGE = 8
+"""A tensor that spans fewer steps than this has three bits left."""
+_DWARFED_RATIO = 16
+"""A tensor whose range is this many times smaller than a shared scale's loses half of its eight bits."""
 _CLIPPED_BY_CHANCE = 16
+"""New data always go a little beyond a calibrated range, and in a small tensor these few values weigh a lot."""
+_MASKED_SHARE = 0.01
+"""Fewer values than this that lie far below the rest are outliers, and not a mask."""
+_LARGEST_PROBABILITY = 1.01
+"""The range of a softmax's quantizer may end a step or two above 1."""
 _MOVES = {
     "view",
     "reshape",
@@ -43,12 +61,14 @@ _MOVES = {
     "clone",
     "cat",
 }
+"""These operators move values about and change none."""
 
 Group = list[QuantizeNode]
+"""The quantizers of a group share one scale, so they are switched on and off together."""
 
 
-class Study:
-    """One converted graph on some samples."""
+class QuantizerStudy:
+    """Runs one converted graph on some samples, with chosen quantizers switched off."""
 
     def __init__(self, graph: GraphCopy, samples: Sequence[Sample]) -> None:
         self.graph, self.samples = graph, samples
@@ -57,58 +77,84 @@ class Study:
         self.exact: Outputs = survey(graph, self.quantizers, samples)
 
     def gaps(self, off: Iterable[QuantizeNode], others: Substitutes | None = None) -> list[Gap]:
-        """Against the same graph in float, with those quantizers switched off or replaced by `others`."""
+        """Compares the graph with its float form, while those quantizers are off or replaced by `others`."""
         substitutes = {**switched_off(off), **(others or {})}
         return compare(self.exact, outputs_of(self.graph, self.samples, substitutes))
 
-    def sqnr(self, off: Iterable[QuantizeNode], output: int | None = None) -> float:
-        """Of one output, or else of the worst."""
-        gaps = self.gaps(off)
-        floats = [gap for gap in gaps if gap.unequal is None] or gaps
-        return min((gap.sqnr for gap in (floats if output is None else [gaps[output]])), key=rank)
+    def sqnr(self, off: Iterable[QuantizeNode], output: int) -> float:
+        """Returns the SQNR of one output while those quantizers are off."""
+        return self.gaps(off)[output].sqnr
 
-    def all_but(self, kept: Iterable[QuantizeNode]) -> list[QuantizeNode]:
-        on = set(kept)
-        return [each for each in self.quantizers if each not in on]
+    def sqnr_with_only(self, on: Iterable[QuantizeNode], output: int) -> float:
+        """Returns the SQNR of one output while all other quantizers are off."""
+        kept = set(on)
+        return self.sqnr((each for each in self.quantizers if each not in kept), output)
 
     def culprits(self, output: int, sqnr: float, is_garbage: bool) -> list[Culprit]:
-        """Those behind one output's error, the worst first. None where the loss is ordinary."""
-        suspects, sqnr = [group for group in self.groups if any(map(_is_poor, group))], rank(sqnr)
-        ruined = [each for group in suspects if any(map(_is_ruined, group)) for each in group]
-        # Any deep network has some poor quantizers, and together they make most of its error. They count as a fault
-        # only if that is worth two bits. One bit is enough where a ruined one makes a good part of it.
-        needed = _BIT_DB * (min(2, max(1, sqnr / 20)) if ruined else 2)
-        goal = -math.inf
-        if suspects and sqnr < HARMLESS_DB:
-            goal = rank(self.sqnr((each for group in suspects for each in group), output))
-        gain = goal - max(sqnr, 0)
-        if needed <= gain < 2 * _BIT_DB and rank(self.sqnr(self.all_but(ruined), output)) > sqnr + _BIT_DB:
-            gain = 0
-        if not gain >= needed:
+        """Finds the quantizers behind one output's error, the worst first. Ordinary loss has none."""
+        sqnr = rank(sqnr)
+        suspects = [group for group in self.groups if any(map(_is_poor, group))]
+        goal = self._sqnr_without_the_fault(suspects, output, sqnr)
+        if goal is None:
             if not is_garbage:
                 return []
             suspects, goal = self.groups, HARMLESS_DB / 2
-        tried = sorted(suspects, key=lambda group: (not any(map(_is_ruined, group)), _quality(group)))[
-            :_MOST_TRIED
-        ]
-        alone = [self.sqnr(self.all_but(group), output) for group in tried]
-        if not is_garbage and min(map(rank, alone)) > sqnr + _BIT_DB:
-            return []  # None of them makes even a quarter of the error.
+        tried = sorted(suspects, key=_worst_first)[:_MOST_TRIED]
+        if not is_garbage and self._is_spread_thinly(tried, output, sqnr):
+            return []
+        alone = [self.sqnr_with_only(group, output) for group in tried]
+        if not is_garbage and not any(_makes_a_quarter(each, sqnr) for each in alone):
+            return []
         # Among those that do about the same harm, the first in the graph passes its trouble on to the others.
-        bound = max(min(map(rank, alone), default=0), -_BIT_DB) + _BIT_DB
+        bound = max(min(map(rank, alone), default=0), -BIT_DB) + BIT_DB
         order = sorted(range(len(tried)), key=lambda at: (max(rank(alone[at]), bound), tried[at][0].index))
         found: list[Culprit] = []
         off: list[QuantizeNode] = []
         for at in order:
             off += tried[at]
             found.append(_culprit(tried[at], alone[at], self.sqnr(off, output)))
-            self._put_to_the_test(found[-1], tried[at], output)
-            if rank(found[-1].without) >= min(goal - _BIT_DB / 2, HARMLESS_DB):
+            self._try_the_remedy(found[-1], tried[at], output)
+            if rank(found[-1].without) >= min(goal - BIT_DB / 2, HARMLESS_DB):
                 break
         return found
 
-    def _put_to_the_test(self, culprit: Culprit, group: Group, output: int) -> None:
-        """A fault whose remedy does not help is not named."""
+    def _sqnr_without_the_fault(self, suspects: list[Group], output: int, sqnr: float) -> float | None:
+        """Returns the SQNR with the suspects switched off, or None if that wins too little to call them a fault.
+
+        Any deep network has some poor quantizers, and together they make most of its error. They count only if that
+        is worth two bits. For a poor output one bit is enough, where the ruined ones make a quarter of the error.
+        """
+        if not suspects or sqnr >= HARMLESS_DB:
+            return None
+        goal = rank(self.sqnr(chain(*suspects), output))
+        gain = goal - max(sqnr, 0)
+        if gain >= 2 * BIT_DB:
+            return goal
+        ruined = [group for group in suspects if any(map(_is_ruined, group))]
+        if not ruined or gain < BIT_DB * max(1, sqnr / _POOR_OUTPUT_DB):
+            return None
+        return goal if _makes_a_quarter(self.sqnr_with_only(chain(*ruined), output), sqnr) else None
+
+    def _is_spread_thinly(self, suspects: list[Group], output: int, sqnr: float) -> bool:
+        """Clears the suspects a few at a time, so that a healthy model need not be run once for each of them.
+
+        Errors add up, so where a few together make under a quarter of the error, none of them does alone.
+        """
+        values = sum(sample[output].numel() for sample in self.exact)
+        if len(suspects) <= _SCREENED_TOGETHER or values < _VALUES_FOR_ERRORS_TO_ADD:
+            return False
+
+        def are_cleared(groups: list[Group]) -> bool:
+            if not _makes_a_quarter(self.sqnr_with_only(chain(*groups), output), sqnr):
+                return True
+            half = len(groups) // 2
+            return half > 0 and are_cleared(groups[:half]) and are_cleared(groups[half:])
+
+        starts = range(0, len(suspects), _SCREENED_TOGETHER)
+        return all(are_cleared(suspects[start : start + _SCREENED_TOGETHER]) for start in starts)
+
+    def _try_the_remedy(self, culprit: Culprit, group: Group, output: int) -> None:
+        """Takes the name of its fault from a culprit if that fault's remedy does not help."""
         if not culprit.fault:
             return
         culprit.remedied = self.gaps(self.quantizers, remedied(culprit.fault, group))[output].sqnr
@@ -116,26 +162,25 @@ class Study:
             culprit.fault = ""
 
     def misread(self, output: int, sqnr: float) -> list[Culprit]:
-        """The weights that do not read back as themselves, as one culprit, if they do a good part of the harm."""
+        """Returns one culprit for the weights that read back as other values, if they make a quarter of the error."""
         wrong = [each for each in self.quantizers if each.usage.misread]
         if not wrong or rank(sqnr) >= HARMLESS_DB:
             return []
-        together = self.sqnr(self.all_but(wrong), output)
-        if rank(together) > rank(sqnr) + _BIT_DB:
+        if not _makes_a_quarter(self.sqnr_with_only(wrong, output), sqnr):
             return []
-        worst = min(wrong[:_MOST_TRIED], key=lambda each: rank(self.sqnr(self.all_but([each]), output)))
-        alone = self.sqnr(self.all_but([worst]), output)
-        return [Culprit("misread", worst.usage, alone, self.sqnr(wrong, output))]
+        alone = {each: self.sqnr_with_only([each], output) for each in wrong[:_MOST_TRIED]}
+        worst = min(alone, key=lambda each: rank(alone[each]))
+        return [Culprit("misread", worst.usage, alone[worst], self.sqnr(wrong, output))]
 
     def erased_outputs(self) -> Iterator[tuple[int, Culprit]]:
-        """A part of an output that a shared scale erases does harm, however little it moves the SQNR."""
+        """Yields each output of which a shared scale erases a part. That is harm, however little the SQNR moves."""
         for quantizer in self.quantizers:
             if _erased_branch(quantizer) and (output := self._output_reached(quantizer.index)) is not None:
-                alone = self.sqnr(self.all_but(quantizer.group), output)
+                alone = self.sqnr_with_only(quantizer.group, output)
                 yield output, _culprit(quantizer.group, alone, self.sqnr(quantizer.group, output))
 
     def _output_reached(self, index: int) -> int | None:
-        """The output that a value becomes with nothing but moves."""
+        """Returns the output that a value becomes by nothing but moves, if there is one."""
         outputs = [each for each in self.graph.outputs if each is not None]
         if Ref(index) in outputs:
             return outputs.index(Ref(index))
@@ -147,35 +192,51 @@ class Study:
         return None
 
 
+def _makes_a_quarter(part_db: float, whole_db: float) -> bool:
+    """Tells whether an error with the first SQNR is a quarter or more of one with the second."""
+    return rank(part_db) <= rank(whole_db) + BIT_DB
+
+
 def _typical_db(usage: Usage) -> float:
-    """The SQNR of a typical value. Outliers hide its loss from the whole tensor's."""
-    is_probability = usage.low >= 0 and usage.high <= 1 and usage.limits and usage.limits[1] <= 1.01
+    """Estimates the SQNR of a typical value, whose loss outliers hide from the whole tensor's SQNR."""
+    is_probability = (
+        usage.low >= 0 and usage.high <= 1 and usage.limits and usage.limits[1] <= _LARGEST_PROBABILITY
+    )
     if usage.weight or not usage.step or not usage.typical or is_probability:
         return math.inf
-    return sqnr_of(usage.typical**2, usage.step**2 / 12) + _BIT_DB
+    # Rounding has a variance of step² / 12. The median is about a bit below the root mean square.
+    return sqnr_of(usage.typical**2, usage.step**2 / 12) + BIT_DB
 
 
 def _erased_branch(quantizer: QuantizeNode) -> Usage | None:
+    """Returns the part of a concatenation that the shared scale erases most, if it erases any."""
+
     def is_erased(part: Usage) -> bool:
         peak = max(part.high, -part.low)
         others = max(max(each.high, -each.low) for each in quantizer.branches.values())
-        small = 0 < peak < _ERASED_BRANCH_LEVELS * part.step and peak * _WASTED_RANGE * 2 < others
+        small = 0 < peak < _ERASED_BRANCH_LEVELS * part.step and peak * _DWARFED_RATIO < others
         return small and part.high > part.low and part.sqnr < poor_db(part.bits)
 
     return min(filter(is_erased, quantizer.branches.values()), key=lambda it: rank(it.sqnr), default=None)
 
 
 def _has_poor_channels(usage: Usage) -> bool:
+    """Tells whether a tenth of a weight's channels are poor. Trained weights have a few that are nearly zero."""
     return usage.poor_channels * 10 >= usage.channels > 0
 
 
+def _mostly_clips(usage: Usage) -> bool:
+    return usage.clipping_share > 0.5
+
+
 def _is_below(usage: Usage, bound: float, clipped_by_chance: float) -> bool:
-    # New data always go a little beyond a calibrated range, and in a small tensor one such value weighs a lot.
-    by_chance = usage.clipping_share > 0.5 and usage.clipped * usage.values < clipped_by_chance
+    """Tells whether a quantizer's SQNR is under `bound`, other than through a few clipped values."""
+    by_chance = _mostly_clips(usage) and usage.clipped * usage.values < clipped_by_chance
     return _typical_db(usage) < bound or (rank(usage.sqnr) < bound and not by_chance)
 
 
 def _is_poor(quantizer: QuantizeNode) -> bool:
+    """Tells whether less than half of a quantizer's bits carry signal, in the tensor or in many channels."""
     usage = quantizer.usage
     return (
         _is_below(usage, poor_db(usage.bits), _CLIPPED_BY_CHANCE)
@@ -185,24 +246,29 @@ def _is_poor(quantizer: QuantizeNode) -> bool:
 
 
 def _is_ruined(quantizer: QuantizeNode) -> bool:
-    """A quarter of its bits are left, or most of its channels are poor."""
+    """Tells whether only a quarter of a quantizer's bits carry signal, or most of its channels are poor."""
     usage = quantizer.usage
     most_channels = usage.poor_channels * 2 > usage.channels and usage.limits is not None
     ruined = _is_below(usage, poor_db(usage.bits) / 2, _CLIPPED_BY_CHANCE / 4)
     return ruined or most_channels or bool(_erased_branch(quantizer))
 
 
-def _quality(group: Group) -> float:
+def _worst_first(group: Group) -> tuple[bool, float]:
+    return not any(map(_is_ruined, group)), _lowest_db(group)
+
+
+def _lowest_db(group: Group) -> float:
     return min(min(rank(each.usage.sqnr), _typical_db(each.usage)) for each in group)
 
 
 def _culprit(group: Group, alone: float, without: float) -> Culprit:
+    """Names the fault of a group, and the member that shows it."""
     for member in group:
         if branch := _erased_branch(member):
             return Culprit("shared", member.usage, alone, without, branch)
-    usage = min(group, key=lambda member: _quality([member])).usage
+    usage = min(group, key=lambda member: _lowest_db([member])).usage
     widest = max((each.usage for each in group), key=lambda it: it.high - it.low)
-    is_dwarfed = (usage.high - usage.low) * 2 * _WASTED_RANGE < widest.high - widest.low
+    is_dwarfed = (usage.high - usage.low) * _DWARFED_RATIO < widest.high - widest.low
     if is_dwarfed and rank(usage.sqnr) < poor_db(usage.bits) and not widest.masked:
         return Culprit("shared", widest, alone, without, usage)
     usage = widest if widest.masked else usage
@@ -214,20 +280,20 @@ def _fault_of(usage: Usage) -> str:
         return ""
     if usage.weight:
         return "per-tensor" if _has_poor_channels(usage) else ""
-    if usage.masked > 0.01:
+    if usage.masked > _MASKED_SHARE:
         return "mask"
-    if usage.clipping_share > 0.5 and rank(usage.sqnr) < poor_db(usage.bits):
+    if _mostly_clips(usage) and rank(usage.sqnr) < poor_db(usage.bits):
         return "clipped"
     return "outliers" if _typical_db(usage) < poor_db(usage.bits) else ""
 
 
 def is_garbage(gap: Gap, bits: int) -> bool:
-    """With fewer than 8 bits a large loss is expected, and only an output without signal counts."""
-    return is_unexplained(gap, QUANTIZED) and (bits >= 8 or rank(gap.sqnr) < 3)
+    """Tells whether an output is too poor for its bits. Under 8 bits, only one with no signal left is."""
+    return is_unexplained(gap, QUANTIZED) and (bits >= 8 or rank(gap.sqnr) < _NO_SIGNAL_DB)
 
 
 def module_errors(original: ModelCopy, quantized: ModelCopy, samples: Sequence[Sample]) -> list[Layer]:
-    """For `quantize_`, which swaps the weights of modules: each one's own and accumulated error, over all samples."""
+    """Measures the own and the accumulated error of each module whose weights `quantize_` has swapped."""
     wanted: dict[str, Any] = {}
     signal, own, accumulated = (defaultdict[str, float](float) for _ in range(3))
 

@@ -27,22 +27,25 @@ from .across_graphs import interpreter_before
 from .mistakes import mistake_behind
 
 _ONE_ROUNDING_DB = 30.0
+"""An operator that is given right inputs rounds only once, which leaves even integers this much."""
 
 
 @dataclass
 class WrongOp:
+    """An operator that spoils the output, with its error and the largest magnitude among its values."""
+
     index: int
     gap: Gap
     peak: float
     got: Any = None
-    """The runtime's result, where it is this operator's own."""
+    """This is the runtime's result, if that is this operator's own and not a fused group's."""
     mistake: str = ""
 
 
 def first_wrong_op(
     source: GraphCopy, edge: GraphCopy, pipeline: Pipeline, samples: Sequence[Sample], gap: Gap
 ) -> WrongOp | None:
-    """`source` is the graph that was lowered to `edge`, and `gap` what is wrong with its output."""
+    """Finds the first wrong operator of `source`, which was lowered to `edge` and whose output has `gap`."""
     at = gap.worst_sample
     inputs = samples[at].inputs
     judge = _other_shape if gap.reshaped else functools.partial(_other_values, edge.runtime_precision)
@@ -56,10 +59,8 @@ def first_wrong_op(
     def tapped(taps: list[int]) -> WrongOp | None:
         # The state goes in as inputs, so that a later call can be examined by itself.
         given = (*(value.clone() for value in state.values()), *(it for it in inputs if torch.is_tensor(it)))
-        method, program = (
-            samples[at].method,
-            torch.export.export(_Tapped(source, inputs, taps, list(state)), given),
-        )
+        method = samples[at].method
+        program = torch.export.export(_Tapped(source, inputs, taps, list(state)), given)
         built = Built(program_of(pipeline.lowering_another({method: program})))
         built.graphs[method] = GraphCopy(program, None, lambda it: it)
         if (runner := pipeline.runner or runner_for(list(edge.delegates))) is None:
@@ -88,16 +89,16 @@ def first_wrong_op(
         if found := tapped(taps):
             return found
     # Outputs keep operators from being fused, which may be what goes wrong. One at a time, they do not.
-    tried = {len(taps) - 1: tapped(taps[-1:])}
-    if tried[len(taps) - 1] is None:
+    wrong_at = functools.cache(lambda tap: tapped([tap]))
+    if wrong_at(taps[-1]) is None:
         return None
-    first = bisect.bisect(
-        range(len(taps) - 1), False, key=lambda at: bool(tried.setdefault(at, tapped([taps[at]])))
-    )
-    return tried[first]
+    first = bisect.bisect(taps[:-1], False, key=lambda tap: wrong_at(tap) is not None)
+    return wrong_at(taps[first])
 
 
 class _Tapped(torch.nn.Module):
+    """Computes a graph, and returns the values of the operators in `taps` in place of its outputs."""
+
     def __init__(self, graph: GraphCopy, inputs: Sequence[Any], taps: list[int], state: list[int]) -> None:
         super().__init__()
         self._graph, self._taps, self._state = graph, set(taps), state
@@ -116,9 +117,8 @@ class _Tapped(torch.nn.Module):
             if (weight := self._parameters.get(f"weight_{index}")) is not None:
                 interpreter.values[index] = weight
             elif index in self._taps and graph.ops[index].role:
-                results.append(
-                    interpreter.evaluate(index)
-                )  # A quantized operator wants its own dequantize node.
+                # A quantized operator wants its own dequantize node.
+                results.append(interpreter.evaluate(index))
             elif index in self._taps:
                 results.append(
                     interpreter.values[index].clone() if graph.written else interpreter.values[index]
@@ -131,7 +131,7 @@ def _is_static(graph: GraphCopy, index: int, role: str) -> bool:
 
 
 def _taps(interpreter: Interpreter, inputs: Sequence[Any]) -> Iterator[int]:
-    """Every value that can be an output without breaking up a quantized operator."""
+    """Yields every value that can be an output without breaking up a quantized operator."""
     graph = interpreter.graph
 
     def is_rounded(index: int, within: int) -> bool:
@@ -156,6 +156,7 @@ def _taps(interpreter: Interpreter, inputs: Sequence[Any]) -> Iterator[int]:
 def _first_difference(
     interpreter: Interpreter, inputs: Sequence[Any], taps: dict[int, Any], judge: Callable[[Op, Gap], bool]
 ) -> WrongOp | None:
+    """Recomputes each operator from the runtime's own values in `taps`, until `judge` finds one wrong."""
     graph = interpreter.graph
     righted: dict[int, Any] = {}
     for index in interpreter.walk(inputs):
@@ -179,7 +180,7 @@ def _first_difference(
 
 
 def _clipped(dequantize: Op, value: Any) -> Any:
-    """A backend may skip a rounding that leads straight to an output, and with it the clipping. That is no fault."""
+    """Clips a value to its quantizer's range. A backend may skip that before an output, which is no fault."""
     scale, zero_point, least, most = dequantize.args[1:5]
     return value.clamp((least - zero_point) * scale, (most - zero_point) * scale)
 
@@ -195,7 +196,7 @@ def _other_values(precision: str, op: Op, gap: Gap) -> bool:
 
 
 def _computed_by(graph: GraphCopy, index: int, taps: dict[int, Any]) -> int:
-    """Back from a tap, over quantize nodes and a fused activation, to the operator that does the work."""
+    """Goes back from a tap, over quantize nodes and a fused activation, to the operator that does the work."""
     rounded = bool(graph.ops[index].role)
     while graph.ops[index].role or graph.ops[index].target is operator.getitem:
         if graph.ops[source := graph.ops[index].sources[0]].kind != CALL:
@@ -215,7 +216,7 @@ def _in_float16(edge: GraphCopy) -> list[int]:
     ]
 
 
-class Peaks:
+class Float16Peaks:
     """Runs an edge graph, and notes the operators whose values an fp16 backend cannot hold."""
 
     def __init__(self, edge: GraphCopy) -> None:
@@ -237,7 +238,7 @@ class Peaks:
     def overflow(
         self, samples: Sequence[Sample], exact: Outputs, is_drop: Callable[[Gap], bool]
     ) -> WrongOp | None:
-        """The first whose saturation spoils the output. That of an attention mask does not."""
+        """Finds the first operator whose saturation spoils the output. That of an attention mask does not."""
         if not self.beyond:
             return None
         order = sorted(self.beyond)
@@ -257,6 +258,8 @@ class Peaks:
 def followed_by(
     graph: GraphCopy, indexes: Sequence[int], then: Callable[[int, Any], Any]
 ) -> dict[int, Callable[..., Any]]:
+    """Returns substitutes that pass the float result of each of those operators through `then`."""
+
     def followed(index: int) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             value = graph.ops[index].target(*args, **kwargs)

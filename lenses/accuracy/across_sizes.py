@@ -26,19 +26,22 @@ from observatory.schema.ladder import BrokenAssumption
 from .plans import ReplayPlan
 
 _NEIGHBOURS = 64
-"""Sizes on either side of the example that are searched. That covers the multiples that models pad to."""
+"""This many sizes on either side of the example are searched. That covers the multiples that models pad to."""
 _SIZES_FOR_A_CONDITION = 3
+"""The model may itself refuse the nearest size that breaks a condition, so a few are tried."""
 _RUNS_OF_A_SMALL_MODEL = 12
+"""This gives four conditions their sizes, and takes no time that the user would feel."""
 _RUNS_OF_A_LARGE_MODEL = 2
+"""Each size costs two runs, so this about doubles the cost of a healthy model's ladder."""
 _MOST_GROWTH = 64
 """An input is made no more than this many times the example's size, so that a run stays short."""
 
 Shapes = dict[tuple[int, int], int]
-"""The length of each dynamic dimension, by the position of its input and its own index."""
+"""This has the length of each dynamic dimension, by the position of its input and its own index."""
 
 
 def broken_assumption(plan: ReplayPlan) -> BrokenAssumption | None:
-    """The first that makes the exported graph depart from the model. A real call goes before a size that is made up."""
+    """Finds an assumption that makes the exported graph depart from the model. Real calls are tried first."""
     if found := next(filter(None, (_ignored_input(plan, it) for it in plan.chain)), None):
         return found
     stage = next((it for it in plan.chain if it.assumptions and it.assumptions.sizes), None)
@@ -67,7 +70,10 @@ def broken_assumption(plan: ReplayPlan) -> BrokenAssumption | None:
 
 
 def _ignored_input(plan: ReplayPlan, stage: Stage) -> BrokenAssumption | None:
-    """Export takes a tensor that the example has twice for one input. That is harmless if every call does the same."""
+    """Finds an input that the program ignores, because the example passed one tensor twice.
+
+    That is harmless if every call passes equal values too.
+    """
     if not (stage.assumptions and stage.example and stage.parent):
         return None
     names = stage.assumptions.inputs
@@ -86,7 +92,7 @@ def _ignored_input(plan: ReplayPlan, stage: Stage) -> BrokenAssumption | None:
 
 
 def _other_values(tensor: Any) -> Any:
-    """Zeros and ones are valid for nearly any tensor of integers."""
+    """Makes a tensor that differs from this one. Zeros and ones are valid for nearly any of integers."""
     return tensor * 0.5 + 0.25 if tensor.is_floating_point() else (tensor == 0).to(tensor.dtype)
 
 
@@ -118,7 +124,7 @@ def _declared_sizes(plan: ReplayPlan, stage: Stage) -> Iterator[tuple[Guard, lis
 
 
 def _is_taken(plan: ReplayPlan, inputs: Sequence[Any]) -> bool:
-    """A later export may have fixed a size that the first left dynamic."""
+    """Tells whether every graph takes these inputs. A later export may fix a size that the first left dynamic."""
     return all(it.form.fits(inputs) for it in plan.chain if isinstance(it.form, GraphCopy))
 
 
@@ -143,7 +149,10 @@ def _symbols(size: Size) -> list[str]:
 
 
 def _limits(size: Size) -> tuple[int, int]:
-    """Without a bound, ExecuTorch plans for the example's size. Size 1 counts only where the user named it."""
+    """Returns the least and the largest length to try.
+
+    Without a bound, ExecuTorch plans for the example's size. Size 1 counts only where the user named it.
+    """
     return size.least or 2, min(size.most or size.bound or size.example, size.example * _MOST_GROWTH)
 
 
@@ -159,7 +168,7 @@ def _values_to_try(size: Size, symbol: str, least: int, most: int) -> list[int]:
 
 
 def _evaluated(expression: str, names: dict[str, Any]) -> Any:
-    """The text was printed from this run's own export, and never comes from an archive."""
+    """Evaluates text that was printed from this run's own export. It never comes from an archive."""
     return eval(expression, {"math": math, "torch": torch, **names})
 
 
@@ -180,7 +189,10 @@ def _shapes_of(assumed: Assumptions, inputs: Sequence[Any]) -> Shapes:
 
 
 def _resized(example: Sequence[Any], shapes: Shapes) -> list[Any]:
-    """Integers are repeated, which keeps tokens and indices valid. Floats are drawn anew: zeros would hide a fault."""
+    """Repeats or cuts the example to those shapes, which keeps tokens and indices valid.
+
+    Floats that are all equal are drawn anew, since zeros would hide a fault.
+    """
     inputs = list(example)
     for (position, index), length in shapes.items():
         given = inputs[position]
@@ -194,7 +206,7 @@ def _resized(example: Sequence[Any], shapes: Shapes) -> list[Any]:
 
 
 def _difference(stage: Stage, inputs: list[Any]) -> str | None:
-    """How the graph departs from the model, or empty. None where the model itself does not take these inputs."""
+    """Says how the graph departs from the model, if it does. Returns None where the model refuses the inputs."""
     assert stage.parent
     samples = [Sample(inputs)]
     try:

@@ -16,17 +16,19 @@ from observatory.schema.ladder import RUNTIME, Drop
 
 from . import across_graphs, across_runtime
 from .differences import changes_around
-from .replayed import Reached, ReplayedLadder
+from .replayed import ReplayedLadder, ReplayedRung
 
 
 def blame_a_change(
     replayed: ReplayedLadder,
     drop: Drop,
     start: GraphCopy,
-    before: Reached,
-    reached: Reached,
+    before: ReplayedRung,
+    reached: ReplayedRung,
     wrong: Callable[[list[Gap]], Gap | None],
 ) -> bool:
+    """Lays the drop on the pass or edit after which `wrong` finds a gap, and tells whether there is one."""
+
     def is_wrong(graph: GraphCopy) -> bool:
         found = compare(before.outputs, outputs_of(graph, replayed.samples), replayed.names)
         if any(gap.mismatch for gap in found):
@@ -53,6 +55,7 @@ def blame_a_change(
 
 
 def blame_an_operator(replayed: ReplayedLadder, drop: Drop) -> None:
+    """Lays the drop on the first operator that the runtime computes wrongly, or notes that none does."""
     assert replayed.plan.shipped
     edge = replayed.plan.shipped.edge
     source = edge.exported
@@ -81,7 +84,7 @@ def blame_an_operator(replayed: ReplayedLadder, drop: Drop) -> None:
 
 
 def _backend_at(edge: GraphCopy, where: Where) -> str:
-    """The backend that took an operator of the exported graph; empty for the portable kernels."""
+    """Names the backend that took an operator of the exported graph. The portable kernels have no name."""
     places = ((op, edge.recorded.find(op.id)) for op in edge.ops if op.kind == CALL and not op.role)
     nearby = [
         (op, node)

@@ -14,10 +14,14 @@ from observatory.schema.ladder import Changes, Fold
 _STEPS_BACK = 3
 """A fused group, such as a convolution, a norm and an activation, is no longer than this."""
 _MOST_NAMED = 4
+"""A finding's sentence cannot name more than this and stay readable."""
 
 
 def changes_around(before: GraphCopy, after: GraphCopy, place: Where) -> Changes | None:
-    """Names do not last, so an operator is known by its module and its kind, and a weight by its name."""
+    """Lists the operators and weights near `place` that differ between two graphs.
+
+    Node names do not last, so an operator is known by its module and its kind, and a weight by its name.
+    """
     start = next((index for index, op in enumerate(before.ops) if op.id == place.node), None)
     if start is None:
         return None
@@ -63,7 +67,7 @@ def _census(graph: GraphCopy) -> Counter[tuple[str | None, str]]:
 
 
 def _neighbourhood(graph: GraphCopy, start: int) -> list[int]:
-    """The operator, those just before it, and the others that read what they give."""
+    """Lists an operator, those just before it, and the others that read what they give."""
     operators, found = set(_operators(graph)), {start}
     for _ in range(_STEPS_BACK):
         found |= {source for index in found for source in graph.ops[index].sources if source in operators}
@@ -80,7 +84,7 @@ def _has_other_values(old: torch.Tensor, new: torch.Tensor | None) -> bool:
 
 
 def _fold(graph: GraphCopy, removed: int, altered: set[int], first_wrong: int) -> Fold | None:
-    """An operator that is gone, while the weights of the one that feeds it have changed, was folded into that."""
+    """Finds what a removed operator was folded into: one that feeds it, and whose weights have changed."""
     for host in graph.ops[removed].sources:
         weights = [it for it in graph.ops[host].sources if graph.ops[it].kind == WEIGHT and it in altered]
         if not weights:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import replace
 
@@ -17,12 +18,14 @@ from observatory.schema.ladder import CONVERTED, EDGE, Drop
 from . import across_graphs
 from .blame import blame_a_change, blame_an_operator
 from .intended_changes import examine_quantization, examine_transform
-from .replayed import Progress, Reached, ReplayedLadder, attempt
+from .replayed import Progress, ReplayedLadder, ReplayedRung, left_out_on_error
 from .rounding import first_to_amplify, roundings
 from .stored_biases import blame_a_bias
 
 _ROUNDING_MARGIN_DB = 12.0
+"""A simulated rounding explains a gap if it comes within two bits of it, as no two kernels round alike."""
 _TOO_COARSE_DB = 20.0
+"""An error of a tenth of the signal is worth a finding even where rounding alone makes it."""
 
 
 def find_drops(replayed: ReplayedLadder) -> Progress:
@@ -30,11 +33,14 @@ def find_drops(replayed: ReplayedLadder) -> Progress:
         replayed.ladder.is_random = True
         replayed.ladder.leave_out("The model draws random numbers, so its stages were not compared.")
         return
-    before = replayed.reached[0] if replayed.reached else None
+    if not replayed.reached:
+        return
+    before = replayed.reached[0]
     for reached in replayed.reached[1:]:
-        assert before
-        with attempt(replayed.ladder, f"The search for what the {reached.rung.name} stage changed stopped"):
-            if _is_misread(replayed, before, reached):
+        with left_out_on_error(
+            replayed.ladder, f"The search for what the {reached.rung.name} stage changed stopped"
+        ):
+            if _is_only_for_the_backend(replayed, before, reached):
                 replayed.ladder.skipped.append(
                     "The edge graph has a form that only the backend can run. The runtime's result is right."
                 )
@@ -43,22 +49,25 @@ def find_drops(replayed: ReplayedLadder) -> Progress:
         before = reached
 
 
-def _is_misread(replayed: ReplayedLadder, before: Reached, reached: Reached) -> bool:
+def _is_only_for_the_backend(replayed: ReplayedLadder, before: ReplayedRung, reached: ReplayedRung) -> bool:
+    """Tells whether PyTorch gets a wrong result from an edge graph of which the runtime gets a right one."""
     last = replayed.reached[-1]
     if reached.rung.name != EDGE or last.stage or not replayed.drop_between(before, reached):
         return False
     return not replayed.drop_between(before, last)
 
 
-def _examine_rung(replayed: ReplayedLadder, before: Reached, reached: Reached) -> Progress:
+def _examine_rung(replayed: ReplayedLadder, before: ReplayedRung, reached: ReplayedRung) -> Progress:
     rung = reached.rung
     if reached.stage and reached.stage.label:
         examine_transform(replayed, before, reached)
     elif reached.stage and reached.stage.rung == CONVERTED:
         yield from examine_quantization(replayed, before, reached)
     elif drop := replayed.drop_between(before, reached):
-        yield from _dig(replayed, drop, before, reached)
-    elif gap := replayed.odd(rung.against_before) or replayed.suspect(reached):
+        yield from _explain(replayed, drop, before, reached)
+    elif gap := replayed.gap_beyond_rounding(rung.against_before) or replayed.gap_of_a_suspect_kernel(
+        reached
+    ):
         yield f"taking a closer look at the {rung.name} stage"
         _look_closer(
             replayed, Drop(rung.name, before.rung.name, rung.record, QUANTIZED, gap), before, reached
@@ -67,89 +76,116 @@ def _examine_rung(replayed: ReplayedLadder, before: Reached, reached: Reached) -
         _foresee_overflow(replayed, reached)
 
 
-def _look_closer(replayed: ReplayedLadder, drop: Drop, before: Reached, reached: Reached) -> None:
-    start = before.stage and before.stage.form
+def _look_closer(replayed: ReplayedLadder, drop: Drop, before: ReplayedRung, reached: ReplayedRung) -> None:
+    """Adds a small gap as a drop only if a pass, a bias or an operator is found to make it."""
+    start = before.stage.form if before.stage else None
     if isinstance(start, GraphCopy):
-        blame_a_change(replayed, drop, start, before, reached, replayed.odd)
-    if not drop.cause and not reached.stage and not _is_from_a_bias(replayed, drop, reached):
+        blame_a_change(replayed, drop, start, before, reached, replayed.gap_beyond_rounding)
+    if not drop.cause and not reached.stage and not _blame_a_stored_bias(replayed, drop, reached):
         blame_an_operator(replayed, drop)
     if drop.cause and not drop.doubt:
-        replayed.note(drop)
+        replayed.add_drop(drop)
 
 
-def _foresee_overflow(replayed: ReplayedLadder, edge: Reached) -> None:
+def _foresee_overflow(replayed: ReplayedLadder, edge: ReplayedRung) -> None:
+    """Looks for an overflow of fp16 in an edge graph whose program has not been run."""
     precision = coarsest([edge.rung.precision, gaps.FLOAT16])
     drop = Drop(EDGE, EDGE, edge.rung.record, precision, Gap(""))
-    if _overflows(replayed, drop, edge):
-        replayed.note(drop)
+    if _blame_an_overflow(replayed, drop, edge):
+        replayed.add_drop(drop)
 
 
-def _overflows(replayed: ReplayedLadder, drop: Drop, edge: Reached) -> bool:
+def _blame_an_overflow(replayed: ReplayedLadder, drop: Drop, edge: ReplayedRung) -> bool:
+    """Lays the drop on a value that fp16 cannot hold, and tells whether there is one that spoils the output."""
     if not (replayed.peaks and edge.stage and replayed.peaks.edge is edge.stage.form):
         return False
     found = replayed.peaks.overflow(
-        replayed.samples, edge.outputs, lambda gap: bool(replayed.dropped([gap], drop.precision))
+        replayed.samples, edge.outputs, lambda gap: bool(replayed.unexplained_gap([gap], drop.precision))
     )
-    if found:
-        drop.cause, drop.where, drop.figure = "overflow", replayed.peaks.edge.where(found.index), found.peak
-        drop.gap, drop.culprit_record = drop.gap if drop.gap.output else found.gap, edge.rung.record
-    return bool(found)
+    if found is None:
+        return False
+    drop.cause, drop.figure, drop.culprit_record = "overflow", found.peak, edge.rung.record
+    drop.where = replayed.peaks.edge.where(found.index)
+    if not drop.gap.output:  # No program has run, so the simulation's gap is the only one.
+        drop.gap = found.gap
+    return True
 
 
-def _dig(replayed: ReplayedLadder, drop: Drop, before: Reached, reached: Reached) -> Progress:
-    start, at = before.stage and before.stage.form, drop.gap.worst_sample
-    if (
-        isinstance(start, ModelCopy)
-        and reached.trail
-        and _has_changed_since(replayed, start, reached.trail[0].graph)
-    ):
+def _explain(replayed: ReplayedLadder, drop: Drop, before: ReplayedRung, reached: ReplayedRung) -> Progress:
+    """Adds a drop unless it has an excuse, and looks for the module, pass or operator behind it."""
+    start = before.stage.form if before.stage else None
+    exported = reached.trail[0].graph if reached.trail else None
+    if isinstance(start, ModelCopy) and exported and _has_changed_since(replayed, start, exported):
         replayed.ladder.leave_out(
             "The model was not compared with its export: something that it reads has changed since."
         )
         return
-    graph = start if isinstance(start, GraphCopy) else reached.stage and reached.stage.form
-    exact = before if isinstance(start, GraphCopy) else reached
-    if isinstance(graph, GraphCopy) and (rounding := _rounding_behind(replayed, drop, graph, exact.outputs)):
-        if rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
-            replayed.ladder.skipped.append(
-                f"At the {drop.rung} stage the output differs ({drop.gap.clause}), "
-                "but rounding alone does as much to this model."
-            )
-            return
-        if drop.precision == FLOAT32:
-            drop.cause, drop.culprit_record = "sensitive", exact.rung.record
-            replayed.note(drop)
-            drop.where = first_to_amplify(graph, rounding, replayed.samples, at)
-            return
-        drop.cause = "rounding"
-    replayed.note(drop)
+    if _is_settled_by_rounding(replayed, drop, before if isinstance(start, GraphCopy) else reached):
+        return
+    replayed.add_drop(drop)
     yield replayed.ladder
     yield f"looking for what the {drop.rung} stage changed"
-    if isinstance(start, ModelCopy) and reached.trail:
-        drop.where = across_graphs.first_changed_module(start, reached.trail[0].graph, replayed.samples, at)
+    if isinstance(start, ModelCopy) and exported:
+        at = drop.gap.worst_sample
+        drop.where = across_graphs.first_changed_module(start, exported, replayed.samples, at)
         drop.cause = "module"
-    elif isinstance(start, GraphCopy) and blame_a_change(
-        replayed, drop, start, before, reached, lambda it: replayed.dropped(it, drop.precision)
-    ):
         return
-    elif not reached.stage and (drop.gap.reshaped or not _overflows(replayed, drop, before)):
-        if _is_from_a_bias(replayed, drop, reached):
-            return
-        blame_an_operator(replayed, drop)
-        drop.shared = sorted(replayed.plan.shipped.shared) if replayed.plan.shipped and not drop.cause else []
+    wrong = functools.partial(replayed.unexplained_gap, precision=drop.precision)
+    if isinstance(start, GraphCopy) and blame_a_change(replayed, drop, start, before, reached, wrong):
+        return
+    if reached.stage is None:
+        _blame_the_runtime(replayed, drop, before, reached)
 
 
-def _is_from_a_bias(replayed: ReplayedLadder, drop: Drop, runtime: Reached) -> bool:
+def _is_settled_by_rounding(replayed: ReplayedLadder, drop: Drop, exact: ReplayedRung) -> bool:
+    """Runs the graph of `exact` with other roundings, and tells whether that leaves nothing to look for.
+
+    Where 16 bits are too coarse, it sets the cause and the search for the place goes on.
+    """
+    graph = exact.stage.form if exact.stage else None
+    if not isinstance(graph, GraphCopy):
+        return False
+    if not (rounding := _rounding_behind(replayed, drop, graph, exact.outputs)):
+        return False
+    if rank(drop.gap.sqnr) >= _TOO_COARSE_DB:
+        replayed.ladder.skipped.append(
+            f"At the {drop.rung} stage the output differs ({drop.gap.clause}), "
+            "but rounding alone does as much to this model."
+        )
+        return True
+    if drop.precision != FLOAT32:
+        drop.cause = "rounding"
+        return False
+    drop.cause, drop.culprit_record = "sensitive", exact.rung.record
+    replayed.add_drop(drop)
+    drop.where = first_to_amplify(graph, rounding, replayed.samples, drop.gap.worst_sample)
+    return True
+
+
+def _blame_the_runtime(
+    replayed: ReplayedLadder, drop: Drop, edge: ReplayedRung, runtime: ReplayedRung
+) -> None:
+    """Tries the causes that PyTorch can simulate first, since the search for an operator lowers the model again."""
+    if not drop.gap.reshaped and _blame_an_overflow(replayed, drop, edge):
+        return
+    if _blame_a_stored_bias(replayed, drop, runtime):
+        return
+    blame_an_operator(replayed, drop)
+    if replayed.plan.shipped and not drop.cause:
+        drop.shared = sorted(replayed.plan.shipped.shared)
+
+
+def _blame_a_stored_bias(replayed: ReplayedLadder, drop: Drop, runtime: ReplayedRung) -> bool:
     source = replayed.plan.shipped.edge.exported.form if replayed.plan.shipped else None
     if drop.precision != QUANTIZED or drop.gap.reshaped or not isinstance(source, GraphCopy):
         return False
-    return source.fits(replayed.samples[0].inputs) and blame_a_bias(
-        drop, source, replayed.samples, runtime.outputs
-    )
+    if not source.fits(replayed.samples[0].inputs):
+        return False
+    return blame_a_bias(drop, source, replayed.samples, runtime.outputs)
 
 
 def _has_changed_since(replayed: ReplayedLadder, model: ModelCopy, exported: GraphCopy) -> bool:
-    """A copy cannot hold all that code may read. If the export comes out otherwise now, it is no reference."""
+    """Tells whether the model now exports to another result. Its copy cannot hold all that code may read."""
     exports = replayed.plan.pipeline.of_kind(EXPORT) if replayed.plan.pipeline else []
     if (first := next((call for call in exports if call.subject is model), None)) is None:
         return False
@@ -161,7 +197,7 @@ def _has_changed_since(replayed: ReplayedLadder, model: ModelCopy, exported: Gra
 def _rounding_behind(
     replayed: ReplayedLadder, drop: Drop, graph: GraphCopy, exact: Outputs
 ) -> Substitutes | None:
-    """Another way to round with which PyTorch itself ends up about as far off, if there is one."""
+    """Returns a way to round with which PyTorch itself ends up about as far off, if there is one."""
     if drop.precision == QUANTIZED or drop.gap.reshaped or not math.isfinite(drop.gap.sqnr):
         return None
     for rounding in roundings(graph, drop.precision):

@@ -1,4 +1,4 @@
-"""The findings about a stage that loses accuracy."""
+"""Read the ladders, and make a finding of each stage that loses accuracy."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from observatory.schema.ladder import (
 from observatory.schema.transforms import TRANSFORM, Transform
 from observatory.schema.words import WRONG_ANSWER, headline
 
-from .accounts import (
+from .wording import (
     ASSUMPTION,
     assumption_finding,
     bias_in_words,
@@ -36,6 +36,9 @@ from .accounts import (
 )
 
 _WORTH_A_NOTE_DB = 20.0
+"""Below this the error is a tenth of the signal, which a user wants to know of even without a fault."""
+_LATER_CALL_WORSE_DB = 30.0
+"""Inputs alone do not move an SQNR by five bits, so such a fall after the first call points to lost state."""
 _REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
 _EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic", ASSUMPTION)
 _FAULTY_SCALES = tuple(
@@ -69,24 +72,13 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
             finding = replace(_explained(session, record, ladder, drop), facts=_facts_of(drop))
             if drop.doubt:
                 finding = replace(finding, severity="note", detail=f"{finding.detail} {drop.doubt}")
-            made_by = (
-                record.sources[0] if drop.rung in (RUNTIME, DEVICE) else drop.culprit_record or drop.record
+            newest[_identity(finding, record, ladder, drop)] = finding
+        if (broken := ladder.broken) and (broken.was_called or broken.export not in called):
+            newest[ASSUMPTION, broken.export] = assumption_finding(
+                record, session.record(broken.export), broken
             )
-            key = (
-                finding.code,
-                finding.severity,
-                made_by,
-                ladder.method if drop.rung in (EDGE, RUNTIME, DEVICE) else "",
-            )
-            # A sensitive model is so at every stage, and is told of once.
-            newest[
-                (finding.code, drop.where.module, drop.where.line) if drop.cause == "sensitive" else key
-            ] = finding
-        if ladder.broken and not (ladder.broken.export in called and not ladder.broken.was_called):
-            newest[ASSUMPTION, ladder.broken.export] = assumption_finding(
-                record, session.record(ladder.broken.export), ladder.broken
-            )
-            called.update([ladder.broken.export] if ladder.broken.was_called else [])
+            if broken.was_called:
+                called.add(broken.export)
         others = (*_notes(record, ladder), *_costliest_transform(session, record, ladder))
         for finding in (*others, *_left_over(record, ladder, others)):
             newest[finding.code, ladder.rungs[0].record if ladder.rungs else record.id] = finding
@@ -101,6 +93,15 @@ def accuracy_findings(session: Session) -> Iterator[Finding]:
             reasons,
             record=record.id,
         )
+
+
+def _identity(finding: Finding, record: Record, ladder: Ladder, drop: Drop) -> tuple[object, ...]:
+    """Returns a key that is equal where several ladders have found the same fault, so that it is told once."""
+    if drop.cause == "sensitive":  # Such a model is so at every stage.
+        return finding.code, drop.where.module, drop.where.line
+    made_by = record.sources[0] if drop.rung in (RUNTIME, DEVICE) else drop.culprit_record or drop.record
+    method = ladder.method if drop.rung in (EDGE, RUNTIME, DEVICE) else ""
+    return finding.code, finding.severity, made_by, method
 
 
 def _facts_of(drop: Drop) -> FindingFacts:
@@ -137,7 +138,10 @@ def _measured(ladder: Ladder, drop: Drop) -> str:
     )
     if gap.channels and rank(gap.sqnr) > _WORTH_A_NOTE_DB:
         text += f" {_lost(gap)}"
-    if len(gap.by_sample) > 1 and rank(gap.by_sample[0]) > rank(gap.by_sample[gap.worst_sample]) + 30:
+    if (
+        len(gap.by_sample) > 1
+        and rank(gap.by_sample[0]) > rank(gap.by_sample[gap.worst_sample]) + _LATER_CALL_WORSE_DB
+    ):
         worst = decibels(gap.by_sample[gap.worst_sample])
         text += f" The first call is right ({decibels(gap.by_sample[0])}); call {gap.worst_sample + 1} has {worst}."
     return text
@@ -374,13 +378,13 @@ def _notes(record: Record, ladder: Ladder) -> Iterator[Finding]:
 
 
 def _is_bad(ladder: Ladder, gap: Gap) -> bool:
-    """Whether a figure is too low for any precision. The export example does not count: it may be mere noise."""
+    """Tells whether a figure is too low for any precision. The export example does not count: it may be mere noise."""
     is_judged = ladder.inputs != FROM_EXAMPLE and not ladder.is_random
     return is_judged and gap.unequal is None and is_unexplained(gap, QUANTIZED)
 
 
 def _left_over(record: Record, ladder: Ladder, told: Sequence[Finding]) -> Iterator[Finding]:
-    """A bad figure is a finding even where no stage could be blamed for it."""
+    """Yields a finding for a bad figure for which no stage could be blamed."""
     if ladder.drops or len(ladder.rungs) < 2 or any(it.code.endswith("quantization-loss") for it in told):
         return
     first, last = ladder.rungs[0], ladder.rungs[-1]

@@ -12,17 +12,17 @@ from observatory.pipeline.judging import compare
 from observatory.pipeline.keeping import Op
 
 _SAME_DB = 40.0
-"""Far closer than two different computations come by chance, and within reach of a float16 kernel."""
+"""This is far closer than two different computations come by chance, and within reach of a float16 kernel."""
 _LARGE_OFFSET = 100.0
 """A mean of so many standard deviations costs a sum of squares four of float32's seven digits."""
 _TAKES_A_VARIANCE = re.compile(r"_norm|::(var|std)")
 _CHANNELS_LAST = (0, 2, 3, 1)
 _FEWEST_VALUES = 8
-"""Fewer may be equal by chance."""
+"""Two results with fewer distinct values than this may be equal by chance."""
 
 
 def mistake_behind(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], got: Any) -> str:
-    """A sentence about `got`, the runtime's result of `op` for these arguments. It is empty if no mistake fits."""
+    """Explains `got`, the runtime's result of `op` for these arguments, in a sentence if any mistake fits."""
     if op.schema is None or op.schema.is_mutable or not got.is_floating_point():
         return ""
     if words := _lost_to_an_offset(op, args, kwargs):
@@ -48,7 +48,7 @@ def mistake_behind(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], got: 
 
 
 def _lost_to_an_offset(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    """For an operator that takes a variance, and so gives the same for an input that is shifted."""
+    """Explains the error of an operator that takes a variance, if its input has a large offset."""
     if not (_TAKES_A_VARIANCE.search(op.schema.name) and torch.is_tensor(args[0]) and args[0].numel() > 1):
         return ""
     spread, mean = (float(it) for it in torch.std_mean(args[0].double()))
@@ -64,7 +64,7 @@ def _lost_to_an_offset(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 
 def _other_arguments(op: Op, given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each other axis, and the defaults of the arguments that a kernel might have ignored: one, and then all."""
+    """Yields each other axis, and the defaults of the arguments that a kernel might have ignored: one, and then all."""
     first: Any = next(iter(given.values()), None)
     if isinstance(given.get("dim"), int) and torch.is_tensor(first) and first.dim():
         yield from ({"dim": axis} for axis in range(first.dim()) if axis != given["dim"] % first.dim())

@@ -1,4 +1,4 @@
-"""A ladder's figures by layer, painted on each graph of its model from the first to the lowered one."""
+"""Paint a ladder's figures by layer on each graph of its model, from the first to the lowered one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from observatory.schema.gaps import decibels, rank
 from observatory.schema.ladder import Ladder, ladders
 
 EXACT_DB = 150.0
-"""Where an exact result is drawn: just above all that float32 can tell apart."""
+"""An exact result is drawn here, just above all that float32 can tell apart."""
 
 _OWN, _ACCUMULATED, _QUANTIZER = "Own SQNR", "Accumulated SQNR", "Quantizer SQNR"
 _MEANINGS = {
@@ -29,7 +29,7 @@ def overlays_on(session: Session, record: Record) -> Iterator[Overlay]:
 
 
 def ways_to_overlays(session: Session, own: Record, ladder: Ladder) -> Iterator[Table]:
-    """Links to the quantized graph and to the last one, each at its worst node."""
+    """Yields a table of links to the quantized graph and to the last one, each at its worst node."""
     graphed = [it for it in own.lineage() if it.parent is None and it.kind in _SHOWN_ON]
     rows, links = [], []
     for record in dict.fromkeys([*(it for it in graphed if it.id == ladder.layers_record), *graphed[:1]]):
@@ -68,11 +68,14 @@ def _overlays(session: Session, ladder: Ladder, record: Record) -> Iterator[Over
             it.id: by_birth[_birth(it)] for it in graphs[method] if it.role == "op" and _birth(it) in by_birth
         }
         if values:
-            elsewhere = " Measured on the quantized graph." * (record.id != ladder.layers_record)
-            harm = _BLAMED if blamed and title != _ACCUMULATED else ""
-            yield Overlay(title, values, method, "dB", "min", note=_MEANINGS[title] + harm + elsewhere)
+            note = _MEANINGS[title]
+            if blamed and title != _ACCUMULATED:
+                note += _BLAMED
+            if record.id != ladder.layers_record:
+                note += " Measured on the quantized graph."
+            yield Overlay(title, values, method, "dB", "min", note=note)
 
 
 def _birth(node: Node) -> tuple[str, str]:
-    """What an operator keeps from the first graph to the last, also where it is decomposed."""
+    """Returns what an operator keeps from the first graph to the last, also where it is decomposed."""
     return node.module, node.origin or node.name

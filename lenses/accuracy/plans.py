@@ -20,6 +20,8 @@ _VALUES_FOR_NOTHING = 8 * 2**20
 
 @dataclass
 class ReplayPlan:
+    """All that the worker needs to measure one ladder: the stages, the samples and the record to fill in."""
+
     chain: list[Stage]
     samples: list[Sample]
     ladder: Ladder
@@ -27,16 +29,18 @@ class ReplayPlan:
     shipped: ShippedMethod | None = None
     target: str = RUNTIME
     label: str = ""
+    """This names what stood in for a phone, if anything did."""
     metric: Scorer | None = None
-    dig: bool = False
+    measures_every_layer: bool = False
+    """Without this, the layers are measured only where a stage has dropped."""
     siblings: dict[str, Stage] = field(default_factory=dict)
-    """Where methods share buffers, the last stage of each."""
+    """Where methods share buffers, this has the last stage of each."""
     calls: list[list[Any]] = field(default_factory=list)
-    """The inputs of all kept calls of its program, the failed ones too."""
+    """These are the inputs of all kept calls of the program, the failed ones too."""
 
     @property
     def rungs(self) -> list[Stage]:
-        """The others are run only to find which of them is behind a drop."""
+        """Lists the stages that are always run. The others are run only to find which is behind a drop."""
         first_export = next((stage for stage in self.chain if stage.rung == EXPORTED), None)
         converted = [
             stage for stage in self.chain if stage.rung == CONVERTED and isinstance(stage.form, GraphCopy)
@@ -48,7 +52,7 @@ class ReplayPlan:
         ]
 
     @property
-    def reaches_all(self) -> bool:
+    def fits_every_rung(self) -> bool:
         return all(stage.form.fits(self.samples[0].inputs) for stage in self.rungs)
 
     @property
@@ -56,14 +60,17 @@ class ReplayPlan:
         return _affordable(self.chain[-1]) >= len(self.samples)
 
     @property
-    def stage(self) -> str:
-        """The region that its record goes in."""
-        if self.shipped or self.chain[-1].rung == EDGE:
-            return "device" if self.shipped else "edge"
+    def region(self) -> str:
+        """Names the region that the ladder's record goes in."""
+        if self.shipped:
+            return "device"
+        if self.chain[-1].rung == EDGE:
+            return "edge"
         return "quantization" if any(stage.rung == CONVERTED for stage in self.chain) else "export"
 
 
 def _affordable(stage: Stage) -> int:
+    """Counts the calls of a model that can be replayed at no cost that the user would feel."""
     work = max((each.form.work for each in stage.chain() if isinstance(each.form, GraphCopy)), default=0)
     return _VALUES_FOR_NOTHING // max(work, 1)
 
@@ -76,7 +83,7 @@ def _plan(tracker: Tracker, top: Stage, samples: list[Sample], inputs: str) -> R
 
 
 def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | None) -> list[ReplayPlan]:
-    """A ladder covers the stages below it, so only the last of each pipeline needs one."""
+    """Plans a ladder for whatever is new since the last check. Only the last stage of a pipeline needs one."""
     plans: list[ReplayPlan] = []
     for shipped in (each for each in tracker.shipped.values() if each.new):
         plans += of_runs(tracker, shipped, session, calls)
@@ -85,7 +92,7 @@ def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | Non
     unchecked = [stage for stage in unchecked if not _is_a_librarys_dead_end(tracker, stage)]
     covered = {stage for each in unchecked for stage in each.chain()[:-1]}
     # A program with quantized inputs is given integers, which say nothing about the stages before it.
-    ran = {stage for plan in plans if plan.reaches_all for stage in plan.chain}
+    ran = {stage for plan in plans if plan.fits_every_rung for stage in plan.chain}
     for top in (stage for stage in unchecked if stage not in covered):
         if supplied and (samples := supplied.samples_for(top, strictly=False)):
             plans.append(of_supplied(tracker, top, samples, supplied))
@@ -95,7 +102,7 @@ def due(tracker: Tracker, session: Session, calls: int, supplied: Supplied | Non
 
 
 def _is_a_librarys_dead_end(tracker: Tracker, stage: Stage) -> bool:
-    """`LLMEdgeManager` transforms the edge program, drops the result and ships what it had."""
+    """Tells whether a library made this stage and shipped the one before it, as `LLMEdgeManager` does."""
     is_passed_over = any(
         it.edge is stage.parent and it.record > stage.record for it in tracker.shipped.values()
     )
@@ -103,15 +110,14 @@ def _is_a_librarys_dead_end(tracker: Tracker, stage: Stage) -> bool:
 
 
 def shipped_from(tracker: Tracker, edge: Stage) -> Iterator[ShippedMethod]:
-    """Newest first."""
+    """Yields the methods that were made of an edge stage, the newest first."""
     return (it for it in reversed(tracker.shipped.values()) if it.edge is edge)
 
 
 def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: int) -> Iterator[ReplayPlan]:
-    most, runs = (
-        max(calls, _affordable(shipped.edge)),
-        [run for run in shipped.runs if run.outputs is not None],
-    )
+    """Plans a ladder on the user's own calls of a program, one for each place where they ran."""
+    most = max(calls, _affordable(shipped.edge))
+    runs = [run for run in shipped.runs if run.outputs is not None]
     if shipped.has_state:
         runs = sorted(runs, key=lambda run: -run.instance)[:most]
     elif len(runs) > most:
@@ -139,7 +145,10 @@ def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: i
 
 
 def _as_the_graphs_take_it(edge: Stage, run: Sample) -> Sample:
-    """QNN makes inputs and outputs integers only in `to_executorch`, after the last graph that PyTorch can run."""
+    """Turns a call's integers back into floats where the graphs take those.
+
+    QNN makes inputs and outputs integers only in `to_executorch`, after the last graph that PyTorch can run.
+    """
     source = edge.exported.form
     if not isinstance(source, GraphCopy) or edge.form.precision != QUANTIZED:
         return run
@@ -148,7 +157,7 @@ def _as_the_graphs_take_it(edge: Stage, run: Sample) -> Sample:
 
 
 def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[ReplayPlan]:
-    """Calibration batches come first: an export example is often noise."""
+    """Plans a ladder on the calibration batches, or else on the export example, which is often noise."""
     chain, most = top.chain(), min(max(calls, _affordable(top)), MOST_CALLS)
     batches = [
         it
@@ -160,8 +169,10 @@ def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[ReplayPl
     if batches:
         plan = _plan(tracker, top, list(map(Sample, batches)), counted(len(batches), "calibration batch"))
     elif examples:
-        twice = _affordable(top) > 1 or any(stage.carries_state or stage.is_stateful for stage in chain)
-        plan = _plan(tracker, top, [Sample(examples[0])] * (1 + twice), FROM_EXAMPLE)
+        samples = [Sample(examples[0])]
+        if _affordable(top) > 1 or any(stage.carries_state or stage.is_stateful for stage in chain):
+            samples.append(samples[0])  # Only a second call shows that state was lost.
+        plan = _plan(tracker, top, samples, FROM_EXAMPLE)
     else:
         return
     if len(plan.rungs) > 1 or top.rung == CONVERTED:
@@ -169,6 +180,7 @@ def of_own_inputs(tracker: Tracker, top: Stage, calls: int) -> Iterator[ReplayPl
 
 
 def of_supplied(tracker: Tracker, top: Stage, samples: list[Sample], supplied: Supplied) -> ReplayPlan:
+    """Plans a ladder on the samples that the user gave, scored by their metric."""
     plan = _plan(tracker, top, samples, f"{counted(len(samples), 'sample')} of yours")
     plan.metric, plan.ladder.metric = supplied.scorer, supplied.metric_name
     plan.shipped = next(shipped_from(tracker, top), None)
@@ -180,6 +192,7 @@ def of_supplied(tracker: Tracker, top: Stage, samples: list[Sample], supplied: S
 def on_a_device(
     tracker: Tracker, session: Session, plan: ReplayPlan, adb: object, takes_its_calls: bool
 ) -> ReplayPlan:
+    """Moves a plan's last rung to the device of a `SimpleADB`."""
     shipped = next(shipped_from(tracker, plan.chain[-1]), None)
     pipeline = tracker.pipeline_after(shipped.record) if shipped else None
     if shipped is None or pipeline is None or not hasattr(adb, "qnn_config"):

@@ -1,4 +1,4 @@
-"""The quantizers of a converted graph: what each does to its tensor, and how to switch it off."""
+"""Find the quantizers of a converted graph, measure what each does to its tensor, and switch them off."""
 
 from __future__ import annotations
 
@@ -19,8 +19,19 @@ from observatory.schema.ladder import Layer, Usage
 _STEEP_NEAR_ZERO = frozenset({"log", "log2", "log10", "sqrt", "rsqrt", "reciprocal"})
 _JOINS = ("aten::cat", "aten::concat", "aten::concatenate", "aten::stack")
 _VALUES_FOR_A_MEDIAN = 2**14
+"""This many values give a tensor's median to about 1%, and sorting all of them would take longer than the run."""
 _SAME_SCALE = 1e-3
+"""Two observers that saw different tensors hardly ever choose scales that agree this closely."""
 _MASK_DISTANCE = 10
+"""A mask lies this many times further from zero than any real value, which no smooth distribution does."""
+_MASK_BAND = 0.8
+"""A mask is added to real values, so masked ones are only near the lowest: within this share of it."""
+_STEPS_TO_A_STEEP_READER = 6
+"""This reaches past two pairs of quantize and dequantize nodes, and an addition between them."""
+_MOST_COUNTED_BITS = 16
+"""The levels of a wider type, such as a bias's int32, are too many to count."""
+_MISREAD_STEPS = 2
+"""Rounding is off by half a step at most, so a value that is this far off was not rounded."""
 _MISREAD_SHARE = 0.25
 """An observer may cut a weight's largest values a little on purpose, but not by this share."""
 
@@ -34,13 +45,13 @@ class QuantizeNode:
     source: int
     usage: Usage
     branches: dict[int, Usage] = field(default_factory=dict)
-    """Where it follows a concatenation: what its scale does to each part."""
+    """If it follows a concatenation, this says what its scale does to each part."""
     group: list[QuantizeNode] = field(default_factory=list)
-    """Itself and the neighbours that share its scale."""
+    """The group holds this quantizer and the neighbours that share its scale."""
 
 
 def poor_db(bits: int) -> float:
-    """A quantizer is poor if less than half of its bits carry signal. Nobody needs more than 30 dB of one."""
+    """Returns the SQNR at which half of a quantizer's bits carry signal. Nobody needs more than 30 dB of one."""
     return min(3.0 * bits, 30.0)
 
 
@@ -86,8 +97,11 @@ def _blank_usage(graph: GraphCopy, index: int, readers: list[int]) -> Usage:
     return usage
 
 
-def _steep_reader(graph: GraphCopy, index: int, steps: int = 6) -> str:
-    """Looks past quantizers, and past the small constant that is usually added first."""
+def _steep_reader(graph: GraphCopy, index: int, steps: int = _STEPS_TO_A_STEEP_READER) -> str:
+    """Names an operator that reads this value and magnifies any error near zero, if there is one.
+
+    It looks past quantizers, and past the small constant that is usually added first.
+    """
     for user in graph.users[index]:
         op = graph.ops[user]
         name = op.schema.name.partition("::")[2] if op.schema else ""
@@ -100,15 +114,15 @@ def _steep_reader(graph: GraphCopy, index: int, steps: int = 6) -> str:
 
 
 def _place(graph: GraphCopy, source: int, readers: list[int], weight: bool) -> Where:
-    """A weight or an input belongs to the operator that reads it."""
+    """Returns a quantizer's place. That of a weight or an input is the operator that reads it."""
     users = [user for reader in readers for user in graph.users[reader]]
-    return graph.where(
-        users[0] if users and (weight or graph.ops[source].kind != CALL) else origin(graph, source)
-    )
+    if users and (weight or graph.ops[source].kind != CALL):
+        return graph.where(users[0])
+    return graph.where(origin(graph, source))
 
 
 def origin(graph: GraphCopy, index: int) -> int:
-    """The operator that computed a value, before any quantize and dequantize nodes."""
+    """Returns the operator that computed a value, before any quantize and dequantize nodes."""
     while graph.ops[index].role:
         index = graph.ops[index].args[0].index
     return index
@@ -131,9 +145,8 @@ def survey(graph: GraphCopy, quantizers: list[QuantizeNode], samples: Sequence[S
     outputs: Outputs = []
     interpreter = None
     for sample in samples:
-        interpreter = (
-            graph.start(switched_off(quantizers)) if sample.fresh or interpreter is None else interpreter
-        )
+        if sample.fresh or interpreter is None:
+            interpreter = graph.start(switched_off(quantizers))
         for index in interpreter.walk(sample.inputs):
             if (quantizer := by_index.get(index)) and not (quantizer.usage.weight and outputs):
                 integers, restored = _round_trip(interpreter, quantizer)
@@ -158,7 +171,7 @@ def _is_join(graph: GraphCopy, index: int) -> bool:
 
 
 def _round_trip(interpreter: Interpreter, quantizer: QuantizeNode) -> tuple[Any, Any]:
-    """The integers, and the values that they stand for."""
+    """Returns the integers that a quantizer makes of its input, and the values that they stand for."""
     graph, reader = interpreter.graph, quantizer.readers[0]
     if reader in graph.constants:
         return graph.constants[quantizer.index], graph.constants[reader]
@@ -176,7 +189,7 @@ def _read_back(interpreter: Interpreter, quantizer: QuantizeNode, restored: Any)
     if scale is None or not values.numel():
         return
     error = (restored.float() - values.float()).abs_()
-    steps = 2 * float(torch.as_tensor(scale).max())
+    steps = _MISREAD_STEPS * float(torch.as_tensor(scale).max())
     if not error.max() > steps:
         return
     wrong = (error > steps) & (error > values.abs() * _MISREAD_SHARE)
@@ -192,12 +205,14 @@ def _rounded(values: Any, usage: Usage) -> tuple[Any, Any]:
 
 
 def energy(values: Any) -> float:
-    """The sum of squares. Only a mask is large enough to need the slower double precision."""
+    """Returns the sum of squares. Only a mask is large enough to need the slower double precision."""
     norm = float(torch.linalg.vector_norm(values.float()))
     return (norm if math.isfinite(norm) else float(torch.linalg.vector_norm(values.double()))) ** 2
 
 
 class _Tally:
+    """Adds up what one quantizer does over several samples, and then fills in its `Usage`."""
+
     def __init__(self, usage: Usage) -> None:
         self.usage = usage
         self.count = self.clipped = 0
@@ -219,7 +234,7 @@ class _Tally:
             beyond = error[error.abs() > usage.step]
             self.clipped += len(beyond)
             self.clipping += energy(beyond)
-        if usage.bits <= 16:
+        if usage.bits <= _MOST_COUNTED_BITS:
             flat = integers.flatten()
             flat = flat.view(torch.uint8) if flat.dtype == torch.int8 else flat
             flat = flat if flat.dtype == torch.uint8 else flat.float().nan_to_num().int() & 0xFFFF
@@ -240,7 +255,7 @@ class _Tally:
         usage.clipping_share = (
             self.clipping / self.noise if self.clipping and math.isfinite(self.noise) else 0.0
         )
-        bottom = values <= usage.low * 0.8
+        bottom = values <= usage.low * _MASK_BAND
         rest = values[~bottom]
         if usage.low < 0 and len(rest) and float(rest.abs().max()) * _MASK_DISTANCE < -usage.low:
             usage.masked, values = float(bottom.float().mean()), rest
@@ -250,7 +265,10 @@ class _Tally:
 
 
 def layer_errors(graph: GraphCopy, quantizers: list[QuantizeNode], inputs: Sequence[Any]) -> Iterator[Layer]:
-    """Three runs in step: float, quantized, and quantized with every layer's inputs put right."""
+    """Yields each layer's own and accumulated error.
+
+    Three runs go in step: float, quantized, and quantized with every layer's inputs put right.
+    """
     exact, rounded, righted = interpreters = (
         graph.start(switched_off(quantizers)),
         graph.start(),

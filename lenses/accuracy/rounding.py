@@ -1,4 +1,4 @@
-"""What rounding alone does to this very model. Cancellation, a steep function or a branch can make that a lot."""
+"""Measure what rounding alone does to this model. Cancellation, a steep function or a branch can magnify it."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from .across_runtime import followed_by
 _RANDOM_ROUNDINGS = 5
 """A comparison that hangs on rounding goes the other way in about half of them."""
 _MOSTLY_NOISE_DB = 20.0
+"""A float32 result with less than this has only one of its seven digits left."""
 
 
 def roundings(graph: GraphCopy, precision: str) -> Iterator[Substitutes]:
-    """Ways to run the graph that are as right as PyTorch's own, for a program of that precision."""
+    """Yields ways to run the graph that are as right as PyTorch's own, for a program of that precision."""
     calls = [index for index, op in enumerate(graph.ops) if op.kind == CALL and not op.is_view]
     if precision != FLOAT32:
         narrow = torch.float16 if precision == FLOAT16 else torch.bfloat16
@@ -66,7 +67,7 @@ def _rounded_otherwise(target: Callable[..., Any], seed: int) -> Callable[..., A
 
 
 def first_to_amplify(graph: GraphCopy, rounding: Substitutes, samples: Sequence[Sample], at: int) -> Where:
-    """The first operator whose result is mostly rounding error, or is a decision that rounding turns."""
+    """Finds the first operator whose result is mostly rounding error, or is a decision that rounding turns."""
     own, other = (interpreter_before(graph, samples, at, how) for how in (None, rounding))
     for index, _ in zip(own.walk(samples[at].inputs), other.walk(samples[at].inputs), strict=True):
         one, another = own.values[index], other.values[index]

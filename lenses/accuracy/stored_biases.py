@@ -1,5 +1,6 @@
-"""A bias that is float in the graph is made int32 by the backend, with the input's scale times the weight's.
+"""Find a bias that the backend stores wrongly.
 
+A bias that is float in the graph is made int32 by the backend, with the input's scale times the weight's.
 That goes wrong where it does not fit, and where two calls with different input scales share it. Either is named only
 if PyTorch, given the biases that would then be read back, computes what the runtime did.
 """
@@ -24,7 +25,9 @@ _EXPLAINS_DB = 10.0
 
 
 @dataclass(eq=False)
-class _Use:
+class _BiasUse:
+    """One operator's use of a float bias, with the step in which the backend stores it."""
+
     index: int
     bias: int
     values: torch.Tensor
@@ -35,12 +38,12 @@ class _Use:
         return (self.values / self.step).round()
 
 
-Stored = dict[_Use, torch.Tensor]
-"""For each use, the integers that it would really add."""
+StoredBiases = dict[_BiasUse, torch.Tensor]
+"""This has, for each use, the integers that it would really add."""
 
 
 def blame_a_bias(drop: Drop, graph: GraphCopy, samples: list[Sample], runtime: Outputs) -> bool:
-    """`graph` is the quantized one that was lowered."""
+    """Lays the drop on a bias of the quantized `graph` if that explains the runtime's outputs, and tells if so."""
     for cause, biases in _suspicions(list(_uses(graph))):
         substitutes = {
             use.index: _with_bias(graph.ops[use.index], use.step, it) for use, it in biases.items()
@@ -52,7 +55,7 @@ def blame_a_bias(drop: Drop, graph: GraphCopy, samples: list[Sample], runtime: O
     return False
 
 
-def _uses(graph: GraphCopy) -> Iterator[_Use]:
+def _uses(graph: GraphCopy) -> Iterator[_BiasUse]:
     for index, op in enumerate(graph.ops):
         given = op.arguments if op.kind == CALL and op.schema else {}
         operands = [given.get(name) for name in ("input", "weight", "bias")]
@@ -69,11 +72,11 @@ def _uses(graph: GraphCopy) -> Iterator[_Use]:
             and of_weight is not None
             and (of_input * of_weight).numel() in (1, len(values))
         ):
-            yield _Use(index, refs[2], values.double(), (of_input * of_weight).flatten())
+            yield _BiasUse(index, refs[2], values.double(), (of_input * of_weight).flatten())
 
 
 def _scale(graph: GraphCopy, index: int) -> torch.Tensor | None:
-    """Of a dequantize node whose scale is fixed."""
+    """Returns the scale of a dequantize node, if that is fixed."""
     op = graph.ops[index]
     if op.role != "dequantize":
         return None
@@ -83,13 +86,14 @@ def _scale(graph: GraphCopy, index: int) -> torch.Tensor | None:
     return torch.as_tensor(scale, dtype=torch.float64) if isinstance(scale, (float, torch.Tensor)) else None
 
 
-def _suspicions(uses: list[_Use]) -> Iterator[tuple[str, Stored]]:
+def _suspicions(uses: list[_BiasUse]) -> Iterator[tuple[str, StoredBiases]]:
+    """Yields each way in which the biases may be stored wrongly, with the name of that cause."""
     if beyond := [it for it in uses if (it.integers.abs() >= _INT32).any()]:
         # Cast to int32, a float that is too large becomes the nearest integer on Arm, and the least on x86.
         yield "bias-overflow", {it: it.integers.clamp(-_INT32, _INT32 - 1) for it in beyond}
         yield "bias-overflow", {it: it.integers.where(it.integers.abs() < _INT32, -_INT32) for it in beyond}
     for in_order in (uses, uses[::-1]):
-        first: dict[int, _Use] = {}
+        first: dict[int, _BiasUse] = {}
         borrowed = {}
         for use in in_order:
             owner = first.setdefault(use.bias, use)
@@ -100,7 +104,7 @@ def _suspicions(uses: list[_Use]) -> Iterator[tuple[str, Stored]]:
 
 
 def _with_bias(op: Op, step: torch.Tensor, integers: torch.Tensor) -> Callable[..., Any]:
-    """The operator as an integer kernel computes it, with a sum that wraps round at 32 bits."""
+    """Returns the operator as an integer kernel computes it, with a sum that wraps round at 32 bits."""
     names = [argument.name for argument in op.schema.arguments]
 
     def call(*args: Any, **kwargs: Any) -> Any:

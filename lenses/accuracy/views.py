@@ -1,4 +1,4 @@
-"""The ladder and the layers as views, and the figures that `compare` sets side by side."""
+"""Show the ladder and the layers as views, and give the figures that `compare` sets side by side."""
 
 from __future__ import annotations
 
@@ -23,12 +23,15 @@ from observatory.pipeline.judging import is_unexplained
 from observatory.schema.gaps import QUANTIZED, decibels, rank, worst
 from observatory.schema.ladder import LADDER, SKIPPED, Ladder, Rung, ladders
 
-from .accounts import form_of
 from .overlays import EXACT_DB, overlays_on, ways_to_overlays
+from .wording import form_of
 
 _ONLY_ROUNDING_DB = 80.0
+"""Above this, a change in SQNR is one of rounding and no regression."""
 _TOLERANCE_DB = 3.0
+"""An SQNR has regressed once the error has doubled."""
 _SCORE_TOLERANCE = 0.01
+"""A metric may fall by one answer in a hundred, since rounding alone can tip a close one."""
 
 
 def overview(session: Session) -> Iterator[View]:
@@ -201,7 +204,6 @@ def metrics(session: Session) -> Iterator[Metric]:
     for _, ladder in ladders(session):
         for rung in ladder.rungs:
             if rung.sqnr is not None:
-                # Beyond this, a change is one of rounding and no regression.
                 sqnr = rung.sqnr if math.isnan(rung.sqnr) else min(rung.sqnr, _ONLY_ROUNDING_DB)
                 name = f"SQNR of {ladder.method}, {rung.name}, dB (up to {_ONLY_ROUNDING_DB:g})"
                 newest[name] = Metric("Accuracy", name, sqnr, "higher", _TOLERANCE_DB)

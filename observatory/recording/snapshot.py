@@ -135,7 +135,10 @@ def _marks_of(program: Any) -> list[Any]:
     for node in _fx_graph(program).nodes:
         marks += (node, node.name, node.target, node.args, node.kwargs)
         marks += map(node.meta.get, _DESCRIBED_META)
-        if node.op == "get_attr" and (body := _body_of(attribute(_owner_of(program), node.target))) is not None:
+        if (
+            node.op == "get_attr"
+            and (body := _body_of(attribute(_owner_of(program), node.target))) is not None
+        ):
             marks += _marks_of(body)
     return marks
 

@@ -15,12 +15,12 @@ from torchao.quantization.pt2e.quantizer import (
     Quantizer,
 )
 
-from observatory.lenses.accuracy.across_quantization import Study
+from observatory.lenses.accuracy.across_quantization import QuantizerStudy
 from observatory.pipeline.keeping.kept import tracker_of
 from observatory.pipeline.samples import Sample
 from observatory.schema.ladder import Culprit
 from tests.support.models import Apply, alarms, finding, load, to_xnnpack
-from tests.support.quantizing import ladder, noise, qnn_quantizer, quantize, sqnr
+from tests.support.quantizing import ladder, noise, qnn_quantizer, quantize, sqnr, xnnpack_quantizer
 
 
 @pytest.fixture(autouse=True)
@@ -173,11 +173,42 @@ def test_clipping_is_not_named_where_a_wider_range_does_not_help(session):
     quantize(nn.Sequential(nn.Linear(16, 16)), batches)
     graph = tracker_of(session).copies.newest(None).form
     for factor, fault in ((1, ""), (10, "clipped")):
-        study = Study(graph, [Sample([batch * factor]) for (batch,) in batches])
+        study = QuantizerStudy(graph, [Sample([batch * factor]) for (batch,) in batches])
         group = study.groups[-1] if not study.groups[-1][0].usage.weight else study.groups[0]
-        culprit = Culprit("clipped", group[0].usage, study.sqnr(study.all_but(group)), 0)
-        study._put_to_the_test(culprit, group, 0)
+        culprit = Culprit("clipped", group[0].usage, study.sqnr_with_only(group, 0), 0)
+        study._try_the_remedy(culprit, group, 0)
         assert culprit.fault == fault
+
+
+def test_a_large_weight_is_quantized_in_slices_to_the_same_values(session):
+    batches = noise(2, 1000)
+    converted = quantize(nn.Sequential(nn.Linear(1000, 700)), batches)
+    [replayed] = tracker_of(session).copies.newest(None).form.start()(batches[0])
+    assert torch.equal(replayed, converted(*batches[0]))
+
+
+class SumOfLayers(nn.Module):
+    """Each layer has one large weight, which meets only zeros and makes its quantizer poor."""
+
+    def __init__(self, largest_weights):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(32, 64) for _ in largest_weights)
+        for layer, largest in zip(self.layers, largest_weights, strict=True):
+            layer.weight.data[0, 0] = largest
+
+    def forward(self, x):
+        return torch.stack([layer(x) for layer in self.layers]).sum(0)
+
+
+@pytest.mark.parametrize("last, blamed", [(4.0, []), (40.0, ["layers.23"])])
+def test_loss_that_is_spread_thinly_is_cleared_in_few_runs(session, monkeypatch, last, blamed):
+    batches = [(batch.index_fill(1, torch.tensor([0]), 0),) for (batch,) in noise(8, 32)]
+    quantize(SumOfLayers([4.0] * 23 + [last]), batches, xnnpack_quantizer(is_per_channel=False))
+    study = QuantizerStudy(tracker_of(session).copies.newest(None).form, [Sample(list(it)) for it in batches])
+    whole, runs, gaps = study.sqnr([], 0), [], study.gaps
+    monkeypatch.setattr(study, "gaps", lambda *arguments: runs.append(arguments) or gaps(*arguments))
+    assert [it.usage.where.module for it in study.culprits(0, whole, False)[:1]] == blamed
+    assert blamed or len(runs) == 4
 
 
 def long_inputs_are_halved(x):

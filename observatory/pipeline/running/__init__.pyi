@@ -3,7 +3,7 @@ from .arm_kit import COMMON, HOW_TO_SET_UP, NEW, Core, core_named, host_is_arm, 
 from .attempt import settle_in
 from .building import Builder, calibrated, program_of, stages_in
 from .emulator import needs_emulator
-from .interpreter import Interpreter, Substitutes
+from .interpreter import Interpreter, Substitutes, call_in_slices
 from .quantized_io import in_float, outputs_in_float
 from .runners import (
     AdbRunner,
@@ -45,6 +45,7 @@ __all__ = [
     "Substitutes",
     "bytes_of",
     "calibrated",
+    "call_in_slices",
     "core_named",
     "edited",
     "first_to_differ",

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 Substitutes = Mapping[int, Callable[..., Any]]
 
+_PER_CHANNEL = ("quantized_decomposed::quantize_per_channel", "quantized_decomposed::dequantize_per_channel")
+_VALUES_IN_A_SLICE = 2**18
+"""The temporaries of this many values fit in a processor's cache, and a call's own cost is small beside them."""
+
 
 class Interpreter:
     """One instance of a graph. Like a loaded method, it keeps its buffers from call to call."""
@@ -77,15 +81,35 @@ class Interpreter:
             return self.substitutes[index](*self.resolve(op.args), **self.resolve(op.kwargs))
         if index in graph.constants:
             return graph.constants[index]
-        result = op.target(*self.resolve(op.args), **self.resolve(op.kwargs))
-        # Quantizing the weights anew would take most of each call.
-        if op.role and index in graph.fixed and type(result) is torch.Tensor and self._is_as_given(op):
+        args, kwargs = self.resolve(op.args), self.resolve(op.kwargs)
+        if not (op.role and index in graph.fixed and self._is_as_given(op)):
+            return op.target(*args, **kwargs)
+        result = call_in_slices(op, *args, **kwargs)
+        if type(result) is torch.Tensor:  # Quantizing the weights anew would take most of each call.
             graph.constants[index] = result
         return result
 
     def _is_as_given(self, op: Op) -> bool:
         ops = self.graph.ops
         return all(ops[source].kind == WEIGHT or source in self.graph.constants for source in op.sources)
+
+
+def call_in_slices(op: Op, *args: Any, **kwargs: Any) -> Any:
+    """Quantizes or dequantizes a weight, a few channels at a time where it has a scale for each.
+
+    The result is the same, but PyTorch's own kernel takes temporaries of up to five times the float weight's size.
+    """
+    if op.schema is None or op.schema.name not in _PER_CHANNEL or len(args) < 4:
+        return op.target(*args, **kwargs)
+    weight, scales, zero_points, axis, *rest = args
+    is_large = weight.numel() > _VALUES_IN_A_SLICE and weight.is_contiguous()
+    if not is_large or axis != 0 or any(it is not None and len(it) != len(weight) for it in args[1:3]):
+        return op.target(*args, **kwargs)
+    rows, slices = max(1, _VALUES_IN_A_SLICE // weight[0].numel()), []
+    for start in range(0, len(weight), rows):
+        parts = (it if it is None else it[start : start + rows] for it in (weight, scales, zero_points))
+        slices.append(op.target(*parts, axis, *rest, **kwargs))
+    return torch.cat(slices)
 
 
 def _rounded(value: Any, scale: float, zero_point: int, least: int, most: int) -> Any:

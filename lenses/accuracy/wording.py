@@ -1,4 +1,4 @@
-"""The words for what a step changed in the graph, for a bias that is stored wrongly, and for what export assumed."""
+"""Put into words what a step changed in the graph, a bias that is stored wrongly, and what export assumed."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _FORMS = {
 
 
 def form_of(stage: str) -> str:
-    """The model at one stage, as a user would call it. Any other stage is a source transform's."""
+    """Names the model at one stage as a user would. Any other stage is a source transform's."""
     return _FORMS.get(stage, f"the model after `{stage}`")
 
 
@@ -43,7 +43,7 @@ def named(where: Where) -> str:
 
 
 def changes_in_words(changes: Changes | None) -> str:
-    """A sentence with a space before it, or nothing."""
+    """Says what a step changed, in a sentence with a space before it. No change gives no text."""
     if changes is None:
         return ""
     parts = []
@@ -57,7 +57,7 @@ def changes_in_words(changes: Changes | None) -> str:
 
 
 def prepare_in_words(drop: Drop) -> tuple[str, str, str]:
-    """The title, detail and fix, where the converted model is wrong before anything is rounded."""
+    """Returns the title, detail and fix where the converted model is wrong before anything is rounded."""
     at = named(drop.where)
     figure = "" if drop.figure is None else f" ({decibels(drop.figure)})"
     detail = f"The results differ even with every quantizer switched off{figure}."
@@ -155,7 +155,7 @@ def assumption_finding(record: Record, export: Record, broken: BrokenAssumption)
 
 
 def magnifier_in_words(culprits: list[Culprit]) -> str:
-    """Why a quantizer that is accurate enough by itself may spoil the output."""
+    """Says why a quantizer that is accurate enough by itself may spoil the output."""
     for usage in (it.usage for it in culprits):
         if usage.steep_reader and usage.step and usage.low < usage.step and usage.high > -usage.step:
             return (

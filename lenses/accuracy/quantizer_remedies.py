@@ -1,4 +1,4 @@
-"""The experiment behind each fault of a quantizer. If the fault is named rightly, its remedy must help."""
+"""Simulate the remedy for each fault of a quantizer. If the fault is named rightly, its remedy must help."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import torch
 from .quantizers import QuantizeNode
 
 _LEVELS_OF_A_TYPICAL_VALUE = 64
+"""A step this much finer than a typical value gives it what a sound 8-bit quantizer would."""
 
 
 def remedied(fault: str, group: Sequence[QuantizeNode]) -> dict[int, Callable[..., Any]]:
-    """What to run in place of the quantize nodes, while their dequantize nodes are switched off."""
+    """Returns what to run in place of the quantize nodes, while their dequantize nodes are switched off."""
     low, high = min(each.usage.low for each in group), max(each.usage.high for each in group)
     usages = [it for each in group for it in (each.usage, *each.branches.values())]
     fine = min((it.typical for it in usages if it.typical), default=high - low) / _LEVELS_OF_A_TYPICAL_VALUE
