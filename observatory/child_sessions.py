@@ -31,6 +31,7 @@ from observatory.recording.hooks import Call, Hook, Subscription, declared_hooks
 from observatory.recording.masking import Secrets
 from observatory.recording.patches import Patches
 from observatory.recording.recorder import Recorder
+from observatory.schema.words import cut_short
 from observatory.sessions import Session
 from observatory.views import stderr
 
@@ -205,8 +206,7 @@ def _own_name() -> str:
 
 
 def _short(words: list[str]) -> str:
-    text = " ".join(shlex.quote(word) if " " in word else word for word in words)
-    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
+    return cut_short(" ".join(shlex.quote(word) if " " in word else word for word in words), _LONGEST_NAME)
 
 
 def await_in_new_process(ticket: str, users_path: list[str]) -> None:

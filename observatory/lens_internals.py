@@ -4,7 +4,13 @@ from observatory.analysis.comparison import metrics_of
 from observatory.analysis.failures import innermost, place_of
 from observatory.analysis.layers import layer_tables, layer_tree, names_of, newest_layers, totals_of
 from observatory.analysis.log_levels import Line
-from observatory.analysis.programs import line_that_built, nodes_calling, partitionings_behind, program_with
+from observatory.analysis.programs import (
+    calls_behind,
+    line_that_built,
+    nodes_calling,
+    partitionings_behind,
+    program_with,
+)
 from observatory.analysis.scores import scores_of
 from observatory.api import begin as begin_session
 from observatory.child_sessions import Launches, process_of
@@ -32,6 +38,7 @@ __all__ = [
     "Line",
     "begin_session",
     "built_lines",
+    "calls_behind",
     "hooked",
     "inference_overview",
     "inference_views",

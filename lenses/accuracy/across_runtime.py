@@ -18,9 +18,9 @@ import torch
 
 from observatory.lens import Pipeline
 from observatory.pipeline import NotReplayable, Outputs, Sample, backend_named
-from observatory.pipeline.judging import compare, is_unexplained, is_wrong_in_steps
+from observatory.pipeline.judging import compare, gap_between, is_unexplained, is_wrong_in_steps
 from observatory.pipeline.keeping import CALL, GraphCopy, Op, outputs_of
-from observatory.pipeline.running import Built, Interpreter, program_of, runner_for
+from observatory.pipeline.running import Interpreter, build_program, runner_for
 from observatory.schema.gaps import FLOAT16_MAX, Gap, worst
 
 from .across_graphs import interpreter_before
@@ -61,7 +61,7 @@ def first_wrong_op(
         given = (*(value.clone() for value in state.values()), *(it for it in inputs if torch.is_tensor(it)))
         method = samples[at].method
         program = torch.export.export(_Tapped(source, inputs, taps, list(state)), given)
-        built = Built(program_of(pipeline.lowering_another({method: program})))
+        built = build_program(pipeline.lowering_another({method: program}))
         built.graphs[method] = GraphCopy(program, None, lambda it: it)
         if (runner := pipeline.runner or runner_for(list(edge.delegates))) is None:
             raise NotReplayable("its backend does not run on this machine")
@@ -166,7 +166,7 @@ def _first_difference(
         if index not in taps:
             continue
         got = _clipped(op, taps[index]) if op.role else taps[index]
-        [gap] = compare([[wanted]], [[got]])
+        gap = gap_between(wanted, got)
         if judge(op, gap):
             culprit = _computed_by(graph, index, taps)
             return WrongOp(

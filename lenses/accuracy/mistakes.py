@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from observatory.pipeline.judging import compare
+from observatory.pipeline.judging import gap_between
 from observatory.pipeline.keeping import Op
 
 _SAME_DB = 40.0
@@ -100,5 +100,5 @@ def _sorted(value: Any) -> Any:
 def _is_the_same(result: Any, got: Any, least_db: float = _SAME_DB) -> bool:
     if not (torch.is_tensor(result) and torch.is_tensor(got)) or result.shape != got.shape:
         return False
-    [gap] = compare([[result]], [[got]])
+    gap = gap_between(result, got)
     return gap.sqnr >= least_db

@@ -10,7 +10,7 @@ import torch
 from observatory.pipeline import NotReplayable, Outputs
 from observatory.pipeline.judging import compare, leaves
 from observatory.pipeline.keeping import GraphCopy, Intermediate, ModelCopy, Stage, outputs_of
-from observatory.pipeline.running import Built, Substitutes, call_in_slices, in_pytorch, program_of, runner_of
+from observatory.pipeline.running import Built, Substitutes, call_in_slices, in_pytorch, build_program, runner_of
 from observatory.schema.gaps import FLOAT32, worst
 from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
 
@@ -121,10 +121,12 @@ class LadderReplay:
         if self.samples[0].outputs is not None:
             outputs = [leaves(sample.outputs) for sample in self.samples]
         else:
-            pte = shipped.pte or program_of(self.plan.pipeline)
+            pte = shipped.runnable_pte
+            built = Built(pte) if pte else build_program(self.plan.pipeline)
+            built.graphs[shipped.edge.method] = shipped.edge.form
             calls = [replace(sample, method=shipped.edge.method) for sample in self.samples]
-            runner = (self.plan.pipeline and self.plan.pipeline.runner) or runner_of(pte)
-            outputs = list(runner.run(Built(pte, graphs={shipped.edge.method: shipped.edge.form}), calls))
+            runner = (self.plan.pipeline and self.plan.pipeline.runner) or runner_of(built.pte)
+            outputs = list(runner.run(built, calls))
         precision = shipped.edge.form.runtime_precision
         record = self.samples[0].inference or shipped.record
         self._add(

@@ -9,7 +9,7 @@ import torch
 
 from observatory.lens import Where
 from observatory.pipeline import Sample
-from observatory.pipeline.judging import compare
+from observatory.pipeline.judging import gap_between
 from observatory.pipeline.keeping import CALL, GraphCopy
 from observatory.pipeline.running import Substitutes
 from observatory.schema.gaps import FLOAT16, FLOAT16_MAX, FLOAT32, rank
@@ -72,7 +72,7 @@ def first_to_amplify(graph: GraphCopy, rounding: Substitutes, samples: Sequence[
     for index, _ in zip(own.walk(samples[at].inputs), other.walk(samples[at].inputs), strict=True):
         one, another = own.values[index], other.values[index]
         if graph.ops[index].kind == CALL and torch.is_tensor(one) and torch.is_tensor(another):
-            [gap] = compare([[one]], [[another]])
+            gap = gap_between(one, another)
             if gap.unequal or rank(gap.sqnr) < _MOSTLY_NOISE_DB:
                 return graph.where(index)
     return Where()

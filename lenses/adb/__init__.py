@@ -30,6 +30,7 @@ from observatory.lens_internals import latency_metrics, latency_scores
 from observatory.schema.device import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
 from observatory.schema.programs import PROGRAM
+from observatory.schema.words import cut_short
 
 from . import findings, views
 from .calls import AdbCall
@@ -193,9 +194,7 @@ class AdbLens(Lens):
             posixpath.basename(moved[0].rstrip("/")) if moved else command.script or " ".join(command.args)
         )
         name = f"adb {command.verb} {subject}".strip()
-        step = self.step(
-            "device", name if len(name) <= 60 else f"{name[:59]}…", Command(text, command.verb), kind=COMMAND
-        )
+        step = self.step("device", cut_short(name, 60), Command(text, command.verb), kind=COMMAND)
         if step.parent is None:
             # A script's pushes come one by one. Those in a row share a parent, so they do not bury its runs.
             if self._group is None or self._group.region != step.region:

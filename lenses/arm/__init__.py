@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from observatory.formats.xnnpack import XNNPACK
 from observatory.lens import (
     Aim,
     Edit,
@@ -24,7 +25,7 @@ from observatory.lens import (
     listed,
     pipeline_of,
 )
-from observatory.pipeline.keeping import PIPELINE_KEPT, has_tracker, tracker_of
+from observatory.pipeline.keeping import PIPELINE_KEPT, shipped_methods, tracker_of
 from observatory.pipeline.running import (
     HOW_TO_SET_UP,
     ArmRunner,
@@ -44,8 +45,9 @@ if TYPE_CHECKING:
     from observatory.pipeline.keeping import ShippedMethod
 
 _ASKED_FOR_SECONDS = 3600
+"""Emulating a whole large model can take many minutes, and here the user has asked for that."""
 _GRACE_SECONDS = 10
-"""For the worker to send what it has, once the emulator has been stopped."""
+"""The worker gets this long to send what it has, once the emulator has been stopped."""
 
 
 class ArmLens(Lens):
@@ -59,40 +61,40 @@ class ArmLens(Lens):
     @dataclass
     class Config:
         seconds: float = 60.0
-        """For all checks after one cell, or at the end of a script."""
+        """The checks after one cell, or at the end of a script, may take this long together."""
         cores: str = ""
-        """Their names, with commas between. By default those that have kernels of their own for the program."""
+        """This names the cores, with commas between. By default those with their own kernels for the program are used.
+        """
         whole: bool = False
-        """Whether to run a large program whole, which can take many minutes."""
+        """With this, even a large program is run whole, which can take many minutes."""
 
     def __init__(self) -> None:
         self._seen: dict[tuple[int, str], tuple[int, bool]] = {}
-        """For each method, what its last check had: the number of calls, and whether the runner was set up."""
+        """For each method, this has the number of calls at its last check, and whether the runner was set up then."""
 
     def flush(self) -> None:
-        if not has_tracker(self.session):
+        if not (kept := shipped_methods(self.session)):
             return
         seconds = _ASKED_FOR_SECONDS if self.config.whole else self.config.seconds
         deadline, is_ready = time.monotonic() + seconds, is_set_up()
         # The newest comes first, as it is the one that the user is working on.
-        for key, shipped in reversed(list(tracker_of(self.session).shipped.items())):
+        for key, shipped in reversed(list(kept.items())):
             state = (shipped.calls if is_ready else 0, is_ready)
             if self._seen.get(key) == state:
                 continue
             self._seen[key] = state
-            if check := self._check_for(shipped, key[1]):
+            if check := self._empty_check(shipped, key[1]):
                 try:
                     self._check(shipped, check, self.config.cores, deadline, self.config.whole)
-                except (
-                    KeyboardInterrupt
-                ):  # It was offered as the way to skip this, so the user's run goes on.
+                except KeyboardInterrupt:
+                    # It was offered as the way to skip this, so the user's run goes on.
                     deadline = 0
 
     @action
     def on_arm(
         self, samples: Any = None, *, cores: str | Sequence[str] = "", method: str | None = None
     ) -> ArmCheck:
-        """Run the newest program whole on Arm, and each of its layers alone, whatever its arithmetic.
+        """Runs the newest program whole on Arm, and each of its layers alone, whatever its arithmetic.
 
         `samples` are as for `accuracy`. `cores` are among `cortex-a53`, `cortex-a76` and `cortex-a710`.
         """
@@ -103,17 +105,17 @@ class ArmLens(Lens):
             wanted = f" with a method {method!r}" if method else ""
             raise ObservatoryError(f"This session has made no program{wanted}; call `to_executorch()` first.")
         key, shipped = kept[-1]
-        check = self._check_for(shipped, key[1]) or ArmCheck(key[1], [])
+        check = self._empty_check(shipped, key[1]) or ArmCheck(key[1], [])
         self._seen[key] = (shipped.calls, True)
         names = cores if isinstance(cores, str) else ",".join(cores)
         deadline = time.monotonic() + _ASKED_FOR_SECONDS
         return self._check(shipped, check, names or self.config.cores, deadline, True, samples)
 
-    def _check_for(self, shipped: ShippedMethod, method: str) -> ArmCheck | None:
-        """An empty one, or None for a method that is the same on every CPU."""
+    def _empty_check(self, shipped: ShippedMethod, method: str) -> ArmCheck | None:
+        """Returns a check with no results yet, or None for a method that is the same on every CPU."""
         from observatory.pipeline.keeping import GraphCopy
 
-        from .subjects import arithmetic_of
+        from .methods import arithmetic_of
 
         described = self.session.record(shipped.record).read(Program).methods.get(method)
         if described is None or not isinstance(shipped.edge.form, GraphCopy):
@@ -133,7 +135,7 @@ class ArmLens(Lens):
         from observatory.pipeline.keeping import GraphCopy, Supplied
 
         from .checking import Checker
-        from .subjects import XNNPACK, MethodToCheck, calls_of, usual_cores
+        from .methods import MethodToCheck, calls_of, usual_cores
 
         tracker, graph = tracker_of(self.session), shipped.edge.form
         assert isinstance(graph, GraphCopy)
@@ -147,20 +149,17 @@ class ArmLens(Lens):
         seconds = deadline - time.monotonic()
         if why := _why_not_ready() or _obstacle(sorted(graph.delegates.keys() - {XNNPACK}), calls, seconds):
             check.leave_out(why)
-            self._step(None, shipped, check).finish()
+            self._new_step(None, shipped, check).finish()
             return check
-        has_data = self.session.record(shipped.record).read(Program).external
-        subject = MethodToCheck(
-            graph, calls, tracker.pipeline_after(shipped.record), None if has_data else shipped.pte
-        )
-        with self._step("device", shipped, check) as step:
-            _follow(step, Checker(subject, check, cores, seconds, whole), seconds + _GRACE_SECONDS)
+        subject = MethodToCheck(graph, calls, tracker.pipeline_after(shipped.record), shipped.runnable_pte)
+        with self._new_step("device", shipped, check) as step:
+            _run_in_a_worker(step, Checker(subject, check, cores, seconds, whole), seconds + _GRACE_SECONDS)
         checked: ArmCheck = step.data
         if checked.faulty:
             tracker.runners[step.id] = ArmRunner(next(it for it in cores if it.name == checked.faulty.core))
         return checked
 
-    def _step(self, stage: str | None, shipped: ShippedMethod, check: ArmCheck) -> Step:
+    def _new_step(self, stage: str | None, shipped: ShippedMethod, check: ArmCheck) -> Step:
         step = self.step(stage, f"{check.method} on Arm", check, kind=ARM_CHECK)
         step.sources, step.summary = [shipped.record], "not checked" if check.unchecked else ""
         return step
@@ -203,7 +202,7 @@ def _obstacle(other_backends: list[str], calls: Sequence[object], seconds: float
     return "the time ran out. Raise `arm.seconds`" if seconds <= 0 else ""
 
 
-def _follow(step: Step, checker: Any, seconds: float) -> None:
+def _run_in_a_worker(step: Step, checker: Any, seconds: float) -> None:
     """Until the worker has finished, the stored check says that it has not."""
 
     check: ArmCheck = step.data

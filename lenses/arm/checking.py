@@ -17,7 +17,14 @@ import torch
 
 from observatory.lens import failure_of, listed
 from observatory.pipeline import NotReplayable, Outputs, Sample
-from observatory.pipeline.judging import FEW_VALUES, TWO_ROUNDINGS_DB, compare, is_unexplained, leaves
+from observatory.pipeline.judging import (
+    FEW_VALUES,
+    TWO_ROUNDINGS_DB,
+    compare,
+    gap_between,
+    is_unexplained,
+    leaves,
+)
 from observatory.pipeline.running import (
     Announcement,
     ArmRunFailed,
@@ -26,28 +33,34 @@ from observatory.pipeline.running import (
     Built,
     Core,
     HostRunner,
+    build_program,
     host_is_arm,
 )
 from observatory.schema.arm import ArmCheck, CoreResult, LayerResult
 from observatory.schema.gaps import HARMLESS_DB, Gap, rank
 from observatory.schema.inference import MISSING_KERNEL
 
-from .layers import Error, Reference, SummingLayer
-from .parts import Parts
-from .subjects import TORCHAO, MethodToCheck, built_by
+from .layers import LayerError, ReferenceRun, SummingLayer
+from .methods import TORCHAO, MethodToCheck
+from .parts import SideBySide
 
 _PRODUCTS_A_SECOND = 60e6
-"""What qemu manages in float16 on one core of a server. Integers are quicker."""
+"""This is what qemu manages in float16 on one core of a server. Integers are quicker."""
 _PRODUCTS_A_VALUE = 8
-"""What an activation function costs under emulation, and the packing of eight weights."""
+"""This is what an activation function costs under emulation, and the packing of eight weights."""
 _WHOLE_AT_ONCE_SECONDS = 3.0
+"""A program that is emulated this quickly is run whole, since lowering its layers alone would take longer."""
 _LAYERS_AT_ONCE = 32
+"""A batch shares one lowering and one start of the emulator, and a time-out loses only the batch under way."""
 _MOST_SUSPECTS = 8
-_WORSE_DB = 3.0
-"""Twice the noise."""
+"""Following each suspect's error to the output takes a run of the whole graph."""
+_TWICE_THE_NOISE_DB = 3.0
+"""A layer is suspect once Arm gives it twice the noise that this machine does."""
+
 _WELL_CLEAR_DB = HARMLESS_DB + 10
 """Layers are blamed until the others leave this much, so that a cure also holds for inputs that were not seen."""
 _LONGEST_LOG = 2000
+"""Only the end of the runner's log is stored, which is where it says why it failed."""
 
 
 @dataclass
@@ -57,8 +70,8 @@ class Checker:
     cores: Sequence[Core]
     seconds: float
     whole: bool = False
-    """Whether to run the whole program and every layer, however long that takes."""
-    _errors: dict[str, dict[int, Error]] = field(default_factory=dict)
+    """This says whether to run the whole program and every layer, however long that takes."""
+    _errors: dict[str, dict[int, LayerError]] = field(default_factory=dict)
     _results: dict[str, dict[int, LayerResult]] = field(default_factory=dict)
 
     def __call__(self) -> Iterator[ArmCheck | str]:
@@ -66,7 +79,7 @@ class Checker:
         torch.set_grad_enabled(False)
         self._deadline = time.monotonic() + self.seconds
         yield "running it in PyTorch"
-        self._reference = Reference(self.subject.graph, self.subject.calls)
+        self._reference = ReferenceRun(self.subject.graph, self.subject.calls)
         self.check.cores = [CoreResult(core.name, str(core)) for core in self.cores]
         pairs = list(zip(self.cores, self.check.cores, strict=True))
         is_whole = self.whole or self._whole_seconds < _WHOLE_AT_ONCE_SECONDS or host_is_arm()
@@ -105,7 +118,7 @@ class Checker:
         return self.subject.built()
 
     def _gaps_on_host(self, may_build: bool) -> list[Gap]:
-        """Empty where this machine is itself the Arm CPU, lacks a kernel, or would take long to build the program."""
+        """Compares this machine's run with PyTorch's, unless it is Arm, lacks a kernel or would take long to build."""
         if host_is_arm():
             return []
         if all(call.outputs for call in self.subject.calls):
@@ -183,14 +196,14 @@ class Checker:
     def _run_batch(self, layers: list[SummingLayer], delegated: bool) -> None:
         parts = [layer.part for layer in layers]
         call = Sample([it for part in parts for it in part.inputs], method=self.check.method)
-        built = self._lowered(torch.export.export(Parts(parts), tuple(call.inputs)), delegated)
+        built = self._lowered(torch.export.export(SideBySide(parts), tuple(call.inputs)), delegated)
         right = [part.compute(*part.inputs, *part.weights) for part in parts]
         [on_host] = [right] if host_is_arm() else HostRunner().run(built, [call])
         for core, result in zip(self.cores, self.check.cores, strict=True):
             [on_arm] = ArmRunner(core, seconds=self._seconds_left).run(built, [call])
             for layer, wanted, arm, host in zip(layers, right, on_arm, on_host, strict=True):
-                [arm_gap], [host_gap] = compare([[wanted]], [[arm]]), compare([[wanted]], [[host]])
-                error, where = Error.between(wanted, arm), self.subject.graph.where(layer.index)
+                arm_gap, host_gap = gap_between(wanted, arm), gap_between(wanted, host)
+                error, where = LayerError.between(wanted, arm), self.subject.graph.where(layer.index)
                 found = LayerResult(where, layer.arithmetic, layer.terms, arm_gap, host_gap, error.gain)
                 result.layers.append(found)
                 self._results.setdefault(core.name, {})[layer.index] = found
@@ -207,7 +220,7 @@ class Checker:
             return Built(edge.to_executorch().buffer)
         if self.subject.pipeline is None:
             raise NotReplayable("the calls that made the program were not kept")
-        return built_by(self.subject.pipeline.lowering_another({self.check.method: program}))
+        return build_program(self.subject.pipeline.lowering_another({self.check.method: program}))
 
     def _estimate(self, result: CoreResult) -> None:
         if not (result.on_arm or result.failure) and (errors := self._errors.get(result.core)):
@@ -216,7 +229,11 @@ class Checker:
     def _blame(self, result: CoreResult) -> None:
         """A layer may lose much and matter little, so each suspect's error is followed to the output."""
         layers = self._results.get(result.core, {})
-        worse = [at for at, it in layers.items() if rank(it.on_arm.sqnr) < rank(it.on_host.sqnr) - _WORSE_DB]
+        worse = [
+            at
+            for at, it in layers.items()
+            if rank(it.on_arm.sqnr) < rank(it.on_host.sqnr) - _TWICE_THE_NOISE_DB
+        ]
         suspects = sorted(worse, key=lambda at: rank(layers[at].on_arm.sqnr))[:_MOST_SUSPECTS]
         effect_of = functools.partial(self._effect, result)
         for index in suspects:
@@ -228,7 +245,7 @@ class Checker:
             worse.remove(index)
 
     def _effect(self, result: CoreResult, indexes: Sequence[int]) -> float:
-        """The SQNR of the output that is wrong, when only these layers have their errors."""
+        """Returns the SQNR of the output that is wrong, when only these layers have their errors."""
         if not indexes or result.on_arm is None:
             return math.inf
         errors = {index: self._errors[result.core][index] for index in indexes}
@@ -241,5 +258,5 @@ def _is_near_wrong(result: CoreResult) -> bool:
         return False
     on_host = rank(result.on_host.sqnr) if result.on_host else math.inf
     return result.is_wrong or rank(result.on_arm.sqnr) < min(
-        HARMLESS_DB + _WORSE_DB, on_host - TWO_ROUNDINGS_DB
+        HARMLESS_DB + _TWICE_THE_NOISE_DB, on_host - TWO_ROUNDINGS_DB
     )

@@ -24,18 +24,18 @@ class SummingLayer:
     terms: int
     peak: float
     part: parts.TinyProgram
-    """From the call in which its results were largest."""
+    """This is cut from the call in which its results were largest."""
 
 
 @dataclass(frozen=True)
-class Error:
+class LayerError:
     """A layer's results on Arm are `gain` times the right ones, plus noise of this share of their size."""
 
     gain: float
     noise: float
 
     @classmethod
-    def between(cls, right: Tensor, actual: Tensor) -> Error:
+    def between(cls, right: Tensor, actual: Tensor) -> LayerError:
         is_finite = right.isfinite()
         right, actual = right[is_finite].double(), actual[is_finite].double()
         if not right.any():
@@ -52,28 +52,28 @@ class Error:
         return (right.float() * self.gain + noise * size * self.noise).to(right.dtype)
 
 
-class Reference:
-    """PyTorch's outputs for the calls, and what its run shows of the layers."""
+class ReferenceRun:
+    """Holds pyTorch's outputs for the calls, and what its run shows of the layers."""
 
     def __init__(self, graph: GraphCopy, calls: Sequence[Sample]) -> None:
         self._graph, self._calls = graph, calls
         self.products = 0
-        """In all the calls together. It says how long an emulator will take."""
+        """This counts the multiply-adds of all the calls, which says how long an emulator will take."""
         self._layers: dict[int, SummingLayer] = {}
         self._quantized_shapes: dict[tuple[int, ...], int] = {}
         self.outputs = self._run(self._note)
 
     @property
     def layers(self) -> list[SummingLayer]:
-        """The longest sums first."""
+        """Returns the layers with the longest sums first."""
         return sorted(self._layers.values(), key=lambda layer: -layer.terms)
 
-    def outputs_with(self, errors: Mapping[int, Error]) -> Outputs:
-        def spoiled(index: int, _: Sequence[Any], result: Tensor) -> Tensor:
+    def outputs_with(self, errors: Mapping[int, LayerError]) -> Outputs:
+        def with_its_error(index: int, _: Sequence[Any], result: Tensor) -> Tensor:
             channels = 1 if parts.name_of(self._graph.ops[index]) == "convolution" else -1
             return errors[index].applied(result, channels, seed=index) if index in errors else result
 
-        return self._run(spoiled)
+        return self._run(with_its_error)
 
     def _run(self, then: Callable[[int, Sequence[Any], Tensor], Tensor]) -> Outputs:
         def call(index: int, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -96,7 +96,7 @@ class Reference:
         return result
 
     def _arithmetic_of(self, index: int, args: Sequence[Any], result: Tensor) -> str:
-        """Nothing for a layer that need not be run."""
+        """Names a layer's kind of arithmetic, or returns an empty string if the layer need not be run."""
         op = self._graph.ops[index]
         if not parts.has_quantized_weight(self._graph, op):
             return HALVES.get(result.dtype, "")

@@ -15,26 +15,28 @@ from observatory.pipeline.keeping import CALL, WEIGHT, GraphCopy, Op, Ref
 
 _SIDE = 32
 _RESULTS = _SIDE * _SIDE
-"""Enough to measure an error within about half a decibel."""
+"""So many results are enough to measure an error within about half a decibel."""
 _CHANNELS = 16
+"""A convolution keeps this many channels, and takes the rest of its results from different positions."""
 _MOST_REDUCED = 2**20
+"""A reduction keeps at most this many input values, which emulation gets through in a moment."""
 
 _PRODUCTS = {"linear": (0, 1), "mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2)}
-"""The places of their two matrices among the arguments."""
+"""These are the places of their two matrices among the arguments."""
 _REDUCTIONS = ("mean", "sum", "avg_pool2d", "_adaptive_avg_pool2d", "_softmax", "_log_softmax")
 
 
 @dataclass
 class TinyProgram:
-    """A little program: `compute(*inputs, *weights)`."""
+    """Holds a cut-down layer, which is run as `compute(*inputs, *weights)`."""
 
     compute: Callable[..., Tensor]
     inputs: list[Tensor]
     weights: list[Tensor] = field(default_factory=list)
 
 
-class Parts(torch.nn.Module):
-    """Many parts side by side, so that one lowering and one start of the emulator serve them all."""
+class SideBySide(torch.nn.Module):
+    """Runs many parts side by side, so that one lowering and one start of the emulator serve them all."""
 
     def __init__(self, parts: Sequence[TinyProgram]) -> None:
         super().__init__()
@@ -64,7 +66,7 @@ def has_quantized_weight(graph: GraphCopy, op: Op) -> bool:
 
 
 def terms_of(op: Op, args: Sequence[Any], result: Tensor) -> int:
-    """How many values go into each result."""
+    """Returns how many values go into each result."""
     name = name_of(op)
     if name == "convolution":
         weight, transposed, groups = args[1], args[6], args[8]
@@ -78,7 +80,7 @@ def terms_of(op: Op, args: Sequence[Any], result: Tensor) -> int:
 
 
 def part_of(graph: GraphCopy, op: Op, args: Sequence[Any], result: Tensor) -> TinyProgram:
-    """`args` and `result` are the layer's own in one call."""
+    """Cuts a layer down. `args` and `result` are the layer's own in one call."""
     name = name_of(op)
     if name in _PRODUCTS and has_quantized_weight(graph, op):
         return _of_a_quantized_product(graph, op, args)
@@ -86,12 +88,12 @@ def part_of(graph: GraphCopy, op: Op, args: Sequence[Any], result: Tensor) -> Ti
     if name == "convolution":
         return _with_arguments(op, _convolution(args, result), is_fixed)
     if name not in _PRODUCTS:
-        return _with_arguments(op, [_reduced(op, args, result), *args[1:]], is_fixed)
+        return _with_arguments(op, [_reduced(op, args), *args[1:]], is_fixed)
     return _with_arguments(op, _product(name, args, result), is_fixed)
 
 
 def _aten(op: Op) -> Callable[..., Tensor]:
-    """The operator that an edge operator wraps, which can be exported again."""
+    """Returns the operator that an edge operator wraps, which can be exported again."""
     target: Callable[..., Tensor] = (
         op.target._op if hasattr(op.target, "_equivalent_out_variant_op") else op.target
     )
@@ -113,8 +115,8 @@ def _with_arguments(op: Op, args: list[Any], is_fixed: list[bool]) -> TinyProgra
     return TinyProgram(compute, [copies[at] for at in inputs], [copies[at] for at in weights])
 
 
-def _picked(result: Tensor, dim: int, count: int) -> Tensor:
-    """Slices of every size, and always the one with the largest value, which overflows first."""
+def _representative_indices(result: Tensor, dim: int, count: int) -> Tensor:
+    """Picks slices of every magnitude, and always the one with the largest value, which overflows first."""
     peaks = result.abs().movedim(dim, 0).reshape(result.shape[dim], -1).amax(1)
     order = peaks.float().argsort(descending=True)
     return order[torch.linspace(0, len(order) - 1, min(count, len(order))).round().long()]
@@ -127,7 +129,7 @@ def _convolution(args: Sequence[Any], result: Tensor) -> list[Any]:
     sample, _, *peak = map(int, torch.unravel_index(result.abs().argmax(), result.shape))
     given = given[sample : sample + 1]
     if groups == 1:
-        channels = _picked(result, 1, _CHANNELS)
+        channels = _representative_indices(result, 1, _CHANNELS)
         weight, bias = (
             weight.index_select(int(transposed), channels),
             None if bias is None else bias[channels],
@@ -150,11 +152,11 @@ def _convolution(args: Sequence[Any], result: Tensor) -> list[Any]:
 def _product(name: str, args: Sequence[Any], result: Tensor) -> list[Any]:
     left, right = (args[at] for at in _PRODUCTS[name])
     if name == "bmm":
-        batch = int(_picked(result, 0, 1))
+        batch = int(_representative_indices(result, 0, 1))
         left, right, result = left[batch], right[batch], result[batch]
     left, result = left.reshape(-1, left.shape[-1]), result.reshape(-1, result.shape[-1])
-    rows = _picked(result, 0, _SIDE)
-    columns = _picked(result, 1, _RESULTS // len(rows))
+    rows = _representative_indices(result, 0, _SIDE)
+    columns = _representative_indices(result, 1, _RESULTS // len(rows))
     if name == "linear":
         return [left[rows], right[columns], *(None if it is None else it[columns] for it in args[2:])]
     left, right = left[rows], right[:, columns]
@@ -164,20 +166,20 @@ def _product(name: str, args: Sequence[Any], result: Tensor) -> list[Any]:
     return [left[None], right[None]] if name == "bmm" else [left, right]
 
 
-def _reduced(op: Op, args: Sequence[Any], result: Tensor) -> Tensor:
-    """Fewer slices along the dimensions that are not summed."""
+def _reduced(op: Op, args: Sequence[Any]) -> Tensor:
+    """Returns a reduction's input with fewer slices along the dimensions that are not summed."""
     given: Tensor = args[0]
     dims = [-2, -1] if "pool" in name_of(op) else op.arguments.get("dim")
     dims = [dims] if isinstance(dims, int) else dims or range(given.dim())
     summed = {dim % max(given.dim(), 1) for dim in dims}
     for dim in (dim for dim in range(given.dim()) if dim not in summed):
         count = max(1, given.shape[dim] * _MOST_REDUCED // given.numel())
-        given = given.index_select(dim, _picked(given, dim, count))
+        given = given.index_select(dim, _representative_indices(given, dim, count))
     return given
 
 
 def _of_a_quantized_product(graph: GraphCopy, op: Op, args: Sequence[Any]) -> TinyProgram:
-    """With the operators that quantize its input and hold its weights, by which XNNPACK knows its kernel."""
+    """Keeps the operators that quantize the input and hold the weights, by which XNNPACK knows its kernel."""
     given, columns = args[0], args[1].shape[0]
     given = given[(slice(1),) * (given.dim() - 2) + (slice(_SIDE),)] if given.dim() > 1 else given
     weights: dict[int, Tensor] = {}
@@ -212,7 +214,7 @@ def _of_a_quantized_product(graph: GraphCopy, op: Op, args: Sequence[Any]) -> Ti
 
 
 def _quantizes(graph: GraphCopy, op: Op) -> bool:
-    """Whether it is a step in quantizing an activation: the rounding itself, or the choice of its scale."""
+    """Says whether it is a step in quantizing an activation: the rounding itself, or the choice of its scale."""
     if op.role or "choose_qparams" in name_of(op):
         return True
     return not op.schema and len(op.sources) == 1 and "choose_qparams" in name_of(graph.ops[op.sources[0]])

@@ -8,6 +8,7 @@ from observatory.lens import Edit, Pipeline, SetArgument, Snippet, listed
 from observatory.pipeline.running import stages_in
 from observatory.schema.arm import LOW_BIT, ArmCheck
 from observatory.schema.export import EXPORT
+from observatory.schema.graph import is_within
 
 _IMPORTS = ("import copy", "import torch", "from torch.utils._pytree import tree_map_only")
 _DEFINITION = '''\
@@ -34,11 +35,13 @@ def with_float32_layers(model, *names):
 
 
 def modules_to_widen(check: ArmCheck) -> list[str]:
-    """Never the whole model, as that would give up half precision. Nor one that lies inside another of them."""
+    """Returns the outermost guilty modules, but never the whole model, as that would give up half precision."""
     culprits = check.faulty.culprits if check.faulty else []
     names = dict.fromkeys(it.where.module for it in culprits if it.arithmetic != LOW_BIT)
     modules = [name for name in names if name]
-    return [name for name in modules if not any(name.startswith(f"{outer}.") for outer in modules)]
+    return [
+        name for name in modules if not any(name != outer and is_within(name, outer) for outer in modules)
+    ]
 
 
 def remedies(check: ArmCheck, pipeline: Pipeline) -> Iterator[Edit]:

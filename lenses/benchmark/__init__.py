@@ -28,7 +28,7 @@ _RANDOM = re.compile(r"aten::(rand|bernoulli|normal|uniform|multinomial|native_d
 
 
 class BenchmarkLens(Lens):
-    """It only gives adb its commands. The adb lens records each run, as it would one of the user's."""
+    """Gives adb the commands of a benchmark. The adb lens records each run, as it would one of the user's."""
 
     name = "benchmark"
     provides = (BENCHMARK,)
@@ -47,7 +47,7 @@ class BenchmarkLens(Lens):
         iterations: int = 10,
         seconds: float = 120.0,
     ) -> Benchmark:
-        """Measure a program's load time, latency, peak memory and heat over adb, and count its distinct outputs.
+        """Measures a program's load time, latency, peak memory and heat over adb, and counts its distinct outputs.
 
         `device` is a serial number or a `SimpleADB`, which also gives the program, the runner and QNN's libraries.
         `runner` is your build of `executor_runner` or `qnn_executor_runner`, and `files` are pushed beside it. It is

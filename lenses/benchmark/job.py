@@ -11,7 +11,7 @@ from typing import Any
 from observatory.formats.pte import digest_of, read_pte
 from observatory.lens import ObservatoryError, Session, listed
 from observatory.lens_internals import program_with
-from observatory.pipeline.keeping import has_tracker, tracker_of
+from observatory.pipeline.keeping import shipped_methods
 from observatory.schema.programs import Method
 
 from . import tensors
@@ -28,9 +28,9 @@ class Job:
     method: str
     signature: Method
     inputs: str
-    """Where they came from."""
+    """This says where the inputs came from."""
     is_comparable: bool
-    """Whether its outputs can fairly be set against PyTorch's. Those for noise cannot."""
+    """This says whether its outputs can fairly be set against PyTorch's. Those for noise cannot."""
 
 
 def job_for(
@@ -100,7 +100,7 @@ def _program_file(session: Session, scratch: Path, device: Any, program: Any) ->
     if isinstance(program, str | os.PathLike):
         return _existing(program)
     if program is None:
-        shipped = list(tracker_of(session).shipped.values()) if has_tracker(session) else []
+        shipped = list(shipped_methods(session).values())
         content = shipped[-1].pte if shipped else None
     else:
         content = getattr(program, "buffer", None)
@@ -123,13 +123,13 @@ def _runner_file(device: Any, runner: str | os.PathLike[str] | None) -> Path:
 def _inputs(
     session: Session, pte: Path, method: str, signature: Method, given: Any
 ) -> tuple[list[bytes], str]:
-    """With where they came from, which is empty for made-up ones."""
+    """Returns the bytes of each input, and where they came from, which is empty for made-up ones."""
     if given is not None:
-        return tensors.as_files(
-            given if isinstance(given, list | tuple) else [given], signature.inputs
-        ), "your input"
-    record = program_with(session, digest_of(pte)) if has_tracker(session) else None
-    if shipped := tracker_of(session).shipped.get((record.id, method)) if record else None:
+        values = given if isinstance(given, list | tuple) else [given]
+        return tensors.as_files(values, signature.inputs), "your input"
+    kept = shipped_methods(session)
+    record = program_with(session, digest_of(pte)) if kept else None
+    if record and (shipped := kept.get((record.id, method))):
         known = [
             (run.inputs, "a recorded input") for run in reversed(shipped.runs) if run.outputs is not None
         ]

@@ -26,39 +26,40 @@ from observatory.schema.gaps import HARMLESS_DB, decibels, rank
 BENCHMARK = "benchmark"
 
 _MEMORY_TOLERANCE = 0.1
+"""The resident set varies a little from run to run, so only a rise of a tenth is a regression."""
 
 
 @dataclass
 class RunnerStart:
-    """One start of the runner."""
+    """Describes one start of the runner."""
 
     record: int
     ok: bool
     times_ms: list[float] = field(default_factory=list)
-    """Of its inferences, without the one that warms it up. Some runners give only their mean."""
+    """These are its inferences' times, without the warm-up. Some runners give only their mean."""
     load_ms: float | None = None
     peak_bytes: int | None = None
-    """The runner's largest resident set. An accelerator's own memory is not in it."""
+    """This is the runner's largest resident set. An accelerator's own memory is not in it."""
     heat: Heat = field(default_factory=Heat)
-    """Just after it."""
+    """This is the device's heat just after the run."""
     answer: int | None = None
-    """Runs with the same number gave the same bytes, and 0 is the most common. None where no output was written."""
+    """Runs with the same number gave the same bytes, and 0 is the most common. It is None if no output was written."""
 
 
 @dataclass
 class Benchmark:
     method: str
     inputs: str
-    """Where they came from."""
+    """This says where the inputs came from."""
     device: str = ""
     label: str = ""
-    """What stood in for a phone, if anything did."""
+    """This is what stood in for a phone, if anything did."""
     runs: list[RunnerStart] = field(default_factory=list)
     heat_before: Heat = field(default_factory=Heat)
     worst_db: float | None = None
-    """The SQNR of the answer that is furthest from the most common one."""
+    """This is the SQNR of the answer that is furthest from the most common one."""
     is_random: bool = False
-    """Whether the method draws random numbers."""
+    """This says whether the method draws random numbers."""
 
     @property
     def times_ms(self) -> list[float]:
@@ -66,12 +67,12 @@ class Benchmark:
 
     @property
     def latency_ms(self) -> float | None:
-        """The median."""
+        """Returns the median over all inferences."""
         return statistics.median(self.times_ms) if self.times_ms else None
 
     @property
     def load_ms(self) -> float | None:
-        """The median."""
+        """Returns the median over all runs."""
         loads = [run.load_ms for run in self.runs if run.load_ms is not None]
         return statistics.median(loads) if loads else None
 

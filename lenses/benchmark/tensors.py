@@ -14,6 +14,7 @@ from observatory.formats.dtypes import dtype_of, number_of
 from observatory.lens import ObservatoryError, counted
 from observatory.pipeline.running import bytes_of
 from observatory.schema.gaps import rank, sqnr_of
+from observatory.schema.plain import dtype_name
 from observatory.schema.programs import Value
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -30,7 +31,7 @@ def _size_of(value: Value) -> int:
 
 
 def made_up(value: Value, seed: int) -> bytes:
-    """Noise for floats. Integers are zero, which is a valid index, position and token."""
+    """Makes noise for floats. Integers are zero, which is a valid index, position and token."""
     if value.dtype not in _FLOATS:
         return bytes(_size_of(value))
     noise = numpy.random.default_rng(seed).standard_normal(math.prod(_shape_of(value)))
@@ -62,14 +63,14 @@ def _as_file(number: int, given: Any, value: Value) -> bytes:
         return content
     if not hasattr(given, "dim_order"):
         raise ObservatoryError(f"{wanted}, not a {type(given).__name__}.")
-    actual = Value(str(given.dtype).removeprefix("torch."), list(given.shape))
+    actual = Value(dtype_name(given.dtype), list(given.shape))
     if (actual.dtype, actual.shape) != (value.dtype, _shape_of(value)):
         raise ObservatoryError(f"{wanted}, not {actual}.")
     return bytes_of(given.permute(value.dim_order) if value.dim_order else given)
 
 
 def sqnr_between(common: Sequence[bytes], other: Sequence[bytes], values: Sequence[Value]) -> float:
-    """Of the output that differs most. Integers that differ at all are simply wrong."""
+    """Returns the SQNR of the output that differs most. Integers that differ at all are simply wrong."""
     if [len(it) for it in common] != [len(it) for it in other] or len(common) != len(values):
         return -math.inf
     figures = [math.inf]

@@ -17,9 +17,10 @@ from observatory.lens import ObservatoryError
 from observatory.lens_internals import hooked
 
 PEAK_KIB = re.compile(r"Max RSS \(KiB\): (\d+)")
-"""What `toybox time -v` prints. Android's toybox has it."""
+"""This is what `toybox time -v` prints. Android's toybox has it."""
 
 _QUICK_SECONDS = 30
+"""Commands such as `mkdir` end at once on a device that answers at all."""
 
 
 class Workspace:
@@ -50,7 +51,7 @@ class Workspace:
         except FileNotFoundError:
             raise ObservatoryError("There is no `adb` on PATH. Install Android's platform tools.") from None
 
-    def _must(self, *words: str, seconds: float | None = None) -> None:
+    def _adb_or_raise(self, *words: str, seconds: float | None = None) -> None:
         try:
             ended = self.adb(*words, seconds=seconds)
         except subprocess.TimeoutExpired:
@@ -60,15 +61,17 @@ class Workspace:
 
     def fill(self, pte: Path, runner: Path, others: Sequence[Path]) -> None:
         """The adb lens sees these pushes, and so knows the program and the inputs of each run."""
-        self._must("shell", f"mkdir -p {self.folder}", seconds=_QUICK_SECONDS)
+        self._adb_or_raise("shell", f"mkdir -p {self.folder}", seconds=_QUICK_SECONDS)
         with hooked():
             if self._simple_adb:  # It knows which of QNN's libraries this chip needs.
                 own = copy.copy(self._simple_adb)
                 own.workspace, own.pte_path, own.skip_push, own.error_only = self.folder, [], False, True
                 own.expected_input_shape = None
                 own.push()
-            self._must("push", *map(os.fspath, (pte, runner, *others)), self.folder)
-        self._must("shell", f"chmod +x {shlex.quote(f'{self.folder}/{runner.name}')}", seconds=_QUICK_SECONDS)
+            self._adb_or_raise("push", *map(os.fspath, (pte, runner, *others)), self.folder)
+        self._adb_or_raise(
+            "shell", f"chmod +x {shlex.quote(f'{self.folder}/{runner.name}')}", seconds=_QUICK_SECONDS
+        )
         self._measures_memory = bool(PEAK_KIB.search(self.adb("shell", "toybox time -v true").stdout))
 
     def run(self, command: Sequence[str], seconds: float) -> str:

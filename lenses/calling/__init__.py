@@ -21,7 +21,7 @@ from observatory.lens import (
 )
 from observatory.pipeline import CallSite
 from observatory.pipeline.editing import Change, NewOrder
-from observatory.pipeline.keeping import PIPELINE_KEPT, has_tracker, tracker_of
+from observatory.pipeline.keeping import PIPELINE_KEPT, shipped_methods
 from observatory.schema.calling import INPUT_ORDER, OUTPUT_USE, InputOrder, OutputUse
 from observatory.schema.export import EXPORT
 from observatory.schema.inference import INFERENCE
@@ -53,7 +53,7 @@ class Reorder(Edit):
 
 
 class CallingLens(Lens):
-    """Mistakes of the caller that the runtime takes in silence."""
+    """Finds mistakes of the caller that the runtime takes in silence."""
 
     name = "calling"
     aims: ClassVar = dict.fromkeys((SHIFTED, MISNAMED, STALE, RELOADED), Aim.BY_HAND)
@@ -76,11 +76,11 @@ class CallingLens(Lens):
     def flush(self) -> None:
         self._check_inputs()
         ran, self._ran = self._ran, {}
-        for program, method in ran if has_tracker(self.session) else ():
+        for program, method in ran:
             self._check_outputs(self.session.record(program), method)
 
     def _check_outputs(self, program: Record, method: str) -> None:
-        shipped = tracker_of(self.session).shipped.get((program.id, method))
+        shipped = shipped_methods(self.session).get((program.id, method))
         if shipped is None:
             return
         export = self.session.record(shipped.edge.exported.record)
@@ -105,7 +105,7 @@ class CallingLens(Lens):
             calls = pipeline.inferences if pipeline else ()
             first = next((it for it in calls if it.inference == record.id), None)
             if pipeline and first and (found := misordered(pipeline, first)):
-                for call in tracker_of(self.session).shipped[record.sources[0], first.method].runs:
+                for call in shipped_methods(self.session)[record.sources[0], first.method].runs:
                     call.meant = [call.inputs[at] for at in found.order] if call.site == first.site else None
                 step = self.step("device", "order of the inputs", found, kind=INPUT_ORDER)
                 step.sources = [record.id]

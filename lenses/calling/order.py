@@ -16,7 +16,7 @@ from observatory.schema.calling import InputOrder
 
 
 def misordered(pipeline: Pipeline, call: Sample) -> InputOrder | None:
-    """By the names that the caller has for them, or else by their being the example's own values."""
+    """Finds inputs in the wrong order by the caller's names for them, or else by the example's own values."""
     try:
         origin = pipeline.origin(call.method)
     except NotReplayable:
@@ -68,7 +68,7 @@ def is_equal(wanted: Any, value: Any) -> bool:
 
 
 def _names_at(site: CallSite | None) -> list[str]:
-    """Of the list that the call is written with, or that a variable in it was assigned."""
+    """Returns the names in the list that the call is written with, or that its variable was assigned."""
     if site is None or site.place is None:
         return []
     frame = site.place.frames[0]

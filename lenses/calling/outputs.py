@@ -18,12 +18,13 @@ from .order import is_equal
 from .taken import Taken, outputs_taken
 
 _REPLAY_SECONDS = 20
+"""The replay is only a few calls, and the user's cell waits for it."""
 _FEWEST_RELOADS = 3
 """Two loads may be two separate tests."""
 
 
 def output_use(program: Record, shipped: ShippedMethod, keys: list[str]) -> OutputUse | None:
-    """`keys` are those under which the model returns its outputs. None where there is nothing to record."""
+    """Describes how the script uses the outputs, or returns None. The model returns its outputs under `keys`."""
     name = shipped.edge.method
     method = program.read(Program).methods[name]
     runs = [run for run in shipped.runs if run.outputs is not None]
@@ -53,7 +54,7 @@ def output_use(program: Record, shipped: ShippedMethod, keys: list[str]) -> Outp
 
 
 def _is_shifted(use: OutputUse, run: Sample, taken: Taken) -> bool:
-    """Whether it counts the outputs as the model gives them, and so gets other values than the model's."""
+    """Says whether it counts the outputs as the model gives them, and so gets other values than the model's."""
     extra, outputs = len(use.written), run.outputs or []
     if not taken or min(taken) >= extra or max(taken) >= use.count - extra:
         return False
@@ -62,7 +63,7 @@ def _is_shifted(use: OutputUse, run: Sample, taken: Taken) -> bool:
 
 
 def _written(method: Method) -> list[tuple[int, int]]:
-    """For each input that the method changes, the index of the output that has its new value, and its own."""
+    """Returns, for each input that the method changes, the index of the output with its new value, and its own."""
     names = [value.name for value in method.inputs]
     return [(at, names.index(name)) for at, name in enumerate(method.written_names) if name in names]
 
@@ -77,7 +78,7 @@ def _feeds_back(method: Method, runs: list[Sample]) -> bool:
 
 
 def _misnamed(taken: Taken, keys: list[str]) -> dict[str, int]:
-    """The variables that have the name of one output and the value of another, with the index that each gets."""
+    """Returns the variables that have the name of one output and the value of another, each with its index."""
     return {
         name: index
         for index, name in taken.items()
@@ -94,9 +95,8 @@ def _look_for_a_stale_input(
             continue
         for output, position in _written(method):
             new = (run.outputs or [])[output]
-            if is_equal(run.inputs[position], following.inputs[position]) and not is_equal(
-                new, run.inputs[position]
-            ):
+            old = run.inputs[position]
+            if is_equal(old, following.inputs[position]) and not is_equal(new, old):
                 carried = [new if at == position else it for at, it in enumerate(following.inputs)]
                 if gap := _difference(shipped, [Sample(carried)], [Sample(following.inputs)]):
                     use.stale, use.gap, use.inference = method.written_names[output], gap, following.inference
@@ -119,7 +119,7 @@ def _look_for_reloads(use: OutputUse, shipped: ShippedMethod, runs: list[Sample]
 
 
 def _difference(shipped: ShippedMethod, meant: list[Sample], made: list[Sample]) -> str:
-    """Between the last results of two series of calls. It is empty where the old state is never read."""
+    """Words the gap between the last results of two series of calls. It is empty where the old state is never read."""
 
     def replay() -> Iterator[str]:
         torch.set_grad_enabled(False)

@@ -10,19 +10,19 @@ from collections.abc import Sequence
 from observatory.pipeline import Frame
 
 Taken = dict[int, str]
-"""The index of each output that is used, with the name of the variable that it is given, or an empty text."""
+"""This has the index of each output that is used, with the name of the variable that it is given, or an empty text."""
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
 
 
 def outputs_taken(frames: Sequence[Frame], count: int) -> Taken | None:
-    """`frames` lead to the call, innermost first. None where the list goes somewhere that is not followed."""
+    """Returns None where the list goes somewhere that is not followed. `frames` lead to the call, innermost first."""
     if not frames:
         return None
     parents = _parents_in("".join(linecache.getlines(frames[0].file)))
     calls = (it for it in parents if isinstance(it, ast.Call))
     call = next((it for it in calls if (it.end_lineno, it.end_col_offset) == frames[0].end), None)
-    return _Reader(parents, frames[1:], count).uses_of(call) if call else None
+    return _OutputUses(parents, frames[1:], count).uses_of(call) if call else None
 
 
 @functools.lru_cache(maxsize=8)
@@ -34,7 +34,7 @@ def _parents_in(text: str) -> dict[ast.AST, ast.AST]:
     return {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
 
 
-class _Reader:
+class _OutputUses:
     def __init__(self, parents: dict[ast.AST, ast.AST], callers: Sequence[Frame], count: int) -> None:
         self._parents, self._callers, self._count = parents, callers, count
 
@@ -80,7 +80,7 @@ class _Reader:
         return taken
 
     def _through(self, variable: ast.Name) -> Taken | None:
-        """Every reading of the variable in its scope, up to the line on which it is given something else."""
+        """Follows every reading of the variable in its scope, up to the line on which it is given something else."""
         scope: ast.AST = variable
         while not isinstance(scope, _SCOPES):
             scope = self._parents[scope]

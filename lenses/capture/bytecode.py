@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from observatory.pipeline import with_nested_code
+
 _WRITES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE"})
 _MUTATORS = frozenset(
     {"append", "appendleft", "extend", "insert", "pop", "popleft", "push", "setattr", "setdefault", "update"}
@@ -36,7 +38,7 @@ def reachable_code(model: Any) -> Iterator[CodeType]:
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # It is empty.
                 waiting.append(cell.cell_contents)
-        for code in _with_nested(function.__code__):
+        for code in with_nested_code(function.__code__):
             seen.add(code)
             yield code
             scopes = (*namespaces, function.__globals__)
@@ -54,17 +56,9 @@ def _function_in(value: Any) -> FunctionType | None:
     return value if inspect.isfunction(value) and _is_the_users(value) else None
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    """A comprehension, a lambda and an inner function each have code of their own."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
-
-
 def methods_of(kind: type) -> set[CodeType]:
     functions = (_function_in(member) for base in kind.__mro__ for member in vars(base).values())
-    return {code for function in functions if function for code in _with_nested(function.__code__)}
+    return {code for function in functions if function for code in with_nested_code(function.__code__)}
 
 
 def _is_the_users(value: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from observatory.lens import where_of
 from observatory.schema.export import Attribute, Blame, Dimension, Input
+from observatory.schema.plain import dtype_name
 
 from .failures import blame_at
 
@@ -36,7 +37,7 @@ def describe(program: Any, model: Any, args: Any, kwargs: Any, dynamic_shapes: A
             dimension.least, dimension.most = _declared(wishes.get(dimension.index))
             if dimension.asked and not dimension.obtained:
                 dimension.fixed_by = _fixed_by(traced, dimension)
-        inputs.append(Input(name, str(example.dtype).removeprefix("torch."), dimensions))
+        inputs.append(Input(name, dtype_name(example.dtype), dimensions))
     return inputs
 
 

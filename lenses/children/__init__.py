@@ -20,20 +20,20 @@ _POOL_MODULES = ("concurrent.futures.process", "joblib.externals.loky.process_ex
 _POSITION_OF_CLOSE_FDS = 3
 _POSITION_OF_CWD = 5
 _POSITION_OF_SHELL = 9
+"""These are positions among the arguments of `Popen._execute_child`."""
 
 
 class ChildrenLens(Lens):
     name = "children"
-    order = (
-        120  # The searches for a cure and for a smaller module are the child's own, so this flushes later.
-    )
+    order = 120  # A child searches for its own cures and smaller modules, so this flushes after those.
     provides = (CHILD, MISSED)
 
     def start(self) -> None:
         self._launches = Launches(self.session)
         self._states: dict[str, tuple[int, str]] = {}
         self._unfinished: dict[int, tuple[str, str | None]] = {}
-        """By process id, a Python child's name, and the mark that tells it from a later process with that id."""
+        """By process id, this has a Python child's name, and the mark that tells it from a later process with that id.
+        """
         self._has_own_fork_server = False
         if self._launches.is_a_child:
             self._watch_for_the_end()

@@ -37,7 +37,7 @@ _RUN_ANOTHER = (
 class PythonCommand:
     words: list[str]
     obstacle: str
-    """Why it will not get the session's ticket, or an empty string."""
+    """This is why it will not get the session's ticket, or an empty string."""
 
 
 def python_commands(arguments: object, shell: bool, folder: Any = None) -> Iterator[PythonCommand]:
@@ -62,7 +62,7 @@ def python_commands(arguments: object, shell: bool, folder: Any = None) -> Itera
 
 
 def _commands_in(script: str) -> list[list[str]]:
-    """The words of each simple command, as far as the script can be read."""
+    """Returns the words of each simple command, as far as the script can be read."""
     without_comments = re.sub(r"(?m)(^|\s)#[^\n]*", "", script.replace("\\\n", " "))
     lexer = shlex.shlex(without_comments, posix=True, punctuation_chars=_SEPARATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
@@ -75,7 +75,7 @@ def _commands_in(script: str) -> list[list[str]]:
 
 
 def _text_of_script(command: list[str], folder: Path) -> str:
-    """Empty unless the command is like `./build.sh` or `bash build.sh`."""
+    """Reads the script of a command like `./build.sh` or `bash build.sh`. Any other has no text."""
     candidates = command[1:2] if os.path.basename(command[0]) in _SHELLS else command[:1]
     for path in (folder / word for word in candidates if word.endswith(".sh")):
         with contextlib.suppress(OSError, ValueError):

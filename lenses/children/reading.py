@@ -12,7 +12,7 @@ from observatory.schema.children import CHILD, MISSED, Child
 
 
 def _with_records(session: Session) -> Iterator[tuple[Session, Record | None]]:
-    """Each child with its newest record. A parent that was killed has made none."""
+    """Yields each child with its newest record. A parent that was killed has made none."""
     children = session.children
     if not children:
         return
@@ -49,7 +49,7 @@ def unchecked(session: Session) -> Iterator[str]:
 
 
 def scores(session: Session) -> Iterator[Score]:
-    """Those of the newest child, unless it is one of several."""
+    """Yields the scores of the newest child, unless it is one of several."""
     for child, record in list(_with_records(session))[-1:]:
         if record and record.read(Child).among == 1:
             for _, score in scores_of(child):

@@ -42,10 +42,11 @@ if TYPE_CHECKING:
     from .search import News
 
 _ASKED_FOR = 3
-"""How many times the budget a search gets when the user asks for it."""
+"""A search that the user asks for gets this many times the budget."""
 _LONGEST_CHANGE = 80
+"""A line of progress has to hold the change and its outcome."""
 _MOST_CURES = 3
-"""So many cures of one fault are judged before it is given up."""
+"""So many cures of one fault are judged before it is given up, since each proof runs the whole script."""
 _NOT_RUN = (
     "The patched code itself has not been run. `observatory fix` runs it, and proves or refutes the patch."
 )
@@ -53,6 +54,8 @@ _NOT_RUN = (
 
 @dataclass
 class _Found:
+    """Holds what the search for one finding's cure has come to."""
+
     finding: Finding
     result: Investigation
     change: Change = ()
@@ -72,18 +75,18 @@ class CuresLens(Lens):
     @dataclass
     class Config:
         automatic: bool = True
-        """Without it, trials start only when `fix` is called."""
+        """When this is off, trials start only when `fix` is called."""
         largest_mb: float = 500.0
-        """Of weights. A trial takes as much memory as the user's run, so a larger model waits for `fix`."""
+        """A model with more megabytes of weights waits for `fix`, as a trial takes as much memory as the user's run."""
         seconds: float = 180.0
-        """For one finding's trials."""
+        """The trials for one finding may take this long together."""
         cpu_seconds: float = 30.0
-        """For an unasked search. It may also take half of the run's own CPU time, if that is more."""
+        """An unasked search may take this much CPU time, or half of the run's own if that is more."""
         trials: int = 24
         trial_seconds: float = 120.0
         """A trial that takes longer counts as a hang."""
         rejected: Sequence[str] = ()
-        """Changes that are not to be tried, in the words of a proof."""
+        """These changes are not tried. Each is named in the words of a proof."""
 
     def __init__(self) -> None:
         self._found: dict[tuple[str, int | None], _Found] = {}
@@ -91,9 +94,9 @@ class CuresLens(Lens):
         self._seen = 0
         self._cpu_at_start = time.process_time()
         self.prove: Callable[[Fix, Pipeline | None, float], Ruling] | None = None
-        """Judges a fix within so many seconds. A notebook sets it, since only a notebook can run its own cells."""
+        """This judges a fix within so many seconds. A notebook sets it, since only a notebook can run its own cells."""
         self.new_fixes: list[Fix] = []
-        """Found unasked. A notebook shows them under the cell, and empties the list."""
+        """These fixes were found unasked. A notebook shows them under the cell, and empties the list."""
 
     def stop(self) -> None:
         self._found.clear()
@@ -125,8 +128,8 @@ class CuresLens(Lens):
         for finding, pipeline, symptom in self._faults():
             if (finding.code, finding.record) in self._found:
                 continue
-            if _weight_of(pipeline) > self.config.largest_mb * 1e6:
-                self._put_off(finding)
+            if _weight_bytes(pipeline) > self.config.largest_mb * 1e6:
+                self._defer(finding)
             else:
                 found = self._cure(finding, pipeline, symptom, times=1)
                 if found.fix and found.fix.cells:
@@ -135,7 +138,7 @@ class CuresLens(Lens):
                     break
         self._seen = self.session.count()
 
-    def _put_off(self, finding: Finding) -> None:
+    def _defer(self, finding: Finding) -> None:
         why = (
             "waits for `observatory fix` or `session.fix()`, as a trial of so large a model takes much memory"
         )
@@ -156,7 +159,7 @@ class CuresLens(Lens):
         runner: Any = None,
         files: Sequence[Any] = (),
     ) -> Fix:
-        """The cure for a finding, by default the first, as a patch of your source. Nothing is overwritten.
+        """Returns the cure for a finding, by default the first, as a patch of your source. Nothing is overwritten.
 
         With targets, the cure is the shortest patch with which the newest model meets them all: an SQNR, a share of
         top-1 answers that are the float model's, a size, and the time of an inference on one core of this machine.
@@ -220,7 +223,7 @@ class CuresLens(Lens):
         return Budget(config.seconds * times, config.trials * times, config.trial_seconds, cpu_seconds)
 
     def _faults(self, only: Finding | None = None) -> Iterator[tuple[Finding, Pipeline, Symptom]]:
-        """For each pipeline, the first finding that a trial can show."""
+        """Yields, for each pipeline, the first finding that a trial can show."""
         session, done = self.session, set()
         alarms = [it for it in session.findings if it.severity != "note" or it.code == "session.interrupted"]
         pipelines = {finding: pipeline_of(session, finding) for finding in alarms}
@@ -255,7 +258,13 @@ class CuresLens(Lens):
         found.result.trials = [_as_tried(it) for it in refuted]
         rejected = frozenset((*self.config.rejected, *(it.key for it in refuted)))
         search = CureSearch(
-            _with_calls(pipeline, refuted), symptom, evidence, remedies, budget, found.result, rejected
+            _with_refuting_calls(pipeline, refuted),
+            symptom,
+            evidence,
+            remedies,
+            budget,
+            found.result,
+            rejected,
         )
         step = self.step(finding.stage, "search for a cure", found.result, kind=INVESTIGATION)
         step.sources = [finding.record] if finding.record else []
@@ -266,7 +275,7 @@ class CuresLens(Lens):
         with step:
             try:
                 seconds = budget.seconds + GRACE_SECONDS
-                if stop := run_search(step, search, seconds, lambda news: _hear(news, found, step)):
+                if stop := run_search(step, search, seconds, lambda news: _take_news(news, found, step)):
                     found.result.stopped = f"stopped early: {stop}"
             except KeyboardInterrupt:
                 # It was offered as the way to skip this, so it does not end the user's run.
@@ -319,24 +328,23 @@ def _as_tried(refutation: Refutation) -> Tried:
     )
 
 
-def _with_calls(pipeline: Pipeline, refutations: Sequence[Refutation]) -> Pipeline:
+def _with_refuting_calls(pipeline: Pipeline, refutations: Sequence[Refutation]) -> Pipeline:
     """Trials also make the calls that refuted earlier cures, where the program takes them as it takes the user's."""
+
+    if wishes_of(pipeline).integers:
+        return pipeline  # It is calibrated for the user's values, and would be wrong on any others.
 
     def form_of(call: Sample) -> object:
         return call.method, [(getattr(it, "shape", None), getattr(it, "dtype", None)) for it in call.inputs]
 
     known = [form_of(it) for it in pipeline.inferences]
     fitting = (it.calls for it in refutations if all(form_of(call) in known for call in it.calls))
-    if wishes_of(
-        pipeline
-    ).integers:  # It is calibrated for the user's values, and would be wrong on any others.
-        return pipeline
     return replace(
         pipeline, inferences=(*pipeline.inferences, *(call for calls in fitting for call in calls))
     )
 
 
-def _weight_of(pipeline: Pipeline) -> int:
+def _weight_bytes(pipeline: Pipeline) -> int:
     from observatory.pipeline.keeping import model_copy_in
 
     models = filter(None, map(model_copy_in, pipeline.methods.values()))
@@ -345,7 +353,7 @@ def _weight_of(pipeline: Pipeline) -> int:
     )
 
 
-def _hear(news: News, found: _Found, step: Step) -> None:
+def _take_news(news: News, found: _Found, step: Step) -> None:
     told = len(found.result.trials)
     found.result, found.change = news
     step.data = found.result

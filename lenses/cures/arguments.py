@@ -29,9 +29,9 @@ _CONFIGS: dict[str, dict[str, type]] = {
     "to_edge": {"compile_config": EdgeCompileConfig},
     "to_edge_transform_and_lower": {"compile_config": EdgeCompileConfig},
 }
-"""Configs that have options to try even where the user gave none."""
+"""These are configs that have options to try even where the user gave none."""
 
-_WHAT_IS_WANTED = frozenset(
+_NEVER_VARIED = frozenset(
     {
         "mod",
         "args",
@@ -44,20 +44,21 @@ _WHAT_IS_WANTED = frozenset(
         "constant_methods",
     }
 )
-_FOR_WATCHING = re.compile("verbose|debug|saver|profil|etrecord|stacktrace|dump")
+_DIAGNOSTIC_OPTIONS = re.compile("verbose|debug|saver|profil|etrecord|stacktrace|dump")
 _FILLERS = frozenset(
     {"is", "use", "enable", "do", "run", "to", "for", "of", "and", "per", "allow", "in", "non"}
 )
 _WIDER = {torch.int4: torch.int8, torch.float16: torch.float32, torch.bfloat16: torch.float32}
 _MOST_MEMBERS = 4
+"""An enum may have dozens of members, and each one costs a trial."""
 
 
 def argument_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
-    wanted = _WHAT_IS_WANTED.union(*(backend.aims for backend in pipeline.backends))
+    wanted = _NEVER_VARIED.union(*(backend.aims for backend in pipeline.backends))
     for stage, nearness in _stages_in_question(pipeline, evidence):
         settings = {name: it for name, it in stage.arguments.items() if it is not stage.subject}
         for call in (stage, *(it for it in invocations_in(settings) if _is_a_setting(it))):
-            for candidate in _of_call(call, call, (), evidence, wanted):
+            for candidate in _edits_of_call(call, call, (), evidence, wanted):
                 # Any option may get around a failure. One that nothing points at will not make a program cheaper.
                 is_about_cost = evidence.aim in (Aim.FAST, Aim.QUANTIZED, Aim.SMALL)
                 if candidate.promise + nearness > 0 or not is_about_cost:
@@ -78,27 +79,31 @@ def _is_a_setting(call: Invocation) -> bool:
     return not call.package.startswith(("observatory.", "torch.export.dynamic_shapes"))
 
 
-def _of_call(
+def _edits_of_call(
     owner: Invocation, call: Invocation, path: Path, evidence: Evidence, wanted: frozenset[str]
 ) -> Iterator[RankedEdit]:
     """`call` is `owner` itself, or a config at `path` below it that the user did not give."""
-    subject = next(iter(call.parameters), None) if call.kind or call.in_place else None
+    subject = call.first_parameter if call.kind or call.in_place else None
     names = (
         name for name, it in call.parameters.items() if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)
     )
     for name in dict.fromkeys((*names, *call.arguments)):
         config = _CONFIGS.get(call.name, {}).get(name)
         if config and call.arguments.get(name) is None:
-            yield from _of_call(owner, Invocation(config), (*path, (name, config)), evidence, wanted)
-        if name == subject or name in wanted or (_FOR_WATCHING.search(name) and not call.arguments.get(name)):
+            yield from _edits_of_call(owner, Invocation(config), (*path, (name, config)), evidence, wanted)
+        if (
+            name == subject
+            or name in wanted
+            or (_DIAGNOSTIC_OPTIONS.search(name) and not call.arguments.get(name))
+        ):
             continue
         old, relevance = call.value(name), _relevance_of(call, name, evidence)
         # Many settings win some accuracy back or go around an operator. That does not make their defaults the cause.
-        is_unheard_of = bool(evidence.exported_suspects) and _share_said(name, evidence) <= 0.5
+        is_unheard_of = bool(evidence.exported_suspects) and _share_mentioned(name, evidence) <= 0.5
         is_a_mere_remedy = name not in call.arguments and (evidence.aim is Aim.ACCURATE or is_unheard_of)
-        blame = "" if evidence.advises(name) or is_a_mere_remedy else _blame(call, name, old)
+        blame = "" if evidence.advises(name) or is_a_mere_remedy else _cause_text(call, name, old)
         for order, new in enumerate(_alternatives(call, name, evidence)):
-            promise = relevance + 2.0 * _is_said(new, evidence) - 0.3 * order - 0.5 * len(path)
+            promise = relevance + 2.0 * _is_mentioned(new, evidence) - 0.3 * order - 0.5 * len(path)
             yield RankedEdit(set_nested(owner, path, name, new, cause=blame), promise)
         for edit in _removals(call, name, blame):
             yield RankedEdit(edit, relevance - 0.5)
@@ -106,22 +111,24 @@ def _of_call(
 
 def _relevance_of(call: Invocation, name: str, evidence: Evidence) -> float:
     """What the user chose is likelier to be wrong than a default, and what an error speaks of likelier still."""
-    share = _share_said(name, evidence)
+    share = _share_mentioned(name, evidence)
     is_quoted = evidence.advises(name) or ("_" in name.strip("_") and evidence.mentions(rf"\b{name}\b"))
-    value_is_said = _is_said(call.arguments.get(name), evidence)
+    value_is_said = _is_mentioned(call.arguments.get(name), evidence)
     is_chosen = name in call.arguments and not _is_default(call, name)
     # Of two options that an error names together, the one that the user did not ask for gives way.
     asked = (other for other, value in call.arguments.items() if value is True and other != name)
-    gives_way = not is_chosen and share == 1 and any(_share_said(other, evidence) == 1 for other in asked)
+    gives_way = (
+        not is_chosen and share == 1 and any(_share_mentioned(other, evidence) == 1 for other in asked)
+    )
     return 4.0 * gives_way + 5.0 * share**2 + 4.0 * is_quoted + 3.0 * is_chosen + 2.0 * value_is_said
 
 
-def _share_said(name: str, evidence: Evidence) -> float:
+def _share_mentioned(name: str, evidence: Evidence) -> float:
     parts = {part.removesuffix("s") for part in name.lower().split("_") if part and part not in _FILLERS}
     return len(parts & evidence.words) / max(1, len(parts))
 
 
-def _is_said(value: object, evidence: Evidence) -> bool:
+def _is_mentioned(value: object, evidence: Evidence) -> bool:
     if isinstance(value, enum.Enum):
         return evidence.mentions(rf"\b{value.name}\b")
     return isinstance(value, int) and not isinstance(value, bool) and value in evidence.numbers
@@ -142,7 +149,7 @@ def _alternatives(call: Invocation, name: str, evidence: Evidence) -> list[Any]:
     if isinstance(old, bool):
         others = [not old]
     elif isinstance(old, enum.Enum):
-        members = sorted(type(old), key=lambda it: (it != default, not _is_said(it, evidence)))
+        members = sorted(type(old), key=lambda it: (it != default, not _is_mentioned(it, evidence)))
         others = members[: 1 + _MOST_MEMBERS] if name in call.arguments else members[:2]
     elif isinstance(old, torch.dtype):
         others = [_WIDER.get(old, old)]
@@ -161,7 +168,7 @@ def _alternatives(call: Invocation, name: str, evidence: Evidence) -> list[Any]:
 
 
 def _removals(call: Invocation, name: str, blame: str) -> Iterator[Edit]:
-    """What the user added, taken out again: a whole argument, or one pass of a list."""
+    """Yields what the user added, taken out again: a whole argument, or one pass of a list."""
     given = call.arguments.get(name)
     is_optional = _default_of(call, name) is not inspect.Parameter.empty
     if given is None or (isinstance(given, (list, tuple, set, dict)) and not given):
@@ -175,7 +182,7 @@ def _removals(call: Invocation, name: str, blame: str) -> Iterator[Edit]:
         yield DropArgument(call, name, cause=blame)
 
 
-def _blame(call: Invocation, name: str, old: Any) -> str:
+def _cause_text(call: Invocation, name: str, old: Any) -> str:
     try:
         code = snippet_of(old)
     except NoSourceForm:
@@ -193,5 +200,5 @@ def ranked_backend_edit(edit: Edit, evidence: Evidence) -> RankedEdit:
     if not isinstance(edit, SetArgument):
         return RankedEdit(edit, 4.0 if evidence.aim is Aim.ACCURATE else 1.0)
     unnamed = False if isinstance(edit.value, bool) else edit.call.value(edit.parameter)
-    blame = _blame(edit.call, edit.parameter, edit.call.arguments.get(edit.parameter, unnamed))
+    blame = _cause_text(edit.call, edit.parameter, edit.call.arguments.get(edit.parameter, unnamed))
     return RankedEdit(replace(edit, cause=blame), _relevance_of(edit.call, edit.parameter, evidence) + 1.0)

@@ -29,7 +29,10 @@ _IN_CORE_OPERATORS = "$program.run_decompositions()"
 
 
 def for_lacking_operators(lowering: Invocation, evidence: Evidence) -> Iterator[RankedEdit]:
-    """The latest failure names one that ExecuTorch has not. It may be hidden in another, as `sort` is in `quantile`."""
+    """Yields decompositions of the operators that the latest failure says ExecuTorch lacks.
+
+    One may be hidden in another, as `sort` is in `quantile`.
+    """
     lacking = list(dict.fromkeys(_lacking_in(evidence.said)))
     # `linalg` calls an operator's `_ex` twin and then checks for errors, which no runtime can.
     families = {family_of(op).removesuffix("_ex") for op in lacking}
@@ -54,27 +57,27 @@ def decompositions(lowering: Invocation, op: str, is_hidden: bool = False) -> It
     if qualified in torch._library.custom_ops.OPDEFS:
         table = f"{{torch.ops.{op}: {_PYTHON_BODY.format(name=qualified)}}}"
         advice = "The runtime has no kernel for it. Decompose it into core operators, by its own Python body."
-        yield RankedEdit(decomposed(lowering, table, words, advice=advice, name=_without(op)), 9.0)
+        yield RankedEdit(decomposed(lowering, table, words, advice=advice, name=_result_name(op)), 9.0)
     elif rewrite := REWRITES.get(op):
         yield RankedEdit(rewritten(lowering, op, rewrite, is_hidden), LIKELY + 1)
     elif _has_a_decomposition(op):
         code = f"{program}.run_decompositions(torch._decomp.get_decompositions([torch.ops.{op}]))"
-        yield RankedEdit(_before(lowering, Snippet(code, TORCH, (), _without(op)), words), 4.5)
+        yield RankedEdit(_before_lowering(lowering, Snippet(code, TORCH, (), _result_name(op)), words), 4.5)
 
 
 def rewritten(lowering: Invocation, op: str, rewrite: Callable[..., object], is_hidden: bool = False) -> Edit:
-    """The patch brings `rewrite`, which computes the operator from others."""
+    """Returns an edit whose patch brings `rewrite`, which computes the operator from others."""
     program, when = (_IN_CORE_OPERATORS, ", after the rest") if is_hidden else ("$program", "")
     text = f"{program}.run_decompositions({{torch.ops.{op}: {rewrite.__name__}}})"
     imports = imports_of(rewrite)
     if "weight" in inspect.signature(rewrite).parameters:
         # A backend takes a part of a weight only once it is a constant of its own.
         text, imports = f"constant_prop_pass({text})", (*imports, _CONSTANT_PROP)
-    change = Snippet(text, imports, definitions_of(rewrite), _without(op))
-    return _before(lowering, change, f"`{op}` rewritten{when}")
+    change = Snippet(text, imports, definitions_of(rewrite), _result_name(op))
+    return _before_lowering(lowering, change, f"`{op}` rewritten{when}")
 
 
-def _without(op: str) -> str:
+def _result_name(op: str) -> str:
     return f"without_{op.split('.')[1].strip('_')}"
 
 
@@ -87,12 +90,12 @@ def decomposed(
     name: str = "decomposed",
 ) -> Edit:
     code = Snippet(f"$program.run_decompositions({table})", TORCH, (definition,) if definition else (), name)
-    return _before(lowering, code, words, advice)
+    return _before_lowering(lowering, code, words, advice)
 
 
 def folded(lowering: Invocation) -> Edit:
     code = Snippet("constant_prop_pass($program.run_decompositions({}))", (_CONSTANT_PROP,), (), "folded")
-    return _before(lowering, code, "constants folded before it is lowered")
+    return _before_lowering(lowering, code, "constants folded before it is lowered")
 
 
 def _operator(op: str) -> torch._ops.OpOverload:
@@ -111,7 +114,7 @@ def _has_a_decomposition(op: str) -> bool:
 
 @dataclass(frozen=True)
 class _ForEachMethod(Together):
-    """A trial keeps the methods apart, and the source reads better with one comprehension."""
+    """Edits each method apart in a trial, and all of them with one comprehension in the source."""
 
     written: Edit = field(kw_only=True)
 
@@ -119,9 +122,9 @@ class _ForEachMethod(Together):
         return self.written.source()
 
 
-def _before(lowering: Invocation, change: Snippet, words: str, advice: str = "") -> Edit:
+def _before_lowering(lowering: Invocation, change: Snippet, words: str, advice: str = "") -> Edit:
     """`change` is made to each `$program` on its way into the lowering."""
-    parameter, given = next(iter(lowering.parameters)), lowering.subject
+    parameter, given = lowering.first_parameter, lowering.subject
 
     def changed(subject: object, key: str) -> Snippet:
         exports_by_itself = lowering.value("inputs") is not None and not _is_a_program(subject)
@@ -143,7 +146,7 @@ def _before(lowering: Invocation, change: Snippet, words: str, advice: str = "")
 
 
 def _is_a_program(subject: object) -> bool:
-    """The user's, or what an earlier one of these edits has made."""
+    """Says whether an argument is an exported program: the user's, or one that an earlier edit has made."""
     if not isinstance(subject, Invocation):
         return False
     earlier = getattr(subject.function, "__self__", None)
@@ -152,7 +155,7 @@ def _is_a_program(subject: object) -> bool:
 
 
 def _its_own_export(lowering: Invocation, key: str) -> Snippet:
-    """What a lowering that takes modules would have made of one. `key` is the code for its method's name."""
+    """Writes the export that a lowering of modules would make. `key` is the code for the method's name."""
     methods = lowering.subject.keys() if isinstance(lowering.subject, dict) else {"forward"}
 
     def argument(name: str) -> str:

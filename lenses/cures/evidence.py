@@ -31,34 +31,40 @@ from observatory.schema.work import is_heavy
 
 _SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "per tensor": "per channel", "dim order": "dim_order"}
 _MOST_SUSPECTS = 2
+"""One line may make many operators, and each suspect brings several trials."""
 _MOST_BYSTANDERS = 8
+"""Going around each bystander costs at least one trial, out of a budget of about two dozen."""
 _LONGEST_LOG = 4000
+"""The end of a log has the error. More would only add words that point at the wrong options."""
 
 
 @dataclass(frozen=True)
 class RankedEdit:
+    """Holds an edit with its place in the order of trials."""
+
     edit: Edit
     promise: float
-    """Higher is tried first. From `LIKELY` on, the evidence points at it."""
+    """A higher promise is tried first. From `LIKELY` on, the evidence points at the edit."""
     clears_an_obstacle: bool = False
-    """Whether it answers what the failure itself names. Those come one at a time, however many there are."""
+    """This says whether the edit answers what the failure itself names. Any number of those may be stacked."""
     otherwise: Edit | None = None
-    """A more careful form of the edit, for where its cure has been rejected."""
+    """This is a more careful form of the edit, for where its cure has been rejected."""
 
 
 LIKELY = 6.0
+"""An edit that the evidence points at ranks here or above. Guesses rank below, and only the order matters."""
 
 
 @dataclass(frozen=True)
 class ModelCode:
-    """Read in the user's process, as only that has a notebook's cells."""
+    """Holds the model's source. It is read in the user's process, as only that has a notebook's cells."""
 
     definitions: tuple[Definition, ...] = ()
     state: tuple[Attribute, ...] = ()
-    """What export found in plain attributes."""
+    """This is the state that export found in plain attributes."""
 
     def lines_in(self, failure: Failure | None) -> list[Where]:
-        """Innermost first. Strict export does not run the model, and quotes its lines in the message."""
+        """Returns the model's lines in a failure, innermost first. Strict export only quotes them in its message."""
         if failure is None:
             return []
         sites = (it for link in failure.chain[::-1] for it in (model_line(link.message), *link.frames[::-1]))
@@ -68,27 +74,29 @@ class ModelCode:
 
 @dataclass(frozen=True)
 class Evidence:
+    """Holds what is known of one fault."""
+
     aim: Aim
     said: str
-    """The libraries' words, never ours: the partitioners' reasons, and the latest trial's exception and log."""
+    """These are the libraries' words, never ours: the partitioners' reasons, and the latest exception and log."""
     facts: FindingFacts
     exported_suspects: tuple[Node, ...] = ()
-    """The operators at the finding's place, as export has them."""
+    """These are the operators at the finding's place, as export has them."""
     lowered_suspects: tuple[Node, ...] = ()
-    """The same, as a backend meets them."""
+    """These are the operators at the finding's place, as a backend meets them."""
     input_dtypes: Mapping[str, list[str]] = field(default_factory=dict)
-    """Of the exported suspects, by operator."""
+    """This has the dtypes of each exported suspect's and bystander's inputs, by operator."""
     exported_bystanders: tuple[Node, ...] = ()
-    """The other operators, one of each kind, the rarest first."""
+    """These are the other operators, one of each kind, the rarest first."""
     lowered_bystanders: tuple[Node, ...] = ()
     shared_weights: tuple[str, ...] = ()
-    """Those of the suspects' that other operators use too."""
+    """These are the suspects' weights that other operators use too."""
     lowered_module: tuple[Node, ...] = ()
-    """The lesser operators of the suspects' module."""
+    """These are the operators of the suspects' module, without its products and convolutions."""
     exported_ops: tuple[str, ...] = ()
     code: ModelCode = ModelCode()
     blamed: tuple[Where, ...] = ()
-    """Lines at which the fault may lie, the likeliest first."""
+    """These are lines at which the fault may lie, the likeliest first."""
     verdict: Verdict | None = None
 
     def after(self, verdict: Verdict, is_control: bool) -> Evidence:
@@ -102,7 +110,7 @@ class Evidence:
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
-        """Those that a parameter's name may be made of, if it has to do with the fault."""
+        """Returns the words of the evidence, against which the parts of a parameter's name are matched."""
         facts = self.facts
         named = (*facts.settings, *facts.dtypes, *facts.operators, "channel" if facts.loses_channels else "")
         text = " ".join((self.said, *named)).lower().replace("-", " ")
@@ -124,7 +132,7 @@ class Evidence:
 
     @functools.cached_property
     def numbers(self) -> list[int]:
-        """Those in sentences, and not in paths, line numbers or error codes."""
+        """Returns the numbers in the libraries' sentences, without those in paths, line numbers or error codes."""
         return list(dict.fromkeys(map(int, re.findall(r"(?<![^\s(\[=])\d{1,6}(?![\w:/]|\.\d)", self.said))))
 
 
@@ -139,9 +147,9 @@ def evidence_of(session: Session, finding: Finding, aim: Aim, pipeline: Pipeline
     lowered = list(_lowered_nodes(stages, partitionings))
     in_edge = [node for node in lowered if not node.op.endswith("out")]  # A backend meets no out variant.
 
-    suspects = _at(where, exported)
+    suspects = _operators_at(where, exported)
     # A lowering that failed may have left no graph, and most operators keep their names.
-    lowered_suspects = _at(where, in_edge[::-1]) or suspects
+    lowered_suspects = _operators_at(where, in_edge[::-1]) or suspects
     bystanders = _one_of_each(exported, suspects) if aim is Aim.RIGHT else ()
     return Evidence(
         aim,
@@ -177,7 +185,7 @@ def _code_of(pipeline: Pipeline, exports: list[Export]) -> ModelCode:
 
 
 def _lowered_nodes(stages: list[Record], partitionings: list[Record]) -> Iterator[Node]:
-    """Of every graph after the export, oldest first."""
+    """Yields the nodes of every graph after the export, oldest first."""
     for stage in (it for it in stages if it.kind != EXPORT):
         for record in (stage, *(it for it in partitionings if it.root == stage)):
             for graph in (*record.graphs.values(), *_last_graphs(record)):
@@ -185,7 +193,7 @@ def _lowered_nodes(stages: list[Record], partitionings: list[Record]) -> Iterato
 
 
 def _refusals(partitionings: list[Record], nodes: list[Node], where: Where) -> list[str]:
-    """Why the partitioners left out the finding's operator, and any matrix products and convolutions."""
+    """Returns why the partitioners left out the finding's operator, and any matrix products and convolutions."""
     heavy = {where.node, *(node.name for node in nodes if is_heavy(node))}
     reasons = (pair for it in partitionings for pair in it.read(Partitioning).reasons.items())
     return list(dict.fromkeys(why for name, why in reasons if name in heavy))
@@ -221,7 +229,7 @@ def _last_graphs(record: Record) -> list[Graph]:
     return [graph for child in inner[-2:] for graph in (*child.before.values(), *_last_graphs(child))]
 
 
-def _at(where: Where, nodes: list[Node]) -> tuple[Node, ...]:
+def _operators_at(where: Where, nodes: list[Node]) -> tuple[Node, ...]:
     """Lowering renames operators, so they are matched by place first, and then by family."""
     if not where.op:
         return ()

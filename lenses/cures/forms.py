@@ -27,24 +27,24 @@ _CONVERT = ("from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e",)
 
 
 def form_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
-    yield from (RankedEdit(edit, LIKELY + 3) for edit in _of_the_module_names(pipeline))
+    yield from (RankedEdit(edit, LIKELY + 3) for edit in _misspelt_module_edits(pipeline))
     if not (evidence.verdict and evidence.verdict.failure):
         return
     for stage in pipeline.stages:
         edits = (
-            *_of_the_subject(stage),
-            *_of_the_lists(stage),
-            *_of_the_shapes(stage),
-            *_of_the_keys(pipeline, stage),
+            *_wrong_subject_edits(stage),
+            *_list_and_class_edits(stage),
+            *_malformed_shape_edits(stage),
+            *_misspelt_method_edits(pipeline, stage),
         )
         yield from (RankedEdit(edit, LIKELY + 3) for edit in edits)
     if exports := pipeline.of_kind(EXPORT):
-        yield from (RankedEdit(edit, LIKELY + 3) for edit in _registrations(exports[0], evidence))
+        yield from (RankedEdit(edit, LIKELY + 3) for edit in _dataclass_registrations(exports[0], evidence))
 
 
-def _of_the_subject(stage: Invocation) -> Iterator[Edit]:
-    """By the call that made it."""
-    parameter, made_by = next(iter(stage.parameters)), getattr(stage.subject, "name", "")
+def _wrong_subject_edits(stage: Invocation) -> Iterator[Edit]:
+    """Mends a stage that was given the wrong kind of model, which the call that made that model shows."""
+    parameter, made_by = stage.first_parameter, getattr(stage.subject, "name", "")
     if stage.kind in (EXPORT, PREPARE) and made_by in ("export", "run_decompositions"):
         cause = f"`{stage.name}` takes a module, and was given the ExportedProgram"
         yield SetArgument(stage, parameter, Snippet("$it.module()"), cause=cause)
@@ -53,7 +53,7 @@ def _of_the_subject(stage: Invocation) -> Iterator[Edit]:
         yield SetArgument(stage, parameter, Snippet("convert_pt2e($it)", _CONVERT), cause=cause)
 
 
-def _of_the_lists(stage: Invocation) -> Iterator[Edit]:
+def _list_and_class_edits(stage: Invocation) -> Iterator[Edit]:
     for name in ("partitioner", "transform_passes", "passes", "quantizer"):
         given: Any = stage.arguments.get(name)
         is_a_list = isinstance(given, (list, tuple))
@@ -70,6 +70,8 @@ def _of_the_lists(stage: Invocation) -> Iterator[Edit]:
 
 @dataclass(frozen=True)
 class Rename(Edit):
+    """Changes one key of an argument that is a dict."""
+
     call: Invocation
     parameter: str
     old: str
@@ -87,9 +89,11 @@ class Rename(Edit):
         return f"the key `{self.new}` in `{self.parameter}`"
 
 
-def _of_the_keys(pipeline: Pipeline, stage: Invocation) -> Iterator[Edit]:
+def _misspelt_method_edits(pipeline: Pipeline, stage: Invocation) -> Iterator[Edit]:
     """Many of a lowering's arguments may be a dict by method."""
-    for name, given in stage.arguments.items() if stage.kind == LOWERING else ():
+    if stage.kind != LOWERING:
+        return
+    for name, given in stage.arguments.items():
         if isinstance(given, dict) and name != "constant_methods":
             unserved = [method for method in pipeline.methods if method not in given]
             for key in (it for it in given if isinstance(it, str) and it not in pipeline.methods):
@@ -98,8 +102,8 @@ def _of_the_keys(pipeline: Pipeline, stage: Invocation) -> Iterator[Edit]:
                     yield Rename(stage, name, key, method, cause=cause)
 
 
-def _of_the_module_names(pipeline: Pipeline) -> Iterator[Edit]:
-    """A quantizer takes a name that matches no module in silence."""
+def _misspelt_module_edits(pipeline: Pipeline) -> Iterator[Edit]:
+    """Mends a module name that matches no module, which a quantizer takes in silence."""
     model = model_copy_in(pipeline.last)
     paths = [name.split(".") for name in (model.weights if model else ())]
     modules = {".".join(path[:end]) for path in paths for end in range(1, len(path))}
@@ -110,7 +114,7 @@ def _of_the_module_names(pipeline: Pipeline) -> Iterator[Edit]:
                 yield SetArgument(call, "module_name", name, cause=cause)
 
 
-def _of_the_shapes(stage: Invocation) -> Iterator[Edit]:
+def _malformed_shape_edits(stage: Invocation) -> Iterator[Edit]:
     """`dynamic_shapes` must have one entry for each argument of the example, under `forward`'s own names."""
     shapes, model = stage.value("dynamic_shapes"), model_copy_in(stage.subject)
     if stage.kind != EXPORT or not shapes or not model or not isinstance(stage.value("args"), tuple):
@@ -133,7 +137,7 @@ def _of_the_shapes(stage: Invocation) -> Iterator[Edit]:
     yield SetArgument(stage, "dynamic_shapes", Snippet(text), cause=cause)
 
 
-def _registrations(export: Invocation, evidence: Evidence) -> Iterator[Edit]:
+def _dataclass_registrations(export: Invocation, evidence: Evidence) -> Iterator[Edit]:
     """Export takes apart only the dataclasses that it has been told of. The error names the one that it met."""
     for module, name in dict.fromkeys(_CLASS.findall(evidence.said)):
         kind: Any = getattr(sys.modules.get(module), name, None)

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from observatory.lens import Edit, Invocation, Pipeline, SetArgument, Snippet
 from observatory.pipeline.editing import Change, NewArgument, Together
 from observatory.schema.export import EXPORT
+from observatory.schema.plain import dtype_name
 
 from .evidence import LIKELY, Evidence, RankedEdit
 
@@ -22,14 +23,14 @@ _WITHIN_INT32 = "The integers in this run fit in int32. Make sure that all of yo
 
 
 @dataclass(frozen=True)
-class Slot:
-    """One tensor of an example, and where it stands in the call that takes it."""
+class ExampleTensor:
+    """Holds one tensor of an example, and where it stands in the call that takes it."""
 
     call: Invocation
     parameter: str
     item: int | str
     position: int
-    """Among the program's flat inputs."""
+    """This is its index among the program's flat inputs."""
     value: Tensor
 
     def changed(self, code: Snippet) -> Edit:
@@ -40,18 +41,18 @@ class Slot:
 
 
 def exporting_calls(pipeline: Pipeline, method: str) -> list[Invocation]:
-    """A quantized model is exported twice, and a lowering may export by itself."""
+    """Returns the calls that export a method. A quantized model is exported twice, and a lowering may export too."""
     own = Pipeline(given).of_kind(EXPORT) if isinstance(given := pipeline.methods[method], Invocation) else []
     lowering = pipeline.lowering
     return own + ([lowering] if lowering and isinstance(lowering.value("inputs"), (tuple, list)) else [])
 
 
-def slots_of(call: Invocation) -> Iterator[Slot]:
+def slots_of(call: Invocation) -> Iterator[ExampleTensor]:
     position = 0
     for parameter in ("args", "inputs", "kwargs"):
         for item, value in _members(call.value(parameter)):
             if isinstance(value, Tensor):
-                yield Slot(call, parameter, item, position, value)
+                yield ExampleTensor(call, parameter, item, position, value)
             position += len(pytree.tree_leaves(value))
 
 
@@ -63,7 +64,7 @@ def _members(given: object) -> Iterable[tuple[Any, Any]]:
 
 @dataclass(frozen=True)
 class ChangeCalls(Edit):
-    """One input of every call of a method; without a position, the whole list."""
+    """Changes one input of every call of a method or, without a position, the whole list."""
 
     method: str
     position: int | None
@@ -109,12 +110,12 @@ def input_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
                     SetArgument(call, "args", code, cause="The example is not a tuple"), LIKELY + 3
                 )
         if exports:
-            yield from _of_the_example(pipeline, method, exports, evidence)
-            yield from _of_the_calls(pipeline, method, exports[-1])
+            yield from _example_edits(pipeline, method, exports, evidence)
+            yield from _call_edits(pipeline, method, exports[-1])
 
 
-def everywhere(pipeline: Pipeline, method: str, positions: list[int], code: Snippet) -> list[Edit]:
-    """The same change to some inputs, in each export and in each call."""
+def in_exports_and_calls(pipeline: Pipeline, method: str, positions: list[int], code: Snippet) -> list[Edit]:
+    """Returns the same change to some inputs, in each export and in each call."""
     slots = [
         slot
         for call in exporting_calls(pipeline, method)
@@ -126,7 +127,7 @@ def everywhere(pipeline: Pipeline, method: str, positions: list[int], code: Snip
     return [*(slot.changed(code) for slot in slots), *calls]
 
 
-def _of_the_example(
+def _example_edits(
     pipeline: Pipeline, method: str, exports: list[Invocation], evidence: Evidence
 ) -> Iterator[RankedEdit]:
     slots = [slot for call in exports for slot in slots_of(call)]
@@ -139,7 +140,9 @@ def _of_the_example(
             else "$it.contiguous()"
         )
         positions = sorted({it.position for it in strided})
-        edits = everywhere(pipeline, method, positions, Snippet(text, TORCH if "torch." in text else ()))
+        edits = in_exports_and_calls(
+            pipeline, method, positions, Snippet(text, TORCH if "torch." in text else ())
+        )
         cause = f"The export example for {strided[0]} is not contiguous in memory"
         advice = (
             f"Export builds the program for the example's strides, here the dim order {tuple(first.dim_order())}, "
@@ -153,8 +156,10 @@ def _of_the_example(
             yield RankedEdit(Together(edits, "an example of separate tensors", cause=cause), LIKELY + 2)
     for dtype, others in ((torch.int32, "int64"), (torch.int64, "int32"), (torch.float64, "float32")):
         if positions := sorted({slot.position for slot in slots if slot.value.dtype == dtype}):
-            old = str(dtype).removeprefix("torch.")
-            edits = everywhere(pipeline, method, positions, Snippet(f"$it.to(torch.{others})", TORCH))
+            old = dtype_name(dtype)
+            edits = in_exports_and_calls(
+                pipeline, method, positions, Snippet(f"$it.to(torch.{others})", TORCH)
+            )
             named = any(map(evidence.names_dtype, (old, others))) or evidence.mentions(
                 r"\b(long|int|double)\b"
             )
@@ -169,8 +174,8 @@ def _has_other_strides(tensor: Tensor) -> bool:
     return bool(tensor.stride() != torch.empty(tensor.shape, device="meta").stride())
 
 
-def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterator[RankedEdit]:
-    """Where a call differs from the example in what export fixes, make it alike."""
+def _call_edits(pipeline: Pipeline, method: str, export: Invocation) -> Iterator[RankedEdit]:
+    """Makes the calls like the example, where they differ from it in what export fixes."""
     calls = [call for call in pipeline.inferences if call.method == method]
     if not calls:
         return
@@ -194,17 +199,17 @@ def _of_the_calls(pipeline: Pipeline, method: str, export: Invocation) -> Iterat
             yield RankedEdit(edit, LIKELY + 2)
         if isinstance(given, Tensor) and isinstance(wanted, Tensor):
             if given.dtype != wanted.dtype:
-                yield from _of_the_dtypes(pipeline, method, position, given.dtype, wanted.dtype)
+                yield from _dtype_edits(pipeline, method, position, given.dtype, wanted.dtype)
             for text, cause in _conversions(given, wanted):
                 code = Snippet(text, TORCH if "torch." in text else ())
                 yield RankedEdit(ChangeCalls(method, position, code, pipeline, cause=cause), LIKELY + 2)
         elif isinstance(wanted, Tensor):
-            yield from _as_a_tensor(pipeline, method, position, given, wanted.dtype)
+            yield from _tensor_conversion_edits(pipeline, method, position, given, wanted.dtype)
         elif isinstance(given, Tensor):
             yield RankedEdit(ChangeCalls(method, position, Snippet("$it.item()"), pipeline), LIKELY + 2)
 
 
-def _of_the_dtypes(
+def _dtype_edits(
     pipeline: Pipeline, method: str, position: int, given: torch.dtype, wanted: torch.dtype
 ) -> Iterator[RankedEdit]:
     """A call is cast only to a dtype that holds all of its values. Otherwise it is the example that is wrong.
@@ -216,12 +221,12 @@ def _of_the_dtypes(
         cast = ChangeCalls(method, position, Snippet(f"$it.to({wanted})", TORCH), pipeline)
         yield RankedEdit(cast, LIKELY + 2 if is_exact else LIKELY + 1.8)
     if edits := _example_in(given, pipeline, method, position):
-        old, new = (str(it).removeprefix("torch.") for it in (wanted, given))
+        old, new = dtype_name(wanted), dtype_name(given)
         cause = f"The example for input {position} is {old}, but the program is called with {new}"
         yield RankedEdit(Together(edits, f"an example of {new}", cause=cause), LIKELY + 1.9)
 
 
-def _as_a_tensor(
+def _tensor_conversion_edits(
     pipeline: Pipeline, method: str, position: int, given: Any, wanted: torch.dtype
 ) -> Iterator[RankedEdit]:
     """Where the example's dtype would cut the caller's numbers short, the example takes theirs."""
@@ -270,7 +275,10 @@ def _with_constants(example: list[Any], inputs: list[Any]) -> Snippet | None:
 
 
 def _conversions(given: Tensor, wanted: Tensor) -> Iterator[tuple[str, str]]:
-    """Each with its cause. That is empty where the runtime refuses the input, and the finding already says why."""
+    """Yields each conversion with its cause.
+
+    That is empty where the runtime refuses the input, and the finding already says why.
+    """
     if given.dim() == wanted.dim() - 1:
         yield "$it.unsqueeze(0)", ""
     elif given.shape != wanted.shape and given.numel() == wanted.numel():

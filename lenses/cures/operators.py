@@ -28,15 +28,15 @@ _IN_ANOTHER_DTYPE = """def {name}(*args, **kwargs):
 
 _WIDER_FLOATS = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
 _NARROW_INTEGERS = {"uint8": (0, 255), "int8": (-128, 127), "int16": (-32768, 32767)}
-"""Those that float32 holds exactly, with their ranges."""
+"""float32 holds these dtypes exactly. Each has its range here."""
 _PICKS_OR_BLENDS = re.compile("upsample|max_pool|relu|hardtanh|clamp|pad")
-"""Operators whose result lies among their operands, or that saturate. Arithmetic on integers wraps around."""
+"""These operators saturate, or give a result among their operands. Arithmetic on integers wraps around."""
 
 _OPERATOR_LEFT_UNQUANTIZED = {
     "set_filter_function": "lambda node: node.target != torch.ops.{op}",
     "add_discard_ops": "[torch.ops.{op}]",
 }
-"""The methods that quantizers have for it, and what each takes."""
+"""Quantizers have these methods for leaving an operator out. Each has its argument here."""
 _MODULE_LEFT_UNQUANTIZED = {
     "set_filter_function": 'lambda node: "{module}" not in dict(node.meta.get("nn_module_stack", {{}}).values())',
 }
@@ -74,14 +74,17 @@ def operator_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdi
 
 
 def blaming(node: Node, edit: Edit, evidence: Evidence) -> RankedEdit:
-    """For an operator that nothing points at. If going around it cures the fault, then it was the cause."""
+    """Ranks an edit for an operator that nothing points at.
+
+    If going around it cures the fault, then it was the cause.
+    """
     cause = f"`{node.op}`{node.module and f' in `{node.module}`'} is the cause"
     is_named = evidence.names_operator(family_of(node.op).strip("_").removesuffix("_copy"))
     return RankedEdit(replace(edit, cause=cause, blames=node.where), 1.2 + 3.0 * is_named - is_heavy(node))
 
 
 def _left_unquantized(pipeline: Pipeline, node: Node, evidence: Evidence) -> Iterator[RankedEdit]:
-    """A linear or a convolution only in its own module, since those are what quantization is for."""
+    """Leaves an operator unquantized. A product is left out only in its own module, as quantization is for those."""
     if evidence.aim not in (Aim.RIGHT, Aim.ACCURATE) or not node.op.startswith("aten."):
         return
     ways = _MODULE_LEFT_UNQUANTIZED if is_heavy(node) else _OPERATOR_LEFT_UNQUANTIZED
@@ -118,7 +121,7 @@ def _in_other_dtypes(lowering: Invocation, node: Node, evidence: Evidence) -> It
 
 
 def _exact_dtypes(op: str, old: str, result: str) -> Iterator[str]:
-    """Those in which the operator loses nothing of operands that are `old`, whatever their values."""
+    """Yields the dtypes in which the operator loses nothing of operands that are `old`, whatever their values."""
     if old in _WIDER_FLOATS:
         yield _WIDER_FLOATS[old]
     elif old == "bool" or "int" in old:

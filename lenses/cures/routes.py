@@ -32,11 +32,12 @@ from observatory.pipeline.keeping import model_copy_in
 from observatory.schema.export import EXPORT
 from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING
+from observatory.schema.plain import dtype_name
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 
 from .evidence import LIKELY, Evidence, RankedEdit
-from .inputs import TORCH, everywhere, exporting_calls, slots_of
+from .inputs import TORCH, exporting_calls, in_exports_and_calls, slots_of
 
 _IN_ONE_CALL = "to_edge_transform_and_lower"
 _PLANNERS = "from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, naive"
@@ -50,22 +51,22 @@ _KERNELS = {
     "executorch.kernels.quantized": "quantized_decomposed",
     "executorch.extension.llm.custom_ops.custom_ops": r"llama(::|\.)",
 }
-"""Modules that register kernels when they are imported, and the operators that they serve."""
+"""These are modules that register kernels when they are imported, and the operators that they serve."""
 
 
 def route_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
-    yield from _of_the_model(pipeline, evidence)
-    yield from _of_calibration(pipeline)
-    yield from _of_attention(pipeline, evidence)
-    yield from _of_memory_reuse(pipeline, evidence)
-    yield from _of_qat(pipeline, evidence)
-    yield from _of_the_lowering(pipeline, evidence)
+    yield from _mode_and_dtype_edits(pipeline, evidence)
+    yield from _calibration_edits(pipeline)
+    yield from _attention_edits(pipeline, evidence)
+    yield from _memory_reuse_edits(pipeline, evidence)
+    yield from _qat_edits(pipeline, evidence)
+    yield from _lowering_edits(pipeline, evidence)
     if evidence.aim in (Aim.RIGHT, Aim.ACCURATE):
         yield from _probes(pipeline)
-    yield from _of_loading(pipeline, evidence)
+    yield from _loading_edits(pipeline, evidence)
 
 
-def _of_loading(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
+def _loading_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     for module, operators in _KERNELS.items():
         if module not in (*sys.modules, *pipeline.imports) and evidence.names_operator(operators):
             cause = f"The kernels of `{module}` are not registered, since nothing imports it"
@@ -76,12 +77,12 @@ def _of_loading(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
             yield RankedEdit(LoadData(pipeline.of_kind(PROGRAM)[-1].site, loading.site, file), LIKELY + 4)
 
 
-def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
+def _mode_and_dtype_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     firsts = {method: calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method))}
     models = {method: model for method, call in firsts.items() if (model := model_copy_in(call.subject))}
 
     def changed(method: str, text: str, imports: tuple[str, ...] = ()) -> Edit:
-        return SetArgument(firsts[method], next(iter(firsts[method].parameters)), Snippet(text, imports))
+        return SetArgument(firsts[method], firsts[method].first_parameter, Snippet(text, imports))
 
     training = [method for method, model in models.items() if model.is_training]
     if training and not pipeline.calls("prepare_qat_pt2e"):
@@ -103,13 +104,11 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit
             cause = "The model's weights are in channels-last memory format"
             yield RankedEdit(Together([edit], "the model's weights made contiguous", cause=cause), LIKELY + 1)
         dtypes = {it.dtype for it in model.weights.values() if it.is_floating_point()} - {torch.float32}
-        for dtype in (str(it).removeprefix("torch.") for it in dtypes):
-            inputs = [
-                it.position for it in slots_of(firsts[method]) if str(it.value.dtype) == f"torch.{dtype}"
-            ]
+        for dtype in map(dtype_name, dtypes):
+            inputs = [it.position for it in slots_of(firsts[method]) if dtype_name(it.value.dtype) == dtype]
             edits = [
                 changed(method, "$it.float()"),
-                *everywhere(pipeline, method, inputs, Snippet("$it.float()")),
+                *in_exports_and_calls(pipeline, method, inputs, Snippet("$it.float()")),
             ]
             cause = f"The model is in {dtype}, which the backend or a kernel does not take"
             yield RankedEdit(
@@ -118,7 +117,7 @@ def _of_the_model(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit
             )
 
 
-def _of_attention(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
+def _attention_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     exports = pipeline.of_kind(EXPORT)
     if exports and evidence.names_operator(_FUSED_ATTENTION):
         off = Snippet("torch.backends.mha.set_fastpath_enabled(False)", TORCH)
@@ -126,7 +125,7 @@ def _of_attention(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit
         yield RankedEdit(Before(exports[0], "mod", off, cause=cause), LIKELY + 3)
 
 
-def _of_memory_reuse(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
+def _memory_reuse_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     has_run = evidence.verdict and evidence.verdict.gaps and pipeline.last.kind == PROGRAM
     if has_run and evidence.aim is Aim.RIGHT:
         path = [("config", ExecutorchBackendConfig), ("memory_planning_pass", MemoryPlanningPass)]
@@ -139,16 +138,14 @@ def _of_memory_reuse(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedE
         yield RankedEdit(edit, 1.8 + 3 * suspects_control_flow)
 
 
-def _of_qat(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
-    for stage in pipeline.stages if pipeline.calls("prepare_qat_pt2e") else ():
+def _qat_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
+    if not pipeline.calls("prepare_qat_pt2e"):
+        return
+    for stage in pipeline.stages:
         if getattr(stage.subject, "kind", "") == CONVERT:
             to_eval = Snippet(f"{_TO_EVAL}($it)", (f"from torchao.quantization.pt2e import {_TO_EVAL}",))
-            edit = Before(
-                stage,
-                next(iter(stage.parameters)),
-                to_eval,
-                cause="The model from QAT is still in train mode",
-            )
+            cause = "The model from QAT is still in train mode"
+            edit = Before(stage, stage.first_parameter, to_eval, cause=cause)
             is_named = evidence.facts.in_train_mode or evidence.mentions("train|dropout")
             yield RankedEdit(edit, 4.0 + 5 * is_named)
 
@@ -169,7 +166,7 @@ def _lacks_batches(call: object) -> bool:
     return isinstance(call, Invocation) and call.name == "calibrated" and not call.value("batches")
 
 
-def _of_calibration(pipeline: Pipeline) -> Iterator[RankedEdit]:
+def _calibration_edits(pipeline: Pipeline) -> Iterator[RankedEdit]:
     for convert in pipeline.of_kind(CONVERT):
         exports = Pipeline(convert).calls("export")
         if exports and _lacks_batches(convert.subject):
@@ -192,7 +189,7 @@ def _of_calibration(pipeline: Pipeline) -> Iterator[RankedEdit]:
 
 @dataclass(frozen=True)
 class LowerInOneCall(Edit):
-    """`to_edge_transform_and_lower` in place of `to_edge`, and of the `to_backend` calls that follow it."""
+    """Puts `to_edge_transform_and_lower` in place of `to_edge`, and of the `to_backend` calls that follow it."""
 
     to_edge: Invocation
     to_backend: tuple[Invocation, ...]
@@ -228,7 +225,7 @@ class LowerInOneCall(Edit):
         )
 
 
-def _of_the_lowering(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
+def _lowering_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
     if (first := pipeline.lowering) is None:
         return
     later = tuple(

@@ -33,18 +33,23 @@ from .symptoms import Symptom
 
 _SOURCES = form_edits, argument_edits, input_edits, shape_edits, model_edits, route_edits, operator_edits
 _MOST_GUESSES = 3
+"""At most this many guesses are stacked, since their combinations would soon use up the budget."""
 _TRIED_ON_TOP = 6
+"""Only the best few edits are tried on top of one that made progress, so that a dead end costs little."""
 _PATIENCE = 4
+"""After a cure that has a drawback, this many more trials look for a better one."""
 _WELL_DELEGATED = 0.9
+"""A cure may move a faulty operator to the CPU, but is second best if it loses over a tenth of the delegation."""
 _PROGRESS_DB = 3.0
+"""An edit that halves the error's power has made progress, and others are tried on top of it."""
 _SYMBOL = re.compile(r"\b[us]\d+\b")
 
 News = tuple[Investigation, Change]
-"""The investigation as it stands, and its cure's change to the source."""
+"""This is the investigation as it stands, and its cure's change to the source."""
 
 
 class _Merit(NamedTuple):
-    """Of a cure, the weightiest first."""
+    """Ranks cures. The weightiest field comes first."""
 
     has_a_patch: bool
     keeps_delegation: bool
@@ -54,15 +59,17 @@ class _Merit(NamedTuple):
 
 @dataclass
 class CureSearch:
+    """Searches for one finding's cure. Calling it does the work, in a worker."""
+
     pipeline: Pipeline
     symptom: Symptom
     evidence: Evidence
     remedies: Sequence[Edit]
-    """What the lenses offer for the finding."""
+    """These are the edits that the lenses offer for the finding."""
     budget: Budget
     result: Investigation
     rejected: frozenset[str] = frozenset()
-    """The keys of cures that did not hold. A user may also name one in the words of its proof."""
+    """These are the keys of cures that did not hold. A user may also name one in the words of its proof."""
     _cures: list[tuple[list[Edit], Verdict]] = field(default_factory=list)
     _tried: set[str] = field(default_factory=set)
     _first_cure_at: int = 0
@@ -84,9 +91,9 @@ class CureSearch:
         evidence = self.evidence.after(self._control, is_control=True)
         candidates = [
             *(RankedEdit(it, math.inf) for it in self.remedies),
-            *candidates_for(self.pipeline, evidence),
+            *ranked_edits(self.pipeline, evidence),
         ]
-        if self._is_pytorchs_too():
+        if self._also_fails_in_pytorch():
             candidates = [*input_edits(self.pipeline, evidence), *shape_edits(self.pipeline, evidence)]
             candidates = [it for it in candidates if it.promise >= LIKELY]
         elif evidence.facts.in_train_mode and self._control.ending is Ending.RAN:
@@ -116,7 +123,7 @@ class CureSearch:
             return True
         return _calls_made(verdict, probe.apply(self.pipeline)) == _calls_made(self._control, self.pipeline)
 
-    def _is_pytorchs_too(self) -> bool:
+    def _also_fails_in_pytorch(self) -> bool:
         """If the model itself fails on the same calls, nothing between it and the runtime is to blame."""
         if not (self._control.failure and self._control.ran_program and self.pipeline.inferences):
             return False
@@ -132,7 +139,7 @@ class CureSearch:
         self, base: list[RankedEdit], before: Verdict, candidates: list[RankedEdit], evidence: Evidence
     ) -> Iterator[News]:
         for candidate in (it for it in candidates if not it.edit.is_probe):
-            if self._is_over():
+            if self._should_stop():
                 return
             chosen = [*base, candidate]
             edits, guesses = [it.edit for it in chosen], sum(not it.clears_an_obstacle for it in chosen)
@@ -141,9 +148,9 @@ class CureSearch:
             verdict = yield from self._try(edits)
             if verdict is None or verdict.sound or guesses == _MOST_GUESSES:
                 continue
-            if _moves_on(before, verdict, candidate, evidence):
+            if _is_progress(before, verdict, candidate, evidence):
                 next_evidence = evidence.after(verdict, is_control=False)
-                others = candidates_for(edited(self.pipeline, edits), next_evidence)
+                others = ranked_edits(edited(self.pipeline, edits), next_evidence)
                 fresh = [it for it in others if not any(_undoes(it.edit, edit) for edit in edits)]
                 yield from self._explore(chosen, verdict, fresh[:_TRIED_ON_TOP], next_evidence)
 
@@ -182,7 +189,7 @@ class CureSearch:
         return bool(newly_static & dynamic_methods(self.pipeline))
 
     def _merit(self, cure: tuple[list[Edit], Verdict]) -> _Merit:
-        """Of equals, the first is taken, which the evidence favoured."""
+        """Ranks a cure. Of equals the first is taken, which the evidence favoured."""
         edits, verdict = cure
         wanted = _WELL_DELEGATED * (1 if self._control.delegated is None else self._control.delegated)
         return _Merit(
@@ -192,7 +199,7 @@ class CureSearch:
             corrects_a_setting=not any(it.is_workaround for it in edits),
         )
 
-    def _is_over(self) -> bool:
+    def _should_stop(self) -> bool:
         if self.budget.is_spent:
             return True
         is_good = any(
@@ -209,7 +216,7 @@ class CureSearch:
         return self.result, Together(edits).source()
 
 
-def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[RankedEdit]:
+def ranked_edits(pipeline: Pipeline, evidence: Evidence) -> list[RankedEdit]:
     found = [candidate for source in _SOURCES for candidate in source(pipeline, evidence)]
     # A value that one operator spoils may have to stay out of the backend until its module is done with it.
     for suspects in (*([it] for it in evidence.lowered_suspects), evidence.lowered_module):
@@ -230,7 +237,7 @@ def candidates_for(pipeline: Pipeline, evidence: Evidence) -> list[RankedEdit]:
 
 
 def _calls_made(verdict: Verdict, pipeline: Pipeline) -> int:
-    """How many inferences a trial of this pipeline got through."""
+    """Returns how many inferences a trial of this pipeline got through."""
     return verdict.progress - len(pipeline.completed().stages)
 
 
@@ -243,7 +250,7 @@ def _may_reach(edit: Edit, pipeline: Pipeline, failed: int) -> bool:
     return changed.imports != pipeline.imports or pipeline.stages[failed] not in changed.stages
 
 
-def _moves_on(before: Verdict, after: Verdict, candidate: RankedEdit, evidence: Evidence) -> bool:
+def _is_progress(before: Verdict, after: Verdict, candidate: RankedEdit, evidence: Evidence) -> bool:
     if before.ending is not Ending.RAN:
         # Two branches on data fail in the same words.
         one, other = ((_ending_of(it), evidence.code.lines_in(it.failure)) for it in (before, after))

@@ -15,10 +15,11 @@ from observatory.pipeline.editing import CopyArgument, ReplaceCall, Together, sn
 from observatory.pipeline.keeping import model_copy_in
 
 from .evidence import LIKELY, Evidence, RankedEdit
-from .inputs import TORCH, Slot, exporting_calls, slots_of
+from .inputs import TORCH, ExampleTensor, exporting_calls, slots_of
 
 _SUGGESTION = re.compile(r"^ +(\w+) = (.+)$", re.MULTILINE)
 _HEADROOM = 2
+"""Real inputs may be larger than this run's, so a new bound leaves this factor to spare."""
 _REAL_BOUND = (
     "The bound comes from the sizes in this run. Set `max` to the largest size that you will really use."
 )
@@ -26,14 +27,14 @@ _REAL_BOUND = (
 
 @dataclass(frozen=True)
 class _Dimension:
-    """One that the user declared dynamic."""
+    """Describes one dimension of an example, with what the user declared for it."""
 
-    slot: Slot
+    slot: ExampleTensor
     index: int
     declared: Any
 
     def sizes_in(self, pipeline: Pipeline, method: str) -> list[int]:
-        """In the example, and in each call."""
+        """Returns its size in the example and in each call."""
         at, example = self.slot.position, self.slot.value
         given = (it.inputs[at] for it in pipeline.inferences if it.method == method and at < len(it.inputs))
         alike = (it for it in given if isinstance(it, Tensor) and it.dim() == example.dim())
@@ -45,10 +46,10 @@ def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
         if not (exports := exporting_calls(pipeline, method)):
             continue
         dimensions = [each for call in exports for each in declared_dimensions(call)]
-        yield from _larger_example(dimensions)
-        yield from _bounds(pipeline, method, dimensions, evidence)
-        yield from _made_dynamic(pipeline, method, exports, dimensions)
-        yield from _suggested(dimensions, evidence)
+        yield from _larger_example_edits(dimensions)
+        yield from _bound_edits(pipeline, method, dimensions, evidence)
+        yield from _dynamic_dimension_edits(pipeline, method, exports, dimensions)
+        yield from _suggested_edits(dimensions, evidence)
         if dimensions:
             static = [
                 SetArgument(call, "dynamic_shapes", None) for call in exports if call.value("dynamic_shapes")
@@ -57,7 +58,7 @@ def shape_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
 
 
 def dynamic_methods(pipeline: Pipeline) -> set[str]:
-    """Those whose last export demands a dynamic dimension. `Dim.AUTO` only allows one."""
+    """Returns the methods whose last export demands a dynamic dimension. `Dim.AUTO` only allows one."""
     return {
         method
         for method in pipeline.methods
@@ -74,8 +75,8 @@ def declared_dimensions(call: Invocation) -> Iterator[_Dimension]:
                 yield _Dimension(slot, index, declared)
 
 
-def _entry_for(slot: Slot, order: int) -> Any:
-    """In `dynamic_shapes`, which goes by the names of `forward`'s parameters or else by their order."""
+def _entry_for(slot: ExampleTensor, order: int) -> Any:
+    """Returns a tensor's entry in `dynamic_shapes`, which goes by the names of `forward`'s parameters or by order."""
     shapes = slot.call.value("dynamic_shapes")
     if isinstance(shapes, (tuple, list)):
         return dict(enumerate(shapes)).get(slot.item if isinstance(slot.item, int) else order)
@@ -96,7 +97,7 @@ def _is_the_hint(name: str, declared: Any) -> bool:
     return name in str(getattr(declared, "arguments", ""))
 
 
-def _larger_example(dimensions: list[_Dimension]) -> Iterator[RankedEdit]:
+def _larger_example_edits(dimensions: list[_Dimension]) -> Iterator[RankedEdit]:
     small = [it for it in dimensions if it.slot.value.shape[it.index] == 1]
     if small:
         edits = [it.slot.changed(Snippet(f"$it.repeat_interleave(2, dim={it.index})")) for it in small]
@@ -107,10 +108,10 @@ def _larger_example(dimensions: list[_Dimension]) -> Iterator[RankedEdit]:
         yield RankedEdit(Together(edits, "an example of size 2 there", cause=cause), LIKELY + 4)
 
 
-def _bounds(
+def _bound_edits(
     pipeline: Pipeline, method: str, dimensions: list[_Dimension], evidence: Evidence
 ) -> Iterator[RankedEdit]:
-    """Some that are too tight, or too loose. Those that are alike change together."""
+    """Mends bounds that are too tight or too loose. Those that are alike change together."""
     promised = [
         it for call in pipeline.stages for it in leaves_in(call.value("constant_methods")) if type(it) is int
     ]
@@ -146,7 +147,7 @@ def _bounds(
         )
 
 
-def _made_dynamic(
+def _dynamic_dimension_edits(
     pipeline: Pipeline, method: str, exports: list[Invocation], dimensions: list[_Dimension]
 ) -> Iterator[RankedEdit]:
     """A call has another size than the example, in a dimension that the last export left static."""
@@ -165,7 +166,7 @@ def _made_dynamic(
     if all((it.slot.position, it.index) in known for it in varying) or dimensions:
         return
 
-    def spec(slot: Slot) -> str:
+    def spec(slot: ExampleTensor) -> str:
         own = [it for it in varying if it.slot.position == slot.position]
         bounds = (
             f"{it.index}: torch.export.Dim.DYNAMIC(max={max(it.sizes_in(pipeline, method))})" for it in own
@@ -179,8 +180,8 @@ def _made_dynamic(
     yield RankedEdit(Together(edits, supposes=_REAL_BOUND), LIKELY + 1)
 
 
-def _suggested(dimensions: list[_Dimension], evidence: Evidence) -> Iterator[RankedEdit]:
-    """What export itself proposes, unless that is to give up a dimension. And else, to let it find the range."""
+def _suggested_edits(dimensions: list[_Dimension], evidence: Evidence) -> Iterator[RankedEdit]:
+    """Yields what export itself proposes, unless that gives up a dimension, and then lets export find the range."""
     named = {
         it.declared.value("name"): it.declared
         for it in dimensions

@@ -9,16 +9,19 @@ from observatory.pipeline.judging import criterion_for, raises_the_same
 from observatory.pipeline.keeping import aim_of
 
 _WELL_DELEGATED = 0.9
+"""Where the control never ran, there is no share to improve on, so a cure must delegate nearly all the work."""
 
 
 @dataclass(frozen=True)
 class Symptom:
+    """Describes what a trial must show to count as having the finding's fault."""
+
     aim: Aim
     failure: Failure | None = None
-    """What the user's own call raised."""
+    """This is what the user's own call raised."""
     died: bool = False
     others: dict[str, Aim] = field(default_factory=dict)
-    """The pipeline's other findings, by code."""
+    """This has the aim of each of the pipeline's other findings, by code."""
 
     def is_shown_by(self, control: Verdict, criterion: Criterion) -> bool:
         if self.died:

@@ -17,12 +17,13 @@ from observatory.schema.findings import Proof, those_that_changed
 from observatory.schema.gaps import QUANTIZED
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
-from observatory.schema.words import WRONG_ANSWER
+from observatory.schema.words import WRONG_ANSWER, cut_short
 
 from .evidence import Evidence
 
 _STAGE_OF = {EXPORT: "export", LOWERING: "edge", PROGRAM: "edge"}
 _LONGEST_OUTCOME = 240
+"""An exception's message may fill a page, and an outcome is one cell of a table."""
 _SYMPTOMS = {
     Aim.RIGHT: WRONG_ANSWER,
     Aim.ACCURATE: "The quantized model loses accuracy",
@@ -33,7 +34,7 @@ _SYMPTOMS = {
 
 
 def particulars_of(evidence: Evidence) -> str:
-    """The suspect as the user's model has it, with the arguments that are not at their defaults."""
+    """Returns the suspect as the user's model has it, with the arguments that are not at their defaults."""
     suspects = [it for it in evidence.exported_suspects if it.op.startswith("aten.")]
     if len(suspects) != 1:  # Of several on one line, it is not known which became the faulty one.
         return ""
@@ -61,12 +62,11 @@ def outcome_of(verdict: Verdict, aim: Aim) -> str:
         return f"{size(verdict.memory)} of memory are planned, and {verdict}"
     if verdict.ending is Ending.RAN and aim is Aim.QUANTIZED:
         return f"it is {'' if verdict.precision == QUANTIZED else 'not '}quantized, and {verdict}"
-    text = str(verdict).rstrip(".")
-    return text if len(text) <= _LONGEST_OUTCOME else f"{text[:_LONGEST_OUTCOME]}…"
+    return cut_short(str(verdict).rstrip("."), _LONGEST_OUTCOME)
 
 
 def trigger(probe: Edit, verdict: Verdict) -> str:
-    """For a trial that is sound, or else has the very fault that the control has."""
+    """Words a trial that is sound, or else has the very fault that the control has."""
     if verdict.sound:
         return f"With {probe} the fault is gone, but that gives up what you asked for."
     return f"With {probe} the fault is still there."
@@ -94,7 +94,7 @@ def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, p
 
 
 def _stage_of(edit: Edit, pipeline: Pipeline) -> str:
-    """That of the first call that the edit changes."""
+    """Returns the stage of the first call that the edit changes."""
     left = set(invocations_in(edit.apply(pipeline).last))
     first = next((stage for stage in pipeline.stages if stage not in left), None)
     return _STAGE_OF.get(first.kind, "quantization") if first else ""
@@ -105,7 +105,7 @@ def _measured(verdict: Verdict) -> Measured:
 
 
 def _symptom(control: Verdict, aim: Aim) -> str:
-    """What is wrong for the user, as the unchanged pipeline shows it."""
+    """Returns what is wrong for the user, as the unchanged pipeline shows it."""
     if control.ending is Ending.RAN:
         return _SYMPTOMS.get(aim, "")
     verb = {Ending.CRASHED: "crashes", Ending.HUNG: "hangs"}.get(control.ending, "fails")

@@ -23,7 +23,7 @@ _RUNNERS = [
 
 
 class GenerationLens(Lens):
-    """Each generation with its prefill and decode steps, and the first token at which it leaves the float model."""
+    """Records each generation with its prefill and decode steps, and finds where it leaves the float model."""
 
     name = "generation"
     aims: ClassVar = {findings.UNWRITTEN: Aim.RIGHT, **dict.fromkeys(findings.OF_THE_LOOP, Aim.BY_HAND)}
@@ -34,15 +34,15 @@ class GenerationLens(Lens):
     @dataclass
     class Config:
         text: bool = False
-        """Store prompts, generated text and ids in the archive."""
+        """With this, prompts, generated text and ids are stored in the archive."""
         tokenizer: str = ""
-        """A tokenizer's file, for a loop over `execute`. By default, one that a variable of yours holds."""
+        """This names the tokenizer's file for a loop over `execute`. By default one of your variables is used."""
         steps: int = 128
-        """How many steps of a generation are compared."""
+        """This many steps of a generation are compared."""
         generations: int = 4
-        """How many are compared after one cell, or at the end of a script: the newest."""
+        """Only this many of the newest generations are compared after one cell, or at the end of a script."""
         seconds: float = 90.0
-        """For all of those."""
+        """The comparisons after one cell, or at the end of a script, may take this long together."""
 
     def __init__(self) -> None:
         self._store = GenerationStore(self)

@@ -9,27 +9,29 @@ from typing import TYPE_CHECKING
 
 from observatory.pipeline import NotReplayable
 
-from .runners import Turn, spaced_anyhow
+from .runners import Turn, ignoring_spaces
 from .tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _CANDIDATES_READ = 4000
+"""A sampled token is looked for among this many of the likeliest. Decoding a whole vocabulary is slow."""
 _RIVALS = 20
+"""Only this many tokens are considered for a near tie, since each has to be decoded at every step."""
 _ROUNDING_REACHES = math.log(10)
 """Another machine's rounding may put a token first that has a tenth of the first one's probability here."""
 
 
 class TurnTokens:
-    """The tokens of one turn. `logits` gives the program's, once it has been fed all that were yielded."""
+    """Recovers the tokens of one turn. `logits` gives the program's logits after the tokens yielded so far."""
 
     def __init__(self, turn: Turn, tokenizer: Tokenizer, logits: Callable[[], Tensor]) -> None:
         self._turn, self._tokenizer, self._logits = turn, tokenizer, logits
         self.rest = ""
-        """The text from the first token that the program, run again, would not choose."""
+        """This is the text from the first token that the program, run again, would not choose."""
         self.is_certain = True
-        """Whether the text up to there can be read in only one way."""
+        """This says whether the text before `rest` can be read in only one way."""
 
     def tokens(self) -> Iterator[int]:
         turn = self._turn
@@ -40,7 +42,7 @@ class TurnTokens:
         return self._encoded(turn.answer) if turn.is_sampled else self._greedy(turn.answer)
 
     def _with_the_text(self, piece: str) -> int:
-        """The likeliest token that has it. Some tokenizers drop a space from a token that stands alone."""
+        """Returns the likeliest token with this text. Some tokenizers drop a space from a token that stands alone."""
         logits = self._logits()
         candidates: list[int] = logits.topk(min(len(logits), _CANDIDATES_READ)).indices.tolist()
         for wanted in (piece, piece.removeprefix(" ")):
@@ -50,7 +52,7 @@ class TurnTokens:
         raise NotReplayable("the program, run again, does not offer the token that the runner gave")
 
     def _encoded(self, text: str) -> Iterator[int]:
-        """After the prompt, since some tokenizers put a space before a text of its own."""
+        """Encodes the text after the prompt, since some tokenizers put a space before a text that stands alone."""
         lead = self._tokenizer.encode(self._turn.last_text, 0, 0) if self._turn.last_text else []
         whole = self._tokenizer.encode(self._turn.last_text + text, 0, 0)
         ids = whole[len(lead) :] if whole[: len(lead)] == lead else self._tokenizer.encode(text, 0, 0)
@@ -79,4 +81,4 @@ def _is_printed(piece: str | None) -> bool:
 
 
 def _found(piece: str | None, text: str, at: int) -> re.Match[str] | None:
-    return None if piece is None else spaced_anyhow(piece).match(text, at)
+    return None if piece is None else ignoring_spaces(piece).match(text, at)

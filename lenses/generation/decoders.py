@@ -22,22 +22,25 @@ _LOGITS = ("float32", "float16", "bfloat16", "uint16")
 _POSITION = re.compile(r"pos(?!t)|offset|(^|_)(step|start)", re.IGNORECASE)
 _NOT_TOKENS = re.compile(r"mask|type|length", re.IGNORECASE)
 _SMALLEST_UNKNOWN_VOCABULARY = 256
+"""Where the vocabulary is unknown, an output counts as logits only if it could hold a token for each byte."""
 _TEXT_DECODER = "text_decoder"
 
 
 @dataclass(frozen=True)
 class Decoder:
+    """Describes a method that takes tokens and gives logits."""
+
     method: str
     inputs: Sequence[Value]
     tokens: int
     position: int | None
-    """These two are places among the inputs."""
+    """`tokens` and `position` are indexes among the method's inputs."""
     logits: int
-    """Counted from the end of the outputs, since the inputs that a method changes come first."""
+    """This index counts from the end of the outputs, since the inputs that a method changes come first."""
     vocabulary: int
     context: int | None
     has_cache: bool
-    """Without one, each call is given the whole sequence."""
+    """A decoder without a cache is given the whole sequence in each call."""
     buffer_sizes: frozenset[int] = frozenset()
 
     @property
@@ -46,14 +49,14 @@ class Decoder:
 
     @property
     def bound(self) -> int:
-        return (self.inputs[self.tokens].shape or [1])[-1 - self.takes_embeddings]
+        return (self.inputs[self.tokens].shape or [1])[-2 if self.takes_embeddings else -1]
 
     @property
     def is_static(self) -> bool:
         return not self.inputs[self.tokens].dynamic
 
     def fed(self, inputs: Sequence[Any]) -> tuple[list[int], int | None] | None:
-        """The ids of a batch's first sequence, and the position of the first. None for a call in another form."""
+        """Returns the ids of a batch's first sequence and their first position, or None for a call in another form."""
         if len(inputs) != len(self.inputs) or not (ids := _first_row(inputs[self.tokens])):
             return None
         if self.position is None:
@@ -65,7 +68,7 @@ class Decoder:
         return ids, places[0]
 
     def rows(self, outputs: Sequence[Any]) -> Tensor:
-        """The logits of a batch's first sequence: a row for each token, or one for the last."""
+        """Returns the logits of a batch's first sequence: a row for each token, or one for the last."""
         logits = outputs[self.logits]
         is_batched = len(self.inputs[self.tokens].shape or ()) > 1
         return (logits[0] if is_batched and logits.dim() > 1 else logits).reshape(-1, self.vocabulary)
@@ -78,7 +81,7 @@ class Decoder:
         return [it + distance if at == self.position and distance else it for at, it in enumerate(inputs)]
 
     def call(self, given: Tensor, position: int) -> list[Any]:
-        """The inputs that a native runner makes of one sequence of tokens or embeddings."""
+        """Returns the inputs that a native runner makes of one sequence of tokens or embeddings."""
         import torch
 
         made = [given]
@@ -97,7 +100,7 @@ def _first_row(value: Any) -> list[int]:
 
 
 def decoders_in(pte: Pte, made: Record | None) -> tuple[dict[str, Decoder], dict[str, Any]]:
-    """By method, and the program's constant methods. `made` is its record, if this session lowered it."""
+    """Returns the decoders by method, and the constant methods. `made` is the program's record, if it has one."""
     try:
         methods, constants = interface_of(pte)
     except (ObservatoryError, OSError):  # The runtime says what is wrong with it.
@@ -110,7 +113,7 @@ def decoders_in(pte: Pte, made: Record | None) -> tuple[dict[str, Decoder], dict
 
 
 def decoder_of_embeddings(pte: Pte, constants: Mapping[str, Any]) -> Decoder | None:
-    """The method that a multimodal runner calls by this name."""
+    """Returns the method that a multimodal runner calls by this name."""
     with contextlib.suppress(ObservatoryError, OSError):
         method = interface_of(pte)[0].get(_TEXT_DECODER)
         if method and [len(it.shape or ()) for it in method.inputs] == [3, 1] and method.outputs:
@@ -135,7 +138,7 @@ def _decoder(name: str, method: Method, constants: Mapping[str, Any], made: Reco
     is_declared = "get_max_seq_len" in constants or "get_vocab_size" in constants
     others = [at for at in indexes if at != tokens]
     named = (at for at in others if _POSITION.search(inputs[at].name))
-    unnamed = (at for at in others if len(inputs[at].shape or ()) <= 1 + is_declared)
+    unnamed = (at for at in others if len(inputs[at].shape or ()) <= (2 if is_declared else 1))
     position = next(named, None) if made and not is_declared else next(named, next(unnamed, None))
     takes_a_cache = position is not None and (not made or any(len(it.shape or ()) > 2 for it in inputs))
     has_cache = bool(method.buffers) or takes_a_cache
@@ -148,18 +151,8 @@ def _decoder(name: str, method: Method, constants: Mapping[str, Any], made: Reco
         if output.dtype in _LOGITS and (
             width in sizes if sizes or made else width >= _SMALLEST_UNKNOWN_VOCABULARY
         ):
-            context = context_of(constants)
-            return Decoder(
-                name,
-                inputs,
-                tokens,
-                position,
-                back,
-                width,
-                context,
-                has_cache,
-                _buffer_sizes(made, name, method),
-            )
+            context, buffer_sizes = context_of(constants), _buffer_sizes(made, name, method)
+            return Decoder(name, inputs, tokens, position, back, width, context, has_cache, buffer_sizes)
     return None
 
 

@@ -14,9 +14,10 @@ from observatory.schema.generation import Generation, Misplaced, Overrun
 from observatory.schema.handovers import Run
 
 from .decoders import Decoder
-from .positions import Fed, Move, Positions
+from .positions import DecoderCall, Move, Positions
 
 _BYTES_KEPT = 2**28
+"""Inputs may hold a whole cache, so a long generation stops being copied at this size."""
 _PROMPT_IS_INFERRED = (
     "One loop fed all tokens one by one, so the prompt's length is an estimate: a token that the model "
     "would have chosen anyway cannot be told from one that it generated."
@@ -25,18 +26,18 @@ _PROMPT_IS_INFERRED = (
 
 @dataclass
 class EndedGeneration:
-    """A generation that is over, with what a replay needs."""
+    """Holds a generation that is over, with what a replay needs."""
 
     step: Step
-    calls: list[Fed]
-    """Since the cache was last empty, as far as they were kept."""
+    calls: list[DecoderCall]
+    """These are the calls since the cache was last empty, as far as they were kept."""
     prompt: int
     """The calls before this one are the lead-up, and this one predicts the first new token."""
     loaded: int
 
 
 class Loop:
-    """The calls that go to one cache."""
+    """Follows the calls that go to one cache, and cuts them into generations."""
 
     def __init__(
         self,
@@ -47,26 +48,26 @@ class Loop:
         self._new_step, self._ended, self._most_kept = new_step, ended, most_kept
         self._positions = Positions()
         self.step: Step | None = None
-        self.last: Fed | None = None
+        self.last: DecoderCall | None = None
         self._outputs: list[Any] = []
-        self._kept: list[Fed] = []
+        self._kept: list[DecoderCall] = []
         self._copies: dict[int, tuple[Any, int, Any]] = {}
         self._bytes = self._first = self._loaded = 0
         self._tally = _Tally()
 
-    def began(self, run: Run, decoder: Decoder, ids: list[int], position: int | None) -> Step:
-        """The record of the generation that this call belongs to."""
+    def call_began(self, run: Run, decoder: Decoder, ids: list[int], position: int | None) -> Step:
+        """Notes a call, and returns the record of the generation that it belongs to."""
         before, whole = self.last, ids
         if position is None:
             move, position, ids = self._without_a_position(decoder, ids)
         else:
             move = self._positions.move(before, self._outputs, ids, position)
         if before and before.inputs is not None and self._outputs:
-            before.logits = before.decoder.row(self._outputs, before.rows).clone()
+            before.logits = before.last_logits(self._outputs).clone()
         if move is Move.RESTARTS:
             self.close()
             self._kept, self._bytes = [], 0
-        call = Fed(decoder, ids, position, position, whole=None if decoder.has_cache else whole)
+        call = DecoderCall(decoder, ids, position, position, whole=None if decoder.has_cache else whole)
         if self.step is None:
             self.step, self._tally, self._loaded = self._new_step(run, decoder), _Tally(), run.loaded
             self._first = len(self._kept)
@@ -86,9 +87,9 @@ class Loop:
         """The model counts for itself, or it has no cache and is given all the tokens again."""
         before = self.last
         if before and decoder.has_cache:
-            return Move.GOES_ON, before.end, ids
+            return Move.CONTINUES, before.end, ids
         if before and before.whole and ids[:-1] == before.whole:
-            return Move.GOES_ON, before.end, ids[-1:]
+            return Move.CONTINUES, before.end, ids[-1:]
         return Move.RESTARTS, 0, ids
 
     def _copy(self, at: int, value: Any) -> Any:
@@ -102,7 +103,7 @@ class Loop:
             self._copies[at] = value, version, copy
         return copy
 
-    def finished(self, inference: Step, outputs: list[Any]) -> None:
+    def call_finished(self, inference: Step, outputs: list[Any]) -> None:
         call, step = self.last, self.step
         if call is None or step is None:
             return
@@ -121,7 +122,7 @@ class Loop:
         if step is None or last is None:
             return
         if last.inputs is not None and self._outputs:
-            last.logits = last.decoder.row(self._outputs, last.rows).clone()
+            last.logits = last.last_logits(self._outputs).clone()
         self._copies.clear()
         own = [it for it in self._kept[self._first :] if it.logits is not None]
         by_loop = _calls_of_the_first_loop(own)
@@ -135,17 +136,17 @@ class Loop:
 
 
 class _Tally:
-    """The figures of one generation, however long it is."""
+    """Holds the figures of one generation, however long it is."""
 
     def __init__(self) -> None:
         self.calls = 0
         self.leading = 1
-        """How many calls at its start feed several tokens, and at least one."""
+        """This counts the calls at the start that feed several tokens. It is at least one."""
         self._seconds = 0.0
-        self._last: Fed | None = None
+        self._last: DecoderCall | None = None
         self._misplaced: Misplaced | None = None
 
-    def add(self, call: Fed) -> None:
+    def add(self, call: DecoderCall) -> None:
         self.calls += 1
         self._seconds += call.seconds
         if len(call.ids) > 1 and self.leading == self.calls - 1:
@@ -154,7 +155,7 @@ class _Tally:
             self._note_misplaced(call)
         self._last = call
 
-    def _note_misplaced(self, call: Fed) -> None:
+    def _note_misplaced(self, call: DecoderCall) -> None:
         if self._misplaced is None:
             name = call.decoder.inputs[call.decoder.position or 0].name
             self._misplaced = Misplaced(
@@ -163,7 +164,7 @@ class _Tally:
         self._misplaced.calls += 1
         self._misplaced.stuck = bool(self._last and self._last.position == call.position)
 
-    def write(self, data: Generation, prompt: list[Fed], are_positions_wrong: bool) -> None:
+    def write(self, data: Generation, prompt: list[DecoderCall], are_positions_wrong: bool) -> None:
         if self._last is None:
             return
         data.filled, data.method = self._last.end, self._last.decoder.method
@@ -177,20 +178,20 @@ class _Tally:
 
 
 def _lines_running() -> int:
-    """Stands for the whole stack of lines, so that two loops differ even where both call the same helper."""
+    """Hashes the whole stack of lines, so that two loops differ even where both call the same helper."""
     frames = traceback.walk_stack(sys._getframe(1))
     return hash(tuple((frame.f_code.co_filename, line) for frame, line in frames))
 
 
-def _calls_of_the_first_loop(calls: list[Fed]) -> int:
-    """How many calls fed the prompt, where one loop does that token by token and another generates. Otherwise 0."""
+def _calls_of_the_first_loop(calls: list[DecoderCall]) -> int:
+    """Counts the calls that fed the prompt, if one loop does that token by token and another generates."""
     loops = [list(loop) for _, loop in itertools.groupby(calls, lambda call: call.caller)]
     is_two_loops = len(loops) == 2 and all(len(loop) > 1 for loop in loops)
     return len(loops[0]) if is_two_loops and len(calls[0].ids) == 1 else 0
 
 
-def _prompt_calls(calls: list[Fed]) -> int:
-    """Where a prompt is fed token by token, greedy decoding shows where it ends. Otherwise 0."""
+def _prompt_calls(calls: list[DecoderCall]) -> int:
+    """Counts the calls that fed a prompt token by token. Greedy decoding shows where it ends; if not, this is 0."""
     if not calls or len(calls[0].ids) > 1:
         return 0
     count = len(calls)

@@ -11,16 +11,20 @@ from typing import Any, TypeVar
 from observatory.lens import Call, Hook, Step, confined
 from observatory.schema.generation import Generation, Text
 
-from .runners import Listener, NativeRunner, Turn, runner_of
+from .runners import Listener, NativeRunner, Turn, native_runner
 from .store import GenerationStore
 
 T = TypeVar("T")
 
 _FAILURE_SECONDS = 60
+"""The user's own call waits while a worker loads the tokenizer or repeats a failure, so that is bounded."""
 _FAILURES_REPEATED = 8
+"""Each repeat loads the program again, and a loop that fails may fail a thousand times."""
 
 
 class Runners:
+    """Follows the calls of each `TextLLMRunner` and `MultimodalRunner`."""
+
     def __init__(self, store: GenerationStore) -> None:
         self._store = store
         self._runners: weakref.WeakKeyDictionary[Any, NativeRunner] = weakref.WeakKeyDictionary()
@@ -29,11 +33,11 @@ class Runners:
     def make(self, call: Call) -> Hook:
         yield
         paths = [call.argument(at, f"{name}_path") for at, name in enumerate(("model", "tokenizer", "data"))]
-        runner = runner_of(
+        runner = native_runner(
             self._store.lens.session, type(call.instance), *(it and os.path.abspath(it) for it in paths)
         )
         # Now, since a tokenizer that is too large makes the runner abort.
-        runner.tokenizer_size = _answer(runner.count_vocabulary)
+        runner.tokenizer_size = _first_result(runner.count_vocabulary)
         self._runners[call.instance] = runner
 
     def reset(self, call: Call) -> Hook:
@@ -58,7 +62,7 @@ class Runners:
                 listener.of_stats(call.argument(3, "stats_callback")),
             )
             call.stand_in = functools.partial(call.function, turn.prompt, config, *callbacks)
-        with self._store.new(data) as step:
+        with self._store.new_step(data) as step:
             step.name = step.name if name != "prefill" else f"{step.name}, prefill only"
             try:
                 answer = yield
@@ -67,11 +71,11 @@ class Runners:
                 self._investigate(step, runner)
                 raise
             finally:
-                self._store.keep(step, Text(turn.shown, list(turn.pieces or ())))
+                self._store.keep_text(step, Text(turn.shown, list(turn.pieces or ())))
             step.stop_clock()
             if isinstance(answer, str):
                 turn.answer = answer.removeprefix(turn.last_text if getattr(config, "echo", False) else "")
-                self._store.keep(step, Text(turn.shown, [turn.answer]))
+                self._store.keep_text(step, Text(turn.shown, [turn.answer]))
             self._store.add_phases(step, listener.prefill_seconds, listener.decode_seconds)
         if runner is None:
             data.unchecked = "its runner was made before the session began"
@@ -95,7 +99,7 @@ class Runners:
                 "with no `token_callback` its sampled tokens are unknown, so greedy ones stood in"
             )
         if turn.method != "prefill":
-            self._store.put_off_turns(step, runner)
+            self._store.queue_check_of_turns(step, runner)
         step.save()
 
     def _investigate(self, step: Step, runner: NativeRunner | None) -> None:
@@ -108,8 +112,8 @@ class Runners:
         step.log(outcome.log)
         step.data.failed_again = outcome.ending in ("raised", "crashed")
         if isinstance(turns[-1].prompt, str):
-            step.data.overrun = _answer(functools.partial(runner.last_prompt, turns))
+            step.data.overrun = _first_result(functools.partial(runner.last_prompt, turns))
 
 
-def _answer(work: Callable[[], Iterator[T]]) -> T | None:
+def _first_result(work: Callable[[], Iterator[T]]) -> T | None:
     return next(iter(confined(work, _FAILURE_SECONDS).results), None)

@@ -20,13 +20,16 @@ from .store import GenerationStore
 from .tokenizers import is_tokenizer
 
 _CACHES_FOLLOWED = 8
+"""A script may load a program for each prompt, and every followed cache holds copies of inputs."""
 
 
 class Loops:
+    """Knows the decoders of each loaded program, and the loop that drives each cache."""
+
     def __init__(self, store: GenerationStore) -> None:
         self._store = store
         self._decoders: dict[int, dict[str, Decoder]] = {}
-        """By the record of a program's load."""
+        """The key is the record of a program's load."""
         self._loops: dict[tuple[int, str], Loop] = {}
         self._calls: dict[Step, Loop] = {}
         self._tokenizer: Any = None
@@ -38,7 +41,7 @@ class Loops:
         if decoder and (fed := decoder.fed(run.inputs)):
             loop = self._calls[step] = self._loop_for(run)
             is_first = loop.last is None
-            step.parent = loop.began(run, decoder, *fed)
+            step.parent = loop.call_began(run, decoder, *fed)
             if is_first and fed[1]:
                 ends = (it.last for key, it in self._loops.items() if key[0] == run.loaded and it is not loop)
                 step.parent.data.prefilled_by = next(
@@ -47,7 +50,7 @@ class Loops:
 
     def on_record(self, step: Step) -> None:
         if loop := self._calls.pop(step, None):
-            loop.finished(step, step.live.call.outputs)
+            loop.call_finished(step, step.live.call.outputs)
         elif step.kind == LOAD and step.live.given is not None:
             decoders, _ = decoders_in(step.live.given, self._store.record_of(step.data.get("program")))
             if decoders:
@@ -77,7 +80,7 @@ class Loops:
         self._tokenizer = self._store.config.tokenizer or next(
             filter(is_tokenizer, users_values()), self._tokenizer
         )
-        step = self._store.new(data)
+        step = self._store.new_step(data)
         step.status = "ok"  # Between calls nothing is running, should the process die there.
         step.begin()
         return step
@@ -93,4 +96,6 @@ class Loops:
             if call.instance == ended.loaded and call.outputs is not None
         ]
         check = GenerationCheck(ended.step.data, methods, self._tokenizer, self._store.config.steps)
-        self._store.put_off(ended.step, replace(check, calls=ended.calls, prompt=ended.prompt, others=others))
+        self._store.queue_check(
+            ended.step, replace(check, calls=ended.calls, prompt=ended.prompt, others=others)
+        )

@@ -19,43 +19,45 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _LIKELY_TOKENS = 5
+"""A loop that samples may feed back any of the likeliest few tokens, so all of them count as predicted."""
 _ONE_IN = 1000
 """In a small vocabulary fewer tokens count as predicted, or chance would be evidence."""
 
 
 class Move(enum.Enum):
-    GOES_ON = enum.auto()
+    """Says how a call's position relates to the call before it."""
+
+    CONTINUES = enum.auto()
     RESTARTS = enum.auto()
     JUMPS = enum.auto()
     STRAYS = enum.auto()
-    """A jump, with evidence that it was not meant."""
+    """The position jumps, and there is evidence that the caller did not mean it to."""
 
 
 @dataclass
-class Fed:
-    """One call of a decoder."""
+class DecoderCall:
+    """Describes one call of a decoder."""
 
     decoder: Decoder
     ids: list[int]
     position: int
     meant: int
-    """The position, had no call strayed."""
+    """This is the position that it would have, had no call strayed."""
     record: int | None = None
     seconds: float = 0.0
     inputs: list[Any] | None = None
     logits: Tensor | None = None
-    """Of its last token. This and `inputs` are kept for the first calls only."""
+    """These are the logits of its last token. They and `inputs` are kept for the first calls only."""
     whole: list[int] | None = None
-    """For a model without a cache, all the tokens that it was given. `ids` are the new ones."""
+    """A model without a cache is given all of these tokens, of which `ids` are the new ones."""
     encoded: Sample | None = None
-    """For a decoder that takes embeddings, the call of the method that made them."""
+    """For a decoder that takes embeddings, this is the call of the method that made them."""
     caller: int = 0
-    """The same for calls that the same lines of code made."""
+    """Calls that the same lines of code made have the same number here."""
 
-    @property
-    def rows(self) -> int:
-        """How many rows of its logits count, if it gives one for each token."""
-        return len(self.whole or self.ids)
+    def last_logits(self, outputs: list[Any]) -> Tensor:
+        """Picks the logits of this call's last token from its outputs."""
+        return self.decoder.row(outputs, len(self.whole or self.ids))
 
     @property
     def top(self) -> int:
@@ -67,7 +69,7 @@ class Fed:
 
 
 class Positions:
-    """Follows one cache."""
+    """Follows the positions that are written in one cache."""
 
     def __init__(self) -> None:
         self._slots: dict[int, int] = {}
@@ -77,26 +79,26 @@ class Positions:
 
     @property
     def are_wrong(self) -> bool:
-        """Among very many jumps, a few feed the predicted token by chance."""
+        """Says whether a third of the jumps strayed. Among very many, a few feed the predicted token by chance."""
         return self._strays * 3 >= self._jumps > 0
 
-    def move(self, before: Fed | None, outputs: list[Any], ids: list[int], position: int) -> Move:
-        """`outputs` are those of the call `before`, which loses its padding here."""
-        move = self._judged(before, outputs, ids, position) if before else Move.RESTARTS
+    def move(self, before: DecoderCall | None, outputs: list[Any], ids: list[int], position: int) -> Move:
+        """Classifies a call. `outputs` are those of the call `before`, which loses its padding here."""
+        move = self._classify(before, outputs, ids, position) if before else Move.RESTARTS
         if move is Move.RESTARTS:
             self._has_strayed, self._decoded = False, 0
         self._has_strayed |= move is Move.STRAYS
-        self._has_stood = bool(before and move is not Move.GOES_ON and position == before.position)
-        self._decoded += move is Move.GOES_ON and len(ids) == 1
+        self._has_stood = bool(before and move is not Move.CONTINUES and position == before.position)
+        self._decoded += move is Move.CONTINUES and len(ids) == 1
         self._slots.update(enumerate(ids, position))
         return move
 
-    def _judged(self, before: Fed, outputs: list[Any], ids: list[int], position: int) -> Move:
+    def _classify(self, before: DecoderCall, outputs: list[Any], ids: list[int], position: int) -> Move:
         if position == before.end or self._slides(before, position):
-            return Move.GOES_ON
+            return Move.CONTINUES
         if _is_padded_from(before, position):
             del before.ids[position - before.position :]
-            return Move.GOES_ON
+            return Move.CONTINUES
         stands = position == before.position and len(ids) == len(before.ids)
         if position == 0 and len(ids) > 1:
             return Move.JUMPS if stands and ids == before.ids else Move.RESTARTS
@@ -109,7 +111,7 @@ class Positions:
                 return Move.STRAYS
         return Move.RESTARTS if position == 0 and not stands else Move.JUMPS
 
-    def _has_evidence(self, before: Fed, outputs: list[Any], ids: list[int], position: int) -> bool:
+    def _has_evidence(self, before: DecoderCall, outputs: list[Any], ids: list[int], position: int) -> bool:
         rows = before.decoder.rows(outputs)
         if before.position < position < before.end:
             # Speculation needs the logits of every token, and goes on with the one that they predict there.
@@ -121,14 +123,14 @@ class Positions:
         last = before.decoder.row(outputs, len(before.ids))
         return position == before.end + 1 or is_stuck or _predicts(last, ids[0])
 
-    def _slides(self, before: Fed, position: int) -> bool:
+    def _slides(self, before: DecoderCall, position: int) -> bool:
         """A window of the user's own that is full wraps around, or shifts and takes each token at its end."""
         decoder = before.decoder
         is_full = decoder.context is None and before.end in decoder.buffer_sizes and self._decoded > 1
         return is_full and not self._has_strayed and position in (0, before.end - 1)
 
 
-def _is_padded_from(before: Fed, position: int) -> bool:
+def _is_padded_from(before: DecoderCall, position: int) -> bool:
     rest = before.ids[position - before.position :] if before.position < position < before.end else []
     return len(set(rest)) == 1 and (before.decoder.is_static or len(rest) > 1)
 

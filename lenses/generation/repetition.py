@@ -14,7 +14,7 @@ from observatory.formats.pte import digest_of
 from observatory.pipeline import NotReplayable, Sample
 
 from .answers import TurnTokens
-from .positions import Fed
+from .positions import DecoderCall
 from .runners import NativeRunner, Turn
 from .tokenizers import Tokenizer
 
@@ -22,32 +22,36 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _TEXT, _PIXELS, _SOUND = "token_embedding", "vision_encoder", "audio_encoder"
-"""The methods through which a multimodal runner puts each kind of input."""
+"""These are the methods through which a multimodal runner puts each kind of input."""
 _NO_TOKEN = -1
+"""This stands for a position that holds part of an image or a sound."""
 
 
 class Repetition:
+    """Makes the calls that a native runner would have made for its turns."""
+
     def __init__(self, runner: NativeRunner, tokenizer: Tokenizer) -> None:
-        if (decoder := runner.decoder) is None or len(decoder.inputs) > 1 + (decoder.position is not None):
+        if (decoder := runner.decoder) is None or len(decoder.inputs) > (
+            1 if decoder.position is None else 2
+        ):
             raise NotReplayable("its program takes more than tokens and a position")
         if digest_of(runner.model) != runner.digest:
             raise NotReplayable("its program's file has changed since")
         self._decoder, self._tokenizer = decoder, tokenizer
         self._program = _loaded(runner.model, runner.data.split(os.pathsep) if runner.data else [])
-        self.calls: list[Fed] = []
+        self.calls: list[DecoderCall] = []
         self.prompt = 0
-        """The call that predicts the last turn's first token."""
+        """This is the call that predicts the last turn's first token."""
         self.tokens: list[int] = []
-        """Of the last turn's answer."""
 
-    def of(self, turns: Sequence[Turn], most: int) -> TurnTokens:
+    def repeat(self, turns: Sequence[Turn], most: int) -> TurnTokens:
         """Follows the last turn's answer for at most that many tokens."""
         for turn in turns:
             self._prefill(turn)
             self.prompt, self.tokens = len(self.calls) - 1, []
             answer = TurnTokens(turn, self._tokenizer, self._logits)
             for token in itertools.islice(answer.tokens(), most if turn is turns[-1] else None):
-                self.tokens.append(token)
+                self.tokens.append(token)  # One by one, since the next token's logits depend on it.
             self._catch_up(self.tokens[:-1])
         return answer
 
@@ -92,18 +96,19 @@ class Repetition:
         call.encoded = Sample([value], method=method)
         self._execute(call)
 
-    def _next_call(self, given: Tensor, ids: list[int]) -> Fed:
+    def _next_call(self, given: Tensor, ids: list[int]) -> DecoderCall:
         position = self.calls[-1].end if self.calls else 0
-        return Fed(self._decoder, ids, position, position, inputs=self._decoder.call(given, position))
+        return DecoderCall(self._decoder, ids, position, position, inputs=self._decoder.call(given, position))
 
-    def _execute(self, call: Fed) -> None:
+    def _execute(self, call: DecoderCall) -> None:
         outputs = self._program.load_method(self._decoder.method).execute(call.inputs)
-        call.logits = self._decoder.row(outputs, call.rows).clone()
+        call.logits = call.last_logits(outputs).clone()
         self.calls.append(call)
 
     def _pixels(self, image: Any) -> Tensor:
+        pixels = _values(image).reshape(image.channels, image.height, image.width)
         is_batched = len(self._program.metadata(_PIXELS).input_tensor_meta(0).sizes()) == 4
-        return _values(image).reshape(*[1] * is_batched, image.channels, image.height, image.width)
+        return pixels.unsqueeze(0) if is_batched else pixels
 
 
 def _loaded(model: str, data_files: list[str]) -> Any:

@@ -21,27 +21,27 @@ from .tokenizers import Tokenizer
 _SETTINGS = ("max_new_tokens", "seq_len", "temperature", "num_bos", "num_eos", "ignore_eos")
 
 
-def spaced_anyhow(text: str) -> re.Pattern[str]:
-    """White space is no evidence: a logger's lines, a terminal and some tokenizers change it."""
+def ignoring_spaces(text: str) -> re.Pattern[str]:
+    """Returns a pattern for the text with any white space, which loggers, terminals and some tokenizers change."""
     return re.compile("".join(rf"\s*{re.escape(it)}" for it in "".join(text.split())))
 
 
 @dataclass
 class Turn:
-    """One call of `prefill` or `generate`."""
+    """Describes one call of `prefill` or `generate`."""
 
     method: str
     prompt: Any
-    """Text, or the inputs of a multimodal runner."""
+    """The prompt is text, or the inputs of a multimodal runner."""
     settings: dict[str, Any]
-    """Of its `GenerationConfig`."""
+    """These are the fields of its `GenerationConfig`."""
     pieces: list[str] | None = None
-    """The text of each token, where the caller asked for that."""
+    """This has the text of each token, where the caller gave a callback for tokens."""
     answer: str | None = None
-    """Or else all of it."""
+    """This is the whole text, where it is not known token by token."""
     generated: int = 0
     prompt_tokens: int | None = None
-    """As a device counted them, whose runner may add to the prompt."""
+    """This is a device's own count, since its runner may add to the prompt."""
 
     @classmethod
     def of(cls, method: str, prompt: Any, config: object) -> Turn:
@@ -58,7 +58,7 @@ class Turn:
 
     @property
     def last_text(self) -> str:
-        """What a runner echoes."""
+        """Returns what a runner echoes."""
         return next((it for it in self._inputs[-1:] if isinstance(it, str)), "")
 
     @property
@@ -67,20 +67,20 @@ class Turn:
 
     @property
     def _inputs(self) -> list[Any]:
-        """Text, a list of ids, or a multimodal input of another kind."""
+        """Returns each input as text, as a list of ids, or as a multimodal input of another kind."""
         if not isinstance(self.prompt, list):
             return [self.prompt] if isinstance(self.prompt, str) else []
-        return [_opened(it) for it in self.prompt if hasattr(it, "is_text")]
+        return [_content_of(it) for it in self.prompt if hasattr(it, "is_text")]
 
     def parts(self, tokenizer: Tokenizer) -> Iterator[Any]:
-        """The inputs, with text as ids. Only the first gets the marks of a beginning and an end."""
+        """Yields the inputs, with text as ids. Only the first gets the marks of a beginning and an end."""
         for at, given in enumerate(self._inputs):
             if not isinstance(given, str):
                 yield given
             elif given:
-                yield tokenizer.encode(given, 0, 0) if at else self._marked(given, tokenizer)
+                yield tokenizer.encode(given, 0, 0) if at else self._with_bos_and_eos(given, tokenizer)
 
-    def _marked(self, text: str, tokenizer: Tokenizer) -> list[int]:
+    def _with_bos_and_eos(self, text: str, tokenizer: Tokenizer) -> list[int]:
         bos, eos = self.settings.get("num_bos", 0), self.settings.get("num_eos", 0)
         for ids in (tokenizer.encode(text, count, eos) for count in (bos, 0, 1)):
             if self.prompt_tokens in (None, len(ids)):
@@ -96,25 +96,29 @@ def _in_words(given: Any) -> str:
     return "[image]" if given.is_image() else "[audio]"
 
 
-def _opened(given: Any) -> Any:
-    return given.get_text() if given.is_text() else list(given.get_tokens()) if given.is_tokens() else given
+def _content_of(given: Any) -> Any:
+    if given.is_text():
+        return given.get_text()
+    return list(given.get_tokens()) if given.is_tokens() else given
 
 
 @dataclass
 class NativeRunner:
+    """Holds what is needed to make a runner again, and the turns that it has taken."""
+
     kind: type | None
-    """None on a device."""
+    """This is the runner's class, or None for a runner on a device."""
     model: str
     tokenizer: str
     data: str | None
-    """Its `.ptd` file. Several are joined as in PATH."""
+    """This is the path of its `.ptd` file. Several are joined as in PATH."""
     digest: str = ""
     program: int | None = None
     decoder: Decoder | None = None
     context: int | None = None
     tokenizer_size: int | None = None
     turns: list[Turn] = field(default_factory=list)
-    """Since its cache was last empty."""
+    """These are the turns since its cache was last empty."""
     filled: int | None = 0
 
     def count_vocabulary(self) -> Iterator[int]:
@@ -126,7 +130,7 @@ class NativeRunner:
         yield Overrun(sum(earlier) + sum(max(it.generated - 1, 0) for it in turns[:-1]), last)
 
     def fail_again(self, turns: Sequence[Turn]) -> Iterator[None]:
-        """For the log. The text goes to stdout, and so nowhere."""
+        """Repeats the turns for the sake of their native log. The generated text is thrown away."""
         from executorch.extension.llm.runner import GenerationConfig
 
         assert self.kind
@@ -138,11 +142,12 @@ class NativeRunner:
                 setattr(config, name, value)
             if turn is not turns[-1] and turn.generated:  # As many as it sampled then.
                 config.max_new_tokens = turn.generated
-            getattr(runner, turn.method)(turn.prompt, *[config] * bool(turn.settings))
+            arguments = (turn.prompt, config) if turn.settings else (turn.prompt,)
+            getattr(runner, turn.method)(*arguments)
         yield
 
 
-def runner_of(
+def native_runner(
     session: Session, kind: type | None, model: str, tokenizer: str, data: str | None, method: str = "forward"
 ) -> NativeRunner:
     runner = NativeRunner(kind, model, tokenizer, data, digest_of(model))
@@ -161,7 +166,7 @@ class Listener:
         self.prefill_seconds = self.decode_seconds = 0.0
 
     def of_tokens(self, callback: Callable[[str], None] | None) -> Callable[[str], None] | None:
-        """None stays None: to hand half a character to Python raises, where the runner alone prints it."""
+        """Wraps a callback for tokens. None stays None, since handing half a character to Python would raise."""
         if callback is None:
             return None
         pieces = self._turn.pieces = []
@@ -177,9 +182,8 @@ class Listener:
 
     def of_stats(self, callback: Callable[[Any], None] | None) -> Callable[[Any], None]:
         def hear(stats: Any) -> None:
-            with contextlib.suppress(
-                AttributeError
-            ):  # It is inside the user's call, which nothing may break.
+            # This runs inside the user's call, which nothing may break.
+            with contextlib.suppress(AttributeError):
                 self._read(stats)
             if callback is not None:
                 callback(stats)

@@ -13,7 +13,7 @@ from observatory.lens import (
     Step,
     counted,
 )
-from observatory.pipeline.keeping import has_tracker, tracker_of
+from observatory.pipeline.keeping import shipped_methods
 from observatory.pipeline.running import run_search
 from observatory.schema.generation import GENERATION, PHASE, Generation, Text
 from observatory.schema.programs import Program
@@ -26,13 +26,16 @@ if TYPE_CHECKING:
     from observatory.pipeline.keeping import ShippedMethod
 
 _TEXTS_KEPT = 100
+"""Texts stay in memory for the views, and a script may generate without end."""
 
 
 class GenerationStore:
+    """Makes the records of generations, and holds their texts and the checks that wait for the cell to end."""
+
     def __init__(self, lens: Lens) -> None:
         self.lens = lens
         self.texts: dict[int, Text] = {}
-        """By record. They outlive the recording, and never leave this process."""
+        """The texts are kept by record. They outlive the recording, and never leave this process."""
         self._waiting: collections.deque[tuple[Step, GenerationCheck]] = collections.deque()
         self._state_tried: set[int] = set()
 
@@ -47,10 +50,10 @@ class GenerationStore:
         return self.lens.session.record(program) if program else None
 
     def methods_of(self, program: int | None) -> dict[str, ShippedMethod]:
-        shipped = tracker_of(self.lens.session).shipped if has_tracker(self.lens.session) else {}
+        shipped = shipped_methods(self.lens.session)
         return {name: it for (record, name), it in shipped.items() if record == program}
 
-    def new(self, data: Generation) -> Step:
+    def new_step(self, data: Generation) -> Step:
         step = self.lens.step("device", self.lens.numbered("generation"), data, kind=GENERATION)
         step.sources = [data.program] if data.program else []
         return step
@@ -70,13 +73,13 @@ class GenerationStore:
             phase.took(seconds, ago)
             phase.finish()
 
-    def keep(self, step: Step, text: Text) -> None:
+    def keep_text(self, step: Step, text: Text) -> None:
         self.texts[step.id] = text
         step.data.text = text if self.config.text else None
         for old in list(self.texts)[:-_TEXTS_KEPT]:
             del self.texts[old]
 
-    def put_off(self, step: Step, check: GenerationCheck) -> None:
+    def queue_check(self, step: Step, check: GenerationCheck) -> None:
         if not check.methods:
             step.data.unchecked = "its program was not lowered in this session, or its graphs were not kept"
             step.save()
@@ -86,13 +89,15 @@ class GenerationStore:
             passed_over.data.unchecked = "only the newest `generation.generations` are"
             passed_over.save()
 
-    def put_off_turns(self, step: Step, runner: NativeRunner) -> None:
+    def queue_check_of_turns(self, step: Step, runner: NativeRunner) -> None:
         if runner.turns[-1].answer is not None and runner.turns[-1].is_sampled:
             step.data.remarks.append("Its tokens are those that the tokenizer makes of its text.")
         check = GenerationCheck(
             step.data, self.methods_of(runner.program), runner.tokenizer, self.config.steps
         )
-        self.put_off(step, replace(check, runner=runner, turns=list(runner.turns), text=self.texts[step.id]))
+        self.queue_check(
+            step, replace(check, runner=runner, turns=list(runner.turns), text=self.texts[step.id])
+        )
 
     def check_all(self) -> None:
         deadline = time.monotonic() + self.config.seconds
@@ -107,7 +112,7 @@ class GenerationStore:
     def _check(self, step: Step, check: GenerationCheck, seconds: float) -> None:
         def hear(news: tuple[Generation, Text]) -> None:
             step.data, text = news
-            self.keep(step, text)
+            self.keep_text(step, text)
 
         if (
             check.methods

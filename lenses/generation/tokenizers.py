@@ -12,7 +12,7 @@ _KINDS = ("CppHFTokenizer", "CppTiktoken", "CppSPTokenizer", "CppLlama2cTokenize
 
 
 def is_tokenizer(value: object) -> bool:
-    """By its class alone, since to ask the object could run the user's code."""
+    """Judges by the class alone, since to ask the object could run the user's code."""
     kind = type(value)
     return ("Tokenizer" in kind.__name__ or kind.__name__ == "SentencePieceProcessor") and hasattr(
         kind, "decode"
@@ -20,6 +20,8 @@ def is_tokenizer(value: object) -> bool:
 
 
 class Tokenizer:
+    """Gives ExecuTorch's tokenizers and the user's own one interface."""
+
     def __init__(self, source: Any) -> None:
         """`source` is a path, an object of the user's, or None."""
         self._inner = _loaded(source) if isinstance(source, str) else source
@@ -33,7 +35,7 @@ class Tokenizer:
         return list(self._inner.encode(text, bos, eos))
 
     def piece(self, token: int) -> str:
-        """Where there is no text for it, its id."""
+        """Returns a token's text, or its id in brackets where it has none."""
         return f"[{token}]" if (text := self.text_of(token)) is None else text
 
     def text_of(self, token: int) -> str | None:

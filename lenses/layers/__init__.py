@@ -29,8 +29,8 @@ from observatory.lens import (
 )
 from observatory.lens_internals import layer_tables, newest_layers
 from observatory.pipeline import NotReplayable
-from observatory.pipeline.keeping import has_tracker, tracker_of
-from observatory.pipeline.running import NO_TRACER, ONE_CORE, Builder, measure_time
+from observatory.pipeline.keeping import shipped_methods
+from observatory.pipeline.running import NO_TRACER, ONE_CORE, Builder, data_files_of, measure_time
 from observatory.schema.ladder import LADDER
 from observatory.schema.layers import LAYERS, Layers
 from observatory.schema.profile import PROFILE
@@ -38,7 +38,7 @@ from observatory.schema.programs import PROGRAM, Program
 from observatory.schema.quantization import PREPARE
 
 from . import findings
-from .account import Account, Pieces
+from .account import CordView, LiveTable
 from .floats import QuantizerSetup
 from .parts import label_of
 from .times import add_times
@@ -46,12 +46,14 @@ from .views import layer_views
 
 _PT2E = "torchao.quantization.pt2e.quantize_pt2e"
 _ACCOUNTS_KEPT = 8
+"""Each live table holds its program's graphs, and figures are added only to recent programs."""
 _ASKED_FOR_SECONDS = 600
+"""The user is waiting for these times on purpose, so the limit only stops a hang."""
 
 
 @dataclass
-class _Bytes:
-    """A program and its `.ptd` files, each as ExecuTorch's `Cord` or as bytes."""
+class _ProgramBytes:
+    """Holds a program and its `.ptd` files, each as ExecuTorch's `Cord` or as bytes."""
 
     program: int
     pte: Any
@@ -59,7 +61,7 @@ class _Bytes:
 
 
 class LayersLens(Lens):
-    """Each layer's bytes, dtypes, place, time and error, and what among them does not add up."""
+    """Accounts for each layer's bytes, dtypes, place, time and error, and finds what does not add up."""
 
     name = "layers"
     aims: ClassVar = {
@@ -76,16 +78,16 @@ class LayersLens(Lens):
     @dataclass
     class Config:
         seconds: float = 30.0
-        """The time limit for timing one method. 0 switches timing off."""
+        """Timing one method may take this long. 0 switches timing off."""
         always: bool = False
-        """Time every program that this machine can run, and not only those with work outside the delegates."""
+        """With this, every program that can run here is timed, and not only those with work outside the delegates."""
 
     def __init__(self) -> None:
         self._quantizers: dict[int, QuantizerSetup] = {}
-        self._accounts: dict[int, tuple[Account, Step]] = {}
-        """The newest programs' tables by the program's record, to which times and errors may yet be added."""
-        self._waiting: _Bytes | None = None
-        """A program that is timed once the user has had the chance to call it."""
+        self._accounts: dict[int, tuple[LiveTable, Step]] = {}
+        """This has the newest programs' tables by the program's record, to which times and errors may yet be added."""
+        self._waiting: _ProgramBytes | None = None
+        """This is a program that is timed once the user has had the chance to call it."""
         self._manager: weakref.ref[Any] | None = None
 
     def stop(self) -> None:
@@ -108,30 +110,29 @@ class LayersLens(Lens):
                 if step.sources[0] in (it.id for it in (account.program, *account.program.lineage())):
                     account.add_errors(self.session, step.data)
                     record.save()
-        elif step.kind == PROFILE and (kept := self._accounts.get(step.data.program)):
+        elif step.kind == PROFILE and step.data.program in self._accounts:
             profile = step.data
-            if profile.method in kept[0].table.methods and not profile.problem:
-                kept[0].table.untimed.pop(profile.method, None)
-                add_times(
-                    kept[0].ledger, profile, profile.source + (f" ({profile.label})" if profile.label else "")
-                )
-                kept[1].save()
+            account, record = self._accounts[profile.program]
+            if profile.method in account.table.methods and not profile.problem:
+                account.table.untimed.pop(profile.method, None)
+                source = f"{profile.source} ({profile.label})" if profile.label else profile.source
+                add_times(account.ledger, profile, source)
+                record.save()
 
     def _add_program(self, made: Step) -> None:
         manager, program = made.live.manager, self.session.record(made.id)
         if manager is not None and "digest" in program.data:
             self.flush()  # Only one program's bytes are ever held for timing.
-            account = Account(self.session, program, Pieces(manager._pte_data), self._quantizers)
+            account = LiveTable(self.session, program, CordView(manager._pte_data), self._quantizers)
             self._manager = weakref.ref(manager)
-            if self.config.seconds > 0 and self._due(account):
+            if self.config.seconds > 0 and self._methods_to_time(account):
                 self._waiting = _bytes_of(made.id, manager)
         elif made.live.given is not None:
             try:
                 with mapped(made.live.given, b"ET12") as data:
-                    account = Account(self.session, program, data, None)
-            except (
-                ObservatoryError
-            ):  # The damage is in a part that only this table reads, and the rest is of use.
+                    account = LiveTable(self.session, program, data, None)
+            except ObservatoryError:
+                # The damage is in a part that only this table reads, and the rest is of use.
                 return
         else:
             return
@@ -143,16 +144,16 @@ class LayersLens(Lens):
         for old in list(self._accounts)[:-_ACCOUNTS_KEPT]:
             del self._accounts[old]
 
-    def _due(self, account: Account) -> list[str]:
+    def _methods_to_time(self, account: LiveTable) -> list[str]:
         return account.table.methods if self.config.always else list(account.methods_worth_timing())
 
     def flush(self) -> None:
         waiting, self._waiting = self._waiting, None
         if waiting:
             account, _ = self._accounts[waiting.program]
-            self._time(waiting, self._due(account), self.config.seconds)
+            self._time(waiting, self._methods_to_time(account), self.config.seconds)
 
-    def _time(self, program: _Bytes, methods: list[str], seconds: float) -> None:
+    def _time(self, program: _ProgramBytes, methods: list[str], seconds: float) -> None:
         account, step = self._accounts[program.program]
         table, described = account.table, account.program.read(Program)
         for method in methods:
@@ -172,17 +173,13 @@ class LayersLens(Lens):
                 account.add_measurement(profile, f"{ONE_CORE}, on {words}")
                 continue
             table.untimed[method] = profile.problem
-            is_too_quick_to_matter = (
-                profile.problem == NO_TRACER and profile.total_ms < findings.NOTICEABLE_MS
-            )
-            if "timed out" in profile.problem or (
-                profile.problem == NO_TRACER and not is_too_quick_to_matter
-            ):
+            is_slow_and_untraced = profile.problem == NO_TRACER and profile.total_ms >= findings.NOTICEABLE_MS
+            if is_slow_and_untraced or "timed out" in profile.problem:
                 table.unchecked.append(method)
         step.save()
 
     def _inputs_of(self, program: Record, method: str) -> tuple[list[Any], str]:
-        """The largest call that the user made, or else the example of the export."""
+        """Returns the largest call that the user made, or else the example of the export."""
         from torch.utils._pytree import tree_leaves
 
         if (pipeline := pipeline_of(self.session, program)) is None or method not in pipeline.methods:
@@ -197,25 +194,24 @@ class LayersLens(Lens):
 
     @action
     def measure_layers(self) -> Layers:
-        """The newest program's table, with the time of every layer and, if it is quantized, the error of each."""
+        """Returns the newest program's table, with each layer's time and, if it is quantized, each one's error."""
         if not self._accounts:
             raise ObservatoryError("There is no program yet. Call `to_executorch()` first.")
         number = max(self._accounts)
         account, _ = self._accounts[number]
         self._time(self._newest_bytes(number), account.table.methods, _ASKED_FOR_SECONDS)
-        if any(node.quant for graph in account.program.graphs.values() for node in graph) and hasattr(
-            self.session, "accuracy"
-        ):
+        is_quantized = any(node.quant for graph in account.program.graphs.values() for node in graph)
+        if is_quantized and hasattr(self.session, "accuracy"):
             for method in account.table.methods:
                 self.session.accuracy(method=method)
         return account.table
 
-    def _newest_bytes(self, number: int) -> _Bytes:
+    def _newest_bytes(self, number: int) -> _ProgramBytes:
         if manager := self._manager and self._manager():
             return _bytes_of(number, manager)
-        shipped = tracker_of(self.session).shipped.values() if has_tracker(self.session) else ()
+        shipped = shipped_methods(self.session).values()
         if pte := next((it.pte for it in shipped if it.record == number), None):
-            return _Bytes(number, pte, {})
+            return _ProgramBytes(number, pte, {})
         raise ObservatoryError(
             "The newest program is too large for a copy to be kept. Hold the result of `to_executorch()` in a "
             "variable, and call this again."
@@ -247,9 +243,8 @@ class LayersLens(Lens):
             yield Metric("Layers", "% of the multiply-adds in integers", percent, "higher", 1)
 
 
-def _bytes_of(program: int, manager: Any) -> _Bytes:
-    data = {f"{name}.ptd": content for name, content in (manager._tensor_data or {}).items()}
-    return _Bytes(program, manager._pte_data, data)
+def _bytes_of(program: int, manager: Any) -> _ProgramBytes:
+    return _ProgramBytes(program, manager._pte_data, data_files_of(manager))
 
 
 def _values_in(inputs: list[Any]) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
-from observatory.formats.contents import Data, read_contents
+from observatory.formats.contents import ByteSource, read_contents
 from observatory.lens import Node, Record, Session
 from observatory.lens_internals import line_that_built, partitionings_behind
 from observatory.schema.delegation import NO_REASON
@@ -28,11 +28,11 @@ from .parts import parts_of_a_file, parts_of_a_graph
 from .times import add_times, slow_work
 
 _WORTH_TIMING = 3000
-"""Values. The slowest portable kernels take about a microsecond for each, so fewer cannot add up to a finding."""
+"""The slowest portable kernels take about a microsecond a value, so fewer values cannot add up to a finding."""
 
 
-class Pieces:
-    """The bytes of ExecuTorch's `Cord`, without the copy of every weight that joining them would make."""
+class CordView:
+    """Reads slices of ExecuTorch's `Cord`, without the copy of every weight that joining its pieces would make."""
 
     def __init__(self, cord: Any) -> None:
         self._pieces = cord._buffers
@@ -44,18 +44,21 @@ class Pieces:
     def __getitem__(self, span: slice) -> bytes:
         start, stop, _ = span.indices(len(self))
         found = []
-        for index in range(
-            bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop)
-        ):
+        first = bisect.bisect_right(self._starts, start) - 1
+        for index in range(first, bisect.bisect_left(self._starts, stop)):
             piece, offset = self._pieces[index], self._starts[index]
             content = piece if isinstance(piece, bytes) else piece.to_bytes()
             found.append(content[max(0, start - offset) : stop - offset])
         return b"".join(found)
 
 
-class Account:
+class LiveTable:
     def __init__(
-        self, session: Session, program: Record, data: Data, quantizers: Mapping[int, QuantizerSetup] | None
+        self,
+        session: Session,
+        program: Record,
+        data: ByteSource,
+        quantizers: Mapping[int, QuantizerSetup] | None,
     ) -> None:
         """`quantizers` are by the record of their `prepare_pt2e`, and None for a bare `.pte`."""
         contents, graphs = read_contents(data), program.graphs
@@ -115,8 +118,8 @@ class Account:
             own = [it for it in choices if it.data["method"] == method]
             said = {name: why for it in own for name, why in it.data["reasons"].items()}
             # `to_executorch` names the nodes anew, and keeps where they came from.
-            by_birth = {
-                _birth(node): said[node.name] for node in lowered if node.name in said and not node.body
+            by_provenance = {
+                _provenance(node): said[node.name] for node in lowered if node.name in said and not node.body
             }
             reasons = self._reasons[method] = {}
             left_out = [
@@ -127,19 +130,21 @@ class Account:
             # A row gives the reason of its largest operator.
             costs = {node: work(self.ledger.flows[method].graph, node) for node, _ in left_out}
             for node, row in sorted(left_out, key=lambda pair: (only_carries(pair[0]), -costs[pair[0]])):
-                reason = reasons[node] = by_birth.get(_birth(node)) or said.get(node.name, NO_REASON)
+                reason = reasons[node] = by_provenance.get(_provenance(node)) or said.get(
+                    node.name, NO_REASON
+                )
                 row.why = row.why or f"`{family_of(node.op) or node.op}` is on the CPU: {reason.rstrip('.')}"
 
     @functools.cached_property
     def _constant(self) -> dict[str, set[str]]:
-        """By method, the nodes that depend on no input. A buffer that any method changes is given memory."""
+        """Returns, by method, the nodes that depend on no input. A buffer that any method changes is given memory."""
         methods = self.program.read(Program).methods.values()
         changing = {tensor.node for method in methods for tensor in method.tensors}
         changing |= {buffer.placeholder for method in methods for buffer in method.buffers}
         return {name: flow.constant_nodes(changing) for name, flow in self.ledger.flows.items()}
 
     def methods_worth_timing(self) -> Iterator[str]:
-        """Those that have a delegate, and either work outside it or work that depends on no input."""
+        """Yields the methods that have a delegate, and either work outside it or work that depends on no input."""
         for method, flow in self.ledger.flows.items():
             parts = [it for it in self.ledger.parts if it.method == method]
             if all(part.runs_on == CPU for part in parts):
@@ -177,7 +182,7 @@ class Account:
                 found.sqnr = layer.own
 
 
-def _birth(node: Node) -> tuple[str, str, str]:
+def _provenance(node: Node) -> tuple[str, str, str]:
     return node.module, node.origin or node.name, family_of(node.op)
 
 

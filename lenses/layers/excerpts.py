@@ -35,7 +35,7 @@ def partly_read(ledger: Ledger, constant: Mapping[str, Collection[str]]) -> Iter
 
 
 def _values_read(flow: DataFlow, node: Node, constant: Collection[str]) -> int:
-    """An upper bound: cuts that overlap are counted twice, and a cut that depends on an input may reach anything."""
+    """Returns an upper bound: overlapping cuts count twice, and a cut that depends on an input may reach anything."""
     whole, read = values_in(node) or 0, 0
     for reader in flow.readers(node):
         inside = flow.body(reader) if node.role == "weight" and reader.role == "delegate" else []

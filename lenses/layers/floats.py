@@ -39,13 +39,13 @@ _OWN_CHOICE = "If the size matters more than what this choice gains, quantize th
 
 @dataclass(frozen=True)
 class QuantizerSetup:
-    """What a PT2E quantizer was set up to do."""
+    """Describes what a PT2E quantizer was set up to do."""
 
     name: str = "the quantizer"
     is_selective: bool = False
-    """Whether the user told it to treat some layers differently from others."""
+    """This says whether the user told it to treat some layers differently from others."""
     patterns: frozenset[str] | None = None
-    """The operators that it can quantize at all, if it says."""
+    """These are the operators that it can quantize at all, if it says."""
 
     @classmethod
     def of(cls, live: Any) -> QuantizerSetup:
@@ -68,7 +68,7 @@ class _Reason:
 
 
 class _Quantization:
-    """The calls that quantized a program's model."""
+    """Knows what the calls that quantized a program's model did with each weight."""
 
     def __init__(self, program: Record, quantizers: Mapping[int, QuantizerSetup]) -> None:
         lineage = program.lineage()
@@ -90,10 +90,10 @@ class _Quantization:
         return bool(self._converted or self._weights)
 
     def reason_for(self, part: Part, weight: PartWeight) -> _Reason | None:
-        """None for a tensor that no quantizer is expected to take, such as a table of positions."""
+        """Returns why a weight is in float, or None if no quantizer should take it, as with a table of positions."""
         for (flow, quantizer), labels in zip(self._converted, self._labels, strict=True):
             if node := labels.get(weight.label):
-                return _passed_over(flow, node, quantizer, weight)
+                return _left_by_pt2e(flow, node, quantizer, weight)
         # `quantize_` may have been given a part of the model that was exported.
         names = weight.label.split(".")
         for start in range(len(names)):
@@ -106,18 +106,17 @@ class _Quantization:
         return None
 
     def _was_quantized(self, reader: Node, weight: PartWeight) -> bool:
-        """Whether the same module had integer weights of this shape."""
+        """Says whether the same module had integer weights of this shape."""
         shape = _sorted_shape(weight)
+        squeezed = [size for size in shape if size != 1]
         for known in self._weights.values():
             is_same_module = f".{reader.module}".endswith(f".{known.module}")
             if known.scheme and is_same_module and tuple(sorted(known.shape)) == shape:
                 return True
         for (flow, _), labels in zip(self._converted, self._labels, strict=True):
             for node in labels.values():
-                is_alike = "int" in node.dtype and tuple(sorted(it for it in node.sizes if it != 1)) == tuple(
-                    it for it in shape if it != 1
-                )
-                if is_alike and any(way[-1].module == reader.module for way in flow.ways_on(node)):
+                is_alike = "int" in node.dtype and sorted(it for it in node.sizes if it != 1) == squeezed
+                if is_alike and any(way[-1].module == reader.module for way in flow.paths_to_operators(node)):
                     return True
         return False
 
@@ -127,8 +126,10 @@ def _sorted_shape(weight: PartWeight) -> tuple[int, ...]:
     return tuple(sorted(weight.stored.shape or ()))
 
 
-def _passed_over(flow: DataFlow, node: Node, quantizer: QuantizerSetup, weight: PartWeight) -> _Reason | None:
-    ways = list(flow.ways_on(node))
+def _left_by_pt2e(
+    flow: DataFlow, node: Node, quantizer: QuantizerSetup, weight: PartWeight
+) -> _Reason | None:
+    ways = list(flow.paths_to_operators(node))
     if any(way[0].role == "dequantize" for way in ways):
         return None  # It holds the scales of a weight that is quantized by group.
     in_float = [way[-1] for way in ways if not any(step.role == "quantize" for step in way)]

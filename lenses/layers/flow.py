@@ -26,14 +26,14 @@ def is_operator(node: Node) -> bool:
 
 
 def only_carries(node: Node) -> bool:
-    """Whether its result is its input again, in another shape or precision."""
+    """Says whether its result is its input again, in another shape or precision."""
     return node.role in ("quantize", "dequantize", "getitem") or bool(
         _CARRIES.fullmatch(family_of(node.op) or node.op)
     )
 
 
 def values_in(node: Node) -> int | None:
-    """None where a size is dynamic."""
+    """Counts the values of a node's result, or returns None where a size is dynamic."""
     sizes = [size for size in node.sizes if isinstance(size, int)]
     return math.prod(sizes) if len(sizes) == len(node.sizes) else None
 
@@ -73,11 +73,11 @@ class DataFlow:
     def inputs(self, node: Node) -> list[Node]:
         return [self.graph[index] for index in node.inputs]
 
-    def ways_on(self, node: Node, steps: int = _FARTHEST) -> Iterator[list[Node]]:
-        """Each way from a value to an operator that computes with it: what carries it there, then that operator."""
+    def paths_to_operators(self, node: Node, steps: int = _FARTHEST) -> Iterator[list[Node]]:
+        """Yields each path from a value to an operator that computes with it. The path ends with that operator."""
         for reader in self.readers(node):
             if steps and only_carries(reader):
-                yield from ([reader, *way] for way in self.ways_on(reader, steps - 1))
+                yield from ([reader, *way] for way in self.paths_to_operators(reader, steps - 1))
             elif is_operator(reader):
                 yield [reader]
 
@@ -96,19 +96,19 @@ class DataFlow:
         return False
 
     def branch_of(self, node: Node) -> str:
-        """The branch of a condition or the body of a loop that holds it, or nothing."""
+        """Returns the branch of a condition or the body of a loop that holds it, or nothing."""
         while node.parent >= 0 and self.graph[node.parent].role != "control":
             node = self.graph[node.parent]
         return node.body
 
     @functools.cached_property
     def product_origins(self) -> set[str]:
-        """The calls of the model that became convolutions, matrix products or attention."""
+        """Returns the calls of the model that became convolutions, matrix products or attention."""
         return {node.origin for node in self.graph if is_heavy(node)}
 
     @functools.cached_property
     def containers(self) -> set[str]:
-        """The modules that hold other modules with operators. The model itself always counts as one."""
+        """Returns the modules that hold other modules with operators. The model itself always counts as one."""
         found = {""}
         for module in {node.module for node in self.graph if is_operator(node)}:
             while module := module.rpartition(".")[0]:
@@ -116,7 +116,10 @@ class DataFlow:
         return found
 
     def constant_nodes(self, changing: Collection[str]) -> set[str]:
-        """The ids of the nodes whose results are the same in every call. `changing` names the mutable buffers."""
+        """Returns the ids of the nodes whose results are the same in every call.
+
+        `changing` names the mutable buffers.
+        """
         constant: set[str] = set()
         for node in self.graph:
             if node.role == "weight":
@@ -135,7 +138,7 @@ class DataFlow:
         return constant
 
     def _argument_for(self, placeholder: Node) -> Node | None:
-        """What a delegate's call passes for an input of its body. Weights keep their role on both sides."""
+        """Returns what a delegate's call passes for an input of its body. Weights keep their role on both sides."""
         if placeholder.parent < 0 or (call := self.graph[placeholder.parent]).role != "delegate":
             return None
         given = [node for node in self.inputs(call) if node.role != "weight"]
@@ -143,7 +146,7 @@ class DataFlow:
         return given[taken.index(placeholder)] if len(given) == len(taken) else None
 
     def _result_for(self, getitem: Node) -> Node | None:
-        """The node inside a delegate whose value this takes from its call."""
+        """Returns the node inside a delegate whose value this takes from its call."""
         call = self.graph[getitem.inputs[0]] if getitem.inputs else None
         if call is None or call.role != "delegate" or not self.body(call):
             return None

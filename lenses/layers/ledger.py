@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from observatory.formats import xnnpack
-from observatory.formats.contents import Contents, Data, equal_bytes
+from observatory.formats.contents import ByteSource, Contents, equal_bytes
 from observatory.lens import Node, Where
 from observatory.schema.graph import family_of
 from observatory.schema.layers import Copies, Layers, Row
@@ -29,7 +29,7 @@ _MOVES_ONLY = frozenset({"Transpose", "Reshape", "Convert", "Copy"})
 
 
 class Ledger:
-    """A table in the making. It keeps which row each part went to, so that times can be added later."""
+    """Builds the table. It keeps which row each part went to, so that times can be added later."""
 
     def __init__(
         self, program: int, contents: Contents, parts: list[Part], flows: Mapping[str, DataFlow]
@@ -39,9 +39,9 @@ class Ledger:
         self.parts, self.flows = parts, flows
         self.row_of: dict[Part, Row] = {}
         self.delegates: dict[tuple[str, int], Row] = {}
-        """By method and instruction, the row for what a delegate holds and does beside its layers."""
+        """By method and instruction, this has the row for what a delegate holds and does beside its layers."""
         self.owned: list[tuple[Part, PartWeight]] = []
-        """Each stored tensor once, with the first part that reads it."""
+        """This has each stored tensor once, with the first part that reads it."""
         self._rows: dict[tuple[str, ...], Row] = {}
         self._calls: Counter[tuple[str, str]] = Counter()
         self._place_parts()
@@ -49,7 +49,7 @@ class Ledger:
         self.put_in_order()
 
     def row_beside(self, method: str, name: str) -> Row:
-        """A row for what belongs to no layer."""
+        """Returns a row for what belongs to no layer."""
         return self._rows.setdefault((method, name), Row(method, name, is_layer=False))
 
     def put_in_order(self) -> None:
@@ -108,9 +108,9 @@ class Ledger:
         row.runs_on = list(dict.fromkeys(part.runs_on for part in parts))
         computing = [part for part in parts if part.computes]
         # A product says what a layer computes in. Its changes of layout and precision do only if it has nothing else.
-        chosen = [it for it in computing if _is_a_product(it)] or [
-            it for it in computing if not _only_moves(it)
-        ]
+        chosen = [it for it in computing if _is_a_product(it)]
+        if not chosen:
+            chosen = [it for it in computing if not _only_moves(it)]
         row.computes = list(dict.fromkeys(part.computes for part in chosen or computing))
         if main := next((it.node for it in (*chosen, *parts) if it.node), None):
             row.node, row.source = self._id_of(row.method, main), main.source
@@ -133,17 +133,17 @@ class Ledger:
                 if weight.stored.key not in seen:
                     seen.add(weight.stored.key)
                     self.owned.append((part, weight))
-        unread_delegates = self._add_delegates(contents, seen)
-        self._fit_estimates(unread_delegates)
+        opaque_delegates = self._add_delegates(contents, seen)
+        self._fit_estimates(opaque_delegates)
         for part, weight in self.owned:
-            _add(self.row_of[part], weight.stored.dtype, weight.stored.size)
+            _add_bytes(self.row_of[part], weight.stored.dtype, weight.stored.size)
         for tensor in contents.unread:
-            _add(self.row_beside("", _UNREAD), tensor.dtype, tensor.size)
+            _add_bytes(self.row_beside("", _UNREAD), tensor.dtype, tensor.size)
             self.table.unread_bytes += tensor.size
         tensors = (*(weight.stored for _, weight in self.owned), *contents.unread)
         self.table.size += sum(tensor.size for tensor in tensors if tensor.is_external)
         rest = self.table.size - sum(row.bytes for row in self._rows.values())
-        _add(self.row_beside("", _REST), "", rest)
+        _add_bytes(self.row_beside("", _REST), "", rest)
 
     def _add_delegates(self, contents: Contents, seen: set[str]) -> list[Row]:
         """Gives each delegate's own bytes a row. Returns the rows of those whose format cannot be read."""
@@ -161,12 +161,12 @@ class Ledger:
                 row.runs_on = [label]
                 if delegate.key not in seen:
                     seen.add(delegate.key)
-                    _add(row, "", delegate.size)
+                    _add_bytes(row, "", delegate.size)
                 if delegate.steps is None:
                     unread[id(row)] = row
         rows = list(unread.values())
         if rows:  # The named data that no readable delegate asks for must be theirs.
-            _add(rows[0], "", sum(size for key, size in contents.named.items() if key not in seen))
+            _add_bytes(rows[0], "", sum(size for key, size in contents.named.items() if key not in seen))
         return rows
 
     def _fit_estimates(self, delegates: list[Row]) -> None:
@@ -182,10 +182,10 @@ class Ledger:
             own, left = self.delegates[part.method, part.instruction], weight.stored.size
             for row in (own, *delegates):  # Methods may share one delegate's bytes.
                 taken = min(left, row.bytes)
-                _add(row, "", -taken)
+                _add_bytes(row, "", -taken)
                 left -= taken
 
-    def find_copies(self, data: Data) -> Iterator[Copies]:
+    def find_copies(self, data: ByteSource) -> Iterator[Copies]:
         """Tensors are copies if their bytes are equal, or if they were made from one weight of the model."""
         large = {it.stored.key: (part, it) for part, it in self.owned if it.stored.size >= _SMALLEST_COPY}
         by_label: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -202,7 +202,7 @@ class Ledger:
             sizes = [weight.stored.size for _, weight in copies]
             yield Copies(
                 list(dict.fromkeys(weight.label for _, weight in copies if weight.label)),
-                [f"`{self.name_of(part)}` on {_the(part.runs_on)}" for part, _ in copies],
+                [f"`{self.name_of(part)}` on {_in_a_sentence(part.runs_on)}" for part, _ in copies],
                 sum(sizes) - max(sizes),
                 self.where(copies[0][0]),
             )
@@ -211,11 +211,11 @@ class Ledger:
         return self.row_of[part].path
 
 
-def _the(place: str) -> str:
+def _in_a_sentence(place: str) -> str:
     return "the CPU" if place == CPU else place
 
 
-def _add(row: Row, dtype: str, count: int) -> None:
+def _add_bytes(row: Row, dtype: str, count: int) -> None:
     if count:
         row.stored[dtype] = row.stored.get(dtype, 0) + count
 

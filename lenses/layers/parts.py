@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from observatory.formats import xnnpack
-from observatory.formats.contents import Instruction, Stored, StoredDelegate
+from observatory.formats.contents import Instruction, StoredDelegate, StoredTensor
 from observatory.lens import Graph, Node
 from observatory.pipeline import backend_named
 from observatory.schema.gaps import QUANTIZED
@@ -20,26 +20,26 @@ from .flow import DataFlow, is_operator, only_carries, values_in
 
 @dataclass
 class PartWeight:
-    stored: Stored
+    stored: StoredTensor
     label: str = ""
-    """Its name in the model, where that is known."""
+    """This is its name in the model, where that is known."""
     is_estimate: bool = False
-    """Whether it lies in a delegate that cannot be read, so that only the graph tells of it."""
+    """This says whether it lies in a delegate that cannot be read, so that only the graph tells of it."""
 
 
 @dataclass(eq=False)
 class Part:
-    """One kernel call, or one step inside a delegate."""
+    """Describes one kernel call, or one step inside a delegate."""
 
     method: str
     instruction: int
     runs_on: str
     node: Node | None
-    """What it was made from, where that can be told."""
+    """This is what it was made from, where that can be told."""
     computes: str = ""
     weights: list[PartWeight] = field(default_factory=list)
     kind: str = ""
-    """XNNPACK's name for the step."""
+    """This is XNNPACK's name for the step."""
 
 
 def label_of(backend: str) -> str:
@@ -83,7 +83,9 @@ def parts_of_a_graph(method: str, instructions: list[Instruction], flow: DataFlo
         ):
             yield Part(method, number, runs_on, reader, "", [weight])
         if delegate.steps is None:
-            yield from _unread_parts(Part(method, number, runs_on, None), delegate, body, passed, flow)
+            yield from _parts_of_an_opaque_delegate(
+                Part(method, number, runs_on, None), delegate, body, passed, flow
+            )
             continue
         origins = _origins([step for step, _ in delegate.steps], body)
         for (step, tensors), origin in zip(delegate.steps, origins, strict=True):
@@ -96,7 +98,7 @@ def parts_of_a_graph(method: str, instructions: list[Instruction], flow: DataFlo
 
 
 def _nodes_of(instructions: list[Instruction], flow: DataFlow) -> list[Node | None]:
-    """The calls of one operator come in the same order in both. Debug handles start afresh in each branch."""
+    """Finds each instruction's node by the order of its operator's calls. Debug handles start afresh in each branch."""
     nodes: defaultdict[str, list[Node]] = defaultdict(list)
     for node in flow.graph:
         if (is_operator(node) or node.role == "delegate") and not flow.is_in_a_delegate(node):
@@ -119,7 +121,7 @@ def _kernel_dtype(node: Node, flow: DataFlow) -> str:
     return (sources[0] if sources else node).dtype.partition(";")[0]
 
 
-def _labelled(tensors: list[Stored], node: Node | None, flow: DataFlow) -> list[PartWeight]:
+def _labelled(tensors: list[StoredTensor], node: Node | None, flow: DataFlow) -> list[PartWeight]:
     """A backend may lay a weight out anew, so it is known by its number of values."""
     candidates = list(flow.weights_behind(node)) if node and tensors else []
     weights = []
@@ -132,9 +134,9 @@ def _labelled(tensors: list[Stored], node: Node | None, flow: DataFlow) -> list[
 
 
 def _passed_weights(
-    tensors: list[Stored], inputs: list[Node], flow: DataFlow
+    tensors: list[StoredTensor], inputs: list[Node], flow: DataFlow
 ) -> Iterator[tuple[Node | None, PartWeight]]:
-    """The constants that a delegate is given in each call, each with the operator inside that reads it."""
+    """Yields the constants that a delegate is given in each call, each with the operator inside that reads it."""
     candidates = [node for node in inputs if node.role == "weight"]
     for tensor in tensors:
         match = next((it for it in candidates if it.sizes == tensor.shape), None)
@@ -146,12 +148,12 @@ def _passed_weights(
 
 
 def _reader_of(weight: Node, flow: DataFlow) -> Node | None:
-    way = next(flow.ways_on(weight), None)
+    way = next(flow.paths_to_operators(weight), None)
     return way[-1] if way else next(filter(is_operator, flow.readers(weight)), None)
 
 
 def _origins(steps: list[xnnpack.XnnNode], body: list[Node]) -> list[Node | None]:
-    """For each of XNNPACK's steps, the operator that it was made from or that it serves."""
+    """Returns, for each of XNNPACK's steps, the operator that it was made from or that it serves."""
     by_handle: defaultdict[int | None, list[Node]] = defaultdict(list)
     for node in filter(is_operator, body):
         by_handle[node.handle].append(node)
@@ -179,7 +181,7 @@ def _origins(steps: list[xnnpack.XnnNode], body: list[Node]) -> list[Node | None
     return origins
 
 
-def _unread_parts(
+def _parts_of_an_opaque_delegate(
     call: Part, delegate: StoredDelegate, body: list[Node], passed: set[str], flow: DataFlow
 ) -> list[Part]:
     """A delegate whose format is not known is taken to hold and compute what its graph asks for."""
@@ -204,13 +206,13 @@ def _unread_parts(
             bits = re.search(r"\d+", dtype)
             shape = tuple(int(size) for size in weight.sizes)
             key = f"{delegate.backend} {call.method} {weight.label}"
-            stored = Stored(key, count * (int(bits[0]) if bits else 8) // 8, dtype, shape)
+            stored = StoredTensor(key, count * (int(bits[0]) if bits else 8) // 8, dtype, shape)
             parts[reader].weights.append(PartWeight(stored, weight.label, is_estimate=True))
     return list(parts.values())
 
 
 def _quantized_as(node: Node, flow: DataFlow) -> str:
-    """The integer dtype that a value has for the backend, or nothing."""
+    """Returns the integer dtype that a value has for the backend, or nothing."""
     if node.role == "dequantize" and node.inputs:
         return flow.inputs(node)[0].dtype
     return node.dtype if node.role == "quantize" else node.quant.partition(" ")[0]

@@ -20,7 +20,7 @@ _XNNPACK_PRODUCTS = {kind.lower() for kind in xnnpack.PRODUCTS} | {"dynamicfully
 
 
 def times_by_part(ledger: Ledger, profile: Profile) -> dict[Part, float]:
-    """The milliseconds of each part that the profile's events can be traced to."""
+    """Returns the milliseconds of each part that the profile's events can be traced to."""
     by_instruction: defaultdict[int, list[Part]] = defaultdict(list)
     for part in ledger.parts:
         if part.method == profile.method:
@@ -87,7 +87,7 @@ def add_times(ledger: Ledger, profile: Profile, source: str) -> None:
 def slow_work(
     ledger: Ledger, profile: Profile, reasons: Mapping[Node, str], constant: Collection[str]
 ) -> list[SlowWork]:
-    """The kernels outside the delegates, by operator and reason, and all the work that depends on no input."""
+    """Returns the kernels outside the delegates, by operator and reason, and all the work that depends on no input."""
     graph = ledger.flows[profile.method].graph
     costs = {node: work(graph, node) for node in graph}
     whole = sum(costs.values()) or 1

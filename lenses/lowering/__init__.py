@@ -24,14 +24,13 @@ from observatory.lens import (
     hook,
     programs_in,
 )
+from observatory.pipeline import EXIR
 from observatory.schema.lowering import LOWERING, MISSING_KERNELS
 from observatory.schema.passes import PASS
 from observatory.schema.programs import PROGRAM
 
 from .findings import lowering_findings
 from .kernels import missing_kernels
-
-_EXIR = "executorch.exir.program._program"
 
 
 class LoweringLens(Lens):
@@ -45,11 +44,11 @@ class LoweringLens(Lens):
     def __init__(self) -> None:
         self._failed: list[int] = []
 
-    @hook(f"{_EXIR}:to_edge")
+    @hook(f"{EXIR}:to_edge")
     def to_edge(self, call: Call) -> Hook:
         yield from self._lower("to_edge", call.argument(0, "programs"), call.argument(2, "compile_config"))
 
-    @hook(f"{_EXIR}:to_edge_transform_and_lower")
+    @hook(f"{EXIR}:to_edge_transform_and_lower")
     def to_edge_transform_and_lower(self, call: Call) -> Hook:
         given, config = call.argument(0, "programs"), call.argument(4, "compile_config")
         yield from self._lower("to_edge_transform_and_lower", given, config)
@@ -58,11 +57,11 @@ class LoweringLens(Lens):
     def to_qnn(self, call: Call) -> Hook:
         yield from self._lower("to_edge_transform_and_lower_to_qnn", call.argument(0, "module"))
 
-    @hook(f"{_EXIR}:EdgeProgramManager.transform")
+    @hook(f"{EXIR}:EdgeProgramManager.transform")
     def transform(self, call: Call) -> Hook:
         yield from self._lower("transform", call.instance, call.argument(1, "compile_config"))
 
-    @hook(f"{_EXIR}:EdgeProgramManager.to_backend")
+    @hook(f"{EXIR}:EdgeProgramManager.to_backend")
     def to_backend(self, call: Call) -> Hook:
         yield from self._lower("to_backend", call.instance)
 

@@ -84,7 +84,7 @@ def quantized_copy(
     words = [f"int{embedding_bits} embeddings"] if embedding_bits else []
     if linear_bits:
         words.append(f"dynamic int{linear_bits} linears")
-    edits = [_QuantizedCopy(export, next(iter(export.parameters)), code) for export in exports]
+    edits = [_QuantizedCopy(export, export.first_parameter, code) for export in exports]
     return Together(edits, " and ".join(words))
 
 

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from observatory.lens import Invocation, Pipeline
 from observatory.pipeline import Outputs, mapped, rewritten
 from observatory.pipeline.keeping import RunningModel, model_copy_in, shared_buffers, twin_of
-from observatory.pipeline.running import Builder, in_pytorch, settle_in, stages_in
+from observatory.pipeline.running import Builder, in_pytorch, prepare_worker, stages_in
 from observatory.schema.export import EXPORT
 from observatory.schema.quantization import QUANTIZE
 
@@ -23,7 +23,7 @@ class Screen:
     """It runs the user's model, so it belongs in a worker."""
 
     def __init__(self, pipeline: Pipeline, goal: Goal) -> None:
-        settle_in(pipeline)
+        prepare_worker(pipeline)
         self._goal, self._calls = goal, pipeline.inferences
         self._origins = {method: pipeline.origin(method) for method in {it.method for it in self._calls}}
         self._shared = shared_buffers([model_copy_in(it.model) for it in self._origins.values()])

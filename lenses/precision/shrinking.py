@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from observatory.formats.xnnpack import XNNPACK
 from observatory.lens import Edit, Pipeline
 from observatory.pipeline.editing import Option, Together
 from observatory.schema.layers import Layers, Row
@@ -15,7 +16,6 @@ from . import recipes
 
 DYNAMIC, STATIC = "dynamic", "static"
 
-_XNNPACK = "XnnpackBackend"
 _WORTH_A_CHANGE = 0.05
 """The least share of the bytes, the multiply-adds or the time for which a kind of layer is worth lines of a patch."""
 _SCALE_BITS = 32
@@ -66,7 +66,7 @@ class Shrinking:
         self._linears = [row for row in self._products if "Linear" in row.module_type]
         self._is_quantized = bool(pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE))
         backends = {backend.name for backend in pipeline.backends}
-        self._is_for_the_cpu = bool(self._exports) and backends <= {_XNNPACK}
+        self._is_for_the_cpu = bool(self._exports) and backends <= {XNNPACK}
         lowering = pipeline.lowering
         self._lacks_a_backend = bool(
             lowering and "partitioner" in lowering.parameters and not lowering.value("partitioner")

@@ -11,6 +11,7 @@ from observatory.schema.findings import Proof
 from observatory.schema.gaps import decibels, rank
 from observatory.schema.layers import Layers
 from observatory.schema.precision import ESTIMATED, SQNR, THROUGHOUT, TRIED, Cost, Point, Tradeoff
+from observatory.schema.words import cut_short, joined
 
 if TYPE_CHECKING:
     from observatory.pipeline.editing import Level, TunableLayer
@@ -24,8 +25,7 @@ _SECOND_LOOK = "The held-out samples turned a cheaper setting down, so they have
 
 
 def shortened(text: str) -> str:
-    line = " ".join(text.split()).rstrip(".")
-    return line if len(line) <= _LONGEST_OUTCOME else f"{line[:_LONGEST_OUTCOME]}…"
+    return cut_short(" ".join(text.split()).rstrip("."), _LONGEST_OUTCOME)
 
 
 def checked_by(pipeline: Pipeline, control: Verdict) -> str:
@@ -136,8 +136,7 @@ def _targets(result: Tradeoff) -> list[str]:
 
 
 def wish(result: Tradeoff) -> str:
-    *others, last = _targets(result)
-    return f"{', '.join(others)} and {last}" if others else last
+    return joined(_targets(result))
 
 
 def _size_and_time(result: Tradeoff, point: Point) -> list[str]:

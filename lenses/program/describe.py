@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from observatory.lens import Graph
+from observatory.schema.plain import dtype_name
 from observatory.schema.programs import Buffer, Method, PlannedTensor, Program, Value
 
 
@@ -76,7 +77,7 @@ def _value(value: Any) -> Value:
     from executorch.exir.tensor import get_scalar_type
 
     order = list(value.dim_order)
-    dtype = str(get_scalar_type(value.scalar_type)).removeprefix("torch.")
+    dtype = dtype_name(get_scalar_type(value.scalar_type))
     dynamic = list(range(len(order))) if value.shape_dynamism else []
     return Value(dtype, list(value.sizes), None if order == sorted(order) else order, dynamic=dynamic)
 

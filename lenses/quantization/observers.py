@@ -10,6 +10,7 @@ import torch
 
 from observatory.lens import where_of
 from observatory.schema.gaps import sqnr_of
+from observatory.schema.plain import dtype_name
 from observatory.schema.quantization import InputRange, Tensor
 
 _ERASED_LEVELS = 2.5
@@ -75,8 +76,9 @@ def add_scales(tensors: list[Tensor], converted: Any) -> None:
             integers = node.args[0]
             made_from = integers.args[0].name if integers.args else None
             by_node[made_from] = node
-            for user in node.users if integers.op == "get_attr" else ():
-                by_reader.setdefault(user.name, []).append(node)
+            if integers.op == "get_attr":
+                for user in node.users:
+                    by_reader.setdefault(user.name, []).append(node)
     for tensor in tensors:
         waiting = by_reader.get(tensor.reader) if tensor.weight else None
         if (node := by_node.get(tensor.node) or (waiting.pop(0) if waiting else None)) is None:
@@ -161,7 +163,7 @@ def failure_in(prepared: Any, error: BaseException) -> dict[str, Any]:
         for it in (*node.users, given)
         if getattr(it.meta.get("quantization_annotation"), "_annotated", False)
     ]
-    dtype = str(getattr(given.meta.get("val"), "dtype", "")).removeprefix("torch.")
+    dtype = dtype_name(getattr(given.meta.get("val"), "dtype", ""))
     return {
         "failed_at": where_of(next(iter(annotated), given)),
         "observed": f"It failed in the observer that the quantizer put on the {dtype} tensor `{given.name}`.",

@@ -63,7 +63,7 @@ class LowerConverted(Edit):
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
         converted = self.convert if self._exports_by_itself else self.export.with_arguments(mod=self.convert)
-        return SetArgument(self.lowering, next(iter(self.lowering.parameters)), converted).apply(pipeline)
+        return SetArgument(self.lowering, self.lowering.first_parameter, converted).apply(pipeline)
 
     @property
     def _exports_by_itself(self) -> bool:
@@ -76,9 +76,7 @@ class LowerConverted(Edit):
             rest = ", ".join(f"${name}" if name == "args" else f"{name}=${name}" for name in given)
             code = Snippet(f"torch.export.export($converted, {rest})", ("import torch",))
             borrowed |= {name: Borrowed(self.export.site, name) for name in given}
-        return (
-            NewArgument(self.lowering.site, code, next(iter(self.lowering.parameters)), borrowed=borrowed),
-        )
+        return (NewArgument(self.lowering.site, code, self.lowering.first_parameter, borrowed=borrowed),)
 
     def __str__(self) -> str:
         return "the converted model lowered"

@@ -41,7 +41,9 @@ class WeightsBefore:
 
 
 def _matrices(model: object) -> Iterator[tuple[str, nn.Module, str, Tensor]]:
-    for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
+    if not isinstance(model, nn.Module):
+        return
+    for path, module in model.named_modules():
         for name, tensor in module._parameters.items():
             if (
                 tensor is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from observatory.lens import (
     Session,
     View,
     action,
-    counted,
 )
 from observatory.lens_internals import say, say_progress
 from observatory.pipeline.keeping import PIPELINE_KEPT, may_start_trials
@@ -42,10 +42,13 @@ _SYMPTOMS = (
     *("lowering.failed", "passes.raised", "runtime.failed", "session.call-failed"),
     *("accuracy.runtime", "accuracy.graph-changed", "accuracy.unexplained"),
 )
-"""The findings that may say only what went wrong, and not why."""
+"""These are the findings that may say only what went wrong, and not why."""
 _LEAST_SECONDS = 20.0
+"""Even the trials of a tiny model take a few seconds each."""
 _TIMES_THE_RUN = 5
+"""Halving a model again and again costs a few times as much as one whole run."""
 _TRIALS_UNASKED = 20
+"""Halving finds one operator among a thousand in this many trials."""
 
 
 class ReduceLens(Lens):
@@ -58,10 +61,10 @@ class ReduceLens(Lens):
     @dataclass
     class Config:
         automatic_seconds: float = 60.0
-        """For shrinking, unasked, a fault that has no known place in the model. 0 switches that off."""
+        """A fault with no known place in the model is shrunk unasked for this long. 0 switches that off."""
         trials: int = 100
         seconds: float = 900.0
-        """For the search and the bracket together."""
+        """The search and the bracket may take this long together."""
         trial_seconds: float = 120.0
         """A trial that takes longer counts as a hang."""
 
@@ -81,8 +84,6 @@ class ReduceLens(Lens):
 
     def _shrink_unasked(self, finding: Finding) -> None:
         """It writes no file, and takes time in proportion to what the user's own calls took."""
-        from .reducer import Reducer
-
         record = self.session.record(finding.record or 0)
         own = sum(it.seconds or 0 for it in {it.root for it in (record, *record.root.lineage())})
         seconds = min(self.config.automatic_seconds, max(_LEAST_SECONDS, own * _TIMES_THE_RUN))
@@ -94,22 +95,23 @@ class ReduceLens(Lens):
             return
         if any(experiment.device for _, experiment in experiments.choices):
             return  # Nothing is run on the user's phone unasked.
-        result = Reduction(finding.code, finding.title)
-        step = self.step(finding.stage, "reduction", result, kind=REDUCTION)
-        step.sources = [record.id]
         say_progress(f"shrinking {finding.code}, for up to {seconds:.0f} s. Interrupt to skip.")
-        with step:
-            reducer = Reducer(step, Budget(seconds, _TRIALS_UNASKED))
+        with self._reducer(finding, Budget(seconds, _TRIALS_UNASKED)) as reducer:
             try:
-                reducer.reproduce(experiments._replace(choices=experiments.choices[:2]))
-                reducer.shrink(finding.where)
-                self._refine(reducer, finding, None)
-                reducer.describe_remainder()
-                step.summary = f"{counted(result.started_with, 'operator')} → {len(result.ops)}"
-            except Irreducible as why:
-                result.problem, step.summary = str(why), "not reducible"
+                if reducer.search(experiments._replace(choices=experiments.choices[:2]), finding.where):
+                    self._refine(reducer, finding, None)
+                    reducer.describe_remainder()
             except KeyboardInterrupt:
                 reducer.note_interrupt()
+
+    @contextlib.contextmanager
+    def _reducer(self, finding: Finding, budget: Budget) -> Iterator[Reducer]:
+        from .reducer import Reducer
+
+        step = self.step(finding.stage, "reduction", Reduction(finding.code, finding.title), kind=REDUCTION)
+        step.sources = [finding.record] if finding.record else []
+        with step:
+            yield Reducer(step, budget)
 
     @action
     def reduce(
@@ -125,7 +127,7 @@ class ReduceLens(Lens):
         seconds: float | None = None,
         trial_seconds: float | None = None,
     ) -> Reduction:
-        """Cut the model down to the smallest part that still fails in the same way, and write it as a script.
+        """Cuts the model down to the smallest part that still fails in the same way, and writes it as a script.
 
         Args:
             finding: By default the first that can be reduced. With a predicate, a record will do.
@@ -158,24 +160,12 @@ class ReduceLens(Lens):
         folder: Path,
         variations: Variations | None,
     ) -> Reduction:
-        from .reducer import Reducer
-
-        result = Reduction(finding.code, finding.title)
-        step = self.step(finding.stage, "reduction", result, kind=REDUCTION)
-        step.sources = [finding.record] if finding.record else []
-        with step:
-            reducer = Reducer(step, budget)
-            try:
-                reducer.reproduce(experiments)
-                reducer.shrink(finding.where)
-            except Irreducible as why:
-                result.problem, step.summary = str(why), "not reducible"
-            else:
+        with self._reducer(finding, budget) as reducer:
+            if reducer.search(experiments, finding.where):
                 self._refine(reducer, finding, variations)
                 reducer.write(folder, self.session.info["versions"])
-                step.summary = f"{counted(result.started_with, 'operator')} → {len(result.ops)}"
-                return result
-        raise Irreducible(result.problem)  # Outside the step, or it would count as a failed call.
+                return reducer.result
+        raise Irreducible(reducer.result.problem)  # Outside the step, or it would count as a failed call.
 
     def _refine(self, reducer: Reducer, finding: Finding, variations: Variations | None) -> None:
         if reducer.was_interrupted:

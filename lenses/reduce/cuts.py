@@ -12,18 +12,18 @@ from observatory.pipeline import Sample, mapped
 from observatory.pipeline.keeping import INPUT, WEIGHT, Ref
 from observatory.pipeline.running import Interpreter
 
+from .cases import FailingCase, call_unit, operator_unit
 from .statements import GETITEM, Name, Statement, names_in
-from .subjects import FailingCase, call_unit, operator_unit
 
 
 @dataclass(frozen=True)
-class Given:
-    """A tensor that a cut takes from outside."""
+class OutsideTensor:
+    """Describes a tensor that a cut takes from outside."""
 
     role: str
     value: torch.Tensor
     real: bool = True
-    """False where seeded random values of the same spread stand in for `value`."""
+    """When this is False, seeded random values of the same spread stand in for `value`."""
 
     def random_source(self) -> str:
         if _layout_of(self.value) == torch.channels_last:
@@ -48,14 +48,14 @@ class Given:
 
 @dataclass(frozen=True)
 class Cut:
-    """A part of one method, for one call."""
+    """Describes a part of one method, for one call."""
 
     ops: list[Statement]
-    given: dict[str, Given]
+    given: dict[str, OutsideTensor]
     results: list[str]
     method: str = "forward"
     earlier: tuple[Cut, ...] = ()
-    """The calls that come before it."""
+    """These are the calls that come before it."""
 
     @property
     def calls(self) -> list[Cut]:
@@ -74,7 +74,7 @@ class Cut:
         return replace(self, given=given, earlier=tuple(call.with_random(*roles) for call in self.earlier))
 
     def key_of(self, call: Cut, name: str) -> str:
-        """Under which a given tensor is saved."""
+        """Returns the key under which a given tensor is saved."""
         return f"{name}_{[id(it) for it in self.calls].index(id(call))}" if self.earlier else name
 
     def real_tensors(self) -> dict[str, torch.Tensor]:
@@ -86,25 +86,25 @@ class Cut:
         }
 
 
-def cut_out(subject: FailingCase, units: Collection[str]) -> Cut:
+def cut_out(case: FailingCase, units: Collection[str]) -> Cut:
     """Runs the calls that are kept, so that each edge into the kept operators has its real value."""
     torch.manual_seed(0)
-    interpreters = {method: subject.graphs[method].start() for method in subject.statements}
-    earlier = [call for number, call in enumerate(subject.calls[:-1]) if call_unit(number) in units]
+    interpreters = {method: case.graphs[method].start() for method in case.statements}
+    earlier = [call for number, call in enumerate(case.calls[:-1]) if call_unit(number) in units]
     cuts = []
     with torch.no_grad():
-        for call in (*earlier, subject.calls[-1]):
-            cuts.append(_cut_one(subject, interpreters[call.method], call, units))
+        for call in (*earlier, case.calls[-1]):
+            cuts.append(_cut_one(case, interpreters[call.method], call, units))
             left = {
-                name: it for name, it in interpreters[call.method].buffers().items() if name in subject.shared
+                name: it for name, it in interpreters[call.method].buffers().items() if name in case.shared
             }
             for interpreter in interpreters.values():
                 interpreter.set_buffers(left)
     return replace(cuts[-1], earlier=tuple(cut for cut in cuts[:-1] if cut.ops))
 
 
-def _cut_one(subject: FailingCase, interpreter: Interpreter, call: Sample, units: Collection[str]) -> Cut:
-    graph, statements = interpreter.graph, subject.statements[call.method]
+def _cut_one(case: FailingCase, interpreter: Interpreter, call: Sample, units: Collection[str]) -> Cut:
+    graph, statements = interpreter.graph, case.statements[call.method]
     kept = {index for index, it in statements.items() if operator_unit(call.method, it) in units}
     kept |= {
         index
@@ -114,7 +114,7 @@ def _cut_one(subject: FailingCase, interpreter: Interpreter, call: Sample, units
     outside = {name for index in kept for name in names_in(statements[index])} - {
         graph.ops[it].id for it in kept
     }
-    given: dict[str, Given] = {}
+    given: dict[str, OutsideTensor] = {}
     constants: dict[str, Any] = {}
     tensors: set[int] = set()
     for index in interpreter.walk(call.inputs):
@@ -124,11 +124,13 @@ def _cut_one(subject: FailingCase, interpreter: Interpreter, call: Sample, units
         if op.id in outside and not isinstance(value, torch.Tensor):
             constants[op.id] = value  # A size, or the like.
         elif op.id in outside and op.kind == WEIGHT:
-            given[op.id] = Given("parameter" if op.id.startswith("p_") else "buffer", _dense(op.target))
+            given[op.id] = OutsideTensor(
+                "parameter" if op.id.startswith("p_") else "buffer", _dense(op.target)
+            )
         elif op.id in outside:
-            given[op.id] = Given(INPUT, _dense(value))
+            given[op.id] = OutsideTensor(INPUT, _dense(value))
         # What follows may be the very operator that fails, and is needed only for the state that it leaves.
-        if index >= max(kept, default=0) and call is subject.calls[-1]:
+        if index >= max(kept, default=0) and call is case.calls[-1]:
             break
 
     def resolved(leaf: Any) -> Any:

@@ -12,7 +12,7 @@ from .recipes import LoweringRecipe, Predicate
 
 
 class Test(enum.Enum):
-    """What the script tries."""
+    """Says what a trial and the script do with a part of the model."""
 
     LOWER = "lower"
     RUN = "run"
@@ -22,7 +22,7 @@ class Test(enum.Enum):
 
 @dataclass(frozen=True)
 class Experiment:
-    """All that a trial needs beside the part of the model."""
+    """Holds all that a trial needs beside the part of the model."""
 
     recipe: LoweringRecipe
     test: Test
@@ -32,5 +32,5 @@ class Experiment:
 
     @property
     def least_sqnr(self) -> int:
-        """The accuracy lens's own floor, below which rounding does not explain a gap."""
+        """Returns the accuracy lens's own floor, below which rounding does not explain a gap."""
         return round(FLOOR_DB[{"fp32": FLOAT32, "fp16": FLOAT16}.get(self.recipe.precision, QUANTIZED)])

@@ -19,7 +19,7 @@ def function_text(signature: str, lines: list[str]) -> str:
 
 
 def model_text(cut: Cut) -> str:
-    """`Repro` and `example()`. With earlier calls, a class for each method, `models()` and `calls()`."""
+    """Writes `Repro` and `example()` or, with earlier calls, a class for each method, `models()` and `calls()`."""
     bodies: list[str] = []
     has_several = len(cut.methods) > 1
     names = {it: f"Repro{it.title().replace('_', '')}" if has_several else "Repro" for it in cut.methods}

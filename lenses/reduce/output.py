@@ -32,10 +32,11 @@ if TYPE_CHECKING:
 
 _FILES = ("repro.py", "summary.json", "report.md", TENSOR_FILE)
 _IMPORT_SECONDS = 180
+"""A fresh process must first import torch and ExecuTorch, which is slow on a cold disk or a busy machine."""
 
 
 def check_folder(folder: Path) -> None:
-    """It may be new, empty, or hold an earlier reduction and nothing else."""
+    """Raises unless the folder is new, is empty, or holds an earlier reduction and nothing else."""
     if not folder.exists():
         return
     if not folder.is_dir():

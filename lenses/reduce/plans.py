@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from observatory.lens import Ending, Finding, Pipeline, Record, Session, Verdict, pipeline_of
+from observatory.lens_internals import calls_behind
 from observatory.pipeline import Sample, by_instance
 from observatory.pipeline.judging import raises_the_same
 from observatory.pipeline.keeping import has_tracker, tracker_of
@@ -16,17 +17,18 @@ from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE
 from observatory.schema.reduction import Irreducible
 
+from .cases import FailingCase
 from .experiments import Experiment, Test
 from .recipes import LoweringRecipe, Predicate
-from .subjects import FailingCase
 
 _NUMERICAL = ("accuracy.", "quantization.")
 _CALLS_TRIED = 3
+"""Each recorded call that is tried costs a trial of the whole model."""
 
 
 class ReductionPlan(NamedTuple):
     choices: list[tuple[FailingCase, Experiment]]
-    """One for each method and input that the finding may be about, the likeliest first."""
+    """There is one choice for each method and input that the finding may be about, the likeliest first."""
     shows_the_fault: Callable[[Verdict], bool]
 
 
@@ -39,7 +41,7 @@ def plan(
     family, tracker = _family(session, record), tracker_of(session) if has_tracker(session) else None
     if any(it.lens == "adb" for it in family) or (finding.code.startswith("hazards.") and not predicate):
         device = device or (tracker.device if tracker else None)
-    test, shows_the_fault = _test(finding, record, predicate, device)
+    test, shows_the_fault = _choose_test(finding, record, predicate, device)
     kept = tracker.copies.by_record if tracker else {}
     stages = {(it.id, method): kept[it.id]["forward"] for it, method in _exports(family) if it.id in kept}
     pipeline = pipeline_of(session, record)
@@ -48,7 +50,9 @@ def plan(
             "Its export failed, was not recorded, or is older than those that are kept. There is no graph to cut."
         )
     graphs: dict[str, Any] = {
-        method: stage.form for (at, method), stage in stages.items() if _makes(pipeline, at, method, stages)
+        method: stage.form
+        for (at, method), stage in stages.items()
+        if _became_method(pipeline, at, method, stages)
     }
     lowering = pipeline if pipeline.lowering and pipeline.lowering.name.startswith("to_edge") else None
     shared = tracker.shared_buffers(pipeline) if tracker else frozenset()
@@ -60,16 +64,16 @@ def plan(
         if test is not Test.PREDICATE and not (prepare if test is Test.QUANTIZE else lowering):
             raise Irreducible("The calls that led to it were not recorded in a form that can be repeated.")
         experiment = Experiment(LoweringRecipe(prepare, lowering), test, seconds, device, predicate)
-        subjects = (
-            _as_it_was_run(pipeline, method, graphs, shared) if test in (Test.RUN, Test.QUANTIZE) else []
-        )
-        subjects.insert(_CALLS_TRIED, FailingCase(graphs, [Sample(stage.example or [], method=method)]))
-        choices += [(subject, experiment) for subject in subjects]
+        cases = _recorded_cases(pipeline, method, graphs, shared) if test in (Test.RUN, Test.QUANTIZE) else []
+        cases.insert(_CALLS_TRIED, FailingCase(graphs, [Sample(stage.example or [], method=method)]))
+        choices += [(case, experiment) for case in cases]
     return ReductionPlan(choices, shows_the_fault)
 
 
-def _makes(pipeline: Pipeline, export: int, method: str, stages: Mapping[tuple[int, str], object]) -> bool:
-    """Whether that export became that method. A lowering that exports by itself takes its methods in order."""
+def _became_method(
+    pipeline: Pipeline, export: int, method: str, stages: Mapping[tuple[int, str], object]
+) -> bool:
+    """Says whether that export became that method. A lowering that exports by itself takes its methods in order."""
     if method not in pipeline.methods:
         return False
     if own := [call.record for call in stages_in(pipeline.methods[method]) if call.kind == EXPORT]:
@@ -79,7 +83,7 @@ def _makes(pipeline: Pipeline, export: int, method: str, stages: Mapping[tuple[i
     return (export, method) in zip(nested, waiting, strict=False)
 
 
-def _as_it_was_run(
+def _recorded_cases(
     pipeline: Pipeline, method: str, graphs: dict[str, Any], shared: frozenset[str]
 ) -> list[FailingCase]:
     """Some faults show only on what was given to `execute`, and some only after the calls before it."""
@@ -89,7 +93,7 @@ def _as_it_was_run(
         if call.method in graphs and graphs[call.method].fits(call.inputs)
     ]
     own = [call for call in calls if call.method == method]
-    subjects = [FailingCase(graphs, [call]) for call in (*own[-1:], *own[:-1])[:_CALLS_TRIED]]
+    cases = [FailingCase(graphs, [call]) for call in (*own[-1:], *own[:-1])[:_CALLS_TRIED]]
     if own and (shared or graphs[method].state):
         series = next(each for each in by_instance(calls) if any(call is own[-1] for call in each))
         before = [
@@ -98,11 +102,11 @@ def _as_it_was_run(
             if call.inference <= own[-1].inference and (shared or call.method == method)
         ]
         if len(before) > 1:
-            subjects.append(FailingCase(graphs, before, shared))
-    return subjects
+            cases.append(FailingCase(graphs, before, shared))
+    return cases
 
 
-def _test(
+def _choose_test(
     finding: Finding, record: Record, predicate: Predicate | None, device: AdbRunner | None
 ) -> tuple[Test, Callable[[Verdict], bool]]:
     def dies(verdict: Verdict) -> bool:
@@ -128,8 +132,8 @@ def _test(
 
 
 def _family(session: Session, record: Record) -> list[Record]:
-    """The user's calls on the way to a record, and on from it to a program, oldest first."""
-    family = {each.root for start in (record, record.root) for each in (start, *start.lineage())}
+    """Returns the user's calls on the way to a record, and on from it to a program, oldest first."""
+    family = calls_behind(record)
     if not any(it.kind == PROGRAM for it in family):
         newest = max((it.id for it in family if it.kind in (EXPORT, CONVERT, LOWERING)), default=0)
         for program in reversed(session.find(PROGRAM) + session.find(LOWERING)):
@@ -142,7 +146,7 @@ def _family(session: Session, record: Record) -> list[Record]:
 
 
 def _exports(family: list[Record]) -> list[tuple[Record, str]]:
-    """Each export of a model that did not come from an earlier export, with the method that it became."""
+    """Returns each export of a model that did not come from an earlier export, with the method that it became."""
     lowering = next((it for it in family if it.kind == LOWERING), None)
     nested = [child for child in lowering.children if child.kind == EXPORT] if lowering else []
     exports = [

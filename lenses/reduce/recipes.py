@@ -17,7 +17,7 @@ from observatory.schema.quantization import CONVERT, PREPARE
 
 Predicate = Callable[[Any], bool]
 Models = Mapping[str, tuple[Any, tuple[Any, ...]]]
-"""By method, a module and its example."""
+"""Each method has a module and its example."""
 
 _PT2E = "torchao.quantization.pt2e.quantize_pt2e"
 _HTP_SPEC = "generate_htp_compiler_spec"
@@ -25,11 +25,13 @@ _HTP_SPEC = "generate_htp_compiler_spec"
 
 @dataclass(frozen=True)
 class LoweringRecipe:
+    """Quantizes and lowers a part of the model as the user did the whole, in a trial and in the script."""
+
     prepare: Invocation | None
     lowering: Pipeline | None
-    """The user's own, where it can be repeated."""
+    """This is the user's own lowering, where it can be repeated."""
     other_precision: str | None = None
-    """Set by a bracket, in place of the user's quantizer and precision."""
+    """A bracket sets this, in place of the user's quantizer and precision."""
 
     @property
     def precision(self) -> str:
@@ -48,7 +50,7 @@ class LoweringRecipe:
         return [choice for choice in choices if choice != self.precision]
 
     def _prepare(self) -> Invocation:
-        """Without its model."""
+        """Returns the call of `prepare_pt2e`, still without its model."""
         if self.prepare and not self.other_precision:
             return Invocation(
                 self.prepare.function, {"quantizer": self.prepare.value("quantizer")}, kind=PREPARE
@@ -67,8 +69,9 @@ class LoweringRecipe:
     def _lowered(self, programs: Mapping[str, Any], inputs: Mapping[str, Any] | None = None) -> Pipeline:
         assert self.lowering
         pipeline = self.lowering.lowering_another(programs, inputs)
-        for spec in pipeline.calls(_HTP_SPEC) if self.other_precision else ():
-            pipeline = SetArgument(spec, "use_fp16", not self.is_quantized).apply(pipeline)
+        if self.other_precision:
+            for spec in pipeline.calls(_HTP_SPEC):
+                pipeline = SetArgument(spec, "use_fp16", not self.is_quantized).apply(pipeline)
         return pipeline
 
     def quantized(self, model: Any, inputs: tuple[Any, ...]) -> Any:
@@ -80,7 +83,7 @@ class LoweringRecipe:
         return Invocation(f"{_PT2E}:convert_pt2e", {"model": ready}, kind=CONVERT)
 
     def pipeline(self, models: Models) -> Pipeline:
-        """The whole way to a program."""
+        """Returns the pipeline that takes these models all the way to a program."""
         modules = {method: self.quantized(*pair) for method, pair in models.items()}
         examples = {method: inputs for method, (_, inputs) in models.items()}
         if self._exports_by_itself:
@@ -99,14 +102,14 @@ class LoweringRecipe:
         prepare, exported = self._prepare(), "torch.export.export(model, inputs)"
         quantizer = writer.expression(prepare.value("quantizer"))
         return [
-            *_taken(writer.statements),
+            *_drained(writer.statements),
             f"prepared = {writer.imported(_PT2E, prepare.name)}({exported}.module(), {quantizer})",
             "prepared(*inputs)",
             f"model = {writer.imported(_PT2E, 'convert_pt2e')}(prepared)",
         ]
 
     def lower_lines(self, writer: SourceWriter, methods: list[str]) -> list[str]:
-        """Of a function of `model` and `inputs`. With several methods, both are dicts."""
+        """Writes the body of `lower(model, inputs)`. With several methods, both arguments are dicts."""
         exported = "torch.export.export(model, inputs)"
         if len(methods) > 1:
             exported = "{name: torch.export.export(model[name], inputs[name]) for name in model}"
@@ -114,9 +117,11 @@ class LoweringRecipe:
         for stage in (
             it for it in self._lowered(dict.fromkeys(methods)).stages if it.kind in (LOWERING, PROGRAM)
         ):
-            left_out = (next(iter(stage.parameters)), "inputs")
+            left_out = (stage.first_parameter, "inputs")
             settings = {
-                name: _own(it, methods) for name, it in stage.arguments.items() if name not in left_out
+                name: _for_the_script(it, methods)
+                for name, it in stage.arguments.items()
+                if name not in left_out
             }
             arguments = writer.arguments({name: it for name, it in settings.items() if it is not None})
             if "self" in stage.parameters:
@@ -125,13 +130,13 @@ class LoweringRecipe:
                 given = "model, inputs" if self._exports_by_itself else exported
                 call = f"{writer.imported(stage.package, stage.name)}({', '.join([given, *arguments])})"
             lines += [
-                *_taken(writer.statements),
+                *_drained(writer.statements),
                 f"return {call}.buffer" if stage.kind == PROGRAM else f"edge = {call}",
             ]
         return lines
 
 
-def _own(value: Any, methods: list[str]) -> Any:
+def _for_the_script(value: Any, methods: list[str]) -> Any:
     """In the script, a single method is `forward`, and its settings are not in a dict."""
     return (
         value[methods[0]] if len(methods) == 1 and isinstance(value, dict) and methods[0] in value else value
@@ -142,7 +147,7 @@ def _exported(model: Any, inputs: tuple[Any, ...]) -> Invocation:
     return Invocation("torch.export:export", {"mod": model, "args": inputs}, kind=EXPORT)
 
 
-def _taken(statements: list[str]) -> list[str]:
+def _drained(statements: list[str]) -> list[str]:
     taken = statements[:]
     statements.clear()
     return taken

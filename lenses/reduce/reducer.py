@@ -1,4 +1,8 @@
-"""One reduction: search, bracket, and write the result out."""
+"""Carry out one reduction: search, bracket, and write the result out.
+
+Unlike the other searches, this loop stays in the user's process and only its trials run in workers. So an interrupt
+ends one trial, and the smallest part so far can still be written.
+"""
 
 from __future__ import annotations
 
@@ -21,10 +25,12 @@ from .model_text import model_text
 from .plans import ReductionPlan
 from .search import smaller_and_smaller
 from .trials import in_words, run_trial
-from .variations import knobs_of
+from .variations import variables_of
 
 _MOST_OPERATORS_BRACKETED = 3
+"""Every argument of every operator is varied in trials of its own, so a larger part would take too long."""
 _MOST_OPERATORS_SHOWN = 8
+"""A finding shows the source of what is left only while that can be read at a glance."""
 
 
 class _BudgetSpent(Exception):
@@ -32,20 +38,33 @@ class _BudgetSpent(Exception):
 
 
 class Reducer:
+    """Holds one reduction's smallest part so far, and stores each trial in its record."""
+
     def __init__(self, step: Step, budget: Budget) -> None:
         self.result: Reduction = step.data
         self.was_interrupted = False
         self._step, self._budget = step, budget
 
-    def reproduce(self, plan: ReductionPlan) -> None:
+    def search(self, plan: ReductionPlan, where: Where) -> bool:
+        """Reproduces the fault and shrinks the model. Where it cannot, it returns False and the result says why."""
+        try:
+            self._reproduce(plan)
+            self._shrink(where)
+        except Irreducible as why:
+            self.result.problem, self._step.summary = str(why), "not reducible"
+            return False
+        self._step.summary = f"{counted(self.result.started_with, 'operator')} → {len(self.result.ops)}"
+        return True
+
+    def _reproduce(self, plan: ReductionPlan) -> None:
         """Settles on the first choice that fails as the finding says."""
-        for subject, experiment in plan.choices:
-            self._subject, self._experiment, self._units = subject, experiment, subject.units()
+        for case, experiment in plan.choices:
+            self._case, self._experiment, self._units = case, experiment, case.units()
             self._symptom = self._try(
                 "the whole model", len(self._units), self._cutter(self._units), plan.shows_the_fault
             )
             if plan.shows_the_fault(self._symptom):
-                self.result.started_with = len(subject.operators)
+                self.result.started_with = len(case.operators)
                 self.result.symptom = in_words(self._symptom)
                 return
         raise Irreducible(
@@ -54,20 +73,20 @@ class Reducer:
             "It may need dynamic shapes, module names, or code between the recorded calls."
         )
 
-    def shrink(self, where: Where) -> None:
+    def _shrink(self, where: Where) -> None:
         def fails(units: list[str]) -> bool:
             if len(self.result.trials) >= self._budget.trials or self._budget.seconds_left <= 0:
                 raise _BudgetSpent
             return self._still_fails(counted(len(units), "operator"), len(units), self._cutter(units))
 
         try:
-            for units in smaller_and_smaller(self._units, fails, self._subject.suspects(where)):
+            for units in smaller_and_smaller(self._units, fails, self._case.suspects(where)):
                 self._units = units
         except _BudgetSpent:
             self.result.stopped = "as the budget was spent"
         except KeyboardInterrupt:
             self.note_interrupt()
-        made = confined(lambda: [cut_out(self._subject, self._units)], self._experiment.seconds)
+        made = confined(lambda: [cut_out(self._case, self._units)], self._experiment.seconds)
         if not made.results:
             raise Irreducible(f"The remaining operators could not be cut out: {made}.")
         self._cut: Cut = made.results[0]
@@ -77,12 +96,12 @@ class Reducer:
         )
 
     def describe_remainder(self) -> None:
-        """For the finding, which shows the place and the source of what is left."""
-        remaining = [unit for unit in self._units if unit in self._subject.operators]
+        """Gives the result the place and the source of what is left, which the finding shows."""
+        remaining = [unit for unit in self._units if unit in self._case.operators]
         if not remaining or 1 < self.result.started_with == len(remaining):
             return
         method, _, name = remaining[-1].partition(":")
-        node = self._subject.graphs[method].recorded.find(name)
+        node = self._case.graphs[method].recorded.find(name)
         self.result.where = node.where if node else Where()
         if len(remaining) <= _MOST_OPERATORS_SHOWN:
             with contextlib.suppress(NoSourceForm):
@@ -113,19 +132,21 @@ class Reducer:
     def bracket(self, step: Step, wanted: Mapping[str, Sequence[Any]]) -> None:
         bracket: Bracket = step.data
         self.result.bracket = bracket
-        for knob in knobs_of(self._cut, self._experiment, wanted):
-            for value in knob.others:
+        for variable in variables_of(self._cut, self._experiment, wanted):
+            for value in variable.others:
                 if self._budget.seconds_left <= 0:
                     step.summary = "cut short: the budget was spent"
                     return
-                cut, experiment = knob.turn(value)
+                cut, experiment = variable.vary(value)
                 verdict = run_trial(functools.partial(_itself, cut), experiment)
-                say_progress(f"{knob.name} = {value}: {in_words(verdict)}")
-                if verdict.ending is not Ending.NOT_TRIED or value in wanted.get(knob.name, ()):
-                    bracket.found[knob.name] = knob.found
+                say_progress(f"{variable.name} = {value}: {in_words(verdict)}")
+                if verdict.ending is not Ending.NOT_TRIED or value in wanted.get(variable.name, ()):
+                    bracket.found[variable.name] = variable.found
                     seconds = (verdict.latency or verdict.seconds) if verdict.sound else None
                     fails = end_alike(verdict, self._symptom)
-                    bracket.variations.append(Variation(knob.name, value, fails, in_words(verdict), seconds))
+                    bracket.variations.append(
+                        Variation(variable.name, value, fails, in_words(verdict), seconds)
+                    )
                     step.save()
         step.summary = f"matters: {', '.join(bracket.matters) or 'none of these'}"
 
@@ -139,7 +160,7 @@ class Reducer:
             output.describe(folder, self.result, versions)
 
     def _cutter(self, units: list[str]) -> Callable[[], Cut]:
-        return functools.partial(cut_out, self._subject, units)
+        return functools.partial(cut_out, self._case, units)
 
     def _still_fails(self, what: str, operators: int, make_cut: Callable[[], Cut]) -> bool:
         is_the_fault = functools.partial(end_alike, self._symptom)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from observatory.pipeline.editing import SourceWriter
+from observatory.pipeline.editing import SourceWriter, sorted_imports
 from observatory.pipeline.running import AdbRunner
 
 from .experiments import Experiment, Test
@@ -54,7 +54,10 @@ if wheel := importlib.util.find_spec("onnxruntime_qnn"):
 
 
 def _functions(cut: Cut, experiment: Experiment, writer: SourceWriter) -> list[str]:
-    """The definitions. `attempt()` raises, crashes or hangs if that is the fault, and otherwise says if it is there."""
+    """Writes the script's definitions.
+
+    `attempt()` raises, crashes or hangs if that is the fault, and otherwise says if it is there.
+    """
     recipe = experiment.recipe
     parts = [model_text(cut)]
     writer.imports.update(
@@ -101,14 +104,14 @@ def _imports(lines: set[str]) -> str:
     if any("qualcomm" in line for line in lines) and _qnn_is_from_pip():
         others |= {"import ctypes", "import importlib.util", "import os"}
         set_up = _QNN_FROM_PIP
-    first = "\n".join(sorted(others, key=lambda line: (line.startswith("from"), line)))
+    first = "\n".join(sorted_imports(others))
     return "\n\n".join(
         filter(None, (first, "import torch", set_up, _merged(of_the_stack - {"import torch"})))
     )
 
 
 def _merged(imports: set[str]) -> str:
-    """One line for each module."""
+    """Joins the imports into one line for each module."""
     names: dict[str, list[str]] = {}
     for line in sorted(imports):
         start, _, name = line.partition(" import ")
@@ -171,7 +174,7 @@ def _comparison(actual: str, experiment: Experiment) -> Iterator[str]:
 
 
 def _attempt_in_order(cut: Cut, experiment: Experiment, writer: SourceWriter) -> Iterator[str]:
-    """For a fault that needs earlier calls, perhaps of other methods."""
+    """Writes the body of `attempt()` for a fault that needs earlier calls, perhaps of other methods."""
     writer.imports.add("import copy")
     is_one = len(cut.methods) == 1
     yield "torch.manual_seed(0)"

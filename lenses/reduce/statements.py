@@ -18,7 +18,7 @@ _BOOKKEEPING = re.compile(r"_assert|sym_constrain_range|_guards_fn")
 
 @dataclass(frozen=True)
 class Name:
-    """The value of the input, weight or operator that has it."""
+    """Refers to the value of an input, a weight or an operator."""
 
     name: str
 
@@ -27,20 +27,19 @@ class Name:
 class Statement:
     name: str
     function: str
-    """Its dotted name, such as `torch.ops.aten.add.Tensor`."""
+    """This is a dotted name, such as `torch.ops.aten.add.Tensor`."""
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     module: str = ""
 
     @property
     def label(self) -> str:
-        """Such as `aten.add.Tensor`."""
         return self.function.removeprefix("torch.ops.")
 
 
 @dataclass(frozen=True)
 class Body:
-    """A function that an operator such as `cond` calls."""
+    """Describes a function that an operator such as `cond` calls."""
 
     inputs: list[str]
     statements: list[Statement]
@@ -48,7 +47,7 @@ class Body:
 
 
 def statements_of(graph: GraphCopy) -> dict[int, Statement]:
-    """By the index of each operator that computes something."""
+    """Returns a statement for each operator that computes something, by the operator's index."""
     return {
         index: Statement(
             op.id,
@@ -79,7 +78,7 @@ def _named(graph: GraphCopy, arguments: Any) -> Any:
 
 
 def _thawed(value: Any) -> Any:
-    """fx has lists and dicts of its own."""
+    """Turns fx's own immutable lists and dicts into plain ones."""
     if isinstance(value, dict):
         return {key: _thawed(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

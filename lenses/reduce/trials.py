@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.lens import Budget, Ending, Pipeline, Verdict, confined, trial
 from observatory.pipeline import Sample
 from observatory.pipeline.judging import what_was_raised
-from observatory.pipeline.running import Builder, program_of, verdict_of
+from observatory.pipeline.running import Builder, build_program, verdict_of
 
 from .experiments import Experiment, Test
 from .model_text import model_text
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _FILE = "repro.py"
 _GRACE_SECONDS = 30
+"""The worker also cuts the part out and runs it in PyTorch, before the trial's own time begins."""
 
 
 def run_trial(make_cut: Callable[[], Cut], experiment: Experiment) -> Verdict:
@@ -57,7 +58,7 @@ def _attempt(cut: Cut, experiment: Experiment) -> Iterator[Verdict]:
         modules[method](*(each.clone() for each in inputs))
     yield Verdict()
     if experiment.test is Test.PREDICATE:
-        yield _judged(*models[cut.method], cut.method, experiment)
+        yield _ask_the_predicate(*models[cut.method], cut.method, experiment)
         return
     recipe, alone = experiment.recipe, experiment.test is Test.QUANTIZE
     pipeline = Pipeline(recipe.quantized(*models[cut.method])) if alone else recipe.pipeline(models)
@@ -66,7 +67,7 @@ def _attempt(cut: Cut, experiment: Experiment) -> Iterator[Verdict]:
     yield trial(pipeline, budget=Budget(2 * experiment.seconds, trial_seconds=experiment.seconds))
 
 
-def _judged(model: Any, inputs: tuple[Any, ...], method: str, experiment: Experiment) -> Verdict:
+def _ask_the_predicate(model: Any, inputs: tuple[Any, ...], method: str, experiment: Experiment) -> Verdict:
     import torch
 
     assert experiment.predicate
@@ -79,12 +80,12 @@ def _judged(model: Any, inputs: tuple[Any, ...], method: str, experiment: Experi
         export=lambda: torch.export.export(module, inputs),
     )
     if recipe.lowering:
-        given.lower = lambda: program_of(recipe.pipeline({method: (model, inputs)}))
+        given.lower = lambda: build_program(recipe.pipeline({method: (model, inputs)})).pte
     return Verdict(sound=not experiment.predicate(given), seconds=time.perf_counter() - began)
 
 
 def in_words(verdict: Verdict) -> str:
-    """How a part ended, and in brackets the particulars."""
+    """Returns how a part ended, and in brackets the particulars."""
     match verdict.ending:
         case Ending.NOT_TRIED:
             ending, particulars = "does not run in PyTorch", str(verdict.failure or "")

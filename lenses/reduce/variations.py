@@ -12,7 +12,7 @@ import torch
 
 from observatory.lens import ObservatoryError, listed
 
-from .cuts import Cut, Given
+from .cuts import Cut, OutsideTensor
 from .experiments import Experiment
 from .statements import Statement
 
@@ -23,29 +23,36 @@ Variant = tuple[Cut, Experiment]
 
 
 @dataclass(frozen=True)
-class Knob:
+class Variable:
+    """Describes one thing that a bracket varies."""
+
     name: str
     found: Any
-    """Its value in the fault as it was found."""
+    """This is its value in the fault as it was found."""
     others: Sequence[Any]
-    turn: Callable[[Any], Variant]
+    vary: Callable[[Any], Variant]
 
 
-def knobs_of(cut: Cut, experiment: Experiment, wanted: Mapping[str, Sequence[Any]]) -> list[Knob]:
-    """The user's values for a knob are tried beside the usual ones."""
-    knobs = {
-        knob.name: knob
-        for knob in (*_sizes(cut, experiment), *_arguments(cut, experiment), _precision(cut, experiment))
+def variables_of(cut: Cut, experiment: Experiment, wanted: Mapping[str, Sequence[Any]]) -> list[Variable]:
+    """Returns what can be varied. The user's values are tried beside the usual ones."""
+    variables = {
+        variable.name: variable
+        for variable in (*_sizes(cut, experiment), *_arguments(cut, experiment), _precision(cut, experiment))
     }
-    if unknown := set(wanted) - set(knobs):
-        raise ObservatoryError(f"{listed(unknown)} cannot be varied here. These can: {listed(knobs, 20)}.")
+    if unknown := set(wanted) - set(variables):
+        raise ObservatoryError(
+            f"{listed(unknown)} cannot be varied here. These can: {listed(variables, 20)}."
+        )
     return [
-        replace(knob, others=[*knob.others, *(it for it in wanted.get(name, ()) if it not in knob.others)])
-        for name, knob in knobs.items()
+        replace(
+            variable,
+            others=[*variable.others, *(it for it in wanted.get(name, ()) if it not in variable.others)],
+        )
+        for name, variable in variables.items()
     ]
 
 
-def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
+def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Variable]:
     """Equal sizes change together, which keeps an input and its weight in step."""
     data: Sequence[int] = next(
         (given.value.shape for given in cut.given.values() if given.role == "input"), ()
@@ -63,7 +70,7 @@ def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
         sizes["output channels"] = weight[0]
 
     def resized(name: str, old: int, new: int) -> Variant:
-        def resize(given: Given) -> Given:
+        def resize(given: OutsideTensor) -> OutsideTensor:
             value = given.value
             for dim, size in enumerate(value.shape):
                 if size == old and _belongs(name, given, dim, channel):
@@ -73,21 +80,21 @@ def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
         return replace(cut, given={key: resize(given) for key, given in cut.given.items()}), experiment
 
     for name, size in sizes.items():
-        yield Knob(name, size, _smaller(size, (2, 4)), functools.partial(resized, name, size))
+        yield Variable(name, size, _smaller(size, (2, 4)), functools.partial(resized, name, size))
 
 
-def _belongs(knob: str, given: Given, dim: int, channel: int) -> bool:
+def _belongs(variable: str, given: OutsideTensor, dim: int, channel: int) -> bool:
     if given.role == "input":
         is_channel = dim == channel or given.value.dim() == 1
-        return knob != "output channels" and (
-            given.value.dim() == 1 or is_channel == (knob == "input channels")
+        return variable != "output channels" and (
+            given.value.dim() == 1 or is_channel == (variable == "input channels")
         )
     if given.value.dim() == 1:
-        return knob != "input size"
-    return (knob, dim) in (("output channels", 0), ("input channels", 1))
+        return variable != "input size"
+    return (variable, dim) in (("output channels", 0), ("input channels", 1))
 
 
-def _arguments(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
+def _arguments(cut: Cut, experiment: Experiment) -> Iterator[Variable]:
     def changed(op: Statement, position: int, name: str, value: Any) -> Variant:
         old = op.kwargs[name] if name in op.kwargs else op.args[position]
         value = (
@@ -110,7 +117,7 @@ def _arguments(cut: Cut, experiment: Experiment) -> Iterator[Knob]:
                     if type(number) is int and number > 1
                     else [number * 2 or 1]
                 )
-                yield Knob(name, number, others, functools.partial(changed, op, position, argument.name))
+                yield Variable(name, number, others, functools.partial(changed, op, position, argument.name))
 
 
 def _arguments_of(op: Statement) -> Sequence[Any]:
@@ -118,7 +125,7 @@ def _arguments_of(op: Statement) -> Sequence[Any]:
     return getattr(getattr(target, "_schema", None), "arguments", ())
 
 
-def _precision(cut: Cut, experiment: Experiment) -> Knob:
+def _precision(cut: Cut, experiment: Experiment) -> Variable:
     recipe = experiment.recipe
     integers = any(given.role == "input" and given.value.dtype == torch.int64 for given in cut.given.values())
     by_recipe = recipe.other_precisions()
@@ -128,11 +135,11 @@ def _precision(cut: Cut, experiment: Experiment) -> Knob:
     elif not by_recipe and found == "fp32":
         others = ["fp16"]
 
-    def converted(given: Given, dtype: torch.dtype) -> Given:
+    def converted(given: OutsideTensor, dtype: torch.dtype) -> OutsideTensor:
         is_varied = given.value.dtype == torch.int64 if integers else given.value.is_floating_point()
         return replace(given, value=given.value.to(dtype)) if is_varied else given
 
-    def turn(precision: str) -> Variant:
+    def vary(precision: str) -> Variant:
         other = replace(experiment, recipe=replace(recipe, other_precision=precision))
         if precision in by_recipe:
             return cut, other
@@ -143,7 +150,7 @@ def _precision(cut: Cut, experiment: Experiment) -> Knob:
         given = {name: converted(it, _DTYPES[precision]) for name, it in cut.given.items()}
         return replace(cut, given=given), other if precision.startswith("fp") else experiment
 
-    return Knob("precision", found, others, turn)
+    return Variable("precision", found, others, vary)
 
 
 def _smaller(number: int, divisors: Sequence[float]) -> list[int]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from observatory.lens import Record
+from observatory.schema.plain import dtype_name
 from observatory.schema.programs import Program, Value
 
 _SCALAR_TYPES = {
@@ -36,7 +37,7 @@ def described(value: Any) -> dict[str, Any]:
     """A `Value` as a dict."""
     if not hasattr(value, "shape"):
         return {"dtype": type(value).__name__}
-    facts = {"dtype": str(value.dtype).removeprefix("torch."), "shape": list(value.shape)}
+    facts = {"dtype": dtype_name(value.dtype), "shape": list(value.shape)}
     if hasattr(value, "is_contiguous") and not value.is_contiguous():
         order = sorted(range(value.dim()), key=lambda dim: -value.stride(dim))
         facts["dim_order"] = order if value.permute(order).is_contiguous() else []

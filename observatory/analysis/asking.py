@@ -15,7 +15,7 @@ T = TypeVar("T")
 def ask(
     question: Callable[[], Iterable[T]], kind: type[T], instead: Callable[[str], T] | None = None
 ) -> list[T]:
-    """All that `question` yields, each a `kind`. If it raises, `instead` makes one more item that says so."""
+    """Returns all that `question` yields, each a `kind`. If it raises, `instead` makes one more item that says so."""
     answers: list[T] = []
     try:
         with unhooked():

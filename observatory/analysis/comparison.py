@@ -22,7 +22,7 @@ _TOO_FEW = "These vary from run to run, and so few runs do not show a difference
 
 
 def labels(sessions: Sequence[ReadableSession]) -> list[str]:
-    """The shortest names that tell the sessions apart."""
+    """Returns the shortest names that tell the sessions apart."""
     for names in (
         [session.name for session in sessions],
         [f"{session.path.name}: {session.name}" for session in sessions],
@@ -43,7 +43,7 @@ def metrics_of(session: ReadableSession) -> dict[tuple[str, str], Metric]:
 
 
 def regressions(session: ReadableSession, baseline: ReadableSession) -> list[tuple[Metric, Metric]]:
-    """Each figure that got worse by more than its tolerance, with what it was."""
+    """Returns each figure that got worse by more than its tolerance, with what it was."""
     before = metrics_of(baseline)
     return [
         (now, before[key])
@@ -109,7 +109,7 @@ def _changed_layers(sessions: Sequence[ReadableSession], names: list[str]) -> It
 
 
 def _differs(metrics: list[Metric | None]) -> bool | None:
-    """None where timings differ, but were taken too seldom to say that this is more than chance."""
+    """Says whether a figure differs. It is None for timings that were taken too seldom to tell from chance."""
     present = [metric for metric in metrics if metric]
     if len(present) < len(metrics):
         return True
@@ -123,7 +123,7 @@ def _differs(metrics: list[Metric | None]) -> bool | None:
 
 
 def _trouble(session: ReadableSession) -> str:
-    """What is most wrong with it, or nothing."""
+    """Returns what is most wrong with it, or nothing."""
     for finding in session._findings():
         if finding.severity != "note":
             return f"{finding.severity}: {finding.title}"

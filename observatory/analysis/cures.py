@@ -42,7 +42,7 @@ def with_proofs(session: ReadableSession, findings: list[Finding]) -> list[Findi
 
 
 def _regrouped(finding: Finding, later: list[Finding], investigation: Investigation) -> list[Finding]:
-    """The finding with its trials, then what follows from it or was cured with it, and then the rest."""
+    """Returns the finding with its trials, then what follows from it or was cured with it, and then the rest."""
     cured = investigation.cure.also if investigation.cure else ()
 
     def belongs(other: Finding) -> bool:
@@ -54,18 +54,18 @@ def _regrouped(finding: Finding, later: list[Finding], investigation: Investigat
 
     under = [it for it in later if it.severity != "note" and belongs(it)]
     return [
-        _informed(finding, investigation),
+        _with_investigation(finding, investigation),
         *(replace(it, follows=finding.code) for it in under),
         *(it for it in later if it not in under),
     ]
 
 
 def _is_its_twin(other: Finding, finding: Finding, investigation: Investigation) -> bool:
-    """Another complaint about the same call, which the cure ended as well."""
+    """Says whether `other` is another complaint about the same call, which the cure ended as well."""
     return bool(investigation.cure) and (other.code, other.record) == (finding.code, finding.record)
 
 
-def _informed(finding: Finding, investigation: Investigation) -> Finding:
+def _with_investigation(finding: Finding, investigation: Investigation) -> Finding:
     failed = tuple(Attempt(it.change, it.outcome) for it in investigation.trials if not it.sound)
     finding = replace(finding, detail=f"{finding.detail} {investigation.suspect}".strip())
     if investigation.cure:

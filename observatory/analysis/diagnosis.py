@@ -13,11 +13,12 @@ from observatory.analysis.cures import with_proofs, with_trials
 from observatory.analysis.endings import ending
 from observatory.analysis.history import with_history_as_notes
 from observatory.analysis.models import with_models_named
-from observatory.analysis.programs import line_that_built
+from observatory.analysis.programs import calls_behind, line_that_built
 from observatory.analysis.readable import ReadableSession, ReadingLens
 from observatory.analysis.retries import with_retries_as_notes
 from observatory.analysis.shrunk import with_smallest_modules
 from observatory.archive.codec import structure
+from observatory.archive.records import Record
 from observatory.schema.findings import SEVERITIES, STAGES, Finding
 from observatory.schema.plain import plain
 
@@ -70,26 +71,25 @@ def _checked(lens: ReadingLens, session: ReadableSession) -> Iterator[Finding]:
 
 def _causes_first(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
     @functools.cache
-    def family(record: int) -> set[int]:
-        """The user's calls that led to a record."""
-        own = session.record(record)
-        return {each.root.id for start in (own, own.root) for each in (start, *start.lineage())}
+    def family(record: int) -> set[Record]:
+        return calls_behind(session.record(record))
 
     def explains(cause: Finding, effect: Finding) -> bool:
         if cause.severity == "note" or not cause.code.startswith(effect.caused_by):
             return False
-        return not (cause.record and effect.record) or not family(cause.record).isdisjoint(
-            family(effect.record)
-        )
+        if not (cause.record and effect.record):
+            return True
+        return not family(cause.record).isdisjoint(family(effect.record))
 
     groups: list[list[Finding]] = []
     waiting = dict(enumerate(findings))
 
     def place(index: int) -> None:
         effect = waiting.pop(index)
-        for other in list(waiting) if effect.caused_by else ():
-            if other in waiting and explains(waiting[other], effect):
-                place(other)
+        if effect.caused_by:
+            for other in list(waiting):
+                if other in waiting and explains(waiting[other], effect):
+                    place(other)
         # Without records there is no telling that the two belong together, only that they may.
         is_placed = effect.caused_by and effect.record and effect.severity != "note"
         causes = (

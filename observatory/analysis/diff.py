@@ -33,7 +33,7 @@ class GraphDifference:
     added: list[Node]
     removed: list[Node]
     altered: list[tuple[Node, Node]]
-    """Nodes that stayed but have another operator, arguments, shape, dtype or inputs, before and after."""
+    """These are nodes that stayed but have another operator, arguments, shape, dtype or inputs, before and after."""
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.altered)
@@ -44,7 +44,7 @@ class GraphDifference:
 
 
 def diff(before: Graph, after: Graph) -> GraphDifference:
-    """What changed, by provenance and structure, so that a renaming is no change."""
+    """Returns what changed, by provenance and structure, so that a renaming is no change."""
     if before.same_as(after):
         return GraphDifference([], [], [])
     pairs = match(before, after)
@@ -61,7 +61,7 @@ def diff(before: Graph, after: Graph) -> GraphDifference:
 
 
 def match(before: Graph, after: Graph) -> dict[int, int]:
-    """Index in `before` to index in `after`."""
+    """Maps each index in `before` to the index of the same node in `after`."""
     matcher = _Matcher(before, after)
     matcher.pair(before.signatures.__getitem__, after.signatures.__getitem__)
     for key in _PROVENANCE:

@@ -15,14 +15,14 @@ from observatory.schema.passes import PASS
 _FAULTS = frozenset({"SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS"})
 _KILL = "SIGKILL"
 _NATIVE_CALLS = ((INFERENCE, "runtime"), (LOAD, "runtime"), (DELEGATE, None))
-"""The kinds of record, with their lens, during which ExecuTorch's native code runs in the user's process."""
+"""These are the kinds of record, with their lens, during which ExecuTorch's native code runs in the user's process."""
 _KEPT = "Everything that had finished is in the archive."
 
 
 def ending(session: ReadableSession) -> Iterator[Finding]:
     """Names what was running when the process died or the user pressed Ctrl-C."""
     header = session._reader.header()
-    stage = next((record.stage for record in session.find(last=1)), None) or "export"
+    stage = last_stage(session)
     if why := session._stopped or header.body.get("stopped"):
         title = f"The recording stopped early: {why}"
         yield Finding(
@@ -46,6 +46,10 @@ def ending(session: ReadableSession) -> Iterator[Finding]:
     elif never_closed:
         detail = f"Its process ended, or its disk filled, outside any recorded call. {_KEPT}"
         yield Finding("session.cut-off", "note", stage, "The recording was cut off", detail)
+
+
+def last_stage(session: ReadableSession) -> str:
+    return next((record.stage for record in session.find(last=1)), None) or "export"
 
 
 def _during(record: Record, how: str) -> Finding:

@@ -13,6 +13,7 @@ from observatory.schema.findings import Where
 from observatory.schema.graph import Graph, Node
 
 _LINES_READ = 2000
+"""Each line is parsed to find its level, so only the end of a long log is read."""
 _SIZE_FROM_DATA = re.compile(r"\bu\d+\b")
 _NAMED_OP = re.compile(r"\b(?=(\w+)(?:\.|::)(\w+))")
 
@@ -25,7 +26,7 @@ def innermost(record: Record) -> Record:
 
 
 def place_of(record: Record, error: Failure) -> tuple[Where, str]:
-    """The node on the stack or, failing that, one that the message names; and its line of code."""
+    """Returns the node on the stack or, failing that, one that the message names; and its line of code."""
     graphs = [graph for each in (record, *record.ancestors()) for graph in each.before.values()]
     nodes = [node for graph in graphs for node in graph]
     where = error.where
@@ -42,7 +43,7 @@ def place_of(record: Record, error: Failure) -> tuple[Where, str]:
 
 
 def _user_of_a_name(graphs: list[Graph], message: str) -> Node | None:
-    """The first operator that reads a weight or a constant, or makes a size, which the message names."""
+    """Returns the first operator that reads a weight or a constant, or makes a size, which the message names."""
     # A plain word such as `weight` names no particular tensor.
     names = set(re.findall(r"\w+(?:[._]\w+)+", message))
     sizes = set(_SIZE_FROM_DATA.findall(message))
@@ -57,7 +58,7 @@ def _user_of_a_name(graphs: list[Graph], message: str) -> Node | None:
 
 
 def error_line(record: Record) -> str:
-    """The line of a failed record's log that its finding gives as the cause, or else its first error."""
+    """Returns the line of a failed record's log that its finding gives as the cause, or else its first error."""
     if record.status != "failed" or not (log := record.log):
         return ""
     findings = cast("ReadableSession", record._session)._findings()
@@ -67,5 +68,5 @@ def error_line(record: Record) -> str:
 
 
 def cause_of(record: Record) -> str:
-    """Why it failed, in a line, or nothing. Around native code, an exception says only that something did."""
+    """Returns why it failed, in a line, or nothing. Around native code, an exception says only that something did."""
     return error_line(record) or str(record.error or "")

@@ -21,9 +21,10 @@ from observatory.schema.programs import PROGRAM
 
 _USES = (INFERENCE, GENERATION, PROGRAM, LOWERING, EXPORT)
 _USES_READ = 10
+"""Only the latest calls can still be using a replaced object, and a loop may have made thousands."""
 
 NOTED_BY_CELLS = ("redone", "rebound", "held")
-"""The fields of a session's header from which its history is read."""
+"""These are the fields of a session's header from which its history is read."""
 
 
 def with_history_as_notes(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
@@ -46,7 +47,7 @@ def with_history_as_notes(session: ReadableSession, findings: list[Finding]) -> 
 
 
 def without_history(session: ReadableSession) -> ReadableSession:
-    """The session, except that `find` leaves out the records of objects that have been replaced."""
+    """Returns the session, except that `find` leaves out the records of objects that have been replaced."""
     history = _History(session)
     return cast("ReadableSession", _Present(session, history)) if history.has_any() else session
 
@@ -76,7 +77,7 @@ class _History:
         return bool(self._redone or self._rebound)
 
     def is_history(self, call: Record) -> bool:
-        """Whether what was found in this call no longer says anything about the notebook as it is now."""
+        """Says whether what was found in this call no longer says anything about the notebook as it is now."""
         if self.has_since_succeeded(call):
             return True
         return self.has_any() and call.id not in self._in_use and self._is_past(call)
@@ -86,11 +87,11 @@ class _History:
         return call.status == "failed" and success_in_a_later_cell(self._session, call) is not None
 
     def _is_past(self, call: Record) -> bool:
-        """Whether it, or what it was made from, has been replaced since, and no variable holds its product."""
+        """Says whether it, or what it was made from, has been replaced since, and no variable holds its product."""
         return call.id not in self._held and any(self._successor(it) > call.id for it in _descent(call))
 
     def _late_uses(self) -> Iterator[tuple[Record, list[Record]]]:
-        """The calls that built on others which had already been replaced, with those. Inferences come first."""
+        """Yields the calls that built on others which had already been replaced, with those. Inferences come first."""
         for kind in _USES:
             for use in reversed(self._session.find(kind, last=_USES_READ)):
                 if use.parent is None and not self._is_past(use):
@@ -99,7 +100,7 @@ class _History:
                         yield use, replaced
 
     def _successor(self, call: Record) -> int:
-        """The id of the call that took this one's place, or 0. To go on from a call is not to replace it."""
+        """Returns the id of the call that took this one's place, or 0. To go on from a call is not to replace it."""
         if call.id in self._held:
             return 0
         cell, _ = call._body.get("cell") or ("", 0)
@@ -110,7 +111,7 @@ class _History:
 
 
 def _descent(call: Record) -> list[Record]:
-    """A call of the user's and those that it was made from, newest first."""
+    """Returns a call of the user's and those that it was made from, newest first."""
     return list(dict.fromkeys(record.root for record in (call, *call.lineage())))
 
 

@@ -18,18 +18,21 @@ from observatory.schema.views import Link, Table, Tone
 from observatory.schema.words import counted, duration, size
 
 _TABLES_READ = 20
+"""Each table is decoded whenever findings are read, and a loop may make hundreds of programs."""
 _MINOR = ("why", "type", "multiply-adds", "source")
 _SHARE_THAT_STANDS_OUT = 0.1
+"""At most ten rows can each hold a tenth, so the list stays short."""
 _BYTES_DIFFER = 0.01
 """Padding and names move a few bytes between any two builds."""
 _TIMES_DIFFER = 2.0
 _SHARE_OF_TIME_THAT_MATTERS = 0.1
-"""Times vary, so a row's counts as changed only if it doubles or halves, by a tenth of the slower inference."""
+"""Times vary, so a row's time has changed only if it doubles or halves, by a tenth of the slower inference."""
 _DECIBELS_DIFFER = 3.0
+"""A row's error has changed once its power has doubled or halved."""
 
 
 def layer_tables(session: ReadableSession) -> list[tuple[Record, Layers]]:
-    """Those of the session's last programs, the newest last."""
+    """Returns the tables of the session's last programs, the newest last."""
     return [(it, it.read(Layers)) for it in session.find(LAYERS, status="ok", last=_TABLES_READ)]
 
 
@@ -38,7 +41,10 @@ def newest_layers(session: ReadableSession) -> Layers | None:
 
 
 def names_of(layers: Layers) -> list[list[str]]:
-    """For each row, the names that lead to it in the tree. Where there are several methods, they come first."""
+    """Returns, for each row, the names that lead to it in the tree.
+
+    Where there are several methods, they come first.
+    """
     several = len(layers.methods) > 1
     return [
         [
@@ -52,12 +58,11 @@ def names_of(layers: Layers) -> list[list[str]]:
 @dataclass
 class _Branch:
     rows: list[Row] = field(default_factory=list)
-    """All that are in it, at any depth."""
     children: dict[str, _Branch] = field(default_factory=dict)
 
 
-def layer_tree(layers: Layers, title: str = "Layers", note: str = "") -> Table:
-    """Every row under the modules that hold it, each of which sums up what is in it."""
+def layer_tree(layers: Layers, note: str = "") -> Table:
+    """Returns every row under the modules that hold it, each of which sums up what is in it."""
     root = _Branch()
     for row, names in zip(layers.rows, names_of(layers), strict=True):
         branch = root
@@ -75,7 +80,7 @@ def layer_tree(layers: Layers, title: str = "Layers", note: str = "") -> Table:
             yield from walk(child, own_path, depth + 1)
 
     lines = list(walk(root, "", 0))
-    table = _table(title, layers, [(path, row) for path, row, _ in lines], note)
+    table = _table("Layers", layers, [(path, row) for path, row, _ in lines], note)
     table.depths = [depth for _, _, depth in lines]
     return table
 
@@ -128,7 +133,7 @@ def _table(title: str, layers: Layers, rows: Sequence[tuple[str, Row]], note: st
 
 
 def rows_that_stand_out(layers: Layers, most: int = 8, modules: Iterable[str] = ()) -> Table:
-    """The rows of `modules`, then those that hold a tenth of the bytes or of the time, or add the most error."""
+    """Returns the rows of `modules`, then those with a tenth of the bytes or of the time, or the most error."""
     wanted = {module for module in modules if module}
 
     def weight(row: Row) -> float:
@@ -152,7 +157,7 @@ def rows_that_stand_out(layers: Layers, most: int = 8, modules: Iterable[str] = 
 
 
 def totals_of(layers: Layers) -> str:
-    """The size, the share of work in integers and the times, in words."""
+    """Returns the size, the share of work in integers and the times, in words."""
     parts = [size(layers.size)]
     if layers.integer_share:
         parts.append(f"{layers.integer_share:.0%} of the multiply-adds in integers")
@@ -165,7 +170,7 @@ def totals_of(layers: Layers) -> str:
 
 
 def changed_rows(before: Layers, after: Layers, names: tuple[str, str] = ("before", "after")) -> Table:
-    """The rows that differ, the largest change first. A cell that changed reads `float32 → int8`."""
+    """Returns the rows that differ, the largest change first. A cell that changed reads `float32 → int8`."""
     several = len({*before.methods, *after.methods}) > 1
     old, new = ({(row.method, row.path): row for row in it.rows} for it in (before, after))
     whole_ms = max((it.total_ms for table in (before, after) for it in table.times.values()), default=0.0)

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 _LONGEST = 4000
+"""Many patterns are searched in each line, and a line of dumped data may have megabytes."""
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _TIME = r"(?:(?:\d{4}-)?\d\d-\d\d +)?\d[\d:]*\.\d+(?: [+-]\d{4})?"
 _LEVEL = r"(?P<level>[VDIWEFA])"
@@ -16,7 +17,7 @@ _FRACTION = r"\.\d+(?: [+-]\d{4})?\s+"
 _BEFORE_THE_FORM = re.compile(rf"(?:{_TIME}:? +|(?:(?:\d{{4}}-)?\d\d-\d\d +)?(?:\d\d:\d\d:\d\d|\d{{1,10}}))$")
 THREADTIME = re.compile(rf"{_FRACTION}(?:\w+:?\s+)??{_PID}\s+\d+\s+{_LEVEL}\s+(?P<tag>.*?) *:(?:\s|$)")
 LONG = re.compile(rf"\[ +(?P<time>{_TIME}) +{_USER}{_PID}: *(?:0x)?\w+ {_LEVEL}/(?P<tag>.{{1,100}}?) *\]\s*$")
-"""The line that `logcat -v long` puts above each message."""
+"""This is the line that `logcat -v long` puts above each message."""
 # As liblog's logprint.cpp and Android Studio write them. A tool may have put anything in front.
 _LOGCAT = [
     THREADTIME,
@@ -75,18 +76,17 @@ _HARMLESS = re.compile(
 class Line(NamedTuple):
     raw: str
     text: str
-    """Without the loggers' prefixes."""
+    """This is the line without the loggers' prefixes."""
     level: str = ""
-    """F, E, W, I or D. Empty where no logger gave one."""
+    """This is F, E, W, I or D, and is empty where no logger gave one."""
     tag: str = ""
     source: str = ""
-    """Such as `method.cpp:12`."""
     pid: int | None = None
-    """Set for a line of logcat, and 0 where its form leaves the process out."""
+    """A line of logcat has this, and has 0 where its form leaves the process out."""
 
     @property
     def is_bare(self) -> bool:
-        """Whether no logger wrote it, so that it may be the shell's, the C++ library's or a model's."""
+        """Says whether no logger wrote it, so that it may be the shell's, the C++ library's or a model's."""
         return not (self.level or self.source)
 
 
@@ -106,7 +106,7 @@ def is_logcats(header: re.Match[str]) -> bool:
 
 
 def start_of(header: re.Match[str]) -> int:
-    """Where the logger's own part of the line begins, with its time."""
+    """Returns where the logger's own part of the line begins, with its time."""
     time = _BEFORE_THE_FORM.search(header.string, max(0, header.start() - 40), header.start())
     return time.start() if time and is_logcats(header) else header.start()
 
@@ -118,7 +118,7 @@ def parse_line(raw: str) -> Line:
 
 
 def line_after(header: re.Match[str] | None, raw: str) -> Line:
-    """As `parse_line`, for a cleaned line whose header has been looked for."""
+    """Does what `parse_line` does, for a cleaned line whose header has been looked for."""
     line = Line(raw, raw.lstrip())
     if header:
         line = _with(Line(raw[start_of(header) :], raw), header)
@@ -153,7 +153,7 @@ def is_harmless(line: str) -> bool:
 
 
 def level_of(line: str) -> str:
-    """E, W, I or D, for a line of ExecuTorch's log, QNN's or logcat."""
+    """Returns e, W, I or D, for a line of ExecuTorch's log, QNN's or logcat."""
     if is_harmless(line):
         return "I"
     return parse_line(line).level.replace("F", "E") or ("E" if _SOUNDS_LIKE_AN_ERROR.search(line) else "I")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from observatory.analysis.programs import records_behind
 from observatory.analysis.readable import ReadableSession
 from observatory.archive.records import Record
 from observatory.schema.export import EXPORT
@@ -36,11 +37,8 @@ def with_models_named(
 
 
 def _label(record: Record, in_a_loop: bool) -> str:
-    """Empty for a program of several models, of which the finding names the method itself."""
-    related = {
-        *record.root.children,
-        *(it for start in (record, record.root) for it in (start, *start.lineage())),
-    }
+    """Names a record's model. A program of several has no label, as the finding names the method itself."""
+    related = {*record.root.children, *records_behind(record)}
     exports = [it for it in related if it.kind == EXPORT and isinstance(it.data, dict)]
     classes = {str(it.data.get("model", "")) for it in exports if not it.sources}
     loops = {str(it.data["loop"]) for it in exports if it.data.get("loop")}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from observatory.analysis.endings import last_stage
 from observatory.analysis.readable import ReadableSession
 from observatory.archive.codec import structure
 from observatory.schema.failures import Failure
@@ -14,6 +15,7 @@ LENS_FAILED = "lens failure"
 TARGET_MOVED = "missing hook"
 
 _UNEXPLAINED_SHOWN = 50
+"""A loop may fail thousands of times, and its latest failures say the same as the rest."""
 
 
 def strict() -> bool:
@@ -80,7 +82,7 @@ def unexplained(session: ReadableSession, findings: list[Finding]) -> Iterator[F
         yield Finding(
             "session.failed",
             "error",
-            next((record.stage for record in session.find(last=1)), None) or "export",
+            last_stage(session),
             f"The run ended with {error}",
             "It was raised outside any recorded call.",
             where=at.where if at else Where(),

@@ -13,20 +13,30 @@ from observatory.schema.programs import PROGRAM
 
 
 def program_with(session: ReadableSession, digest: str) -> Record | None:
-    """The newest `to_executorch` of the session that made these very bytes."""
+    """Returns the newest `to_executorch` of the session that made these very bytes."""
     made = reversed(session.find(PROGRAM, status="ok")) if digest else ()
     return next((record for record in made if record.data.get("digest") == digest), None)
 
 
+def records_behind(record: Record) -> list[Record]:
+    """Returns the record, the user's call that it is part of, and all that either was made from."""
+    return [it for start in (record, record.root) for it in (start, *start.lineage())]
+
+
+def calls_behind(record: Record) -> set[Record]:
+    """Returns the user's own calls that led to a record."""
+    return {it.root for it in records_behind(record)}
+
+
 def partitionings_behind(session: ReadableSession, record: Record) -> list[Record]:
-    """The partitioners' choices that went into a lowering or a program."""
+    """Returns the partitioners' choices that went into a lowering or a program."""
     family = {each.root.id for each in (record, *record.root.lineage())}
     return [it for it in session.find(PARTITION) if it.root.id in family]
 
 
 def line_that_built(record: Record, modules: Iterable[str]) -> dict[str, str]:
-    """`file:line` for those modules of a record's model that a top-level Sequential calls, or that are in such."""
-    exports = (it for start in (record, record.root) for it in (start, *start.lineage()) if it.kind == EXPORT)
+    """Returns `file:line` for those of the modules that are, or are in, the layers of a top-level Sequential."""
+    exports = (it for it in records_behind(record) if it.kind == EXPORT)
     known = [lines for export in exports if (lines := export.data.get("built_at"))]
     if not known or any(lines != known[0] for lines in known):  # Several models may have the same paths.
         return {}
@@ -41,7 +51,7 @@ def line_that_built(record: Record, modules: Iterable[str]) -> dict[str, str]:
 
 
 def nodes_calling(program: Record, kernel: str) -> Iterator[Node]:
-    """The nodes of a program's graphs that call a kernel such as `aten::add.out`."""
+    """Yields the nodes of a program's graphs that call a kernel such as `aten::add.out`."""
     op = kernel.replace("::", ".")
     for graph in program.graphs.values():
         yield from (node for node in graph if node.op in (op, f"{op}.default"))

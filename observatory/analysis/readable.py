@@ -28,7 +28,7 @@ class ReadableSession(Protocol):
     path: Path
     _reader: Reader
     _stopped: str
-    """Why its recording gave up in this process, or an empty string."""
+    """This is why its recording gave up in this process, or an empty string."""
 
     @property
     def status(self) -> str: ...

@@ -15,6 +15,7 @@ from observatory.schema.generation import GENERATION
 from observatory.schema.inference import INFERENCE
 
 _LATER_CALLS_LOOKED_AT = 200
+"""A retry comes soon after its failure, and reading every later record of a long loop would be slow."""
 
 
 def with_retries_as_notes(session: ReadableSession, findings: list[Finding]) -> list[Finding]:
@@ -33,7 +34,7 @@ def with_retries_as_notes(session: ReadableSession, findings: list[Finding]) -> 
 
 
 def success_in_a_later_cell(session: ReadableSession, failed: Record) -> Record | None:
-    """In a notebook, the same call as it succeeded after the cell that it ended."""
+    """Returns the same call as it succeeded in a notebook, after the cell that it ended."""
     cell = failed._body.get("cell")
     if cell is None:
         return None
@@ -49,7 +50,7 @@ def _retry_of(session: ReadableSession, failed: Record) -> Record | None:
 
 
 def _successes_after(session: ReadableSession, failed: Record) -> Iterator[Record]:
-    """The user's later calls of the same kind, about the same model and method, that did not fail."""
+    """Yields the user's later calls of the same kind, about the same model and method, that did not fail."""
     if failed.status != "failed" or failed.error is None or failed._body.get("own"):
         return
     later = session._reader.records(
@@ -69,14 +70,14 @@ def _is_the_next_of_a_series(failed: Record, later: Record) -> bool:
 
 
 def _subject(record: Record) -> tuple[Any, ...]:
-    """What the call was about, whatever its options."""
+    """Returns what the call was about, whatever its options."""
     data = record.data if isinstance(record.data, dict) else {}
     models = _models(record)
     return (models, data.get("method")) if models else (record.name.partition(" #")[0], data.get("method"))
 
 
 def _models(record: Record) -> set[str]:
-    """The first exports behind a record. Later ones are of graphs that were made from them."""
+    """Returns the first exports behind a record. Later ones are of graphs that were made from them."""
     related = (record, *record.children, *record.lineage())
     exports = [it for it in related if it.kind == EXPORT and not it.sources and isinstance(it.data, dict)]
     return {f"{it.data.get('model')} {it.data.get('parameters')}" for it in exports}

@@ -15,7 +15,7 @@ TOPICS = ("accuracy", "on Arm", "tokens", "delegation", "size", "memory", "decod
 
 
 def scores_of(session: ReadableSession) -> list[tuple[str, Score]]:
-    """Each with the name of its lens. An older program's figures do not stand beside a newer one's."""
+    """Returns each score with its lens's name. An older program's figures do not stand beside a newer one's."""
     made = [
         it.root for kind in (CONVERT, LOWERING, PROGRAM) for it in session.find(kind, status="ok", last=1)
     ]
@@ -24,7 +24,7 @@ def scores_of(session: ReadableSession) -> list[tuple[str, Score]]:
     steps = {it.root for it in (newest, *newest.lineage())} if newest else set()
 
     def is_current(score: Score) -> bool:
-        """It is a step on the way to the newest, or measures one, or measures a program from elsewhere."""
+        """Says whether it is a step on the way to the newest, or measures one, or measures a program from elsewhere."""
         record = session.record(score.record).root
         if record._keys("graphs"):
             return record in steps

@@ -20,7 +20,10 @@ _ENDINGS = {"failed": "failed", "interrupted": "was cut short", "running": "is s
 
 @dataclass
 class RecordedStage:
-    """A call of the user's that makes a graph. Lowering calls in a row are one, as they can be made as one."""
+    """Describes a call of the user's that makes a graph.
+
+    Lowering calls in a row are one, as they can be made as one.
+    """
 
     calls: list[Record]
     passes: list[Record]
@@ -40,12 +43,12 @@ Pair = tuple[RecordedStage | None, RecordedStage | None]
 class Parting(NamedTuple):
     words: str
     left: tuple[Record, str] | None = None
-    """A record and a method, where there are two graphs to set side by side."""
+    """Each side has a record and a method, where there are two graphs to set side by side."""
     right: tuple[Record, str] | None = None
 
 
 def paired_stages(first: ReadableSession, second: ReadableSession) -> list[Pair]:
-    """By their kinds, in order. A stage that only one session has is paired with None."""
+    """Pairs the stages by their kinds, in order. A stage that only one session has is paired with None."""
     left, right = _stages(first), _stages(second)
     kinds = ([stage.last.kind for stage in stages] for stages in (left, right))
     pairs: list[Pair] = []

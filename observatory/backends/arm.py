@@ -92,9 +92,10 @@ class EthosU(_Arm):
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterator[Edit]:
         yield from super().edits(pipeline, suspects)
         for call in pipeline.calls("EthosUCompileSpec"):
-            for mode in _MEMORY_MODES if call.value("memory_mode") else ():
-                if mode != call.value("memory_mode"):
-                    yield SetArgument(call, "memory_mode", mode)
+            if call.value("memory_mode"):
+                for mode in _MEMORY_MODES:
+                    if mode != call.value("memory_mode"):
+                        yield SetArgument(call, "memory_mode", mode)
             if "u85" not in call.value("target").lower() and not call.value("system_config"):
                 yield SetArgument(call, "target", _NEWEST_NPU, is_probe=True)
 

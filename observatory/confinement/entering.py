@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import os
@@ -19,7 +20,7 @@ _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "WANDB_MODE": "of
 
 
 class Kind(enum.Enum):
-    """What holds confined code. The strongest comes first."""
+    """Names what holds confined code. The strongest comes first."""
 
     OVERLAY = "overlay"
     DENY = "deny"
@@ -41,12 +42,12 @@ _in_force: Kind | None = None
 
 
 def in_force() -> Kind | None:
-    """The confinement of this process, which a fork inherits. It is None in the user's own process."""
+    """Returns the confinement of this process, which a fork inherits. It is None in the user's own process."""
     return _in_force
 
 
 def chosen() -> Kind:
-    """The strongest kind that `OBSERVATORY_CONFINEMENT` allows."""
+    """Returns the strongest kind that `OBSERVATORY_CONFINEMENT` allows."""
     setting = os.environ.get("OBSERVATORY_CONFINEMENT") or Kind.OVERLAY.value
     if setting not in (names := [kind.value for kind in Kind]):
         raise unknown("value of OBSERVATORY_CONFINEMENT", setting, names)
@@ -54,7 +55,7 @@ def chosen() -> Kind:
 
 
 def available() -> Kind:
-    """The strongest kind that is allowed, and that this machine gives."""
+    """Returns the strongest kind that is allowed, and that this machine gives."""
     if _in_force:
         return _in_force
     if chosen() is Kind.OVERLAY and _overlay_works():
@@ -108,7 +109,7 @@ def _denial_works() -> bool:
 
 @functools.cache
 def _overlay_works() -> bool:
-    """It is tried in a child. Ubuntu lets a process enter a user namespace, and then leaves it there helpless."""
+    """Tries an overlay in a child. Ubuntu lets a process enter a user namespace, and then leaves it there helpless."""
     if sys.platform != "linux":
         return False
     from observatory.confinement import overlay
@@ -127,10 +128,8 @@ def _overlay_works() -> bool:
         os.close(answer)
         with open(answers, "rb") as pipe:
             works = pipe.read() == b"y"
-        try:
+        with contextlib.suppress(ChildProcessError):  # Where the user ignores SIGCHLD, the kernel reaps it.
             os.waitpid(child, 0)
-        except ChildProcessError:  # The user ignores SIGCHLD, so the kernel has reaped it.
-            return works
     return works
 
 

@@ -43,7 +43,7 @@ def _open_descriptors() -> dict[int, os.stat_result]:
 
 
 def _stand_in(descriptor: int, status: os.stat_result, is_mapped: bool) -> int | None:
-    """A descriptor through which nothing reaches the parent, or None where the old one can stay."""
+    """Returns a descriptor through which nothing reaches the parent, or None where the old one can stay."""
     import fcntl
 
     mode, access = status.st_mode, fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE

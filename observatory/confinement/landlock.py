@@ -25,18 +25,18 @@ _ALLOW, _ANSWER_WITH_ERRNO = 0x7FFF0000, 0x00050000
 
 _IO_URING_SETUP = 425
 _NEWER_METADATA_CALLS = (452, 463, 466)
-"""fchmodat2, setxattrat and removexattrat, which have the same numbers on every architecture."""
+"""These are fchmodat2, setxattrat and removexattrat, which have the same numbers on every architecture."""
 
 
 @dataclass(frozen=True)
 class _Calls:
-    """The numbers of one architecture's system calls."""
+    """Holds the numbers of one architecture's system calls."""
 
     architecture: int
     socket: int
     truncate: int
     metadata: tuple[int, ...]
-    """The families of chmod, chown, utime, setxattr and removexattr."""
+    """These are the families of chmod, chown, utime, setxattr and removexattr."""
 
 
 _CALLS = {

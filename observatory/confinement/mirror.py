@@ -19,7 +19,8 @@ class Mirror:
         self._nowhere = scratch / "removed"
         self._removed: set[Path] = set()
         self._names: set[str] = set()
-        """The last parts of all paths that were changed. Most paths have none of them, and need no more thought."""
+        """These are the last parts of all paths that were changed. Most paths have none of them, and need no more
+        thought."""
 
     def for_reading(self, given: Any) -> Any:
         parts = os.path.abspath(os.fsdecode(given)).split(os.sep)
@@ -40,12 +41,15 @@ class Mirror:
             raise _error(errno.ENOENT, given)
         own.parent.mkdir(parents=True, exist_ok=True)
         if os.path.isfile(old) and not own.exists():
-            shutil.copyfile(old, own) if keep_content else own.touch()
+            if keep_content:
+                shutil.copyfile(old, own)
+            else:
+                own.touch()
         self._names |= {real.name, Path(os.fsdecode(given)).name}
         return str(own)
 
     def names_in(self, given: Any) -> list[str] | None:
-        """A folder's entries, or None if nothing in it has changed."""
+        """Returns a folder's entries, or None if nothing in it has changed."""
         if (real := self._real(given)) is None:
             return None
         if not (self._own(real).is_dir() or self._is_removed(real)):
@@ -70,7 +74,10 @@ class Mirror:
             self._removed.add(parent / path.name)
             self._names.add(path.name)
             (own := self._own(parent / path.name)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.rmtree(own) if own.is_dir() and not own.is_symlink() else own.unlink(missing_ok=True)
+        if own.is_dir() and not own.is_symlink():
+            shutil.rmtree(own)
+        else:
+            own.unlink(missing_ok=True)
 
     def move(self, source: Any, target: Any) -> None:
         old, new = self.for_reading(source), self.for_writing(target, keep_content=False)
@@ -81,7 +88,10 @@ class Mirror:
         self.remove(source)
 
     def _real(self, given: Any) -> Path | None:
-        """The user's file that a path leads to. It is None for a device and for the scratch folder's own files."""
+        """Returns the user's file that a path leads to.
+
+        It is None for a device and for the scratch folder's own files.
+        """
         real = Path(os.path.realpath(os.fsdecode(given)))
         is_no_file = os.fsdecode(given).startswith(_NOT_FILES) and not real.is_relative_to("/dev/shm")
         return None if is_no_file or real.is_relative_to(self._scratch) else real

@@ -26,7 +26,7 @@ _CAPABILITIES_VERSION = 0x20080522
 _OF_THE_KERNEL = ("/proc", "/sys", "/dev")
 _SHARED_MEMORY = "/dev/shm"
 _MOST_OVERLAYS = 48
-"""Each takes a third of a millisecond. A host of containers has thousands of folders beside its mounts."""
+"""Each overlay takes a third of a millisecond. A host of containers has thousands of folders beside its mounts."""
 
 
 def try_out(scratch: Path) -> None:
@@ -79,7 +79,7 @@ def _enter_namespaces(network: bool) -> bool:
 
 
 def _mounts() -> dict[str, bool]:
-    """Whether each mount point can be written to."""
+    """Says, for each mount point, whether it can be written to."""
     found = {}
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         point, options = line.split()[4:6]
@@ -89,7 +89,7 @@ def _mounts() -> dict[str, bool]:
 
 
 def _beside_the_mounts(mounts: dict[str, bool]) -> tuple[list[str], list[str]]:
-    """The largest folders with no mount inside, since only those take an overlay without root.
+    """Returns the largest folders with no mount inside, since only those take an overlay without root.
 
     Also the sockets and named pipes outside them. A read-only mount does not keep those from being used.
     """
@@ -98,7 +98,8 @@ def _beside_the_mounts(mounts: dict[str, bool]) -> tuple[list[str], list[str]]:
     while waiting:
         folder = waiting.pop()
         if folder not in above_a_mount:
-            folders += [folder] if mounts.get(folder, True) else []
+            if mounts.get(folder, True):
+                folders.append(folder)
             continue
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in (it for it in entries if it.path not in _OF_THE_KERNEL):

@@ -100,9 +100,8 @@ def redirect_writes(scratch: Path) -> None:
         _replace(owner, "open", open_file)
     _replace(sys.modules["_io"], "open_code", read)
     _replace(io, "open_code", read)
-    vars(sys.modules["tokenize"])["_builtin_open"] = (
-        builtins.open
-    )  # Tracebacks and `inspect` read through it.
+    # Tracebacks and `inspect` read through it.
+    vars(sys.modules["tokenize"])["_builtin_open"] = builtins.open
     _replace(shutil, "rmtree", remove_tree)
     _replace_once_imported("sqlite3", ("connect",), write)
     _replace_once_imported("torch._C", ("PyTorchFileWriter",), write)
@@ -165,7 +164,7 @@ def _replace(owner: Any, name: str, replacement: Replacement) -> None:
 
 
 class _Entry:
-    """What `os.scandir` yields for a folder that has changed."""
+    """Stands for what `os.scandir` yields, in a folder that has changed."""
 
     def __init__(self, folder: Any, name: str, mirror: Mirror) -> None:
         self.name, self.path = name, os.path.join(folder, name)

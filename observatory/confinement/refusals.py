@@ -30,7 +30,7 @@ class Refusal(enum.Enum):
 
 
 def refuse_connections_from_python() -> None:
-    """The kernel refuses them too. This gives one error for all, at once, where a name's look-up could wait."""
+    """Refuses connections at once and with one error. The kernel refuses them too, but a name's look-up could wait."""
 
     def refuse(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "socket.getaddrinfo" or (event == "socket.connect" and isinstance(arguments[1], tuple)):
@@ -40,7 +40,7 @@ def refuse_connections_from_python() -> None:
 
 
 def refusal_behind(chain: Iterable[BaseException], denies_writes: bool, network: bool) -> Refusal | None:
-    """What the code was refused, if that is what an exception and its causes come from."""
+    """Returns what the code was refused, if that is what an exception and its causes come from."""
     for error in chain:
         number, programs = getattr(error, "errno", None), _programs_that_failed(error)
         wants_network = (
@@ -58,7 +58,7 @@ def refusal_behind(chain: Iterable[BaseException], denies_writes: bool, network:
 
 
 def _programs_that_failed(error: BaseException) -> list[str]:
-    """From the error itself, or else from a failed process that the code looked at just before it raised."""
+    """Names them from the error, or else from a failed process that the code looked at just before it raised."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     nearby = list(frames[-1].f_locals.values()) if frames and not isinstance(error, AssertionError) else []
     commands = [it.args for it in nearby if isinstance(it, subprocess.CompletedProcess) and it.returncode]

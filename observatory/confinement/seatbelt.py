@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def profile(scratch: Path, network: bool) -> str:
-    """The rules in Apple's sandbox language, in which a later rule overrides an earlier one."""
+    """Returns the rules in Apple's sandbox language, in which a later rule overrides an earlier one."""
     writable = (
         f'(subpath {json.dumps(str(scratch), ensure_ascii=False)}) (literal "/dev/null") (subpath "/dev/fd")'
     )

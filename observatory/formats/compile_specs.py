@@ -7,24 +7,25 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from observatory.formats.flatbuffer import Flat
+from observatory.formats.flatbuffer import FlatTable
 from observatory.formats.installed import installed_text
 
 _QNN_KEY = "qnn_compile_spec"
 _LONGEST_TEXT = 200
+"""An option is shown in one cell of a table, and a longer value is a blob."""
 _SCALARS = {"bool": "<?", "int": "<i", "uint": "<I", "long": "<q", "ulong": "<Q"}
 
 
 class _Schema(NamedTuple):
     tables: dict[str, list[tuple[str, str, str]]]
-    """Each field's name, type and default."""
+    """This has each field's name, type and default."""
     enums: dict[str, dict[int, str]]
 
 
 def options_in(key: str, value: bytes) -> dict[str, Any]:
     """QNN's one spec is a flatbuffer. It gives every field, as in `backend_options.htp_options.precision`."""
     if key == _QNN_KEY and _qnn_schema().tables:
-        return dict(_fields(Flat(value), "QnnExecuTorchOptions", ""))
+        return dict(_fields(FlatTable(value), "QnnExecuTorchOptions", ""))
     text = value.decode(errors="replace")
     if len(value) <= _LONGEST_TEXT and text.isprintable() and "\N{REPLACEMENT CHARACTER}" not in text:
         return {key: text}
@@ -32,7 +33,7 @@ def options_in(key: str, value: bytes) -> dict[str, Any]:
 
 
 def qnn_targets(delegates: list[dict[str, Any]]) -> tuple[list[str], list[int]]:
-    """The SoCs and Hexagon versions that delegates' options name."""
+    """Returns the SoCs and Hexagon versions that delegates' options name."""
     # With `online_prepare` it is compiled on the device, for whatever that is.
     options = [it for each in delegates if not each.get("online_prepare") for it in each.items()]
     socs = {str(value) for name, value in options if name.endswith("soc_info.soc_model")} - {"UNKNOWN_SM"}
@@ -40,7 +41,7 @@ def qnn_targets(delegates: list[dict[str, Any]]) -> tuple[list[str], list[int]]:
     return sorted(socs), sorted({int(found[1]) for found in versions if found})
 
 
-def _fields(table: Flat, kind: str, path: str) -> Iterator[tuple[str, Any]]:
+def _fields(table: FlatTable, kind: str, path: str) -> Iterator[tuple[str, Any]]:
     schema = _qnn_schema()
     for number, (name, of, default) in enumerate(schema.tables[kind]):
         if of in schema.enums:
@@ -60,7 +61,7 @@ def _fields(table: Flat, kind: str, path: str) -> Iterator[tuple[str, Any]]:
 
 @functools.cache
 def _qnn_schema() -> _Schema:
-    """From its text, since importing the Qualcomm backend loads torch and can set off an SDK download."""
+    """Parses the schema's text, since importing the Qualcomm backend loads torch and can set off an SDK download."""
     text = re.sub("//.*", "", installed_text("backends/qualcomm/serialization/qc_compiler_spec.fbs"))
     tables = {
         name: re.findall(r"(\w+)\s*:\s*([\w\[\]]+)\s*(?:=\s*(\w+))?[^;]*;", body)

@@ -12,7 +12,7 @@ class Meaning(NamedTuple):
 
     @property
     def has_a_cure(self) -> bool:
-        """False where the code is too general to say what to do."""
+        """Says whether the code is specific enough to tell what to do."""
         return self.fix is not _READ_THE_LOG
 
 

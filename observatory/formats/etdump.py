@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from observatory.errors import ObservatoryError
 from observatory.formats.dtypes import MOST_DIMENSIONS, dtype_of
-from observatory.formats.flatbuffer import DAMAGE, Flat
+from observatory.formats.flatbuffer import DAMAGE, FlatTable
 from observatory.schema.files import IntermediateValue
 from observatory.schema.plain import plain
 from observatory.schema.programs import Value
@@ -39,13 +39,13 @@ def is_etdump(head: bytes) -> bool:
 
 
 def read_runs(data: bytes, most: int) -> tuple[list[list[Event]], int]:
-    """The last `most` executions, and how many there are in all."""
+    """Returns the last `most` executions, and how many there are in all."""
     with _executions(data) as runs:
         return [list(_events(run)) for run in runs[-most:]], len(runs)
 
 
 def read_values(data: bytes, buffer: Path | None) -> list[IntermediateValue]:
-    """The tensors of the last execution. Their contents are in the debug buffer, a file of its own."""
+    """Returns the tensors of the last execution. Their contents are in the debug buffer, a file of its own."""
     with _executions(data) as runs:
         found = [pair for run in runs[-1:] for pair in _values(run)]
     if buffer:
@@ -55,17 +55,17 @@ def read_values(data: bytes, buffer: Path | None) -> list[IntermediateValue]:
 
 
 @contextlib.contextmanager
-def _executions(data: bytes) -> Iterator[list[Flat]]:
+def _executions(data: bytes) -> Iterator[list[FlatTable]]:
     if not is_etdump(data):
         raise ObservatoryError("it is not an ETDump")
     try:
-        root = Flat(data, 4 if data[8:12] == _IDENTIFIER else 0)  # The runtime puts a size in front.
+        root = FlatTable(data, 4 if data[8:12] == _IDENTIFIER else 0)  # The runtime puts a size in front.
         yield [run for run in root.tables(_RUNS) if run.text(_RUN_NAME) == "Execute"]
     except DAMAGE:
         raise ObservatoryError("it is cut short or damaged") from None
 
 
-def _events(run: Flat) -> Iterator[Event]:
+def _events(run: FlatTable) -> Iterator[Event]:
     for event in filter(None, (entry.table(_PROFILE_EVENT) for entry in run.tables(_EVENTS))):
         number = event.number(_DELEGATE_NUMBER, "<i", -1)
         theirs = event.text(_DELEGATE_NAME) or (f"operation {number}" if number != -1 else "")
@@ -75,8 +75,8 @@ def _events(run: Flat) -> Iterator[Event]:
         )
 
 
-def _values(run: Flat) -> Iterator[tuple[IntermediateValue, tuple[int, int]]]:
-    """Each with its offset in the buffer, and the width of an element."""
+def _values(run: FlatTable) -> Iterator[tuple[IntermediateValue, tuple[int, int]]]:
+    """Yields each tensor with its offset in the buffer, and the width of an element."""
     for event in filter(None, (entry.table(_DEBUG_EVENT) for entry in run.tables(_EVENTS))):
         if not (value := event.table(_VALUE)):
             continue

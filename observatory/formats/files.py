@@ -17,9 +17,11 @@ from observatory.schema.graph import Graph
 from observatory.schema.words import size
 
 _HEAD = 4096
+"""This much of a file is enough to tell its kind."""
 _LARGEST_HASHED = 2**26
+"""Hashing reads every weight, and a huge program is to open at once."""
 _LARGEST_ETDUMP = 2**30
-"""It is read whole. Its format cannot hold more than twice this."""
+"""An ETDump is read whole. Its format cannot hold more than twice this."""
 _BINARY_SUFFIXES = (".pte", ".ptd", ".etdump", ".etdp", ".etrecord", ".pt2")
 _KNOWN = "a .pte, a .ptd, an ETDump, an ETRecord, a .pt2 or the log of a run"
 
@@ -34,7 +36,7 @@ class Files:
 
 
 def read_files(given: Iterable[str | os.PathLike[str]], allow_pickle: bool) -> Files:
-    """All of them, or an error that names the file and what is wrong with it."""
+    """Reads all the files, or raises an error that names one and says what is wrong with it."""
     files, buffers = Files(), list[Path]()
     paths = list(dict.fromkeys(Path(path).expanduser() for path in given))
     heads = {path: _head(path) for path in paths}

@@ -8,8 +8,8 @@ from typing import Any
 DAMAGE = (struct.error, IndexError, KeyError, OverflowError, ValueError)
 
 
-class Flat:
-    """One table."""
+class FlatTable:
+    """Reads one table of a flatbuffer."""
 
     def __init__(self, data: Any, pointer: int = 0) -> None:
         self._data = data
@@ -38,22 +38,27 @@ class Flat:
     def text(self, field: int) -> str:
         return self.raw(field).decode(errors="replace")
 
-    def table(self, field: int) -> Flat | None:
-        return Flat(self._data, at) if (at := self._find(field)) else None
+    def table(self, field: int) -> FlatTable | None:
+        return FlatTable(self._data, at) if (at := self._find(field)) else None
 
-    def tables(self, field: int) -> list[Flat]:
-        start, count = self._vector(field)
-        return [Flat(self._data, start + 4 * index) for index in range(count)]
+    def member(self, field: int) -> FlatTable:
+        """Returns the table in a union, which a sound file always has."""
+        if (member := self.table(field)) is None:
+            raise IndexError("a union is empty")
+        return member
 
-    def item(self, field: int, index: int) -> Flat:
-        """One of `tables`."""
+    def tables(self, field: int) -> list[FlatTable]:
         start, count = self._vector(field)
-        return Flat(self._data, start + 4 * range(count)[index])
+        return [FlatTable(self._data, start + 4 * index) for index in range(count)]
+
+    def item(self, field: int, index: int) -> FlatTable:
+        start, count = self._vector(field)
+        return FlatTable(self._data, start + 4 * range(count)[index])
 
     def _find(self, field: int) -> int:
         entry = 4 + 2 * field
         offset = self._read("<H", self._fields + entry) if entry < self._read("<H", self._fields) else 0
-        return offset and self._at + offset
+        return self._at + offset if offset else 0
 
     def _vector(self, field: int) -> tuple[int, int]:
         if not (at := self._find(field)):

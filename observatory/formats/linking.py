@@ -28,7 +28,7 @@ EXTERNAL_DATA = Library("extension_flat_tensor", ("EXTENSION_FLAT_TENSOR",))
 
 _IN_THE_CORE = ("executorch_prim::", "aten::sym_size", "aten::sym_numel", "aten::_local_scalar_dense")
 _OPTIMIZED = ("aten::linear.out", "aten::_fft_c2r.out", "aten::_fft_r2c.out")
-"""In the optimized library, and not in every version's portable one."""
+"""These are in the optimized library, and not in every version's portable one."""
 _BY_NAMESPACE = {
     "dim_order_ops": PORTABLE,
     "et_copy": PORTABLE,
@@ -88,7 +88,7 @@ def library_of_kernel(kernel: str) -> Library | None:
 
 
 def is_unimplemented(kernel: str) -> bool:
-    """Whether it is an operator of PyTorch's for which the installed ExecuTorch has no kernel."""
+    """Says whether it is an operator of PyTorch's for which the installed ExecuTorch has no kernel."""
     return kernel.partition("::")[0] in _LISTED and library_of_kernel(kernel) is None
 
 
@@ -115,7 +115,7 @@ def advice_for_kernel(kernel: str) -> str:
 
 
 def advice_in_python(kernels: Sequence[str]) -> str:
-    """Empty unless the wheel has a module whose import registers one of them."""
+    """Returns an empty string unless the wheel has a module whose import registers one of the kernels."""
     known = [it for it in kernels if it.partition("::")[0] in _IMPORTS and library_of_kernel(it)]
     if not known:
         return ""

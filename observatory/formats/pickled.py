@@ -14,21 +14,22 @@ from observatory.recording.worker import confined
 from observatory.schema.graph import Graph
 
 _SECONDS = 1800
+"""A large model's graphs take minutes to load, so the limit only stops a hang."""
 
 
 @dataclass
 class Pickled:
     graphs: dict[str, dict[str, Graph]] = field(default_factory=dict)
-    """By stage, and then by method."""
+    """The graphs are kept by stage, and then by method."""
     handles: dict[str, dict[int, int]] = field(default_factory=dict)
-    """For each method's instructions, the debug handles that they have in the `EDGE` graphs."""
+    """For each method's instructions, this has their debug handles in the `EDGE` graphs."""
 
 
 EXPORTED, EDGE = "exported program", "edge program"
 
 
 def kind_of_zip(path: Path) -> str | None:
-    """From the names in it alone."""
+    """Tells an ETRecord from a `.pt2` by the names in the zip file alone."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
@@ -72,7 +73,7 @@ def _load(path: Path) -> Iterator[Pickled]:
 
 
 def with_places(graph: Graph, method: str, pickled: Pickled) -> Graph:
-    """A `.pte`'s instructions with the modules and source lines that its ETRecord knows."""
+    """Returns a `.pte`'s instructions with the modules and source lines that its ETRecord knows."""
     handles = pickled.handles.get(method, {})
     edge = {
         node.handle: node for node in pickled.graphs.get(EDGE, {}).get(method, ()) if node.role != "getitem"

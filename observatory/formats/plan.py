@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from observatory.formats.dtypes import MOST_DIMENSIONS, dtype_of
-from observatory.formats.flatbuffer import Flat
+from observatory.formats.flatbuffer import FlatTable
 from observatory.schema.graph import Graph, Node, family_of
 from observatory.schema.programs import Method, PlannedTensor, Value
 
@@ -23,22 +23,23 @@ _VALUE_KINDS |= {8: "doublelist", 9: "boollist", 10: "tensorlist", 11: "optional
 _KERNEL_CALL, _DELEGATE_CALL, _MOVE, _JUMP_IF_FALSE, _FREE = 1, 2, 3, 4, 5
 
 _LONGEST_LITERAL = 64
+"""A longer text or list is data, which an archive must not hold."""
 _BLANK = Node("", "", "", "", "", "", "", "", "", "", "", "", "", "", (), -1, 0)
 
 
 @dataclass
 class _Slot:
-    """One of a method's values."""
+    """Describes one of a method's values."""
 
     value: Value
     literal: Any = None
     members: list[int] | None = None
-    """Of a list, the slots of its items. An absent one is negative."""
+    """A list has the slots of its items here. An absent one is negative."""
     size: int = 0
     stored: int = 0
-    """The number of its data in the file, from 1."""
+    """This is the number of its data in the file, from 1."""
     place: tuple[int, int] | None = None
-    """Its arena and offset."""
+    """This is its arena and offset."""
     name: str = ""
     external: bool = False
 
@@ -48,15 +49,15 @@ class _Slot:
 
 
 class StoredValue(NamedTuple):
-    """A tensor whose data is in the program, or in a `.ptd` beside it."""
+    """Describes a tensor whose data is in the program, or in a `.ptd` beside it."""
 
     value: Value
     size: int
     number: int
-    """Of its data among the program's constants, or among its initial states."""
+    """This numbers its data among the program's constants, or among its initial states."""
     is_state: bool
     external_name: str
-    """Its key in the `.ptd`, if it is there."""
+    """This is its key in the `.ptd`, if it is there."""
 
 
 def tensor_value(scalar_type: int, sizes: list[int], order: list[int], dynamic: bool = False) -> Value:
@@ -69,13 +70,11 @@ def tensor_value(scalar_type: int, sizes: list[int], order: list[int], dynamic: 
     )
 
 
-def _union(table: Flat) -> tuple[int, Flat]:
-    if (member := table.table(1)) is None:
-        raise IndexError("a union is empty")
-    return table.number(0, "<B"), member
+def _union(table: FlatTable) -> tuple[int, FlatTable]:
+    return table.number(0, "<B"), table.member(1)
 
 
-def _slot(table: Flat) -> _Slot:
+def _slot(table: FlatTable) -> _Slot:
     number, member = _union(table)
     kind = _VALUE_KINDS[number]
     if kind == "tensor":
@@ -95,7 +94,7 @@ def _slot(table: Flat) -> _Slot:
     return slot
 
 
-def _tensor(table: Flat) -> _Slot:
+def _tensor(table: FlatTable) -> _Slot:
     scalar_type, sizes = table.number(_SCALAR_TYPE, "<b"), table.numbers(_SIZES, "i")
     slot = _Slot(
         tensor_value(scalar_type, sizes, table.numbers(_DIM_ORDER, "B"), bool(table.number(_DYNAMISM, "<b")))
@@ -117,8 +116,8 @@ def _shortened(items: list[Any]) -> list[Any] | str:
     return items if len(items) <= _LONGEST_LITERAL else f"<{len(items)} values>"
 
 
-def signature_of(table: Flat) -> tuple[str, Method, Any]:
-    """A method's name, its inputs and outputs, and its value if that is one constant."""
+def signature_of(table: FlatTable) -> tuple[str, Method, Any]:
+    """Returns a method's name, its inputs and outputs, and its value if that is one constant."""
     inputs, outputs = (
         [_slot(table.item(_VALUES, at)) for at in table.numbers(side, "i")] for side in (_INPUTS, _OUTPUTS)
     )
@@ -128,17 +127,17 @@ def signature_of(table: Flat) -> tuple[str, Method, Any]:
 
 
 class ExecutionPlan:
-    def __init__(self, table: Flat) -> None:
+    def __init__(self, table: FlatTable) -> None:
         self.name = table.text(_NAME)
         self.delegates = table.tables(_DELEGATES)
         self.delegate_nodes: dict[int, str] = {}
         self.delegate_calls: dict[int, int] = {}
-        """For each instruction that calls a delegate, its index in `delegates`."""
+        """For each instruction that calls a delegate, this has its index in `delegates`."""
         self._slots = slots = [_slot(value) for value in table.tables(_VALUES)]
         self._kernels = [".".join(filter(None, (it.text(0), it.text(1)))) for it in table.tables(_OPERATORS)]
         self._nodes: list[Node] = []
         self._writers: dict[int, int] = {}
-        """The node that last wrote each slot."""
+        """This has the node that last wrote each slot."""
         self._planned: dict[int, PlannedTensor] = {}
         self._step = self._last_step = 0
 
@@ -176,14 +175,14 @@ class ExecutionPlan:
             for at, it in enumerate(slots)
             if it.stored or it.external
         }
-        """By the name of the node, which the graph has only if an instruction reads the tensor."""
+        """The key is the name of the node, which the graph has only if an instruction reads the tensor."""
         self.constant: Any = None
         if not calls and not inputs and not any(slots[at].is_tensor for at in outputs):
             literals = [self._argument(at, {}) for at in outputs]
             self.constant = literals[0] if len(literals) == 1 else _shortened(literals)
 
-    def _instruction(self, kind: int, call: Flat) -> tuple[Node, list[int], list[int]]:
-        """The node, and the slots that it reads and writes."""
+    def _instruction(self, kind: int, call: FlatTable) -> tuple[Node, list[int], list[int]]:
+        """Returns the node, and the slots that it reads and writes."""
         first = call.number(0, "<i")
         if kind == _KERNEL_CALL:
             return self._kernel_call(self._kernels[first], call.numbers(1, "i"))
@@ -240,7 +239,7 @@ class ExecutionPlan:
             self._note_use(at, node.name)
 
     def _argument(self, at: int, inputs: dict[int, int], in_a_list: bool = False) -> Any:
-        """As `Node.args` has it. `inputs` gains the nodes that it refers to."""
+        """Returns an argument as `Node.args` has it. `inputs` gains the nodes that it refers to."""
         if at < 0:
             return None
         slot = self._slots[at]

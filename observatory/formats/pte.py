@@ -13,7 +13,8 @@ from typing import Any
 
 from observatory.errors import ObservatoryError
 from observatory.formats import compile_specs
-from observatory.formats.flatbuffer import DAMAGE, Flat
+from observatory.formats.contents import blob_of, specs_of
+from observatory.formats.flatbuffer import DAMAGE, FlatTable
 from observatory.formats.plan import ExecutionPlan, signature_of, tensor_value
 from observatory.schema.files import DataFile, DelegateInFile, Entry, ProgramFile
 from observatory.schema.graph import Graph
@@ -21,12 +22,10 @@ from observatory.schema.programs import Method
 from observatory.schema.words import size
 
 Pte = bytes | bytearray | str | PathLike[str]
-"""A program, or its path."""
 
 # Field numbers in ExecuTorch's program.fbs.
 _PLANS, _INLINE_BLOBS, _SEGMENTS, _NAMED_DATA = 1, 3, 4, 7
-_BACKEND, _BLOB, _SPECS, _LOCATION, _INDEX, _KEY, _SPEC = 0, 1, 2, 0, 1, 0, 1
-_OFFSET, _SIZE, _SEGMENT = 0, 1, 1
+_BACKEND, _KEY, _OFFSET, _SIZE, _SEGMENT = 0, 0, 0, 1, 1
 # And in flat_tensor.fbs.
 _PTD_SEGMENTS, _PTD_ENTRIES, _LAYOUT = 1, 2, 2
 
@@ -40,7 +39,7 @@ def is_ptd(head: bytes) -> bool:
 
 
 def digest_of(pte: bytes | bytearray | memoryview | str | PathLike[str]) -> str:
-    """Empty for a file that cannot be read."""
+    """Returns a program's SHA-256, or an empty string for a file that cannot be read."""
     if isinstance(pte, (bytes, bytearray, memoryview)):
         return hashlib.sha256(pte).hexdigest()
     digest = hashlib.sha256()
@@ -54,9 +53,9 @@ def digest_of(pte: bytes | bytearray | memoryview | str | PathLike[str]) -> str:
 
 
 def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
-    """The program, without its digest, and the graph of each method's instructions."""
+    """Returns the program, without its digest, and the graph of each method's instructions."""
     with mapped(path, b"ET12") as data:
-        root = Flat(data)
+        root = FlatTable(data)
         base = struct.unpack_from("<Q", data, 24)[0] if data[8:12] == b"eh00" else len(data)
         segments = _segment_sizes(root.tables(_SEGMENTS), base, len(data))
         plans = [ExecutionPlan(table) for table in root.tables(_PLANS)]
@@ -70,9 +69,8 @@ def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
             if plan.constant is not None:
                 program.constants[plan.name] = plan.constant
             for index, table in enumerate(plan.delegates):
-                place = table.table(_BLOB)
-                blob = (place.number(_LOCATION, "<b"), place.number(_INDEX, "<I")) if place else (0, 0)
-                blobs[blob] = (segments if blob[0] else inline)[blob[1]]
+                in_segment, number = blob = blob_of(table)
+                blobs[blob] = segments[number] if in_segment else inline[number]
                 node = plan.delegate_nodes.get(index, "")
                 program.delegates.append(
                     DelegateInFile(plan.name, table.text(_BACKEND), blobs[blob], _options(table), node)
@@ -93,11 +91,11 @@ def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
 
 
 def interface_of(pte: Pte) -> tuple[dict[str, Method], dict[str, Any]]:
-    """The inputs and outputs of each method, and the values of the constant ones. No instruction is read."""
+    """Returns the inputs and outputs of each method, and the values of the constant ones. No instruction is read."""
     with contextlib.ExitStack() as stack:
         data = pte if isinstance(pte, (bytes, bytearray)) else stack.enter_context(mapped(Path(pte), b"ET12"))
         try:
-            found = [signature_of(table) for table in Flat(data).tables(_PLANS)]
+            found = [signature_of(table) for table in FlatTable(data).tables(_PLANS)]
         except DAMAGE:
             raise ObservatoryError("it is cut short or damaged") from None
     constants = {name: constant for name, _, constant in found if constant is not None}
@@ -106,7 +104,7 @@ def interface_of(pte: Pte) -> tuple[dict[str, Method], dict[str, Any]]:
 
 def read_ptd(path: Path) -> DataFile:
     with mapped(path, b"FT01") as data:
-        root = Flat(data)
+        root = FlatTable(data)
         base = struct.unpack_from("<Q", data, 32)[0]
         segments = _segment_sizes(root.tables(_PTD_SEGMENTS), base, len(data))
         entries = {}
@@ -132,7 +130,7 @@ def mapped(path: Path, identifier: bytes) -> Iterator[mmap.mmap]:
                 raise ObservatoryError("it is cut short or damaged") from None
 
 
-def _segment_sizes(segments: list[Flat], base: int, actual: int) -> list[int]:
+def _segment_sizes(segments: list[FlatTable], base: int, actual: int) -> list[int]:
     spans = [(segment.number(_OFFSET, "<Q"), segment.number(_SIZE, "<Q")) for segment in segments]
     whole = max((base + offset + count for offset, count in spans if count), default=0)
     if whole > actual:
@@ -142,8 +140,8 @@ def _segment_sizes(segments: list[Flat], base: int, actual: int) -> list[int]:
     return [count for _, count in spans]
 
 
-def _options(delegate: Flat) -> dict[str, object]:
+def _options(delegate: FlatTable) -> dict[str, object]:
     options: dict[str, object] = {}
-    for spec in delegate.tables(_SPECS):
-        options |= compile_specs.options_in(spec.text(_KEY), spec.raw(_SPEC))
+    for spec in specs_of(delegate):
+        options |= compile_specs.options_in(spec.key, spec.value)
     return options

@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from observatory.formats.flatbuffer import Flat
+from observatory.formats.flatbuffer import FlatTable
 
 XNNPACK = "XnnpackBackend"
 HEADER_SIZE = 30
@@ -19,7 +19,7 @@ _TENSOR, _QUANTIZATION_KIND, _QUANTIZATION = 0, 1, 2
 _OFFSET, _SIZE, _KEY = 0, 1, 2
 _QUANTIZED_VALUE = 2
 _SCALES_FIELD = {1: 2, 4: 4}
-"""For parameters by channel and by group, the field that has the number of the scales' constant."""
+"""For parameters by channel and by group, this is the field that has the number of the scales' constant."""
 _NO_HANDLE = 65535
 
 _DTYPES = {1: "float32", 2: "float16", 3: "int8", 4: "uint8", 5: "int32", 6: "int8", 7: "int32", 8: "int4"}
@@ -76,7 +76,8 @@ _KINDS: list[tuple[str, tuple[tuple[int, ...], int]]] = [
     ("Cosine", _UNARY),
     ("ApproxGELU", _UNARY),
 ]
-"""The members of XNodeUnion in order, named as the runtime's events are, with the fields of inputs and output."""
+"""These are the members of XNodeUnion in order, named as the runtime's events are, with the fields of inputs and
+output."""
 
 PRODUCTS = frozenset(
     {"FullyConnected", "Convolution", "DepthwiseConvolution", "Deconvolution", "BatchMatrixMultiply"}
@@ -85,21 +86,21 @@ PRODUCTS = frozenset(
 
 class Constant(NamedTuple):
     key: str
-    """Its name among the program's named data. In older programs it has none, and lies in the delegate."""
+    """This is its name among the program's named data. In older programs it has none, and lies in the delegate."""
     offset: int
-    """From the start of the delegate, if it lies there."""
+    """This counts from the start of the delegate, if the constant lies there."""
     size: int
     dtype: str
     """Scales have the dtype of the weight that they belong to."""
     shape: tuple[int, ...] | None
-    """Scales have none."""
+    """Scales have no shape."""
 
 
 @dataclass
 class XnnNode:
     kind: str
     handle: int | None
-    """The debug handle of the operator that it was made from. What XNNPACK's own passes insert has none."""
+    """This is the debug handle of the operator that it was made from. What XNNPACK's own passes insert has none."""
     inputs: list[int]
     output: int | None
     computes: str
@@ -113,15 +114,15 @@ class Header(NamedTuple):
 
 
 def header_of(head: bytes) -> Header | None:
-    """None where the delegate does not begin as those of ExecuTorch 0.2 and later do."""
+    """Returns None where the delegate does not begin as those of ExecuTorch 0.2 and later do."""
     if head[4:8] != b"XH00" or len(head) < HEADER_SIZE:
         return None
     return Header(*struct.unpack_from("<III", head, 10))
 
 
 def read_steps(graph: bytes, header: Header) -> list[XnnNode]:
-    """The steps in the order in which they run. Damaged bytes raise one of `flatbuffer.DAMAGE`."""
-    root = Flat(graph)
+    """Returns the steps in the order in which they run. Damaged bytes raise one of `flatbuffer.DAMAGE`."""
+    root = FlatTable(graph)
     places = root.tables(_CONSTANTS)
 
     def constant(number: int, dtype: str, shape: tuple[int, ...] | None) -> Constant:
@@ -142,29 +143,23 @@ def read_steps(graph: bytes, header: Header) -> list[XnnNode]:
     return [_step(node, dtypes, constants) for node in root.tables(_NODES)]
 
 
-def _member(table: Flat, field: int) -> Flat:
-    if (member := table.table(field)) is None:
-        raise IndexError("a union is empty")
-    return member
-
-
-def _tensor_and_scales(value: Flat) -> tuple[Flat, int]:
-    """The tensor, and the number of the constant that has its scales, or 0."""
-    member = _member(value, _MEMBER)
+def _tensor_and_scales(value: FlatTable) -> tuple[FlatTable, int]:
+    """Returns the tensor, and the number of the constant that has its scales, or 0."""
+    member = value.member(_MEMBER)
     if value.number(_MEMBER_KIND, "<B") != _QUANTIZED_VALUE:
         return member, 0
     field = _SCALES_FIELD.get(member.number(_QUANTIZATION_KIND, "<B"))
-    scales = 0 if field is None else _member(member, _QUANTIZATION).number(field, "<I")
-    return _member(member, _TENSOR), scales
+    scales = 0 if field is None else member.member(_QUANTIZATION).number(field, "<I")
+    return member.member(_TENSOR), scales
 
 
-def _step(node: Flat, dtypes: dict[int, str], constants: dict[int, list[Constant]]) -> XnnNode:
+def _step(node: FlatTable, dtypes: dict[int, str], constants: dict[int, list[Constant]]) -> XnnNode:
     number, written = node.number(_MEMBER_KIND, "<B"), node.number(_DEBUG_HANDLE, "<I")
     handle = None if written == _NO_HANDLE else written
     if not 0 < number <= len(_KINDS):  # A newer ExecuTorch has more kinds.
         return XnnNode(f"Operation{number}", handle, [], None, "", [])
     kind, (input_fields, output_field) = _KINDS[number - 1]
-    member = _member(node, _MEMBER)
+    member = node.member(_MEMBER)
     # An absent input, such as a bias, has an id that no value has.
     inputs = [identity for field in input_fields if (identity := member.number(field, "<I")) in dtypes]
     # The activations decide the kernel: with float inputs, even int8 weights are multiplied in float.

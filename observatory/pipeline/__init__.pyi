@@ -1,7 +1,7 @@
 from .backend import backend_named, backend_of_package, backends, options_of
 from .invocations import invocations_in, leaves_in, mapped, rewritten
 from .pipeline import EXIR
-from .places import CallSite, Definition, Frame
+from .places import CallSite, Definition, Frame, with_nested_code
 from .samples import MOST_CALLS, NotReplayable, Outputs, Sample, by_instance, lead_up
 
 __all__ = [
@@ -23,4 +23,5 @@ __all__ = [
     "mapped",
     "options_of",
     "rewritten",
+    "with_nested_code",
 ]

@@ -21,62 +21,65 @@ if TYPE_CHECKING:
 ENTRY_POINT = "observatory.backends"
 
 Specs = Sequence[Any]
-"""ExecuTorch's `CompileSpec`s, each with a `key` and a `value`."""
+"""These are ExecuTorch's `CompileSpec`s, each with a `key` and a `value`."""
 
 
 class Backend:
-    """Subclass it, and give the class an entry point in `observatory.backends`. Import torch only inside methods."""
+    """Describes one backend.
+
+    Give a subclass an entry point in `observatory.backends`, and import torch only inside its methods.
+    """
 
     name: str = ""
-    """As a program has it, such as `XnnpackBackend`."""
+    """This is the name that a program has for it, such as `XnnpackBackend`."""
     label: str = ""
     package: ClassVar[str] = ""
-    """Where its partitioner and quantizer are."""
+    """This package has its partitioner and its quantizer."""
     makers: ClassVar[tuple[str, ...]] = ()
-    """The functions and constructors that set it up, as hook targets. Trials vary their arguments."""
+    """These are the functions and constructors that set it up, as hook targets. Trials vary their arguments."""
     aims: ClassVar[frozenset[str]] = frozenset()
-    """Their parameters that say what the user wants, such as the chip. Changing one is evidence, never a fix."""
+    """These parameters of the makers say what the user wants, such as the chip. Changing one is never a fix."""
     refusal_calls: ClassVar[tuple[str, ...]] = ()
-    """Hook targets through which its partitioner says why it leaves a node out: `(node, reason)`."""
+    """Through these hook targets its partitioner says why it leaves a node out. Each takes `(node, reason)`."""
     support_calls: ClassVar[tuple[str, ...]] = ()
-    """Hook targets of the form `is_node_supported(submodules, node)`."""
+    """These hook targets have the form `is_node_supported(submodules, node)`."""
     forks: ClassVar[bool] = True
-    """Whether it can lower in a forked process."""
+    """This says whether it can lower in a forked process."""
     has_asymmetric_weights: ClassVar[bool] = True
-    """Whether it takes weights from `quantize_` that have zero points."""
+    """This says whether it takes weights from `quantize_` that have zero points."""
 
     def precision(self, specs: Specs) -> str:
-        """In which it computes a float graph. Most accelerators use float16."""
+        """Returns the precision in which it computes a float graph. Most accelerators use float16."""
         return FLOAT16
 
     def largest_float(self, specs: Specs) -> float | None:
-        """Where it is known that values saturate, the limit."""
+        """Returns the limit at which its values saturate, where that is known."""
         return None
 
     def options(self, specs: Specs) -> dict[str, Any]:
-        """Its compile specs by name."""
+        """Returns its compile specs by name."""
         return {name: it for spec in specs for name, it in options_in(spec.key, bytes(spec.value)).items()}
 
     def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
-        """Why these `torch.fx` nodes were left out without a word, by their names.
+        """Returns why these `torch.fx` nodes were left out without a word, by their names.
 
         `asker` is the live object whose `support_calls` were made, or else the partitioner.
         """
         return {}
 
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterable[Edit]:
-        """What is worth trying beside its makers' arguments. `suspects` are operators as the backend meets them."""
+        """Returns what is worth trying beside its makers' arguments. `suspects` are operators as it meets them."""
         return ()
 
     def knobs(self, prepare: Invocation, quantizer: Any, pipeline: Pipeline) -> Knobs | None:
-        """The observers, granularities and precisions that a quantizer from its package has for the user's chip."""
+        """Returns the observers, granularities and precisions that its quantizer has for the user's chip."""
         return None
 
     def hasten(self) -> None:
-        """Is called in a trial's process, where it may switch off work that has no bearing on the result."""
+        """Switches off work that has no bearing on the result. It is called only in a trial's process."""
 
     def runner(self) -> Runner | None:
-        """What runs its programs on this machine, if the host runtime does not."""
+        """Returns what runs its programs on this machine, if the host runtime does not."""
         return None
 
 
@@ -104,5 +107,5 @@ def options_of(backend: str, specs: Specs | None) -> dict[str, Any]:
 
 
 def precision_on(delegates: Mapping[str, Specs]) -> str:
-    """The coarsest of these backends, each with its compile specs."""
+    """Returns the coarsest precision among these backends, each with its compile specs."""
     return coarsest(backend_named(name).precision(specs) for name, specs in delegates.items())

@@ -9,7 +9,7 @@ from typing import Any
 
 
 def members_of(value: object) -> dict[Any, Any] | None:
-    """The members of a dict, a list or a tuple, by key or by index. None for anything else."""
+    """Returns the members of a dict, a list or a tuple, by key or by index, and None for anything else."""
     if isinstance(value, dict):
         return dict(value.items())
     # Other subclasses of tuple, such as `torch.Size`, are native and cannot be made anew in a general way.
@@ -23,7 +23,7 @@ def members_of(value: object) -> dict[Any, Any] | None:
 
 
 def with_members(original: Any, members: Mapping[Any, Any]) -> Any:
-    """A container of the same class and with the same attributes, which holds these members."""
+    """Returns a container of the same class and with the same attributes, which holds these members."""
     kind = type(original)
     new: Any
     if isinstance(original, tuple):

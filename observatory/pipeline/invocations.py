@@ -18,20 +18,20 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 @dataclass(eq=False)
 class Invocation:
-    """One call: a stage such as `to_edge`, or the making of what a stage is given, such as a partitioner."""
+    """Describes one call: a stage such as `to_edge`, or the making of an argument such as a partitioner."""
 
     function: str | Callable[..., Any]
-    """`module:name`, or the callable itself where it has no such name."""
+    """This is `module:name`, or the callable itself where it has no such name."""
     arguments: dict[str, Any] = field(default_factory=dict)
-    """Those that were given, by name. A method's object is `self`."""
+    """These are the arguments that were given, by name. A method's object is `self`."""
     place: Place | None = None
     in_place: bool = False
-    """Whether its result is its first argument, which it changes."""
+    """This says whether the call changes its first argument, which then stands for its result."""
     kind: str = ""
-    """For a stage, the kind of its record."""
+    """A stage has the kind of its record here, and any other call has nothing."""
     record: int | None = None
     succeeded: bool = False
-    """Whether the user's own call returned."""
+    """This says whether the user's own call returned."""
     with_grad: bool = True
 
     def __repr__(self) -> str:
@@ -64,12 +64,16 @@ class Invocation:
         return CallSite(self.name, tuple(names), self.place)
 
     @property
+    def first_parameter(self) -> str:
+        return next(iter(self.parameters), "")
+
+    @property
     def subject(self) -> Any:
-        """Its first argument: what a stage works on."""
-        return self.arguments.get(next(iter(self.parameters), ""))
+        """Returns its first argument, which is what a stage works on."""
+        return self.arguments.get(self.first_parameter)
 
     def value(self, parameter: str) -> Any:
-        """As it was given, or else its default."""
+        """Returns an argument as it was given, or else its default."""
         if parameter in self.arguments:
             return self.arguments[parameter]
         default = self.parameters[parameter].default if parameter in self.parameters else None
@@ -80,21 +84,21 @@ class Invocation:
         return replace(self, arguments={**self.arguments, **arguments}, succeeded=False)
 
     def is_written_at(self, other: Invocation) -> bool:
-        """Whether one change to the source changes both, as in a loop or a helper that is called twice."""
+        """Says whether one change to the source changes both, as in a loop or a helper that is called twice."""
         lines = [each.place and each.place.frames[0] for each in (self, other)]
         return self.function == other.function and lines[0] == lines[1]
 
 
 @dataclass(frozen=True)
 class Snippet:
-    """Python that a trial evaluates and a patch contains, so that what is advised is what was tried."""
+    """Holds Python that a trial evaluates and a patch contains."""
 
     text: str
     """`$it` stands for the value that it replaces, and `$name` for that argument of the same call."""
     imports: tuple[str, ...] = ()
     definitions: tuple[str, ...] = ()
     result_name: str = ""
-    """Where it reads best as a statement of its own, the variable that a patch assigns it to."""
+    """Where the code reads best as a statement of its own, a patch assigns it to this variable."""
 
     @property
     def placeholders(self) -> list[str]:
@@ -109,7 +113,7 @@ class Snippet:
         return eval(self.filled({name: f"_{name}" for name in values}), namespace)
 
     def applied(self, /, **values: Any) -> Invocation:
-        """The same, put off until the pipeline is built."""
+        """Returns a call that evaluates the snippet once the pipeline is built."""
         return Invocation(self.evaluated, {name: values.get(name) for name in self.placeholders})
 
 
@@ -124,7 +128,7 @@ def undecorated(function: Any) -> Any:
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value` with each leaf changed. A container in which nothing changes stays the same object."""
+    """Returns `value` with each leaf changed. A container in which nothing changes stays the same object."""
     if (members := members_of(value)) is None:
         return change(value)
     changed = {key: mapped(member, change) for key, member in members.items()}
@@ -140,7 +144,7 @@ def leaves_in(value: Any) -> list[Any]:
 
 
 def invocations_in(value: Any) -> Iterator[Invocation]:
-    """Each once, and after those whose results it takes."""
+    """Yields each invocation once, after those whose results it takes."""
     seen: set[Invocation] = set()
 
     def walk(within: Any) -> Iterator[Invocation]:

@@ -25,19 +25,19 @@ _OF_THE_WHOLE_MODEL = frozenset({"dynamic_shapes", "constant_methods", "generate
 
 @dataclass(frozen=True)
 class Loading:
-    """How the program was loaded."""
+    """Describes how the program was loaded."""
 
     site: CallSite | None = None
     with_data: bool = True
-    """Whether the runtime was given the `.ptd` file, where there is one."""
+    """This says whether the runtime was given the `.ptd` file, where there is one."""
     data_files: tuple[str, ...] = ()
     data_path: str | None = None
-    """The one of those files that an edit gives to the runtime."""
+    """An edit gives this one of `data_files` to the runtime."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A method's model and example, as they were first exported."""
+    """Holds a method's model and example, as they were first exported."""
 
     model: Any
     args: tuple[Any, ...]
@@ -46,37 +46,37 @@ class Origin:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The model as it was exported, each stage's call with its arguments, and the inferences in order."""
+    """Holds the model as it was exported, each stage's call with its arguments, and the inferences in order."""
 
     last: Invocation
-    """The call that came last, or that failed. The earlier ones are in its arguments."""
+    """This is the call that came last, or that failed. The earlier ones are in its arguments."""
     inferences: tuple[Sample, ...] = ()
     loading: Loading = field(default_factory=Loading)
     imports: tuple[str, ...] = ()
-    """Modules to import first, for the kernels that they register."""
+    """These modules are imported first, for the kernels that they register."""
     runner: Runner | None = None
-    """Where the program runs. By default wherever this machine can run it."""
+    """The program runs here, and by default wherever this machine can run it."""
     scorer: Callable[[Outputs, Outputs], Any] | None = None
-    """What a trial makes of the float model's outputs and its own, beside their gaps."""
+    """A trial calls this with the float model's outputs and its own, and keeps the result beside their gaps."""
     definitions: tuple[Definition, ...] = ()
-    """Functions of the model that are traced with another body."""
+    """These are functions of the model that are traced with another body."""
     returns_program: bool = False
-    """Whether a trial hands back the program's bytes, so that two programs can be timed side by side."""
+    """This makes a trial hand back the program's bytes, so that two programs can be timed side by side."""
 
     @property
     def stages(self) -> list[Invocation]:
-        """The calls of export, quantization and lowering, in order."""
+        """Returns the calls of export, quantization and lowering, in order."""
         return stages_in(self.last)
 
     def calls(self, *names: str) -> list[Invocation]:
-        """The stages and whatever made their arguments; with names, only calls of those functions or classes."""
+        """Returns the stages and whatever made their arguments or, with names, only the calls that have those names."""
         return [call for call in invocations_in(self.last) if not names or call.name in names]
 
     def of_kind(self, kind: str) -> list[Invocation]:
         return [stage for stage in self.stages if stage.kind == kind]
 
     def rewritten(self, change: Callable[[Invocation], Any]) -> Pipeline:
-        """With each call replaced by what `change` makes of it."""
+        """Returns the pipeline with each call replaced by what `change` makes of it."""
         return replace(self, last=rewritten(self.last, change))
 
     @property
@@ -86,12 +86,12 @@ class Pipeline:
 
     @property
     def lowering(self) -> Invocation | None:
-        """The first, which takes the exported programs."""
+        """Returns the first lowering call, which takes the exported programs."""
         return next(iter(self.of_kind(LOWERING)), None)
 
     @property
     def methods(self) -> dict[str, Any]:
-        """For each method, what the lowering was given. Without a lowering, the last call."""
+        """Returns what the lowering was given for each method or, without a lowering, the last call."""
         given = self.lowering.subject if self.lowering else self.last
         return dict(given) if isinstance(given, Mapping) else {"forward": given}
 
@@ -107,7 +107,7 @@ class Pipeline:
         return Origin(program, *program.example_inputs)
 
     def completed(self) -> Pipeline:
-        """One that ended in its lowering goes on to a program, or a cure could not be told from a delay."""
+        """Adds `to_executorch` after a last lowering, or a cure could not be told from a later failure."""
         if self.last.kind != LOWERING:
             return self
         finish = Invocation(f"{EXIR}:EdgeProgramManager.to_executorch", {"self": self.last}, kind=PROGRAM)
@@ -116,7 +116,7 @@ class Pipeline:
     def lowering_another(
         self, programs: Mapping[str, Any], inputs: Mapping[str, Any] | None = None
     ) -> Pipeline:
-        """The user's own partitioners, passes and configs, applied to other programs in place of these methods."""
+        """Applies the user's own partitioners, passes and configs to other programs, in place of these methods."""
         if (first := self.lowering) is None or not first.name.startswith("to_edge"):
             raise NotReplayable("its lowering was not recorded in a form that can be repeated")
         methods = self.methods.keys()
@@ -132,7 +132,7 @@ class Pipeline:
                 name: narrowed(it) for name, it in call.arguments.items() if name not in _OF_THE_WHOLE_MODEL
             }
             if call.record == first.record:
-                kept[next(iter(call.parameters))] = dict(programs)
+                kept[call.first_parameter] = dict(programs)
                 if "inputs" in call.parameters:
                     kept["inputs"] = inputs and dict(inputs)
             return replace(call, arguments=kept, succeeded=False)

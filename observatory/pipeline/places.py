@@ -7,6 +7,7 @@ import linecache
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
 
@@ -15,28 +16,29 @@ from observatory.schema.findings import Where
 
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _MOST_FRAMES = 8
+"""A patch follows an argument only a few callers up, and a deep recursion would make every call slow to note."""
 _TIMED = ("<timed exec>", "<timed eval>")
-"""The files under which IPython's `%time` compiles its code."""
+"""These are the files under which IPython's `%time` compiles its code."""
 
 
 @dataclass(frozen=True)
 class Frame:
-    """One call expression. Python 3.10 knows only its line."""
+    """Locates one call expression. Python 3.10 knows only its line."""
 
     file: str
     line: int
     end: tuple[int, int] | None = None
-    """The line on which it ends, and the offset there in UTF-8 bytes."""
+    """This is the line on which it ends, and the offset there in UTF-8 bytes."""
 
 
 @dataclass(frozen=True)
 class Place:
     frames: tuple[Frame, ...]
-    """The user's own calls that led to it, innermost first."""
+    """These are the user's own calls that led to it, innermost first."""
     library: str = ""
-    """Where a library made the call, the function of that library which the user called."""
+    """Where a library made the call, this is the function of that library which the user called."""
     arguments: tuple[str, ...] = field(default=(), repr=False, compare=False)
-    """The command line of the program that made it, which may name the file with its settings."""
+    """This is the command line of the program that made it, which may name the file with its settings."""
 
     @property
     def where(self) -> Where:
@@ -45,13 +47,13 @@ class Place:
 
 @dataclass(frozen=True)
 class CallSite:
-    """A call as the user wrote it."""
+    """Describes a call as the user wrote it."""
 
     name: str
     parameters: tuple[str, ...]
-    """Those that may be given by position."""
+    """These parameters may be given by position."""
     place: Place | None
-    """None for an object whose making was not seen."""
+    """An object whose making was not seen has no place."""
 
     def __str__(self) -> str:
         return f"`{self.name}`"
@@ -59,12 +61,12 @@ class CallSite:
 
 @dataclass(frozen=True)
 class Definition:
-    """One of the user's functions, in the text of its whole file."""
+    """Describes one of the user's functions, in the text of its whole file."""
 
     name: str
     file: str
     line: int
-    """Of its first decorator, or else of its `def`."""
+    """This is the line of its first decorator, or else of its `def`."""
     text: str = field(repr=False, compare=False)
     shown_file: str = field(compare=False)
     shown_name: str = field(compare=False)
@@ -85,12 +87,20 @@ class Definition:
         return CallSite(self.name, (), Place((Frame(self.file, self.line),)))
 
 
+def with_nested_code(code: CodeType) -> Iterator[CodeType]:
+    """Yields the code, and then that of each comprehension, lambda and function inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from with_nested_code(constant)
+
+
 def is_the_users_file(file: str) -> bool:
     return not _INSTALLED.search(file)
 
 
 def here() -> Place | None:
-    """The place of the hooked call that is under way."""
+    """Returns the place of the hooked call that is under way."""
     frames: list[Frame] = []
     library = ""
     timed_line = 0

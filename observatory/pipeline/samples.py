@@ -13,17 +13,18 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MOST_CALLS = 16
+"""So many calls and calibration batches are kept. Each is copied, and replayed on every form of the model."""
 
 Outputs = list[list["Tensor"]]
-"""For each sample, its output tensors."""
+"""Each sample has a list of its output tensors."""
 
 
 class NotReplayable(Exception):
-    """Its text completes "... was not replayed: "."""
+    """Something cannot be run again. The text completes "... was not replayed: "."""
 
 
 class Omissions:
-    """What could not be kept, and why."""
+    """Holds what could not be kept, and why."""
 
     def __init__(self) -> None:
         self.reasons: list[str] = []
@@ -48,11 +49,11 @@ class Omissions:
 @dataclass
 class Sample:
     inputs: list[Any]
-    """Flat, as the runtime takes them, and as they were before the call."""
+    """The inputs are flat, as the runtime takes them, and as they were before the call."""
     fresh: bool = False
-    """Whether it is the first call of an instance of the model."""
+    """This says whether it is the first call of an instance of the model."""
     outputs: list[Any] | None = None
-    """What the runtime or device gave. None where the call failed, or was never made."""
+    """This is what the runtime or device gave, or None where the call failed or was never made."""
     inference: int = 0
     instance: int = 0
     """Calls with the same number are of one loaded program."""
@@ -60,13 +61,13 @@ class Sample:
     method: str = "forward"
     site: CallSite | None = None
     meant: list[Any] | None = None
-    """The inputs in the order in which the caller meant them, where that is not the program's."""
+    """These are the inputs in the order in which the caller meant them, where that is not the program's."""
     buffers: dict[str, Tensor] | None = None
-    """What other methods have left in the buffers that they share with this one."""
+    """This is what other methods have left in the buffers that they share with this one."""
 
 
 def lead_up(samples: Sequence[Sample], index: int) -> Sequence[Sample]:
-    """The calls of the same instance that came before that sample."""
+    """Returns the calls of the same instance that came before that sample."""
     first = max((at for at in range(index + 1) if samples[at].fresh), default=0)
     return samples[first:index]
 

@@ -11,6 +11,9 @@ FLOAT32, FLOAT16, BFLOAT16, QUANTIZED = "float32", "float16", "bfloat16", "quant
 HARMLESS_DB = 40.0
 """An error of 1%, which is what a single 8-bit rounding of the output costs."""
 
+QUARTER_DB = 6.0
+"""An error that is this much weaker than another has a quarter of its power, and so is a real part of it."""
+
 FLOAT16_MAX = 65504.0
 
 FLOOR_DB = {FLOAT32: 60.0, FLOAT16: 30.0, BFLOAT16: 21.0, QUANTIZED: 10.0}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import signal
 from collections import Counter
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 
 from observatory.schema.findings import SEVERITIES, Finding
 from observatory.schema.printable import printable as printable
@@ -55,7 +55,17 @@ def listed(names: Iterable[object], most: int = 5) -> str:
     items = [f"`{name}`" for name in names]
     if len(items) > most + 1:
         items[most:] = [f"{len(items) - most} more"]
-    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+    return joined(items)
+
+
+def joined(items: Sequence[str]) -> str:
+    """`joined(["a", "b", "c"])` is "a, b and c"."""
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def cut_short(text: str, longest: int) -> str:
+    """Returns at most `longest` characters, of which the last is an ellipsis if any were left out."""
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
 def tally(findings: Iterable[Finding]) -> str:

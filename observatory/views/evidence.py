@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from observatory.analysis.layers import rows_that_stand_out, totals_of
 from observatory.analysis.log_levels import level_of
+from observatory.analysis.programs import calls_behind
 from observatory.archive.codec import structure
 from observatory.archive.records import Record
 from observatory.schema.failures import Failure
@@ -66,15 +67,11 @@ def _source(session: Session, findings: Sequence[Finding]) -> Iterator[Section]:
             yield Section(f"The source at `{excerpt.file}:{excerpt.line}`", text)
 
 
-def _calls_behind(record: Record) -> set[int]:
-    return {it.root.id for start in (record, record.root) for it in (start, *start.lineage())}
-
-
 def _are_related(one: Record, other: Record) -> bool:
     """Whether either was made from the other. A ladder stands for what it measured."""
-    if one.kind == LADDER and any(it.root.id in _calls_behind(other) for it in one.lineage()[:1]):
+    if one.kind == LADDER and any(it.root in calls_behind(other) for it in one.lineage()[:1]):
         return True
-    return one.root.id in _calls_behind(other) or other.root.id in _calls_behind(one)
+    return one.root in calls_behind(other) or other.root in calls_behind(one)
 
 
 def _ladder_of(session: Session, records: list[Record]) -> Ladder | None:

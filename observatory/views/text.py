@@ -31,7 +31,7 @@ def cell_text(value: Any, longest: int | None = None) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
     text = f"{value:,}" if type(value) is int else one_line(value)
-    return f"{text[: longest - 1]}…" if longest and len(text) > longest else text
+    return words.cut_short(text, longest) if longest else text
 
 
 def tree_lines(session: Session, everything: bool = False) -> Iterator[Line]:

@@ -291,6 +291,12 @@ def test_asked_for_with_no_samples_it_takes_the_calls_that_were_made(session):
     assert (asked.inputs, asked.rungs[-1].name) == ("3 runtime calls", "runtime")
 
 
+def test_a_program_with_its_weights_in_a_ptd_is_run_on_the_users_samples(session):
+    to_edge(models.export()).to_executorch(ExecutorchBackendConfig(external_constants=True))
+    asked = session.accuracy(noise(3, 4, count=2))
+    assert (asked.rungs[-1].name, asked.omissions, asked.drops) == ("runtime", [], [])
+
+
 def test_bad_requests_name_their_cause(session):
     with pytest.raises(ObservatoryError, match="no exported model"):
         session.accuracy()

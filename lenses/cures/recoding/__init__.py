@@ -23,7 +23,7 @@ from .values import with_tensors
 from .variables import FunctionVariables
 
 Rewrite = Callable[[FunctionVariables, Sequence[cst.BaseStatement]], "Definition | None"]
-"""Gives a function with those of its statements written anew, or None where it has nothing for them."""
+"""A rewrite gives the function with those statements written anew, or None where it has nothing for them."""
 
 _OF_DATA = r"data.dependent|unbacked|_local_scalar_dense|\bu\d+\b"
 _OF_NUMPY = r"numpy|data pointer"
@@ -34,6 +34,8 @@ _INSIDE = "Make sure that the slice always lies inside its tensor, since the pro
 
 @dataclass(frozen=True)
 class _Model:
+    """Knows the model's functions, and the statement that the evidence blames."""
+
     pipeline: Pipeline
     evidence: Evidence
 
@@ -53,7 +55,7 @@ class _Model:
         return None
 
     def edits(self, rewrite: Rewrite, words: str, **how: Any) -> Iterator[Recode]:
-        """The smallest first: of the blamed statement, of its function, and of every function."""
+        """Yields the smallest edit first: that of the blamed statement, of its function, and of every function."""
         if self.blamed:
             variables, statement = self.blamed
             place = f"line {variables.function.lines_of(statement)[0]}"
@@ -79,7 +81,8 @@ def model_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
 
 def _for_data(model: _Model, evidence: Evidence) -> Iterator[Recode]:
     if evidence.mentions(_OF_DATA):
-        yield from _for_a_branch(*model.blamed) if model.blamed else ()
+        if model.blamed:
+            yield from _for_a_branch(*model.blamed)
         advice = (
             "Tell export the range of a size that comes from data, and keep to it when you call the program."
         )

@@ -18,7 +18,7 @@ from .variables import FunctionVariables, positional
 
 @dataclass(frozen=True)
 class _Window:
-    """What is taken of one dimension of a tensor."""
+    """Describes what is taken of one dimension of a tensor."""
 
     tensor: cst.BaseExpression
     dimension: str

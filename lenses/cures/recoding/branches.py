@@ -30,7 +30,7 @@ Block = Sequence[cst.BaseStatement]
 
 _REPORTS = frozenset({"print", "warn", "warning", "info", "debug", "error"})
 _LONGEST_COPY = 12
-"""In lines. Export gets a copy of both ways, and a longer one would be a burden to keep in step."""
+"""Export gets a copy of both ways, and more lines than this would be a burden to keep in step."""
 _EFFECTS = (
     m.Raise() | m.Break() | m.Continue() | m.Yield() | m.Global() | m.Nonlocal() | m.Del() | m.NamedExpr()
 )
@@ -39,14 +39,14 @@ _STORES = m.AssignTarget(_HELD) | m.AugAssign(_HELD) | m.AnnAssign(_HELD)
 
 
 def condition_of(statement: cst.BaseStatement) -> cst.BaseExpression | None:
-    """Of the first branch that it makes."""
+    """Returns the condition of the first branch that a statement makes."""
     branches = m.findall(statement, m.If() | m.IfExp() | m.Assert())
     is_its_own = isinstance(statement, (cst.If, cst.SimpleStatementLine))
     return getattr(branches[0], "test", None) if branches and is_its_own else None
 
 
 def is_a_check(statement: cst.BaseStatement) -> bool:
-    """Whether it does nothing but raise or report."""
+    """Says whether it does nothing but raise or report."""
 
     def reports(it: cst.BaseStatement) -> bool:
         match it:
@@ -97,12 +97,14 @@ def without_the_branch(
 
 @dataclass(frozen=True)
 class _Branch:
+    """Writes one `if` statement anew for export."""
+
     choices: Choices
     write: ExpressionRewriter
     blamed: cst.If
 
     def exported(self, node: cst.If, rest: Block) -> list[cst.BaseStatement]:
-        """`rest` follows it in its block."""
+        """Returns the statements that export runs in place of an `if`. `rest` follows the `if` in its block."""
         ways = _ways_of(node, rest)
         copied = [it for way in ways for it in way]
         if any(m.findall(it, _EFFECTS | _STORES) for it in copied):
@@ -130,7 +132,7 @@ class _Branch:
         return self._in_functions(node, ways, names, results)
 
     def _assigned(self, way: Block, name: str) -> str | None:
-        """The variable's value after a way that does nothing else, as one expression."""
+        """Returns the variable's value after a way that does nothing else, as one expression."""
         match way:
             case [] | [cst.SimpleStatementLine([cst.Pass()])]:
                 return name
@@ -145,7 +147,7 @@ class _Branch:
         return None
 
     def _returned(self, way: Block) -> list[str] | None:
-        """The members of what a way returns, each as one expression, if it does nothing else."""
+        """Returns the members of what a way returns, each as one expression, if it does nothing else."""
         match way:
             case [cst.SimpleStatementLine([cst.Return(cst.BaseExpression() as value)]), *_]:
                 return list(map(_in_a_choice, _members_of(value)))
@@ -184,7 +186,10 @@ class _Branch:
     def _in_functions(
         self, node: cst.If, ways: tuple[Block, Block], names: list[str], results: list[str] | None
     ) -> list[cst.BaseStatement]:
-        """Each way as a function for `torch.cond`. Without `results`, they return for the function around them."""
+        """Writes each way as a function for `torch.cond`.
+
+        Without `results`, they return for the function around them.
+        """
         variables = self.choices.variables
         changes_in_place = any(m.findall(it, m.AugAssign()) for way in ways for it in way)
         if results == [] or changes_in_place or not variables.is_data(node.test):

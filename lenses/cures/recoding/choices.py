@@ -8,6 +8,7 @@ way changes anything.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import libcst as cst
 import libcst.matchers as m
@@ -19,12 +20,11 @@ from observatory.patching.syntax import as_operand
 from observatory.pipeline.editing import tuple_of
 
 from .values import AsTensors
-from .variables import REDUCTIONS, FunctionVariables, called_name
+from .variables import REDUCTIONS, FunctionVariables, called_name, is_held
 
 _LIBRARIES = ("torch", "F", "functional")
 _PREDICATES = frozenset({"any", "all", "bool", "isnan", "isinf", "isfinite"})
 _FAIL_ON_ZERO = frozenset({"div", "divide", "floor_divide", "fmod", "remainder"})
-"""For integers."""
 _HARMLESS = REDUCTIONS | _PREDICATES | {"item", "float", "int"}
 _ARITHMETIC = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide, cst.Power)
 
@@ -35,7 +35,7 @@ class Unconvertible(Exception):
 
 @dataclass(frozen=True)
 class Choices:
-    """A rule. It also keeps numbers in tensors, as a test has to be one."""
+    """Rewrites conditional expressions on data. It also keeps numbers in tensors, as a test has to be one."""
 
     variables: FunctionVariables
     prefers_where: bool
@@ -55,7 +55,7 @@ class Choices:
         return f"torch.cond({test}, lambda: {taken}, lambda: {other})"
 
     def condition(self, test: cst.BaseExpression, write: ExpressionRewriter) -> str:
-        """As a tensor of booleans."""
+        """Writes a test as a tensor of booleans."""
         match test:
             case cst.BooleanOperation(left, operator, right):
                 # Python may never come to the second test, and the program always does.
@@ -76,7 +76,7 @@ class Choices:
         return write(test) if is_boolean else f"{write.operand(test)}.bool()"
 
     def _shaped_by(self, node: cst.BaseExpression) -> frozenset[str] | None:
-        """The tensors whose broadcast is its shape. None unless it is elementwise, pure, and cannot fail."""
+        """Returns the tensors whose broadcast is its shape, or None unless it is elementwise, pure and cannot fail."""
         if self.variables.is_a_scalar(node):
             return frozenset() if _cannot_fail(node) else None
         match node:
@@ -102,23 +102,20 @@ def as_a_new_tensor(value: cst.BaseExpression) -> str:
     """A way of `torch.cond` must not return a tensor that it was given."""
     if isinstance(value, cst.Tuple) and not m.findall(value, m.StarredElement()):
         return tuple_of(as_a_new_tensor(it.value) for it in value.elements)
-    is_held = isinstance(value, (cst.Name, cst.Attribute, cst.Subscript))
-    return text_of(value) + (".clone()" if is_held else "")
+    return text_of(value) + (".clone()" if is_held(value) else "")
 
 
 def _first_of(test: cst.BaseExpression) -> cst.BaseExpression:
-    return (
-        _first_of(test.left) if _is_a_conjunction(test) and isinstance(test, cst.BooleanOperation) else test
-    )
+    return _first_of(test.left) if _is_a_conjunction(test) else test
 
 
 def _without_the_first(test: cst.BooleanOperation) -> cst.BaseExpression:
-    if _is_a_conjunction(test.left) and isinstance(test.left, cst.BooleanOperation):
+    if _is_a_conjunction(test.left):
         return test.with_changes(left=_without_the_first(test.left))
     return test.right
 
 
-def _is_a_conjunction(test: cst.BaseExpression) -> bool:
+def _is_a_conjunction(test: cst.BaseExpression) -> TypeGuard[cst.BooleanOperation]:
     return m.matches(test, m.BooleanOperation(operator=m.And()))
 
 
@@ -137,7 +134,7 @@ def _is_elementwise(call: cst.Call) -> bool:
 
 
 def _cannot_fail(node: cst.BaseExpression) -> bool:
-    """On any values. An index may be out of range, a divisor zero, and any other function may do anything."""
+    """Says whether it succeeds on any values. An index may be out of range, a divisor zero, and a call do anything."""
     if m.findall(node, m.FloorDivide() | m.Modulo()):
         return False
     indices = (it for each in m.findall(node, m.SubscriptElement()) for it in m.findall(each, m.Name()))

@@ -30,6 +30,8 @@ def with_symbolic_sizes(
 
 @dataclass(frozen=True)
 class _Symbolic:
+    """Rewrites `len` and `int` of sizes. With `only_sure`, it leaves what may not be a tensor."""
+
     variables: FunctionVariables
     only_sure: bool
 

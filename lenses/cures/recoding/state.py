@@ -28,7 +28,10 @@ def with_buffers(model: torch.nn.Module, paths: list[str]) -> torch.nn.Module:
 
 
 def in_buffers(pipeline: Pipeline, attributes: Sequence[Attribute]) -> Iterator[Edit]:
-    """Only where each begins as a tensor or a number. What `None` should become is for the user to say."""
+    """Moves attributes that begin as tensors or numbers into buffers.
+
+    What `None` should become is for the user to say.
+    """
     firsts = [calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method))]
     if not firsts or (model := model_copy_in(firsts[0].subject)) is None:
         return
@@ -42,5 +45,5 @@ def in_buffers(pipeline: Pipeline, attributes: Sequence[Attribute]) -> Iterator[
         ("import copy", "import torch"),
         definitions_of(with_buffers),
     )
-    edits = [SetArgument(call, next(iter(call.parameters)), code) for call in firsts]
+    edits = [SetArgument(call, call.first_parameter, code) for call in firsts]
     yield Together(edits, f"`register_buffer` for {listed(dict.fromkeys(it.name for it in attributes), 3)}")

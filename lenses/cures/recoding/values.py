@@ -11,7 +11,7 @@ from observatory.patching.functions import ExpressionRewriter
 from observatory.patching.sources import name_of
 from observatory.pipeline import Definition
 
-from .variables import FunctionVariables, positional
+from .variables import FunctionVariables, is_held, positional
 
 _ONLY_MOVE = frozenset({"detach", "cpu"})
 _CASTS = {"float": ".float()", "int": ".long()", "bool": ".bool()"}
@@ -24,18 +24,17 @@ _OF_NUMPY = {
     **{name: name for name in _ALIKE_IN_NUMPY.split()},
     **{"power": "pow", "max": "amax", "min": "amin"},
 }
-"""Only functions that mean the same in torch. Many that share a name do not, such as `median` and `split`."""
+"""Only functions that mean the same in torch are listed. Many that share a name do not, such as `median` and `split`.
+"""
 
 
 def with_tensors(variables: FunctionVariables, statements: Sequence[cst.BaseStatement]) -> Definition | None:
-    """Only for export, since in training a gradient would flow through what was a plain number."""
+    """Keeps values in tensors for export only, since in training a gradient would flow through what was a number."""
     return variables.function.for_export(ExpressionRewriter(AsTensors(variables)).changes_to(statements))
 
 
 @dataclass(frozen=True)
 class AsTensors:
-    """A rule."""
-
     variables: FunctionVariables
 
     def __call__(self, node: cst.BaseExpression, write: ExpressionRewriter) -> str | None:
@@ -95,8 +94,7 @@ def _unmoved(tensor: cst.BaseExpression) -> cst.BaseExpression:
 
 def _own(value: cst.BaseExpression, write: ExpressionRewriter) -> str:
     """A number is a copy. So must its tensor be, or a change in place to the one would reach the other."""
-    is_held = isinstance(value, (cst.Name, cst.Attribute, cst.Subscript))
-    return write.operand(value) + (".clone()" if is_held else "")
+    return write.operand(value) + (".clone()" if is_held(value) else "")
 
 
 def _clamped(

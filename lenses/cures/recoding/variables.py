@@ -33,30 +33,30 @@ class FunctionVariables:
             it.name.value: text_of(it.annotation.annotation) if it.annotation else "" for it in parameters
         }
         self.parameters = {name: kind for name, kind in annotated.items() if name != "self"}
-        """With their annotations."""
+        """Each parameter has the text of its annotation here."""
         self.assignments = list(assignments_in(function.node.body))
 
     def is_data(self, node: cst.CSTNode) -> bool:
-        """Whether it is computed from the values of the inputs."""
+        """Says whether it is computed from the values of the inputs."""
         return _reads(node, self._data)
 
     def is_a_number(self, node: cst.CSTNode) -> bool:
-        """Whether data has been taken out of its tensor."""
+        """Says whether it is data that has been taken out of its tensor."""
         return _takes_out(node, self._numbers)
 
     def is_a_scalar(self, node: cst.CSTNode) -> bool:
-        """Whether it is surely a number, or a tensor without dimensions."""
+        """Says whether it is surely a number, or a tensor without dimensions."""
         return _is_a_scalar(node, self._always(_is_a_scalar))
 
     def is_a_size(self, node: cst.CSTNode) -> bool:
         return not self.is_data(node) and _measures(node, self._spread(set(), _measures))
 
     def is_a_count(self, node: cst.CSTNode) -> bool:
-        """Whether it is surely a whole number, and not negative."""
+        """Says whether it is surely a whole number, and not negative."""
         return _is_a_count(node, self._always(_is_a_count))
 
     def is_seen_elsewhere(self, name: str, statement: cst.CSTNode) -> bool:
-        """Whether a change in place to that variable's tensor could show under another name after the statement."""
+        """Says whether a change in place to that variable could show under another name after the statement."""
         last = self.function.lines_of(statement)[-1]
         earlier = [it for it in self.assignments if self.function.lines_of(it.node)[0] <= last]
         own = [it for it in earlier if name in it.names]
@@ -108,12 +108,13 @@ class FunctionVariables:
         return names
 
     def _always(self, holds: Callable[[cst.CSTNode, set[str]], bool]) -> set[str]:
-        """The variables of which it holds wherever they are assigned."""
+        """Returns the variables for which `holds` is true at every assignment."""
         names: set[str] = set()
         others = set(self.parameters)
         for assignment in self.assignments:
             is_plain = not isinstance(assignment.node, (cst.AugAssign, cst.For))
-            others |= set() if is_plain and holds(assignment.value, names) else assignment.names
+            if not (is_plain and holds(assignment.value, names)):
+                others |= assignment.names
             names = (names | assignment.names) - others
         return names
 
@@ -130,7 +131,7 @@ def assignments_in(node: cst.CSTNode) -> Iterator[Assignment]:
 
 
 def names_in(node: cst.CSTNode) -> set[str]:
-    """Those of variables, and not of attributes or keywords."""
+    """Returns the names of variables, and not those of attributes or keywords."""
     match node:
         case cst.Name(name):
             return {name}
@@ -147,8 +148,13 @@ def called_name(node: cst.CSTNode) -> str:
 
 
 def positional(call: cst.Call) -> list[cst.BaseExpression] | None:
-    """Its arguments, or None where it has others too."""
+    """Returns a call's arguments, or None where some are keywords or starred."""
     return None if any(it.keyword or it.star for it in call.args) else [it.value for it in call.args]
+
+
+def is_held(value: cst.BaseExpression) -> bool:
+    """Says whether an expression reads a tensor that something else holds too, and computes no new one."""
+    return isinstance(value, (cst.Name, cst.Attribute, cst.Subscript))
 
 
 def _bound_by(target: cst.CSTNode) -> set[str]:
@@ -193,7 +199,7 @@ def _is_a_scalar(node: cst.CSTNode, names: set[str]) -> bool:
         case cst.BinaryOperation(left, _, right):
             return _is_a_scalar(left, names) and _is_a_scalar(right, names)
         case cst.Call(cst.Attribute(owner, cst.Name(method)), arguments) if name_of(owner) != "self":
-            is_whole = len(arguments) == (name_of(owner) == "torch")
+            is_whole = len(arguments) == (1 if name_of(owner) == "torch" else 0)
             return method == "item" or (method in REDUCTIONS and is_whole)
     return isinstance(node, cst.Call) and name_of(node.func) in _TAKE_OUT
 

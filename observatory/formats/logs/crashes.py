@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from observatory.analysis.log_levels import Line
 
 TAGS = ("", "libc", "DEBUG")
-"""Under which a native crash is reported. The empty one is for the forms that have no tag."""
+"""A native crash is reported under these tags. The empty one is for the forms that have no tag."""
 
 _SIGNALS = {
     "abo": "SIGABRT",
@@ -57,14 +57,14 @@ _IN_A_REPORT = re.compile(
 )
 
 
-def shells_word(text: str) -> str:
-    """What a shell says of a process that a signal ended, without the command that it may repeat."""
+def shell_signal_message(text: str) -> str:
+    """Returns what a shell says of a process that a signal ended, without the command that it may repeat."""
     found = _SHELLS_WORD.search(text)
     return (found[1] or found[2]) if found else ""
 
 
 def signal_in(line: Line) -> str:
-    if line.is_bare and (word := shells_word(line.text)):
+    if line.is_bare and (word := shell_signal_message(line.text)):
         return _SIGNALS[word[:3].lower()]
     found = _SIGNAL.search(line.text) if line.tag in TAGS else None
     return next(filter(None, found.groups())) if found else ""
@@ -75,7 +75,7 @@ def is_of_a_report(text: str) -> bool:
 
 
 def known_part(text: str) -> str:
-    """The part of a line that is known to tell of a crash, or nothing."""
+    """Returns the part of a line that is known to tell of a crash, or nothing."""
     if _IN_A_REPORT.match(text) or _ANDROIDS_FRAME.match(text):
         return text
     if found := _SIGNAL.search(text) or CPP_LAST_WORDS.search(text):

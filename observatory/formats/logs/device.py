@@ -34,7 +34,10 @@ def runs_programs_for(soc: str, models: list[str]) -> bool:
 
 @functools.cache
 def _npus() -> dict[str, tuple[int, int]]:
-    """Each SoC's Hexagon version and VTCM in MB, from the text of ExecuTorch's table. Importing it loads torch."""
+    """Returns each SoC's Hexagon version and VTCM in MB, from the text of ExecuTorch's table.
+
+    Importing it loads torch.
+    """
     table = installed_text("backends/qualcomm/serialization/qc_schema.py")
     rows = re.findall(r"QcomChipset\.(\w+),\s*HtpInfo\(HtpArch\.V(\d+), (\d+)\)", table)
     return {name: (int(version), int(memory)) for name, version, memory in rows}

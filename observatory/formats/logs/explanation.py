@@ -12,11 +12,14 @@ from observatory.formats.dtypes import dtype_of
 from observatory.formats.error_codes import EXECUTORCH_ERRORS
 from observatory.formats.logs.qnn_codes import WATCHDOG, meaning_of
 from observatory.formats.logs.reading import Cause, Reading
-from observatory.schema.words import listed, size
+from observatory.schema.words import cut_short, listed, size
 
 _LONGEST_QUOTE = 400
+"""A finding quotes a log's line, and the whole line is in the record."""
 _LONGEST_IN_A_TITLE = 160
+"""A title has to be read at a glance."""
 _FRAMES_SHOWN = 4
+"""The top few frames name the kernel and its caller. The rest is the same for every crash."""
 _PREAMBLE = re.compile(
     r"In function \S+, assert failed( \(.*?\))?: (?=.)|Check failed \(.*?\): (?=.)|what\(\): +"
     r"|.*Exception raised from \S+ at \S+ "
@@ -26,14 +29,14 @@ _LOGGING = "A release build logs nothing: build the runtime with `EXECUTORCH_ENA
 
 class Explanation(NamedTuple):
     words: str
-    """What happened, to follow a colon."""
+    """This says what happened, in words that follow a colon."""
     detail: str
     fix: str = ""
     stage: str = "device"
     qnn_code: int | None = None
-    """Set where this code is all that is known of the cause."""
+    """This is set where the code is all that is known of the cause."""
     line: str = ""
-    """The line of the log that holds the cause, where one does, without the logger's prefix."""
+    """This is the line of the log that holds the cause, where one does, without the logger's prefix."""
 
 
 def explain(reading: Reading, ending: str = "") -> Explanation:
@@ -98,7 +101,7 @@ def _in_words(cause: Cause) -> dict[str, str]:
 
 
 def _from_the_ending(reading: Reading, ending: str) -> Explanation:
-    """No line is an error."""
+    """Explains a failure where no line is an error."""
     last = reading.last
     detail = " ".join(
         (
@@ -151,4 +154,4 @@ def _crash(reading: Reading, ending: str) -> Iterator[str]:
 
 def _quoted(text: str, longest: int = _LONGEST_QUOTE) -> str:
     text = text.replace("`", "'").removesuffix(".")
-    return f"`{text if len(text) <= longest else text[: longest - 1] + '…'}`"
+    return f"`{cut_short(text, longest)}`"

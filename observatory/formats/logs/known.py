@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from observatory.formats.logs.known_backends import OTHER_BACKENDS, QNN
 from observatory.formats.logs.known_generation import GENERATION
-from observatory.formats.logs.known_line import Known
+from observatory.formats.logs.known_line import KnownLine
 from observatory.formats.logs.known_runtime import INPUTS, KERNELS, LOADING
 from observatory.formats.logs.known_system import SYSTEM
 
@@ -15,13 +15,13 @@ KNOWN = [*LOADING, *INPUTS, *KERNELS, *GENERATION, *QNN, *OTHER_BACKENDS, *SYSTE
 _COMPILED = [(known, re.compile(known.pattern)) for known in KNOWN]
 
 
-def matches(text: str, *, trusted: bool) -> Iterator[tuple[Known, dict[str, str]]]:
-    """Each entry that a line fits, with its figures. Only the system's count in a line that is no error."""
+def matches(text: str, *, trusted: bool) -> Iterator[tuple[KnownLine, dict[str, str]]]:
+    """Yields each entry that a line fits, with its figures. In a line that is no error, only the system's count."""
     for known, pattern in _COMPILED:
         if (trusted or known.anywhere) and (found := pattern.search(text)):
             yield known, found.groupdict("")
 
 
 def span_in(text: str) -> tuple[int, int] | None:
-    """Where the first entry that fits lies in the text."""
+    """Returns where the first entry that fits lies in the text."""
     return next((found.span() for _, pattern in _COMPILED if (found := pattern.search(text))), None)

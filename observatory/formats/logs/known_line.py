@@ -10,7 +10,7 @@ SAME_VERSION = (
 LESS_MEMORY = "Quantize the weights further, lower the context length and the shapes' bounds, or free memory."
 
 
-class Known(NamedTuple):
+class KnownLine(NamedTuple):
     name: str
     pattern: str
     """Its named groups fill `words` and `fix`. One that ends in `_bytes`, `_kilobytes` or `_dtype` is put in

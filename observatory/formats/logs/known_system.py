@@ -1,13 +1,13 @@
 """The known lines of linkers, shells, allocators and Android."""
 
-from observatory.formats.logs.known_line import LESS_MEMORY, Known
+from observatory.formats.logs.known_line import LESS_MEMORY, KnownLine
 
 _ONE_BUILD = (
     "Ship the runner and all its libraries from one build, and put their folder first in `LD_LIBRARY_PATH`."
 )
 
 SYSTEM = [
-    Known(name, pattern, words, fix, anywhere=True)
+    KnownLine(name, pattern, words, fix, anywhere=True)
     for name, pattern, words, fix in (
         (
             "missing-symbol",
@@ -120,13 +120,13 @@ SYSTEM = [
 ]
 # A script may go on after these, so they count only where it failed.
 SYSTEM += [
-    Known(
+    KnownLine(
         "missing-file",
         r"^(?P<tool>chmod|cp|mv|cat|taskset): (?:[a-z ]+ )?'?(?P<file>[^\s:']+)'?: No such file or directory$",
         "`{tool}` did not find `{file}` on the device",
         "Push it first, or correct the path or the `cd` before it.",
     ),
-    Known(
+    KnownLine(
         "disk-full",
         r"^(?:\S*/)?(?:sh|cp|mv|cat|tee|adb): .*No space left on device$",
         "the device's storage is full",

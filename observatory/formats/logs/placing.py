@@ -34,14 +34,14 @@ _DTYPES = {
     "Double": "float64",
     "Bool": "bool",
 }
-"""By the runtime's names for them."""
+"""The keys are the runtime's names for the dtypes."""
 
 
 class Placement(NamedTuple):
     where: Where = Where()
     detail: str = ""
     conflict: str = ""
-    """How the log shows that it is of another program."""
+    """This says how the log shows that it is of another program."""
 
 
 def place(reading: Reading, program: Record | None) -> Placement:
@@ -75,7 +75,9 @@ def place(reading: Reading, program: Record | None) -> Placement:
 
 def _calls(program: Record, methods: dict[str, Method]) -> Iterator[tuple[str, Node]]:
     for method, graph in program.graphs.items():
-        for node in graph if method in methods else ():
+        if method not in methods:
+            continue
+        for node in graph:
             # In a program, a node's handle is the number of its instruction.
             if node.role not in ("input", "weight", "output", "getitem") and (
                 node.parent < 0 or graph[node.parent].role != "delegate"
@@ -154,7 +156,7 @@ def _has_a_dynamic_shape(program: Record, methods: dict[str, Method]) -> bool:
 
 
 def _agrees(value: Value, figures: dict[str, str]) -> bool:
-    """Whether an input has the dtype and the shape that the runtime said it has."""
+    """Says whether an input has the dtype and the shape that the runtime said it has."""
     sizes = list(map(str, value.shape or ()))
     if figures.get("wanted") in _DTYPES and value.shape is not None:
         return value.dtype == _DTYPES[figures["wanted"]]

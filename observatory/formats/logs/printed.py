@@ -22,7 +22,7 @@ _CLOCK = re.compile(r"\w (\d\d:\d\d:\d\d\.\d+) ")
 
 
 def is_logged(line: Line) -> bool:
-    """Whether a runner's logger printed it, and not logcat, the shell or a model."""
+    """Says whether a runner's logger printed it, and not logcat, the shell or a model."""
     return line.pid is None and not line.is_bare
 
 
@@ -55,7 +55,7 @@ def split_into_runs(lines: list[Line]) -> Iterator[list[Line]]:
             has_died = False
         elif line is TEXT_GOES_ON:
             has_died = has_died and not generates
-        elif line.raw and line.is_bare and crashes.shells_word(line.text):
+        elif line.raw and line.is_bare and crashes.shell_signal_message(line.text):
             has_died = True
     yield run
 

@@ -41,7 +41,7 @@ _RUNTIMES_WORDS = re.compile(
         )
     )
 )
-"""How ExecuTorch's messages begin, for the forms that lose their tag and for apps that log them again."""
+"""ExecuTorch's messages begin so. That finds them where they lost their tag, or an app logged them again."""
 _ONLY_A_CODE = re.compile(
     r"failed with (?:status|error) 0x[0-9a-f]+|[Ll]oad failed: ?\d+|could not load \(Error Code: \d+\)"
     r"|Domain=org\.pytorch\.executorch\.error Code=\d+"
@@ -74,7 +74,7 @@ _HINTS = _HINTS_IN_A_ROW.split("|")
 
 
 def may_matter(raw: str) -> bool:
-    """A quick test that every line passes of which `known_part` would keep something."""
+    """Quickly says yes to every line of which `known_part` would keep something."""
     return any(map(raw.lower().__contains__, _HINTS))
 
 
@@ -87,7 +87,7 @@ def writer_of(tag: str) -> Literal["trusted", "system", "app"]:
 
 
 def is_by_the_runtime(line: Line) -> bool:
-    """Whether the logger of ExecuTorch or of a backend wrote it."""
+    """Says whether the logger of ExecuTorch or of a backend wrote it."""
     return bool(_RUNTIMES_TAG.fullmatch(line.tag) or _SOURCE_FILE.fullmatch(line.source))
 
 
@@ -98,7 +98,7 @@ def has_the_runtimes_words(text: str) -> bool:
 
 
 def known_part(line: Line, *, trust_its_tag: bool = True) -> Line | None:
-    """The line with only the text that may be stored, or None."""
+    """Returns the line with only the text that may be stored, or None."""
     if trust_its_tag and (is_by_the_runtime(line) or _CRASH_TAG.fullmatch(line.tag)):
         return with_text(line, line.text)
     text = _known_text(line)
@@ -123,7 +123,7 @@ def _known_text(line: Line) -> str:
         return text  # The reason that a library gave for aborting.
     if _FASTRPC.match(text) or RUNTIMES_FRAME.match(text):
         return text
-    if line.pid is None and (word := crashes.shells_word(text)):
+    if line.pid is None and (word := crashes.shell_signal_message(text)):
         return word
     if line.pid is None and SHELLS_ERROR.match(text):
         return text

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from observatory.analysis.log_levels import Line, is_harmless
 from observatory.formats.logs import crashes, known, privacy, qnn_codes
-from observatory.formats.logs.known_line import Known
-from observatory.formats.logs.timings import said_goodbye
+from observatory.formats.logs.known_line import KnownLine
+from observatory.formats.logs.timings import has_final_line
 
 _MOST_ERRORS = 2000
+"""A loop may log one error without end, and the cause is among the first."""
 _QNN_TAG = re.compile(r"\[Qnn ExecuTorch\]|Qnn\w*")
 # Other libraries in the same process log errors in healthy runs too. FastRPC does, under the process's name.
 _RELEVANT_TAG = re.compile(
@@ -43,31 +44,31 @@ _USES_QNN = re.compile(r"\[Qnn ExecuTorch\]|QnnBackend|Fail to \w+ Qnn |for Back
 
 class Cause(NamedTuple):
     line: Line
-    known: Known
+    known: KnownLine
     figures: dict[str, str]
 
 
 @dataclass
 class Reading:
     errors: list[Line] = field(default_factory=list)
-    """The real ones, earliest first."""
+    """These are the real errors, earliest first."""
     causes: list[Cause] = field(default_factory=list)
     fatal: bool = False
     signal: str = ""
     frames: list[str] = field(default_factory=list)
-    """Of a crash, innermost first, without those that only carry out the abort."""
+    """These are a crash's frames, innermost first, without those that only carry out the abort."""
     crash_note: str = ""
-    """What Android's crash reporter took for the cause."""
+    """This is what Android's crash reporter took for the cause."""
     last: Line | None = None
-    """The last line before the end."""
+    """This is the last line before the end."""
     finished: bool = False
     """A known runner printed its last line, and no error came after."""
     unowned: list[Line] = field(default_factory=list)
-    """Errors that may be another process's, as the log's form has no process ids."""
+    """These are errors that may be another process's, as the log's form has no process ids."""
 
     @property
     def certainly_failed(self) -> bool:
-        """Whatever the exit code says."""
+        """Says whether the run failed, whatever its exit code says."""
         return bool(self.fatal or self.signal or self.frames or (self.causes and not self.finished))
 
     @property
@@ -76,7 +77,7 @@ class Reading:
 
     @property
     def qnn_codes(self) -> dict[int, Line]:
-        """Each with the line that first gave it."""
+        """Returns each of QNN's error codes with the line that first gave it."""
         found: dict[int, Line] = {}
         for line in filter(is_from_qnn, self.errors):
             for code in qnn_codes.codes_in(line.text):
@@ -85,7 +86,7 @@ class Reading:
 
     @property
     def statuses(self) -> dict[int, Line]:
-        """ExecuTorch's error codes, likewise."""
+        """Returns each of ExecuTorch's error codes with the line that first gave it."""
         found: dict[int, Line] = {}
         for line in self.errors:
             if is_from_qnn(line):
@@ -115,7 +116,7 @@ def read(lines: list[Line], exit_code: int | None = None) -> Reading:
             _read_signal(reading, line, signal)
         elif in_a_report:
             _read_report(reading, line)
-        elif said_goodbye(line.text):
+        elif has_final_line(line.text):
             reading.finished, reading.last = True, line
         elif not is_harmless(line.raw):
             _read_line(reading, line, exit_code, _is_thrown_by_the_runtime(lines[at : at + 2]))

@@ -38,7 +38,7 @@ class LoggedProcess:
 
     @property
     def name(self) -> str:
-        """As a crash report gives it."""
+        """Returns the process's name as a crash report gives it."""
         named = (_NAMED.search(line.text) for line in self.lines if not privacy.is_by_the_runtime(line))
         names = [next(filter(None, found.groups())).rpartition("/")[2] for found in named if found]
         return max(names, key=len, default="")
@@ -55,14 +55,14 @@ class LoggedProcess:
 
 @dataclass
 class SavedLog:
-    """What is kept of a saved log."""
+    """Holds what is kept of a saved log."""
 
     runs: list[LoggedProcess]
     lines_read: int
     is_logcat: bool = False
     soc: str = ""
     is_shortened: bool = False
-    """Whether lines or runs of ExecuTorch's were left out because there were too many."""
+    """This says whether lines or runs of ExecuTorch's were left out because there were too many."""
 
 
 def _shows_executorch(line: Line) -> bool:
@@ -82,7 +82,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def processes_in(lines: Iterable[Line]) -> list[LoggedProcess]:
-    """Each process of a logcat, with what the crash reporter and the memory killers said of it."""
+    """Returns each process of a logcat, with what the crash reporter and the memory killers said of it."""
     lines = [line for line in lines if line.pid is not None or _ABOUT_ANOTHER.search(line.text)]
     reports = ((line.pid, crashes.REPORTED_PROCESS.match(line.text)) for line in lines)
     crashed = {reporter: int(found[1]) for reporter, found in reports if reporter and found}
@@ -149,12 +149,12 @@ def _as_many_as_fit(runs: list[LoggedProcess]) -> list[LoggedProcess]:
 
 
 def known_lines(text: str) -> list[Line]:
-    """The lines of one command's output, or of a stretch of logcat, that may be stored."""
+    """Returns the lines of one command's output, or of a stretch of logcat, that may be stored."""
     return printed.without_generated_text(shortened(Sieve().sift(split_lines(text)))[0])
 
 
 def lines_of_run(output: str, logcat: str, runner: str) -> list[Line]:
-    """Of a run that was watched: what it printed, and its share of the logcat and kernel log of that time."""
+    """Returns what a watched run printed, and its share of the logcat and kernel log of that time."""
     own = known_lines(output)
     processes = processes_in(known_lines(logcat))
     named = [it for it in processes if it.is_named(runner)]

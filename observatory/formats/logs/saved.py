@@ -20,7 +20,9 @@ from observatory.formats.logs.runs import SavedLog, read_log
 from observatory.schema.words import size
 
 _LARGEST = 2**28
+"""Every line is looked at, and a small packed file may unpack to any size."""
 _HEAD = 4096
+"""This much of a file is enough to tell its encoding and its form."""
 _LONGEST_READ = 2**16
 """A file with no line breaks is read in pieces of this many characters."""
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -32,7 +34,7 @@ _BUGREPORTS_ENTRY = "main_entry.txt"
 
 
 def read_saved(path: Path, head: bytes) -> dict[str, SavedLog]:
-    """The logs in a file, by name. A zip file may hold several, and a file that is not text holds none."""
+    """Returns the logs in a file, by name. A zip file may hold several, and a file that is not text holds none."""
     try:
         if head.startswith(b"PK\3\4"):
             return _read_zip(path)

@@ -34,8 +34,10 @@ _USUAL_PREFIX = re.compile(
 _CONTINUED = " " * 24
 """Android Studio indents the further lines of one message by at least this."""
 _LINES_TO_LEARN_FROM = 1000
+"""The first lines are all read closely, to learn which prefix a tool has put before each."""
 _DIGITS_ALIKE = str.maketrans("0123456789", "0" * 10)
 _MOST_REMEMBERED = 100_000
+"""This bounds the memory that a log of ever new messages takes."""
 # For each process, of its errors and of its other lines. Together they keep a run's record under a megabyte.
 _FIRST_CHARACTERS, _LAST_CHARACTERS, _LAST_LINES = 250_000, 150_000, 1000
 
@@ -46,20 +48,20 @@ class Sieve:
     def __init__(self) -> None:
         self.lines_read = 0
         self.writers: set[tuple[str, str]] = set()
-        """The process and the tag of every line of logcat, whether it was kept or not."""
+        """This has the process and the tag of every line of logcat, whether it was kept or not."""
         self.soc = ""
         self._form = log_levels.THREADTIME
         self._header: re.Match[str] | None = None
-        """Of the last line of logcat, whose message may go on."""
+        """This is the header of the last line of logcat, whose message may go on."""
         self._long: re.Match[str] | None = None
         self._long_has_begun = False
         self._prefix = _USUAL_PREFIX
         self._thrown: Line | None = None
-        """An exception, which is kept only if the next line shows that ExecuTorch threw it."""
+        """This is an exception, which is kept only if the next line shows that ExecuTorch threw it."""
         self._last: Line | None = None
-        """The last line that was read closely, if it was kept."""
+        """This is the last line that was read closely, if it was kept."""
         self._unknown: set[int] = set()
-        """Hashes of messages that were read closely in vain. A large log repeats them with other numbers."""
+        """These are hashes of messages that were read closely in vain. A large log repeats them with other numbers."""
         self._message = 0
 
     def sift(self, raws: Iterable[str]) -> Iterator[Line]:

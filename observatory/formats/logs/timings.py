@@ -27,16 +27,16 @@ FIGURES = re.compile(
         )
     )
 )
-"""Any of the above, and nothing around it."""
+"""This matches any line of figures, and nothing around it."""
 
 
 @dataclass
 class Timings:
     latency_ms: float | None = None
-    """Of one inference, by the runner's own clock."""
+    """One inference takes this long by the runner's own clock."""
     metrics: dict[str, float] = field(default_factory=dict)
     each_ms: list[float] = field(default_factory=list)
-    """For each line of timings, the time of one inference."""
+    """For each line of timings, this has the time of one inference."""
 
 
 def timings_in(log: str) -> Timings:
@@ -63,12 +63,12 @@ def timings_in(log: str) -> Timings:
 
 
 def generations_in(log: str) -> list[dict[str, float]]:
-    """The figures of each generation that an LLM runner finished."""
+    """Returns the figures of each generation that an LLM runner finished."""
     return [figures for text in _GENERATION.findall(log) if (figures := _generation(text))]
 
 
-def said_goodbye(log: str) -> bool:
-    """Whether a known runner reached the line that it prints last."""
+def has_final_line(log: str) -> bool:
+    """Says whether a known runner reached the line that it prints last."""
     return bool(_LAST_WORDS.search(log))
 
 

@@ -23,7 +23,7 @@ from .edits import (
 )
 from .model_code import Recode
 from .settings import FLOAT, LAYER_OF, Knobs, Level, Option, Setting, TunableLayer, bracketed, unused_name
-from .source import NoSourceForm, SourceWriter, literal, snippet_of, tuple_of
+from .source import NoSourceForm, SourceWriter, literal, snippet_of, sorted_imports, tuple_of
 
 __all__ = [
     "FLOAT",
@@ -58,6 +58,7 @@ __all__ = [
     "literal",
     "set_nested",
     "snippet_of",
+    "sorted_imports",
     "tuple_of",
     "unused_name",
 ]

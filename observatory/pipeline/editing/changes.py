@@ -13,7 +13,7 @@ UNKNOWN = ...
 
 @dataclass(frozen=True)
 class Borrowed:
-    """The text of another call's argument; without a parameter, the name to which its result is assigned."""
+    """Stands for the text of another call's argument or, without a parameter, the variable that has its result."""
 
     site: CallSite
     parameter: str | None = None
@@ -21,21 +21,23 @@ class Borrowed:
 
 @dataclass(frozen=True)
 class Rewrite:
+    """Describes one change at one call. Each subclass says what `code` takes the place of."""
+
     site: CallSite
     code: Snippet
     borrowed: Mapping[str, Borrowed] = field(default_factory=dict, kw_only=True)
-    """More placeholders for `code`."""
+    """These are more placeholders for `code`."""
 
 
 @dataclass(frozen=True)
 class NewArgument(Rewrite):
     parameter: str
     item: int | str | None = None
-    """Only this member of the argument, which is a tuple, a list or a dict."""
+    """If this is set, only this member of the tuple, list or dict is replaced."""
     old: object = UNKNOWN
-    """Its value in the run. By that, a constant that it comes from is recognised."""
+    """This is the argument's value in the run, by which a constant that it comes from is recognised."""
     members: int | None = None
-    """How many the argument has, where `item` is one of them."""
+    """Where `item` is set, this is how many members the argument has."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,12 @@ class NoArgument(Rewrite):
 
 @dataclass(frozen=True)
 class NewCall(Rewrite):
-    """Another expression in place of the whole call."""
+    """Puts another expression in place of the whole call."""
 
 
 @dataclass(frozen=True)
 class NewOrder(Rewrite):
-    """The members of an argument, in another order."""
+    """Puts the members of an argument in another order."""
 
     parameter: str
     order: tuple[int, ...]
@@ -59,7 +61,7 @@ class NewOrder(Rewrite):
 
 @dataclass(frozen=True)
 class NewKey(Rewrite):
-    """For one member of an argument that is a dict."""
+    """Renames one key of an argument that is a dict."""
 
     parameter: str
     old: str
@@ -72,24 +74,24 @@ class NewCallee(Rewrite):
 
 @dataclass(frozen=True)
 class NoCall(Rewrite):
-    """A method's call gives way to its object."""
+    """Replaces a method's call with its object."""
 
 
 @dataclass(frozen=True)
 class NewStatement(Rewrite):
     after: bool = False
-    """Whether it comes after the statement that has the call, and not before."""
+    """This says whether it comes after the statement that has the call, and not before."""
 
 
 @dataclass(frozen=True)
 class NewImports(Rewrite):
-    """Only the imports of `code`, in the file that has the call."""
+    """Adds only the imports of `code` to the file that has the call."""
 
 
 @dataclass(frozen=True)
 class NewBody(Rewrite):
-    """For the function that is defined at `site`. `code` is its whole file, of which only that body is taken."""
+    """Replaces the body of the function at `site`. `code` is its whole file, of which only that body is taken."""
 
 
 Change = tuple[Rewrite, ...]
-"""Empty where an edit has no form in the source."""
+"""A change is empty where an edit has no form in the source."""

@@ -29,35 +29,35 @@ from observatory.schema.findings import Where
 
 @dataclass(frozen=True)
 class Edit:
-    """Subclass it with `apply`, `__str__` and, for a patch, `source`."""
+    """Changes a pipeline. A subclass defines `apply`, `__str__` and, for a patch, `source`."""
 
     cause: str = field(default="", kw_only=True)
-    """What was wrong, if this cures it. The finding's title gives it after the symptom."""
+    """This is what was wrong, if this cures it. The finding's title gives it after the symptom."""
     advice: str = field(default="", kw_only=True)
-    """What to do, where there is more to say than the change itself."""
+    """This is what to do, where there is more to say than the change itself."""
     is_probe: bool = field(default=False, kw_only=True)
-    """Whether it gives up what the user wants, such as the backend. Then it is evidence, and never the fix."""
+    """A probe gives up what the user wants, such as the backend. So it is evidence, and never the fix."""
     is_workaround: bool = field(default=False, kw_only=True)
-    """Whether it goes around a faulty operator, and does not correct a setting."""
+    """A workaround goes around a faulty operator, and does not correct a setting."""
     blames: Where | None = field(default=None, kw_only=True)
-    """The place in the model that is at fault, if this cures it."""
+    """This is the place in the model that is at fault, if this cures it."""
     supposes: str = field(default="", kw_only=True)
-    """If it is a guess about the user's data, a sentence that says what the user must supply."""
+    """If the edit guesses at the user's data, this sentence says what the user must supply."""
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
         raise NotImplementedError
 
     def source(self) -> Change:
-        """The same change in the user's code."""
+        """Returns the same change in the user's code."""
         return ()
 
     @property
     def key(self) -> str:
-        """Tells it from other edits, whatever its words. Two edits that make the same patch have the same key."""
+        """Tells this edit from others, whatever its words. Two edits that make the same patch have the same key."""
         return key_of(self._parts())
 
     def _parts(self) -> Sequence[object]:
-        """Its patch. Where it has none, its class and its own fields say what it does."""
+        """Returns what its key is made of: its patch or, where it has none, its class and its own fields."""
         if change := self.source():
             return change
         own = {
@@ -68,26 +68,26 @@ class Edit:
         return [(type(self).__qualname__, own)]
 
     def __str__(self) -> str:
-        """The change in a few words, which read well after "with"."""
+        """Returns the change in a few words, which read well after "with"."""
         return type(self).__name__
 
 
 _REMARKS = frozenset({"words", *Edit.__dataclass_fields__})
-"""The fields that speak of an edit, and have no part in what it does."""
+"""These are the fields that speak of an edit, and have no part in what it does."""
 
 
 @dataclass(frozen=True)
 class SetArgument(Edit):
-    """Another value for one argument of a recorded call."""
+    """Gives one argument of a recorded call another value."""
 
     call: Invocation
     parameter: str
     value: Any
-    """A plain value, an `Invocation`, or a `Snippet` that may refer to the old value."""
+    """This is a plain value, an `Invocation`, or a `Snippet` that may refer to the old value."""
     item: int | str | None = None
-    """Only this member of the argument."""
+    """If this is set, only this member of the argument is replaced."""
     words: str = field(default="", kw_only=True)
-    """For a change whose code is too long to name it by."""
+    """These name a change whose code is too long to name it by."""
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
         return pipeline.rewritten(lambda call: self._changed(call) if call.is_written_at(self.call) else call)
@@ -127,7 +127,7 @@ class SetArgument(Edit):
 
 @dataclass(frozen=True)
 class CopyArgument(SetArgument):
-    """An argument that one call was given, for another as well. `value` is the call to take it from."""
+    """Gives a call the argument that another call was given. `value` is that other call."""
 
     def _changed(self, call: Invocation) -> Invocation:
         return call.with_arguments(**{self.parameter: self.value.arguments[self.parameter]})
@@ -142,7 +142,7 @@ class CopyArgument(SetArgument):
 
 @dataclass(frozen=True)
 class DropArgument(Edit):
-    """An argument left at its default, or one member of it left out."""
+    """Leaves an argument at its default, or leaves one member of it out."""
 
     call: Invocation
     parameter: str
@@ -168,7 +168,7 @@ class DropArgument(Edit):
 
 @dataclass(frozen=True)
 class ReplaceCall(Edit):
-    """Another expression in place of a call that makes an argument."""
+    """Puts another expression in place of a call that makes an argument."""
 
     call: Invocation
     code: Snippet
@@ -186,13 +186,13 @@ class ReplaceCall(Edit):
 
 @dataclass(frozen=True)
 class Before(Edit):
-    """Statements just before a call. Each line is an expression, in which `$it` stands for that parameter's value."""
+    """Runs statements just before a call. Each line is an expression, in which `$it` is that parameter's value."""
 
     call: Invocation
     parameter: str
     statement: Snippet
     taken: Mapping[str, tuple[Invocation, str]] = field(default_factory=dict)
-    """More placeholders, each with the call and the parameter whose value it stands for."""
+    """These are more placeholders, each with the call and the parameter whose value it stands for."""
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
         steps = ", ".join(self.statement.text.splitlines())
@@ -217,7 +217,10 @@ class Before(Edit):
 
 
 def _is_of_the_same_file(statement: str, call: Invocation) -> bool:
-    """Whether it imports a name that the file with the call defines. A notebook's module has no file of its own."""
+    """Says whether it imports a name that the file with the call defines.
+
+    A notebook's module has no file of its own.
+    """
     module = statement.removeprefix("from ").partition(" import ")[0]
     file = getattr(sys.modules.get(module), "__file__", None)
     if file is None:
@@ -226,7 +229,7 @@ def _is_of_the_same_file(statement: str, call: Invocation) -> bool:
 
 
 def set_up(call: Invocation, parameter: str, method: str, arguments: dict[str, Any], **how: Any) -> Edit:
-    """One more call of a method of an argument, such as a quantizer, just before it is used."""
+    """Returns an edit that calls one more method of an argument, such as a quantizer, just before it is used."""
     given = snippet_of(Invocation(dict, arguments))
     return Before(
         call, parameter, replace(given, text=f"$it.{method}{given.text.removeprefix('dict')}"), **how
@@ -235,7 +238,7 @@ def set_up(call: Invocation, parameter: str, method: str, arguments: dict[str, A
 
 @dataclass(frozen=True)
 class Together(Edit):
-    """Edits that make sense only as one."""
+    """Applies several edits as one."""
 
     edits: Sequence[Edit]
     words: str = ""
@@ -262,7 +265,7 @@ class Together(Edit):
 
 @dataclass(frozen=True)
 class Import(Edit):
-    """A module that registers kernels."""
+    """Imports a module that registers kernels."""
 
     module: str
     before: Invocation
@@ -280,7 +283,7 @@ class Import(Edit):
 
 @dataclass(frozen=True)
 class Rewire(Edit):
-    """Any change to the calls. It has no form in the source, so it mostly serves as a probe."""
+    """Makes any change to the calls. It has no form in the source, so it mostly serves as a probe."""
 
     words: str
     change: Callable[[Invocation], Any]
@@ -319,7 +322,7 @@ def set_nested(
 def extend(
     call: Invocation, path: Sequence[tuple[str, Any]], parameter: str, member: Snippet, **how: Any
 ) -> Edit:
-    """One more member for a list argument, of `call` or of a config below it."""
+    """Returns an edit that adds a member to a list argument, of `call` or of a config below it."""
     holder: Any = call
     for outer, _ in path:
         holder = holder.arguments.get(outer) if isinstance(holder, Invocation) else None

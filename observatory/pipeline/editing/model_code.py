@@ -6,7 +6,7 @@ import contextlib
 import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from types import CodeType, FunctionType
+from types import FunctionType
 
 import torch
 
@@ -14,13 +14,15 @@ from observatory.pipeline.editing.changes import Change, NewBody
 from observatory.pipeline.editing.edits import Edit
 from observatory.pipeline.invocations import Snippet
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.places import Definition
+from observatory.pipeline.places import Definition, with_nested_code
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 
 
 @dataclass(frozen=True)
 class Recode(Edit):
+    """Gives functions of the model other bodies while they are traced."""
+
     definitions: Sequence[Definition]
     words: str
 
@@ -42,12 +44,12 @@ class Recode(Edit):
 
 @contextlib.contextmanager
 def in_force(definitions: Sequence[Definition]) -> Iterator[None]:
-    """This changes the user's functions, so it belongs in a worker."""
+    """Swaps in the new bodies for the block. This changes the user's functions, so it belongs in a worker."""
     with contextlib.ExitStack() as undoing:
         for definition in definitions:
             # With its whole file, from which it gets its closure, its class and its future imports.
             whole = compile(definition.text, definition.file, "exec", dont_inherit=True)
-            new = next(filter(definition.is_of, _codes_in(whole)))
+            new = next(filter(definition.is_of, with_nested_code(whole)))
             for function in _functions_of(definition):
                 undoing.callback(setattr, function, "__code__", function.__code__)
                 function.__globals__.setdefault("torch", torch)
@@ -55,14 +57,7 @@ def in_force(definitions: Sequence[Definition]) -> Iterator[None]:
         yield
 
 
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield inner
-            yield from _codes_in(inner)
-
-
 def _functions_of(definition: Definition) -> list[FunctionType]:
-    """Wherever a decorator, a closure or a copy of the model may hold them."""
+    """Finds every function with this code, wherever a decorator, a closure or a copy of the model holds it."""
     gc.unfreeze()
     return [it for it in gc.get_objects() if type(it) is FunctionType and definition.is_of(it.__code__)]

@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from observatory.pipeline.editing.edits import Edit, SetArgument, Together
-from observatory.pipeline.editing.source import SourceWriter
+from observatory.pipeline.editing.source import SourceWriter, sorted_imports
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.schema.findings import Where
-from observatory.schema.words import counted
+from observatory.schema.words import counted, joined
 
 _WIDTH = 100
+"""Written code is wrapped here, which leaves room for its indentation in the user's file."""
 LAYER_OF = """\
 def layer_of(node):  # Its innermost module, or else its own name.
     return [("",), *node.meta.get("nn_module_stack", {}).values()][-1][0] or node.name
@@ -25,30 +26,30 @@ def layer_of(node):  # Its innermost module, or else its own name.
 
 @dataclass(eq=False)
 class TunableLayer:
-    """A module's own operators, or one operator that is in no module."""
+    """Describes a module's own operators, or one operator that is in no module."""
 
     name: str
     where: Where
     nodes: list[str] = field(default_factory=list)
     operators: set[str] = field(default_factory=set)
-    """Such as `linear`."""
+    """These are short names, such as `linear`."""
     weights: int = 0
-    """How many values its matrices and kernels have."""
+    """This counts the values in its matrices and kernels."""
     work: int = 0
-    """Multiply-adds or elements touched, in one call."""
+    """This counts the multiply-adds, or the elements touched, in one call."""
     is_leaf: bool = True
-    """Whether it is a module with no other layer inside."""
+    """This says whether it is a module with no other layer inside."""
 
 
 @dataclass(frozen=True)
 class Level:
-    """A precision that a layer can have. The bits stand for its cost."""
+    """Describes a precision that a layer can have. The bits stand for its cost."""
 
     name: str
     activation_bits: int
     weight_bits: int
     only: str = ""
-    """The operator that a layer must have, where not every layer can have it."""
+    """Where not every layer can have this level, a layer must have this operator."""
 
 
 FLOAT = Level("float", 32, 32)
@@ -56,21 +57,21 @@ FLOAT = Level("float", 32, 32)
 
 @dataclass(frozen=True)
 class Option:
-    """A change for all layers that costs next to nothing, such as another observer."""
+    """Describes a change for all layers that costs next to nothing, such as another observer."""
 
     words: str
     arguments: Mapping[str, Any]
     only: str = ""
-    """The operator that must do most of the model's work, where it does not suit every model."""
+    """Where the option does not suit every model, this operator must do most of the model's work."""
     is_final: bool = False
-    """Whether it leaves the later options nothing to change."""
+    """This says whether it leaves the later options nothing to change."""
     weight_bits: int | None = None
-    """For one that takes bits away, how many the weights then have."""
+    """Where the option takes bits away, the weights then have this many."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """How a quantization differs from the user's."""
+    """Describes how a quantization differs from the user's."""
 
     options: tuple[Option, ...] = ()
     raised: Mapping[TunableLayer, Level] = field(default_factory=dict)
@@ -93,12 +94,11 @@ class Setting:
         raised = (
             f"{counted(len(layers), 'layer')} in {level.name}" for level, layers in self.by_level.items()
         )
-        *others, last = [*(option.words for option in self.options), *raised] or ["your setting"]
-        return " and ".join(filter(None, (", ".join(others), last)))
+        return joined([*(option.words for option in self.options), *raised]) or "your setting"
 
 
 class Knobs:
-    """What can be set in one call of `prepare_pt2e`. For a quantizer that nobody has described, only float layers."""
+    """Describes what can be set in one call of `prepare_pt2e`. This base class can only leave layers in float."""
 
     parameter: ClassVar[str] = "quantizer"
 
@@ -106,16 +106,16 @@ class Knobs:
         self.call = call
         self.present = Level("int8", 8, 8)
         self.options: list[Option] = []
-        """In the order in which to try them."""
+        """The options are tried in this order."""
         self.fewer_bits: list[Option] = []
-        """Those that make the weights smaller, for a target of size or time."""
+        """These options make the weights smaller, for a target of size or time."""
         self.levels: list[Level] = [FLOAT]
-        """Those above the user's, the cheapest first."""
+        """These are the levels above the user's, the cheapest first."""
         self.config: Invocation | None = None
-        """The user's own call that takes the options' arguments, if there is just one."""
+        """This is the user's own call that takes the options' arguments, if there is just one."""
 
     def statements(self, setting: Setting, writer: SourceWriter) -> Iterator[str]:
-        """What makes the setting, of a variable that is named as `parameter` is."""
+        """Yields the code that makes the setting, on a variable with the name in `parameter`."""
         yield LAYER_OF
         yield "def annotate_the_rest(model, annotate=quantizer.annotate):"
         if not setting.throughout:
@@ -130,16 +130,16 @@ class Knobs:
         return not level.only or level.only in layer.operators
 
     def as_made(self, setting: Setting, layers: Sequence[TunableLayer]) -> Setting:
-        """With the layers that its code would raise as well."""
+        """Returns the setting with the further layers that its code would raise as well."""
         return setting
 
     def code(self, setting: Setting) -> str:
-        """To paste before the call."""
+        """Returns the code to paste before the call."""
         imports, body = self._written(setting)
         return "\n\n".join(filter(None, ("\n".join(imports), body)))
 
     def arguments_for(self, level: Level) -> dict[str, Any] | None:
-        """Those of `config` that give the whole model this level, if that takes no more than arguments."""
+        """Returns the arguments of `config` that give the whole model this level, or None if that takes more."""
         return None
 
     def edit(self, setting: Setting) -> Edit:
@@ -165,11 +165,11 @@ class Knobs:
     def _written(self, setting: Setting) -> tuple[tuple[str, ...], str]:
         writer = SourceWriter()
         body = "\n".join(self.statements(setting, writer))
-        return tuple(sorted(writer.imports, key=lambda line: (line.startswith("from"), line))), body
+        return tuple(sorted_imports(writer.imports)), body
 
 
 def unused_name(wanted: str, call: Invocation) -> str:
-    """For a function that a patch defines beside this call. An earlier patch may have brought one of that name."""
+    """Returns a free name for a function that a patch defines. An earlier patch may have taken the wanted one."""
     frames = call.place.frames[:1] if call.place else ()
     source = "".join(line for frame in frames for line in linecache.getlines(frame.file))
     names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
@@ -181,7 +181,7 @@ def names_of(variable: str, layers: Iterable[TunableLayer]) -> str:
 
 
 def bracketed(start: str, members: Sequence[str], end: str = ")") -> str:
-    """On one line if it fits, and else with a line for each member."""
+    """Writes the members on one line if they fit, and otherwise with a line for each."""
     line = f"{start}{', '.join(members)}{end}"
     if len(line) <= _WIDTH and "\n" not in line:
         return line

@@ -16,6 +16,7 @@ from typing import Any
 
 from observatory.errors import ObservatoryError
 from observatory.pipeline.invocations import Invocation, Snippet, undecorated
+from observatory.pipeline.places import with_nested_code
 from observatory.pipeline.running.building import assign
 
 _EDGE_OPS = "from executorch.exir.dialects._ops import ops"
@@ -43,7 +44,7 @@ class SourceWriter:
 
     def expression(self, value: Any) -> str:
         if isinstance(value, Invocation):
-            return self._invoked(value)
+            return self._call_text(value)
         if isinstance(value, Snippet):
             self.imports.update(value.imports)
             self.definitions.update({text: text for text in value.definitions})
@@ -53,13 +54,13 @@ class SourceWriter:
         if isinstance(value, enum.Enum):
             return f"{self.expression(type(value))}.{value.name}"
         if inspect.isclass(value) or inspect.isroutine(value) or hasattr(value, "__wrapped__"):
-            return self._named(undecorated(value))
+            return self._import_or_copy(undecorated(value))
         if type(value).__name__ == "EdgeOpOverload":
             self.imports.add(f"{_EDGE_OPS} as exir_ops")
             return f"exir_ops.edge.{value.__name__}"
-        return self._invoked(Invocation(type(value), _constructor_arguments(value)))
+        return self._call_text(Invocation(type(value), _constructor_arguments(value)))
 
-    def _invoked(self, call: Invocation) -> str:
+    def _call_text(self, call: Invocation) -> str:
         if not call.in_place:
             return f"{self.expression(call.callee)}({', '.join(self.arguments(call.arguments))})"
         name = self.expression(call.subject)
@@ -74,17 +75,17 @@ class SourceWriter:
             self.statements.append(f"{name}.{call.name}({', '.join(self.arguments(rest))})")
         return name
 
-    def _named(self, value: Any) -> str:
+    def _import_or_copy(self, value: Any) -> str:
         module, name = value.__module__ or "builtins", value.__qualname__
         if module.partition(".")[0] not in _IMPORTABLE:
-            return self._copied(value)
+            return self._copy_definition(value)
         if "<" in name:
             raise NoSourceForm(f"`{module}.{name}` cannot be imported by name")
         if module != "builtins":
             self.imported(module, name.partition(".")[0])
         return str(name)
 
-    def _copied(self, value: Any) -> str:
+    def _copy_definition(self, value: Any) -> str:
         """A pass or a predicate of the user's own is copied into the script, with whatever it refers to."""
         name = str(value.__name__)
         if name in self.definitions:
@@ -114,7 +115,7 @@ class SourceWriter:
 
 
 def snippet_of(value: Any) -> Snippet:
-    """For a value that can be written as one expression."""
+    """Writes a value as one expression, or raises `NoSourceForm`."""
     writer = SourceWriter()
     text = writer.expression(value)
     if writer.statements:
@@ -124,12 +125,17 @@ def snippet_of(value: Any) -> Snippet:
 
 
 def edge_operator(op: str) -> Snippet:
-    """`op` as a node has it, such as `aten.add.Tensor`."""
+    """Writes an edge operator. `op` is named as a node has it, such as `aten.add.Tensor`."""
     return Snippet(f"exir_ops.edge.{op}", (f"{_EDGE_OPS} as exir_ops",))
 
 
+def sorted_imports(lines: Iterable[str]) -> list[str]:
+    """Puts the `import` lines before the `from` lines, as isort does."""
+    return sorted(lines, key=lambda line: (line.startswith("from"), line))
+
+
 def _public_home(module: str, name: str) -> str:
-    """The shortest package that offers it."""
+    """Returns the shortest package that offers it."""
     parts, value = module.split("."), getattr(sys.modules.get(module), name, None)
     homes = (".".join(parts[:count]) for count in range(2, len(parts)))
     return next(
@@ -138,7 +144,7 @@ def _public_home(module: str, name: str) -> str:
 
 
 def literal(value: Any, inner: Callable[[Any], str]) -> str | None:
-    """Containers, constants and torch's own names. None for anything else."""
+    """Writes a container, a constant or one of torch's own names. Returns None for anything else."""
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     if value is None or type(value) in (bool, int, float, complex, str, bytes):
@@ -205,9 +211,5 @@ def _referred_to(value: Any, code: CodeType) -> Iterator[tuple[str, Any]]:
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (
-        step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    )
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+    steps = (step for each in with_nested_code(code) for step in dis.get_instructions(each))
+    return (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))

@@ -7,7 +7,7 @@ from .criterion import (
     unexplained,
 )
 from .figures import Measured, figures_and_price
-from .measure import FEW_VALUES, compare, leaves
+from .measure import FEW_VALUES, compare, gap_between, leaves
 from .verdicts import end_alike, raises_the_same, what_was_raised
 from .wishes import given_up, wishes_of
 
@@ -19,6 +19,7 @@ __all__ = [
     "criterion_for",
     "end_alike",
     "figures_and_price",
+    "gap_between",
     "given_up",
     "is_suspect",
     "is_unexplained",

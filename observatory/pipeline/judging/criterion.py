@@ -17,15 +17,16 @@ TWO_ROUNDINGS_DB = 9.0
 
 
 _BEST_ASKED_OF_INTEGER_KERNELS_DB = 20.0
-"""They use lookup tables and fixed-point multipliers that PyTorch's simulation has not."""
+"""Integer kernels use lookup tables and fixed-point multipliers that PyTorch's simulation lacks."""
 
 _LOOKUP_TABLE_DB = 27.0
-"""The least that a sound one leaves: the HTP's 8-bit softmax has about 28 dB."""
+"""A sound lookup table leaves at least this much: the HTP's 8-bit softmax has about 28 dB."""
 _ROUNDING_STEPS = 2.5
 """From equal inputs, a right integer kernel may be a step or two away from PyTorch's result."""
 _INTEGERS_AGREE_DB = 40.0
+"""A gap of 1% is what one 8-bit rounding of the output costs, so it is no reason to suspect a kernel."""
 _FURTHER_FROM_FLOAT_DB = 3.0
-"""Twice the noise."""
+"""Sound kernels do not end up with twice the noise of PyTorch's simulation."""
 
 _FEW_VALUES_DB = 6.0
 """A handful of values may all lie near zero, which lowers their SQNR by chance."""
@@ -33,12 +34,13 @@ _FEW_VALUES_DB = 6.0
 _CURED_BY_DB = 10.0
 """A cure of lost accuracy leaves a third of the error, or less."""
 _LEAST_WORTH_HAVING_DB = 15.0
+"""Below this the error is still about a fifth of the signal, and no gain makes that a cure."""
 _SMALLER_FILE = 0.9
 """The findings about size are made only where a tenth of the file is to be gained."""
 
 
 def is_unexplained(gap: Gap, precision: str, quantization_db: float | None = None) -> bool:
-    """Whether two ways of computing the same thing differ by more than `precision` explains.
+    """Says whether two ways of computing the same thing differ by more than `precision` explains.
 
     `quantization_db` is the quantized model's own SQNR against float, where that is known.
     """
@@ -62,7 +64,7 @@ def is_unexplained(gap: Gap, precision: str, quantization_db: float | None = Non
 
 
 def is_suspect(gap: Gap, quantization_db: float, total_db: float) -> bool:
-    """Whether an integer kernel may be wrong, though the output alone does not prove it.
+    """Says whether an integer kernel may be wrong, though the output alone does not prove it.
 
     `gap` is the runtime's against the quantized graph's, and `total_db` the runtime's SQNR against float. Sound kernels
     round differently from PyTorch, but end up about as near to float. Poor quantization hides a wrong one altogether.
@@ -86,18 +88,18 @@ def is_wrong_in_steps(gap: Gap, step: float) -> bool:
 def unexplained(
     reference: Any, actual: Any, precision: str = FLOAT32, quantization_db: float | None = None
 ) -> Gap | None:
-    """The worst output of one call that differs by more than `precision` explains. Both may be nested."""
+    """Returns the worst output of one call that differs by more than `precision` explains. Both may be nested."""
     gaps = compare([leaves(reference)], [leaves(actual)])
     return worst(gap for gap in gaps if is_unexplained(gap, precision, quantization_db))
 
 
 class Aim(enum.Enum):
-    """What a finding complains of."""
+    """Describes what a finding complains of."""
 
     RIGHT = "right"
     """It fails, or its results are not PyTorch's."""
     ACCURATE = "accurate"
-    """Quantization loses more than it need."""
+    """Quantization loses more than it needs to."""
     FAST = "fast"
     SMALL = "small"
     QUANTIZED = "quantized"
@@ -108,23 +110,23 @@ class Aim(enum.Enum):
 
 @dataclass(frozen=True)
 class Criterion:
-    """What a trial must achieve. By default: it runs, and its precision explains its distance from PyTorch."""
+    """Says what a trial must achieve. By default it must run, and its precision must explain its gap to PyTorch."""
 
     least_db: float | None = None
-    """An SQNR against the float model, in place of what the precision explains."""
+    """If this is set, a trial needs this SQNR against the float model, whatever its precision explains."""
     enough_db: float = math.inf
-    """An SQNR that is right, whatever the precision."""
+    """A trial with this SQNR is right, whatever its precision."""
     least_delegated: float = 0.0
     most_memory: float = math.inf
     most_size: float = math.inf
     quantized: bool = False
-    """Whether it has to be."""
+    """This says whether the program has to be quantized."""
 
     def is_met(self, verdict: Verdict) -> bool:
         return not self.shortfall(verdict)
 
     def shortfall(self, verdict: Verdict) -> str:
-        """How a verdict falls short, in words, or an empty string."""
+        """Returns how a verdict falls short, in words, or an empty string."""
         if verdict.ending is not Ending.RAN:
             return str(verdict)
         if gap := self.wrong_output(verdict):
@@ -155,7 +157,7 @@ class Criterion:
 
 
 def criterion_for(aim: Aim, control: Verdict) -> Criterion:
-    """What counts as the cure of a finding with this aim, given how the unchanged pipeline fares."""
+    """Returns what counts as the cure of a finding with this aim, given how the unchanged pipeline fares."""
     if control.ending is not Ending.RAN:
         return Criterion()
     sqnr, memory, file = control.sqnr or 0.0, control.memory or 0, control.size or 0

@@ -14,12 +14,12 @@ from observatory.schema.words import duration, size
 
 @dataclass(frozen=True)
 class Measured:
-    """What is known of one program. What was not measured is None."""
+    """Holds what is known of one program. What was not measured is None."""
 
     verdict: Verdict
     is_built: bool
     seconds: float | None
-    """The time of one inference."""
+    """This is the time of one inference."""
     arm_db: float | None = None
     integer_share: float | None = None
 
@@ -32,7 +32,7 @@ class _Measure:
     is_worse: Callable[[float, float], bool]
     """It is given the old value and the new. A change within the noise of two builds is not worse."""
     is_noisy: bool = False
-    """Whether a change within that noise would mislead, so that it is not shown at all."""
+    """This says whether a change within the noise would mislead, and so is not shown at all."""
 
 
 def _accuracy(program: Measured) -> float | None:

@@ -9,13 +9,15 @@ from typing import Any
 from observatory.schema.gaps import Channels, Gap, rank, sqnr_of
 
 _LOST_CHANNEL_DB = 6.0
+"""A channel is lost once its error is half as large as its values."""
 
 
 FEW_VALUES = 8
+"""Figures from fewer values than this vary too much by chance to be judged as strictly as others."""
 
 
 def leaves(outputs: Any) -> list[Any]:
-    """The tensors and numbers in a nested result, as tensors."""
+    """Returns the tensors and numbers in a nested result, as tensors."""
     import torch
     from torch.utils._pytree import tree_leaves
 
@@ -26,7 +28,7 @@ def leaves(outputs: Any) -> list[Any]:
 def compare(
     references: Sequence[Sequence[Any]], actuals: Sequence[Sequence[Any]], names: Sequence[str] = ()
 ) -> list[Gap]:
-    """A gap for each output. Both arguments hold the `leaves` of each sample."""
+    """Returns a gap for each output. Both arguments hold the `leaves` of each sample."""
     count = len(references[0])
     if any(len(each) < count for each in actuals) or any(len(each) != count for each in references):
         return [Gap("outputs", mismatch=f"there are {len(actuals[0])} outputs and not {count}")]
@@ -37,6 +39,11 @@ def compare(
         _gap(name, [(want[back], got[back]) for want, got in zip(references, actuals, strict=True)])
         for back, name in enumerate(names, -count)
     ]
+
+
+def gap_between(reference: Any, actual: Any) -> Gap:
+    """Compares one tensor with another."""
+    return _gap("output", [(reference, actual)])
 
 
 def _gap(name: str, pairs: list[tuple[Any, Any]]) -> Gap:
@@ -89,7 +96,9 @@ def _lost_channels(pairs: list[tuple[Any, Any]]) -> Channels | None:
 
     shape = pairs[0][0].shape
     found = []
-    for axis in {1, len(shape) - 1} if len(shape) > 1 else ():
+    if len(shape) < 2:
+        return None
+    for axis in {1, len(shape) - 1}:
         alike = [pair for pair in pairs if pair[0].shape[axis] == shape[axis]]
         want, error = (
             torch.cat([pair[side].transpose(0, axis).flatten(1) for pair in alike], 1) for side in (0, 1)

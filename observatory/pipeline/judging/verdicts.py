@@ -24,46 +24,47 @@ class Ending(enum.Enum):
 
 @dataclass
 class Verdict:
+    """Holds how one trial ended, and what was measured of it."""
+
     ending: Ending = Ending.RAN
     sound: bool = False
-    """Whether it met the criterion."""
+    """This says whether the trial met the criterion."""
     reached: str = ""
-    """The call that was made last."""
+    """This is the call that was made last."""
     progress: int = 0
-    """How many stages and inferences it got through."""
+    """This counts the stages and inferences that the trial got through."""
     failure: Failure | None = None
     signal: str = ""
     log: str = ""
     precision: str = FLOAT32
     gaps: list[Gap] = field(default_factory=list)
-    """Each output of the last form that could be run, against the float model's."""
+    """These compare each output of the last form that could be run with the float model's."""
     quantization_gaps: list[Gap] = field(default_factory=list)
-    """The quantized graph against the float model."""
+    """These compare the quantized graph with the float model."""
     runtime_gaps: list[Gap] = field(default_factory=list)
-    """The program against the quantized graph."""
+    """These compare the program with the quantized graph."""
     scores: Any = None
-    """From the pipeline's `scorer`."""
+    """This is what the pipeline's `scorer` returned."""
     ran_program: bool = False
     size: int | None = None
     memory: int | None = None
-    """The bytes planned for the largest method."""
+    """This many bytes are planned for the largest method."""
     delegated: float | None = None
-    """The share of the work."""
+    """This share of the work runs in delegates."""
     partitions: int = 0
     latency: float | None = None
-    """Seconds for one inference, on this machine."""
+    """One inference takes this many seconds on this machine."""
     seconds: float = 0.0
-    """For the whole trial."""
     static: tuple[str, ...] = ()
-    """The program's methods that take only one size of input."""
+    """These are the program's methods that take only one size of input."""
     ran_on: str = ""
-    """The runner's `place`, where it has one, such as "an emulated Cortex-A76"."""
+    """This is the runner's `place`, where it has one, such as "an emulated Cortex-A76"."""
     program: tuple[bytes, dict[str, bytes]] | None = field(default=None, repr=False)
-    """The `.pte`, and its `.ptd` files by name, if the pipeline asks for them."""
+    """This has the `.pte`, and its `.ptd` files by name, if the pipeline asks for them."""
 
     @property
     def gap(self) -> Gap | None:
-        """The worst."""
+        """Returns the gap of the worst output."""
         floats = worst(gap for gap in self.gaps if gap.unequal is None)
         return next((gap for gap in self.gaps if gap.mismatch), floats or worst(self.gaps))
 
@@ -95,7 +96,7 @@ def what_was_raised(verdict: Verdict) -> str:
 
 
 def end_alike(one: Verdict, other: Verdict) -> bool:
-    """Whether both are sound, or else both go wrong in the same way."""
+    """Says whether both are sound, or else both go wrong in the same way."""
 
     def marks(verdict: Verdict) -> tuple[object, ...]:
         if verdict.failure is None:
@@ -116,7 +117,7 @@ def _device_error(verdict: Verdict) -> str:
 
 
 def signature_of(failure: Failure) -> tuple[str, ...]:
-    """The exception's type, the function that raised it, and any error code."""
+    """Returns the exception's type, the function that raised it, and any error code."""
     cause = failure.cause
     if code := _ERROR_CODE.search(cause.message):
         return cause.type, code[1].replace(":", "")  # The runtime has several Python front doors.
@@ -125,7 +126,7 @@ def signature_of(failure: Failure) -> tuple[str, ...]:
 
 
 def _is_native(failure: Failure) -> bool:
-    """Whether the runtime's bindings raised it, which have no frames of their own."""
+    """Says whether the runtime's bindings raised it. They have no frames of their own."""
     frames = failure.cause.frames
     return not frames or bool(
         re.search(r"\b(execute|forward|run_method|_method|load_\w+)\(", frames[-1].code)

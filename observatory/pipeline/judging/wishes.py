@@ -18,9 +18,9 @@ _HARDLY_DELEGATED = 0.05
 class Wishes:
     is_lowered: bool = False
     backends: list[str] = field(default_factory=list)
-    """Those that the lowering is given a partitioner or compile specs for."""
+    """The lowering is given a partitioner or compile specs for these backends."""
     targets: dict[str, str] = field(default_factory=dict)
-    """The backends' settings that say what the program is for, such as the chip."""
+    """These are the backends' settings that say what the program is for, such as the chip."""
     integers: bool = False
 
 
@@ -42,7 +42,7 @@ def wishes_of(pipeline: Pipeline) -> Wishes:
 
 
 def given_up(wishes: Wishes, before: Verdict, after: Verdict, is_workaround: bool = False) -> str:
-    """What a changed program has lost, in a sentence, or an empty string.
+    """Returns what a changed program has lost, in a sentence, or an empty string.
 
     It is read from the programs, since a change can lose by accident what the user asked for. A workaround may keep
     the faulty operator on the CPU, however much of the work that is.

@@ -8,6 +8,7 @@ from .kept import (
     has_tracker,
     may_start_trials,
     remedies_for,
+    shipped_methods,
     tracker_of,
 )
 from .models import HALVES, ModelCopy, RunningModel, model_copy_in, shared_buffers, swapped_modules, twin_of
@@ -50,6 +51,7 @@ __all__ = [
     "remedies_for",
     "same",
     "shared_buffers",
+    "shipped_methods",
     "swapped_modules",
     "tracker_of",
     "twin_of",

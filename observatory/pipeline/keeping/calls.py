@@ -28,7 +28,7 @@ class _Known:
     alive: weakref.ref[Any]
     made_by: Invocation
     attributes: dict[str, int] | None
-    """The identities of a set-up object's attributes, by which a later assignment to one is seen."""
+    """These are the identities of a set-up object's attributes, by which a later assignment to one is seen."""
 
 
 class CallLog:
@@ -53,7 +53,7 @@ class CallLog:
         self.note(twin, Invocation("copy:deepcopy", {"x": self.described(original)}))
 
     def invocation(self, call: Call, kind: str = "", in_place: bool = False) -> Invocation:
-        """Take it before the call is made, which may change its arguments."""
+        """Describes a hooked call. This must be done before the call is made, which may change its arguments."""
         real = undecorated(call.function)
         is_constructor = real.__name__ == "__init__"
         function = type(call.instance) if is_constructor else f"{real.__module__}:{real.__qualname__}"
@@ -67,13 +67,13 @@ class CallLog:
         return made
 
     def awaiting_calibration(self, prepared: object, prepare: Invocation) -> list[Any]:
-        """The list that takes the batches."""
+        """Notes that a prepared model will be calibrated, and returns the list that takes the batches."""
         batches: list[Any] = []
         self.note(prepared, Invocation(calibrated, {"model": prepare, "batches": batches}, in_place=True))
         return batches
 
     def described(self, value: Any) -> Any:
-        """With invocations for what can be made again, and copies for what may change."""
+        """Returns the value with invocations for what can be made again, and copies for what may change."""
         try:
             return self._described(value)
         finally:
@@ -122,7 +122,7 @@ def _anchor(value: Any) -> Any:
 
 
 def _settings_of(config: Any) -> dict[str, Any]:
-    """The fields that differ from their defaults."""
+    """Returns the fields that differ from their defaults."""
     settings = {}
     for field in dataclasses.fields(config):
         value = getattr(config, field.name, field.default)

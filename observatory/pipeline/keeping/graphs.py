@@ -29,7 +29,7 @@ class _Delegate:
     name: str
     backend: str
     arguments: Iterator[Any]
-    """What its inputs stand for in the graph that calls it."""
+    """These are what its inputs stand for in the graph that calls it."""
 
 
 def _as_tuple(*values: Any) -> tuple[Any, ...]:
@@ -37,7 +37,7 @@ def _as_tuple(*values: Any) -> tuple[Any, ...]:
 
 
 class GraphCopy:
-    """Delegates are replaced by the graphs that they were compiled from."""
+    """Holds a graph as a flat list of calls. Delegates are replaced by the graphs that they were compiled from."""
 
     def __init__(self, program: Any, recorded: Graph | None, keep: Keep, signed: Any = None) -> None:
         """A pass leaves a bare graph module, whose weights are in the ExportedProgram `signed`."""
@@ -45,15 +45,15 @@ class GraphCopy:
         self.ops: list[Op] = []
         self.weights: dict[str, Tensor] = {}
         self.indexes: dict[str, int] = {}
-        """Of each weight's operator, by the weight's name."""
+        """This has the index of each weight's operator, by the weight's name."""
         self.updates: list[tuple[int, int]] = []
-        """Each buffer, with the operator whose value it has in the next call."""
+        """This pairs each buffer with the operator whose value it has in the next call."""
         self.delegates: dict[str, Specs] = {}
-        """Compile specs by backend."""
+        """This has the compile specs of each backend."""
         self.work = 0
-        """One call's cost: the values that it computes, and a share of the weights that it reads."""
+        """This estimates one call's cost: the values that it computes, and a share of the weights that it reads."""
         self.constants: dict[int, Tensor] = {}
-        """The quantized weights that an interpreter has computed, for the next one."""
+        """These are the quantized weights that an interpreter has computed, kept for the next one."""
         self._precisions = {FLOAT32}
         self.outputs = self._add(program, signed or program, keep)
         self.inputs = [index for index, op in enumerate(self.ops) if op.kind == INPUT]
@@ -148,7 +148,7 @@ class GraphCopy:
 
     @functools.cached_property
     def written(self) -> set[int]:
-        """The values that an operator changes in place, also through a view."""
+        """Returns the values that an operator changes in place, also through a view."""
         written = {buffer for buffer, _ in self.updates}
         owners = list(range(len(self.ops)))  # For each value, the one whose memory it is in.
         for index, op in enumerate(self.ops):
@@ -163,12 +163,12 @@ class GraphCopy:
 
     @functools.cached_property
     def state(self) -> list[int]:
-        """The buffers through which one call affects the next."""
+        """Returns the buffers through which one call affects the next."""
         return sorted(index for index in self.written if isinstance(self.ops[index].target, torch.Tensor))
 
     @functools.cached_property
     def fixed(self) -> set[int]:
-        """The weights, and what is computed from them alone."""
+        """Returns the weights, and what is computed from them alone."""
         fixed: set[int] = set()
         for index, op in enumerate(self.ops):
             derived = op.kind == CALL and op.sources and fixed.issuperset(op.sources)
@@ -181,7 +181,7 @@ class GraphCopy:
         return coarsest([self.precision, precision_on(self.delegates)])
 
     def take_scales_from(self, module: Any) -> bool:
-        """Whether any were set by hand in the converted `module`, of which this is an earlier copy."""
+        """Takes over the scales that were set by hand in the converted `module`, and says whether there were any."""
         nodes, changed = {node.name: node for node in module.graph.nodes}, False
         for op in self.ops:
             if not (op.role and op.id in nodes and nodes[op.id].target == op.target):
@@ -217,7 +217,7 @@ class GraphCopy:
         return Interpreter(self, substitutes or {})
 
     def __call__(self, *inputs: Any) -> Any:
-        """As the body of `torch.cond` or a loop."""
+        """Runs the graph as the body of `torch.cond` or a loop."""
         interpreter = self.start()
         for _ in interpreter.walk(inputs, copy_inputs=False):
             pass
@@ -225,7 +225,7 @@ class GraphCopy:
 
 
 def _held_by(program: Any) -> dict[str, tuple[str, Any]]:
-    """The name in the state dict and the value of each placeholder that is no input."""
+    """Returns the name in the state dict and the value of each placeholder that is no input."""
     if (signature := getattr(program, "graph_signature", None)) is None:
         return {}
     values = {**program.constants, **program.state_dict}

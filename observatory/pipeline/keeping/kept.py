@@ -14,13 +14,15 @@ from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.findings import Finding
 
 if TYPE_CHECKING:
+    from observatory.pipeline.keeping.shipped import ShippedMethod
     from observatory.pipeline.keeping.tracker import Tracker
     from observatory.sessions import Session
 
 PIPELINE_KEPT = "kept pipeline"
-"""What a lens that runs trials `needs`."""
+"""A lens that runs trials has this among its `needs`."""
 
 DEFAULT_MEMORY_MB = 16_000.0
+"""Large copies are mapped from files, so this bounds the disk that they take more than the memory."""
 
 _trackers: dict[Session, Tracker] = {}
 
@@ -30,7 +32,7 @@ def has_tracker(session: Session) -> bool:
 
 
 def tracker_of(session: Session) -> Tracker:
-    """Made at the first call that needs one, since that imports torch."""
+    """Returns the session's tracker. It is made at the first call that needs one, since that imports torch."""
     if session not in _trackers:
         from observatory.pipeline.keeping.tracker import Tracker
 
@@ -43,13 +45,18 @@ def tracker_of(session: Session) -> Tracker:
     return _trackers[session]
 
 
+def shipped_methods(session: Session) -> dict[tuple[int, str], ShippedMethod]:
+    """Returns the methods of the kept programs, oldest first, by the program's record and the method's name."""
+    return _trackers[session].shipped if has_tracker(session) else {}
+
+
 def configured_samples(session: Session) -> Any:
-    """Those of `accuracy.samples`, if any."""
+    """Returns what `accuracy.samples` is set to, if anything."""
     return session._recorder.config.get("accuracy", {}).get("samples") if session._recorder else None
 
 
 def may_start_trials(session: Session) -> bool:
-    """Whether trials may start unasked. `cures.automatic` decides that for every lens."""
+    """Says whether trials may start unasked. `cures.automatic` decides that for every lens."""
     cures = session._lenses().get("cures")
     return has_tracker(session) and cures is not None and bool(cures.config.automatic)
 
@@ -59,7 +66,7 @@ def forget_tracker(session: Session) -> None:
 
 
 def pipeline_of(session: Session, subject: Finding | Record | None = None) -> Pipeline | None:
-    """The pipeline that a finding or a record belongs to, or else the newest. None if it was not kept."""
+    """Returns the pipeline of a finding or a record, or else the newest. It is None if it was not kept."""
     if not has_tracker(session):
         return None
     if isinstance(subject, Finding):
@@ -73,6 +80,6 @@ def remedies_for(session: Session, finding: Finding) -> list[Edit]:
 
 
 def aim_of(session: Session, finding: Finding) -> Aim | None:
-    """None where no trial could tell whether it is cured."""
+    """Returns what a cure of the finding must achieve, or None where no trial could tell."""
     declared = (lens.aims.get(finding.code) for lens in session._lenses().values())
     return next(filter(None, declared), None) or (Aim.RIGHT if remedies_for(session, finding) else None)

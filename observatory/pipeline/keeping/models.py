@@ -25,11 +25,16 @@ T = TypeVar("T")
 
 HALVES = {torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
 _DEEPEST_OBJECT = 3
+"""Settings lie a few attributes below a module. Deeper objects are shared, or a copy could take in anything."""
 _LONGEST_GLOBAL = 1000
+"""A longer container is taken for a data set, and is not copied."""
 
 
 class ModelCopy:
-    """Its instances rebind the user's globals and class attributes, so they are made only in a worker."""
+    """Holds a model as it was.
+
+    Instances rebind the user's globals and class attributes, so only a worker makes them.
+    """
 
     _in_force: ClassVar[object] = None
 
@@ -65,14 +70,14 @@ class ModelCopy:
         self.buffer_addresses = {name: buffer.data_ptr() for name, buffer in model.named_buffers()}
         """By these, two models are known to share a buffer."""
         self.spec: pytree.TreeSpec | None = None
-        """How flat inputs make up the arguments. It comes with the export."""
+        """This says how flat inputs make up the arguments. It comes with the export."""
         self.output_names: list[str] = []
         precisions = (HALVES.get(value.dtype, FLOAT32) for value in self.weights.values())
         self.precision = QUANTIZED if quantized else coarsest(precisions)
         self._is_widened = False
 
     def widen(self) -> None:
-        """Run it in float32, as a checkpoint of 16 bits is once the last source transform has cast it."""
+        """Makes it run in float32, as a checkpoint of 16 bits does once the last source transform has cast it."""
         self._is_widened = True
         self.precision = QUANTIZED if self.precision == QUANTIZED else FLOAT32
 
@@ -82,11 +87,11 @@ class ModelCopy:
 
     @property
     def parameter_names(self) -> list[str]:
-        """Of `forward`."""
+        """Returns the names of `forward`'s parameters."""
         return list(inspect.signature(self._model.forward).parameters)
 
     def named_values(self) -> Iterator[tuple[str, object]]:
-        """What its code may name: globals, methods and attributes, and those of a settings object."""
+        """Yields what its code may name: globals, methods and attributes, and those of a settings object."""
         modules = list(self._model.modules())
         around = zip((*self._fixed, *self._bindings), (*self._fixed.values(), *self._values), strict=True)
         named = [(binding.name, value) for binding, value in around]
@@ -101,7 +106,7 @@ class ModelCopy:
         return {**vars(self), "_fixed": {}, "_bindings": [], "_values": [], "_surroundings": {}}
 
     def instance(self) -> Module:
-        """A module to run, in the state in which the user's was."""
+        """Returns a module to run, in the state in which the user's was."""
         model, values = self._twin((self._model, self._values))
         self._surroundings = {**self._fixed, **dict(zip(self._bindings, values, strict=True))}
         ModelCopy._in_force = None
@@ -109,7 +114,7 @@ class ModelCopy:
         return model.to(torch.float32) if self._is_widened else model
 
     def modules(self) -> dict[str, Module]:
-        """By path. They are not to be run, so the user's surroundings stay as they are."""
+        """Returns the modules by path. They are not to be run, so the user's surroundings stay as they are."""
         return dict(self._twin(self._model).named_modules())
 
     def _twin(self, original: T) -> T:
@@ -127,7 +132,7 @@ class ModelCopy:
         return twin_of(original, own)
 
     def restore_surroundings(self) -> None:
-        """Only where another copy's are in force, since a model may keep state in a global."""
+        """Rebinds its globals only if another copy's are in force, since a model may keep state in a global."""
         if ModelCopy._in_force is not self:
             ModelCopy._in_force = self
             for binding, value in self._surroundings.items():
@@ -144,15 +149,16 @@ class ModelCopy:
 
 
 class RunningModel:
-    """A module that is called as a loaded method is: with flat inputs, for flat outputs."""
+    """Calls a module as a loaded method is called: with flat inputs, for flat outputs."""
 
     def __init__(
         self, module: Module, spec: pytree.TreeSpec | None, origin: ModelCopy | None, sparing: bool = True
     ) -> None:
         self.module, self._spec, self._origin = module, spec, origin
-        for each in module.modules() if sparing else ():
-            if any(parameter.nbytes > 2**20 for parameter in each.parameters(recurse=False)):
-                each.register_forward_hook(_release_weights)
+        if sparing:
+            for each in module.modules():
+                if any(parameter.nbytes > 2**20 for parameter in each.parameters(recurse=False)):
+                    each.register_forward_hook(_release_weights)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
         if self._origin:
@@ -183,7 +189,7 @@ def _release_weights(module: Module, args: object, result: object) -> None:
 
 
 def tensors_of(source: Any) -> dict[str, Tensor]:
-    """The parameters and buffers of a module or an ExportedProgram."""
+    """Returns the parameters and buffers of a module or an ExportedProgram."""
     if not isinstance(source, Module):
         return dict(source.state_dict)
     return {
@@ -207,7 +213,7 @@ def _is_copied(value: object) -> bool:
 def twin_of(
     original: T, tensor_for: Callable[[Tensor], Tensor], stand_ins: Mapping[int, Module] | None = None
 ) -> T:
-    """A copy with other tensors. Unlike deepcopy it runs none of the user's code."""
+    """Returns a copy with other tensors. Unlike deepcopy it runs none of the user's code."""
     twins: dict[int, Any] = {}
 
     def twin(value: Any, depth: int) -> Any:
@@ -272,7 +278,7 @@ def _is_plain_object(value: object) -> bool:
 
 
 def shared_buffers(models: Sequence[ModelCopy | None]) -> frozenset[str]:
-    """Those that were one tensor, under one name, in the models of several methods."""
+    """Returns the buffers that were one tensor, under one name, in the models of several methods."""
     counts = collections.Counter(pair for model in models if model for pair in model.buffer_addresses.items())
     return frozenset(name for (name, _), count in counts.items() if count > 1)
 

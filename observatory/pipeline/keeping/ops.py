@@ -15,7 +15,7 @@ _ROLE = re.compile(r"(quantize|dequantize)_(per|affine)")
 
 @dataclass(frozen=True, slots=True)
 class Ref:
-    """In an argument, stands for the value of an earlier `Op`."""
+    """Stands, in an argument, for the value of an earlier `Op`."""
 
     index: int
 
@@ -23,20 +23,20 @@ class Ref:
 @dataclass(slots=True)
 class Op:
     id: str
-    """As in the recorded graph."""
+    """This is the id of its node in the recorded graph."""
     kind: str
     target: Any = None
-    """What is called, a weight's value, or an input's dtype and sizes."""
+    """This is what is called, a weight's value, or an input's dtype and sizes."""
     args: Any = ()
     kwargs: Any = field(default_factory=dict)
     sources: Sequence[int] = ()
     backend: str = ""
     rounding: tuple[float, int, int, int] | None = None
-    """Scale, zero point and limits, where a backend has folded the quantize node into the operator."""
+    """Where a backend has folded the quantize node into the operator, this has its scale, zero point and limits."""
 
     @property
     def role(self) -> str:
-        """`quantize`, `dequantize` or empty."""
+        """Returns `quantize`, `dequantize` or an empty string."""
         return _role_of(self.target) if self.kind == CALL else ""
 
     @property
@@ -46,7 +46,7 @@ class Op:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """Those that were given, by the schema's names."""
+        """Returns the arguments that were given, by the schema's names."""
         return {
             **dict(zip((each.name for each in self.schema.arguments), self.args, strict=False)),
             **self.kwargs,
@@ -62,7 +62,7 @@ class Op:
 
     @property
     def written_arguments(self) -> list[Ref]:
-        """Those that its schema says it changes in place."""
+        """Returns the arguments that its schema says it changes in place."""
         if not (self.schema and self.schema.is_mutable):
             return []
         names = (it.name for it in self.schema.arguments if it.alias_info and it.alias_info.is_write)
@@ -70,7 +70,7 @@ class Op:
 
     @property
     def written_statistics(self) -> list[Ref]:
-        """A norm in training writes to these, though its schema does not say so."""
+        """Returns the running statistics that a norm in training writes to, though its schema does not say so."""
         if not (self.schema and "norm" in self.schema.name and self.arguments.get("training")):
             return []
         return [it for it in map(self.arguments.get, ("running_mean", "running_var")) if isinstance(it, Ref)]

@@ -25,7 +25,7 @@ class QuantizeCall:
     record: int
     name: str
     label: str = ""
-    """Of the rung, where an exporter made the call."""
+    """Where an exporter made the call, this labels its rung."""
 
 
 @dataclass
@@ -38,7 +38,7 @@ class _Change:
 
 
 class QuantizedLayers:
-    """Each is remembered for as long as the user's own layer lives."""
+    """Remembers what `quantize_` changed in each layer, for as long as the user's own layer lives."""
 
     def __init__(self, store: TensorStore) -> None:
         self._store = store
@@ -52,7 +52,7 @@ class QuantizedLayers:
                 self._changes.setdefault(layer, []).append(_Change(call, formers[path], before, left))
 
     def rungs_behind(self, model: Module, since: int = 0) -> list[tuple[QuantizeCall, dict[int, Module]]]:
-        """For each run of calls with one label, the last call, and stand-ins for the layers as the first found them.
+        """Returns the last of each run of calls with one label, and stand-ins for the layers as the first found them.
 
         It is empty if a layer has been given other weights since, as by loading a quantized checkpoint.
         """
@@ -89,7 +89,8 @@ def _plain_tensors(layer: Module) -> Iterator[Tensor]:
     """torchao's `unwrap_tensor_subclass` moves the parts of a weight into a parametrization."""
     moved = layer._modules.get("parametrizations")
     waiting = [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
-    waiting += moved.parameters() if moved else ()
+    if moved:
+        waiting += moved.parameters()
     while waiting:
         if is_traceable_wrapper_subclass(tensor := waiting.pop()):
             waiting += (getattr(tensor, part) for part in tensor.__tensor_flatten__()[0])
@@ -103,7 +104,7 @@ def _still_holds(layer: Module, left: list[Tensor]) -> bool:
 
 
 def _stand_in(layer: Module, former: Module) -> Module:
-    """It has the former class and tensors, and the layer's present mode, hooks and children."""
+    """Returns a layer with the former class and tensors, and the present mode, hooks and children."""
     stand_in = object.__new__(type(former))
     vars(stand_in).update(
         vars(former) | vars(layer),

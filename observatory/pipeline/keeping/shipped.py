@@ -13,32 +13,43 @@ from observatory.pipeline.samples import MOST_CALLS, Sample
 from observatory.schema.handovers import Run
 
 _MOST_CALLS_WITH_STATE = 64
+"""A stateful call can be replayed only after all before it, so a longer series is kept, but not without end."""
 
 
 @dataclass(eq=False)
 class ShippedMethod:
-    """One method of a `.pte`, and the calls of it that were kept."""
+    """Holds one method of a `.pte`, and the calls of it that were kept."""
 
     record: int
     edge: Stage
     trail: list[Intermediate]
     pte: bytes | None
     shared: frozenset[str]
-    """The buffers that it has in common with other methods."""
+    """These are the buffers that it has in common with other methods."""
+    has_data_files: bool
+    """This says whether some of its weights are in `.ptd` files, which are not kept."""
     runs: list[Sample] = field(default_factory=list)
     failed: bool = False
     calls: int = 0
     new: int = 0
-    """How many calls there were since its last ladder."""
+    """This counts the calls since its last ladder."""
     broken: set[int] = field(default_factory=set)
-    """The instances of a stateful method of which a call was not kept."""
+    """These are the instances of a stateful method of which a call was not kept."""
 
     @functools.cached_property
     def has_state(self) -> bool:
         return bool(self.shared) or self.edge.is_stateful
 
+    @property
+    def runnable_pte(self) -> bytes | None:
+        """Returns the kept `.pte` if it can be run by itself. Otherwise the program has to be built again."""
+        return None if self.has_data_files else self.pte
+
     def wants(self, run: Run, failed: bool) -> bool:
-        """Counts a call. It wants a stateful program's first ones; of others, the first, the 32nd, the 64th…"""
+        """Counts a call, and says whether to keep it.
+
+        With state the first are kept; otherwise also the 32nd, the 64th and so on.
+        """
         self.calls += 1
         self.new += 1
         instance = run.loaded or run.instance
@@ -70,7 +81,7 @@ class ShippedMethod:
 
 
 def in_order(methods: Iterable[ShippedMethod]) -> list[Sample]:
-    """The kept calls of a program's methods, one loaded instance after another."""
+    """Returns the kept calls of a program's methods, one loaded instance after another."""
     runs = sorted(
         (run for method in methods for run in method.runs), key=lambda run: (run.instance, run.inference)
     )

@@ -42,8 +42,8 @@ _NO_FLOAT_FORM = "What quantization costs `{}` was not measured: the float form 
 
 
 @dataclass
-class _Underway:
-    """What is known of the user's current call before it has finished."""
+class _CallInProgress:
+    """Holds what is known of the user's current call before it has finished."""
 
     eager: ModelCopy | None = None
     parents: dict[str, Stage] = field(default_factory=dict)
@@ -52,11 +52,13 @@ class _Underway:
     remarks: list[str] = field(default_factory=list)
     trained: bool = False
     batches: list[Any] = field(default_factory=list)
-    """For a `prepare` call, the calibration that follows it."""
+    """For a `prepare` call, this is the calibration that follows it."""
     unfolded: GraphCopy | None = None
 
 
 class StageCopies:
+    """Keeps a `Stage` for each of the user's calls that made a new form of the model."""
+
     def __init__(
         self,
         session: Session,
@@ -67,11 +69,11 @@ class StageCopies:
         self._session, self._maker, self.store, self.omissions = session, maker, store, omissions
         self.calls = CallLog(store, self._copy_of)
         self.by_record: dict[int, dict[str, Stage]] = {}
-        """And by method, oldest first."""
+        """The stages are kept by record and then by method, oldest first."""
         self.unchecked: list[Stage] = []
-        self.now = _Underway()
-        self._by_hand: dict[Stage, list[Intermediate]] = {}
-        self._prepared: dict[int, _Underway] = {}
+        self.now = _CallInProgress()
+        self._users_passes: dict[Stage, list[Intermediate]] = {}
+        self._prepared: dict[int, _CallInProgress] = {}
         self._layers = QuantizedLayers(store)
 
     def follow(self, step: Step, is_outermost: bool) -> None:
@@ -90,10 +92,10 @@ class StageCopies:
             followers[step.kind](step)
 
     def call_ended(self) -> None:
-        self.now = _Underway()
+        self.now = _CallInProgress()
 
     def newest(self, method: str | None, rung: str | None = None) -> Stage:
-        """The newest that can be run; with `rung`, of those that have it behind them."""
+        """Returns the newest stage that can be run. With `rung`, it must have that rung behind it."""
         kept = [it for stages in self.by_record.values() for it in stages.values() if it.example or it.parent]
         for stage in reversed(kept):
             if method in (None, stage.method) and rung in (None, *(each.rung for each in stage.chain())):
@@ -107,7 +109,9 @@ class StageCopies:
 
     def forget(self, record: int) -> None:
         gone = set(self.by_record.pop(record, {}).values())
-        self._by_hand = {stage: trail for stage, trail in self._by_hand.items() if stage not in gone}
+        self._users_passes = {
+            stage: trail for stage, trail in self._users_passes.items() if stage not in gone
+        }
         self._prepared = {
             key: it for key, it in self._prepared.items() if gone.isdisjoint(it.parents.values())
         }
@@ -122,10 +126,10 @@ class StageCopies:
         return None
 
     def _unchanged(self, value: Any, method: str = "forward") -> Stage | None:
-        """The stage that made `value`, unless it has been trained or given other weights since."""
+        """Returns the stage that made `value`, unless it has been trained or given other weights since."""
         if (stage := self._stage_of(value, method)) is None:
             return None
-        if self._by_hand.get(stage):
+        if self._users_passes.get(stage):
             return stage  # A pass may have changed them, and then it is to be judged.
         is_converted = stage.rung == CONVERTED and isinstance(value, torch.fx.GraphModule)
         if is_converted and isinstance(stage.form, GraphCopy) and stage.form.take_scales_from(value):
@@ -143,7 +147,8 @@ class StageCopies:
 
     def _add(self, stage: Stage) -> Stage:
         stage.remarks += self.now.remarks
-        stage.trail[:0] = self._by_hand.pop(stage.parent, []) if stage.parent else []
+        if stage.parent:
+            stage.trail[:0] = self._users_passes.pop(stage.parent, [])
         self.by_record.setdefault(stage.record, {})[stage.method] = stage
         self.unchecked.append(stage)
         return stage
@@ -159,13 +164,16 @@ class StageCopies:
         now.eager = None
         with self.omissions.noted(f"`{type(model).__name__}`"):
             if not isinstance(model, torch.fx.GraphModule):
-                now.parents[""] = self._as_it_is(model)
+                now.parents[""] = self._stage_of_module(model)
                 now.eager = now.parents[""].models[-1]
             elif parent := self._unchanged(model):
                 now.parents[""] = parent
 
-    def _as_it_is(self, model: torch.nn.Module) -> Stage:
-        """With the float model, the source transforms and `quantize_` behind it. The first has no record yet."""
+    def _stage_of_module(self, model: torch.nn.Module) -> Stage:
+        """Returns a stage with the float model, source transforms and `quantize_` behind it.
+
+        The first has no record yet.
+        """
         stage = self._unchanged(model)
         stage = stage if stage and isinstance(stage.form, ModelCopy) else None
         is_quantized = bool(stage and stage.form.precision == QUANTIZED)
@@ -211,7 +219,7 @@ class StageCopies:
             self.before_quantize_(step.live.given)
             return
         with self.omissions.noted(f"`{type(step.live.given).__name__}`"):
-            stage = self.now.parents[TRANSFORM] = self._as_it_is(step.live.given)
+            stage = self.now.parents[TRANSFORM] = self._stage_of_module(step.live.given)
             if not stage.record:
                 stage.name, stage.label = step.name, EAGER
                 stage.remarks = self.now.remarks
@@ -268,16 +276,14 @@ class StageCopies:
             self.now.unfolded = GraphCopy(module, None, self.store.keep)
 
     def _convert(self, step: Step) -> None:
-        before = self._prepared.get(self._prepare_of(step), _Underway())
+        before = self._prepared.get(self._prepare_of(step), _CallInProgress())
         with self.omissions.noted("The converted model"):
             graph = self.now.unfolded or GraphCopy(step.live.result, None, self.store.keep)
             graph.recorded = step.graphs["forward"]
             parent = before.parents.get("forward")
             stage = Stage(CONVERTED, step.id, step.name, graph, parent)
-            stage.batches, stage.remarks = (
-                [stage.flattened(*batch) for batch in before.batches],
-                list(before.remarks),
-            )
+            stage.batches = [stage.flattened(*batch) for batch in before.batches]
+            stage.remarks = list(before.remarks)
             if parent and before.trained:
                 stage.parent, stage.example, stage.parameters = None, parent.example, parent.parameters
                 stage.trained = True
@@ -334,7 +340,7 @@ class StageCopies:
         if kinds <= {PIPELINE}:
             if (stage := self._stage_of(left) or self._stage_of_sources(step)) is None:
                 return
-            trail = self._by_hand.setdefault(stage, [])
+            trail = self._users_passes.setdefault(stage, [])
         else:
             trail = self.now.trails[method]
         with contextlib.suppress(NotReplayable):
@@ -375,7 +381,7 @@ def _ancestors(step: Step) -> Iterator[Step]:
 
 
 def _stop_training(graph: GraphCopy) -> None:
-    """What `move_exported_model_to_eval` will do to a model that comes from QAT."""
+    """Does what `move_exported_model_to_eval` will do to a model that comes from QAT."""
     for op in graph.ops:
         names = [argument.name for argument in op.schema.arguments] if op.kind == CALL and op.schema else []
         if not _SWITCHES.isdisjoint(names):

@@ -20,7 +20,7 @@ from observatory.schema.ladder import EAGER, EDGE
 
 @dataclass
 class Intermediate:
-    """The graph as one pass, or one call, left it."""
+    """Holds the graph as one pass, or one call, left it."""
 
     record: int
     name: str
@@ -31,27 +31,29 @@ class Intermediate:
 
 @dataclass(eq=False)
 class Stage:
+    """Holds one method's form after one of the user's calls, and leads back to the stage before."""
+
     rung: str
     record: int
     name: str
-    """Of the call that made it."""
+    """This is the name of the call that made it."""
     form: GraphCopy | ModelCopy
     parent: Stage | None
     method: str = "forward"
     example: list[Any] | None = None
     parameters: list[str] = field(default_factory=list)
-    """The names of the arguments, as they were given to the export."""
+    """These are the names of the arguments, as they were given to the export."""
     batches: list[list[Any]] = field(default_factory=list)
     trail: list[Intermediate] = field(default_factory=list)
-    """The passes that led here from the parent."""
+    """These are the passes that led here from the parent."""
     remarks: list[str] = field(default_factory=list)
     carries_state: bool = False
     trained: bool = False
-    """With its quantizers in place."""
+    """This says whether it was trained with its quantizers in place."""
     label: str = ""
-    """Of a source transform, and of the model before the first."""
+    """Only a source transform has a label, and the model before the first of them."""
     assumptions: Assumptions | None = None
-    """Of an export with dynamic sizes."""
+    """This is what an export with dynamic sizes assumed of them."""
 
     @property
     def is_stateful(self) -> bool:
@@ -59,16 +61,16 @@ class Stage:
 
     @property
     def exported(self) -> Stage:
-        """The last before the lowering."""
+        """Returns the last stage before the lowering."""
         return [stage for stage in self.chain() if stage.rung not in (EAGER, EDGE)][-1]
 
     @property
     def models(self) -> list[ModelCopy]:
-        """The user's model, and what `quantize_` and source transforms made of it."""
+        """Returns the user's model, and what `quantize_` and source transforms made of it."""
         return [stage.form for stage in self.chain() if isinstance(stage.form, ModelCopy)]
 
     def chain(self) -> list[Stage]:
-        """From the user's model down to this stage."""
+        """Returns the stages from the user's model down to this one."""
         return [*(self.parent.chain() if self.parent else ()), self]
 
     def flattened(self, args: Any, kwargs: dict[str, Any]) -> list[Any]:
@@ -79,6 +81,6 @@ class Stage:
 
 
 def outputs_of(form: GraphCopy | ModelCopy, samples: Sequence[Sample], *how: Substitutes) -> Outputs:
-    """The outputs for each sample, as consecutive calls."""
+    """Returns the outputs for each sample, as consecutive calls."""
     starts = dict.fromkeys((sample.method for sample in samples), functools.partial(form.start, *how))
     return [outputs for _, outputs in in_pytorch(starts, frozenset(), samples)]

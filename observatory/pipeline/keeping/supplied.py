@@ -13,11 +13,13 @@ import torch
 from observatory.errors import ObservatoryError
 from observatory.pipeline.keeping.stages import Stage
 from observatory.pipeline.samples import Outputs, Sample
+from observatory.schema.plain import dtype_name
 from observatory.schema.words import counted
 
 Scorer = Callable[[Outputs, list[Any]], float]
 
 _IGNORED_LABEL = -100
+"""PyTorch's losses and Hugging Face's data sets mark a position that does not count with this."""
 
 
 class Supplied:
@@ -43,7 +45,7 @@ class Supplied:
         self.metric_name = str(getattr(metric, "__name__", "metric") if callable(metric) else metric or "")
 
     def samples_for(self, top: Stage, strictly: bool = True) -> list[Sample]:
-        """Empty, unless `strictly`, where they were meant for another model."""
+        """Returns the samples for a stage. If they do not fit it, that raises or, without `strictly`, gives none."""
         samples = []
         for number, (given, label) in enumerate(zip(self._samples, self._labels, strict=True)):
             args, kwargs = _arguments_in(given)
@@ -67,14 +69,10 @@ def _arguments_in(sample: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def _described(inputs: list[Any]) -> str:
-    def one(value: Any) -> str:
-        return (
-            f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-            if torch.is_tensor(value)
-            else type(value).__name__
-        )
-
-    return ", ".join(map(one, inputs))
+    return ", ".join(
+        f"{dtype_name(it.dtype)}{list(it.shape)}" if torch.is_tensor(it) else type(it).__name__
+        for it in inputs
+    )
 
 
 def _scorer(metric: Any) -> Scorer:
@@ -92,7 +90,7 @@ def _scorer(metric: Any) -> Scorer:
 
 
 def _top_k(k: int, outputs: Outputs, labels: list[Any]) -> float:
-    """Over the last dimension of the first output. Positions that are labelled -100 do not count."""
+    """Scores the last dimension of the first output. Positions that are labelled -100 do not count."""
     right = asked = 0
     for (scores, *_), label in zip(outputs, labels, strict=True):
         wanted = torch.as_tensor(label).cpu().reshape(-1, 1)

@@ -13,16 +13,17 @@ from typing import Any
 import torch
 
 from observatory.confinement.redirection import is_redirected
-from observatory.pipeline.places import is_the_users_file
+from observatory.pipeline.places import is_the_users_file, with_nested_code
 
 _FRAMEWORK = ("torch", "torchao", "executorch", "builtins", "observatory")
 _DEEPEST_MODULE = 3
+"""This reaches a name such as `torch.nn.functional.gelu`. Modules refer to one another in circles."""
 ABSENT = object()
 
 
 @dataclass(frozen=True, eq=False)
 class Binding:
-    """A name of a class, a module's global, or a closure's cell."""
+    """Describes a name of a class, a module's global, or a closure's cell."""
 
     owner: type | dict[str, Any] | CellType
     name: str = ""
@@ -42,7 +43,7 @@ class Binding:
 
 
 def bindings_of(model: torch.nn.Module) -> list[Binding]:
-    """Of the user's own code, everything that it names. Of a library's, the `forward` that the user may patch."""
+    """Returns all that the user's own code names and, of a library's classes, the `forward` that the user may patch."""
     found: dict[tuple[int, str], Binding] = {}
     # A function in an attribute is copied with the model, cells and all. Its own cells would keep the model alive.
     own = {id(each): each for module in model.modules() for each in vars(module).values()}
@@ -64,7 +65,7 @@ def bindings_of(model: torch.nn.Module) -> list[Binding]:
 
 
 def users_functions_among(values: Iterable[object]) -> Iterator[FunctionType]:
-    """Without their decorators."""
+    """Yields the user's own functions, without their decorators."""
     for value in values:
         if isinstance(value, (FunctionType, MethodType, staticmethod, classmethod)):
             function = inspect.unwrap(value if isinstance(value, FunctionType) else value.__func__)
@@ -105,7 +106,7 @@ def _of_function(function: FunctionType, with_cells: bool) -> Iterator[Binding]:
 
 
 def _of_module(module: object, attributes: set[str], depth: int) -> Iterator[Binding]:
-    """As far as a name such as `torch.nn.functional.gelu` goes."""
+    """Follows attributes of modules as far as a name such as `torch.nn.functional.gelu` goes."""
     if depth and type(module) is ModuleType:
         for name in attributes & vars(module).keys():
             yield Binding(vars(module), name)
@@ -114,7 +115,8 @@ def _of_module(module: object, attributes: set[str], depth: int) -> Iterator[Bin
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[set[str], set[str]]:
-    """The globals that it reads, and every name that it has."""
-    names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return names.union(*(each[0] for each in inner)), set(code.co_names).union(*(each[1] for each in inner))
+    """Returns the globals that the code reads, and every name that it has."""
+    codes = list(with_nested_code(code))
+    steps = (step for each in codes for step in dis.get_instructions(each))
+    read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    return read, {name for each in codes for name in each.co_names}

@@ -20,13 +20,16 @@ from observatory.pipeline.samples import NotReplayable
 from observatory.schema.words import size
 
 _PROBED_VALUES = 8
+"""A few values tell most tensors apart, so only likely twins are compared in full."""
 _PLAIN = (Tensor, torch.nn.Parameter)
 _KEPT_IN_MEMORY = 64 * 2**20
+"""A small model stays in memory, where copying is quickest, and a large one adds no more than this."""
 _SMALLEST_SPILLED = 2**20
+"""A smaller tensor is not worth a file and a mapping of its own."""
 _GIVE_BACK = getattr(mmap, "MADV_DONTNEED", None)
 
 _mapped: set[int] = set()
-"""The addresses of the copies that are mapped from files."""
+"""These are the addresses of the copies that are mapped from files."""
 
 
 class TensorStore:
@@ -48,7 +51,7 @@ class TensorStore:
         if is_traceable_wrapper_subclass(tensor):
             return transform_subclass(tensor.detach(), lambda _, inner: self.keep(inner, quickly))
         if type(tensor) not in _PLAIN or tensor.layout != torch.strided or tensor.is_quantized:
-            self._check(count := tensor.numel() * tensor.element_size())
+            self._check_budget(count := tensor.numel() * tensor.element_size())
             return self._charged(tensor.detach().clone().cpu(), count)
         mark = (None if tensor.is_inference() else tensor._version, tensor.data_ptr())
         known = self._by_identity.get(id(tensor))
@@ -77,7 +80,7 @@ class TensorStore:
                 break
             if same(kept, tensor.cpu()):
                 return kept
-        self._check(tensor.nbytes)
+        self._check_budget(tensor.nbytes)
         is_large = tensor.nbytes >= _SMALLEST_SPILLED and self.used + tensor.nbytes > _KEPT_IN_MEMORY
         kept = _spilled(tensor.cpu()) if is_large and tensor.is_contiguous() else tensor.to("cpu", copy=True)
         self._by_content[key, variant] = kept
@@ -89,7 +92,7 @@ class TensorStore:
         weakref.finalize(tensor, self._refund, count).atexit = False
         return tensor
 
-    def _check(self, count: int) -> None:
+    def _check_budget(self, count: int) -> None:
         if self.used + count > self.budget:
             raise NotReplayable(f"its copy would not fit in {size(self.budget)}; raise `accuracy.memory_mb`")
 
@@ -98,7 +101,7 @@ class TensorStore:
 
 
 def _spilled(tensor: Tensor) -> Tensor:
-    """The folder is removed at once. The mapping outlives it, and not even a kill leaves a file behind."""
+    """Returns a copy that is mapped from a file. The file is removed at once, so not even a kill leaves it behind."""
     try:
         with tempfile.TemporaryDirectory(prefix="observatory-", ignore_cleanup_errors=True) as folder:
             file = Path(folder, "tensor")
@@ -131,5 +134,5 @@ def same(kept: Tensor, other: Tensor) -> bool:
 
 
 def copies(values: Sequence[Any]) -> list[Any]:
-    """For a call that may write to its inputs."""
+    """Copies the tensors among the inputs of a call that may write to them."""
     return [value.clone() if isinstance(value, Tensor) else value for value in values]

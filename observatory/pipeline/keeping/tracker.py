@@ -30,11 +30,15 @@ if TYPE_CHECKING:
     from observatory.sessions import Session
 
 _LARGEST_PROGRAM_KEPT = 2**27
+"""A `.pte` is kept in memory. A larger one is built again when it is needed."""
 _MOST_STAGES = 48
+"""A loop over many models would otherwise keep every graph. This is about half a dozen quantized pipelines."""
 _CONVERT = "torchao.quantization.pt2e.quantize_pt2e:convert_pt2e"
 
 
 class Tracker:
+    """Keeps one session's pipelines, within a budget of memory."""
+
     def __init__(self, session: Session, maker: Callable[[object], int | None], budget_bytes: float) -> None:
         self._session = session
         self.store = TensorStore(budget_bytes)
@@ -42,12 +46,12 @@ class Tracker:
         self.copies = StageCopies(session, maker, self.store, self.omissions)
         self.calls = self.copies.calls
         self.invocations: dict[int, Invocation] = {}
-        """Each stage's call, by its record, oldest first."""
+        """This has each stage's call by its record, oldest first."""
         self.device: AdbRunner | None = None
         self.runners: dict[int, Runner] = {}
-        """For a record of a fault that shows only elsewhere, where its trials must run."""
+        """For the record of a fault that shows only elsewhere, this has the runner that its trials must use."""
         self.before_forgetting: Callable[[], None] = lambda: None
-        """Called while the oldest pipelines are still there."""
+        """This is called while the oldest pipelines are still there."""
         self._loadings: dict[int, Loading] = {}
         self.shipped: dict[tuple[int, str], ShippedMethod] = {}
         self._call: Invocation | None = None
@@ -80,9 +84,9 @@ class Tracker:
         self.device = AdbRunner.like(adb)
 
     def follow(self, step: Step, is_outermost: bool) -> None:
-        """Any lens has finished a record."""
+        """Takes note of a record that any lens has finished."""
         for run in (*step.live.runs, *step.live.failed_runs):
-            self._run(run, failed=step.status != "ok" and not run.outputs)
+            self._keep_run(run, failed=step.status != "ok" and not run.outputs)
         if step.kind == INFERENCE:
             return
         if is_outermost and (call := self._call) and call.kind == step.kind:
@@ -96,7 +100,7 @@ class Tracker:
             )
         self.copies.follow(step, is_outermost)
         if step.kind == PROGRAM and step.status == "ok" and is_outermost:
-            self._program(step)
+            self._keep_program(step)
         elif step.kind == CALIBRATION and step.status == "failed" and self.calls.knows(step.live.given):
             # The conversion that was to follow stands for it, as a calibration is no stage of its own.
             arguments = {"model": self.calls.described(step.live.given)}
@@ -112,7 +116,7 @@ class Tracker:
             self.calls.note(made, call)
 
     def pipeline_of(self, record: Record | None) -> Pipeline | None:
-        """That of the call behind a record, or else the newest."""
+        """Returns the pipeline of the call behind a record, or else the newest."""
         behind = [record.root, *record.root.lineage(), *record.lineage()] if record else []
         known = [each.root.id for each in behind if each.root.id in self.invocations]
         pipeline = self.pipeline_after(next(iter(known), 0) if record else max(self.invocations, default=0))
@@ -121,7 +125,7 @@ class Tracker:
         return pipeline
 
     def pipeline_after(self, record: int) -> Pipeline | None:
-        """From a stage's call, on to the newest call that its product went into."""
+        """Returns the pipeline from a stage's call on to the newest call that its product went into."""
         if (start := self.invocations.get(record)) is None:
             return None
         last = next(call for call in reversed(self.invocations.values()) if start in stages_in(call))
@@ -136,7 +140,7 @@ class Tracker:
     def inferences_of(self, program: int) -> list[Sample]:
         return in_order(method for method in self.shipped.values() if method.record == program)
 
-    def _program(self, step: Step) -> None:
+    def _keep_program(self, step: Step) -> None:
         manager, edges = step.live.manager, self.copies.now.parents
         shared = shared_buffers([model for edge in edges.values() for model in edge.models[-1:]])
         if any(call.arguments.get("share_mutable_buffers") for call in invocations_in(self._call)):
@@ -146,10 +150,10 @@ class Tracker:
             earlier.pte = None  # Only the newest is run on samples that the user supplies.
         for method, edge in edges.items():
             self.shipped[step.id, method] = ShippedMethod(
-                step.id, edge, self.copies.now.trails[method], pte, shared
+                step.id, edge, self.copies.now.trails[method], pte, shared, bool(step.data.external)
             )
 
-    def _run(self, run: Run, failed: bool) -> None:
+    def _keep_run(self, run: Run, failed: bool) -> None:
         if shipped := self.shipped.get((run.program or 0, run.method)):
             if shipped.wants(run, failed):
                 with self.omissions.noted(f"A call of `{run.method}`"):

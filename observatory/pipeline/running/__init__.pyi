@@ -1,7 +1,7 @@
 from .arm import ArmRunFailed, ArmRunner, ArmRunTimedOut, bytes_of
 from .arm_kit import COMMON, HOW_TO_SET_UP, NEW, Core, core_named, host_is_arm, is_set_up, why_impossible
-from .attempt import settle_in
-from .building import Builder, calibrated, program_of, stages_in
+from .attempt import prepare_worker
+from .building import Builder, build_program, calibrated, data_files_of, stages_in
 from .emulator import needs_emulator
 from .interpreter import Interpreter, Substitutes, call_in_slices
 from .quantized_io import in_float, outputs_in_float
@@ -43,10 +43,12 @@ __all__ = [
     "Instance",
     "Interpreter",
     "Substitutes",
+    "build_program",
     "bytes_of",
     "calibrated",
     "call_in_slices",
     "core_named",
+    "data_files_of",
     "edited",
     "first_to_differ",
     "host_is_arm",
@@ -57,11 +59,10 @@ __all__ = [
     "module_outputs",
     "needs_emulator",
     "outputs_in_float",
-    "program_of",
+    "prepare_worker",
     "run_search",
     "runner_for",
     "runner_of",
-    "settle_in",
     "stages_in",
     "time_side_by_side",
     "verdict_of",

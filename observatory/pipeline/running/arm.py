@@ -18,13 +18,14 @@ from observatory.pipeline.judging.measure import leaves
 from observatory.pipeline.running import arm_kit
 from observatory.pipeline.running.runners import Built, HostRunner
 from observatory.pipeline.samples import Sample, by_instance
+from observatory.schema.plain import dtype_name
 from observatory.schema.words import signal_name
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _NONE, _TENSOR, _INTEGER, _FLOAT, _BOOL = range(5)
-"""`Kind` in the C++."""
+"""These must match `Kind` in `arm_runner.cpp`."""
 
 
 class ArmRunFailed(RuntimeError):
@@ -37,16 +38,16 @@ class ArmRunFailed(RuntimeError):
 
 @dataclass(frozen=True)
 class ArmRunner:
-    """ExecuTorch's Arm libraries, in a process of their own: under qemu, or natively on an Arm host."""
+    """Runs ExecuTorch's Arm libraries in a process of their own: under qemu, or natively on an Arm host."""
 
     core: arm_kit.Core = arm_kit.COMMON
     libraries: tuple[str, ...] = arm_kit.LIBRARIES
     seconds: float | None = None
-    """How long one loaded program may take. A trial has a limit of its own."""
+    """One loaded program may take this long. A trial has a limit of its own."""
 
     @property
     def place(self) -> str:
-        """For a trial's verdict."""
+        """Names the core in a trial's verdict."""
         return str(self.core)
 
     def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
@@ -111,7 +112,7 @@ def _encoded(value: Any) -> bytes:
     if isinstance(value, torch.Tensor):
         order = list(range(value.dim())) if value.is_contiguous() else list(value.dim_order())
         data = bytes_of(value.permute(order))
-        kind = _numbers(_TENSOR, number_of(str(value.dtype).removeprefix("torch.")))
+        kind = _numbers(_TENSOR, number_of(dtype_name(value.dtype)))
         return kind + _counted(value.shape) + _counted(order) + _numbers(len(data)) + data
     if isinstance(value, int):
         return _numbers(_BOOL if isinstance(value, bool) else _INTEGER, value)
@@ -123,7 +124,7 @@ def _encoded(value: Any) -> bytes:
 
 
 def bytes_of(tensor: Tensor) -> bytes:
-    """Its values in row-major order, as a runner reads them from a file."""
+    """Returns a tensor's values in row-major order, as a runner reads them from a file."""
     import torch
 
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().flatten())

@@ -17,7 +17,7 @@ EMULATOR = "qemu-aarch64"
 HOW_TO_SET_UP = "Run once with `observatory run --arm`, or call `observatory.testbed.arm()`."
 
 LIBRARIES = ("backend_xnnpack", "kernels_optimized", "kernels_quantized", "kernels_torchao")
-"""The wheel's libraries of backends and kernels that need neither torch nor a device."""
+"""These are the wheel's libraries of backends and kernels that need neither torch nor a device."""
 
 _OLDEST_EXECUTORCH = (1, 6)
 _ARMV8 = "fp asimd evtstrm aes pmull sha1 sha2 crc32 cpuid"
@@ -29,9 +29,9 @@ class Core:
     name: str
     label: str
     emulated_as: str = ""
-    """The value of qemu's `-cpu`. Empty for the CPU of this machine."""
+    """This is the value of qemu's `-cpu`, and is empty for the CPU of this machine."""
     part: int = 0
-    """Its part number in `/proc/cpuinfo`, by which XNNPACK chooses among kernels for the same instructions."""
+    """This is its part number in `/proc/cpuinfo`, by which XNNPACK chooses among kernels for the same instructions."""
     features: str = ""
 
     def __str__(self) -> str:
@@ -65,12 +65,12 @@ def core_named(name: str) -> Core:
 
 
 def executorch_version() -> str:
-    """Without a local part such as `+cpu`, which the Arm wheel of the same release need not have."""
+    """Returns the version without a local part such as `+cpu`, which the Arm wheel need not have."""
     return importlib.metadata.version("executorch").partition("+")[0]
 
 
 def why_impossible() -> str:
-    """Why no set-up could make the runner here, or nothing."""
+    """Returns why no set-up could make the runner here, or nothing."""
     if platform.system() != "Linux":
         return f"an Arm CPU is emulated only on Linux, and this is {platform.system()}"
     try:
@@ -83,7 +83,7 @@ def why_impossible() -> str:
 
 
 def folder() -> Path:
-    """There is one for each version of ExecuTorch and of the runner. It appears only when it is complete."""
+    """Returns the folder for this version of ExecuTorch and of the runner. It appears only when it is complete."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "observatory")
     recipe = SOURCE.read_bytes() + repr((CORES, platform.machine())).encode()
     name = f"arm-{executorch_version()}-{hashlib.sha256(recipe).hexdigest()[:8]}"
@@ -97,7 +97,7 @@ def is_set_up() -> bool:
 
 
 def command(core: Core, libraries: tuple[str, ...] = LIBRARIES) -> list[str]:
-    """Starts the runner on that core, with only these libraries beside the core runtime."""
+    """Returns the command that starts the runner on that core, with only these libraries beside the core runtime."""
     kit = folder()
     emulator = [EMULATOR, "-cpu", core.emulated_as, "-L", str(kit / core.name)] if core.emulated_as else []
     files = (f"libexecutorch_{name}.so" for name in libraries)

@@ -23,7 +23,7 @@ from observatory.pipeline.judging.verdicts import Verdict
 from observatory.pipeline.keeping.graphs import GraphCopy
 from observatory.pipeline.keeping.models import RunningModel, model_copy_in, shared_buffers
 from observatory.pipeline.pipeline import Origin, Pipeline
-from observatory.pipeline.running.building import Builder
+from observatory.pipeline.running.building import Builder, data_files_of
 from observatory.pipeline.running.patterns import skip_needless_tracing
 from observatory.pipeline.running.runners import (
     Built,
@@ -41,7 +41,7 @@ from observatory.schema.quantization import PREPARE, QUANTIZE
 from observatory.schema.work import delegated_share
 
 
-def settle_in(pipeline: Pipeline) -> None:
+def prepare_worker(pipeline: Pipeline) -> None:
     skip_needless_tracing()
     for backend in pipeline.backends:
         backend.hasten()
@@ -50,7 +50,7 @@ def settle_in(pipeline: Pipeline) -> None:
 def attempt(pipeline: Pipeline, builder: Builder) -> Iterator[Verdict]:
     """Yields the verdict before each step, so that whoever listens knows where it ended."""
     verdict = Verdict()
-    settle_in(pipeline)
+    prepare_worker(pipeline)
     for module in pipeline.imports:
         importlib.import_module(module)
     stages, built = pipeline.stages, Built()
@@ -74,17 +74,13 @@ def attempt(pipeline: Pipeline, builder: Builder) -> Iterator[Verdict]:
 
 
 def _is_only_on_the_way(stage: Invocation, stages: list[Invocation], builder: Builder) -> bool:
-    """Whether a later stage that was made ahead has already used its result."""
+    """Says whether a later stage that was made ahead has already used its result."""
     return any(later in builder.results and stage in invocations_in(later) for later in stages)
 
 
 def run_built(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -> Iterator[Verdict]:
     """Runs and measures what has been built, whether by a trial or by the user's own code."""
-    yield from _run(pipeline, builder, built, verdict)
-    yield verdict
 
-
-def _run(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -> Iterator[Verdict]:
     origins = {method: pipeline.origin(method) for method in pipeline.methods}
     examples = {method: _example(origin, builder) for method, origin in origins.items()}
     calls = pipeline.inferences or [
@@ -122,20 +118,19 @@ def _run(pipeline: Pipeline, builder: Builder, built: Built, verdict: Verdict) -
     exact = graph if pipeline.calls("prepare_qat_pt2e") else list(EagerRunner().run(built, calls))
     verdict.gaps = _gaps(exact, outputs or graph, calls)
     if runner and needs_graph:
-        verdict.quantization_gaps, verdict.runtime_gaps = (
-            _gaps(exact, graph, calls),
-            _gaps(graph, outputs, calls),
-        )
+        verdict.quantization_gaps = _gaps(exact, graph, calls)
+        verdict.runtime_gaps = _gaps(graph, outputs, calls)
     if pipeline.scorer:
         verdict.reached = "scoring"
         yield verdict
         verdict.scores = pipeline.scorer(exact, outputs or graph)
+    yield verdict
 
 
 def read_program(pipeline: Pipeline, manager: Any, built: Built, verdict: Verdict) -> Runner | None:
     programs, plans = programs_in(manager), manager._emitter_output.program.execution_plan
     graphs = [Snapshots().take(program) for program in programs.values()]
-    data = {f"{name}.ptd": bytes(content) for name, content in (manager._tensor_data or {}).items()}
+    data = {name: bytes(content) for name, content in data_files_of(manager).items()}
     built.pte, built.data = manager.buffer, data if pipeline.loading.with_data else {}
     if chosen := pipeline.loading.data_path:
         built.data = {chosen: data[chosen]}
@@ -184,7 +179,7 @@ def _graphs_of(pipeline: Pipeline, builder: Builder) -> dict[str, GraphCopy]:
 
 
 def float_module(origin: Origin) -> torch.nn.Module:
-    """A new instance of a method's model, as it was before any `quantize_`."""
+    """Returns a new instance of a method's model, as it was before any `quantize_`."""
     model = Builder().evaluate(_unquantized(origin))
     return model if isinstance(model, torch.nn.Module) else model.module()
 

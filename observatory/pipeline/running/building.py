@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from observatory.pipeline.containers import members_of, with_members
 from observatory.pipeline.invocations import Invocation, Snippet, invocations_in, leaves_in
+from observatory.pipeline.running.runners import Built
 from observatory.pipeline.samples import NotReplayable
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Builder:
         import torch
 
         arguments = self.evaluate(call.arguments)
-        first = next(iter(call.parameters), "")
+        first = call.first_parameter
         by_position = first in arguments and call.parameters[first].kind is not Parameter.KEYWORD_ONLY
         leading = [arguments.pop(first)] if by_position else []
         with torch.set_grad_enabled(call.with_grad):
@@ -85,7 +86,7 @@ def _has_sizes_from_data(program: Any) -> bool:
 
 
 def stages_behind(call: Invocation) -> list[Invocation]:
-    """The stages whose results go into a call without passing through another stage."""
+    """Returns the stages whose results go into a call without passing through another stage."""
     sources = (leaf for leaf in leaves_in(call.arguments) if isinstance(leaf, Invocation))
     return [stage for source in sources for stage in ([source] if source.kind else stages_behind(source))]
 
@@ -117,7 +118,14 @@ def assign(target: object, name: str, value: object) -> None:
     setattr(target, name, value)
 
 
-def program_of(pipeline: Pipeline | None) -> bytes:
+def build_program(pipeline: Pipeline | None) -> Built:
+    """Lowers the pipeline again, and returns its `.pte` with its `.ptd` files."""
     if pipeline is None:
         raise NotReplayable("the calls that made it were not kept")
-    return bytes(Builder().evaluate(pipeline.completed().last).buffer)
+    manager = Builder().evaluate(pipeline.completed().last)
+    return Built(bytes(manager.buffer), {name: bytes(it) for name, it in data_files_of(manager).items()})
+
+
+def data_files_of(manager: Any) -> dict[str, Any]:
+    """Returns the `.ptd` files of what `to_executorch()` made, by name. Each is a `Cord`, so nothing is copied."""
+    return {f"{name}.ptd": content for name, content in (manager._tensor_data or {}).items()}

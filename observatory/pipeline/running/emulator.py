@@ -21,7 +21,7 @@ from observatory.schema.programs import QNN
 
 _OTHER_END = Path(__file__).with_name("emulator_process.py")
 _RUN_A_FILE = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
-"""Run as a script, it would have this folder on its path, where our modules hide others."""
+"""If the file were run as a script, this folder would be on its path, and our modules would hide others."""
 
 
 def needs_emulator(pte: bytes | bytearray | str | os.PathLike[str]) -> bool:
@@ -37,7 +37,10 @@ def needs_emulator(pte: bytes | bytearray | str | os.PathLike[str]) -> bool:
 def emulate(
     pte: bytes, calls: Sequence[tuple[str, Sequence[Any]]], etdump: Path | None = None
 ) -> list[list[Any]]:
-    """The outputs of consecutive calls. It fails as the runtime would have: with its error, or by its signal."""
+    """Returns the outputs of consecutive calls.
+
+    It fails as the runtime would have: with its error, or by its signal.
+    """
     import torch
 
     arrays = [

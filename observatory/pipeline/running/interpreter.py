@@ -24,12 +24,11 @@ _VALUES_IN_A_SLICE = 2**18
 
 
 class Interpreter:
-    """One instance of a graph. Like a loaded method, it keeps its buffers from call to call."""
+    """Runs one instance of a graph. Like a loaded method, it keeps its buffers from call to call."""
 
     def __init__(self, graph: GraphCopy, substitutes: Substitutes) -> None:
         self.graph = graph
         self.substitutes = substitutes
-        """What to call in place of some operators."""
         self.state = {index: graph.ops[index].target.clone() for index in graph.state}
         self.values: dict[int, Any] = {}
 

@@ -14,7 +14,7 @@ from observatory.pipeline.samples import Sample
 
 
 def in_float(graph: GraphCopy, sample: Sample) -> Sample:
-    """The same call in the graph's terms, by the scale that the graph has for each input and output."""
+    """Returns the same call in the graph's terms, by the scale that the graph has for each input and output."""
     if len(sample.inputs) != len(graph.inputs):
         return sample
     inputs = [

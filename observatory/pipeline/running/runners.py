@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Instance(Protocol):
-    """One method of a model in PyTorch. Like a loaded method, it keeps its buffers from call to call."""
+    """Runs one method of a model in PyTorch. Like a loaded method, it keeps its buffers from call to call."""
 
     def __call__(self, inputs: Sequence[Any]) -> list[Tensor]: ...
 
@@ -33,38 +33,38 @@ class Instance(Protocol):
 
 @dataclass
 class Built:
-    """A pipeline's products. Each runner takes the form that it runs."""
+    """Holds a pipeline's products. Each runner takes the form that it runs."""
 
     pte: bytes = b""
     data: dict[str, bytes] = field(default_factory=dict)
-    """The `.ptd` files that the runtime is given, by name."""
+    """These are the `.ptd` files that the runtime is given, by name."""
     graphs: dict[str, GraphCopy] = field(default_factory=dict)
-    """By method, the graph that was lowered."""
+    """This has the graph that was lowered for each method."""
     models: dict[str, Callable[[], Instance]] = field(default_factory=dict)
-    """By method, what makes an instance of the float model."""
+    """For each method, this has a function that makes an instance of the float model."""
     shared: frozenset[str] = frozenset()
-    """The buffers that are one and the same in several methods."""
+    """These are the buffers that are one and the same in several methods."""
     programs: dict[str, Any] = field(default_factory=dict)
-    """By method, the ExportedProgram that the `.pte` was emitted from."""
+    """For each method, this has the ExportedProgram that the `.pte` was emitted from."""
 
 
 class Runner(Protocol):
-    """A whole sequence of calls at once, since that is how an emulator and a device take them."""
+    """Runs a whole sequence of calls at once, since that is how an emulator and a device take them."""
 
     def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
-        """The outputs of each call. A call that is `fresh` meets a newly loaded program."""
+        """Yields the outputs of each call. A call that is `fresh` meets a newly loaded program."""
         ...
 
 
 class EagerRunner:
-    """The user's model in PyTorch, given the inputs as the caller meant them."""
+    """Runs the user's model in PyTorch, on the inputs as the caller meant them."""
 
     def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
         return (outputs for _, outputs in in_pytorch(built.models, built.shared, calls))
 
 
 class GraphRunner:
-    """The exported or quantized graph, one operator at a time."""
+    """Runs the exported or quantized graph, one operator at a time."""
 
     def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
         starts = {method: graph.start for method, graph in built.graphs.items()}
@@ -74,7 +74,7 @@ class GraphRunner:
 def in_pytorch(
     starts: Mapping[str, Callable[[], Instance]], shared: frozenset[str], calls: Sequence[Sample]
 ) -> Iterator[tuple[dict[str, Tensor], list[Tensor]]]:
-    """For each call, the shared buffers as it found them, and its outputs."""
+    """Yields, for each call, the shared buffers as it found them, and its outputs."""
     for series in by_instance(calls):
         instances: dict[str, Instance] = {}
         state: dict[str, Tensor] = {}
@@ -93,10 +93,10 @@ def in_pytorch(
 
 @dataclass(frozen=True)
 class HostRunner:
-    """`executorch.runtime`, in this process."""
+    """Runs the program on `executorch.runtime`, in this process."""
 
     etdump: Path | None = None
-    """Where to write a trace of the calls."""
+    """A trace of the calls is written here."""
 
     def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
         from executorch.runtime import Runtime
@@ -122,7 +122,7 @@ class HostRunner:
 
 @dataclass(frozen=True)
 class EmulatorRunner:
-    """Qualcomm's HTP emulator, in a fresh process."""
+    """Runs the program on Qualcomm's HTP emulator, in a fresh process."""
 
     etdump: Path | None = None
 
@@ -133,7 +133,7 @@ class EmulatorRunner:
 
 @dataclass(frozen=True)
 class AdbRunner:
-    """An Android device, through a `SimpleADB` like the user's. It runs one method."""
+    """Runs one method on an Android device, through a `SimpleADB` like the user's."""
 
     config: Any
     workspace: str
@@ -170,7 +170,7 @@ class AdbRunner:
 
 
 def runner_for(backends: Sequence[str]) -> Runner | None:
-    """None where this machine cannot run a program that has these delegates."""
+    """Returns a runner for a program with these delegates, or None where this machine has none."""
     from executorch.runtime import Runtime
 
     for name in backends:
@@ -180,5 +180,5 @@ def runner_for(backends: Sequence[str]) -> Runner | None:
 
 
 def runner_of(pte: bytes, etdump: Path | None = None) -> Runner:
-    """For a program of which only the bytes are known."""
+    """Returns a runner for a program of which only the bytes are known."""
     return EmulatorRunner(etdump) if needs_emulator(pte) else HostRunner(etdump)

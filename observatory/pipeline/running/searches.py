@@ -12,7 +12,7 @@ from observatory.recording.worker import Outcome, confined
 from observatory.views.stderr import say_progress
 
 GRACE_SECONDS = 60
-"""Beyond a budget that the work keeps by itself, so that it can finish its last trial and report."""
+"""Work that keeps its own budget gets this much longer, so that it can finish its last trial and report."""
 _PATIENCE_SECONDS = 5
 """Work that is over sooner than this prints nothing."""
 
@@ -23,12 +23,12 @@ class Announcement(str):
 
 @dataclass(frozen=True)
 class Stop:
-    """Why the work ended before it was done. As text it is a clause, such as "the worker timed out while …"."""
+    """Says why the work ended before it was done. As text it is a clause, such as "the worker timed out while …"."""
 
     outcome: Outcome[Any]
     doing: str
     lens: str
-    """Its config has `seconds`, which gives the work more time."""
+    """The config of this lens has `seconds`, which gives the work more time."""
 
     def __str__(self) -> str:
         reason = (

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from observatory.pipeline.judging.measure import compare, leaves
-from observatory.schema.gaps import rank
+from observatory.pipeline.judging.measure import gap_between, leaves
+from observatory.schema.gaps import QUARTER_DB, rank
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from observatory.pipeline.keeping.models import RunningModel
 
-_QUARTER_DB = 6.0
-
 
 @contextlib.contextmanager
 def module_outputs(model: RunningModel) -> Iterator[dict[str, Tensor]]:
-    """Fills with each module's first result, in the order in which they return."""
+    """Gives a dict that fills with each module's first result, in the order in which they return."""
     found: dict[str, Tensor] = {}
 
     def note(path: str, result: Any) -> None:
@@ -33,10 +31,10 @@ def module_outputs(model: RunningModel) -> Iterator[dict[str, Tensor]]:
 
 
 def first_to_differ(wanted: dict[str, Tensor], got: dict[str, Tensor]) -> tuple[str, float] | None:
-    """The first module that has a quarter of the error with which the model ends, and its SQNR."""
-    alike: Sequence[str] = [
+    """Returns the first module that has a quarter of the error with which the model ends, and its SQNR."""
+    alike = [
         path for path, it in wanted.items() if path in got and got[path].shape == it.shape and it.numel()
     ]
-    figures = {path: compare([[wanted[path]]], [[got[path]]])[0].sqnr for path in alike}
-    bound = max(rank(figures.get("", 0.0)), 0.0) + _QUARTER_DB
+    figures = {path: gap_between(wanted[path], got[path]).sqnr for path in alike}
+    bound = max(rank(figures.get("", 0.0)), 0.0) + QUARTER_DB
     return next(((path, sqnr) for path, sqnr in figures.items() if path and rank(sqnr) < bound), None)

@@ -24,10 +24,11 @@ ONE_CORE = "one core of this machine"
 NO_TRACER = "this ExecuTorch was built without its event tracer, which 1.6 and newer have"
 
 _RUNS = 3
-"""The first pays for warming up, and a busy machine seldom disturbs the same operator in both of the others."""
+"""The first run pays for warming up, and a busy machine seldom disturbs the same operator in both others."""
 _TIME_SLICE_NS = 1e6
 """An operator that takes longer than this cannot help sharing its core with whatever else is running."""
 _WARM_UP_ROUNDS = 2
+"""The first calls load the method and fill the caches, so they are not counted."""
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 200
 _ENOUGH_SECONDS = 0.5
 """A quick program is repeated until it has had this long, as its single calls vary the most."""
@@ -37,9 +38,9 @@ _LEAST_NOISE = 0.02
 
 class Duration(NamedTuple):
     seconds: float
-    """The median of the repeats."""
+    """This is the median of the repeats."""
     noise: float
-    """Half of the range in which the middle half of them lie."""
+    """This is half of the range in which the middle half of the repeats lie."""
 
     @classmethod
     def of(cls, repeats: Sequence[float]) -> Duration:
@@ -53,14 +54,14 @@ class Duration(NamedTuple):
 def time_side_by_side(
     programs: Sequence[Built], calls: Sequence[Sample], seconds: float
 ) -> Outcome[list[Duration]]:
-    """The CPU time that each program takes for all of the calls, on one core, in a worker.
+    """Returns the CPU time that each program takes for all of the calls, on one core, in a worker.
 
     The programs take turns, so that a machine which gets busier slows them all alike.
     """
-    return confined(functools.partial(_in_turns, programs, calls), seconds)
+    return confined(functools.partial(_time_in_turns, programs, calls), seconds)
 
 
-def _in_turns(programs: Sequence[Built], calls: Sequence[Sample]) -> Iterator[list[Duration]]:
+def _time_in_turns(programs: Sequence[Built], calls: Sequence[Sample]) -> Iterator[list[Duration]]:
     _use_one_core()
     repeats = [replace(call, fresh=False) for call in calls] * (_WARM_UP_ROUNDS + _MOST_ROUNDS)
     runs = [HostRunner().run(program, repeats) for program in programs]
@@ -91,7 +92,7 @@ def measure_time(
     data: Mapping[str, SupportsBytes | bytes] | None = None,
     seconds: float = 30.0,
 ) -> Profile:
-    """The CPU time of one call, on one core, in a worker. `data` has the program's `.ptd` files by name.
+    """Measures the CPU time of one call, on one core, in a worker. `data` has the `.ptd` files by name.
 
     The profile's `total_ms` is the whole inference, and `outside_ms` what runs outside the delegates. Where it has
     a `problem` it has no operators, and a `total_ms` only if the program did run.
@@ -124,7 +125,7 @@ def _traced_calls(
 
 
 def undisturbed(runs: Sequence[Sequence[Event]], cpu_ns: int) -> list[Event]:
-    """One run's events as an idle machine would have timed them. The runtime's own clock is the wall's.
+    """Returns one run's events as an idle machine would have timed them. The runtime measures by the wall clock.
 
     Each event has its shortest length. Where the instructions still add up to more than the CPU time of a call,
     the rest was spent waiting for the core, and is taken from those that were too long to escape that.

@@ -25,12 +25,12 @@ _ENDINGS = {
 }
 
 _ahead = Builder()
-"""In a worker that runs trials, the results of the stages that they leave alone. Each trial is forked from it."""
+"""In a worker that runs trials, this has the stages that they leave alone. Each trial is forked from it."""
 
 
 @dataclass
 class Budget:
-    """For any number of trials together. Its clock starts when it is made."""
+    """Limits any number of trials together. Its clock starts when it is made."""
 
     seconds: float = 300.0
     trials: int = 100
@@ -54,12 +54,14 @@ class Budget:
 
 
 def cpu_time() -> float:
-    """The seconds that this process and its finished children have computed."""
+    """Returns the seconds that this process and its finished children have computed."""
     return sum(os.times()[:4])
 
 
 def edited(pipeline: Pipeline, edits: Iterable[Edit]) -> Pipeline:
-    return functools.reduce(lambda so_far, edit: edit.apply(so_far), edits, pipeline)
+    for edit in edits:
+        pipeline = edit.apply(pipeline)
+    return pipeline
 
 
 def trial(
@@ -68,11 +70,11 @@ def trial(
     criterion: Criterion | None = None,
     budget: Budget | None = None,
 ) -> Verdict:
-    """Build and run the pipeline with these edits, in another process. A crash or a hang is a result.
+    """Builds and runs the pipeline with these edits, in another process. A crash or a hang is a result.
 
     Trials that are started inside one `confined` worker resume from the last stage that their edits leave alone.
     """
-    from observatory.pipeline.running.attempt import attempt, settle_in
+    from observatory.pipeline.running.attempt import attempt, prepare_worker
 
     budget, criterion, began = budget or Budget(), criterion or Criterion(), time.monotonic()
     if budget.is_spent:
@@ -83,7 +85,7 @@ def trial(
     forks = worker.can_fork() and all(backend.forks for backend in changed.backends)
     builder = _ahead if forks and worker.is_a_confined_worker() else Builder()
     if builder is _ahead:
-        settle_in(changed)
+        prepare_worker(changed)
         builder.run_ahead(_left_alone(changed))
     limit = min(budget.trial_seconds, budget.seconds_left)
     outcome = worker.confined(functools.partial(attempt, changed, builder), limit, fresh=not forks)
@@ -96,7 +98,7 @@ def trial(
 
 
 def verdict_of(outcome: worker.Outcome[Verdict]) -> Verdict:
-    """The last that the worker sent, with the way in which the worker ended."""
+    """Returns the last verdict that the worker sent, with the way in which the worker ended."""
     verdict = outcome.results[-1] if outcome.results else Verdict()
     verdict.ending = _ENDINGS.get(outcome.ending, Ending.CRASHED)
     verdict.failure, verdict.signal, verdict.log = outcome.failure, outcome.signal, outcome.log
@@ -104,7 +106,7 @@ def verdict_of(outcome: worker.Outcome[Verdict]) -> Verdict:
 
 
 def _left_alone(pipeline: Pipeline) -> list[Invocation]:
-    """The last stages that went well for the user and that no edit reaches."""
+    """Returns the last stages that went well for the user and that no edit reaches."""
     changed = [stage for stage in pipeline.stages if not stage.succeeded]
     last = [behind for stage in changed for behind in stages_behind(stage)] if changed else [pipeline.last]
     return [stage for stage in last if stage.succeeded]

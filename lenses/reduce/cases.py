@@ -32,7 +32,7 @@ class FailingCase:
 
     @functools.cached_property
     def operators(self) -> dict[str, Statement]:
-        """Those that can be cut, by their unit. A `getitem` goes wherever its source does."""
+        """Returns the operators that can be cut, by their unit. A `getitem` goes wherever its source does."""
         return {
             operator_unit(method, statement): statement
             for method, statements in self.statements.items()
@@ -41,11 +41,11 @@ class FailingCase:
         }
 
     def units(self) -> list[str]:
-        """All that the search may leave out."""
+        """Returns all that the search may leave out."""
         return [*map(call_unit, range(len(self.calls) - 1)), *self.operators]
 
     def suspects(self, where: Where) -> list[list[str]]:
-        """The operators of that kind in that module, and then all of the module's."""
+        """Returns the operators of that kind in that module, and then all of the module's."""
         inside = {unit: op for unit, op in self.operators.items() if is_within(op.module, where.module or "")}
         family = family_of(where.op or "")  # Lowering renames operators, but mostly within their family.
         alike = [unit for unit, op in inside.items() if family and family_of(op.label) == family]

@@ -4,49 +4,40 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from observatory.formats.xnnpack import XNNPACK
 from observatory.lens import Pipeline, Session, counted
-from observatory.pipeline import NotReplayable, Sample
+from observatory.pipeline import Sample
 from observatory.pipeline.keeping import HALVES, GraphCopy, Op, ShippedMethod, in_order
-from observatory.pipeline.running import COMMON, NEW, Builder, Built
+from observatory.pipeline.running import COMMON, NEW, Built, build_program
 from observatory.schema.arm import LOW_BIT
 from observatory.schema.gaps import BFLOAT16, FLOAT16
 from observatory.schema.programs import Method
 
-XNNPACK = "XnnpackBackend"
 TORCHAO = "torchao::"
-"""How the names of torchao's kernels begin. They exist only for Arm."""
+"""This is how the names of torchao's kernels begin. They exist only for Arm."""
 
 _MOST_CALLS = 4
+"""Each call is emulated on every core, so only a few are checked."""
 _MOST_LOW_BIT_LEVELS = 2**6
 """Wider integers go through the same kernels as 8-bit ones, whose sums are exact on every CPU."""
 
 
 @dataclass
 class MethodToCheck:
-    """One method of a program, with all that a worker needs to check it."""
+    """Holds one method of a program, with all that a worker needs to check it."""
 
     graph: GraphCopy
     calls: list[Sample]
     pipeline: Pipeline | None
     pte: bytes | None
-    """None where the program has to be built again."""
+    """This is None where the program has to be built again."""
 
     def built(self) -> Built:
-        if self.pte is not None:
-            return Built(bytes(self.pte))
-        if self.pipeline is None:
-            raise NotReplayable("the calls that made it were not kept")
-        return built_by(self.pipeline)
-
-
-def built_by(pipeline: Pipeline) -> Built:
-    manager = Builder().evaluate(pipeline.completed().last)
-    data = {f"{name}.ptd": bytes(content) for name, content in (manager._tensor_data or {}).items()}
-    return Built(bytes(manager.buffer), data)
+        return build_program(self.pipeline) if self.pte is None else Built(bytes(self.pte))
 
 
 def arithmetic_of(graph: GraphCopy, method: Method) -> list[str]:
-    """The kinds of arithmetic in a method that differ from one CPU to another."""
+    """Returns the kinds of arithmetic in a method that differ from one CPU to another."""
     if method.backends and XNNPACK not in method.backends:
         return []  # An accelerator does its work.
     found = {graph.precision, *(HALVES.get(weight.dtype) for weight in graph.weights.values())}
@@ -68,7 +59,7 @@ def usual_cores(arithmetic: list[str]) -> list[str]:
 
 
 def calls_of(session: Session, shipped: ShippedMethod, method: str) -> tuple[list[Sample], str]:
-    """The inputs that are most like real ones, and what to call them. An export example is often noise."""
+    """Returns the inputs that are most like real ones, and what to call them. An export example is often noise."""
     runs = [replace(run, meant=None) for run in in_order([shipped]) if run.outputs is not None]
     if runs:
         # With state, a call can be repeated only after those before it.
