@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from observatory.analysis import problems
 from observatory.analysis.asking import ask
@@ -35,7 +35,7 @@ def diagnose(session: ReadableSession) -> list[Finding]:
     findings += problems.unexplained(session, findings)
     findings = with_retries_as_notes(session, findings)
     findings.sort(key=lambda finding: finding.record or 0)
-    newest = {(finding.code, finding.title, finding.where): finding for finding in findings}
+    newest = {_identity(finding): finding for finding in findings}
     current = with_history_as_notes(session, list(newest.values()))
     current.sort(
         key=lambda it: (SEVERITIES.index(it.severity), it.is_cost, STAGES.index(it.stage), it.record or 0)
@@ -43,10 +43,18 @@ def diagnose(session: ReadableSession) -> list[Finding]:
     ordered = _causes_first(session, [_with_a_line(session, finding) for finding in current])
     records: defaultdict[tuple[str, int | None], list[int]] = defaultdict(list)
     for finding in (it for it in findings if it.record):
-        kept = newest[finding.code, finding.title, finding.where]
+        kept = newest[_identity(finding)]
         records[kept.code, kept.record].append(finding.record or 0)
     examined = with_smallest_modules(session, with_proofs(session, with_trials(session, ordered)))
     return with_models_named(session, examined, records)
+
+
+def _identity(finding: Finding) -> Hashable:
+    """Returns what a finding has in common with its repeats, as in a loop. Of those only the newest is told.
+
+    The title is compared, and never read. Nothing else tells two faults of one code at one place apart.
+    """
+    return finding.code, finding.where, finding.title
 
 
 def _with_a_line(session: ReadableSession, finding: Finding) -> Finding:

@@ -44,6 +44,13 @@ def test_a_repeated_finding_or_failure_is_told_once():
     assert session.findings[1].record == 3
 
 
+def test_two_faults_of_one_code_at_one_place_are_both_told():
+    session = toy.recorded(
+        None, *({"code": "toy.lacks", "title": title} for title in ("No sort", "No cumsum"))
+    )
+    assert [finding.title for finding in session.findings] == ["No sort", "No cumsum"]
+
+
 @pytest.mark.parametrize(
     ("error", "status", "codes"),
     [

@@ -1,59 +1,28 @@
 """`inspect` on what the real ExecuTorch writes. The right answers come from ExecuTorch and from the model."""
 
-import contextlib
 import json
 import os
-import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import ExecutorchBackendConfig, to_edge, to_edge_transform_and_lower
-from hypothesis import given
-from hypothesis import strategies as st
+from executorch.exir import to_edge
 from torch import nn
 
 import observatory
 from observatory import cli
 from observatory.analysis.scores import scores_of
 from observatory.formats import compile_specs, linking
-from observatory.formats.files import read_files
 from observatory.formats.logs.device import runs_programs_for
 from observatory.lens import isolated
 from observatory.views import markdown, outline
-from observatory.views.source import lens_views, record_views
+from observatory.views.source import record_views
+from tests.formats.lookup import IDS, export, tables
 from tests.support import device_model
-from tests.support.properties import seeded
 
 BUG_REPORT = Path(__file__).parents[2] / "notebooks" / "bug-report"
-
-
-class Lookup(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.table = nn.Embedding(10, 4)
-        self.head = nn.Linear(4, 3)
-        self.register_buffer("seen", torch.zeros(3))
-
-    def forward(self, ids):
-        scores = self.head(self.table(ids))
-        self.seen.add_(scores.sum(0))
-        return torch.log(scores.topk(2).values - 100)
-
-
-IDS = torch.tensor([1, 2, 3])
-
-
-def export():
-    torch.manual_seed(0)
-    return torch.export.export(
-        Lookup().eval().requires_grad_(False),
-        (IDS,),
-        dynamic_shapes=[{0: torch.export.Dim("n", min=2, max=8)}],
-    )
 
 
 def run(path, inputs, **options):
@@ -64,36 +33,11 @@ def run(path, inputs, **options):
     return program
 
 
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    """Its files, and the session that watched `net.pte` being made."""
-    folder = tmp_path_factory.mktemp("files")
-    with observatory.session("live", folder / "live.obs", config={"accuracy": {"enabled": False}}) as live:
-        edge = to_edge_transform_and_lower(
-            export(),
-            partitioner=[XnnpackPartitioner()],
-            constant_methods={"get_size": 8},
-            generate_etrecord=True,
-        )
-        program = edge.to_executorch()
-    (folder / "net.pte").write_bytes(program.buffer)
-    program.get_etrecord().save(str(folder / "net.etrecord"))
-    plain = to_edge(export()).to_executorch(ExecutorchBackendConfig(external_constants=True))
-    (folder / "plain.pte").write_bytes(plain.buffer)
-    plain.write_tensor_data_to_file(str(folder))
-    next(folder.glob("*.ptd")).rename(folder / "plain.ptd")
-    return folder, live
-
-
 def native_log(folder, name, inputs):
     """What the real runtime prints as it refuses these inputs."""
     outcome = isolated(lambda: [run(folder / "net.pte", inputs)], 60)
     (folder / name).write_text(outcome.log)
     return folder / name
-
-
-def tables(session, lens="files"):
-    return {view.title: view for view in lens_views(session, lens)}
 
 
 def alarms(*files, **options):
@@ -232,22 +176,6 @@ def test_a_soc_with_the_same_npu_runs_the_program():
     assert not runs_programs_for("SM7675", ["SM8550"])  # Both V73, with 4 MB and 8 MB.
 
 
-def test_an_etdump_too_large_to_read_is_refused(tmp_path):
-    with (tmp_path / "huge.etdp").open("wb") as file:
-        file.write(bytes(8) + b"ED00")
-        file.truncate(2**32)
-    with pytest.raises(observatory.ObservatoryError, match=r"an ETDump may have .* at most"):
-        observatory.inspect(tmp_path / "huge.etdp")
-
-
-def test_no_emptied_field_of_a_program_escapes_as_another_exception(made, tmp_path):
-    data = (made[0] / "plain.pte").read_bytes()
-    for at in (at for at in range(8, len(data), 4) if 0 < data[at] < 8):  # Most such bytes are lengths.
-        (tmp_path / "bad.pte").write_bytes(data[:at] + b"\0" + data[at + 1 :])
-        with contextlib.suppress(observatory.ObservatoryError):
-            assert read_files([tmp_path / "bad.pte"], False).programs
-
-
 def test_inspect_writes_what_the_name_of_its_output_says(tmp_path, capsys):
     log = str(BUG_REPORT / "logcat.txt")
     assert cli.main(["inspect", log, "-o", str(tmp_path / "page.html")]) == 0
@@ -358,50 +286,3 @@ def test_a_huge_pte_is_opened_without_torch_and_without_reading_its_weights(made
         [sys.executable, "-c", script, "inspect", tmp_path / "huge.pte", "--json"], timeout=300
     )
     assert [it["kind"] for it in json.loads(shown)["sessions"][0]["records"]] == ["program", "layers"]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("empty.txt", b"", "it is empty"),
-        ("notes.txt", b"Dear all,\nthe model is attached.\n", "it is text, but not"),
-        ("photo.png", b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "it is not a .pte"),
-        ("page.pte", b"<!DOCTYPE html>", "does not begin as a .pte"),
-        ("lfs.pte", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
-        ("newer.pte", struct.pack("<I", 8) + b"ET13" + bytes(40), "'ET13'"),
-        ("half.zip", b"PK\3\4" + bytes(40), "cut short or damaged"),
-    ],
-)
-def test_a_foreign_file_is_refused_by_name_and_leaves_no_archive(name, content, cause, tmp_path, capsys):
-    (tmp_path / name).write_bytes(content)
-    assert cli.main(["inspect", str(tmp_path / name), "-o", str(tmp_path / "out.obs")]) == 2
-    message = capsys.readouterr().err
-    assert name in message and cause in message and not (tmp_path / "out.obs").exists()
-
-
-@seeded
-@given(st.sampled_from(["net.pte", "plain.ptd"]), st.floats(0, 0.99))
-def test_a_file_that_is_cut_short_is_refused(made, name, share):
-    data = (made[0] / name).read_bytes().rstrip(b"\0")
-    (cut := made[0] / f"cut-{name}").write_bytes(data[: int(len(data) * share)])
-    with pytest.raises(observatory.ObservatoryError, match="Cannot read"):
-        read_files([cut], False)
-
-
-@seeded
-@given(
-    st.sampled_from(["net.pte", "plain.pte", "plain.ptd"]),
-    st.lists(st.tuples(st.floats(0, 0.999), st.integers(0, 255)), min_size=1, max_size=8),
-)
-def test_a_damaged_file_is_refused_or_shown(made, name, changes):
-    data = bytearray((made[0] / name).read_bytes())
-    for share, byte in changes:
-        data[int(len(data) * share)] = byte
-    (damaged := made[0] / f"damaged-{name}").write_bytes(data)
-    try:
-        session = observatory.inspect(damaged)
-    except observatory.ObservatoryError as refusal:
-        assert str(refusal).startswith(f"Cannot read {damaged}")
-    else:
-        assert tables(session) and all(it.code.startswith("files.") for it in session.findings)
-        assert name.endswith(".ptd") or tables(session, "program")
