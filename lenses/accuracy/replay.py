@@ -10,7 +10,14 @@ import torch
 from observatory.pipeline import NotReplayable, Outputs
 from observatory.pipeline.judging import compare, leaves
 from observatory.pipeline.keeping import GraphCopy, Intermediate, ModelCopy, Stage, outputs_of
-from observatory.pipeline.running import Built, Substitutes, call_in_slices, in_pytorch, build_program, runner_of
+from observatory.pipeline.running import (
+    Built,
+    Substitutes,
+    build_program,
+    call_in_slices,
+    in_pytorch,
+    runner_of,
+)
 from observatory.schema.gaps import FLOAT32, worst
 from observatory.schema.ladder import CONVERTED, EDGE, Histogram, Rung
 
