@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from observatory.pipeline.editing.edits import Before, Edit, ReplaceCall, SetArg
 from observatory.pipeline.editing.settings import Knobs
 from observatory.pipeline.invocations import Invocation, Snippet
 from observatory.pipeline.pipeline import Pipeline
-from observatory.pipeline.running.patterns import trace_patterns_once
+from observatory.pipeline.running.patterns import skip_needless_tracing, trace_patterns_once
 from observatory.schema.gaps import FLOAT32
 from observatory.schema.graph import Node, family_of
 from observatory.schema.quantization import PREPARE, QUANTIZE
@@ -54,6 +55,18 @@ class Xnnpack(Backend):
         if annotators and inspect.isfunction(slow := getattr(annotators, "_do_annotate_conv_bn", None)):
             vars(annotators)[slow.__name__] = functools.partial(_only_where_it_can_match, slow)
             trace_patterns_once(annotators)
+
+    def warm_up(self, imports: Sequence[str]) -> None:
+        """The first lowering in a process spends about six seconds on tracing the patterns of two passes."""
+        if any("partition" in it for it in imports):
+            importlib.import_module(f"{_PACKAGE}.partition.xnnpack_partitioner")
+            for patterns in ("bilinear_2d", "sdpa"):
+                importlib.import_module(f"{_PACKAGE}.partition.graphs.{patterns}").get_graphs()
+        if any("quantizer" in it for it in imports):
+            importlib.import_module(f"{_PACKAGE}.quantizer.xnnpack_quantizer")
+            importlib.import_module("torchao.quantization.pt2e.quantize_pt2e")
+            skip_needless_tracing()
+            self.hasten()
 
     def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
         handled = getattr(asker, "target_partitioner_configs", {})

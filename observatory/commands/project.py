@@ -5,9 +5,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib
+import logging
+import modulefinder
 import signal
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from observatory.commands.launches import InlinedLaunches
 from observatory.commands.script import Script
 from observatory.commands.standard_input import RepeatedInput
 from observatory.errors import ObservatoryError
+from observatory.pipeline.backend import backends
 from observatory.proving import Project, Revision
 from observatory.proving.projects import lay_out
 from observatory.recording import catalog, worker
@@ -53,6 +57,24 @@ class ScriptProject(Project):
         # A fork of a process that has used OpenMP's threads would wait for them for ever.
         self.threads = torch.get_num_threads()
         torch.set_num_threads(1)
+        if worker.can_fork():
+            self._warm_up()
+
+    def _warm_up(self) -> None:
+        """It only saves time, so a script that cannot be read or a library that has changed is no error."""
+        finder = modulefinder.ModuleFinder([str(self.script.home)])
+        with contextlib.suppress(Exception), warnings.catch_warnings(), contextlib.ExitStack() as undo:
+            # What the libraries say as they are imported would be part of the script's output, which is not shown.
+            warnings.simplefilter("ignore")
+            undo.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.WARNING)
+            (finder.import_hook if self.script.is_module else finder.run_script)(self.script.target)
+            for backend in backends():
+                # With only the project's folder to search, every library is among the modules that were not found.
+                if own := [
+                    it for it in finder.badmodules if backend.package and it.startswith(backend.package)
+                ]:
+                    backend.warm_up(own)
 
     def stdin(self) -> contextlib.AbstractContextManager[int | None]:
         return self._input.for_one_run()

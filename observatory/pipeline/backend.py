@@ -78,6 +78,12 @@ class Backend:
     def hasten(self) -> None:
         """Switches off work that has no bearing on the result. It is called only in a trial's process."""
 
+    def warm_up(self, imports: Sequence[str]) -> None:
+        """Is called once before a script is run several times in forks, with the backend's modules that it imports.
+
+        It may fill caches that each run would fill again, but must register nothing that a script could lack.
+        """
+
     def runner(self) -> Runner | None:
         """Returns what runs its programs on this machine, if the host runtime does not."""
         return None
