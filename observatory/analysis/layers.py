@@ -184,9 +184,10 @@ def changed_rows(before: Layers, after: Layers, names: tuple[str, str] = ("befor
         cells = {"layer": f"{method}.{path}" if several and method else path}
         cells["change"] = "new" if one is None else "gone" if other is None else "changed"
         for column in left:
-            absent = "not measured" if column in ("time", "own dB") else "none"
-            sides = [side[column] or absent for side, row in ((left, one), (right, other)) if row]
-            cells[column] = " → ".join(dict.fromkeys(sides)) if left[column] or right[column] else ""
+            sides = [side[column] for side, row in ((left, one), (right, other)) if row]
+            # A figure that was measured on only one side shows no change.
+            is_shown = all(sides) if column in ("time", "own dB") else any(sides)
+            cells[column] = " → ".join(dict.fromkeys(it or "none" for it in sides)) if is_shown else ""
         moved = abs(_bytes(one) - _bytes(other)) / whole_bytes + abs(_ms(one) - _ms(other)) / (whole_ms or 1)
         changes.append((moved, cells, None if (one or other or Row("", "")).is_layer else "muted"))
     changes.sort(key=lambda change: -change[0])

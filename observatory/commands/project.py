@@ -10,7 +10,6 @@ import modulefinder
 import signal
 import subprocess
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -47,27 +46,23 @@ class ScriptProject(Project):
         """Each run is a fork of this process, so what is slow to import or to fetch is done here, once."""
         self.script.prepare(self._options)
         self._options.arm = False
-        with contextlib.redirect_stdout(sys.stderr):
+        with _quietly():
             try:
                 import torch
 
                 importlib.import_module("executorch.exir" if worker.can_fork() else "executorch")
             except ImportError as error:
                 raise ObservatoryError(f"Running a script needs torch and ExecuTorch: {error}.") from None
-        # A fork of a process that has used OpenMP's threads would wait for them for ever.
-        self.threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        if worker.can_fork():
-            self._warm_up()
+            # A fork of a process that has used OpenMP's threads would wait for them for ever.
+            self.threads = torch.get_num_threads()
+            torch.set_num_threads(1)
+            if worker.can_fork():
+                self._warm_up()
 
     def _warm_up(self) -> None:
         """It only saves time, so a script that cannot be read or a library that has changed is no error."""
         finder = modulefinder.ModuleFinder([str(self.script.home)])
-        with contextlib.suppress(Exception), warnings.catch_warnings(), contextlib.ExitStack() as undo:
-            # What the libraries say as they are imported would be part of the script's output, which is not shown.
-            warnings.simplefilter("ignore")
-            undo.callback(logging.disable, logging.root.manager.disable)
-            logging.disable(logging.WARNING)
+        with contextlib.suppress(Exception):
             (finder.import_hook if self.script.is_module else finder.run_script)(self.script.target)
             for backend in backends():
                 # With only the project's folder to search, every library is among the modules that were not found.
@@ -91,6 +86,18 @@ class ScriptProject(Project):
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_input": None}
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """What libraries say as they are imported would be part of the script's output, which is not shown."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        logging.disable(level)
 
 
 @contextlib.contextmanager
