@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from .search import PrecisionSearch
 
 _SENSITIVITY = "sensitivity"
-"""A kind of record that only archives of earlier releases have."""
+"""This is a kind of record that only archives of earlier releases have."""
 
 
 class PrecisionLens(Lens):
@@ -44,9 +44,9 @@ class PrecisionLens(Lens):
     @dataclass
     class Config:
         seconds: float = 1800.0
-        """For one search."""
+        """One search may take this long."""
         trials: int = 12
-        """How many settings are built and run, beside yours."""
+        """So many settings are built and run, beside yours."""
         trial_seconds: float = 600.0
         """A trial that takes longer counts as a hang."""
         dearest_recipe: float = 1.5
@@ -71,7 +71,7 @@ class PrecisionLens(Lens):
         runner: Any = None,
         files: Sequence[Any] = (),
     ) -> Recommendation:
-        """The shortest change with which the newest model meets all of the targets, as a patch and as code.
+        """Returns the shortest change with which the newest model meets all of the targets, as a patch and as code.
 
         `target` is an SQNR in dB. With `metric="agreement"` it is the share of top-1 answers that are the float
         model's, and with `labels` or another `metric`, as `accuracy` takes them, a value of that. Higher is better,

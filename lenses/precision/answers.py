@@ -15,13 +15,13 @@ from .findings import finding_of
 
 @dataclass(repr=False)
 class Recommendation(Fix):
-    """False where the target was not reached, or needs no change. `code` then has the best that was found."""
+    """It is false where the target was not reached, or needs no change. `code` then has the best that was found."""
 
     tradeoff: Tradeoff = field(kw_only=True)
 
     @property
     def code(self) -> str:
-        """The setting, to paste where the model is quantized."""
+        """Returns the setting, to paste where the model is quantized."""
         return self.tradeoff.best.code if self.tradeoff.best else ""
 
     @property

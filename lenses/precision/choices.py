@@ -15,7 +15,7 @@ from .shrinking import Recipe, Shrinking
 
 @dataclass(frozen=True)
 class PrecisionChoice:
-    """The default is what the user has."""
+    """It says how the model is to be quantized. The default is what the user has."""
 
     recipe: Recipe = field(default_factory=Recipe)
     setting: Setting = field(default_factory=Setting)
@@ -31,9 +31,9 @@ class ChoiceWriter:
     """Turns a choice into an edit, and into words and code for the user."""
 
     knobs: Knobs | None
-    """None for a float model."""
+    """A float model has no knobs."""
     shrinking: Shrinking | None
-    """None where there is no target for size or time."""
+    """Without a target for size or time there is nothing to shrink."""
 
     def recipe_edit(self, choice: PrecisionChoice) -> Edit | None:
         return self.shrinking.edit(choice.recipe) if self.shrinking else None

@@ -22,7 +22,7 @@ from .screening import Screen
 from .subjects import ModelToTune
 
 News = str | tuple[Tradeoff, Change]
-"""What it is doing; or the result as it stands, with the best setting's change to the source."""
+"""A search sends either what it is doing, or its result so far with the best setting's change to the source."""
 
 _MORE_PARTITIONS = 2
 _LESS_DELEGATED = 0.1
@@ -35,7 +35,7 @@ class Confirmer:
     def __init__(self, subject: ModelToTune, goal: Goal, budget: Budget, result: Tradeoff) -> None:
         self.subject, self.goal, self.budget, self.result = subject, goal, budget, result
         self.pipeline = subject.run_on(goal)
-        """None where the model cannot be quantized again."""
+        """It is None where the model cannot be quantized again."""
         self._edits: dict[int, Edit] = {}
         self._own_program: Built | None = None
 
@@ -174,7 +174,7 @@ class Confirmer:
 
 
 def _largest_calls(pipeline: Pipeline) -> list[Sample]:
-    """One for each method, as the table of layers times them."""
+    """Returns the largest call of each method, which is also what the table of layers times."""
     by_size = sorted(
         pipeline.inferences, key=lambda call: sum(it.numel() for it in call.inputs if hasattr(it, "numel"))
     )

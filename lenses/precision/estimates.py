@@ -50,7 +50,7 @@ class Estimator:
         self._forms[level], self._costs[level] = form, self._costs_in(level, form)
 
     def measure(self, forms: Mapping[TunableLayer, Form]) -> tuple[float, float]:
-        """The goal's score, and the SQNR."""
+        """Returns the goal's score, and the SQNR."""
         samples = self._goal.samples.searched
         outputs = self._mixer.run(forms, samples)
         return rank(self._goal.score(self.exact, outputs, samples)), rank(
@@ -78,7 +78,8 @@ class Estimator:
                 alone[layer] = self._only(layer, self._forms[level])
 
     def costs(self, most: int | None = None, level: Level | None = None) -> Generator[str, None, list[Cost]]:
-        """The layers that lose the most at a level, by default the user's, with their weights and activations apart."""
+        """Returns the layers that lose the most at a level, by default the user's, with their weights and activations
+        apart."""
         level, costs = level or self._knobs.present, []
         yield from self.rank_layers(level)
         for layer, both in sorted(self._alone[level].items(), key=lambda pair: rank(pair[1]))[:most]:
@@ -95,7 +96,7 @@ class Estimator:
         self._alone.pop(level, None)
 
     def worst_in(self, setting: Setting) -> list[tuple[TunableLayer, float]]:
-        """Each layer by itself at its level in that setting, the worst first."""
+        """Returns each layer by itself at its level in that setting, the worst first."""
         levels = {
             it: setting.raised.get(it, setting.throughout or self._knobs.present) for it in self._mixer.layers
         }
@@ -106,7 +107,8 @@ class Estimator:
         return sum(self._costs[raised.get(it, self._knobs.present)][it] for it in self._mixer.layers)
 
     def _costs_in(self, level: Level, form: Form) -> dict[TunableLayer, float]:
-        """Each layer's part of the cost. Half of the user's setting's is its weights' bits, and half its work's."""
+        """Returns each layer's part of the cost. Half of the user's setting's is its weights' bits, and half its
+        work's."""
         mixer, present = self._mixer, self._knobs.present
         all_stored = sum(mixer.stored_bits(mixer.own, it) for it in mixer.layers)
         all_work = sum(_work_bits(it, present) for it in mixer.layers) or 1
@@ -121,7 +123,8 @@ class Estimator:
         return sum(layer.work for layer in raised) / (sum(layer.work for layer in self._mixer.layers) or 1)
 
     def _steps(self) -> list[Step]:
-        """The best value first. None leaves the last layer with weights in float, which would give up quantizing."""
+        """Returns the ways to raise a layer, the best value first. No way leaves the last layer with weights in float,
+        which would give up quantizing."""
         worth: dict[Step, float] = {}
         for layer in self._mixer.layers:
             ladder = [
@@ -155,7 +158,7 @@ class Estimator:
         return self._setting(self._steps())
 
     def cheapest(self, wanted: float, dearer_than: float = 0.0) -> Setting | None:
-        """The fewest steps that reach the score, less the dear layers that it turns out to do without."""
+        """Returns the fewest steps that reach the score, less the dear layers that it turns out to do without."""
         steps = self._steps()
 
         def is_enough(taken: Sequence[Step], least_db: float = -math.inf) -> bool:
@@ -193,7 +196,7 @@ class Estimator:
         return self._setting(taken)
 
     def frontier(self, most: int) -> list[tuple[Setting, float]]:
-        """Of the mixes that were measured on the way, some that no cheaper one beats."""
+        """Returns of the mixes that were measured on the way, some that no cheaper one beats."""
         settings = [self._setting(list(key)) for key in self._measured if key]
         found: list[tuple[Setting, float]] = []
         for setting in sorted(settings, key=lambda it: self.cost(it.raised)):

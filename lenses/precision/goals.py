@@ -44,10 +44,10 @@ class Goal:
     target: float
     samples: Samples
     scorer: Scorer | None = None
-    """The user's metric."""
+    """It is the user's metric."""
     by_agreement: bool = False
     least_db: float = -math.inf
-    """A target for the SQNR, beside one for another metric."""
+    """It is a target for the SQNR, beside one for another metric."""
     timer: DeviceTimer | None = None
     """Without one, a time is measured on this machine."""
 
@@ -60,7 +60,7 @@ class Goal:
         return not (self.scorer or self.by_agreement)
 
     def score(self, exact: Outputs, outputs: Outputs, samples: Sequence[Sample]) -> float:
-        """That of the worst method."""
+        """Returns the score of the worst method."""
         if self.scorer:
             return self.scorer(outputs, [sample.label for sample in samples])
         return _of_the_worst_method(self._agreement if self.by_agreement else sqnr, exact, outputs, samples)
@@ -75,7 +75,8 @@ class Goal:
         return gap.top1 if gap.top1 is not None else 1 - (gap.unequal or 0)
 
     def closeness(self, exact: Outputs, outputs: Outputs) -> float:
-        """The SQNR by which layers are ranked. A shift of all scores changes no answer, and may dwarf what does."""
+        """Returns the SQNR by which layers are ranked. A shift of all scores changes no answer, and may dwarf what
+        does."""
         if self.by_agreement and exact[0][0].is_floating_point():
             exact, outputs = (
                 [[it[0] - it[0].mean(-1, keepdim=True)] for it in each] for each in (exact, outputs)
@@ -83,7 +84,7 @@ class Goal:
         return sqnr(exact, outputs)
 
     def scores(self, exact: Outputs, outputs: Outputs) -> Scores:
-        """Of the searched samples' outputs, followed by the held-out ones'."""
+        """Scores the outputs of the searched samples, which are followed by those of the held-out ones."""
         searched, held_out = self.samples.searched, self.samples.held_out
         count = len(searched)
         return Scores(
@@ -114,7 +115,7 @@ def _of_the_worst_method(
 
 
 def sqnr(exact: Outputs, outputs: Outputs) -> float:
-    """Of the worst output."""
+    """Returns the SQNR of the worst output."""
     gaps = compare(exact, outputs)
     gap = worst(it for it in gaps if it.unequal is None) or worst(gaps)
     return gap.sqnr if gap else math.nan
@@ -156,7 +157,8 @@ def own_samples(top: Stage, inferences: Sequence[Sample]) -> Samples:
 
 
 def samples_of_methods(tops: Sequence[Stage], inferences: Sequence[Sample], share_state: bool) -> Samples:
-    """For several methods of one program. One that was never called is judged as it would be by itself."""
+    """Chooses samples for several methods of one program. One that was never called is judged as it would be by
+    itself."""
     if len(tops) == 1:
         return own_samples(tops[0], inferences)
     calls = [replace(it, meant=None) for it in inferences if it.outputs is not None]

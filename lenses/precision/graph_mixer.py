@@ -25,11 +25,11 @@ _PRODUCTS = ("matmul", "bmm", "mm")
 
 @dataclass(frozen=True)
 class _Mark:
-    """What the quantizer asked for at one operator."""
+    """This is what the quantizer asked for at one operator."""
 
     layer: str
     reads: bool = False
-    """Whether it has scales of its own for its inputs. One that has not is fused, or shares its input's."""
+    """It says whether it has scales of its own for its inputs. One that has not is fused, or shares its input's."""
     writes: bool = False
 
 
@@ -48,7 +48,7 @@ class _Form:
                 self.rounding.add(index)
 
     def quantizers(self) -> Iterator[tuple[int, list[int]]]:
-        """Each quantize node, with its dequantize nodes."""
+        """Yields each quantize node, with its dequantize nodes."""
         for index, op in enumerate(self.graph.ops):
             users = self.graph.users[index]
             if op.role == "quantize" and all(self.graph.ops[user].role == "dequantize" for user in users):
@@ -66,7 +66,7 @@ class _Form:
         return index
 
     def weights(self, name: str) -> Iterator[tuple[int, int]]:
-        """For each matrix or kernel that an operator reads, how many values it has, and the bits of each."""
+        """Yields the number of values and the bits of each matrix or kernel that an operator reads."""
         ops = self.graph.ops
         for source in ops[self.indexes[name]].sources if name in self.indexes else ():
             weight = ops[self.producer(source)].target
@@ -123,7 +123,7 @@ class GraphMixer:
         return _Form(GraphCopy(module, None, lambda it: it.detach()), _marks(module), {})
 
     def _group(self, kept: GraphCopy) -> dict[str, TunableLayer]:
-        """By the name of each operator that is quantized."""
+        """Returns the layer of each quantized operator, by the operator's name."""
         form, layers, layer_of = self.own, dict[str, TunableLayer](), dict[str, TunableLayer]()
         for op in (form.graph.ops[index] for index in self._steps):
             mark = form.marks[op.id]
@@ -211,7 +211,7 @@ class _Run:
     chosen: Mapping[str, _Form]
     in_float: _Form
     results: dict[str, Any]
-    """By name, before any rounding."""
+    """It holds each operator's result by its name, before any rounding."""
 
     def reader(self, form: _Form) -> Interpreter:
         return _Reader(form, self)

@@ -36,7 +36,7 @@ class _Mix(NamedTuple):
 
 
 def _estimate_for(score: float, missed: _Mix | None, met: _Mix | None) -> float:
-    """What a mix must have in PyTorch to have that score in a trial, by the trials on either side of it."""
+    """Returns what a mix must have in PyTorch to have that score in a trial, by the trials on either side of it."""
     if missed and met and math.isfinite(span := met.point.least - missed.point.least):
         return missed.estimate + (met.estimate - missed.estimate) * (score - missed.point.least) / span
     known = met or missed

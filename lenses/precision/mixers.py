@@ -10,12 +10,12 @@ from observatory.pipeline import Outputs, Sample
 from observatory.pipeline.editing import TunableLayer
 
 Form = Any
-"""The whole model as one setting quantizes it. Only the mixer that made it knows more."""
+"""This is the whole model as one setting quantizes it. Only the mixer that made it knows more."""
 
 
 class Mixer(Protocol):
     layers: list[TunableLayer]
-    """Those that the user's setting quantizes, in order."""
+    """These are the layers that the user's setting quantizes, in order."""
     own: Form
 
     def form_of(self, edited: Pipeline) -> Form:
@@ -23,13 +23,15 @@ class Mixer(Protocol):
         ...
 
     def halves(self, form: Form, layer: TunableLayer) -> tuple[Form | None, Form | None]:
-        """With only the weights quantized, and with only the activations. None where the layer has no such thing."""
+        """Returns the layer with only its weights quantized, and with only its activations. Either is None where it has
+        none."""
         ...
 
     def stored_bits(self, form: Form, layer: TunableLayer) -> int:
-        """Of its weights. A level's name does not tell: QNN's 16a8w gives an embedding 16 bits."""
+        """Returns the bits of a layer's weights. A level's name does not tell: QNN's 16a8w gives an embedding 16
+        bits."""
         ...
 
     def run(self, forms: Mapping[TunableLayer, Form], calls: Sequence[Sample]) -> Outputs:
-        """Each layer as it is in its form, and the others in float."""
+        """Runs the calls with each of these layers as it is in its form, and the others in float."""
         ...

@@ -16,7 +16,7 @@ from observatory.pipeline.running import Built, Duration
 _TURNS = 2
 """The programs take turns, since a phone slows down as it gets warm."""
 _STARTS, _INFERENCES = 3, 10
-"""In each turn. A runner that prints only its mean still gives six figures in all, which is enough for a spread."""
+"""Each turn has so many. A runner that prints only its mean still gives six figures, which is enough for a spread."""
 
 
 class NotTimed(Exception):
@@ -32,7 +32,7 @@ class DeviceTimer:
     files: Sequence[Any]
 
     def side_by_side(self, programs: Sequence[Built], methods: Sequence[str]) -> tuple[list[Duration], str]:
-        """How long one call of each method takes together, for each program, and the name of the device."""
+        """Returns how long one call of each method takes together, for each program, and the name of the device."""
         contents = [(bytes(it.pte), {name: bytes(data) for name, data in it.data.items()}) for it in programs]
         try:
             return outside(functools.partial(self._in_turns, contents, methods))

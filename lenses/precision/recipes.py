@@ -25,7 +25,7 @@ from observatory.schema.export import EXPORT
 from observatory.schema.quantization import QUANTIZE
 
 GROUP = 32
-"""How many int4 weights share a scale. XNNPACK's groups are multiples of it."""
+"""It says how many int4 weights share a scale. XNNPACK's groups are multiples of it."""
 
 _XNNPACK = "executorch.backends.xnnpack"
 _KERNELS = "executorch.kernels.quantized"
@@ -35,7 +35,7 @@ _CALIBRATED_ON_THE_EXAMPLE = (
 
 
 def float_exports(pipeline: Pipeline, methods: Sequence[str]) -> list[Invocation]:
-    """For each method, the export that is given the user's own module. It is empty if a method has none."""
+    """Returns for each method, the export that is given the user's own module. It is empty if a method has none."""
     firsts = [
         next((it for it in stages_in(pipeline.methods[method]) if it.kind == EXPORT), None)
         for method in methods
@@ -119,14 +119,15 @@ def quantized_graph(exports: Sequence[Invocation], is_dynamic: bool) -> Edit:
 
 
 def folded_before_lowering(exports: Sequence[Invocation]) -> Edit:
-    """Only for a float graph, as it would turn quantized weights back into float."""
+    """Folds the constants of a float graph. In a quantized one it would turn the weights back into float."""
     imports = ("from executorch.exir.passes.constant_prop_pass import constant_prop_pass",)
     code = Snippet("constant_prop_pass($it)", imports)
     return Together([_AfterExport(export, code) for export in exports], "constants folded")
 
 
 def fused_after_lowering(pipeline: Pipeline) -> Edit:
-    """Without it, each call of a quantized embedding turns its whole table back into float."""
+    """Fuses the quantized operators, or each call of a quantized embedding would turn its whole table back into
+    float."""
     from executorch.exir import ExecutorchBackendConfig
 
     path = [("config", ExecutorchBackendConfig)]
@@ -140,7 +141,7 @@ def on_xnnpack(lowering: Invocation) -> Edit:
 
 
 def code_of(change: Change) -> str:
-    """A change as text to copy from: what it imports and defines, and then what goes into which call."""
+    """Returns a change as text to copy from: what it imports and defines, and then what goes into which call."""
     imports = dict.fromkeys(line for rewrite in change for line in rewrite.code.imports)
     definitions = dict.fromkeys(text for rewrite in change for text in rewrite.code.definitions)
     parts = "\n".join(imports), *definitions, "\n".join(dict.fromkeys(_uses(change)))

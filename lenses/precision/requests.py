@@ -18,7 +18,7 @@ from .subjects import ModelToTune
 
 @dataclass
 class Request:
-    """The arguments of `session.precision`."""
+    """It holds the arguments of `session.precision`."""
 
     target: float | None
     samples: Any
@@ -31,7 +31,7 @@ class Request:
     timer: DeviceTimer | None
 
     def resolved(self, session: Session) -> tuple[ModelToTune, Goal, Tradeoff]:
-        """With a result that has no setting yet."""
+        """Returns the model, the goal, and a result that has no setting yet."""
         self._check()
         subject = self._subject(session)
         samples = configured_samples(session) if self.samples is None else self.samples

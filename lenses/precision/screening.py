@@ -31,7 +31,7 @@ class Screen:
 
     @functools.cached_property
     def exact(self) -> Outputs:
-        """The float model's outputs."""
+        """Returns the float model's outputs."""
 
         def in_float(call: Invocation) -> Any:
             return call.subject if call.kind == QUANTIZE else call

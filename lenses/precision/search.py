@@ -46,7 +46,7 @@ class PrecisionSearch:
     dearest_recipe: float
     """See the lens's config."""
     every_layer: bool = False
-    """Whether to measure what each layer loses, even if the search can do without that."""
+    """It says whether to measure what each layer loses, even if the search can do without that."""
 
     def __call__(self) -> Iterator[News]:
         self._trials = Confirmer(self.subject, self.goal, self.budget, self.result)

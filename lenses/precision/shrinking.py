@@ -17,24 +17,25 @@ from . import recipes
 DYNAMIC, STATIC = "dynamic", "static"
 
 _WORTH_A_CHANGE = 0.05
-"""The least share of the bytes, the multiply-adds or the time for which a kind of layer is worth lines of a patch."""
+"""It is the least share of the bytes, the multiply-adds or the time for which a kind of layer is worth lines of a
+patch."""
 _SCALE_BITS = 32
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What is done to the whole model. The default does nothing."""
+    """This is what is done to the whole model. The default does nothing."""
 
     embedding_bits: int | None = None
     linear_bits: int | None = None
-    """For the `nn.Linear`s of a float model."""
+    """The `nn.Linear`s of a float model get so many bits."""
     graph: str = ""
-    """For a float model that has other products too, whether PT2E quantizes it `DYNAMIC` or `STATIC`."""
+    """It says whether PT2E quantizes a float model `DYNAMIC` or `STATIC`, for one that has other products too."""
     fewer_bits: Option | None = None
-    """For a model that is quantized already, the setting of its own quantizer."""
+    """A model that is quantized already gets this setting for its own quantizer."""
     folds: bool = False
     in_float: tuple[str, ...] = ()
-    """The embeddings and linears that it leaves as they are."""
+    """It holds the embeddings and linears that it leaves as they are."""
 
     @property
     def product_bits(self) -> int | None:
@@ -44,7 +45,7 @@ class Recipe:
 
     @property
     def bits(self) -> list[int]:
-        """Of each kind of layer that it changes."""
+        """Returns the bits of each kind of layer that the recipe changes."""
         return [bits for bits in (self.embedding_bits, self.product_bits) if bits]
 
     def loses_at_least_as_much_as(self, other: Recipe) -> bool:
@@ -55,7 +56,7 @@ class Recipe:
 
 
 class Shrinking:
-    """The ways in which these methods of one program can become smaller or faster."""
+    """It knows the ways in which some methods of one program can become smaller or faster."""
 
     def __init__(self, pipeline: Pipeline, table: Layers, methods: Sequence[str]) -> None:
         self._pipeline, self._table = pipeline, table
@@ -74,7 +75,8 @@ class Shrinking:
         self._can_have_xnnpack = self._is_for_the_cpu and (self._lacks_a_backend or bool(backends))
 
     def recipes(self, fewer_bits: Sequence[Option], for_size: bool, for_time: bool) -> list[Recipe]:
-        """Those that lose the least come first, and of those the shortest."""
+        """Returns the recipes that are worth trying. Those that lose the least come first, and of those the
+        shortest."""
         embedding_bits: list[int | None] = [None]
         if for_size and self.has_float_embeddings:
             embedding_bits += [8, 4]
@@ -115,13 +117,13 @@ class Shrinking:
         return max(work, _float_bytes(rows) / self._table.size) >= _WORTH_A_CHANGE
 
     def size_with(self, recipe: Recipe) -> int:
-        """An estimate of the file's bytes."""
+        """Returns an estimate of the file's bytes."""
         products = self._linears if recipe.linear_bits else self._products
         saved = _saved(self._embeddings, recipe.embedding_bits) + _saved(products, recipe.product_bits)
         return self._table.size - saved
 
     def edit(self, recipe: Recipe) -> Edit | None:
-        """All of the recipe but its `fewer_bits`, which is a setting of the user's quantizer."""
+        """Returns all of the recipe but its `fewer_bits`, which is a setting of the user's quantizer."""
         edits = []
         has_copy = bool(recipe.embedding_bits or recipe.linear_bits)
         folds_early = recipe.folds and not (self._is_quantized or has_copy)
@@ -143,7 +145,7 @@ class Shrinking:
 
 
 def _float_bytes(rows: Sequence[Row]) -> int:
-    """Of the layers that are mostly float. In any other, what is float is a bias or a scale."""
+    """Adds up the layers that are mostly float. In any other, what is float is a bias or a scale."""
     return sum(row.bytes for row in rows if row.stored_as and "float" in row.stored_as[0])
 
 

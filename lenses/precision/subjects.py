@@ -29,7 +29,7 @@ from .module_mixer import ModuleMixer
 
 @dataclass
 class OwnProgram:
-    """What the user's run recorded of the program that it made."""
+    """This is what the user's run recorded of the program that it made."""
 
     size: int
     partitions: int
@@ -37,7 +37,7 @@ class OwnProgram:
     backends: set[str]
     table: Layers | None
     pte: bytes | None
-    """None where it was too large to keep, or is not whole without its `.ptd` files."""
+    """It is None where the program was too large to keep, or is not whole without its `.ptd` files."""
 
     @classmethod
     def of(cls, session: Session, tracker: Tracker, pipeline: Pipeline | None) -> OwnProgram | None:
@@ -59,7 +59,7 @@ class OwnProgram:
 @dataclass
 class ModelToTune:
     top: Stage
-    """The last stage that the model went through."""
+    """It is the last stage that the model went through."""
     pipeline: Pipeline | None
     program: OwnProgram | None = None
 
@@ -97,7 +97,7 @@ class ModelToTune:
         return was_converted or bool(self.pipeline and self.pipeline.of_kind(QUANTIZE))
 
     def is_mostly(self, operator: str) -> bool:
-        """Whether operators of this kind do more than half of the work of the layers that have weights."""
+        """Tells whether operators of this kind do more than half of the work of the layers that have weights."""
         form = self.painted.form
         graph = form.recorded if isinstance(form, GraphCopy) else Graph([])
         weighted = [it for it in graph if it.role == "op" and family_of(it.op).startswith(("linear", "conv"))]
@@ -115,13 +115,14 @@ class ModelToTune:
 
     @property
     def painted(self) -> Stage:
-        """The first that has a graph of the quantized model."""
+        """Returns the first stage that has a graph of the quantized model."""
         chain = self.top.chain()
         return next(it for it in chain[chain.index(self.quantized) :] if isinstance(it.form, GraphCopy))
 
     @property
     def _call(self) -> Invocation | None:
-        """None where it cannot be made again: training is not repeated."""
+        """Returns the call that quantized the model, or None where that cannot be made again: training is not
+        repeated."""
         if not self.pipeline or self.quantized.trained:
             return None
         stages = stages_in(self.pipeline.methods.get(self.method))
@@ -143,7 +144,7 @@ class ModelToTune:
         return replace(self.pipeline, inferences=tuple(calls), scorer=goal.scores)
 
     def knobs(self, goal: Goal) -> Knobs | None:
-        """None for a float model. This makes the user's quantizer, so it belongs in a worker."""
+        """Returns None for a float model. This makes the user's quantizer, so it belongs in a worker."""
         if not (self._call and self.pipeline):
             return None
         if isinstance(self.quantized.form, GraphCopy):
@@ -170,7 +171,7 @@ class ModelToTune:
         return self._opened
 
     def opened_copy(self, edited: Pipeline, goal: Goal, bits: int) -> tuple[Mixer, Knobs]:
-        """For a pipeline in which a recipe quantizes a copy of the model. Its layers can only go back to float."""
+        """Opens a pipeline in which a recipe quantizes a copy of the model. Its layers can only go back to float."""
         call = next(it for it in stages_in(edited.methods[self.method]) if it.record is None)
         knobs = Knobs(call)
         knobs.present = Level(f"int{bits}", 8, bits)
@@ -196,7 +197,7 @@ def _knobs_of_graph(convert: Invocation, pipeline: Pipeline) -> Knobs:
 def _for_modules(
     last: Invocation, pipeline: Pipeline, exported: ModelCopy, sample: Sample
 ) -> tuple[Mixer, Knobs]:
-    """Of several calls, as for the embedding and then the linears, the one that quantizes the most layers."""
+    """Opens the call of `quantize_` that changes the most layers, where there are several."""
     from .torchao_knobs import TorchaoKnobs
 
     def layers(call: Invocation) -> int:

@@ -120,7 +120,7 @@ def _settings_table(result: Tradeoff, links: dict[int, Link]) -> Table:
 
 
 def sensitivity_views(record: Record) -> Iterator[View]:
-    """For an archive of an earlier release, which kept the layers' figures in a record of their own."""
+    """Shows an archive of an earlier release, which kept the layers' figures in a record of their own."""
     yield Table(
         "Sensitivity",
         ["layer", "weights, dB", "activations, dB", "both, dB"],
@@ -165,7 +165,7 @@ def setting_views(record: Record) -> Iterator[View]:
 
 
 def _limits(result: Tradeoff) -> dict[str, float]:
-    """The targets for size and time, by the names and in the units of `_COSTS`."""
+    """Returns the targets for size and time, by the names and in the units of `_COSTS`."""
     limits = {"size": (result.most_bytes or 0) / 1e6, "time": (result.most_seconds or 0) * 1e3}
     return {name: most for name, most in limits.items() if most}
 

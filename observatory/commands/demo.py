@@ -26,7 +26,7 @@ def demo(options: argparse.Namespace) -> int:
 
 
 def _pipeline() -> Iterator[str]:
-    """An ordinary ExecuTorch script, which says what it is about to do."""
+    """This is an ordinary ExecuTorch script, which says what it is about to do."""
     yield "[1/6] Importing torch and ExecuTorch"
     import torch
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner

@@ -65,7 +65,7 @@ def _lenses() -> tuple[dict[str, str], bool]:
 
 
 def _resolved(targets: list[HookTarget]) -> Iterator[tuple[HookTarget, str]]:
-    """Each target, with the reason why it does not resolve. Runs in the worker."""
+    """Yields each target, with the reason why it does not resolve. Runs in the worker."""
     with contextlib.suppress(testbed.Unavailable):
         testbed.qnn()
     if not os.environ.get("QNN_SDK_ROOT"):

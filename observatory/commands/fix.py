@@ -40,7 +40,7 @@ _MOST_CURES = 3
 _LINES_OF_OUTPUT = 12
 
 Files = Mapping[str, FilePatch]
-"""By their real paths, each from the user's own content to the newest."""
+"""It holds each patched file by its real path, from the user's own content to the newest."""
 
 
 @dataclass
@@ -97,10 +97,10 @@ class _Fixer:
     target: Target
     archive: FixArchive
     first: Fix | None = None
-    """What the first search came to."""
+    """It holds what the first search came to."""
 
     def cure(self, run: RevisionRun, files: Files, faults_left: int) -> _Judged | None:
-        """The first proved patch for the fault of `run`, or else one that was not refuted."""
+        """Returns the first proved patch for the fault of `run`, or else one that was not refuted."""
         best = self._search_and_judge(run, files, faults_left)
         self.archive.keep(run)
         return best
@@ -185,7 +185,8 @@ def _search(target: Target, refutation: Refutation | None, scene: Scene) -> Iter
 
 
 def _has_another_fault(before: Observation, after: Observation) -> bool:
-    """Whether a patch has got past its fault, and come upon the next. A cost that was known waits for another `fix`."""
+    """Tells whether a patch has got past its fault, and come upon the next. A cost that was known waits for another
+    `fix`."""
     if not after.faults or not before.faults:
         return False
     cured, fault = before.faults[0], after.faults[0]

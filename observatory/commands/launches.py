@@ -37,7 +37,7 @@ class InlinedLaunches:
 
     def __init__(self) -> None:
         self.last_error: BaseException | None = None
-        """What the newest of those programs died of."""
+        """It is what the newest of those programs died of."""
         self._run, self._call, self._system = subprocess.run, subprocess.call, os.system
         if os.name == "posix":
             vars(subprocess).update(run=self.run, call=self.call)
@@ -89,7 +89,8 @@ class _PythonProgram:
 
     @classmethod
     def started_by(cls, command: Any, options: Mapping[str, Any]) -> _PythonProgram | None:
-        """None for any other command, and for one that would not behave here as it does in a process of its own."""
+        """Returns None unless the command starts a Python program that would behave here as it does in a process of its
+        own."""
         if any(options.get(it) not in (None, subprocess.DEVNULL) for it in ("input", "stdin", "executable")):
             return None
         given = os.environ if options.get("env") is None else options["env"]

@@ -14,7 +14,8 @@ from observatory.proving import Revision
 
 
 def from_a_diff(diff: Path, home: Path) -> tuple[Revision, Revision]:
-    """The diff's paths start at the current folder, the script's or the repository's. It may be applied already."""
+    """Returns the files without and with a diff, which may be applied already. Its paths start at the current folder,
+    the script's or the repository's."""
     try:
         content = diff.read_bytes()
     except OSError as error:
@@ -34,7 +35,7 @@ def from_a_diff(diff: Path, home: Path) -> tuple[Revision, Revision]:
 
 
 def _applied(diff: bytes, root: Path, *options: str) -> tuple[Revision, Revision]:
-    """The files as they are, and as they become. The diff is applied to copies."""
+    """Returns the files as they are, and as they become. The diff is applied to copies."""
     with tempfile.TemporaryDirectory(prefix="observatory-") as name:
         folder = Path(name)
         _git(folder, "init", "--quiet")
@@ -57,7 +58,7 @@ def _applied(diff: bytes, root: Path, *options: str) -> tuple[Revision, Revision
 
 
 def against(revision: str, home: Path) -> tuple[Revision, Revision]:
-    """The tracked files that differ between a revision and the working tree."""
+    """Returns the tracked files that differ between a revision and the working tree."""
     if (root := repository_of(home)) is None:
         raise ObservatoryError(f"{home} is in no git repository. Name a diff with --patch.")
     try:

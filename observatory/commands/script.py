@@ -48,7 +48,7 @@ class Script:
 
     @property
     def home(self) -> Path:
-        """The folder that it is in, or for a module the current one."""
+        """Returns the folder that it is in, or for a module the current one."""
         return Path.cwd() if self.is_module else Path(self.target).resolve().parent
 
     def prepare(self, options: argparse.Namespace) -> None:

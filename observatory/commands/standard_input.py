@@ -17,7 +17,7 @@ class RepeatedInput:
 
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
-        """What has been read so far. An empty one marks the end."""
+        """It holds what has been read so far. An empty one marks the end."""
         self._reading = threading.Lock()
 
     @contextlib.contextmanager

@@ -57,7 +57,7 @@ def _wait(child: int, awaited: set[signal.Signals]) -> int:
 
 
 class _Witness:
-    """An idle member of the process group. What it gets too, such as Ctrl-C, the child has already had.
+    """This is an idle member of the process group. What it gets too, such as Ctrl-C, the child has already had.
 
     It also kills the child when the waiting process is killed, which is the one signal that cannot be passed on.
     """

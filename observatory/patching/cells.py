@@ -27,7 +27,7 @@ _MAGIC_CALL = re.compile(
 class Cell:
     python: str
     heading: str
-    """Its cell magics, which stand above that code."""
+    """It is its cell magics, which stand above that code."""
 
     @classmethod
     def compiled_as(cls, file: str) -> Cell:
@@ -38,7 +38,7 @@ class Cell:
         return cls("\n".join(map(_as_python, text.split("\n"))), heading)
 
     def written(self, python: str) -> str:
-        """The cell, with other code in it."""
+        """Returns the cell, with other code in it."""
         return self.heading + with_magics(python)
 
 
@@ -47,7 +47,7 @@ def with_magics(python: str) -> str:
 
 
 def cell_files() -> list[str]:
-    """The names under which cells were compiled, the newest first."""
+    """Returns the names under which cells were compiled, the newest first."""
     numbers = _shell().compile._filename_map if _shell() else {}
     return sorted(numbers, key=numbers.__getitem__)[::-1]
 
@@ -61,7 +61,7 @@ def _text_of(file: str) -> str:
 
 
 def _heading_above(text: str) -> str:
-    """A magic such as `%%capture` runs its body as a cell of its own."""
+    """Returns the magics above a cell's code. One such as `%%capture` runs its body as a cell of its own."""
     for outer in map(_text_of, cell_files()):
         if (magic := _cell_magic_in(outer)) and magic[1] == text and not magic[0].startswith("%%time\n"):
             return _heading_above(outer) + magic[0]
@@ -69,7 +69,7 @@ def _heading_above(text: str) -> str:
 
 
 def _cell_magic_in(text: str) -> tuple[str, str] | None:
-    """Its line, and its body as IPython would compile that."""
+    """Returns a cell magic's line, and its body as IPython would compile that."""
     call = _magic_call(text.strip())
     if call is None or call.method != "run_cell_magic":
         return None

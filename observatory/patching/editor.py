@@ -13,7 +13,7 @@ from observatory.patching import syntax
 from observatory.patching.sources import Source, name_of
 
 Step = Callable[[Any], Any]
-"""From a node, with the changes inside it made, to what stands in its place."""
+"""It takes a node with the changes inside it made, and returns what stands in its place."""
 
 
 class Editor:
@@ -42,7 +42,7 @@ class Editor:
         self._definitions |= dict.fromkeys(it for it in definitions if not self._has(it))
 
     def new_name(self, wanted: str) -> str:
-        """One that nothing in the file has."""
+        """Returns a name like the wanted one that nothing in the file has."""
         self._names.add(name := free_name(wanted, self._names))
         return name
 
@@ -51,7 +51,7 @@ class Editor:
         return syntax.with_preamble(changed, list(self._imports), list(self._definitions))
 
     def _has(self, definition: str) -> bool:
-        """An earlier patch may have brought it."""
+        """Tells whether the file has the definition already, as an earlier patch may have brought it."""
         known = (it for it in self.source.module.body if isinstance(it, cst.FunctionDef))
         return any(syntax.means_the_same(self.source.text(it), definition) for it in known)
 
@@ -89,7 +89,7 @@ class _Visitor(cst.CSTTransformer):
 
 
 def _has_become_idle(original: cst.CSTNode, updated: object) -> bool:
-    """As `edge = edge.to_backend(p)` does, once that call is gone."""
+    """Tells whether a statement now does nothing, as `edge = edge.to_backend(p)` does once that call is gone."""
     match updated, original:
         case (cst.Assign(targets=[target], value=cst.Name() as value), cst.Assign(value=cst.Call())):
             return name_of(target.target) == value.value and isinstance(target.target, cst.Name)

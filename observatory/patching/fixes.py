@@ -19,7 +19,7 @@ from observatory.schema.words import counted, fenced
 
 @dataclass(frozen=True)
 class Rerun:
-    """A cell that has to be run again for a patch to take effect."""
+    """This is a cell that has to be run again for a patch to take effect."""
 
     id: str | None
     """Jupyter's, where the front end has sent one."""
@@ -30,31 +30,31 @@ class Rerun:
 
 @dataclass(frozen=True)
 class Refutation:
-    """Why a cure's patch did not hold, so that the search can go on past it."""
+    """It says why a cure's patch did not hold, so that the search can go on past it."""
 
     finding: tuple[str, int | None]
-    """The code and the record of the finding that it was to cure."""
+    """It holds the code and the record of the finding that it was to cure."""
     key: str
     change: str
     why: str
     calls: Sequence[Sample] = ()
-    """Those that showed it."""
+    """These are the calls that showed the patch to be wrong."""
 
 
 @dataclass(repr=False)
 class Fix:
-    """False where no cure was found. It changes none of the user's files and runs none of their cells."""
+    """It is false where no cure was found. It changes none of the user's files and runs none of their cells."""
 
     finding: Finding | None
     investigation: Investigation | None = None
     patches: list[Patch] = field(default_factory=list)
     """Ways to make the cure's change, the better first."""
     reruns: list[Rerun] = field(default_factory=list)
-    """In a notebook, the cells that the proof ran, and that the user has to run in this order."""
+    """In a notebook, these are the cells that the proof ran, and that the user has to run in this order."""
     targets: dict[str, Any] = field(default_factory=dict)
-    """Where it is meant to reach targets and not to cure a fault, the fields of their `Target`."""
+    """A patch that is meant to reach targets, and not to cure a fault, has the fields of their `Target` here."""
     judgement: Judgement | None = None
-    """In a notebook, what the proof of a patch for targets came to."""
+    """In a notebook, this is what the proof of a patch for targets came to."""
 
     def __bool__(self) -> bool:
         return self.proof is not None
@@ -65,7 +65,7 @@ class Fix:
 
     @property
     def label(self) -> str:
-        """Whether it is "proved", "tried" or "untried"."""
+        """Tells whether it is "proved", "tried" or "untried"."""
         return self.proof.label if self.proof else "untried"
 
     @property
@@ -82,12 +82,12 @@ class Fix:
 
     @property
     def diff(self) -> str:
-        """A unified diff. Empty where the cure has no form in the user's own source."""
+        """Returns a unified diff, which is empty where the cure has no form in the user's own source."""
         return self.patches[0].diff if self.patches else ""
 
     @property
     def cells(self) -> dict[str, str]:
-        """In a notebook, each corrected cell by the name of the one that it replaces."""
+        """Returns each corrected cell of a notebook by the name of the one that it replaces."""
         files = self.patches[0].files if self.patches else ()
         return {file.name: file.text.strip("\n") for file in files if file.is_cell}
 
@@ -119,7 +119,7 @@ class Fix:
 
 
 def fix_for(finding: Finding, result: Investigation, change: Change, pipeline: Pipeline) -> Fix:
-    """Also puts the changed statements, with their imports, into the cure's text."""
+    """Makes the patches for a cure, and puts the changed statements, with their imports, into the cure's text."""
     from observatory.patching.rewriting import patches_for
     from observatory.patching.sources import Sources, Unpatchable
 

@@ -16,7 +16,7 @@ _REPORTS = ("print", "debug", "info", "warning")
 
 
 def origins_of(sources: Sources, start: TrailPoint, old: object, alone: bool = True) -> list[TrailPoint]:
-    """The places at which the value `old` was set, or none if the source does not show them.
+    """Returns the places at which the value `old` was set, or none if the source does not show them.
 
     With `alone`, each is the furthest back at which a change reaches nothing else.
     """
@@ -32,13 +32,13 @@ def origins_of(sources: Sources, start: TrailPoint, old: object, alone: bool = T
 
 
 def keys_in_a_file(sources: Sources, start: TrailPoint) -> list[tuple[str, ...]]:
-    """Where the value may have been loaded, as by `yaml.safe_load`: the keys that lead to it there."""
+    """Returns the keys that lead to the value in a file, where it may have been loaded, as by `yaml.safe_load`."""
     ends = (trail[-1] for trail in trails_to(sources, start))
     return list(dict.fromkeys(it.keys for it in ends if it.keys and _is_loaded(sources, it)))
 
 
 def _is_loaded(sources: Sources, end: TrailPoint) -> bool:
-    """Whether it is what a loader returns, or what `@hydra.main` hands to its function."""
+    """Tells whether it is what a loader returns, or what `@hydra.main` hands to its function."""
     if isinstance(end.node, cst.Call):
         return name_of(end.node.func) in _LOADERS
     parameters = (it for it in declarations(sources, end.source, end.node) if isinstance(it[1], cst.Param))
@@ -48,7 +48,7 @@ def _is_loaded(sources: Sources, end: TrailPoint) -> bool:
 
 
 def is_a_setting(sources: Sources, start: TrailPoint) -> bool:
-    """Whether a function is handed it, so that a constant in its place would overrule every caller."""
+    """Tells whether a function is handed it, so that a constant in its place would overrule every caller."""
     source, root = start.source, start.node
     while True:
         if taken := key_of(root):
@@ -65,7 +65,7 @@ def is_a_setting(sources: Sources, start: TrailPoint) -> bool:
 
 
 def display_behind(sources: Sources, start: TrailPoint) -> TrailPoint | None:
-    """The tuple, list or dict in which the members are written out, if there is only one that it can be."""
+    """Returns the tuple, list or dict in which the members are written out, if there is only one that it can be."""
     match [trail[-1] for trail in trails_to(sources, start)]:
         case [TrailPoint(node=cst.Tuple() | cst.List() | cst.Dict(), keys=()) as end]:
             return end
@@ -73,7 +73,7 @@ def display_behind(sources: Sources, start: TrailPoint) -> TrailPoint | None:
 
 
 def assigned_later(sources: Sources, call: cst.Call, attribute: str) -> Iterator[TrailPoint]:
-    """What is stored in a field of the object that `call` makes, as by `config.size = 1`."""
+    """Yields what is stored in a field of the object that `call` makes, as by `config.size = 1`."""
     for source, owner, value in stores_of(sources, attribute):
         if any(it.node is call for trail in trails_to(sources, TrailPoint(source, owner)) for it in trail):
             yield TrailPoint(source, value)
@@ -91,7 +91,7 @@ def is_constant(source: Source, node: cst.BaseExpression, value: object) -> bool
 
 
 def _as_far_as(trail: Trail, old: object) -> Trail:
-    """Empty where the constant is not on it."""
+    """Cuts a trail off at the constant `old`. The result is empty where that is not on it."""
     for count, point in enumerate(trail, 1):
         if not point.keys and is_constant(point.source, point.node, old):
             return trail[:count]
@@ -99,7 +99,7 @@ def _as_far_as(trail: Trail, old: object) -> Trail:
 
 
 def _read_by_others(sources: Sources, trails: list[Trail]) -> set[TrailPoint]:
-    """The points that some other expression gets its value from. The first of a trail is never among them."""
+    """Returns the points that some other expression gets its value from. The first of a trail is never among them."""
     own = {it.node for trail in trails for it in trail}
     names = {name for trail in trails for it in trail for name in (name_of(it.node), *it.keys) if name}
     # A cell that was run again has left a copy of itself behind.

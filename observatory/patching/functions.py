@@ -19,9 +19,9 @@ from observatory.schema.findings import Where
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 Rule = Callable[[cst.BaseExpression, "ExpressionRewriter"], "str | None"]
-"""The text to stand for an expression, or None to leave that to its parts."""
+"""It returns the text to stand for an expression, or None to leave that to the expression's parts."""
 ForExport = Mapping[cst.BaseStatement, Sequence[cst.BaseStatement]]
-"""For some statements of a function, what export is to run in their place."""
+"""It holds what export is to run in the place of some statements of a function."""
 
 IS_EXPORTING = "torch.compiler.is_exporting()"
 
@@ -34,7 +34,7 @@ class Function:
 
     @classmethod
     def of(cls, definition: Definition) -> Function | None:
-        """None for a lambda, and where the file has changed since it was imported."""
+        """Returns None for a lambda, and where the file has changed since it was imported."""
         try:
             source = _parsed(definition.file, definition.text)
             return cls(definition, source, source.function_at(definition.line, definition.name))
@@ -50,23 +50,23 @@ class Function:
 
     @functools.cached_property
     def exported_statements(self) -> list[cst.BaseStatement]:
-        """In order, without those that an earlier rewrite has left to PyTorch alone."""
+        """Returns the statements in order, without those that an earlier rewrite has left to PyTorch alone."""
         return list(_exported_in(self.node.body))
 
     def statement_at(self, line: int) -> cst.BaseStatement | None:
-        """The innermost."""
+        """Returns the innermost statement at that line."""
         around = [it for it in self.exported_statements if line in self.lines_of(it)]
         return around[-1] if around else None
 
     def statements_after(self, statement: cst.BaseStatement) -> list[cst.BaseStatement]:
-        """In its own block."""
+        """Returns the statements that follow one in its own block."""
         block = next(self.source.ancestors(statement))
         if not isinstance(block, cst.IndentedBlock):
             return []
         return list(block.body[block.body.index(statement) + 1 :])
 
     def changed(self, nodes: Mapping[Any, cst.CSTNode]) -> Definition | None:
-        """With some nodes replaced for everyone. That must not change what PyTorch computes."""
+        """Returns the function with some nodes replaced for everyone. That must not change what PyTorch computes."""
         editor = Editor(self.source)
         for old, new in nodes.items():
             editor.change(old, functools.partial(_instead, new))
@@ -130,7 +130,7 @@ class ExpressionRewriter:
     def changes_to(
         self, statements: Sequence[cst.BaseStatement]
     ) -> dict[cst.BaseStatement, list[cst.BaseStatement]]:
-        """Of those that stand on a line of their own, and that the rule has something for."""
+        """Applies the rule to the statements that stand on a line of their own, and returns those that it changes."""
         new = {it: self.applied(it) for it in statements if isinstance(it, cst.SimpleStatementLine)}
         return {old: [without_comments(it)] for old, it in new.items() if not it.deep_equals(old)}
 
@@ -159,7 +159,7 @@ def text_of(node: cst.CSTNode) -> str:
 
 
 def statements_in(block: cst.BaseSuite) -> list[cst.BaseStatement]:
-    """Also where they share a line with their `if`, or with one another."""
+    """Returns a block's statements, also where they share a line with their `if` or with one another."""
     lines = (
         [cst.SimpleStatementLine(block.body)] if isinstance(block, cst.SimpleStatementSuite) else block.body
     )
@@ -174,14 +174,14 @@ def statements_in(block: cst.BaseSuite) -> list[cst.BaseStatement]:
 
 
 def without_comments(statement: cst.BaseStatement) -> cst.BaseStatement:
-    """For a copy, since the original keeps them."""
+    """Strips the comments from the copy of a statement, since the original keeps them."""
     if isinstance(statement, cst.SimpleStatementLine):
         return cst.SimpleStatementLine(statement.body)
     return statement.with_changes(leading_lines=())
 
 
 def returns(statements: Sequence[cst.CSTNode]) -> bool:
-    """Whether the last is a `return`."""
+    """Tells whether the last of the statements is a `return`."""
     return bool(statements) and m.matches(statements[-1], m.SimpleStatementLine([m.ZeroOrMore(), m.Return()]))
 
 

@@ -12,14 +12,14 @@ from libcst.metadata import Assignment, BaseAssignment, ImportAssignment
 from observatory.patching.sources import Source, Sources
 
 Declared = tuple[Source, cst.CSTNode]
-"""A name that is assigned to, a parameter, a function, a class, or one of the user's modules."""
+"""This is a name that is assigned to, a parameter, a function, a class, or one of the user's modules."""
 
 _MOST_IMPORTS = 4
 """Through which a name is handed on. It ends a cycle of them."""
 
 
 def declarations(sources: Sources, source: Source, node: cst.CSTNode) -> list[Declared]:
-    """Of a name, or of `module.name`. There are none for what comes from a library."""
+    """Returns where a name, or `module.name`, is declared. There is no such place for what comes from a library."""
     if isinstance(node, cst.Attribute):
         owners = declarations(sources, source, node.value)
         modules = (each for each, it in owners if isinstance(it, cst.Module))
@@ -65,7 +65,7 @@ def _imported_whole(sources: Sources, source: Source) -> Iterator[Source]:
 
 
 def _module(sources: Sources, source: Source, statement: cst.CSTNode, member: str = "") -> Source | None:
-    """The user's file that an import names. `member` is a further part of its name."""
+    """Returns the user's file that an import names. `member` is a further part of its name."""
     parts, start = [member], os.sep
     if isinstance(statement, cst.ImportFrom):
         parts.insert(0, (statement.module and get_full_name_for_node(statement.module)) or "")

@@ -13,12 +13,12 @@ from observatory.patching.sources import Source, Sources, Unpatchable
 
 
 def override_of(keys: Sequence[str], arguments: Sequence[str]) -> str | None:
-    """The last of the arguments that gives a value for those keys."""
+    """Returns the last of the arguments that gives a value for those keys."""
     return next((it for it in reversed(arguments) if it.lstrip("+").startswith(".".join(keys) + "=")), None)
 
 
 def with_value(sources: Sources, override: str, code: str) -> tuple[Source, cst.SimpleString, str]:
-    """The string in which a launcher of the user's has the override, and the code that takes its place."""
+    """Returns the string in which a launcher of the user's has the override, and the code that takes its place."""
     try:
         value = ast.literal_eval(code)
     except (ValueError, SyntaxError):

@@ -17,12 +17,12 @@ _NO_NEWLINE = "\n\\ No newline at end of file\n"
 class FilePatch:
     file: str
     name: str
-    """As it is shown. A notebook's cell has another name than its file."""
+    """The file is shown by this name. A notebook's cell has another name than its file."""
     before: bytes
     after: bytes
     encoding: str = "utf-8"
     statements: tuple[str, ...] = field(default=(), compare=False)
-    """The same change as Python to paste: the statements that were added or changed, whole."""
+    """This is the same change as Python to paste: the statements that were added or changed, whole."""
 
     @property
     def is_cell(self) -> bool:
@@ -39,7 +39,8 @@ class FilePatch:
 
     @property
     def diff_bytes(self) -> bytes:
-        """With the file's own encoding, line ends and byte order mark, without which `patch` refuses it."""
+        """Returns the diff with the file's own encoding, line ends and byte order mark, without which `patch` refuses
+        it."""
         sides = self.before.splitlines(True), self.after.splitlines(True)
         old, new = map(os.fsencode, self._headings())
         lines = difflib.diff_bytes(difflib.unified_diff, *sides, old, new)

@@ -27,7 +27,8 @@ _RUN_ONCE = (cst.Arg, cst.Call, cst.Attribute, cst.Element, cst.List, cst.Tuple,
 
 
 def patches_for(change: Change, sources: Sources) -> list[Patch]:
-    """The better one first: at the place where the value was set, and else at the call."""
+    """Returns the ways to make a change. The better comes first: at the place where the value was set, and else at the
+    call."""
     patches: list[Patch] = []
     problems: list[Unpatchable] = []
     for follows in (True, False) if change else ():
@@ -60,7 +61,7 @@ class _Rewriter:
         return Patch(tuple(it for it in files if it.before != it.after))
 
     def _editor(self, source: Source, code: Snippet) -> Editor:
-        """For a file that is to have `code` in it."""
+        """Returns the editor of a file that is to have `code` in it."""
         if source not in self._editors:
             self._editors[source] = Editor(source)
         self._editors[source].require(code.imports, code.definitions)
@@ -177,7 +178,7 @@ class _Rewriter:
         )
 
     def _where_it_was_set(self, start: TrailPoint, rewrite: changes.NewArgument, code: Snippet) -> bool:
-        """Whether the change could be made there."""
+        """Makes the change where the value was set, and tells whether that could be done."""
         old, arguments = rewrite.old, rewrite.site.place.arguments if rewrite.site.place else ()
         for keys in following.keys_in_a_file(self._sources, start):
             if override := overrides.override_of(keys, arguments):
@@ -271,7 +272,7 @@ def _patch_of(editor: Editor) -> FilePatch:
 
 
 def _statement_to_precede(source: Source, node: cst.CSTNode) -> cst.BaseStatement | None:
-    """The one that has the expression, if that can as well be computed on the line above."""
+    """Returns the statement that has the expression, if that can as well be computed on the line above."""
     match [it for it in source.ancestors(node) if not isinstance(it, _RUN_ONCE)]:
         case [
             cst.Assign() | cst.AnnAssign() | cst.Expr() | cst.Return() as own,

@@ -20,14 +20,14 @@ from observatory.pipeline.places import is_the_users_file
 
 _SUFFIXES = (".yaml", ".yml", ".toml", ".json")
 _LARGEST = 1 << 18
-"""In bytes. A larger file is data, such as a tokenizer, and slow to parse."""
+"""A file with more bytes than this is data, such as a tokenizer, and slow to parse."""
 _FOLDERS = ("*", "*/*", "*/*/*")
 
 
 def file_with(
     sources: Sources, keys: Sequence[str], old: object, arguments: Sequence[str]
 ) -> tuple[Path, Sequence[str]] | None:
-    """The file that has the value, and its keys there.
+    """Returns the file that has the value, and its keys there.
 
     That is one among the run's `arguments` or one that its code names, and else the only one in the project.
     """

@@ -36,7 +36,7 @@ class Unpatchable(Exception):
 
 
 class Source:
-    """A file, as bytes, so that its encoding and line ends are kept; or a cell. `text` stands in for either."""
+    """This is a file, as bytes, so that its encoding and line ends are kept; or a cell. `text` stands in for either."""
 
     def __init__(self, file: str, text: str | None = None) -> None:
         self.file = file
@@ -63,14 +63,15 @@ class Source:
         return self.words.issuperset(re.findall(r"\w+", name))
 
     def content_with(self, module: cst.Module) -> bytes:
-        """What the file or the cell holds once it has that code."""
+        """Returns what the file or the cell holds once it has that code."""
         return self._cell.written(module.code).encode() if self._cell else module.bytes
 
     def scope_of(self, node: cst.CSTNode) -> Scope | None:
         return self._wrapper.resolve(ScopeProvider).get(node)
 
     def is_read(self, node: cst.CSTNode) -> bool:
-        """False for what is assigned to, and for the name of an attribute or a keyword."""
+        """Tells whether a node is read. What is assigned to is not, and neither is the name of an attribute or a
+        keyword."""
         if isinstance(node, cst.Name):
             scope = self.scope_of(node)
             return scope is not None and any(it.node is node for it in scope.accesses[node])
@@ -121,7 +122,8 @@ class Source:
 
 
 class Sources:
-    """Those that had a part in a pipeline, the newest first, and the user's modules that they can see."""
+    """It holds the sources that had a part in a pipeline, the newest first, and the user's modules that they can
+    see."""
 
     def __init__(self, files: Iterable[str]) -> None:
         self._files = list(dict.fromkeys(files))
@@ -158,7 +160,7 @@ class Sources:
 
     @functools.cached_property
     def cells(self) -> list[Source]:
-        """The newest first."""
+        """Returns the notebook's cells, the newest first."""
         readable = {it.file: it for it in self.all}
         return [readable[file] for file in cell_files() if file in readable]
 
@@ -182,7 +184,7 @@ class Sources:
 
 
 def repository_of(folder: Path) -> Path | None:
-    """The top of the git repository that a folder is in. That is the user's project."""
+    """Returns the top of the git repository that a folder is in. That is the user's project."""
     return next((it for it in (folder, *folder.parents) if (it / ".git").exists()), None)
 
 
@@ -192,7 +194,7 @@ def newest_only(found: list[tuple[Source, T]]) -> list[tuple[Source, T]]:
 
 
 def key_of(node: cst.CSTNode) -> tuple[cst.BaseExpression, str] | None:
-    """The owner and the key in `owner.key`, `owner["key"]` and `owner.get("key")`."""
+    """Returns the owner and the key in `owner.key`, `owner["key"]` and `owner.get("key")`."""
     match node:
         case cst.Attribute():
             return node.value, node.attr.value
@@ -204,7 +206,7 @@ def key_of(node: cst.CSTNode) -> tuple[cst.BaseExpression, str] | None:
 
 
 def name_of(node: cst.CSTNode) -> str:
-    """The name by which a value is reached: `x`, `config.x` and `config["x"]` all give `x`."""
+    """Returns the name by which a value is reached: `x`, `config.x` and `config["x"]` all give `x`."""
     if isinstance(node, cst.Name):
         return node.value
     return taken[1] if (taken := key_of(node)) else ""

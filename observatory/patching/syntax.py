@@ -34,7 +34,8 @@ def argument_of(call: cst.Call, site: CallSite, parameter: str) -> cst.Arg | Non
 
 
 def with_keyword(call: cst.Call, name: str, value: cst.BaseExpression) -> cst.Call:
-    """On a line of its own, where the others are. A `**` argument may have the name too, so it is merged in."""
+    """Adds a keyword argument, on a line of its own where the others are. A `**` argument may have the name too, so it
+    is merged in."""
     if starred := next((argument for argument in call.args if argument.star == "**"), None):
         merged = cst.Dict(
             [cst.StarredDictElement(starred.value), cst.DictElement(cst.SimpleString(f'"{name}"'), value)]
@@ -86,13 +87,13 @@ def member_of(display: cst.BaseExpression, item: int | str) -> cst.BaseExpressio
 
 
 def as_operand(node: cst.BaseExpression) -> str:
-    """Its text, such that `.method()` can follow."""
+    """Returns an expression's text, such that `.method()` can follow."""
     text = cst.Module([]).code_for_node(node)
     return text if isinstance(node, _ATOMS) or node.lpar else f"({text})"
 
 
 def tidied(node: Node) -> Node:
-    """Without the detours that filling in a snippet leaves: `f(*(x,))` becomes `f(x)`, and `(x, y)[0]` becomes `x`."""
+    """Removes the detours that filling in a snippet leaves: `f(*(x,))` becomes `f(x)`, and `(x, y)[0]` becomes `x`."""
     return cast(Node, node.visit(_Tidying()))
 
 
@@ -125,7 +126,7 @@ class _Tidying(cst.CSTTransformer):
 
 
 def _keyword_of(pair: cst.BaseDictElement) -> str:
-    """Empty where its key cannot be written as one."""
+    """Returns a dict entry's key as a keyword, or an empty string where it cannot be written as one."""
     key = getattr(getattr(pair, "key", None), "evaluated_value", None)
     return key if isinstance(key, str) and key.isidentifier() and not keyword.iskeyword(key) else ""
 
@@ -156,7 +157,8 @@ def with_preamble(module: cst.Module, imports: Sequence[str], definitions: Seque
 
 
 def _place_among(imports: Sequence[cst.BaseStatement], new: cst.BaseStatement) -> int:
-    """The standard library's come first, and any other follows those of its own package."""
+    """Returns where a new import belongs. The standard library's come first, and any other follows those of its own
+    package."""
     package, packages = _package_of(new), [_package_of(it) for it in imports]
     if package in sys.stdlib_module_names:
         return next(
@@ -166,7 +168,7 @@ def _place_among(imports: Sequence[cst.BaseStatement], new: cst.BaseStatement) -
 
 
 def _package_of(statement: cst.BaseStatement) -> str:
-    """Of an import. It is empty for a relative one."""
+    """Returns the package of an import. It is empty for a relative one."""
     match statement:
         case cst.SimpleStatementLine([cst.Import([alias, *_]), *_]):
             return str(alias.evaluated_name).partition(".")[0]

@@ -30,7 +30,7 @@ _PARSERS = ("parse_args", "parse_known_args")
 
 @dataclass(frozen=True)
 class TrailPoint:
-    """An expression that has the value, or that holds it under some keys or attributes."""
+    """This is an expression that has the value, or that holds it under some keys or attributes."""
 
     source: Source
     node: cst.BaseExpression
@@ -41,7 +41,7 @@ Trail = tuple[TrailPoint, ...]
 
 
 def trails_to(sources: Sources, start: TrailPoint) -> Iterator[Trail]:
-    """Each begins at `start`, and ends where the source tells no more. Where two meet, only the first goes on."""
+    """Yields the trails from `start` back to where the source tells no more. Where two meet, only the first goes on."""
     reader, seen = _Reader(sources), {start}
     pending: list[Trail] = [(start,)]
     while pending:
@@ -56,7 +56,7 @@ def trails_to(sources: Sources, start: TrailPoint) -> Iterator[Trail]:
 
 
 def stores_of(sources: Sources, key: str) -> Iterator[tuple[Source, cst.BaseExpression, cst.BaseExpression]]:
-    """The owner and the value in each `owner.key = value` and `owner["key"] = value`."""
+    """Yields the owner and the value in each `owner.key = value` and `owner["key"] = value`."""
     for source in sources.mentioning(key):
         for node in source.nodes:
             if (taken := key_of(node)) and taken[1] == key and (value := _assigned_to(source, node)):
@@ -81,7 +81,7 @@ class _Reader:
             yield from self._returned_by(point, node)
 
     def _stored_in(self, variable: list[Declared], keys: tuple[str, ...]) -> Iterator[TrailPoint]:
-        """What is put into a variable after it is made, as by `settings.quantizer.size = 4`."""
+        """Yields what is put into a variable after it is made, as by `settings.quantizer.size = 4`."""
         for count, key in enumerate(keys, 1):
             for source, owner, value in stores_of(self.sources, key):
                 path = [key]
@@ -192,7 +192,7 @@ def _assigned_to(source: Source, target: cst.CSTNode) -> cst.BaseExpression | No
 def _argument_for(
     source: Source, call: cst.Call, positions: list[str], name: str, keys: tuple[str, ...]
 ) -> Iterator[TrailPoint]:
-    """Where it is not written out, it may be in what is given with `**`."""
+    """Yields a call's argument for a parameter. One that is not written out may be in what is given with `**`."""
     for at, argument in enumerate(call.args):
         is_in_place = positions[at : at + 1] == [name] and not any(it.star for it in call.args[: at + 1])
         if argument.keyword.value == name if argument.keyword else is_in_place:
@@ -211,7 +211,7 @@ def _in_dict(point: TrailPoint, display: cst.Dict) -> Iterator[TrailPoint]:
 
 
 def _fields_of(kind: cst.ClassDef) -> dict[str, cst.BaseExpression | None]:
-    """What its body declares, in order, with the defaults."""
+    """Returns what its body declares, in order, with the defaults."""
     fields: dict[str, cst.BaseExpression | None] = {}
     for line in kind.body.body:
         match line:

@@ -24,16 +24,16 @@ _CHECKING_CALLS = re.compile(r"^assert")
 
 @dataclass(frozen=True)
 class Check:
-    """An assertion of the user's. Two are equal if they are of one kind, and equally strict and reachable."""
+    """This is an assertion of the user's. Two are equal if they are of one kind, and equally strict and reachable."""
 
     kind: str
     numbers: tuple[float, ...]
     conditions: int
-    """How many `if` and `try` statements it stands in."""
+    """It says how many `if` and `try` statements it stands in."""
 
 
 class ChangedSource:
-    """One side of a changed file or cell."""
+    """This is one side of a changed file or cell."""
 
     def __init__(self, name: str, own: bytes, other: bytes) -> None:
         self.name = name
@@ -66,7 +66,7 @@ class ChangedSource:
         return sorted(missed, key=lambda it: it.lineno)
 
     def branches_taken_one_way(self, arcs: Collection[Arc]) -> list[ast.If]:
-        """The changed branches on a function's own values that ran, but only ever went one way."""
+        """Returns the changed branches on a function's own values that ran, but only ever went one way."""
         found = []
         for branch in (it for it in self.statements if isinstance(it, ast.If) and self._depends_on_data(it)):
             head, body = _head(branch), range(branch.body[0].lineno, (branch.body[-1].end_lineno or 0) + 1)
@@ -79,7 +79,7 @@ class ChangedSource:
         return found
 
     def thresholds(self) -> list[float]:
-        """The numbers that changed statements compare or limit values to. A model may change its ways there.
+        """Returns the numbers that changed statements compare or limit values to. A model may change its ways there.
 
         Infinity is among them where a statement deals with values that are not finite.
         """
@@ -106,7 +106,7 @@ class ChangedSource:
                 yield Check("assert", _numbers(node.test), self._conditions_around(node)), node
 
     def calls(self, names: str) -> int:
-        """How many calls it has of functions whose names match a pattern."""
+        """Returns how many calls it has of functions whose names match a pattern."""
         return sum(
             isinstance(it, ast.Call) and bool(re.search(names, _name(it))) for it in ast.walk(self._tree)
         )
@@ -120,7 +120,7 @@ class ChangedSource:
         return any(isinstance(it, _FUNCTIONS) and it in self.statements for it in self._ancestors(statement))
 
     def lines_of_helpers(self) -> set[int]:
-        """The changed lines in functions outside any model's class. A pass or a quantizer may be among them."""
+        """Returns the changed lines in functions outside any model's class. A pass or a quantizer may be among them."""
         found = set()
         for statement in self.statements:
             around = list(self._ancestors(statement))
@@ -160,7 +160,7 @@ class ChangedSource:
 
 
 def _head(statement: ast.stmt) -> range:
-    """The lines of a statement, without the blocks that it holds."""
+    """Returns the lines of a statement, without the blocks that it holds."""
     body = getattr(statement, "body", None)
     last = max(statement.lineno, body[0].lineno - 1) if body else statement.end_lineno or statement.lineno
     first = min(it.lineno for it in (statement, *getattr(statement, "decorator_list", ())))

@@ -25,7 +25,7 @@ from observatory.proving.sizes import other_sizes, refusal_of
 from observatory.schema.gaps import FLOAT32, FLOOR_DB, coarsest
 
 LEAST_SECONDS = 30.0
-"""For one form's replies. A run that took longer is given as long again."""
+"""One form's replies may take this long. A run that took longer is given as long again."""
 _FEWEST_PROBES = 12
 """So many reach past the user's own calls and sizes, to other signs and scales."""
 _CALLS_IN_A_ROW = 3
@@ -82,7 +82,7 @@ class PairComparison:
             self._new_replies(form, probes)
 
     def _own_series(self) -> list[Probe]:
-        """The calls that the script made of the whole program, of which this method may have only some."""
+        """Returns the calls that the script made of the whole program, of which this method may have only some."""
         pairs = {it.new.method: it for it in self._hearing.pairs if it.new.program == self._pair.new.program}
         probes = []
         for series in by_instance(self._program.calls):

@@ -14,9 +14,11 @@ from observatory.schema.gaps import FLOAT16, FLOAT32
 from observatory.schema.plain import dtype_name
 
 REORDERED = 3e-5
-"""Of an output's largest value. Summing in another order moves it by about 1e-6, and GELU's tanh form by 1e-4."""
+"""An output may move by this share of its largest value. Summing in another order moves it by about 1e-6, and GELU's
+tanh form by 1e-4."""
 ANOTHER_KERNEL = 1e-3
-"""The same for a program, whose kernels approximate otherwise. It is the 60 dB that float32 is held to elsewhere."""
+"""A program's kernels approximate otherwise, so its output may move by this share. It is the 60 dB that float32 is held
+to elsewhere."""
 
 _OF_A_USUAL_OUTPUT = 0.1
 """A tiny output is held only to the tolerance of one that is this share of the user's own."""
@@ -34,7 +36,7 @@ class Difference:
     before: str = ""
     after: str = ""
     is_of_form: bool = False
-    """Whether the outputs cannot even be set side by side."""
+    """It says whether the outputs cannot even be set side by side."""
 
 
 def difference_between(
@@ -45,7 +47,7 @@ def difference_between(
     exact: Sequence[Tensor] = (),
     precision: str = FLOAT32,
 ) -> Difference | None:
-    """The first output of one call that differs.
+    """Returns the first output of one call that differs.
 
     `usual` has the outputs for the user's own input. `exact` has the old model's in float64, which show how much of a
     difference its own rounding explains.

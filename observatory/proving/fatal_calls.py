@@ -23,7 +23,7 @@ _STAGE_ORDER = -10
 class FatalCall:
     kind: str
     ordinal: int
-    """How many calls of its kind the user had made before it."""
+    """It says how many calls of its kind the user had made before it."""
 
 
 def fatal_call_in(archive: Path) -> FatalCall | None:

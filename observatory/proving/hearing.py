@@ -33,17 +33,17 @@ class Hearing:
     old_sources: Sequence[ChangedSource]
     new_sources: Sequence[ChangedSource]
     check_passed: bool = False
-    """Whether the user gave a command of their own, and it passed."""
+    """It says whether the user gave a command of their own, and it passed."""
     has_a_target: bool = False
-    """Whether the user asked for an accuracy, and so is ready to pay for it in precision."""
+    """It says whether the user asked for an accuracy, and so is ready to pay for it in precision."""
     ruling: Ruling = field(default_factory=Ruling)
     pairs: list[Pair] = field(default_factory=list)
     agreed: dict[int, list[Probe]] = field(default_factory=dict)
-    """By pair, the probes on which the two models agree."""
+    """It holds, for each pair, the probes on which the two models agree."""
     statistics: dict[int, Mapping[str, Any]] = field(default_factory=dict)
-    """By pair, buffers that the old model is given before it is run."""
+    """It holds, for each pair, the buffers that the old model is given before it is run."""
     old_arcs: set[Arc] = field(default_factory=set)
-    """The arcs that the old models' code took when it was probed."""
+    """It holds the arcs that the old models' code took when it was probed."""
     new_arcs: set[Arc] = field(default_factory=set)
 
     @property
@@ -57,11 +57,11 @@ class Hearing:
 
     @property
     def changed(self) -> list[str]:
-        """The names of the files or cells that the patch changes."""
+        """Returns the names of the files or cells that the patch changes."""
         return [source.name for source in self.new_sources]
 
     def statements_not_run(self) -> list[str]:
-        """The places of the changed statements that have not run.
+        """Returns the places of the changed statements that have not run.
 
         A new function that has only helped to build the program, as a decomposition does, is judged by that program.
         """
@@ -75,7 +75,7 @@ class Hearing:
         ]
 
     def branches_taken_one_way(self) -> list[str]:
-        """The places of the changed branches on data, in either revision, that no probe has taken both ways."""
+        """Returns the places of the changed branches on data, in either revision, that no probe has taken both ways."""
         sides = [(self.new_sources, self.new_arcs, "")]
         if not self.check_passed:
             sides.append((self.old_sources, self.old_arcs, " of the unpatched code"))

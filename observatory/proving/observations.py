@@ -18,7 +18,7 @@ from observatory.schema.gaps import FLOAT32
 from observatory.schema.layers import Layers
 
 Arc = tuple[str, int, int]
-"""A file or cell, a line that ran in it, and the line that ran next in the same call. A return leads to 0."""
+"""This is a file or cell, a line that ran in it, and the line that ran next in the same call. A return leads to 0."""
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Fault:
     finding: Finding
     aim: Aim | None
     program: int | None
-    """The index of the program that it is about."""
+    """It is the index of the program that it is about."""
 
     @property
     def is_a_cost(self) -> bool:
@@ -41,72 +41,73 @@ class Fault:
 
 @dataclass
 class Model:
-    """A model that the run exported, or tried to, as one method of one program."""
+    """This is a model that the run exported, or tried to, as one method of one program."""
 
     name: str
-    """The name of its class."""
+    """It is the name of its class."""
     method: str
     program: int
     example: list[Any]
-    """The leaves of its example's arguments."""
+    """It is the leaves of its example's arguments."""
     sizes: list[DynamicSize] = field(default_factory=list)
-    """Those that its last form takes. If export failed, those that were asked for."""
+    """These are the sizes that its last form takes or, if export failed, those that were asked for."""
     declared: set[tuple[int, int]] = field(default_factory=set)
-    """The input and dimension of each size that the user called dynamic."""
+    """It holds the input and dimension of each size that the user called dynamic."""
     is_exported: bool = False
     has_graph: bool = False
-    """Whether a graph of it was kept that computes in float32."""
+    """It says whether a graph of it was kept that computes in float32."""
     precision: str = FLOAT32
     weights: int = 0
     integer_weights: int = 0
-    """How many values its own code keeps in 8 bits, as a layer that was quantized by hand does."""
+    """It says how many values its own code keeps in 8 bits, as a layer that was quantized by hand does."""
     is_training: bool = False
     changed_later: list[str] = field(default_factory=list)
-    """The parameters of the user's own model that had other values at the end of the run than at its export."""
+    """It holds the parameters of the user's own model that had other values at the end of the run than at its
+    export."""
     table_sizes: list[int] = field(default_factory=list)
-    """How many rows its weights have. An integer input may be an index into one."""
+    """It says how many rows its weights have. An integer input may be an index into one."""
 
 
 @dataclass
 class ObservedProgram:
-    """One pipeline of the run, however far it got."""
+    """This is one pipeline of the run, however far it got."""
 
     wishes: Wishes
     verdict: Verdict
-    """How its last form fares on the user's own calls."""
+    """It says how its last form fares on the user's own calls."""
     is_built: bool = False
     runner: str = ""
-    """Where its program runs here, in words."""
+    """It is where its program runs here, in words."""
     runs_on_the_host: bool = False
     calls: list[Sample] = field(default_factory=list)
-    """Those that were kept, without their outputs."""
+    """These are the calls that were kept, without their outputs."""
     call_count: int = 0
     constant_methods: list[str] = field(default_factory=list)
     layers: Layers | None = None
     is_calibrated_on_its_example: bool = False
     is_trained_quantized: bool = False
     arm_db: float | None = None
-    """Its worst SQNR on an Arm core, where it was checked there."""
+    """It is the program's worst SQNR on an Arm core, where it was checked there."""
 
 
 @dataclass
 class Observation:
     failure: Failure | None = None
-    """The exception that ended the run."""
+    """It is the exception that ended the run."""
     signal: str = ""
     refusal: Refusal | None = None
-    """What confinement refused, if that is why the run ended."""
+    """It is what confinement refused, if that is why the run ended."""
     stopped_at: Where = field(default_factory=Where)
     faults: list[Fault] = field(default_factory=list)
-    """The warnings and errors, a cause before its consequences."""
+    """It holds the warnings and errors, a cause before its consequences."""
     unchecked: dict[str, list[str]] = field(default_factory=dict)
-    """By the name of the lens. The core's own are under "session"."""
+    """It holds what each lens left unchecked, by the lens's name. The core's own are under "session"."""
     programs: list[ObservedProgram] = field(default_factory=list)
     models: list[Model] = field(default_factory=list)
-    """In the order in which they were exported."""
+    """The models are in the order in which they were exported."""
     arcs: set[Arc] = field(default_factory=set)
     training_steps: list[float] = field(default_factory=list)
-    """A digest of the weights after each step of an optimizer."""
+    """It holds a digest of the weights after each step of an optimizer."""
     trains_in_eval_mode: bool = False
     seconds: float = 0.0
 
@@ -123,7 +124,7 @@ class Observation:
 
 
 class Form(enum.Enum):
-    """The ways in which a run can be asked to compute a model."""
+    """These are the ways in which a run can be asked to compute a model."""
 
     EVALUATING = "the model in eval mode"
     AS_EXPORTED = "the model"
@@ -135,14 +136,14 @@ class Form(enum.Enum):
 
 @dataclass
 class Reply:
-    """What one form made of one series of calls."""
+    """This is what one form made of one series of calls."""
 
     outputs: list[list[Any]] = field(default_factory=list)
-    """For each call, its output tensors."""
+    """It holds the output tensors of each call."""
     error: str = ""
     overwrites_an_input: bool = False
     is_a_check: bool = False
-    """Whether the error comes from a `torch._check` that the code makes on purpose."""
+    """It says whether the error comes from a `torch._check` that the code makes on purpose."""
     arcs: set[Arc] = field(default_factory=set)
 
 
@@ -152,18 +153,18 @@ class Parameter:
     digest: str
     """It is made of its values, which stay the same when a patch renames it."""
     norm: float
-    """That stays the same when a patch transposes it, too."""
+    """The norm stays the same when a patch transposes the tensor."""
 
 
 @dataclass
 class TrainingStep:
-    """One pass forward and back in train mode."""
+    """This is one pass forward and back in train mode."""
 
     outputs: list[Any] = field(default_factory=list)
     of_inputs: list[Any] = field(default_factory=list)
-    """The gradient of each input that is a float tensor."""
+    """It holds the gradient of each input that is a float tensor."""
     of_weights: dict[str, Any] = field(default_factory=dict)
-    """The gradients by the digests of their parameters. Equal parameters share one, which is the sum."""
+    """It holds the gradients by the digests of their parameters. Equal parameters share one, which is the sum."""
     error: str = ""
 
     @property
@@ -173,11 +174,11 @@ class TrainingStep:
 
 @dataclass
 class Behaviour:
-    """What a model does apart from inference."""
+    """This is what a model does apart from inference."""
 
     training: list[TrainingStep] = field(default_factory=list)
-    """One for each input."""
+    """There is one step for each input."""
     parameters: dict[str, Parameter] = field(default_factory=dict)
     methods: dict[str, Reply] = field(default_factory=dict)
-    """By `Class.method`, its result and then the outputs of the next inference."""
+    """It holds, by `Class.method`, the method's result and then the outputs of the next inference."""
     arcs: set[Arc] = field(default_factory=set)

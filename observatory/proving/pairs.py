@@ -16,11 +16,12 @@ from observatory.schema.gaps import FLOAT16, FLOAT32, coarsest
 @dataclass
 class Pair:
     index: int
-    """Its place among the models of either run."""
+    """It is its place among the models of either run."""
     old: Model
     new: Model
     sources: dict[int, int] | None
-    """For each input of the old model, the input of the new that stands for it. None if the inputs have changed."""
+    """It maps each input of the old model to the input of the new that stands for it. It is None if the inputs have
+    changed."""
 
     @classmethod
     def of(cls, index: int, old: Model, new: Model) -> Pair:
@@ -28,7 +29,8 @@ class Pair:
 
     @property
     def precision(self) -> str:
-        """How closely the two can agree. Weights that a patch has put into 8 bits leave about as much as float16."""
+        """Tells how closely the two can agree. Weights that a patch has put into 8 bits leave about as much as
+        float16."""
         is_rounded = self.new.integer_weights > self.old.integer_weights
         return coarsest((self.old.precision, self.new.precision, FLOAT16 if is_rounded else FLOAT32))
 
@@ -37,7 +39,7 @@ class Pair:
         return all(old == new for old, new in (self.sources or {}).items())
 
     def for_the_old(self, inputs: Sequence[Any]) -> list[Any]:
-        """The new model's inputs as the old one takes them. An input that the new one lacks stays as it was."""
+        """Returns the new model's inputs as the old one takes them. An input that the new one lacks stays as it was."""
         sources = self.sources or {}
         return [
             _as(own, inputs[sources[at]]) if at in sources else own for at, own in enumerate(self.old.example)
@@ -89,7 +91,7 @@ def _are_scalars(one: Any, other: Any) -> bool:
 
 
 def _as(usual: Any, value: Any) -> Any:
-    """A value in the form of `usual`, as far as that loses nothing of its meaning."""
+    """Returns a value in the form of `usual`, as far as that loses nothing of its meaning."""
     if not isinstance(usual, Tensor):
         return value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
     if not isinstance(value, Tensor):

@@ -20,37 +20,38 @@ _LARGE_INTEGERS = (2**24 + 1, 1_000_000_007, 2**53 + 1)
 _MIDDLING_INTEGERS = (1_000, 100_000)
 """These pass the ranges of 8 and of 16 bits."""
 _MOST_VALUES = 2**22
-"""In one input. A larger one would take minutes, so a range is probed only up to this."""
+"""A larger input would take minutes, so a range is probed only up to this many values."""
 _MOST_LANDMARKS = 6
 _LARGEST_BATCH = 8
 """A longer first dimension is more likely a sequence, which a model is free to fix."""
 
 
 class Reach(enum.IntEnum):
-    """How far an input is from what the user runs. The further, the fewer forms of the model are held to it."""
+    """It says how far an input is from what the user runs. The further, the fewer forms of the model are held to it."""
 
     OWN = 0
     SIZED = 1
-    """The user's values, in another size that they declared."""
+    """The input has the user's values, in another size that they declared."""
     NEAR = 2
     FAR = 3
     """Runtimes may differ from PyTorch here through no fault of a patch, so only graphs and models are asked."""
     UNDECLARED = 4
-    """A size that was not declared, which only the models in PyTorch can take."""
+    """The input has a size that was not declared, which only the models in PyTorch can take."""
 
 
 @dataclass
 class Probe:
     description: str
     calls: list[Sample]
-    """A series, of which the first meets a new instance of the model."""
+    """The calls are a series, of which the first meets a new instance of the model."""
     reach: Reach
     may_be_refused: bool = False
-    """Whether a patch may rule it out with `torch._check`, as it may a negative size."""
+    """It says whether a patch may rule it out with `torch._check`, as it may a negative size."""
     may_spread_nan: bool = False
-    """Whether it has a NaN that the model does nothing about, and that may therefore spoil more outputs than it did."""
+    """It says whether it has a NaN that the model does nothing about, and that may therefore spoil more outputs than it
+    did."""
     is_optional: bool = False
-    """Whether a difference here is a price, and not a refutation."""
+    """It says whether a difference here is a price, and not a refutation."""
 
 
 class Variations:
@@ -77,7 +78,7 @@ class Variations:
             yield from self._of_a_mask(at)
 
     def at_random(self) -> Probe:
-        """One more, for a branch that the others have not taken."""
+        """Makes one more probe, for a branch that the others have not taken."""
         changed = {}
         for at in self._floats:
             scale, shift = (10 ** (self._uniform() * 6 - 4) for _ in range(2))
@@ -93,7 +94,7 @@ class Variations:
         return self._probe("values of a random scale and offset", changed, Reach.FAR, may_be_refused=True)
 
     def resized(self, sizes: Sizes, reach: Reach = Reach.SIZED) -> Probe | None:
-        """The call's values, repeated or cut to other sizes. It is None where that would be too large to run."""
+        """Repeats or cuts the call's values to other sizes. It returns None where that would be too large to run."""
         changed: dict[int, Tensor] = {}
         for (at, dimension), size in sizes.items():
             value = changed.get(at, self._call.inputs[at])
@@ -225,7 +226,7 @@ class Variations:
         return values.sort().values if is_sorted else values
 
     def _among(self, at: int, value: int) -> Tensor:
-        """The call's integers, with this one in the place of the later half."""
+        """Returns the call's integers, with this one in the place of the later half."""
         values = self._call.inputs[at].flatten().clone()
         values[len(values) // 2 :] = value
         return values.reshape(self._call.inputs[at].shape)

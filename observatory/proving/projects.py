@@ -12,23 +12,24 @@ from observatory import confinement
 from observatory.sessions import Session
 
 Revision = Mapping[str, bytes | None]
-"""The content of some files by their real paths, or of some cells by their names. None is a file that is absent."""
+"""This is the content of some files by their real paths, or of some cells by their names. None is a file that is
+absent."""
 
 
 class Project:
-    """The user's code, which can be run in any revision. All but `stdin` is called in a confined process."""
+    """This is the user's code, which can be run in any revision. All but `stdin` is called in a confined process."""
 
     noun: str = "script"
-    """What a verdict calls it."""
+    """It is what a verdict calls it."""
     network: bool = False
-    """Whether the user has allowed its runs to use the network."""
+    """It says whether the user has allowed its runs to use the network."""
     threads: int = 1
-    """How many threads torch may use in a run."""
+    """It says how many threads torch may use in a run."""
     is_in_files: bool = True
-    """Whether a new process could run it. A notebook's cells need a fork of their kernel."""
+    """It says whether a new process could run it. A notebook's cells need a fork of their kernel."""
 
     def stdin(self) -> contextlib.AbstractContextManager[int | None]:
-        """A descriptor from which one run reads its standard input."""
+        """Returns a descriptor from which one run reads its standard input."""
         return contextlib.nullcontext()
 
     def begin(self, revision: Revision, archive: Path) -> Session:
@@ -40,7 +41,7 @@ class Project:
         raise NotImplementedError
 
     def as_python(self, name: str, source: bytes) -> bytes:
-        """A source as Python compiles it, line for line."""
+        """Returns a source as Python compiles it, line for line."""
         return source
 
 

@@ -15,11 +15,11 @@ _VALUES_SHOWN = 8
 @dataclass
 class Counterexample:
     description: str
-    """How the input was made from the user's own."""
+    """It says how the input was made from the user's own."""
     calls: list[Sample]
-    """The last of them shows the difference."""
+    """The last of these calls shows the difference."""
     before: str = ""
-    """What the unpatched model gives where the two differ most."""
+    """It is what the unpatched model gives where the two differ most."""
     after: str = ""
 
     @property
@@ -37,7 +37,7 @@ class Ruling:
 
     @property
     def particulars(self) -> dict[str, Any] | None:
-        """The counterexample in words, if there is one."""
+        """Returns the counterexample in words, if there is one."""
         return self.counterexample.to_json() if self.counterexample else None
 
     @property

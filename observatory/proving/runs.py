@@ -45,7 +45,7 @@ class RevisionRun:
         """The lines that run are noted for the files in `helpers`. `Witness` says what its values are."""
         self.project, self.revision, self._helpers, self._seconds = project, revision, helpers or {}, seconds
         self.log = ""
-        """The end of what the user's code printed."""
+        """It holds the end of what the user's code printed."""
         self._cleanup = contextlib.ExitStack()
         self._start(None)
 
@@ -82,11 +82,12 @@ class RevisionRun:
         return seen
 
     def ask(self, method: str, *arguments: Any) -> list[Any]:
-        """What a method of the run's `Scene` yields."""
+        """Returns what a method of the run's `Scene` yields."""
         return self.call(operator.methodcaller(method, *arguments))
 
     def call(self, question: Callable[[Any], Iterable[T]], is_interruptible: bool = False) -> list[T]:
-        """What a picklable function of the run's `Scene` yields. A search answers Ctrl-C with its best so far."""
+        """Returns what a picklable function of the run's `Scene` yields. A search answers Ctrl-C with its best so
+        far."""
         outcome: worker.Outcome[T]
         try:
             outcome = self._worker.ask(question, math.inf)

@@ -15,7 +15,8 @@ _ASSUMED_LEAST = 2
 
 @dataclass(frozen=True)
 class DynamicSize:
-    """One dimension of one input. Its size is `step * n + offset`, where all sizes of one `root` share their n."""
+    """This is one dimension of one input. Its size is `step * n + offset`, where all sizes of one `root` share their
+    n."""
 
     input: int
     dimension: int
@@ -36,7 +37,8 @@ class DynamicSize:
 def other_sizes(
     ranges: Sequence[DynamicSize], example: Sequence[Any], beside: Sequence[int]
 ) -> Iterator[Sizes]:
-    """For each root in turn: the ends of its range, sizes around the example's, and those just above `beside`."""
+    """Yields, for each root in turn, the ends of its range, sizes around the example's, and those just above
+    `beside`."""
     together: dict[tuple[int, int], int] = {}
     for root in dict.fromkeys(it.root for it in ranges):
         own = [it for it in ranges if it.root == root]
@@ -58,7 +60,8 @@ def other_sizes(
 
 
 def refusal_of(ranges: Sequence[DynamicSize], example: Sequence[Any], inputs: Sequence[Any]) -> str:
-    """Why a method with these ranges does not take these inputs. It is empty if the method does take them."""
+    """Says why a method with these ranges does not take these inputs. The text is empty if the method does take
+    them."""
     dynamic = {it.place: it for it in ranges}
     roots: dict[str, int] = {}
     for index, (usual, given) in enumerate(zip(example, inputs, strict=True)):

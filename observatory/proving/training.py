@@ -54,7 +54,7 @@ def are_finite(values: Sequence[Any]) -> bool:
 
 @dataclass
 class _Steps:
-    """The old model's step and the new model's, on one input."""
+    """This is the old model's step and the new model's, on one input."""
 
     pair: Pair
     probe: Probe
@@ -62,7 +62,7 @@ class _Steps:
     old: TrainingStep
     new: TrainingStep
     exact: TrainingStep = field(default_factory=TrainingStep)
-    """The old step in float64, which shows how much of a difference its own rounding explains."""
+    """It is the old step in float64, which shows how much of a difference its own rounding explains."""
 
     def differences(self, of_gradients: float) -> Iterator[tuple[str, Difference]]:
         """Yields what differs, given the tolerance for a gradient."""

@@ -48,7 +48,7 @@ def _holds_a_tensor(value: Any) -> bool:
 
 
 def exported_sizes(program: Any) -> list[DynamicSize]:
-    """The dynamic sizes of an ExportedProgram's inputs."""
+    """Returns the dynamic sizes of an ExportedProgram's inputs."""
     specs = program.graph_signature.input_specs
     nodes = program.graph.find_nodes(op="placeholder")
     inputs = [node for node, spec in zip(nodes, specs, strict=True) if spec.kind.name == "USER_INPUT"]
@@ -68,7 +68,7 @@ def exported_sizes(program: Any) -> list[DynamicSize]:
 
 
 def declared_sizes(shapes: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> list[DynamicSize]:
-    """What `dynamic_shapes` asks for. It may be malformed, as export may have failed for that very reason."""
+    """Returns what `dynamic_shapes` asks for. It may be malformed, as export may have failed for that very reason."""
     try:
         named = inspect.signature(forward).bind(*args, **kwargs).arguments
     except TypeError:

@@ -25,7 +25,7 @@ from observatory.recording.failures import failure_of
 _MOST_METHODS = 12
 _VALUES_DIGESTED = 256
 _LARGEST_GRADIENT = 4096
-"""Of a larger one only so many values are compared."""
+"""Only so many values of a larger gradient are compared."""
 
 
 def behaviour_of(
@@ -55,7 +55,7 @@ def behaviour_of(
 def exact_step(
     held: HeldModel, inputs: Sequence[Any], statistics: Mapping[str, Tensor]
 ) -> Iterator[TrainingStep]:
-    """One step of training in float64."""
+    """Yields one step of training in float64."""
     model = EagerModel(held, _users_own(held).double())
     model.set_buffers(statistics)
     yield _train_once(model, [it.double() if _is_float(it) else it for it in inputs])
@@ -91,7 +91,7 @@ def _train_once(model: EagerModel, inputs: Sequence[Any]) -> TrainingStep:
 
 
 def _other_methods(model: torch.nn.Module) -> Iterator[tuple[str, str]]:
-    """The public methods that the user wrote, on the first module of each of their classes."""
+    """Yields the public methods that the user wrote, on the first module of each of their classes."""
     first = {type(module): path for path, module in reversed(list(model.named_modules()))}
     for kind, path in reversed(first.items()):
         own = (pair for base in kind.__mro__ if is_the_users_class(base) for pair in vars(base).items())

@@ -56,9 +56,9 @@ class HeldModel:
     method: str
     origin: Origin
     exports: list[Invocation]
-    """The calls that exported it, the first first. A lowering may have done so by itself."""
+    """These are the calls that exported the model, in order. A lowering may have done so by itself."""
     graph: GraphCopy | None = None
-    """The last graph of it that computes in float32."""
+    """It is the last graph of it that computes in float32."""
     original: tuple[str, ModelCopy] | None = None
 
     @functools.cached_property
@@ -184,7 +184,7 @@ class Exhibits:
         )
 
     def _verdict(self, held: HeldProgram, seconds: float) -> Verdict:
-        """The same measurement that ends a trial, made on what the user's own code has built."""
+        """Measures what the user's own code has built, just as a trial is measured at its end."""
         pipeline, last = held.pipeline, held.pipeline.last
         if held.manager is None and last.record and not last.succeeded:
             return Verdict(Ending.RAISED, reached=last.name, failure=self._session.record(last.record).error)
@@ -195,7 +195,8 @@ class Exhibits:
 
 
 def _pipelines_that_count(tracker: Tracker) -> list[Pipeline]:
-    """Those that were lowered, and one that failed last. An export that was only looked at is no product."""
+    """Returns the pipelines that were lowered, and one that failed last. An export that was only looked at is no
+    product."""
     found = (tracker.pipeline_after(record) for record in tracker.invocations)
     ends = sorted({it.last: it for it in found if it}.values(), key=lambda it: it.last.record or 0)
     standing = [it for it in ends if it.last.succeeded or it is ends[-1]]

@@ -41,7 +41,7 @@ class EagerModel(RunningModel):
         return outputs
 
     def results(self, function: Any, inputs: Sequence[Any]) -> list[Any]:
-        """The leaves of what the model, or another of its methods, makes of the inputs."""
+        """Returns the leaves of what the model, or another of its methods, makes of the inputs."""
         if self._origin:
             self._origin.restore_surroundings()
         args, kwargs = with_leaves(self._example, inputs)
@@ -56,7 +56,8 @@ def replies(
     changed: Sequence[str],
     statistics: Mapping[str, Tensor],
 ) -> Iterator[Reply]:
-    """A reply for each series. `models` are by the names that the calls use, and `statistics` replace buffers."""
+    """Yields a reply for each series. `models` are by the names that the calls use, and `statistics` replace
+    buffers."""
     torch.set_grad_enabled(False)
     tracer = LineTracer(changed if form not in (Form.GRAPH, Form.PROGRAM) else ())
     for calls in series:
@@ -123,7 +124,7 @@ def _conditions_of(form: Form) -> Iterator[None]:
 
 
 class _WithoutDropout(TorchFunctionMode):
-    """Also switches off the dropout that a model applies whatever its mode, which is a fault that gets patched."""
+    """It switches off even the dropout that a model applies whatever its mode, which is a fault that gets patched."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")

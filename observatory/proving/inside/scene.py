@@ -40,7 +40,7 @@ from observatory.sessions import Session
 ARCHIVE = "run.obs"
 
 _LEAST_SECONDS = 120.0
-"""For one question. A model that took longer to build is given as long again."""
+"""One question may take this long. A model that took longer to build is given as long again."""
 
 
 def play(
@@ -91,11 +91,11 @@ def play(
 
 @dataclass
 class Scene:
-    """What a run has left. The user's code is run further only in forks of this process."""
+    """This is what a run has left. The user's code is run further only in forks of this process."""
 
     session: Session
     findings: list[Finding]
-    """The warnings and errors that count."""
+    """It holds the warnings and errors that count."""
     exhibits: Exhibits
     seconds: float
 
@@ -155,7 +155,7 @@ class Scene:
         yield from worker.confined(work, self.seconds).results
 
     def statistics(self, model: int) -> Iterator[dict[str, Any]]:
-        """The running statistics of a model's normalisation layers, by their buffers' names."""
+        """Yields the running statistics of a model's normalisation layers, by their buffers' names."""
 
         def work() -> Iterator[dict[str, Any]]:
             buffers = float_module(self.exhibits.models[model].origin).named_buffers()
@@ -166,7 +166,7 @@ class Scene:
         yield from worker.confined(work, self.seconds).results
 
     def inference_seconds(self, program: int) -> Iterator[float]:
-        """The CPU time of a program's first call, or of one with its example."""
+        """Yields the CPU time of a program's first call, or of one with its example."""
         held = self.exhibits.programs[program]
         model = next(it for it in self.exhibits.models if it.program is held)
         call = next(iter(held.pipeline.inferences), None) or Sample(

@@ -33,16 +33,16 @@ class Witness(Lens):
         """`helpers` has each changed file, with those of its changed lines that may run inside a stage."""
         self.tracer = LineTracer(helpers)
         self.products: dict[int, Any] = {}
-        """What each lowering and each `to_executorch` returned, by its record."""
+        """It holds what each lowering and each `to_executorch` returned, by its record."""
         self.sizes: dict[int, list[DynamicSize]] = {}
-        """The dynamic sizes of each export that succeeded, by the record of the user's call."""
+        """It holds the dynamic sizes of each export that succeeded, by the record of the user's call."""
         self.models: dict[int, torch.nn.Module] = {}
-        """The live model that each export was given."""
+        """It holds the live model that each export was given."""
         self.originals: dict[int, tuple[str, ModelCopy]] = {}
-        """Where an export was given a copy, the user's own model and the path at which the copy stands."""
+        """Where an export was given a copy, it holds the user's own model and the path at which the copy stands."""
         self.training_steps: list[float] = []
         self.trains_in_eval_mode = False
-        """Whether an optimizer went on with an exported model while that was in eval mode."""
+        """It says whether an optimizer went on with an exported model while that was in eval mode."""
         self.is_watching = True
         self._helpers = helpers
         self._copied: dict[int, torch.nn.Module] = {}

@@ -20,9 +20,10 @@ from observatory.schema.words import counted, listed
 
 _SECONDS = 60.0
 _INTEGERS_KEPT = 0.5
-"""Of the old share of work in integers. Leaving a sensitive layer in float is a cure, and leaving most is none."""
+"""This much of the old share of work in integers must stay. Leaving a sensitive layer in float is a cure, and leaving
+most is none."""
 _INTEGERS_EXPECTED = 0.5
-"""The share that is taken for the old one where the unpatched run made no program."""
+"""This is taken for the old share where the unpatched run made no program."""
 _ACCURACY_LOST_DB = 20.0
 _STILL_ACCURATE_DB = 20.0
 """A patch may cost accuracy, as by quantizing one more layer, but not tenfold and down to below this."""
