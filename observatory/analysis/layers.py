@@ -188,6 +188,8 @@ def changed_rows(before: Layers, after: Layers, names: tuple[str, str] = ("befor
             # A figure that was measured on only one side shows no change.
             is_shown = all(sides) if column in ("time", "own dB") else any(sides)
             cells[column] = " → ".join(dict.fromkeys(it or "none" for it in sides)) if is_shown else ""
+        if one and other and not _times_differ(one, other, whole_ms):
+            cells["time"] = ""
         moved = abs(_bytes(one) - _bytes(other)) / whole_bytes + abs(_ms(one) - _ms(other)) / (whole_ms or 1)
         changes.append((moved, cells, None if (one or other or Row("", "")).is_layer else "muted"))
     changes.sort(key=lambda change: -change[0])
@@ -212,11 +214,16 @@ def _ms(row: Row | None) -> float:
     return (row.ms or 0.0) if row else 0.0
 
 
+def _times_differ(one: Row, other: Row, whole_ms: float) -> bool:
+    if one.ms is None or other.ms is None:
+        return False
+    quick, slow = sorted((one.ms, other.ms))
+    return slow > _TIMES_DIFFER * quick and slow - quick > _SHARE_OF_TIME_THAT_MATTERS * whole_ms
+
+
 def _differ(one: Row | None, other: Row | None, whole_ms: float, whole_bytes: int) -> bool:
-    if one and other and one.ms is not None and other.ms is not None:
-        quick, slow = sorted((one.ms, other.ms))
-        if slow > _TIMES_DIFFER * quick and slow - quick > _SHARE_OF_TIME_THAT_MATTERS * whole_ms:
-            return True
+    if one and other and _times_differ(one, other, whole_ms):
+        return True
     if not all(row.is_layer for row in (one, other) if row):
         return abs(_bytes(one) - _bytes(other)) > _BYTES_DIFFER * whole_bytes
     if one is None or other is None:

@@ -6,7 +6,7 @@ import ast
 import keyword
 import sys
 from collections.abc import Sequence
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import libcst as cst
 
@@ -147,7 +147,7 @@ def with_preamble(module: cst.Module, imports: Sequence[str], definitions: Seque
     heading, rest = body[start:end], body[end:]
     for statement in map(cst.parse_statement, imports):
         if not known.issuperset(_imported(statement)):
-            heading.insert(_place_among(heading, statement), statement)
+            _add_import(heading, statement)
     gap = [cst.EmptyLine(), cst.EmptyLine()]
     heading += (cst.parse_statement(text).with_changes(leading_lines=gap) for text in definitions)
     if definitions and rest:
@@ -156,7 +156,24 @@ def with_preamble(module: cst.Module, imports: Sequence[str], definitions: Seque
     return module.with_changes(body=[*body[:start], *heading, *rest])
 
 
-def _place_among(imports: Sequence[cst.BaseStatement], new: cst.BaseStatement) -> int:
+def _add_import(imports: list[Any], new: Any) -> None:
+    """Names from a module that is imported on one line already are added to that line."""
+    for at, old in enumerate(imports):
+        match old, new.body[0]:
+            case (
+                cst.SimpleStatementLine([cst.ImportFrom(names=[*names], lpar=None, relative=[]) as line]),
+                cst.ImportFrom(names=[*more]),
+            ) if _module_of(old) == _module_of(new):
+                unique = {it.evaluated_alias or it.evaluated_name: it for it in (*names, *more)}
+                joined = [
+                    unique[name].with_changes(comma=cst.MaybeSentinel.DEFAULT) for name in sorted(unique)
+                ]
+                imports[at] = old.with_changes(body=[line.with_changes(names=joined)])
+                return
+    imports.insert(_place_among(imports, new), new)
+
+
+def _place_among(imports: Sequence[Any], new: cst.BaseStatement) -> int:
     """Returns where a new import belongs. The standard library's come first, and any other follows those of its own
     package."""
     package, packages = _package_of(new), [_package_of(it) for it in imports]
@@ -164,7 +181,12 @@ def _place_among(imports: Sequence[cst.BaseStatement], new: cst.BaseStatement) -
         return next(
             (at for at, it in enumerate(packages) if it not in sys.stdlib_module_names), len(packages)
         )
-    return max((at + 1 for at, it in enumerate(packages) if it == package), default=len(packages))
+    own = [at for at, it in enumerate(packages) if it == package]
+    # A plain `import` may be there for what it registers, so it comes last.
+    later = (at for at in own if _module_of(new) and _module_of(imports[at]) > _module_of(new))
+    return next(
+        (at for at in later if at and not imports[at].leading_lines), own[-1] + 1 if own else len(packages)
+    )
 
 
 def _package_of(statement: cst.BaseStatement) -> str:
@@ -172,8 +194,14 @@ def _package_of(statement: cst.BaseStatement) -> str:
     match statement:
         case cst.SimpleStatementLine([cst.Import([alias, *_]), *_]):
             return str(alias.evaluated_name).partition(".")[0]
+    return _module_of(statement).partition(".")[0]
+
+
+def _module_of(statement: cst.BaseStatement) -> str:
+    """Returns the `module` of `from module import name`, and an empty string for any other statement."""
+    match statement:
         case cst.SimpleStatementLine([cst.ImportFrom(cst.BaseExpression() as module, relative=[]), *_]):
-            return cst.Module([]).code_for_node(module).partition(".")[0]
+            return cst.Module([]).code_for_node(module)
     return ""
 
 

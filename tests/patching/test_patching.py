@@ -7,8 +7,10 @@ import sys
 import textwrap
 import types
 
+import libcst as cst
 import pytest
 
+from observatory.patching import syntax
 from observatory.patching.patches import FilePatch
 from observatory.patching.rewriting import patches_for
 from observatory.patching.sources import Sources, Unpatchable
@@ -254,3 +256,17 @@ def test_a_library_is_given_its_own_argument_and_is_never_patched(patched, tmp_p
     assert files == {"script.py": script.replace("make_it()", "make_it(group_size=32)").encode()}
     with pytest.raises(Unpatchable, match="inside `make_it`"):
         patched(script, size_32)
+
+
+def test_a_new_import_joins_its_module_or_takes_its_place_in_order():
+    old = "import torch\nfrom lib.a import x  # why\nfrom lib.c import z\nfrom other import o\n"
+    new = ["from lib.a import W, x", "from lib.b import y", "import lib.kernels", "import copy"]
+    assert syntax.with_preamble(cst.parse_module(old), new, []).code.splitlines() == [
+        "import copy",
+        "import torch",
+        "from lib.a import W, x  # why",
+        "from lib.b import y",
+        "from lib.c import z",
+        "import lib.kernels",
+        "from other import o",
+    ]
