@@ -1,4 +1,4 @@
-"""The kinds of view. A lens yields these, and needs no JavaScript. `frontend/src/protocol.ts` mirrors them."""
+"""The kinds of view. A lens yields these, and needs no JavaScript. `frontend/src/protocol/views.ts` mirrors them."""
 
 from __future__ import annotations
 
