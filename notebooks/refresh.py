@@ -21,7 +21,7 @@ _CELL_SECONDS = 900
 _PROJECT = Path(__file__).resolve().parents[1]
 # Libraries log to standard error, which is dropped whole. These lines of QNN's go to standard output.
 _NOISE = re.compile(r"^(\[QNN Partitioner| # LIBNATIVE).*\n+", re.MULTILINE)
-_TOKEN = re.compile(r' data-observatory="\w*"|<style>\.jp-OutputArea-child.*?</style>')
+_TOKEN = re.compile(r' data-observatory="\w*"|<style[^>]*>\.jp-OutputArea.*?</style>')
 
 
 def run(path: Path, folder: Path) -> nbformat.NotebookNode:

@@ -95,13 +95,15 @@ class CuresLens(Lens):
         self._cpu_at_start = time.process_time()
         self.prove: Callable[[Fix, Pipeline | None, float], Ruling] | None = None
         """This judges a fix within so many seconds. A notebook sets it, since only a notebook can run its own cells."""
+        self.name_reruns: Callable[[Fix, Pipeline | None], None] | None = None
+        """A notebook sets this too. It gives a fix the cells that must run again, whether or not a proof follows."""
         self.new_fixes: list[Fix] = []
         """These fixes were found unasked. A notebook shows them under the cell, and empties the list."""
 
     def stop(self) -> None:
         self._found.clear()
         self._refutations.clear()
-        self.prove = None
+        self.prove = self.name_reruns = None
 
     def rule_out(self, refutation: Refutation) -> None:
         """The next search for that finding's cure goes on past this one."""
@@ -202,6 +204,8 @@ class CuresLens(Lens):
 
     def _judge_for_targets(self, fix: Fix) -> None:
         cure = fix.investigation and fix.investigation.cure
+        if self.name_reruns and fix.patches and fix.finding:
+            self.name_reruns(fix, pipeline_of(self.session, fix.finding))
         if not (self.prove and fix.patches and fix.finding and cure) or cure.supposes:
             return
         assert fix.investigation
@@ -295,6 +299,8 @@ class CuresLens(Lens):
         fix, cure = found.fix, found.result.cure
         assert fix is not None and cure
         cure.proof = replace(cure.proof, scope=cure.supposes or (_NOT_RUN if fix.patches else ""))
+        if self.name_reruns and fix.patches:
+            self.name_reruns(fix, pipeline)
         if not (self.prove and fix.patches) or cure.supposes or found.was_interrupted:
             return
         try:

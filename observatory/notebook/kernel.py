@@ -37,7 +37,11 @@ _SESSIONS_KEPT = 50
 _STDERR_LAST = (
     '<style class="observatory-first">.jp-OutputArea:has(.observatory-first) {display:flex;flex-direction:column}'
     ".jp-OutputArea:has(.observatory-first) > * {flex:none}"
-    ".jp-OutputArea:has(.observatory-first) > :has([data-mime-type$='stderr']) {order:1}</style>"
+    ".jp-OutputArea:has(.observatory-first) > :has([data-mime-type$='stderr']) {order:1}"
+    # Notebook 7 puts a long output in a small box that scrolls. The box's shadow has a negative margin, which would
+    # pull the traceback up over the finding.
+    ".jp-CodeCell.jp-mod-outputsScrolled .jp-OutputArea:has(.observatory-first)::after {display:none}"
+    ".jp-OutputArea:has(.observatory-first) {--jp-cell-scrolled-output-max-height:max(80vh,24em)}</style>"
 )
 
 
@@ -133,6 +137,7 @@ class Kernel:
         self._told[session] = _Told()
         if cures := session._lenses().get("cures"):
             cures.prove = functools.partial(self.prover.prove_fix, session)  # type: ignore[attr-defined]
+            cures.name_reruns = self.prover.name_reruns  # type: ignore[attr-defined]
 
     def _before_cell(self, info: Any) -> None:
         self._cells_running += 1

@@ -54,6 +54,12 @@ class _Case:
             old[now.name], new[now.name] = was.source.encode() if was else None, now.source.encode()
         return old, new
 
+    def reruns(self, start: int) -> list[Rerun]:
+        return [
+            Rerun(now.id, now.name, now.source, was is None or was.source != now.source)
+            for was, now in self.cells[start:]
+        ]
+
     @property
     def starts(self) -> list[int]:
         """Where to begin. Later cells may have changed what earlier ones made, and then only the top will do."""
@@ -101,6 +107,20 @@ class Prover:
         assert fix.finding and session._recorder
         if why := _cannot_prove():
             return _unsettled(why)
+        if isinstance(case := self._case_of(fix, pipeline), str):
+            return _unsettled(case)
+        aim = Target(**fix.targets).as_searched_for(fix) if fix.targets else fix.finding.code
+        ruling, start = self._judge(case, aim, session._recorder.config, min(seconds, _ASKED_FOR_SECONDS))
+        fix.reruns = case.reruns(start)
+        return ruling
+
+    def name_reruns(self, fix: Fix, pipeline: Pipeline | None) -> None:
+        """All of the pipeline's cells must run again, as a call like `convert_pt2e` uses up what it is given."""
+        if isinstance(case := self._case_of(fix, pipeline), _Case):
+            fix.reruns = case.reruns(case.starts[0])
+
+    def _case_of(self, fix: Fix, pipeline: Pipeline | None) -> _Case | str:
+        """Returns the cells as far as the pipeline's last, with and without the fix, or the reason why it cannot."""
         cells, files = self._standing_cells(), fix.patches[0].files
         corrected = {}
         for file in (it for it in files if it.is_cell):
@@ -109,18 +129,14 @@ class Prover:
                 it for it in cells if it.source.strip() == before
             ]
             if not own:
-                return _unsettled(f"{file.name} has been edited since it ran, so its patch was not run.")
+                return f"{file.name} has been edited since it ran, so its patch was not run."
             corrected[own[-1]] = file.text.strip("\n")
         first, last = _span(cells, pipeline)
         last = max(last, *(cells.index(it) for it in corrected), 0)
         pairs = [
             (it, RanCell(it.key, it.id, it.name, corrected.get(it, it.source))) for it in cells[: last + 1]
         ]
-        case = _Case(list(pairs), first, [it for it in files if not it.is_cell])
-        aim = Target(**fix.targets).as_searched_for(fix) if fix.targets else fix.finding.code
-        ruling, start = self._judge(case, aim, session._recorder.config, min(seconds, _ASKED_FOR_SECONDS))
-        fix.reruns = [Rerun(now.id, now.name, now.source, was in corrected) for was, now in pairs[start:]]
-        return ruling
+        return _Case(list(pairs), first, [it for it in files if not it.is_cell])
 
     def _standing_cells(self) -> list[RanCell]:
         """A cell that failed with no finding has a typing error, and would only stop a run."""

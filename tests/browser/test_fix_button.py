@@ -3,6 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.conftest import new_page
+from tests.browser.lab import Notebook, serve
+
 FAILING = """import torch
 
 rows = torch.export.Dim("rows", max=8)
@@ -21,6 +24,15 @@ MODEL = """class Limiter(torch.nn.Module):
 
 model = Limiter()"""
 CELLS = "jupyterapp.shell.currentWidget.content.widgets"
+
+
+@pytest.fixture(scope="module", params=["jupyterlab", "notebook"])
+def notebook(request, browser, tmp_path_factory):
+    """The buttons reach into the application around them, so they are tried in JupyterLab and in Notebook 7."""
+    page = new_page(browser)
+    with serve(tmp_path_factory.mktemp(request.param), request.param) as server:
+        yield Notebook(server, page)
+        page.context.close()
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +55,9 @@ def test_the_corrected_cell_takes_the_place_of_the_faulty_one_and_runs_clean(not
         output.locator(".observatory-line"),
         output.locator("[data-mime-type*='jupyter.stderr']").last,
     )
-    expect(output).to_contain_text("The example has size 1")
-    assert card.bounding_box()["y"] < traceback.bounding_box()["y"]
+    expect(output).to_contain_text("the example has size 1")
+    buttons = output.locator(".obs-fix-buttons").bounding_box()
+    assert card.bounding_box()["y"] < buttons["y"] <= traceback.bounding_box()["y"] - buttons["height"] + 1
     expect(output.locator("progress")).to_have_count(0)
     before, ran = sources(notebook), counts(notebook)
 

@@ -7,6 +7,7 @@ import torch
 from IPython.core.error import UsageError
 
 from tests.lenses.test_targets import HEAD, TAGGER, TAIL
+from tests.notebook.test_history import PREPARE, SETUP, alarms
 
 MODEL = """import torch
 
@@ -60,6 +61,23 @@ def test_a_cell_that_has_used_up_its_input_is_run_again_with_those_before_it(not
     assert (fix.label, [it.id for it in fix.reruns]) == ("proved", ["layers", "export"])
 
 
+def test_a_fix_for_a_conversion_in_a_later_cell_leaves_a_notebook_that_runs(notebook):
+    notebook.run("%observatory start cures.automatic=true")
+    cells = {"setup": SETUP, "prepare": PREPARE, "convert": "converted = convert_pt2e(prepared)"}
+    for name, source in cells.items():
+        notebook.run(source, cell=name)
+    assert alarms(notebook)[0] == "quantization.uncalibrated"
+    fix = notebook.session.fix()
+    assert (fix.label, [it.id for it in fix.reruns]) == ("tried", list(cells))
+    for cell in fix.reruns:
+        notebook.run(cell.source, cell=cell.id)
+        cells[cell.id] = cell.source
+    assert alarms(notebook) == []
+    for name, source in cells.items():
+        notebook.run(source, cell=name)
+    assert alarms(notebook) == []
+
+
 def test_edited_cells_are_refuted_with_an_input_and_then_proved(notebook):
     with pytest.raises(UsageError, match="no fix to prove"):
         notebook.shell.run_line_magic("observatory", "prove")
@@ -81,6 +99,7 @@ def test_with_no_confinement_no_cell_is_run_and_the_fix_is_only_tried(notebook, 
     said = run_all(notebook, MODEL, fails=True)
     assert "Fix (tried)" in said and "no confined fork" in said
     assert "no confinement" in notebook.session.info["confinement"]
+    assert [it.id for it in notebook.session.fix().reruns] == ["model", "build", "export"]
 
 
 def test_a_hook_that_logs_to_sqlite_leaves_only_the_users_own_row(notebook, tmp_path):
