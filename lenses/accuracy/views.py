@@ -67,9 +67,10 @@ def _drawn(sqnr: float | None) -> float | None:
 
 def _ladder_views(session: Session, record: Record, ladder: Ladder) -> Iterator[View]:
     rungs = ladder.rungs[1:]
-    yield from ways_to_overlays(session, record, ladder)
     if rungs:
         yield _chart(ladder, rungs)
+    yield from ways_to_overlays(session, record, ladder)
+    if rungs:
         yield _figures(ladder, rungs)
     if ladder.metric:
         yield Facts(
@@ -194,7 +195,7 @@ def scores(session: Session) -> Iterator[Score]:
     for method, (record, ladder) in measured.items():
         first, last = ladder.rungs[0], ladder.rungs[-1]
         value = "not comparable" if last.sqnr is None or ladder.is_random else decibels(last.sqnr)
-        detail = f"SQNR of {form_of(last.name)} against {form_of(first.name)}, on {ladder.inputs}"
+        detail = f"of {form_of(last.name)} against {form_of(first.name)}, on {ladder.inputs}"
         is_low = not ladder.is_random and any(is_unexplained(it, QUANTIZED) for it in last.against_first)
         yield Score("accuracy", value, detail, record.id, method, alarming=bool(ladder.drops) or is_low)
 

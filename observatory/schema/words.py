@@ -11,7 +11,7 @@ from observatory.schema.findings import SEVERITIES, Finding
 from observatory.schema.printable import printable as printable
 
 DECIBELS_MEAN = (
-    "A figure in dB sets a result against its error, and higher is better: "
+    "Accuracy is in dB (SQNR), and higher is better: "
     "the error is a tenth of the result at 20 dB, and a hundredth at 40 dB."
 )
 WRONG_ANSWER = "The program gives a wrong answer"
@@ -29,6 +29,11 @@ def headline(symptom: str, cause: str) -> str:
 def counted(number: int, noun: str) -> str:
     """`counted(2, "pass")` is "2 passes"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s")
+
+
+def times(number: int) -> str:
+    """How often, as "once", "twice" or "3 times"."""
+    return {1: "once", 2: "twice"}.get(number) or counted(number, "time")
 
 
 def signal_name(number: int) -> str:

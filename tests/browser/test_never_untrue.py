@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import observatory
 from tests.browser.graphs import TRANSFORMER, address, box, canvas, find, history, selected
+from tests.browser.test_views import LENS_PAGE, view
 from tests.lenses.test_precision import on_xnnpack, with_a_loud_channel
 from tests.support import processes
 from tests.support.quantizing import noise, quantize
@@ -127,6 +128,49 @@ def test_a_link_keeps_the_place_in_a_graph_and_on_a_page(open_report, record_cas
     expect_in_the_same_place(*(it.get_by_role("region", name="Tensors at the peak") for it in (page, other)))
 
 
+def test_a_link_keeps_the_rows_of_a_table(open_report, showcase):
+    page = open_report(showcase, LENS_PAGE)
+    table = view(page, "Operators")
+    table.get_by_role("button", name="time").click()
+    table.get_by_label("Filter rows").fill("op_1")
+    expect(table.get_by_role("status")).to_have_text("1,111 of 10,000 rows")
+    table.locator(".obs-table").evaluate("table => table.scrollTop = 500 * 26")
+    name = table.locator("tr[data-row='505'] button").inner_text()
+    other = view(open_report(showcase, copied(page)), "Operators")
+    expect(other.get_by_label("Filter rows")).to_have_value("op_1")
+    expect_in_the_same_place(*(it.get_by_role("button", name=name, exact=True) for it in (table, other)))
+
+
+def test_a_link_keeps_the_folds_of_a_table(open_report, record_case):
+    archive = record_case("playlist_ranker")
+    page = open_report(archive, "#session=0&lens=layers")
+    page.get_by_role("button", name="Fold tower").click()
+    expect(page.get_by_role("button", name="Unfold tower")).to_be_visible()
+    expect(open_report(archive, copied(page)).get_by_role("button", name="Unfold tower")).to_be_visible()
+
+
+def test_a_link_keeps_the_lines_of_a_log(open_report, showcase):
+    page = open_report(showcase, "#session=0&record=1")
+    log = view(page, "Output")
+    log.get_by_label("Search the log").fill("step 5")
+    expect(log.locator("[aria-current=true]")).to_have_text("step 5 done")
+    log.locator(".obs-log").evaluate("log => log.scrollTop = 30_000 * 18")
+    other = view(open_report(showcase, copied(page)), "Output")
+    expect(other.get_by_label("Search the log")).to_have_value("step 5")
+    expect_in_the_same_place(*(it.get_by_text("step 30005 done") for it in (log, other)))
+
+
+def test_a_link_keeps_the_selected_pass(open_report, record_case):
+    archive = record_case(TRANSFORMER)
+    page = open_report(archive, "#session=0&lens=passes")
+    page.get_by_label("Hide unchanged").first.check()
+    page.get_by_role("listbox", name="Passes").first.get_by_role("option").last.click()
+    chosen = page.get_by_role("complementary", name="Selected pass").locator("strong").first.inner_text()
+    other = open_report(archive, copied(page))
+    expect(other.get_by_label("Hide unchanged").first).to_be_checked()
+    expect(other.get_by_role("complementary", name="Selected pass")).to_contain_text(chosen)
+
+
 def test_a_link_keeps_the_node_on_a_comparison_page(open_report, record_case, tmp_path):
     report = observatory.compare(record_case(TRANSFORMER), record_case(DEPTHWISE)).report(
         tmp_path / "both.html"
@@ -150,6 +194,27 @@ def test_the_evidence_gets_the_room_in_a_small_window(open_report, record_case):
     assert canvas(page).bounding_box()["height"] > 300
     page.get_by_role("button", name="Show in full").click()
     expect(page.locator(".obs-finding .obs-fix").first).to_be_in_viewport()
+
+
+def test_a_lens_page_gets_the_room_in_a_small_window(open_report, record_case):
+    page = open_report(record_case(DEPTHWISE))
+    page.set_viewport_size({"width": 900, "height": 700})
+    page.get_by_role("tab", name="accuracy").click()
+    expect(view(page, "Accuracy of forward")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".obs-finding-title").first).to_be_in_viewport()
+
+
+def test_the_overview_of_a_file_has_its_delegate_and_its_finding_leads_to_the_cause(open_report, tmp_path):
+    files = Path(__file__).parents[2] / "notebooks" / "bug-report"
+    page = open_report(
+        observatory.inspect(files / "spotter.pte", files / "logcat.txt").report(tmp_path / "r.html")
+    )
+    expect(view(page, "Scorecard").get_by_role("button", name="delegation")).to_contain_text("1 partition")
+    page.locator(".obs-finding-title").first.click()
+    expect(view(page, "Cause")).to_contain_text("Attempted to resize a bounded tensor")
+    expect(page.get_by_role("treeitem", selected=True)).to_contain_text(
+        "Attempted to resize a bounded tensor"
+    )
 
 
 def test_a_page_says_once_what_decibels_mean(open_report, record_case):

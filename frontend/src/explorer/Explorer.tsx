@@ -76,6 +76,7 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
 
   const treeShown = treeChoice ?? (width === 0 || width >= NARROW || !(onRecord || lens));
   const verdict = lens === COMPARISON ? verdictOfAll(outline) : verdictOf(session, source.lens);
+  const besideEvidence = !source.lens && (onRecord || (lens !== null && lens !== COMPARISON));
 
   const go = (link: Link) => {
     select(following(page, link));
@@ -117,7 +118,7 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
           onToggleTree={() => setTreeChoice(!treeShown)}
         />
       )}
-      <Findings {...verdict} lens={source.lens} go={go} besideEvidence={onRecord && !source.lens} />
+      <Findings {...verdict} lens={source.lens} go={go} besideEvidence={besideEvidence} />
       {source.lens ? (
         <Page source={source} session={session.key} lens={lens}>
           {onRecord && (

@@ -11,7 +11,7 @@ import type { Verdict } from "./verdict";
 interface Props extends Verdict {
   /** Set where these are the findings of one lens alone. */
   lens: string | null;
-  /** Whether a record is on show below, which then gets the room. */
+  /** Whether a record or a lens's page is on show below, which then gets the room. */
   besideEvidence: boolean;
   go(link: Link): void;
 }
@@ -62,7 +62,7 @@ export function Findings({ findings, unchecked, status, alarming, lens, besideEv
         )}
         {besideEvidence && shown.length > 0 && (
           <button type="button" class="obs-link obs-room" onClick={() => setInFull(!inFull)}>
-            {inFull ? "Make room for the record" : "Show in full"}
+            {inFull ? "Make room below" : "Show in full"}
           </button>
         )}
       </div>

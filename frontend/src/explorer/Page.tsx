@@ -31,7 +31,11 @@ export function Page({ source, session, lens, hidden, lead, children }: PageProp
   return (
     <div ref={page} class="obs-page" hidden={hidden}>
       {lead}
-      {data ? <ViewList views={data} inset={children} /> : <Pending source={source} error={error} />}
+      {data ? (
+        <ViewList name="page" views={data} inset={children} />
+      ) : (
+        <Pending source={source} error={error} />
+      )}
     </div>
   );
 }

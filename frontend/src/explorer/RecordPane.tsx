@@ -82,7 +82,7 @@ export function RecordPane({ source, sessions, session, id, path, selection, sel
         </div>
       ) : (
         <div key={id} ref={details} class="obs-page">
-          {views ? <ViewList views={views} /> : <Pending source={source} error={error} />}
+          {views ? <ViewList name="record" views={views} /> : <Pending source={source} error={error} />}
         </div>
       )}
     </section>

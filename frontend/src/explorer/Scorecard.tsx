@@ -3,13 +3,13 @@ import { Decibels, mentionsDecibels } from "../shared/Decibels";
 import { Icon } from "../shared/Icon";
 import { Prose } from "../shared/Prose";
 
-/** What each figure that a whole run has is waiting for. */
+/** These speak of the recording and not of the model: its lens may be off, or the session may hold only a log. */
 const MISSING = {
-  accuracy: "nothing was compared",
-  delegation: "nothing was partitioned",
-  size: "no program was made",
-  memory: "none was planned",
-  latency: "no run has finished",
+  accuracy: "not measured",
+  delegation: "no partitioning was recorded",
+  size: "no program was recorded",
+  memory: "no plan was recorded",
+  latency: "no finished run was recorded",
 };
 
 interface Props {

@@ -2,7 +2,7 @@ export const mentionsDecibels = (value: unknown) => /\bdB\b/.test(JSON.stringify
 
 /** `DECIBELS_MEAN` in `observatory/schema/words.py` says the same under a cell. */
 export const DECIBELS_MEAN =
-  "A figure in dB sets a result against its error, and higher is better: " +
+  "Accuracy is in dB (SQNR), and higher is better: " +
   "the error is a tenth of the result at 20 dB, and a hundredth at 40 dB.";
 
 export function Decibels() {

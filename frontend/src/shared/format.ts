@@ -50,6 +50,9 @@ export function formatBytes(count: number): string {
   return `${Number((count / 1000 ** power).toPrecision(3))} ${units[power]}`;
 }
 
+/** Such as "1,111 of 10,000 rows", where `whole` is "10,000 rows". */
+export const partOf = (count: number, whole: string) => `${GROUPED.format(count)} of ${whole}`;
+
 export function plural(count: number, one: string, many = `${one}${one.endsWith("s") ? "es" : "s"}`): string {
   return `${GROUPED.format(count)} ${count === 1 ? one : many}`;
 }

@@ -1,11 +1,16 @@
 import { COMPARISON } from "../explorer/selection";
 import type { Selection } from "../protocol";
 
+/** Begins the name of a setting that belongs to one table or log. */
+export const VIEW_SETTING = "view.";
+
 /** The part of a report's address after `#`. */
 export function toHash(selection: Selection, look: Record<string, string> = {}): string {
   const canShowGraphs = selection.record !== null || selection.lens === COMPARISON;
-  const kept = canShowGraphs ? look : { scroll: look.scroll ?? null };
-  const fields = Object.entries({ ...selection, ...kept }).filter(([, value]) => value !== null);
+  const kept = Object.entries(look).filter(
+    ([name]) => canShowGraphs || name === "scroll" || name.startsWith(VIEW_SETTING),
+  );
+  const fields = [...Object.entries(selection), ...kept].filter(([, value]) => value !== null);
   return `#${new URLSearchParams(fields.map(([name, value]) => [name, String(value)]))}`;
 }
 

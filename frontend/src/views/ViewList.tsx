@@ -16,6 +16,7 @@ import { Tokens } from "./Tokens";
 import { Table } from "./table/Table";
 import { Code, Facts } from "./text";
 import { Treemap } from "./treemap/Treemap";
+import { ViewName } from "./useLinkedLook";
 
 type Drawn = Exclude<View, OverlayView>;
 
@@ -27,11 +28,16 @@ function keysOf(views: Drawn[]): string[] {
   );
 }
 
-/**
- * Views one under another. Overlays are left to the graph.
- * `inset` goes under the view whose link was followed last, or on top where none was.
- */
-export function ViewList({ views, inset }: { views: View[]; inset?: ComponentChildren }) {
+interface Props {
+  /** A lens's page stays behind the record that it led to, so a link must tell their views apart. */
+  name: "page" | "record";
+  views: View[];
+  /** It goes under the view whose link was followed last, or on top where none was. */
+  inset?: ComponentChildren;
+}
+
+/** Views one under another. Overlays are left to the graph. */
+export function ViewList({ name, views, inset }: Props) {
   const surroundings = useSurroundings();
   const [followed, setFollowed] = useState("");
   const drawn = views.filter((view) => view.type !== "overlay");
@@ -45,7 +51,9 @@ export function ViewList({ views, inset }: { views: View[]; inset?: ComponentChi
     };
     return (
       <ViewContext.Provider key={keys[index]} value={{ ...surroundings, go }}>
-        <Section view={view} explainsDecibels={view === firstInDecibels} />
+        <ViewName.Provider value={`${name}${index}`}>
+          <Section view={view} explainsDecibels={view === firstInDecibels} />
+        </ViewName.Provider>
       </ViewContext.Provider>
     );
   });

@@ -4,11 +4,12 @@ import type { LogView, Tone } from "../../protocol";
 import { classes, toneClass } from "../../shared/classes";
 import { IconButton, SearchBox } from "../../shared/controls";
 import { download } from "../../shared/files";
-import { formatNumber, plural } from "../../shared/format";
+import { partOf, plural } from "../../shared/format";
 import { Highlight } from "../../shared/Highlight";
 import { consume } from "../../shared/keys";
 import { Notice } from "../../shared/Notice";
 import { useRows } from "../../shared/useRows";
+import { useLinkedLook } from "../useLinkedLook";
 import { linesAtLevels, positionsWhere, splitLines } from "./lines";
 
 const LINE_HEIGHT = 18;
@@ -47,6 +48,11 @@ export function Log({ view }: { view: LogView }) {
   useLayoutEffect(() => reveal(stops[stop] ?? -1), [step, query, wanted]);
   const currentIsDrawn = indexes.includes(stops[stop]);
   useLayoutEffect(() => revealMark(scroller.current), [step, query, currentIsDrawn]);
+  useLinkedLook(scroller, { search: query, levels: wanted, step: step ? String(step) : "" }, (saved) => {
+    setQuery(saved.search ?? "");
+    setWanted(saved.levels ?? "");
+    setStep(Math.trunc(Number(saved.step)) || 0);
+  });
 
   const restart = (set: (value: string) => void) => (value: string) => {
     set(value);
@@ -69,11 +75,7 @@ export function Log({ view }: { view: LogView }) {
           {stop >= 0 && <IconButton icon="up" label={`Previous ${noun}`} onClick={() => setStep(step - 1)} />}
           {stop >= 0 && <IconButton icon="down" label={`Next ${noun}`} onClick={() => setStep(step + 1)} />}
           <span class="obs-count" role="status">
-            {stop >= 0
-              ? `${formatNumber(stop + 1)} of ${found}`
-              : searching
-                ? found
-                : plural(shown.length, "line")}
+            {stop >= 0 ? partOf(stop + 1, found) : searching ? found : plural(shown.length, "line")}
           </span>
           {levels && (
             <select

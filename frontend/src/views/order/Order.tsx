@@ -1,5 +1,5 @@
 import "./order.css";
-import { useMemo, useState } from "preact/hooks";
+import { useMemo, useRef, useState } from "preact/hooks";
 import type { Arc, OrderItem, OrderView } from "../../protocol";
 import { classes, toneClass } from "../../shared/classes";
 import { Checkbox, IconButton, SearchBox } from "../../shared/controls";
@@ -8,6 +8,7 @@ import { Icon, ToneIcon } from "../../shared/Icon";
 import { Pending } from "../../shared/Notice";
 import { Prose } from "../../shared/Prose";
 import { useSurroundings } from "../context";
+import { useLinkedLook } from "../useLinkedLook";
 import { type Board, Constraint } from "./Constraint";
 import { isUnusual, sameArc, shifts } from "./constraints";
 import { PassList, STATES } from "./PassList";
@@ -28,6 +29,16 @@ export function Order({ view: recorded }: { view: OrderView }) {
   const [query, setQuery] = useState("");
   const [changesOnly, setChangesOnly] = useState(false);
   const [picked, setPicked] = useState<string | null>(null);
+  const scroller = useRef<HTMLDivElement>(null);
+  useLinkedLook(
+    scroller,
+    { filter: query, changes: changesOnly ? "only" : "", pass: picked ?? "" },
+    (saved) => {
+      setQuery(saved.filter ?? "");
+      setChangesOnly(!!saved.changes);
+      setPicked(saved.pass ?? null);
+    },
+  );
 
   const ids = useMemo(() => identify(items), [items]);
   const moved = useMemo(() => (trial?.solved ? shifts(recorded.items, items) : []), [recorded, items]);
@@ -65,7 +76,7 @@ export function Order({ view: recorded }: { view: OrderView }) {
       </div>
       <div class="obs-frame obs-order">
         <PassList
-          {...{ items, shown, moved, arcs, selected, query }}
+          {...{ scroller, items, shown, moved, arcs, selected, query }}
           onPick={(index) => setPicked(ids[index])}
         />
         {selected >= 0 && (

@@ -1,4 +1,5 @@
-import { useId, useLayoutEffect, useRef } from "preact/hooks";
+import type { RefObject } from "preact";
+import { useId, useLayoutEffect } from "preact/hooks";
 import type { Arc, OrderItem } from "../../protocol";
 import { classes } from "../../shared/classes";
 import { formatSeconds } from "../../shared/format";
@@ -19,6 +20,7 @@ export const STATES: Record<OrderItem["state"], { icon: IconName; words: string 
 };
 
 interface ListProps {
+  scroller: RefObject<HTMLDivElement | null>;
   items: OrderItem[];
   shown: number[];
   moved: number[];
@@ -28,9 +30,8 @@ interface ListProps {
   onPick(index: number): void;
 }
 
-export function PassList({ items, shown, moved, arcs, selected, query, onPick }: ListProps) {
+export function PassList({ scroller, items, shown, moved, arcs, selected, query, onPick }: ListProps) {
   const { go } = useSurroundings();
-  const scroller = useRef<HTMLDivElement>(null);
   const { indexes, above, below, reveal } = useRows(scroller, shown.length, ROW_HEIGHT);
   const current = shown.indexOf(selected);
   useLayoutEffect(() => reveal(current), [current]);

@@ -4,12 +4,13 @@ import type { Cell, TableView } from "../../protocol";
 import { classes, toneClass } from "../../shared/classes";
 import { IconButton, SearchBox } from "../../shared/controls";
 import { download } from "../../shared/files";
-import { formatCell, formatNumber, isAlarming, plural, toNumber } from "../../shared/format";
+import { formatCell, formatNumber, isAlarming, partOf, plural, toNumber } from "../../shared/format";
 import { Icon, ToneIcon } from "../../shared/Icon";
 import { Notice } from "../../shared/Notice";
 import { Prose } from "../../shared/Prose";
 import { useRows } from "../../shared/useRows";
 import { isSelected, useSurroundings } from "../context";
+import { useLinkedLook } from "../useLinkedLook";
 import { type Column, measureColumns, type Sorting, searchTexts, sortRows, toCsv } from "./rows";
 import { type Branch, firstFolded, growTree, treeOrder, withAncestors } from "./tree";
 
@@ -52,6 +53,20 @@ export function Table({ view }: { view: TableView }) {
 
   const scroller = useRef<HTMLDivElement>(null);
   const { indexes, above, below, windowed } = useRows(scroller, shown.length, ROW_HEIGHT);
+  useLinkedLook(
+    scroller,
+    {
+      filter: query,
+      sort: sorting ? String(sorting.column) : "",
+      descending: sorting?.descending ? "yes" : "",
+      folds: chosenFolds ? groups.map((path) => Number(chosenFolds.has(path))).join("") : "",
+    },
+    (saved) => {
+      setQuery(saved.filter ?? "");
+      setSorting(saved.sort ? { column: Number(saved.sort), descending: !!saved.descending } : null);
+      setFolds(saved.folds ? new Set(groups.filter((_, at) => saved.folds?.[at] === "1")) : null);
+    },
+  );
   const barred = view.columns.map((name) => view.bars.includes(name));
 
   // Numbers start with the largest. A third click brings back the recorded order.
@@ -80,7 +95,7 @@ export function Table({ view }: { view: TableView }) {
         <div class="obs-toolbar">
           <SearchBox label="Filter rows" value={query} onInput={setQuery} />
           <span class="obs-count" role="status">
-            {filtering ? `${formatNumber(matching.length)} of ${total}` : total}
+            {filtering ? partOf(matching.length, total) : total}
           </span>
           {groups.length > 0 && (
             <>
