@@ -220,7 +220,7 @@ def _difference(stage: Stage, inputs: list[Any]) -> str | None:
     precision = stage.form.precision
     for gap in found:
         if gap.reshaped or is_unexplained(gap, precision, math.inf if precision == QUANTIZED else None):
-            return f"the exported {gap.output} is not the model's: {gap}"
+            return f"the exported {gap.output} is not the model's: {gap.clause}"
     return ""
 
 

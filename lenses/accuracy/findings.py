@@ -143,7 +143,7 @@ def _measured(ladder: Ladder, drop: Drop) -> str:
         and rank(gap.by_sample[0]) > rank(gap.by_sample[gap.worst_sample]) + _LATER_CALL_WORSE_DB
     ):
         worst = decibels(gap.by_sample[gap.worst_sample])
-        text += f" The first call is right ({decibels(gap.by_sample[0])}); call {gap.worst_sample + 1} has {worst}."
+        text += f" The first call is right, but call {gap.worst_sample + 1} has an accuracy of only {worst}."
     return text
 
 
@@ -272,9 +272,13 @@ def _quantization(record: Record, drop: Drop) -> tuple[str, str, str]:
     if drop.culprits:
         places = listed(dict.fromkeys(it.usage.where.module or it.usage.tensor for it in drop.culprits), 3)
         detail = (
-            f"The loss is at {places}: with {counted(len(drop.culprits), 'quantizer')} there switched off, the "
-            f"result is {decibels(drop.culprits[-1].without)}."
+            f"The loss is at {places}: with {counted(len(drop.culprits), 'tensor')} there left in float, the "
+            f"accuracy is {decibels(drop.culprits[-1].without)}."
         ) + magnifier_in_words(drop.culprits)
+    if hidden:
+        # The output as a whole already meets the target of the search that is advised below.
+        fix = "Bring those channels to the range of the others, or return them as an output of their own."
+        return title, detail, fix
     search = MORE_PRECISION.get(exporter_of(record)) or (
         "Then `%observatory fix 20`, or `observatory fix --target-db 20`, finds the cheapest setting that reaches "
         "20 dB."

@@ -39,7 +39,8 @@ def ways_to_overlays(session: Session, own: Record, ladder: Ladder) -> Iterator[
             rows.append([f"{overlay.title} on {record.name}", worst and worst.module, decibels(float(sqnr))])
             links.append(Link(record.id, node, overlay.method, overlay.title))
     if rows:
-        yield Table("On the graphs", ["graph", "worst module", "its SQNR"], rows, links)
+        note = "A row opens that graph, with each layer coloured by its accuracy."
+        yield Table("On the graphs", ["graph", "worst module", "its SQNR"], rows, links, note=note)
 
 
 def _overlays(session: Session, ladder: Ladder, record: Record) -> Iterator[Overlay]:

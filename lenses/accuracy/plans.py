@@ -130,7 +130,7 @@ def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: i
         run = _as_the_graphs_take_it(shipped.edge, run)
         samples.append(replace(run, meant=None, fresh=not samples or samples[-1].instance != run.instance))
     for (target, label), samples in by_place.items():
-        plan = _plan(tracker, shipped.edge, samples, counted(len(samples), f"{target} call"))
+        plan = _plan(tracker, shipped.edge, samples, f"{counted(len(samples), 'inference')} of yours")
         if (made := shipped.calls if shipped.has_state else shipped.new) > len(runs) + shipped.failed:
             plan.ladder.skipped.append(
                 f"{len(runs)} of {made:,} calls were compared. `session.accuracy(samples)` compares all "
@@ -204,7 +204,9 @@ def on_a_device(
         plan = replace(
             plan,
             samples=samples,
-            ladder=replace(plan.ladder, inputs=counted(len(samples), "call"), samples=len(samples)),
+            ladder=replace(
+                plan.ladder, inputs=f"{counted(len(samples), 'inference')} of yours", samples=len(samples)
+            ),
         )
     label = next((it.data.get("label", "") for it in session.find(INFERENCE, lens="adb", last=1)), "")
     pipeline = replace(pipeline, runner=AdbRunner.like(adb))

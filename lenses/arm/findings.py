@@ -65,20 +65,24 @@ def _failure(record: Record, check: ArmCheck, result: CoreResult) -> Finding:
 
 
 def _wrong(record: Record, check: ArmCheck, result: CoreResult) -> Finding:
-    culprits, here = result.culprits, f" On this machine: {result.on_host}." if result.on_host else ""
+    culprits = result.culprits
     title = f"{_subject(check)} gives a wrong answer on a phone's CPU"
-    detail = [
-        f"Its {result.on_arm and result.on_arm.output} against PyTorch, on {result.label}: {result.on_arm}.{here}"
-    ]
+    detail = []
+    if result.on_arm:
+        detail.append(
+            f"On {result.label}, the {result.on_arm.output} differs from PyTorch's: {result.on_arm.clause}."
+        )
+    if result.on_host:
+        detail.append(f"On this machine {result.on_host.clause}.")
     if result.is_estimate:
         detail.append(
-            "That is estimated from its layers, which were run alone; `arm.whole=true` runs all of it."
+            "The figure for the phone is estimated from single layers. `arm.whole=true` runs the whole program."
         )
     if culprits:
         title += f": {_what_happens(culprits[0])}"
         detail.append(_explanation(culprits[0]))
     else:
-        detail.append("None of the layers that add up many values explains that when it is run alone.")
+        detail.append("The layers that add up many values were each run alone, and none of them explains it.")
     if len(culprits) > 1:
         detail.append(f"{listed(dict.fromkeys(map(_name_of, culprits[1:])))} add to the error.")
     where = culprits[0].where if culprits else Where()
@@ -105,18 +109,19 @@ def _what_happens(layer: LayerResult) -> str:
 
 
 def _explanation(layer: LayerResult) -> str:
-    alone = f"`{_name_of(layer)}`, run alone on its real input, goes wrong there too: {layer.on_arm}."
+    alone = f"`{_name_of(layer)}` goes wrong on that CPU even when it is run alone: {layer.on_arm.clause}."
     if layer.arithmetic == LOW_BIT:
         return alone
     if _overflows(layer):
         return (
             f"{alone} Its results fit in float16, but a running total passes {FLOAT16_MAX:,.0f} on the way."
         )
-    why = f"That CPU's kernel keeps the running total in {layer.arithmetic}, and rounds it after each term"
+    why = f"Its kernel keeps the running total in {layer.arithmetic}, and rounds it after each term"
     if layer.gain < _STALLED:
         return f"{alone} {why}. Small terms vanish against it, so the results are {1 - layer.gain:.0%} too small."
-    effect = f" That alone leaves {decibels(layer.effect)} of the output." if layer.effect is not None else ""
-    return f"{alone} {why}.{effect}"
+    if layer.effect is None:
+        return f"{alone} {why}."
+    return f"{alone} {why}. That is enough to bring the output's accuracy down to {decibels(layer.effect)}."
 
 
 def _fix(check: ArmCheck) -> str:

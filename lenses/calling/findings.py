@@ -49,7 +49,7 @@ def _mistake(use: OutputUse, record: Record, call: Record) -> Finding:
             f"the model's own. The model's output {use.shifted[0]} is the program's output {use.shifted[0] + extra}."
         )
         if use.gap:
-            detail += f" Against that, what the script gets has: {use.gap}."
+            detail += f" What the script takes is not the result: {use.gap}."
         fix = (
             f"Add {extra} to the index, or count from the end as in `[-1]`. Or leave the input as it is in the "
             "model: write `x = x - y` for `x -= y`, or clone it first."
@@ -66,7 +66,7 @@ def _mistake(use: OutputUse, record: Record, call: Record) -> Finding:
         title = f"The program is loaded again for each call, so `{use.method}` never keeps its state"
         detail = (
             f"The model carries {listed(use.state, 3)} from one call to the next, and each of {use.reloads} loads was "
-            f"called only once. Against a call that follows on from the one before, the result has: {use.gap}."
+            f"called only once. So the result is not that of a call which follows the one before: {use.gap}."
         )
         fix = "Load the program and the method once, and make all the calls of one stream on that method."
     else:
@@ -74,8 +74,8 @@ def _mistake(use: OutputUse, record: Record, call: Record) -> Finding:
         title = f"The program does not write `{use.stale}` back, and the script passes its old value again"
         detail = (
             f"In PyTorch the model modifies `{use.stale}` in place. The program changes its own copy, and returns "
-            f"that as output {use.written.index(use.stale)}. Against a call with the new value, the result "
-            f"has: {use.gap}."
+            f"that as output {use.written.index(use.stale)}. So the result is not that of a call with the "
+            f"new value: {use.gap}."
         )
         fix = (
             "Pass that output to the next call. Or keep the state in a buffer, or give `to_executorch` a "

@@ -43,7 +43,8 @@ def output_use(program: Record, shipped: ShippedMethod, keys: list[str]) -> Outp
         if _is_shifted(use, run, taken) and not _feeds_back(method, runs):
             use.shifted, use.inference = sorted(taken), run.inference
             outputs, first = run.outputs or [], min(taken)
-            use.gap = str(unexplained(outputs[first + len(use.written)], outputs[first]) or "")
+            gap = unexplained(outputs[first + len(use.written)], outputs[first])
+            use.gap = gap.clause if gap else ""
         elif swapped := _misnamed(taken, [*[""] * len(use.written), *keys]):
             use.misnamed, use.keys, use.inference = swapped, keys, run.inference
     if not use.inference:
@@ -124,6 +125,7 @@ def _difference(shipped: ShippedMethod, meant: list[Sample], made: list[Sample])
     def replay() -> Iterator[str]:
         torch.set_grad_enabled(False)
         graph = shipped.edge.exported.form
-        yield str(unexplained(outputs_of(graph, meant)[-1], outputs_of(graph, made)[-1]) or "")
+        gap = unexplained(outputs_of(graph, meant)[-1], outputs_of(graph, made)[-1])
+        yield gap.clause if gap else ""
 
     return next(iter(confined(replay, _REPLAY_SECONDS).results), "")

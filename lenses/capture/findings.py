@@ -81,7 +81,16 @@ def _failed(record: Record, export: Export) -> Finding:
         return _refused(record, export, said)
     for pattern, code, title, fix in _FAILURES:
         if pattern.search(said):
-            return Finding(code, "error", "export", title, f"{at}{record.error}", fix, record.id, blame.where)
+            return Finding(
+                code,
+                "error",
+                "export",
+                title,
+                f"{at}PyTorch raised {record.error}",
+                fix,
+                record.id,
+                blame.where,
+            )
     if found := _NO_CONTAINER.search(said):
         return _unknown_container(record, found["name"].rpartition(".")[2], found["side"], blame)
     fix = "Check that the model runs eagerly on the same inputs. `torch.export.draft_export` lists every obstacle."

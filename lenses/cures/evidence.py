@@ -209,7 +209,9 @@ def _input_dtypes(graphs: list[Graph], nodes: tuple[Node, ...]) -> dict[str, lis
 
 
 def _shared_weights(graph: Graph, where: Where) -> Iterator[str]:
-    uses = Counter(at for node in graph if node.role == "op" for at in set(node.inputs))
+    # Export takes a quantized weight apart with one node for each of its inner tensors, and those are no calls.
+    calls = (node for node in graph if node.role == "op" and not node.op.startswith("export."))
+    uses = Counter(at for node in calls for at in set(node.inputs))
     used_there = dict.fromkeys(at for node in graph if node.module == where.module for at in node.inputs)
     return (graph[at].label for at in used_there if graph[at].role == "weight" and uses[at] > 1)
 

@@ -46,9 +46,11 @@ def particulars_of(evidence: Evidence) -> str:
         if given.get(it.name, it.default_value) != it.default_value and "%" not in str(given[it.name])
     )
     settings, shared = ", ".join(chosen), evidence.shared_weights
-    return (f"The model calls it as `{node.op}` with `{settings}`." if settings else "") + (
-        f" Another call shares {listed(shared, 2)}." if shared else ""
+    sentences = (
+        settings and f"The model calls `{node.op}` with `{settings}`.",
+        shared and f"Another call shares {listed(shared, 2)}.",
     )
+    return " ".join(it for it in sentences if it)
 
 
 def change_of(edits: Sequence[Edit]) -> str:

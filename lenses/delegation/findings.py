@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from observatory.lens import Finding, FindingFacts, Graph, Node, Session, counted, listed
+from observatory.lens import Finding, FindingFacts, Graph, Node, Session, listed
 from observatory.schema.delegation import ON_REQUEST, PARTITION
 from observatory.schema.exporters import came_from_export_llm, llm_setting
 from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
+from observatory.schema.words import times
 from observatory.schema.work import is_costly_on_the_cpu, is_heavy, work
 
 from .split import Fallback, Split
@@ -39,8 +40,8 @@ def fallback_findings(session: Session, split: Split) -> Iterator[Finding]:
                 "note" if reason == ON_REQUEST else "warning",
                 "edge",
                 f"`{op}`{modules and f' in {modules}'} was not delegated, and is about {share:.0%} of the work",
-                f"{counted(len(group), 'such node')} of `{split.method}` will run on the CPU's much slower kernels. "
-                f"The reason: {reason.rstrip('.')}."
+                f"`{split.method}` calls it {times(len(group))} outside any delegate, on the CPU's much slower "
+                f"kernels. The reason: {reason.rstrip('.')}."
                 + _about_its_weight(split.graph, node)
                 + (f" It comes from `{node.code}`." if node.code else ""),
                 _fix(split.graph, node),
@@ -101,7 +102,7 @@ def _nothing_delegated(split: Split) -> Finding:
         "edge",
         f"Nothing of `{split.method}` was delegated",
         f"{listed(dict.fromkeys(split.partitioners))} left every operator on the CPU. "
-        f"For the largest, `{largest.node.op}`, the reason: {largest.reason.rstrip('.')}."
+        f"The largest is `{largest.node.op}`. The reason: {largest.reason.rstrip('.')}."
         + _about_its_weight(split.graph, largest.node),
         _fix(split.graph, largest.node),
         split.record.id,

@@ -101,7 +101,15 @@ class LoweringLens(Lens):
 
     def views(self, session: Session) -> Iterator[View]:
         if calls := session.find(LOWERING):
-            rows = [["  " * len(it.ancestors()) + it.name, it.status, it.seconds, it.summary] for it in calls]
+            rows = [
+                [
+                    "  " * len(it.ancestors()) + it.name,
+                    it.status,
+                    it.seconds,
+                    ", ".join(it.graphs or it.before),
+                ]
+                for it in calls
+            ]
             tones: list[Tone] = ["error" if it.status == "failed" else None for it in calls]
             yield Table(
                 "Lowering calls",

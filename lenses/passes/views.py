@@ -19,7 +19,6 @@ from observatory.lens import (
     Table,
     Tone,
     View,
-    counted,
     diff,
     listed,
 )
@@ -78,8 +77,7 @@ def _as_run(title: str, runs: list[Record], more: str = "") -> Order:
         items.append(
             OrderItem(run.name, _state(run), depth, run.seconds, run.summary, why + after, Link(run.id))
         )
-    changed = sum(item.state == "changed" for item in items)
-    note = f"{changed} of {counted(len(runs), 'pass')} changed the graph: + nodes added, - removed, ~ altered.{more}"
+    note = f"Beside each pass are the nodes that it added (+), removed (-) and altered (~).{more}"
     return Order(title, items, note=note)
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from observatory.lens import Pipeline, Verdict, counted, duration, fenced, listed, size
 from observatory.pipeline.running import GraphRunner
-from observatory.schema.findings import Proof
+from observatory.schema.findings import Figure, Proof
 from observatory.schema.gaps import decibels, rank
 from observatory.schema.layers import Layers
 from observatory.schema.precision import ESTIMATED, SQNR, THROUGHOUT, TRIED, Cost, Point, Tradeoff
@@ -233,5 +233,27 @@ def price(own: Point, point: Point) -> str:
 
 
 def proof(result: Tradeoff, point: Point) -> Proof:
-    before, after = (f"the {result.metric} is {figures(result, it)}" for it in (result.points[0], point))
-    return Proof(point.name, before, after, price(result.points[0], point))
+    own = result.points[0]
+    before, after = (f"the {result.metric} is {figures(result, it)}" for it in (own, point))
+    name = "Accuracy" if result.metric == SQNR else result.metric[0].upper() + result.metric[1:]
+    rows = [
+        Figure(name, result.said(own.score), result.said(point.score)),
+        Figure(f"{name} on held-out samples", result.said(own.held_out), result.said(point.held_out)),
+    ]
+    worse = []
+    costs: list[tuple[str, float | None, float | None, Callable[..., str]]] = [
+        ("Size", own.size, point.size, size),
+        ("Partitions", own.partitions, point.partitions, str),
+        ("One inference", own.latency, point.latency, duration),
+    ]
+    for cost, old, new, said in costs:
+        if old and new:
+            rows.append(Figure(cost, said(old), said(new)))
+            if new > old and said(old) != said(new):
+                worse.append(
+                    f"{cost} {'go' if cost == 'Partitions' else 'goes'} from {said(old)} to {said(new)}."
+                )
+    if point.raised:
+        worse.append(f"{point.share:.0%} of the work is at higher precision.")
+    changed = tuple(it for it in rows if it.before != it.after)
+    return Proof(point.name, before, after, " ".join(worse), figures=changed)

@@ -38,7 +38,7 @@ def program_views(record: Record, note: str = "") -> Iterator[View]:
         "Inputs and outputs",
         ["method", "side", "name", "type"],
         ends,
-        note="≤ marks the bound of a dynamic size.",
+        note="≤ marks the bound of a dynamic size." if any("≤" in row[-1] for row in ends) else "",
     )
     yield _needs(record, program)
     for name, method in program.methods.items():

@@ -160,7 +160,7 @@ def _input_range(record: Record, misfit: InputRange, convert: Record) -> Finding
         title = f"The input `{tensor.node}` uses a sliver of the calibrated range"
     detail = (
         f"Calibration saw {_span(*tensor.observed or tensor.limits or (0, 0))}, but the program was given "
-        f"{_span(misfit.low, misfit.high)}. Quantizing the input alone leaves it with "
+        f"{_span(misfit.low, misfit.high)}. Once quantized, the input itself has an accuracy of "
         f"{decibels(misfit.sqnr)}."
     )
     fix = f"{_CALIBRATE} Look for a normalization that only one of the two has."
@@ -174,7 +174,7 @@ def _erased_weights(convert: Record, tensors: list[Tensor]) -> Iterator[Finding]
     for tensor in (it for it in tensors if it.erased_channels * 2 > it.channels):
         where = _place(convert, tensor)
         detail = (
-            f"The largest channel sets the scale of {tensor.scale or 0:.3g}. {tensor.erased_channels} of "
+            f"The largest channel sets the scale to {tensor.scale or 0:.3g}, so {tensor.erased_channels} of "
             f"{tensor.channels} channels are left with five levels or fewer, and "
             f"{tensor.erased_weights:.0%} of the weights round to zero."
         )
@@ -197,10 +197,13 @@ def _faults(record: Record, ladder: Ladder, drop: Drop, inputs_are_wrong: bool) 
         told.add(culprit.fault)
         code, title, detail, fix = _FAULTS[culprit.fault](culprit, culprit.usage)
         if culprit.fault != "shared":
-            detail += f" On {ladder.inputs}, this quantizer alone brings the output down to {decibels(culprit.alone)}."
+            detail += (
+                f" On {ladder.inputs}, quantizing this tensor alone brings the model's accuracy down to "
+                f"{decibels(culprit.alone)}."
+            )
             if culprit.remedied is not None:
                 remedy = _REMEDIES.get(culprit.fault, "With a step that suits its typical values")
-                detail += f" {remedy}, that is {decibels(culprit.remedied)}."
+                detail += f" {remedy}, it would be {decibels(culprit.remedied)}."
         finding = Finding(code, "warning", "quantization", title, detail, fix, record.id, culprit.usage.where)
         yield replace(finding, severity="note", detail=f"{detail} {drop.doubt}") if drop.doubt else finding
 
@@ -211,7 +214,7 @@ def _named(usage: Usage) -> str:
 
 def _per_tensor(_: Culprit, usage: Usage) -> tuple[str, str, str, str]:
     detail = (
-        f"The largest channel sets the scale of {usage.step:.3g}. {usage.poor_channels} of {usage.channels} "
+        f"The largest channel sets the scale to {usage.step:.3g}, so {usage.poor_channels} of {usage.channels} "
         f"channels keep less than half of their {usage.bits} bits, and {usage.erased:.0%} of the weights "
         "round to zero."
     )
@@ -224,9 +227,9 @@ def _shared(culprit: Culprit, usage: Usage) -> tuple[str, str, str, str]:
         "quantization.shared-scale",
         f"A shared scale at {_named(usage)} erases the branch `{small.tensor}`",
         f"Its values ({_span(small.low, small.high)}) share one {usage.bits}-bit scale with values of "
-        f"{_span(usage.low, usage.high)}. With a step of {usage.step:.3g} they keep "
-        f"{counted(small.levels or 0, 'level')} and {decibels(small.sqnr)}, which the SQNR of the whole "
-        "tensor does not show.",
+        f"{_span(usage.low, usage.high)}. Its step of {usage.step:.3g} rounds them to "
+        f"{counted(small.levels or 0, 'distinct value')}, an accuracy of {decibels(small.sqnr)}. The figure for "
+        "the whole tensor hides this.",
         "Bring the branches to a like range and scale them outside the model, or return them as separate "
         "outputs.",
     )

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from observatory.lens import Finding, Graph, Node, Record, listed
+from observatory.schema.words import times
 from observatory.schema.work import is_heavy
 
 SHARED_LAYER = "quantization.shared-layer"
@@ -33,7 +34,7 @@ def shared_layer_findings(convert: Record) -> Iterator[Finding]:
         SHARED_LAYER,
         "warning",
         "quantization",
-        f"`{module}` is called {len(nodes)} times, and {len(in_float)} of those calls stayed in float",
+        f"`{module}` is called {times(len(nodes))}, and {len(in_float)} of those calls stayed in float",
         "The calls share one weight, and the quantizer did not annotate them all. The weight is then stored in "
         f"both forms, and a backend may refuse a bias that a quantized call shares with a float one.{others}",
         "Give each call its own copy of the layer (`copy.deepcopy`) for the export, or stack the inputs and call "

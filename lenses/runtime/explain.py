@@ -29,6 +29,7 @@ from observatory.lens import (
 from observatory.lens_internals import nodes_calling
 from observatory.schema.inference import INFERENCE, LOAD, MISSING_KERNEL, Inference
 from observatory.schema.programs import Program, Value
+from observatory.schema.words import times
 
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
@@ -53,7 +54,7 @@ def _missing_kernels(record: Record, program: Record | None) -> Iterator[Finding
         unchecked = program and any(
             it.data.get("verified") is False for it in program.lineage() if it.kind == "lowering"
         )
-        detail = f"The program calls it {counted(len(nodes), 'time')}, outside any delegate." if nodes else ""
+        detail = f"The program calls it {times(len(nodes))}, outside any delegate." if nodes else ""
         if nodes and nodes[0].code:
             detail += f" It comes from `{nodes[0].code}`."
         if unchecked:
@@ -119,9 +120,7 @@ def _wrong_inputs(record: Record, program: Record | None) -> Iterator[Finding]:
         title = f"`{run.method}` takes {counted(len(expected), 'input')} and was given {len(run.inputs)}"
         faults = [(title, "Pass one flat list, with keyword and nested inputs in the order of the export.")]
     for title, fix in filter(None, faults):
-        detail = (
-            f"Given {'; '.join(map(str, run.inputs))}. The program takes {'; '.join(map(str, expected))}."
-        )
+        detail = f"The program takes {'; '.join(map(str, expected))}, and was given {'; '.join(map(str, run.inputs))}."
         yield Finding(
             "runtime.wrong-input",
             "error",

@@ -27,8 +27,10 @@ def with_retries_as_notes(session: ReadableSession, findings: list[Finding]) -> 
         if (retry := retry_of(session.record(finding.record).root)) is None:
             return finding
         at = f" at {retry.site}" if retry.site else ""
-        detail = f"The script handled this, and `{retry.name}` then succeeded{at}. {finding.detail}".strip()
-        return replace(finding, severity="note", title=f"Handled and retried: {finding.title}", detail=detail)
+        detail = f"Your code handled this, and `{retry.name}` then succeeded{at}. {finding.detail}".strip()
+        return replace(
+            finding, severity="note", title=f"{finding.title} (a later try succeeded)", detail=detail
+        )
 
     return list(map(judged, findings))
 

@@ -29,11 +29,11 @@ class Kind(enum.Enum):
     @property
     def description(self) -> str:
         if self is Kind.OVERLAY:
-            return "The kernel sends its writes to a throwaway overlay, and gives it no network or device."
+            return "Linux sends their writes to a throwaway overlay, and gives them no network or device."
         if self is Kind.DENY:
-            return "The kernel denies it writes, the network and devices. What Python writes goes to a scratch folder."
+            return "Linux denies them writes, the network and devices. What Python writes goes to a scratch folder."
         return (
-            "The kernel gives no confinement here. What Python writes goes to a scratch folder, "
+            "This system gives them no confinement. What Python writes goes to a scratch folder, "
             "but native code and child processes can reach your files and the network."
         )
 

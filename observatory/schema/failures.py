@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from observatory.schema.findings import Where
 
+_LONGEST_LINE = 300
+
 
 @dataclass(frozen=True)
 class Site:
@@ -46,7 +48,9 @@ class Failure:
 
     def __str__(self) -> str:
         first_line = next(iter(self.cause.message.strip().splitlines()), "").rstrip(": ")
-        return f"{self.cause.type}: {first_line[:300]}" if first_line else self.cause.type
+        if len(first_line) > _LONGEST_LINE:
+            first_line = first_line[:_LONGEST_LINE].rsplit(" ", 1)[0] + "…"
+        return f"{self.cause.type}: {first_line}" if first_line else self.cause.type
 
     def traceback(self) -> str:
         def text(raised: Raised) -> str:

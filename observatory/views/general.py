@@ -40,7 +40,7 @@ def session_views(session: Session) -> Iterator[View]:
         yield Timeline("Timeline", spans, note=cut)
     facts = {
         "Status": session.status,
-        "Began": info["began"],
+        "Began": (info["began"] or "").replace("T", " "),
         "Duration": words.duration(info["seconds"]),
         "Records": session.count(),
         "Archive": session.path.name,

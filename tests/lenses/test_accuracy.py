@@ -288,7 +288,7 @@ def test_asked_for_with_no_samples_it_takes_the_calls_that_were_made(session):
         method.execute(inputs)
     assert not session.findings
     asked = session.accuracy()
-    assert (asked.inputs, asked.rungs[-1].name) == ("3 runtime calls", "runtime")
+    assert (asked.inputs, asked.rungs[-1].name) == ("3 inferences of yours", "runtime")
 
 
 def test_a_program_with_its_weights_in_a_ptd_is_run_on_the_users_samples(session):

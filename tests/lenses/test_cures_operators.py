@@ -49,10 +49,15 @@ def test_a_kernel_that_a_composite_operator_needs_is_not_blamed_on_its_neighbour
     with pytest.raises(RuntimeError):
         load(edge.to_executorch())
     [found] = alarms(session)
-    assert "The model calls it as" not in found.detail
+    assert "The model calls" not in found.detail
 
     session.stop()
     torch.testing.assert_close(load(cured(found, exported)).execute(example()), [model(*example())])
+
+
+def test_the_parts_of_a_quantized_weight_are_not_taken_for_calls_that_share_it(record_case):
+    found = observatory.open(record_case("int4_group_size"))[-1].findings[0]
+    assert found.proof and found.where.module == "stem" and "shares" not in found.detail
 
 
 def test_several_methods_get_one_comprehension(session):

@@ -61,6 +61,9 @@ def test_only_the_layers_that_need_it_are_raised_and_the_code_keeps_its_promise(
     assert set(best.raised) == {"3"} and "is_dynamic=True" in best.code and best.partitions and best.size
     assert result.points[0].held_out == pytest.approx(before, abs=0.01)
     assert finding(session, "precision.reached").proof == found.proof
+    figures = {it.name: it for it in found.proof.figures}
+    assert figures["Accuracy on held-out samples"].before == f"{before:.1f} dB"
+    assert figures["Accuracy"].after == f"{best.score:.1f} dB" and "Accuracy" not in found.proof.price
     assert "with_precision(" in found.diff and "4 samples kept out of the search" in repr(found)
 
     view = session.view("precision")

@@ -173,6 +173,12 @@ def test_a_shared_scale_that_erases_a_branch(session):
     )
 
 
+def test_no_search_is_advised_for_a_target_that_the_output_already_meets(record_case):
+    found = finding(observatory.open(record_case("concat_shared_scale"))[-1], "accuracy.quantization")
+    assert found.title == "Quantization erases channels of the output"
+    assert "those channels" in found.fix and "dB" not in found.fix
+
+
 def deep():
     blocks = [
         it for _ in range(12) for it in (nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True))

@@ -24,7 +24,7 @@ def test_the_copy_of_a_finding_has_its_consequence_and_the_backends_words(record
     outline = ViewSource([observatory.open(record_case("signature_match"))[-1]]).outline()
     text = outline["sessions"][0]["findings"][0]["markdown"]
     wanted = (
-        "`strokes` is called 2 times",
+        "`strokes` is called twice",
         "As a result: Loading",
         "self.strokes(presented)",
         "[XNNCompiler.cpp",

@@ -128,7 +128,7 @@ def _from_the_ending(reading: Reading, ending: str) -> Explanation:
 
 
 def _detail(reading: Reading, cause: Line, ending: str, told: int | None = None) -> str:
-    sentences = [f"It said {_quoted(cause.text)}."]
+    sentences = [f"The log says {_quoted(cause.text)}."]
     first, *later = reading.errors
     if first is not cause:
         sentences.append(f"Its first error was {_quoted(first.text)}.")

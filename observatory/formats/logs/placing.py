@@ -13,7 +13,7 @@ from observatory.formats.logs.reading import Reading
 from observatory.schema.findings import Where
 from observatory.schema.graph import Node
 from observatory.schema.programs import Method, Program, Value
-from observatory.schema.words import counted, listed
+from observatory.schema.words import counted, listed, times
 
 _KERNEL_CALL = re.compile(r"KernelCall failed at instruction \d+:(\d{1,9}) in operator ([\w:.]+?)\.?: 0x")
 _DELEGATE_CALL = re.compile(r"CALL_DELEGATE execute failed at instruction (\d{1,9})")
@@ -104,9 +104,7 @@ def _instruction(program: Record, methods: dict[str, Method], number: int, kerne
 
 def _kernel(program: Record, kernel: str) -> Placement:
     if nodes := list(nodes_calling(program, kernel)):
-        detail = (
-            f"The program calls it {counted(len(nodes), 'time')}, first in instruction {nodes[0].handle}."
-        )
+        detail = f"The program calls it {times(len(nodes))}, first in instruction {nodes[0].handle}."
         return Placement(nodes[0].where, detail)
     return Placement(conflict=f"it does not call `{kernel}`")
 
