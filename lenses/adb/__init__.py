@@ -35,7 +35,7 @@ from observatory.schema.words import cut_short
 from . import findings, views
 from .calls import AdbCall
 from .commands import AdbCommand, Launch, absolute, adb_commands, launch_in, words_of
-from .launches import Running
+from .launches import RunInProgress
 from .mirror import DeviceMirror
 from .output import OutputFilter
 from .probes import Prober
@@ -43,11 +43,13 @@ from .probes import Prober
 _SIMPLE_ADB = "executorch.backends.qualcomm.export_utils:SimpleADB"
 _NEED_A_DEVICE = ("push", "pull", "shell", "exec-out")
 _ATTEMPTS_TO_IDENTIFY = 3
+"""A device that does not answer costs a time-out each time that it is asked."""
 _RUNS_IN_METRICS = 500
+"""The latest so many runs give a steady median, and reading a longer loop would be slow."""
 
 
 class AdbLens(Lens):
-    """Each run on a device with its output, logs and timings, whichever script started it."""
+    """Records each run on a device with its output, logs and timings, whichever script started it."""
 
     name = "adb"
     provides = (INFERENCE,)
@@ -57,11 +59,11 @@ class AdbLens(Lens):
     @dataclass
     class Config:
         logs: bool = True
-        """Read each run's logcat and dmesg lines."""
+        """With this, each run's logcat and dmesg lines are read."""
         timeout: float = 10.0
-        """Seconds that each of observatory's own adb calls may take."""
+        """Each of observatory's own adb calls may take this many seconds."""
         max_input_mb: int = 256
-        """Pushed inputs kept in memory, to be paired with pulled outputs."""
+        """This many megabytes of pushed inputs are kept in memory, to be paired with pulled outputs."""
 
     def __init__(self) -> None:
         self._calls: dict[Any, AdbCall] = {}
@@ -178,7 +180,7 @@ class AdbLens(Lens):
             if identity := mirror.identity:
                 step.data.target, step.data.soc = identity.model or step.data.target, identity.soc
                 step.summary = step.data.label = "simulated" if identity.simulated else ""
-            watched.running = Running(step, launch, mirror, prober, self.session, self.config.logs)
+            watched.running = RunInProgress(step, launch, mirror, prober, self.session, self.config.logs)
             watched.output = OutputFilter(launch.generates_text)
         watched.routine = adb is not None and launch is None
         if not watched.routine:

@@ -9,7 +9,7 @@ from observatory.lens import Step, size
 from observatory.schema.device import Command
 
 from .commands import AdbCommand
-from .launches import Running
+from .launches import RunInProgress
 from .mirror import DeviceMirror
 from .output import OutputFilter
 from .probes import Prober
@@ -17,6 +17,7 @@ from .pulls import Pull
 from .relay import Relay
 
 _OUTPUT_KEPT = 2**14
+"""A command's complaints come at the end of its output, and the rest may be of any size."""
 
 
 def _complaints_in(output: str) -> str:
@@ -29,13 +30,13 @@ class AdbCall:
         self, step: Step, commands: list[AdbCommand], cwd: Path, mirror: DeviceMirror, prober: Prober
     ) -> None:
         self.step, self.mirror, self.prober = step, mirror, prober
-        self.running: Running | None = None
+        self.running: RunInProgress | None = None
         self.output = OutputFilter(generates_text=False)
-        """Used only for a run."""
+        """This is used only for a run."""
         self.owns_step = True
-        """False where the step is that of `SimpleADB.execute`, which ends it."""
+        """This is False where the step is that of `SimpleADB.execute`, which ends it."""
         self.routine = False
-        """True for the `mkdir` before each of `SimpleADB`'s runs, which is recorded only if it fails."""
+        """This marks the `mkdir` before each of `SimpleADB`'s runs, which is recorded only if it fails."""
         self.relay = Relay(self._heard)
         self._output = ""
         self._pulls = [Pull(command, cwd) for command in commands if command.verb == "pull"]

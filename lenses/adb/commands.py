@@ -31,7 +31,7 @@ _RUNNER = re.compile(r".*(_runner|-runner|llama_main|llava_main)")
 _LLM_RUNNER = re.compile("llama|llava|llm|multimodal|whisper")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _SUBSTITUTION = re.compile(r"\$\((?![^()]*(?:runner|llama|\.pte))[^()]*\)")
-"""A command whose output the shell puts in its place, unless it is the run itself."""
+"""This matches a command whose output the shell puts in its place, unless it is the run itself."""
 _WORKING_FOLDER = re.compile(r"\$\(pwd\)|`pwd`")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 
@@ -39,13 +39,13 @@ _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 @dataclass(frozen=True)
 class AdbCommand:
     client: tuple[str, ...]
-    """`adb` and the options that choose the device."""
+    """These are `adb` and the options that choose the device."""
     verb: str
     args: tuple[str, ...]
 
     @property
     def operands(self) -> list[str]:
-        """The paths of a push or a pull."""
+        """Returns the paths of a push or a pull."""
         previous = ("", *self.args)
         return [
             arg for arg, last in zip(self.args, previous, strict=False) if arg[:1] != "-" and last != "-z"
@@ -53,7 +53,7 @@ class AdbCommand:
 
     @property
     def script(self) -> str:
-        """What it asks the device's shell to do."""
+        """Returns what it asks the device's shell to do."""
         words = list(self.args) if self.verb in ("shell", "exec-out") else []
         while words and words[0].startswith("-"):
             del words[0]
@@ -62,14 +62,14 @@ class AdbCommand:
 
 @dataclass(frozen=True)
 class Launch:
-    """A runner as the device's shell starts it."""
+    """Describes a runner as the device's shell starts it."""
 
     runner: str = ""
     cwd: str = "/"
     flags: dict[str, str] = field(default_factory=dict)
     model: str | None = None
     usual_results: tuple[str, ...] = ()
-    """Where `SimpleADB` will pull from, whatever the command is."""
+    """`SimpleADB` will pull from these places, whatever the command is."""
 
     def path(self, flag: str, default: str = "") -> str | None:
         name = self.flags.get(flag, default)
@@ -85,7 +85,7 @@ class Launch:
 
     @property
     def outputs(self) -> str | None:
-        """The folder of `output_<sample>_<index>.raw` files."""
+        """Returns the folder of `output_<sample>_<index>.raw` files."""
         return self.path("output_folder_path", "outputs" if self.is_qualcomms else "")
 
     @property
@@ -100,7 +100,7 @@ class Launch:
 
     @property
     def is_located(self) -> bool:
-        """False where the place of its results depends on what only the device's shell knows."""
+        """Says whether the place of its results is known without the device's shell."""
         return not any(mark in path for path in self.results for mark in "$`~")
 
     def output(self, sample: int, index: int) -> str:
@@ -110,7 +110,7 @@ class Launch:
 
     @property
     def results(self) -> list[str]:
-        """Patterns for every file that it is to write."""
+        """Returns patterns for every file that it is to write."""
         prefix = self.path("output_file")
         found = (
             self.outputs and f"{self.outputs}/*",
@@ -130,13 +130,13 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def words_of(args: Any) -> list[str]:
-    """What was given to `Popen`, as text. An iterator is not ours to read."""
+    """Returns what was given to `Popen`, as text. An iterator is not ours to read."""
     words = args if isinstance(args, list | tuple) else [args]
     return [os.fsdecode(word) for word in words if isinstance(word, str | bytes | os.PathLike)]
 
 
 def adb_commands(argv: list[str]) -> list[AdbCommand]:
-    """The adb calls that a host command makes: one, several in a shell script, or mostly none."""
+    """Returns the adb calls that a host command makes: one, several in a shell script, or mostly none."""
     if not any("adb" in word for word in argv):
         return []
     found = []
@@ -153,7 +153,7 @@ def adb_commands(argv: list[str]) -> list[AdbCommand]:
 
 
 def steps(script: str) -> Iterator[tuple[str, list[str]]]:
-    """Each simple command of a device script, with the folder in which it runs."""
+    """Yields each simple command of a device script, with the folder in which it runs."""
     variables = {"PWD": "/"}
     script = _SUBSTITUTION.sub("${unknown}", _WORKING_FOLDER.sub("${PWD}", script))
     for written in _unwrapped(["sh", "-c", script]):
@@ -180,7 +180,7 @@ def _words_in(word: str, variables: dict[str, str], is_first: bool) -> list[str]
 
 
 def launch_in(script: str) -> Launch | None:
-    """A program of the user's own that is given a `.pte`, or that is named as a runner."""
+    """Returns a program of the user's own that is given a `.pte`, or that is named as a runner."""
     for cwd, (program, *args) in steps(script):
         flags = _flags(args)
         model = flags.get("model_path") or next(
@@ -200,12 +200,14 @@ def _flags(args: list[str]) -> dict[str, str]:
     for arg, following in zip(args, [*args[1:], ""], strict=False):
         if arg.startswith("-"):
             name, equals, value = arg.lstrip("-").partition("=")
-            flags[name] = value if equals else "" if following.startswith("--") else following
+            if not equals and not following.startswith("--"):
+                value = following
+            flags[name] = value
     return flags
 
 
 def _unwrapped(words: list[str]) -> Iterator[list[str]]:
-    """The simple commands behind `sh -c`, `su -c`, `timeout 5`, `A=b` and the like."""
+    """Yields the simple commands behind `sh -c`, `su -c`, `timeout 5`, `A=b` and the like."""
     if words and all(map(_ASSIGNMENT.fullmatch, words)):
         words = ["export", *words]
     while words and (_ASSIGNMENT.fullmatch(words[0]) or os.path.basename(words[0]) in _WRAPPERS):

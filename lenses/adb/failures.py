@@ -27,7 +27,7 @@ _CAUSES = ("adb.wrong-soc", "hazards.")
 
 
 def unreachable(record: Record, severity: Severity) -> Finding | None:
-    """The command never got to the device."""
+    """Returns a finding if the command never got to the device."""
     cause = record.error and record.error.cause
     if cause and cause.type == "FileNotFoundError" and "adb" in cause.message:
         fix = "Install Android's platform tools, or use `observatory.testbed.device()`."
@@ -85,7 +85,7 @@ def pointing_at_a_hazard(
 
 
 def failure(session: Session, record: Record, run: DeviceInference) -> Iterator[Finding]:
-    """Also of a run that is not marked as failed, but in which QNN reported an error."""
+    """Explains a failed run, and also one that is not marked as failed but in which QNN reported an error."""
     failed = record.status == "failed"
     if failed and not run.link_lost and (finding := unreachable(record, "error")):
         yield finding

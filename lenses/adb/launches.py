@@ -12,12 +12,12 @@ from observatory.schema.programs import Program
 
 from .commands import Launch
 from .excerpts import known_dmesg, known_logcat
-from .mirror import DeviceMirror, Finished
+from .mirror import DeviceMirror, FinishedRun
 from .probes import DeviceState, Prober, dmesg_between, logcat_between
-from .pte import Pte, Signature
+from .pte import PushedProgram, Signature
 
 _LINK_LOST = 255
-"""adb's exit code since 2024. Older clients return 0."""
+"""adb has had this exit code for a lost link since 2024. Older clients return 0."""
 # As Linux numbers them, whatever the host is.
 _SIGNALS = {
     1: "HUP",
@@ -33,7 +33,7 @@ _SIGNALS = {
 }
 
 
-class Running:
+class RunInProgress:
     def __init__(
         self, step: Step, launch: Launch, mirror: DeviceMirror, prober: Prober, session: Session, logs: bool
     ) -> None:
@@ -44,7 +44,7 @@ class Running:
         step.live.launch = mirror.launched(launch)
         self._stateful = False
         self._signature = self._describe()
-        self._before = prober.moment(launch.results, logs=logs)
+        self._before = prober.state(launch.results, logs=logs)
         self._data.before = self._before.heat
 
     def _describe(self) -> Signature | None:
@@ -54,8 +54,8 @@ class Running:
         data.has_inputs = bool(self._samples)
         if data.model and data.model not in self._mirror.programs:
             # It was there before the session. Hashing it is slow, so once must do.
-            self._mirror.programs[data.model] = Pte(self._prober.sha256(data.model) or "")
-        pte = self._mirror.programs.get(data.model, Pte(""))
+            self._mirror.programs[data.model] = PushedProgram(self._prober.sha256(data.model) or "")
+        pte = self._mirror.programs.get(data.model, PushedProgram(""))
         data.digest, data.compiled_for, data.context = pte.digest, pte.socs, pte.context
         methods = pte.methods
         if record := program_with(self._session, pte.digest):
@@ -82,7 +82,7 @@ class Running:
         timings = timings_in(log)
         data.latency_ms, data.figures = timings.latency_ms, timings.metrics
         step.save()  # The device may take its time.
-        after = self._prober.moment(launch.results, logs=self._logs, since=before.clock)
+        after = self._prober.state(launch.results, logs=self._logs, since=before.clock)
         data.after = after.heat
         data.logcat = known_logcat(logcat_between(before, after), launch.runner)
         data.dmesg = known_dmesg(dmesg_between(before, after), launch.runner)
@@ -98,7 +98,7 @@ class Running:
             launch.flags.get("warm_up", "0"),
         )
         comparable = not self._stateful or repeats == ("1", "0")
-        run = Finished(
+        run = FinishedRun(
             step.id,
             launch,
             False,
@@ -132,12 +132,7 @@ class Running:
             return ""
         if code == _LINK_LOST:  # The device may be back already.
             return "The runner reported no error, and adb ended as it does when the link drops"
-        if (
-            code == 0
-            and "Start inference" in log
-            and "inference took" not in log.rpartition("Start inference")[2]
-        ):
-            return (
-                "" if self._data.outputs_written else "The runner's log stops in the middle of an inference"
-            )
+        _, started, since = log.rpartition("Start inference")
+        if code == 0 and started and "inference took" not in since and not self._data.outputs_written:
+            return "The runner's log stops in the middle of an inference"
         return ""

@@ -12,16 +12,17 @@ from observatory.schema.device import Identity
 from observatory.schema.handovers import Launched
 
 from .commands import AdbCommand, Launch, absolute, is_within, steps
-from .pte import Pte, Signature, read_pte
+from .pte import PushedProgram, Signature, read_pte
 from .tensors import shapes_in
 
 _RUNS_KEPT = 15
+"""Each kept run holds its inputs, and a pull is almost always of a recent one."""
 _NO_INPUT = (".so", ".ptd", ".model", ".json", ".apk")
 
 
 @dataclass
-class Finished:
-    """A run, kept until another takes its result files over."""
+class FinishedRun:
+    """Holds a run, until another takes its result files over."""
 
     record: int
     launch: Launch
@@ -33,7 +34,7 @@ class Finished:
     samples: list[list[bytes | None]]
     shapes: dict[str, list[list[int]]]
     comparable: bool
-    """False where the outputs are not those of one call for each sample."""
+    """This is False where the outputs are not those of one call for each sample."""
     handed_over: set[object] = field(default_factory=set)
 
     def owns(self, path: str) -> bool:
@@ -49,12 +50,12 @@ class DeviceMirror:
     def __init__(self, budget: int) -> None:
         self.identity: Identity | None = None
         self.asked = 0
-        self.programs: dict[str, Pte] = {}
+        self.programs: dict[str, PushedProgram] = {}
         self.files: dict[str, bytes | None] = {}
         """Contents are kept in memory, up to the budget, since `SimpleADB` deletes its input files at once."""
         self.origins: dict[str, str] = {}
-        """Where on the host each file was pushed from."""
-        self.runs: list[Finished] = []
+        """This says where on the host each file was pushed from."""
+        self.runs: list[FinishedRun] = []
         self._budget = budget
         self._held = 0
 
@@ -72,7 +73,8 @@ class DeviceMirror:
                     absolute(f"{destination}/{inner}"),
                 ]
                 with contextlib.suppress(OSError):
-                    total += self._remember(file, places) if file.is_file() else 0
+                    if file.is_file():
+                        total += self._remember(file, places)
         return total
 
     def _remember(self, file: Path, places: list[str]) -> int:
@@ -126,12 +128,12 @@ class DeviceMirror:
         paths = {side: launch.path(f"{side}_shape_path") or "" for side in ("input", "output")}
         return {side: shapes_in(self.files.get(path)) for side, path in paths.items()}
 
-    def note_run(self, run: Finished) -> None:
+    def note_run(self, run: FinishedRun) -> None:
         if run.ok and run.before is not None and run.before == run.after:
             return  # It touched no result, so those of the earlier runs stand.
         earlier = [it for it in self.runs if not set(it.launch.results) <= set(run.launch.results)]
         self.runs = [*earlier[-_RUNS_KEPT:], run]
 
-    def run_behind(self, path: str) -> Finished | None:
-        """The last run that was to write this file."""
+    def run_behind(self, path: str) -> FinishedRun | None:
+        """Returns the last run that was to write this file."""
         return next((run for run in reversed(self.runs) if run.owns(path)), None)

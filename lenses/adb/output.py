@@ -12,28 +12,30 @@ if TYPE_CHECKING:
     from observatory.lens_internals import Line
 
 _LONGEST_KEPT = 2**16
+"""Generated text and an unfinished line are held in memory, and a runner may print without end."""
 _MOST_HELD = 1000
+"""Lines that may turn out to be a crash report are held, and a report is shorter than this."""
 _COMPLAINT = re.compile(r"error|fail|cannot|could not|unable|invalid|usage", re.IGNORECASE)
 
 
 class OutputFilter:
     def __init__(self, generates_text: bool) -> None:
         self.text = ""
-        """What a language model wrote. It is shown, and never stored."""
+        """This is what a language model wrote. It is shown, and never stored."""
         self.ends_in_a_complaint = False
         self._generates_text = generates_text
         self._sieve = Sieve()
         self._stored = 0
         self._unfinished = ""
         self._held: list[Line] = []
-        """Lines that look like errors, and are a model's words unless the run ends with them."""
+        """These are lines that look like errors, and are a model's words unless the run ends with them."""
 
     @property
     def lines_not_stored(self) -> int:
         return self._sieve.lines_read - self._stored
 
     def logged(self, output: str) -> str:
-        """What may be stored of some more output."""
+        """Returns what may be stored of some more output."""
         *raws, unfinished = (self._unfinished + output).split("\n")
         self._unfinished = unfinished[-_LONGEST_KEPT:]
         if self._generates_text:
@@ -43,7 +45,7 @@ class OutputFilter:
         return self._joined([line for line in self._sieve.sift(raws) if line.raw])
 
     def rest(self) -> str:
-        """What may be stored now that the output has ended."""
+        """Returns what may be stored now that the output has ended."""
         logged = self.logged("\n") if self._unfinished else ""
         return logged + self._joined(without_generated_text([GENERATOR_STARTS, *self._held]))
 

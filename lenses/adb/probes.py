@@ -25,6 +25,7 @@ _TEMPERATURE = re.compile(r"mValue=(-?[\d.]+), mType=(-?\d+)")
 _LOGCAT_STAMP = re.compile(r"\s*(\d+\.\d+) ")
 _KERNEL_STAMP = re.compile(r"(?:<\d+>)?\[\s*(\d+\.\d+)\]")
 _KERNEL_LINES = 2000
+"""The kernel's log cannot be asked for by time, so enough of its end is read to cover a run."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class ProbeOutput:
         return self.text if self.ok and self.text else None
 
     @property
-    def excuse(self) -> str:
+    def why_unavailable(self) -> str:
         return self.text.partition("\n")[0][:200] or "the device gave no answer"
 
 
@@ -45,21 +46,21 @@ class ProbeOutput:
 class ProbeReply:
     answers: dict[str, ProbeOutput]
     silence: str
-    """Why the device did not answer, or empty if it did."""
+    """This says why the device did not answer, or empty if it did."""
     timed_out: bool
 
 
 @dataclass
 class DeviceState:
-    """A device just before or just after a run."""
+    """Describes a device just before or just after a run."""
 
     silence: str
-    """Why the device did not answer, or empty if it did."""
+    """This says why the device did not answer, or empty if it did."""
     clock: float | None
     boot: str | None
     heat: Heat
     files: dict[str, str] | None
-    """The size and time of each result file."""
+    """This has the size and time of each result file."""
     kernel: ProbeOutput
     logcat: ProbeOutput
     timed_out: bool = False
@@ -74,7 +75,7 @@ class Prober:
         self._client, self._env, self._cwd, self._seconds = client, env, cwd, seconds
 
     def ask(self, **questions: str) -> ProbeReply:
-        """Several commands in one call."""
+        """Runs several commands in one call of adb."""
         # Always `adb shell`: `adb logcat` waits for ever for a device that is offline.
         script = "; ".join(f"{command} 2>&1; echo {_MARK}$?" for command in questions.values())
         timed_out = False
@@ -120,21 +121,21 @@ class Prober:
     def files(self, patterns: list[str]) -> dict[str, str] | None:
         return _files_in(self.ask(files=_listing(patterns)).answers["files"])
 
-    def moment(self, patterns: list[str], *, logs: bool, since: float | None = None) -> DeviceState:
-        """With `since`, the end of a run that began then on the device's clock."""
-        state = {
+    def state(self, patterns: list[str], *, logs: bool, since: float | None = None) -> DeviceState:
+        """Reads the device's state. With `since`, it is the end of a run that began then on the device's clock."""
+        questions = {
             "boot": "cat /proc/sys/kernel/random/boot_id",
             "files": _listing(patterns),
             **_HEAT,
         }
         if logs:
-            state["kernel"] = f"dmesg 2>&1 | tail -n {1 if since is None else _KERNEL_LINES}"
+            questions["kernel"] = f"dmesg 2>&1 | tail -n {1 if since is None else _KERNEL_LINES}"
         clock = {"clock": "date +%s.%N"}
         if logs and since is not None:
             # The decimal point matters: logcat takes digits alone as a number of lines.
             clock["logcat"] = f"logcat -d -v threadtime -v epoch -v usec -T {since:.6f}"
         # The clock is read as near to the run as can be.
-        reply = self.ask(**(state | clock if since is None else clock | state))
+        reply = self.ask(**(questions | clock if since is None else clock | questions))
         answers = reply.answers
         unasked = ProbeOutput(
             "the device's clock could not be read" if logs else "switched off by adb.logs", False
@@ -188,7 +189,7 @@ def heat_in(thermal: str, battery: str) -> Heat:
 
 def logcat_between(before: DeviceState, after: DeviceState) -> LogExcerpt:
     if not after.logcat.ok or before.clock is None:
-        return LogExcerpt(unavailable=after.silence or after.logcat.excuse)
+        return LogExcerpt(unavailable=after.silence or after.logcat.why_unavailable)
     # A clock that gives whole seconds may be most of one behind.
     end = float("inf") if after.clock is None else after.clock + after.clock.is_integer()
     stamped = ((_LOGCAT_STAMP.match(line), line) for line in after.logcat.text.splitlines())
@@ -201,6 +202,6 @@ def dmesg_between(before: DeviceState, after: DeviceState) -> LogExcerpt:
     last = _KERNEL_STAMP.match(before.kernel.text)
     stamped = [(_KERNEL_STAMP.match(line), line) for line in after.kernel.text.splitlines()]
     if last is None or not any(stamp for stamp, _ in stamped):
-        return LogExcerpt(unavailable=after.silence or after.kernel.excuse)
+        return LogExcerpt(unavailable=after.silence or after.kernel.why_unavailable)
     start = float(last[1]) if before.boot == after.boot else -1
     return LogExcerpt("\n".join(line for stamp, line in stamped if stamp and float(stamp[1]) > start))

@@ -19,18 +19,18 @@ class Signature:
 
 
 @dataclass
-class Pte:
+class PushedProgram:
     digest: str
     methods: list[Signature] = field(default_factory=list)
     socs: list[str] = field(default_factory=list)
     context: int | None = None
 
 
-def read_pte(path: Path) -> Pte:
-    """Of a damaged file, only the digest. The runner will say what is wrong with it."""
+def read_pte(path: Path) -> PushedProgram:
+    """Reads a program. Of a damaged file it gives only the digest, and the runner will say what is wrong."""
     try:
         program, _ = pte.read_pte(path)
     except (OSError, ObservatoryError):
-        return Pte(pte.digest_of(path))
+        return PushedProgram(pte.digest_of(path))
     methods = [Signature(name, method.inputs, method.outputs) for name, method in program.methods.items()]
-    return Pte(pte.digest_of(path), methods, program.socs, context_of(program.constants))
+    return PushedProgram(pte.digest_of(path), methods, program.socs, context_of(program.constants))

@@ -13,16 +13,18 @@ from observatory.schema.device import Command
 from observatory.schema.handovers import PulledETDump, Run
 
 from .commands import AdbCommand, absolute
-from .mirror import DeviceMirror, Finished
+from .mirror import DeviceMirror, FinishedRun
 from .probes import Prober
 from .tensors import decode
 
 _OUTPUTS_DESCRIBED = 32
+"""One pull may fetch the outputs of a whole data set, and its record must stay small."""
 _STALE_NAMED = 50
+"""A finding names only a few stale files, and the record must stay small."""
 
 
 class Pull:
-    """Made before the command runs, since where files land depends on which folders exist then."""
+    """Describes a pull. It is made before the command runs, since where files land depends on which folders exist."""
 
     def __init__(self, command: AdbCommand, cwd: Path) -> None:
         *sources, destination = command.operands if len(command.operands) > 1 else [*command.operands, "."]
@@ -33,7 +35,7 @@ class Pull:
         }
 
     def files(self) -> Iterator[tuple[str, Path]]:
-        """Each file's path on the device and on the host."""
+        """Yields each file's path on the device and on the host."""
         for remote, local in self.places.items():
             for file in sorted(local.rglob("*")) if local.is_dir() else [local]:
                 if file.is_file():
@@ -43,7 +45,7 @@ class Pull:
         """Fills in `data`, and returns what other lenses are handed."""
         files = dict(self.files())
         data.bytes = sum(file.stat().st_size for file in files.values())
-        by_run: dict[int, tuple[Finished, dict[str, Path]]] = {}
+        by_run: dict[int, tuple[FinishedRun, dict[str, Path]]] = {}
         for remote in self.places:  # Also where the folder is empty.
             if run := mirror.run_behind(f"{remote}/*"):
                 by_run[run.record] = run, {}
@@ -72,7 +74,7 @@ class Pull:
         return {"runs": runs, "etdumps": etdumps}
 
 
-def _paired(run: Finished, fresh: dict[str, Path], data: Command) -> Iterator[Run]:
+def _paired(run: FinishedRun, fresh: dict[str, Path], data: Command) -> Iterator[Run]:
     signature = run.signature
     if signature is None or "torch" not in sys.modules:  # With no torch there is no model to compare with.
         return
@@ -106,5 +108,5 @@ def _paired(run: Finished, fresh: dict[str, Path], data: Command) -> Iterator[Ru
             yield Run(run.record, run.program, signature.name, inputs, outputs, run.record)
 
 
-def _shape(run: Finished, side: str, index: int) -> list[int] | None:
+def _shape(run: FinishedRun, side: str, index: int) -> list[int] | None:
     return next(iter(run.shapes[side][index:]), None)

@@ -24,7 +24,7 @@ from observatory.lens import Call
 
 _PROGRAM = str(Path(__file__).with_name("relay_process.py"))
 _PATIENCE = 5.0
-"""Seconds to wait for a relay that does not answer, as when it has been stopped."""
+"""A relay that does not answer, as when it has been stopped, is given this many seconds."""
 
 _reports: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -56,7 +56,7 @@ class Relay:
                 _close(*owned)
 
     def wait(self) -> None:
-        """Until all that the child has written is passed on. What its own children write later goes unheard."""
+        """Waits until all that the child has written is passed on. What its own children write later goes unheard."""
         for report, _ in self._listeners:
             with contextlib.suppress(OSError):
                 report.shutdown(socket.SHUT_WR)
@@ -65,7 +65,7 @@ class Relay:
             report.close()
 
     def _tap(self, targets: Iterable[int]) -> dict[int, int]:
-        """For each target, a descriptor that leads to it through the relay."""
+        """Returns, for each target, a descriptor that leads to it through the relay."""
         taps: dict[int, int] = {}
         theirs: list[int] = []
         reports = []

@@ -12,7 +12,9 @@ import signal
 import sys
 
 _WHOLE_PIPE = 2**20
+"""Linux lets a pipe hold this much by default at most, so one read empties it."""
 _SLOW_READER_SECONDS = 0.1
+"""A target that takes nothing for this long is not being read, and must not hold up the caller's wait."""
 
 
 def relay(source: int, target: int, report: int) -> None:
@@ -45,7 +47,7 @@ def _ready(reads: list[int], writes: list[int], seconds: float | None = None) ->
 
 
 def _write_some(target: int, data: memoryview) -> memoryview:
-    """No more than a writable pipe is sure to take without blocking."""
+    """Writes no more than a writable pipe is sure to take without blocking, and returns the rest."""
     with contextlib.suppress(BlockingIOError):
         return data[os.write(target, data[: select.PIPE_BUF]) :]
     return data

@@ -34,7 +34,7 @@ _BACKEND = "executorch.exir.backend"
 
 
 class DelegationLens(Lens):
-    """Each partitioner's choices, and each delegate's compilation."""
+    """Records each partitioner's choices, and each delegate's compilation."""
 
     name = "delegation"
     aims: ClassVar = {
@@ -47,7 +47,7 @@ class DelegationLens(Lens):
     order = -5
 
     _support: object = None
-    """What the partitioner at work asks whether a node is supported."""
+    """The partitioner at work asks this object whether a node is supported."""
 
     @hook(f"{_BACKEND}.partitioner:Partitioner.__call__")
     def partition(self, call: Call) -> Hook:

@@ -13,6 +13,7 @@ from observatory.schema.graph import family_of
 from observatory.schema.work import delegate_of, work
 
 _LOWERINGS_JUDGED = 20
+"""Each lowering's graphs are decoded whenever findings are read, and a sweep may make hundreds."""
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Split:
     partitioners: list[str]
     partitions: list[Partition]
     fallbacks: list[Fallback]
-    """The largest share of the work first."""
+    """The largest share of the work comes first."""
 
     @property
     def cpu_share(self) -> float:
@@ -49,7 +50,7 @@ class Split:
 
 
 def final_splits(session: Session) -> Iterator[Split]:
-    """Of each lowering that used a partitioner, unless another partitioner then went on with its result."""
+    """Yields the splits of each lowering with a partitioner, unless another one then went on with its result."""
     roots = list(dict.fromkeys(record.root for record in session.find(PARTITION)))[-_LOWERINGS_JUDGED:]
     continued = {earlier.id for root in roots for earlier in root.lineage()}
     for root in roots:

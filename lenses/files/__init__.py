@@ -23,7 +23,7 @@ from . import findings, views
 
 
 class FilesLens(Lens):
-    """What `observatory inspect` was given: each `.pte`, `.ptd`, ETDump and log."""
+    """Records what `observatory inspect` was given: each `.pte`, `.ptd`, ETDump and log."""
 
     name = "files"
 

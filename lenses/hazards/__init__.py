@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -56,14 +55,14 @@ class HazardsLens(Lens):
     @dataclass
     class Config:
         rules: Sequence[Rule] = ()
-        """Rules of your own, beside the built-in ones."""
+        """These rules of your own apply beside the built-in ones."""
 
     def __init__(self) -> None:
         self._added: dict[str, Rule] = {}
 
     @action
     def add_hazard(self, rule: Rule) -> None:
-        """Check later lowerings against one more rule. One with the same name is replaced."""
+        """Checks later lowerings against one more rule. One with the same name is replaced."""
         if not isinstance(rule, Rule):
             raise ObservatoryError(f"add_hazard takes an observatory.lenses.hazards.Rule, not {rule!r}.")
         self._added[rule.name] = rule
@@ -161,11 +160,9 @@ def _candidates(lowering: Step) -> Iterator[Candidate]:
         graph = lowering.graphs[method]
         for node in graph:
             if node.role == "op":
-                lowered = functools.reduce(
-                    lambda owner, name: getattr(owner, name, None),
-                    filter(None, node.body.split("/")),
-                    getattr(program, "graph_module", program),
-                )
+                lowered = getattr(program, "graph_module", program)
+                for name in filter(None, node.body.split("/")):
+                    lowered = getattr(lowered, name, None)
                 backend = getattr(lowered, "backend_id", "")
                 yield Candidate(
                     node, graph, method, backend, options_of(backend, getattr(lowered, "compile_specs", ()))

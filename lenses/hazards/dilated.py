@@ -20,7 +20,7 @@ _FP16_BYTES = 2
 
 
 def _window(found: Candidate) -> tuple[int, list[int]] | None:
-    """The input channels and the extents of a dilated convolution."""
+    """Returns the input channels and the extents of a dilated convolution."""
     arguments, weight = found.node.arguments, found.graph.argument(found.node, "weight")
     if weight is None or arguments["transposed"] or max(arguments["dilation"]) == 1:
         return None
@@ -90,7 +90,7 @@ DILATED_FP16_CONVOLUTION = Rule(
 
 
 def split_input_channels(convolution: torch.nn.Conv2d, parts: int = 2) -> torch.nn.Module:
-    """A module that computes what `convolution` does, as the sum of `parts` narrower convolutions."""
+    """Returns a module that computes what `convolution` does, as the sum of `parts` narrower convolutions."""
     from .summed import SummedSlices
 
     return SummedSlices(convolution, parts)

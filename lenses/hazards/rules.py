@@ -11,15 +11,15 @@ from observatory.lens import Graph, Node
 
 @dataclass(frozen=True)
 class Candidate:
-    """One operator of a lowered program."""
+    """Describes one operator of a lowered program."""
 
     node: Node
     graph: Graph
     method: str
     backend: str
-    """Such as `QnnBackend`; empty on the CPU."""
+    """This is a name such as `QnnBackend`, and is empty on the CPU."""
     options: dict[str, Any]
-    """Its delegate's compile options, as the delegation lens lists them."""
+    """These are its delegate's compile options, as the delegation lens lists them."""
 
 
 @dataclass(frozen=True)
@@ -36,4 +36,4 @@ class Rule:
     error_codes: Sequence[int] = ()
     """A device run that fails with one of these is traced to the match."""
     advice: Callable[[Candidate], str] | None = None
-    """What to add to the workaround for one match, such as code."""
+    """This gives what to add to the workaround for one match, such as code."""

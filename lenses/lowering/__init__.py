@@ -34,7 +34,7 @@ from .kernels import missing_kernels
 
 
 class LoweringLens(Lens):
-    """Each lowering call, and the node at which one failed."""
+    """Records each lowering call, and the node at which one failed."""
 
     name = "lowering"
     provides = (LOWERING,)

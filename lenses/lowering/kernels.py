@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Graph, Node, Record, isolated
+from observatory.pipeline.running import operators_with_kernels
 from observatory.schema.lowering import QUANTIZATION_NAMESPACES, MissingKernels
 from observatory.schema.programs import PROGRAM
 from observatory.schema.work import delegate_of
 
 _SECONDS = 30
+"""The worker only has to import the runtime and list its kernels, so this limit stops a hang."""
 
 
 def missing_kernels(failed: Record) -> MissingKernels:
@@ -28,7 +30,7 @@ def missing_kernels(failed: Record) -> MissingKernels:
 
 
 def _last_graphs(record: Record) -> dict[str, Graph]:
-    """By method, as the last pass before the failure left them."""
+    """Returns the graphs by method, as the last pass before the failure left them."""
     found: dict[str, Graph] = {}
     for child in record.children:
         if child.kind in ("pass", "pipeline") or child.status == "failed":
@@ -38,9 +40,8 @@ def _last_graphs(record: Record) -> dict[str, Graph]:
 
 def _lacking(ops: list[str], is_partitioned: bool) -> Iterator[str]:
     import torch
-    from executorch.runtime import Runtime
 
-    kernels = {name.partition(".")[0] for name in Runtime.get().operator_registry.operator_names}
+    kernels = operators_with_kernels()
     decomposed = torch.export.default_decompositions()
     for op in ops:
         namespace, name, overload = op.split(".")

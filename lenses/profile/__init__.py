@@ -39,11 +39,13 @@ from .mapping import place
 
 _ON_THE_HOST = "a run on the host"
 _RUNS_READ = 21
+"""Twenty runs give a steady median, and one more is dropped as the warm-up."""
 _PROFILES_READ = 200
+"""Each profile is decoded whenever findings are read, and a loop may pull one for every run."""
 
 
 class ProfileLens(Lens):
-    """ETDumps that are pulled from a device, attached, or made on the host on request."""
+    """Reads ETDumps that are pulled from a device, attached, or made on the host on request."""
 
     name = "profile"
     needs = (PROGRAM,)
@@ -51,13 +53,13 @@ class ProfileLens(Lens):
     @dataclass
     class Config:
         host: bool = False
-        """Profile each program that runs on the host, on its first inputs."""
+        """With this, each program that runs on the host is profiled on its first inputs."""
         runs: int = 6
-        """Runs of a profile on the host."""
+        """A profile on the host has this many runs."""
         seconds: float = 300.0
-        """The time limit of a profile on the host."""
+        """A profile on the host may take this long."""
         ns_per_tick: float = 1.0
-        """The length of a tick of the runtime's clock. Linux, Android and macOS count nanoseconds."""
+        """A tick of the runtime's clock has this many nanoseconds. Linux, Android and macOS count single ones."""
 
     def __init__(self) -> None:
         self._loaded: tuple[str, bytes | Path] | None = None
@@ -102,7 +104,7 @@ class ProfileLens(Lens):
     def profile(
         self, pte: Any = None, inputs: Sequence[Any] | None = None, method: str = "forward"
     ) -> Record:
-        """Time each operator of a program on the host, in a worker process.
+        """Times each operator of a program on the host, in a worker process.
 
         `pte` is a path, bytes or the result of `to_executorch()`. With no arguments, the program that was
         loaded last is run on the first inputs that it was given.
@@ -118,7 +120,7 @@ class ProfileLens(Lens):
 
     @action
     def attach_etdump(self, path: str | os.PathLike[str], pte: Any = None) -> Record:
-        """Add an ETDump from anywhere. Without `pte`, the newest program of the session that fits is taken."""
+        """Adds an ETDump from anywhere. Without `pte`, the newest program of the session that fits is taken."""
         file = Path(path).expanduser()
         if not file.is_file():
             raise ObservatoryError(f"There is no file {path}.")
@@ -183,7 +185,10 @@ class ProfileLens(Lens):
             ]
             for profile in {it.data["method"]: it for it in about}.values():
                 read = profile.read(Profile)
-                yield from [views.overlay(read)] if record.kind == PROGRAM else views.profile_views(read)
+                if record.kind == PROGRAM:
+                    yield views.overlay(read)
+                else:
+                    yield from views.profile_views(read)
 
     def spans(self, session: Session) -> Iterator[Span]:
         for record, profile in _profiles(session):

@@ -29,10 +29,11 @@ from .findings import STATE_LOST, initializing, lost_buffers, lost_state, memory
 from .views import program_scores, program_views
 
 _SIZE_TOLERANCE = 0.02
+"""Padding and names move a size a little between any two builds, which is no regression."""
 
 
 class ProgramLens(Lens):
-    """Each `to_executorch`: sizes, operators, inputs, outputs and the memory plan."""
+    """Records each `to_executorch`, with its sizes, operators, inputs, outputs and memory plan."""
 
     name = "program"
     aims: ClassVar = {"program.memory-for-bounds": Aim.SMALL}

@@ -22,6 +22,7 @@ from observatory.lens import (
     counted,
     hook,
 )
+from observatory.pipeline import MOST_CALLS, is_sampled_call
 from observatory.schema.handovers import Run
 from observatory.schema.quantization import (
     CONVERT,
@@ -43,12 +44,12 @@ if TYPE_CHECKING:
 _PT2E = "torchao.quantization.pt2e.quantize_pt2e"
 # Every GraphModule has a class of its own, whose calls all pass through this attribute.
 _EVERY_CALL = "_wrapped_call"
-_FIRST_CALLS = 16
 _BYTES_HANDED_OVER = 64 * 2**20
+"""Calibration batches are copied for trials, and large ones stop being copied at this total."""
 
 
 class QuantizationLens(Lens):
-    """Prepare, calibration and convert, and `quantize_`; each tensor's scale, and what is wrong with it."""
+    """Records prepare, calibration, convert and `quantize_`, with each tensor's scale and what is wrong with it."""
 
     name = "quantization"
     aims: ClassVar = {
@@ -71,7 +72,7 @@ class QuantizationLens(Lens):
         self._watched: dict[type, weakref.ref[Any]] = {}
         self._calibrations: dict[type, Step] = {}
         self._inputs: dict[tuple[int, str], list[InputWatch]] = {}
-        """For a program's method, each quantized input that is still unreported."""
+        """For a program's method, this has each quantized input that is still unreported."""
         self._calls: Counter[tuple[int, str]] = Counter()
         self._misfits: list[InputRange] = []
 
@@ -100,7 +101,7 @@ class QuantizationLens(Lens):
             )
             step.consumes(prepared)
             step.begin()
-        _hand_over(step, call.args[1:], call.kwargs)
+        _copy_batch(step, call.args[1:], call.kwargs)
         try:
             yield
         except BaseException as error:
@@ -156,8 +157,7 @@ class QuantizationLens(Lens):
         for run in step.live.runs:
             key = run.program or 0, run.method
             self._calls[key] += 1
-            count = self._calls[key]
-            if run.program and (count <= _FIRST_CALLS or not count & (count - 1)):
+            if run.program and is_sampled_call(self._calls[key]):
                 self._check_inputs(key, run)
 
     def _check_inputs(self, key: tuple[int, str], run: Run) -> None:
@@ -217,12 +217,12 @@ class QuantizationLens(Lens):
         return views.metrics(session)
 
 
-def _hand_over(step: Step, args: Any, kwargs: Any) -> None:
+def _copy_batch(step: Step, args: Any, kwargs: Any) -> None:
     import torch
     from torch.utils._pytree import tree_leaves, tree_map_only
 
     batches = step.live.batches
-    if len(batches) < _FIRST_CALLS:
+    if len(batches) < MOST_CALLS:
         size = sum(leaf.nbytes for leaf in tree_leaves((args, kwargs)) if type(leaf) is torch.Tensor)
         if size * len(batches) < _BYTES_HANDED_OVER:
             step.live.batches = [

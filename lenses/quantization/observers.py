@@ -18,15 +18,19 @@ _ERASED_LEVELS = 2.5
 _SPOILED_INPUT_DB = 15.0
 """Of the 8 bits or more that an input has, fewer than three are left."""
 _FEWEST_CLIPPED = 0.05
+"""Clipping is blamed only where it hits a twentieth of the values, since any calibration clips a few."""
 _CLIPPED_BY_CHANCE = 7
 """Any calibration misses the tails, so this many values just outside its range show nothing."""
 _VALUES_POOLED = 64
+"""Calls with fewer values than this are pooled, until there are enough to judge."""
 _WASTED_RANGE = 16
+"""Inputs that span only a sixteenth of the calibrated range waste four bits."""
 _VALUES_LOOKED_AT = 2**16
+"""A large input is sampled, so that watching it costs next to nothing."""
 
 
 def observed(prepared: Any) -> list[Tensor]:
-    """Call it before `convert_pt2e`, which removes the observers."""
+    """Reads the observers. This must come before `convert_pt2e`, which removes them."""
     inputs = [node for node in prepared.graph.nodes if node.op == "placeholder"]
     tensors = []
     for node in prepared.graph.nodes:
@@ -68,7 +72,7 @@ def _count_erased(tensor: Tensor, weight: Any, observer: Any) -> None:
 
 
 def add_scales(tensors: list[Tensor], converted: Any) -> None:
-    """From the graph, since asking a histogram observer again would take as long as the conversion."""
+    """Takes the scales from the graph, since asking a histogram observer again takes as long as the conversion."""
     by_node: dict[str | None, Any] = {}
     by_reader: dict[str, list[Any]] = {}
     for node in converted.graph.nodes:
@@ -97,17 +101,15 @@ def in_float(converted: Any) -> list[str]:
         is_float = isinstance(values, (list, tuple)) and any(
             torch.is_tensor(it) and it.is_floating_point() for it in values
         )
-        is_operator = hasattr(node.target, "_schema") and node.target.namespace not in (
-            "quantized_decomposed",
-            "torchao",
-        )
-        return (
-            is_float
-            and is_operator
-            and not getattr(node.meta.get("quantization_annotation"), "_annotated", False)
-        )
+        quantizing = ("quantized_decomposed", "torchao")
+        is_operator = hasattr(node.target, "_schema") and node.target.namespace not in quantizing
+        return is_float and is_operator and not _is_annotated(node)
 
     return [node.name for node in converted.graph.nodes if is_passed_over(node)]
+
+
+def _is_annotated(node: Any) -> bool:
+    return getattr(node.meta.get("quantization_annotation"), "_annotated", False)
 
 
 class InputWatch:
@@ -147,24 +149,18 @@ class InputWatch:
 
 
 def failure_in(prepared: Any, error: BaseException) -> dict[str, Any]:
-    """The node that was running. The generated `forward` has a line for each, which begins with its name."""
-    nodes, lines = (
-        {node.name: node for node in prepared.graph.nodes},
-        traceback.extract_tb(error.__traceback__),
-    )
+    """Names the node that was running. The generated `forward` has a line for each, which begins with its name."""
+    nodes = {node.name: node for node in prepared.graph.nodes}
+    lines = traceback.extract_tb(error.__traceback__)
     running = (nodes.get((it.line or "").partition(" = ")[0]) for it in lines if it.name == "forward")
     if (node := next(filter(None, running), None)) is None:
         return {}
     if node.op != "call_module" or not node.all_input_nodes:
         return {"failed_at": where_of(node)}
     given = node.all_input_nodes[0]
-    annotated = [
-        it
-        for it in (*node.users, given)
-        if getattr(it.meta.get("quantization_annotation"), "_annotated", False)
-    ]
+    annotated = filter(_is_annotated, (*node.users, given))
     dtype = dtype_name(getattr(given.meta.get("val"), "dtype", ""))
     return {
-        "failed_at": where_of(next(iter(annotated), given)),
+        "failed_at": where_of(next(annotated, given)),
         "observed": f"It failed in the observer that the quantizer put on the {dtype} tensor `{given.name}`.",
     }

@@ -58,7 +58,7 @@ def unused_findings(session: Session, converts: list[Record]) -> Iterator[Findin
 class LowerConverted(Edit):
     lowering: Invocation
     export: Invocation
-    """Of the float model. The converted one is exported as that was."""
+    """This is the float model's export. The converted one is exported as that was."""
     convert: Invocation
 
     def apply(self, pipeline: Pipeline) -> Pipeline:
@@ -95,19 +95,17 @@ def _is_quantized(graph: Graph) -> bool:
 
 
 def _weights(record: Record) -> set[tuple[str, str]]:
-    """Of the first export behind a record: two exports of one model have the same."""
+    """Returns the weights of the first export behind a record. Two exports of one model have the same."""
     exports = [it for it in (*record.children, *record.lineage()) if it.kind == "export"]
     first = min(exports, key=lambda it: it.id, default=None)
     return {(node.label, node.shape) for node in (first and first.graph) or () if node.role == "weight"}
 
 
 def _float_lowerings(session: Session, converts: list[Record]) -> Iterator[tuple[Record, Record]]:
-    """Each conversion whose float model was lowered in its place, with that lowering."""
-    lowerings = (
-        [record for record in session.find("lowering", status="ok") if record.parent is None]
-        if converts
-        else []
-    )
+    """Yields each conversion whose float model was lowered in its place, with that lowering."""
+    if not converts:
+        return
+    lowerings = [record for record in session.find("lowering", status="ok") if record.parent is None]
     quantized = [it for it in lowerings if any(map(_is_quantized, it.graphs.values()))]
     for convert in converts:
         if (
@@ -117,4 +115,5 @@ def _float_lowerings(session: Session, converts: list[Record]) -> Iterator[tuple
         ):
             continue
         later = (it for it in lowerings if it.id > convert.id and convert not in it.lineage())
-        yield from [(convert, it) for it in later if _weights(it) == _weights(convert)][:1]
+        if lowering := next((it for it in later if _weights(it) == _weights(convert)), None):
+            yield convert, lowering

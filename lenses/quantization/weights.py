@@ -14,10 +14,11 @@ from observatory.schema.gaps import sqnr_of
 from observatory.schema.quantization import FILTERED_OUT, NO_CONFIG_FOR_IT, Weight
 
 _VALUES_MEASURED = 2**17
+"""So many values of each weight are enough for its SQNR, and copying them costs little."""
 
 
 class WeightsBefore:
-    """Take it before the call. It copies only a few rows, so that `quantize_` still frees the float weights."""
+    """Notes the weights before `quantize_`. It copies only a few rows, so that the float weights are still freed."""
 
     def __init__(self, model: object) -> None:
         self._before = {
@@ -98,9 +99,8 @@ def _describe(weight: Weight, tensor: Any, rows: Tensor) -> None:
     weight.activations = (
         _named(dynamic) if dynamic else "dynamic" if getattr(tensor, "act_quant_kwargs", None) else "float"
     )
-    with contextlib.suppress(
-        NotImplementedError, AssertionError, RuntimeError
-    ):  # A class that cannot be sliced.
+    # Not every one of torchao's classes can be sliced.
+    with contextlib.suppress(NotImplementedError, AssertionError, RuntimeError):
         error = _rows(tensor).dequantize().to(rows.device).double() - rows.double()
         weight.sqnr = sqnr_of(float(rows.double().square().sum()), float(error.square().sum()))
 

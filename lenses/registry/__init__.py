@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from observatory.backends.qnn import qnn_options
+from observatory.formats.compile_specs import QNN_KEY, options_in
 from observatory.lens import Call, Finding, Hook, Lens, Record, Session, View, hook, plain
 from observatory.lens_internals import method_at_hand
 from observatory.pipeline import options_of
@@ -27,7 +27,7 @@ _ASKERS = {
 
 
 class RegistryLens(Lens):
-    """Which QnnManager each compile spec was given."""
+    """Records which QnnManager each compile spec was given."""
 
     name = "registry"
 
@@ -39,7 +39,7 @@ class RegistryLens(Lens):
     def lookup(self, call: Call) -> Hook:
         held = call.instance._registry
         earlier = set(map(id, held.values()))
-        asked = qnn_options(bytes(call.argument(1, "option")))
+        asked = options_in(QNN_KEY, bytes(call.argument(1, "option")))
         lookup = Lookup(self._asker(), asked)
         with self.step("edge", "manager lookup", lookup, kind=LOOKUP) as step:
             manager = yield
@@ -97,7 +97,7 @@ class RegistryLens(Lens):
 
 
 def _in_words(key: Any) -> str:
-    """Whatever the installed registry makes its keys of."""
+    """Describes a key, whatever the installed registry makes its keys of."""
     if isinstance(key, tuple):
         return f"({', '.join(map(_in_words, key))})"
     return f"options {hashlib.sha256(key).hexdigest()[:8]}" if isinstance(key, bytes) else str(plain(key))

@@ -45,16 +45,22 @@ from .outputs import OutputWatch, output_findings
 
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
 _REPLAY_SECONDS = 15
+"""The user's exception waits while its call is repeated for the native log."""
 _REPLAYS_PER_PROGRAM = 3
+"""A loop may fail in every call, and the first few logs say it all."""
 _FAILURES_EXPLAINED = 50
+"""A loop may fail thousands of times, and each failure's log is parsed whenever findings are read."""
 _PROGRAMS_WATCHED = 8
+"""A sweep may load hundreds of programs, and only the recent ones are still being called."""
 _RUNS_IN_METRICS = 2000
+"""The latest so many calls give a steady median, and reading a longer loop would be slow."""
 _FORMS_KEPT = 64
+"""With dynamic sizes every call may have a form of its own, so the cache is bounded."""
 
 
 @dataclass
 class _Loaded:
-    """What is known of a live program or method."""
+    """Holds what is known of a live program or method."""
 
     digest: str = ""
     program: int | None = None
@@ -63,9 +69,9 @@ class _Loaded:
     instance: int = 0
     load: int = 0
     writes_inputs: frozenset[str] = frozenset()
-    """The methods that do."""
+    """These methods write to their inputs."""
     native: Any = None
-    """The pybind program, from which the worker can load a method afresh."""
+    """This is the pybind program, from which the worker can load a method afresh."""
     replays: Iterator[int] = field(default_factory=itertools.count)
     forms: dict[Hashable, Repeated] = field(default_factory=dict)
 
@@ -76,7 +82,7 @@ class _Loaded:
     def data_for(
         self, form: Hashable, inputs: Sequence[Any], outputs: Sequence[Any] | None = None
     ) -> Repeated:
-        """Of an inference. The calls of a loop have a few forms between them."""
+        """Returns an inference's data, which is shared, as the calls of a loop have only a few forms between them."""
         key = self.method, outputs is None, form
         if (data := self.forms.get(key)) is None:
             if len(self.forms) >= _FORMS_KEPT:
@@ -88,7 +94,7 @@ class _Loaded:
 
 
 class RuntimeLens(Lens):
-    """Each load and each `Method.execute`, and why one failed."""
+    """Records each load and each `Method.execute`, and explains why one failed."""
 
     name = "runtime"
     provides = ("load", "inference")
@@ -106,18 +112,10 @@ class RuntimeLens(Lens):
     @hook("executorch.runtime:Runtime.load_program")
     @hook(f"{_BINDINGS}:_load_for_executorch", f"{_BINDINGS}:_load_for_executorch_from_buffer", optional=True)
     def load_program(self, call: Call) -> Hook:
-        pte = (
-            call.args[0]
-            if call.args
-            else next(
-                (
-                    call.kwargs[key]
-                    for key in ("data", "program_path", "path", "buffer")
-                    if key in call.kwargs
-                ),
-                None,
-            )
+        by_name = (
+            call.kwargs[key] for key in ("data", "program_path", "path", "buffer") if key in call.kwargs
         )
+        pte = call.args[0] if call.args else next(by_name, None)
         loaded = self._identify(pte)
         with self._step("runtime.load_program", LOAD, loaded) as step:
             step.data["with_data"] = any(call.argument(1, name) for name in ("data_path", "data_map_buffer"))

@@ -35,7 +35,7 @@ _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
 _CAUSES = ("capture.dynamic", "calling.", "generation.", "accuracy.assumption")
 _CAUSES_AT_LOAD = ("quantization.shared-layer", "quantization.uncalibrated")
-"""They leave a graph that a delegate accepts at lowering and refuses to build."""
+"""These faults leave a graph that a delegate accepts at lowering and refuses to build."""
 _LAYOUT = re.compile(r"layout|dim.order|contiguous", re.IGNORECASE)
 
 
@@ -135,15 +135,12 @@ def _wrong_inputs(record: Record, program: Record | None) -> Iterator[Finding]:
 
 
 def _fault(index: int, given: Value, wanted: Value, about_layout: bool) -> tuple[str, str] | None:
-    """What is wrong with one input, and the fix. Newer runtimes reorder a dense tensor by themselves."""
+    """Returns what is wrong with one input, and the fix. Newer runtimes reorder a dense tensor by themselves."""
     name = f"Input {index}" + (f" (`{wanted.name}`)" if wanted.name else "")
     if wanted.shape is None or given.shape is None:
-        same_kind = (wanted.shape is None) == (given.shape is None)
-        return (
-            None
-            if same_kind
-            else (f"{name} is {given}, not {wanted}", "Pass what the export example had there.")
-        )
+        if wanted.shape is None and given.shape is None:
+            return None
+        return f"{name} is {given}, not {wanted}", "Pass what the export example had there."
     if wanted.dtype and given.dtype != wanted.dtype:
         return (
             f"{name} is {given.dtype}, and the program takes {wanted.dtype}",
@@ -232,7 +229,7 @@ def _from_the_log(record: Record, program: Record | None) -> Finding:
 
 
 def _operands(graph: Graph, node: Node) -> str:
-    """Each by the buffer, weight or input that it is, or that it was computed from alone."""
+    """Names each operand by the buffer, weight or input that it is, or that it was computed from alone."""
 
     def named(operand: Node) -> str:
         source = operand

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from observatory.lens import Finding, Record, Session, Step, counted
+from observatory.pipeline import MOST_CALLS, is_sampled_call
 from observatory.schema.inference import OUTPUT_CHECK, OutputCheck
 from observatory.schema.ladder import RUNTIME, ladders
 
-_FIRST_CALLS = 16
 _FEWEST_INPUTS = 3
+"""Two inputs may give one output by chance, as when both saturate."""
 _VALUES_LOOKED_AT = 2**16
+"""A large input is told from others by a sample of its values, which is quicker."""
 _FIX = (
     "Lower the model in a recorded session and run it there: it is then compared with PyTorch, and the stage and "
     "operator are named. Check too that the inputs are prepared as the model expects, and that any `.ptd` is loaded."
@@ -34,7 +36,7 @@ class OutputWatch:
     def saw(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Outputs that have all been the same are compared in every call, as a stream may begin with silence."""
         self._calls += 1
-        is_sampled = self._calls <= _FIRST_CALLS or not self._calls & (self._calls - 1)
+        is_sampled = is_sampled_call(self._calls)
         if not (is_sampled or self._check.same_for):
             return
         floats = {index: it for index, it in enumerate(outputs) if _is_float(it) and it.numel()}
@@ -56,7 +58,7 @@ class OutputWatch:
             self._varies, self._check.same_for = True, 0
             return
         self._first_output = digest
-        if len(self._inputs) < _FIRST_CALLS:
+        if len(self._inputs) < MOST_CALLS:
             self._inputs.add(_digest(inputs, _VALUES_LOOKED_AT))
         if len(self._inputs) >= _FEWEST_INPUTS:
             self._check.same_for = len(self._inputs)

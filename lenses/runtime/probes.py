@@ -5,26 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from observatory.formats.dtypes import dtype_of
 from observatory.lens import Record
 from observatory.schema.plain import dtype_name
 from observatory.schema.programs import Program, Value
 
-_SCALAR_TYPES = {
-    0: "uint8",
-    1: "int8",
-    2: "int16",
-    3: "int32",
-    4: "int64",
-    5: "float16",
-    6: "float32",
-    7: "float64",
-    11: "bool",
-    15: "bfloat16",
-}
-
 
 def form_of(values: Sequence[Any]) -> tuple[object, ...]:
-    """It is the same wherever `described` is, and far quicker."""
+    """Returns a key that is equal wherever `described` is, and far quicker to make."""
     return tuple(
         [
             (it.dtype, it.shape, hasattr(it, "stride") and it.stride()) if hasattr(it, "shape") else type(it)
@@ -34,7 +22,7 @@ def form_of(values: Sequence[Any]) -> tuple[object, ...]:
 
 
 def described(value: Any) -> dict[str, Any]:
-    """A `Value` as a dict."""
+    """Returns the fields of a `Value` as a dict."""
     if not hasattr(value, "shape"):
         return {"dtype": type(value).__name__}
     facts = {"dtype": dtype_name(value.dtype), "shape": list(value.shape)}
@@ -45,7 +33,7 @@ def described(value: Any) -> dict[str, Any]:
 
 
 def expected_inputs(metadata: Callable[[], Any]) -> list[Value] | None:
-    """From the runtime itself, for a `.pte` that this session did not lower. It gives no sign of what is dynamic."""
+    """Asks the runtime itself, for a `.pte` that this session did not lower. It gives no sign of what is dynamic."""
     try:
         method = metadata()
     except RuntimeError:
@@ -59,11 +47,11 @@ def _expected(method: Any, index: int) -> Value:
     except (RuntimeError, IndexError):
         return Value("")
     sizes = list(tensor.sizes())
-    return Value(_SCALAR_TYPES.get(tensor.dtype(), ""), sizes, dynamic=list(range(len(sizes))))
+    return Value(dtype_of(tensor.dtype()).name, sizes, dynamic=list(range(len(sizes))))
 
 
 def lacking(program: Record, method: str) -> dict[str, list[str]]:
-    """The kernels and backends that a method needs and this runtime has not."""
+    """Returns the kernels and backends that a method needs and this runtime has not."""
     from executorch.extension.pybindings import portable_lib
 
     needs = program.read(Program).methods.get(method)

@@ -25,7 +25,7 @@ class _Underway(threading.local):
 
 
 class TransformsLens(Lens):
-    """Each source transform of an LLM exporter: what it changed, what it costs, and what it passed over."""
+    """Records each source transform of an LLM exporter: what it changed, what it costs, and what it passed over."""
 
     name = "transforms"
     provides = (TRANSFORM,)

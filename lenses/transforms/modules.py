@@ -13,7 +13,7 @@ from observatory.schema.transforms import FloatLayer, Transform
 
 
 class Mark(NamedTuple):
-    """It differs once a module, or one of its tensors, has been replaced or written to."""
+    """A module's mark differs once it, or one of its tensors, has been replaced or written to."""
 
     kind: type
     tensors: list[tuple[object, ...]]

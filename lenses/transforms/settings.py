@@ -43,7 +43,7 @@ def of_export_llm(transform: Callable[..., Any]) -> Transform:
 
 
 def of_optimum(call: Call) -> Iterator[Transform]:
-    """One for each call of `quantize_` that this call of `quantize_model_` will make."""
+    """Yields a transform for each call of `quantize_` that this call of `quantize_model_` will make."""
     bound = inspect.signature(call.function).bind(*call.args, **call.kwargs)
     bound.apply_defaults()
     given, model = bound.arguments, bound.args[0]

@@ -63,7 +63,7 @@ def worst_first(sessions: Sequence[S]) -> list[S]:
 def comparison_views(sessions: Sequence[ReadableSession]) -> Iterator[View]:
     names = labels(sessions)
     tables = [metrics_of(session) for session in sessions]
-    figures = side_by_side(sessions)
+    figures = _values_by_key(tables)
     verdicts = {key: _differs([table.get(key) for table in tables]) for key in figures}
     sections = dict.fromkeys(section for section, _ in figures)
     changed = dict.fromkeys(section for (section, _), differs in verdicts.items() if differs)
@@ -131,7 +131,10 @@ def _trouble(session: ReadableSession) -> str:
 
 
 def side_by_side(sessions: Sequence[ReadableSession]) -> dict[tuple[str, str], list[Any]]:
-    tables = [metrics_of(session) for session in sessions]
+    return _values_by_key([metrics_of(session) for session in sessions])
+
+
+def _values_by_key(tables: list[dict[tuple[str, str], Metric]]) -> dict[tuple[str, str], list[Any]]:
     keys = dict.fromkeys(key for table in tables for key in table)
     return {key: [table[key].value if key in table else None for table in tables] for key in keys}
 

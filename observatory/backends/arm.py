@@ -101,7 +101,7 @@ class EthosU(_Arm):
 
 
 class ReferenceModelRunner:
-    """TOSA's reference model for the delegates, and PyTorch for what was left on the CPU."""
+    """Runs the delegates on TOSA's reference model, and what was left on the CPU in PyTorch."""
 
     def run(self, built: Built, calls: Sequence[Sample]) -> Iterator[list[Tensor]]:
         from executorch.backends.arm.test.runner_utils import TosaReferenceModelDispatch

@@ -66,12 +66,14 @@ class CoreMl(Backend):
 
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterator[Edit]:
         for call in pipeline.calls("CoreMLPartitioner"):
-            for setting in () if call.value("compile_specs") else _SPECS_TO_TRY:
-                code = Snippet(f"CoreMLBackend.generate_compile_specs({setting})", _IMPORTS)
-                yield SetArgument(
-                    call, "compile_specs", code, words=f"`{setting}` in Core ML's compile specs"
-                )
-            for op in () if call.value("lower_full_graph") else dict.fromkeys(node.op for node in suspects):
+            if not call.value("compile_specs"):
+                for setting in _SPECS_TO_TRY:
+                    code = Snippet(f"CoreMLBackend.generate_compile_specs({setting})", _IMPORTS)
+                    words = f"`{setting}` in Core ML's compile specs"
+                    yield SetArgument(call, "compile_specs", code, words=words)
+            if call.value("lower_full_graph"):
+                continue
+            for op in dict.fromkeys(node.op for node in suspects):
                 # The partitioner compares in lower case.
                 name, words = Snippet(f'"{op.lower()}"'), f"`{op}` kept on the CPU"
                 yield extend(

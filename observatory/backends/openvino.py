@@ -20,6 +20,7 @@ _DEVICE, _PRECISION = "device", "inference_precision"
 _PRECISIONS = {"f32": FLOAT32, "f16": FLOAT16, "bf16": BFLOAT16}
 _COMPILE_SPEC = "from executorch.exir.backend.compile_spec_schema import CompileSpec"
 _SECONDS = 20
+"""The user's lowering waits while the worker asks again."""
 
 
 class OpenVino(Backend):
@@ -48,7 +49,7 @@ class OpenVino(Backend):
         return dict(confined(lambda: _ask_again(asker, nodes), _SECONDS).results)
 
     def edits(self, pipeline: Pipeline, suspects: Sequence[Node]) -> Iterator[Edit]:
-        """None for a suspect: the partitioner looks at its lists of skips only once it has refused a node."""
+        """Offers no edit for a suspect, as the partitioner reads its lists of skips only once it has refused a node."""
         for call in pipeline.calls("OpenvinoPartitioner"):
             specs = [
                 it.callee(**it.arguments) if isinstance(it, Invocation) else it

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import logging
 import re
@@ -22,16 +21,16 @@ from observatory.recording.worker import confined
 from observatory.schema.delegation import ON_REQUEST
 from observatory.schema.gaps import FLOAT16_MAX
 from observatory.schema.graph import Node
-from observatory.schema.plain import plain
 from observatory.schema.programs import QNN
 from observatory.schema.words import listed
 
 TO_QNN = "to_edge_transform_and_lower_to_qnn"
 _PACKAGE = "executorch.backends.qualcomm"
 _UTILS = f"{_PACKAGE}.utils.utils"
-_SPEC_KEY = "qnn_compile_spec"
 _MOST_ASKED = 100
+"""Each question builds an operator in QNN, so only this many kinds of node are asked about."""
 _SECONDS = 20
+"""The user's lowering waits while the worker asks again."""
 _MARK = "observatory asks about "
 _NATIVE_ERROR = re.compile(r"\[ERROR\] (?:\[Qnn ExecuTorch\]: )?(?:Qnn\w+ <E> )?\s*(.+)")
 _QNN_SAYS = {
@@ -59,12 +58,6 @@ class Qnn(Backend):
 
     def largest_float(self, specs: Specs) -> float | None:
         return FLOAT16_MAX if "Htp" in str(self.options(specs).get("backend_options.backend_type")) else None
-
-    def options(self, specs: Specs) -> dict[str, Any]:
-        options = super().options([spec for spec in specs if spec.key != _SPEC_KEY])
-        for spec in (spec for spec in specs if spec.key == _SPEC_KEY):
-            options |= qnn_options(bytes(spec.value))
-        return options
 
     def runner(self) -> Runner:
         return EmulatorRunner()
@@ -115,7 +108,7 @@ class LowerWithQnnsPasses(Edit):
 
     @property
     def _arguments(self) -> dict[str, tuple[Invocation, str]]:
-        """Each with the call and parameter that it is taken from."""
+        """Returns the new call's arguments, each with the call and parameter that it is taken from."""
         export = self.lowering.subject
         taken = {
             "module": (export, "mod"),
@@ -184,22 +177,6 @@ def _newer_chip(spec: Invocation) -> Iterator[Edit]:
 
     if spec.value("soc_model") != QcomChipset.SM8750:
         yield SetArgument(spec, "soc_model", QcomChipset.SM8750, is_probe=True)
-
-
-@functools.lru_cache(maxsize=32)  # Decoding starts flatc.
-def qnn_options(flatbuffer: bytes) -> dict[str, Any]:
-    """Every field, by its dotted path, such as `backend_options.htp_options.precision`."""
-    from executorch.backends.qualcomm.serialization.qc_schema_serialize import flatbuffer_to_option
-
-    return dict(_flattened(plain(flatbuffer_to_option(flatbuffer)), ""))
-
-
-def _flattened(value: object, path: str) -> Iterator[tuple[str, object]]:
-    if isinstance(value, (dict, list)):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flattened(item, f"{path}.{key}".lstrip("."))
-    elif value is not None:
-        yield path, value
 
 
 def _kind(node: Any) -> tuple[str, ...]:

@@ -34,6 +34,7 @@ _UTILS = "executorch.backends.qualcomm.export_utils"
 _BUILD = "build_executorch_binary"
 _WITH_CHANNELS = ("linear", "conv2d")
 _PRIORITY = 100
+"""The rules that raise a layer must outrank the recipe's own."""
 _LEAST_SCALE = 1e-6
 """With a smaller scale, the largest bias is given 2**31, which wraps around in an int32."""
 

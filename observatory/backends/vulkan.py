@@ -25,7 +25,7 @@ _FLAGS = {
     "require_dynamic_shapes": False,
     "small_texture_limits": False,
 }
-"""With their defaults. They go in a dict, so the partitioner's signature does not show them."""
+"""These are its flags with their defaults. They go in a dict, so the partitioner's signature does not show them."""
 
 
 class Vulkan(Backend):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from observatory.backends.xnnpack_knobs import XnnpackKnobs
+from observatory.formats.xnnpack import XNNPACK
 from observatory.pipeline.backend import Backend, Specs
 from observatory.pipeline.editing.edits import Before, Edit, ReplaceCall, SetArgument
 from observatory.pipeline.editing.settings import Knobs
@@ -35,7 +36,7 @@ _FLAGS_IN_KEYWORDS = ("enable_bf16", "force_non_static_weights_for_f32_linear")
 
 
 class Xnnpack(Backend):
-    name = "XnnpackBackend"
+    name = XNNPACK
     label = "XNNPACK"
     package = _PACKAGE
     makers = (
@@ -135,7 +136,7 @@ def _of_torchao(pipeline: Pipeline) -> Iterator[Edit]:
 
 
 def _configs_for(op: str) -> tuple[str, ...]:
-    """The targets of the partitioner's configs that claim this operator, under any of its overloads."""
+    """Returns the targets of the partitioner's configs that claim this operator, under any of its overloads."""
     from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 
     targets = (str(config.target_name) for config in ALL_PARTITIONER_CONFIGS)

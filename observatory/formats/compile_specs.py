@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from observatory.formats.flatbuffer import FlatTable
 from observatory.formats.installed import installed_text
 
-_QNN_KEY = "qnn_compile_spec"
+QNN_KEY = "qnn_compile_spec"
 _LONGEST_TEXT = 200
 """An option is shown in one cell of a table, and a longer value is a blob."""
 _SCALARS = {"bool": "<?", "int": "<i", "uint": "<I", "long": "<q", "ulong": "<Q"}
@@ -24,7 +24,7 @@ class _Schema(NamedTuple):
 
 def options_in(key: str, value: bytes) -> dict[str, Any]:
     """QNN's one spec is a flatbuffer. It gives every field, as in `backend_options.htp_options.precision`."""
-    if key == _QNN_KEY and _qnn_schema().tables:
+    if key == QNN_KEY and _qnn_schema().tables:
         return dict(_fields(FlatTable(value), "QnnExecuTorchOptions", ""))
     text = value.decode(errors="replace")
     if len(value) <= _LONGEST_TEXT and text.isprintable() and "\N{REPLACEMENT CHARACTER}" not in text:

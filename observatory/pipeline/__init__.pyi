@@ -2,7 +2,7 @@ from .backend import backend_named, backend_of_package, backends, options_of
 from .invocations import invocations_in, leaves_in, mapped, rewritten
 from .pipeline import EXIR
 from .places import CallSite, Definition, Frame, with_nested_code
-from .samples import MOST_CALLS, NotReplayable, Outputs, Sample, by_instance, lead_up
+from .samples import MOST_CALLS, NotReplayable, Outputs, Sample, by_instance, is_sampled_call, lead_up
 
 __all__ = [
     "EXIR",
@@ -18,6 +18,7 @@ __all__ = [
     "backends",
     "by_instance",
     "invocations_in",
+    "is_sampled_call",
     "lead_up",
     "leaves_in",
     "mapped",

@@ -66,6 +66,11 @@ class Sample:
     """This is what other methods have left in the buffers that they share with this one."""
 
 
+def is_sampled_call(number: int) -> bool:
+    """Picks the first calls of a loop, and then the 32nd, the 64th and so on, so that a long loop costs little."""
+    return number <= MOST_CALLS or number.bit_count() == 1
+
+
 def lead_up(samples: Sequence[Sample], index: int) -> Sequence[Sample]:
     """Returns the calls of the same instance that came before that sample."""
     first = max((at for at in range(index + 1) if samples[at].fresh), default=0)

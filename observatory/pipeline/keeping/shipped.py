@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from observatory.pipeline.keeping.stages import Intermediate, Stage
 from observatory.pipeline.keeping.tensors import TensorStore
 from observatory.pipeline.places import CallSite, here
-from observatory.pipeline.samples import MOST_CALLS, Sample
+from observatory.pipeline.samples import Sample, is_sampled_call
 from observatory.schema.handovers import Run
 
 _MOST_CALLS_WITH_STATE = 64
@@ -46,14 +46,11 @@ class ShippedMethod:
         return None if self.has_data_files else self.pte
 
     def wants(self, run: Run, failed: bool) -> bool:
-        """Counts a call, and says whether to keep it.
-
-        With state the first are kept; otherwise also the 32nd, the 64th and so on.
-        """
+        """Counts a call, and says whether to keep it. With state, only an unbroken series from the first is kept."""
         self.calls += 1
         self.new += 1
         instance = run.loaded or run.instance
-        is_due = self.new <= MOST_CALLS or self.new.bit_count() == 1 or (failed and not self.failed)
+        is_due = is_sampled_call(self.new) or (failed and not self.failed)
         if self.has_state:
             if instance in self.broken or self._is_full(instance):
                 self.broken.add(instance)

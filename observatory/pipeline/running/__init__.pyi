@@ -13,6 +13,7 @@ from .runners import (
     HostRunner,
     Instance,
     in_pytorch,
+    operators_with_kernels,
     runner_for,
     runner_of,
 )
@@ -58,6 +59,7 @@ __all__ = [
     "measure_time",
     "module_outputs",
     "needs_emulator",
+    "operators_with_kernels",
     "outputs_in_float",
     "prepare_worker",
     "run_search",

@@ -31,6 +31,7 @@ from observatory.pipeline.running.runners import (
     GraphRunner,
     HostRunner,
     Runner,
+    operators_with_kernels,
     runner_for,
 )
 from observatory.pipeline.samples import NotReplayable, Outputs, Sample
@@ -153,9 +154,7 @@ def _takes_many_sizes(plan: Any) -> bool:
 
 def _needs_the_users_kernels(plans: Sequence[Any]) -> bool:
     """A program that was never run here may be meant for a runtime with more than this one links."""
-    from executorch.runtime import Runtime
-
-    known = {name.partition(".")[0] for name in Runtime.get().operator_registry.operator_names}
+    known = operators_with_kernels()
     return any(
         it.name not in known and not it.name.startswith("aten::") for plan in plans for it in plan.operators
     )

@@ -179,6 +179,13 @@ def runner_for(backends: Sequence[str]) -> Runner | None:
     return HostRunner() if all(map(Runtime.get().backend_registry.is_available, backends)) else None
 
 
+def operators_with_kernels() -> set[str]:
+    """Returns the names, such as `aten::add`, of the operators that the host runtime has any kernel for."""
+    from executorch.runtime import Runtime
+
+    return {name.partition(".")[0] for name in Runtime.get().operator_registry.operator_names}
+
+
 def runner_of(pte: bytes, etdump: Path | None = None) -> Runner:
     """Returns a runner for a program of which only the bytes are known."""
     return EmulatorRunner(etdump) if needs_emulator(pte) else HostRunner(etdump)
