@@ -52,10 +52,13 @@ CASES = {
     "rank, ties and NaN": (lambda x: (x.median(), x[1].median(), *x.median(0), *x.median(-1, True)), GAPS),
     "search for NaN": (lambda x: torch.searchsorted(x.sort().values, x.flip(0)), GAPS),
     "running extremes of NaN": (lambda x: (*x.cummax(1), *x.cummin(1), x.cumprod(1)), GAPS),
-    "scatter infinities": (lambda x: x.scatter_reduce(0, TARGETS[0], x[:5] - torch.inf, "amax"), GAPS[1]),
+    "scatter infinities": (
+        lambda x: x.scatter_reduce(0, TARGETS[0], x[:5].clamp(max=0) - torch.inf, "amax"),
+        GAPS[1],
+    ),
     "large integers": (lambda x: (x % 8, x % -7, x % x.flip(0), x.relu(), x >> 63, x >> 62, x << 63), LARGE),
     "the top bit": (lambda x: (x >> 31, x << 31, x >> x, x.copysign(-x)), torch.tensor([-1, 5, 31]).int()),
-    "far ends": (lambda x: (x.hypot(x.flip(0)), x.exp2(), (x + 5).erfc().log()), GAPS),
+    "far ends": (lambda x: (x.hypot(x.flip(0)), x.exp2(), (x + 5).erfc() * 1e29), GAPS),
     "a negative padding index": (
         lambda x: nn.functional.embedding_bag(x, GAPS.T, mode="mean", padding_idx=-1),
         torch.tensor([[0, 5], [5, 5], [2, 1]]),
