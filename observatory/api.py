@@ -81,7 +81,10 @@ def begin(
     recorder = recording._recorder = Recorder(recording, writer, header, settings, secrets)
     active.recorders.append(recorder)
     try:
-        recorder.give_up(str(trouble)) if trouble else _attach_lenses(recorder, lenses)
+        if trouble:
+            recorder.give_up(str(trouble))
+        else:
+            _attach_lenses(recorder, lenses)
     except BaseException as error:
         recorder.close(error)
         raise
@@ -113,9 +116,9 @@ def _attach_lenses(recorder: Recorder, names: Iterable[str]) -> None:
 def default_folder() -> Path:
     if chosen := os.environ.get("OBSERVATORY_DIR"):
         return Path(chosen).expanduser().absolute()
-    return (
-        Path.cwd() / DEFAULT_FOLDER if os.access(".", os.W_OK) else Path(tempfile.gettempdir(), "observatory")
-    )
+    if os.access(".", os.W_OK):
+        return Path.cwd() / DEFAULT_FOLDER
+    return Path(tempfile.gettempdir(), "observatory")
 
 
 def default_path() -> Path:

@@ -36,7 +36,9 @@ from observatory.sessions import Session
 from observatory.views import stderr
 
 LENS = "children"
+# A session's name must fit on one line of a terminal.
 _LONGEST_NAME = 80
+# This is `omp_pause_soft` in omp.h.
 _OMP_PAUSE_SOFT = 1
 
 
@@ -58,7 +60,7 @@ class Ticket:
 
     @property
     def missed_path(self) -> Path:
-        """Where children that cannot write to the archive say so, until the parent takes that in."""
+        """Returns the file in which children that cannot write to the archive say so to their parent."""
         return Path(f"{self.archive}-missed-{self.session}")
 
     def __str__(self) -> str:
@@ -109,7 +111,7 @@ class Launches:
                     sitecustomize.export(None)
 
     def take_missed(self) -> list[str]:
-        """What children have said of being missed since this was last called."""
+        """Returns what children have said of being missed since this was last called."""
         session = self._recorder.session
         path = Ticket(str(session.path), session._reader.session, {}, False).missed_path
         try:
@@ -120,7 +122,7 @@ class Launches:
         return sentences
 
     def children(self) -> list[Session]:
-        """With all that they have written, including the last records of one that was killed."""
+        """Returns the children's sessions, including the last records of one that was killed."""
         session = self._recorder.session
         children = session.children
         tails = {child: tail_path(session.path, child._reader.session) for child in children}

@@ -28,7 +28,7 @@ class Comparison(Shown):
         return f"<Comparison of {', '.join(map(repr, labels(self.sessions)))}>"
 
     def to_frame(self) -> pandas.DataFrame:
-        """Every version, option and figure, with a column for each session."""
+        """Returns every version, option and figure, with a column for each session."""
         import pandas
 
         rows = [[*key, *values] for key, values in side_by_side(self.sessions).items()]
@@ -54,7 +54,7 @@ def compare(*runs: Session | Archive | str | os.PathLike[str]) -> Comparison:
 
 
 def open_named(address: str) -> Session | Archive:
-    """`FILE`, or `FILE:NAME` for one session. Either part may have colons of its own."""
+    """Opens `FILE`, or `FILE:NAME` for one session. Either part may have colons of its own."""
     address = os.path.expanduser(address)
     for colon in () if os.path.exists(address) else re.finditer(":", address):
         if os.path.isfile(address[: colon.start()]):

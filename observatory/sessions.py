@@ -42,7 +42,7 @@ class Shown:
         return self._shown() if self._comparing else with_children(self._shown())
 
     def view(self, lens: str | None = None) -> Explorer:
-        """The explorer, or one lens's page of it, as an ipywidgets widget."""
+        """Returns the explorer, or one lens's page of it, as an ipywidgets widget."""
         from observatory.views.widget import Explorer
 
         return Explorer(self._explored(), lens, self._comparing)
@@ -86,25 +86,25 @@ class Session(StoredSession, Shown):
 
     @property
     def findings(self) -> list[Finding]:
-        """Most important first, and a cause before its consequences."""
+        """Returns the findings, with the most important first and a cause before its consequences."""
         self._flush()
         return list(self._findings())
 
     @property
     def unchecked(self) -> list[str]:
-        """Whatever was not checked, a sentence for each. Only where this is empty does silence mean sound."""
+        """Returns a sentence for each thing that was not checked. Only where there is none does silence mean sound."""
         self._flush()
         return unchecked(self)
 
     @property
     def records(self) -> list[Record]:
-        """All of them, in the order in which they began."""
+        """Returns every record, in the order in which they began."""
         self._flush()
         return self._find()
 
     @property
     def children(self) -> list[Session]:
-        """The sessions of its child processes. Their findings are among its own."""
+        """Returns the sessions of its child processes. Their findings are among its own."""
         database = self._reader.database
         for number in session_ids(database, after=self._looked_up_to):
             if Reader(database, number).header().body.get("parent") == self._reader.session:
@@ -113,7 +113,7 @@ class Session(StoredSession, Shown):
         return list(self._children)
 
     def tree(self) -> Region:
-        """The regions and the calls in them. Prints as a tree."""
+        """Returns the regions and the calls in them, which print as a tree."""
         return grow_tree(self.name, self.records)
 
     def save(self, path: str | os.PathLike[str]) -> Session:
@@ -143,7 +143,7 @@ class Session(StoredSession, Shown):
         return number
 
     def __getattr__(self, name: str) -> Any:
-        """The actions that lenses offer, such as `reduce`."""
+        """Returns an action that a lens offers, such as `reduce`."""
         lens = None if name.startswith("_") else self._actions().get(name)
         if lens is None:
             raise AttributeError(f"A session has no attribute {name!r}, and none of its lenses offers one.")
@@ -191,7 +191,7 @@ class Session(StoredSession, Shown):
         self._recorder = None
 
     def _lenses(self) -> dict[str, Lens]:
-        """The lenses that recorded it. One that is not installed here is stood in for by what it left."""
+        """Returns the lenses that recorded it. One that is not installed here is stood in for by what it left."""
         if self._recorder:
             return dict(self._recorder.lenses)
         if self._readers is None:
@@ -214,7 +214,7 @@ class Session(StoredSession, Shown):
 
 
 def with_children(sessions: Sequence[Session]) -> list[Session]:
-    """Each comes after its children, since it is the last that the explorer opens on."""
+    """Returns each session after its children, since it is the last that the explorer opens on."""
     return [each for session in sessions for each in (*with_children(session.children), session)]
 
 

@@ -8,25 +8,25 @@ from observatory.schema.findings import Where
 from observatory.schema.gaps import Gap
 
 ARM_CHECK = "arm check"
-"""Its `sources` has the program."""
+"""The `sources` of such a record name the program that was checked."""
 
 LOW_BIT = "low-bit"
 
 
 @dataclass
 class LayerResult:
-    """One layer that was run alone, on a part of its real input."""
+    """This is one layer that was run alone, on a part of its real input."""
 
     where: Where
     arithmetic: str
     terms: int
-    """How many values it adds up for each of its results."""
+    """This says how many values it adds up for each of its results."""
     on_arm: Gap
     on_host: Gap
     gain: float
-    """The size of its results on Arm, as a share of the right size."""
+    """This is the size of its results on Arm, as a share of the right size."""
     effect: float | None = None
-    """The SQNR that its error alone is estimated to leave of the method's output."""
+    """This is the SQNR that its error alone is estimated to leave of the method's output."""
     is_to_blame: bool = False
 
 
@@ -34,22 +34,22 @@ class LayerResult:
 class CoreResult:
     core: str
     label: str
-    """Such as "an emulated Cortex-A76"."""
+    """This names the core for the user, as in "an emulated Cortex-A76"."""
     on_arm: Gap | None = None
-    """The output that suffers most, against PyTorch."""
+    """This compares the output that suffers most on Arm with PyTorch's."""
     on_host: Gap | None = None
-    """The same output on this machine's runtime, where that can run the program."""
+    """This compares that output on this machine's runtime, where that can run the program."""
     is_estimate: bool = False
-    """Whether `on_arm` comes from the layers' errors, and not from a run of the whole program."""
+    """This says whether `on_arm` comes from the layers' errors, and not from a run of the whole program."""
     is_wrong: bool = False
     failure: str = ""
-    """How the program ended on this core, though it runs on this machine."""
+    """This says how the program ended on this core, though it runs on this machine."""
     log: str = ""
     layers: list[LayerResult] = field(default_factory=list)
 
     @property
     def culprits(self) -> list[LayerResult]:
-        """The most harmful first."""
+        """Returns the layers that are to blame, with the most harmful first."""
         return sorted((it for it in self.layers if it.is_to_blame), key=lambda it: it.effect or 0.0)
 
 
@@ -57,11 +57,11 @@ class CoreResult:
 class ArmCheck:
     method: str
     arithmetic: list[str]
-    """What in it depends on the CPU: float16, bfloat16 or low-bit."""
+    """These are the kinds of arithmetic in the method that depend on the CPU: float16, bfloat16 or low-bit."""
     inputs: str = ""
     cores: list[CoreResult] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    """Each completes "... was not checked on Arm: "."""
+    """Each of these reasons completes "... was not checked on Arm: "."""
 
     @property
     def faulty(self) -> CoreResult | None:

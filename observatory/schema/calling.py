@@ -12,11 +12,11 @@ OUTPUT_USE = "use of outputs"
 class InputOrder:
     method: str
     names: list[str]
-    """In the program's order."""
+    """These are the names of the inputs, in the program's order."""
     order: list[int]
-    """For each of them, where it stood in the call."""
+    """For each of the program's inputs, this says where it stood in the call."""
     by_keyword: bool
-    """Whether export took that order from its keywords, against `forward`'s."""
+    """This says whether export took that order from its keywords, against `forward`'s."""
 
     @property
     def given(self) -> list[str]:
@@ -25,25 +25,25 @@ class InputOrder:
 
 @dataclass
 class OutputUse:
-    """What the script does with the outputs of one method."""
+    """This records what the script does with the outputs of one method."""
 
     method: str
     written: list[str]
-    """The inputs that the method changes. Their new values come first among its outputs."""
+    """These are the inputs that the method changes. Their new values come first among its outputs."""
     count: int
     taken: list[int] | None = None
-    """The outputs that the script uses. None where that could not be read from its source."""
+    """These are the outputs that the script uses. It is None where that could not be read from its source."""
     inference: int = 0
-    """The call that makes one of the mistakes below, if one does."""
+    """This is the record of the call in which the script makes a mistake, if it makes one."""
     shifted: list[int] = field(default_factory=list)
-    """The outputs that it takes as if the changed inputs did not come first."""
+    """These are the outputs that it takes as if the changed inputs did not come first."""
     misnamed: dict[str, int] = field(default_factory=dict)
-    """Each variable that is named after one output, with the index of the other output that it is given."""
+    """This maps each variable that is named after one output to the index of the other output that it is given."""
     keys: list[str] = field(default_factory=list)
     stale: str = ""
-    """An input whose new value the next call was not given."""
+    """This is an input whose new value the next call was not given."""
     reloads: int = 0
-    """How often a program with state was loaded, if that was once for each call."""
+    """This says how often a program with state was loaded, if that was once for each call."""
     state: list[str] = field(default_factory=list)
     gap: str = ""
-    """How far what the script gets is from what it would get from the model."""
+    """This says how far what the script gets is from what it would get from the model."""

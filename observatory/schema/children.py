@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 CHILD = "child process"
 MISSED = "missed process"
-"""Its data has `why`, a sentence."""
+"""The data of such a record has `why`, which is a sentence."""
 
 
 @dataclass
 class Child:
-    """Stands for a child's session in its parent's."""
+    """This record stands for a child's session in its parent's."""
 
     index: int
-    """Its place in the parent's `children`."""
+    """This is the child's place in the parent's `children`."""
     among: int = 1
-    """How many children the parent learned of at the same time."""
+    """This says how many children the parent learned of at the same time."""

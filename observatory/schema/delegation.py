@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    pass
-
+from typing import Any
 
 PARTITION = "partition"
-
-
 DELEGATE = "delegate"
 
 # Reasons of our own, beside those in a partitioner's words. They are stored, so their text is fixed.
@@ -23,7 +17,7 @@ NO_REASON = "the partitioner gave no reason"
 class Partitioning:
     method: str
     reasons: dict[str, str] = field(default_factory=dict)
-    """By the name of each node that was left out."""
+    """This gives the reason for each node that was left out, by the node's name."""
 
 
 @dataclass

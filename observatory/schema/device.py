@@ -9,7 +9,7 @@ from observatory.schema.inference import Inference
 
 DEVICE = "device"
 TRANSFER = "transfer"
-"""A group of `COMMAND` records. For a pull, `live` has `runs` and `etdumps`."""
+"""This is a group of `COMMAND` records. For a pull, `live` has `runs` and `etdumps`."""
 COMMAND = "command"
 
 THERMAL_STATUSES = ("none", "light", "moderate", "severe", "critical", "emergency", "shutdown")
@@ -18,9 +18,9 @@ THERMAL_STATUSES = ("none", "light", "moderate", "severe", "critical", "emergenc
 @dataclass
 class Heat:
     status: int | None = None
-    """An index into `THERMAL_STATUSES`."""
+    """This is an index into `THERMAL_STATUSES`."""
     degrees: dict[str, float] = field(default_factory=dict)
-    """The hottest sensor of each kind, in Celsius."""
+    """This gives the temperature of the hottest sensor of each kind, in Celsius."""
 
     def __str__(self) -> str:
         parts = [f"{sensor} {degrees:.1f} °C" for sensor, degrees in self.degrees.items()]
@@ -31,7 +31,7 @@ class Heat:
 
 @dataclass
 class Identity:
-    """A record of kind `device`. Text that could not be read is empty."""
+    """This is a record of kind `device`. Text that could not be read is empty."""
 
     serial: str = ""
     maker: str = ""
@@ -44,13 +44,13 @@ class Identity:
 
 @dataclass
 class LogExcerpt:
-    """The lines of a device log that fall within one run."""
+    """These are the lines of a device log that fall within one run."""
 
     text: str = ""
     unavailable: str = ""
-    """Why it could not be read."""
+    """This says why the log could not be read."""
     lines_not_stored: int = 0
-    """Those that are not known to be a run's, and so may be private."""
+    """This counts the lines that are not known to be a run's, and so may be private."""
 
 
 def _unread() -> LogExcerpt:
@@ -61,15 +61,15 @@ def _unread() -> LogExcerpt:
 class DeviceInference(Inference):
     runner: str = ""
     model: str = ""
-    """The path of the `.pte` on the device."""
+    """This is the path of the `.pte` on the device."""
     soc: str = ""
     compiled_for: list[str] = field(default_factory=list)
     context: int | None = None
-    """Of a language model, as its `.pte` gives it."""
+    """This is a language model's context length, as its `.pte` gives it."""
     link_lost: str = ""
-    """How it is known that the run was cut off."""
+    """This says how it is known that the run was cut off."""
     lines_not_stored: int = 0
-    """Of its output: the lines that are not known to be ExecuTorch's, the shell's or a crash's."""
+    """This counts the lines of output that are not known to be ExecuTorch's, the shell's or a crash's."""
     expects_outputs: bool = False
     has_inputs: bool = False
     outputs_written: int | None = None
@@ -81,17 +81,17 @@ class DeviceInference(Inference):
 
 @dataclass
 class Command:
-    """An adb call that runs no model. Only its error messages are logged: the rest may be the user's data."""
+    """This is an adb call that runs no model. Only its error messages are logged: the rest may be the user's data."""
 
     command: str
     verb: str
     exit_code: int | None = None
     bytes: int | None = None
     inference: int | None = None
-    """For a pull, the run whose results it asks for."""
+    """For a pull, this is the run whose results it asks for."""
     stale: list[str] = field(default_factory=list)
-    """Pulled files which that run did not write."""
+    """These are pulled files which that run did not write."""
     decoded: list[dict[str, Any]] = field(default_factory=list)
-    """Statistics of the first outputs."""
+    """These are statistics of the first outputs."""
     undecoded: str = ""
-    """Why some outputs could not be paired with their inputs."""
+    """This says why some outputs could not be paired with their inputs."""

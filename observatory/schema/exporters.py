@@ -29,6 +29,7 @@ _GENTLER: dict[str, object] = {
     "dtype-override": "fp32",
 }
 _SMALLEST_GROUP = 32
+"""Smaller groups gain little accuracy for their extra scales, so no advice goes below this."""
 
 CONTEXT_SETTING = {
     EXPORT_LLM: "export.max_context_length",
@@ -47,11 +48,11 @@ MORE_PRECISION = {
     LLAMA_PY: "Run `llama.py` with `--quant_recipe_suggestion`, which writes a recipe with more bits for the layers "
     "that lose most, or train the loss away with `--qat`.",
 }
-"""These two are for the exporters that call `prepare_pt2e`."""
+"""This advice and `BETTER_CALIBRATION` are for the exporters that call `prepare_pt2e`."""
 
 
 def exporter_of(record: Record) -> str:
-    """The one that the record's model went through, or nothing."""
+    """Returns the exporter that the record's model went through, or an empty string."""
     transforms = (it for it in record.lineage() if it.kind == TRANSFORM and it.data["setting"])
     return next((it.read(Transform).exporter for it in transforms), "")
 
@@ -61,7 +62,7 @@ def came_from_export_llm(record: Record) -> bool:
 
 
 def llm_setting(name: str, value: object, exporter: str = EXPORT_LLM) -> str:
-    """Completes "Set ...", for a call or a config and for the command line."""
+    """Returns the words that complete "Set ...", both for a call or a config and for the command line."""
     flag = _FLAGS.get(name) if exporter == EXPORT_LLM else f"--{name}"
     given = f"leave out `{flag}`" if value is False or value is None else f"`{flag} {value}`"
     if exporter == LLAMA_PY:
@@ -71,14 +72,15 @@ def llm_setting(name: str, value: object, exporter: str = EXPORT_LLM) -> str:
 
 
 def gentler(transform: Transform) -> str:
-    """The fix for a transform that costs too much accuracy."""
+    """Returns the fix for a transform that costs too much accuracy."""
     name, value = transform.setting, _GENTLER.get(transform.setting, False)
     if transform.exporter == LLAMA_PY and transform.value == value:
         return f"Leave out `--{name}`." if transform.quantizes else "`llama.py` has no flag to leave it out."
     if not name:
         return "Correct the transform, or leave it out."
     if transform.exporter == OPTIMUM:
-        value = None if transform.bits >= 8 else "8da8w" if transform.value.startswith("8da") else "8w"
+        eight_bits = "8da8w" if transform.value.startswith("8da") else "8w"
+        value = None if transform.bits >= 8 else eight_bits
         if value and transform.group_size > _SMALLEST_GROUP:
             name, value = f"{name}_group_size", _SMALLEST_GROUP
     elif name == "quantization.qmode" and transform.bits >= 8:

@@ -11,7 +11,7 @@ _LONGEST_LINE = 300
 
 @dataclass(frozen=True)
 class Site:
-    """A line of the user's code. In a notebook `file` reads `Cell In[3]`."""
+    """This is a line of the user's code. In a notebook `file` reads `Cell In[3]`."""
 
     file: str
     line: int
@@ -28,7 +28,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Raised:
-    """One exception of a chain."""
+    """This is one exception of a chain."""
 
     type: str
     message: str
@@ -38,9 +38,9 @@ class Raised:
 @dataclass(frozen=True)
 class Failure:
     chain: list[Raised]
-    """The exception that the user saw, then its cause, and so on."""
+    """The chain begins with the exception that the user saw, and goes on with its cause, and so on."""
     where: Where = field(default_factory=Where)
-    """The graph node that was being handled, if one was."""
+    """This is the graph node that was being handled, if one was."""
 
     @property
     def cause(self) -> Raised:

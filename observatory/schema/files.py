@@ -11,7 +11,7 @@ from observatory.schema.programs import Program, Value
 DATA_FILE = "data file"
 VALUES = "values"
 LOG = "log"
-"""The kind of a log in which no run was found. A run is an `inference`."""
+"""This is the kind of a log in which no run was found. A run is an `inference`."""
 
 
 @dataclass
@@ -25,13 +25,13 @@ class DelegateInFile:
 
 @dataclass
 class ProgramFile(Program):
-    """A `program` record that was read from a `.pte`. `digest` is empty for a large file."""
+    """This is a `program` record that was read from a `.pte`. `digest` is empty for a large file."""
 
     delegates: list[DelegateInFile] = field(default_factory=list)
     constants: dict[str, Any] = field(default_factory=dict)
-    """What each method returns that only returns numbers, such as an LLM's `get_max_seq_len`."""
+    """This gives the result of each method that only returns numbers, such as an LLM's `get_max_seq_len`."""
     external_tensors: dict[str, Value] = field(default_factory=dict)
-    """Those that it expects in a `.ptd`."""
+    """These are the tensors that the program expects in a `.ptd`."""
     socs: list[str] = field(default_factory=list)
     hexagons: list[int] = field(default_factory=list)
 
@@ -40,12 +40,12 @@ class ProgramFile(Program):
 class Entry:
     size: int
     tensor: Value | None = None
-    """None for a delegate's own blob."""
+    """It is None for a delegate's own blob."""
 
 
 @dataclass
 class DataFile:
-    """A `.ptd`."""
+    """This describes a `.ptd`, the file that holds weights outside the `.pte`."""
 
     size: int
     entries: dict[str, Entry]
@@ -53,28 +53,28 @@ class DataFile:
 
 @dataclass
 class LoggedRun(Inference):
-    """A run as a log shows it. Its known lines are the record's log."""
+    """This is a run as a log shows it. Its known lines are the record's log."""
 
     soc: str = ""
     hexagon: int | None = None
     lines_not_stored: int = 0
-    """Of its whole file: the lines that are not known to be a run's, and so may be private."""
+    """This counts the lines of the whole file that are not known to be a run's, and so may be private."""
     is_shortened: bool = False
-    """Whether the file had more lines or runs of ExecuTorch's than are stored."""
+    """This says whether the file had more lines or runs of ExecuTorch's than are stored."""
 
 
 @dataclass
 class IntermediateValue:
     instruction: int
     name: str
-    """A delegate's own name for it."""
+    """This is the name that a delegate gave the value."""
     value: Value
     statistics: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
 class Intermediates:
-    """The values of an ETDump's last run."""
+    """These are the values of an ETDump's last run."""
 
     values: list[IntermediateValue]
     has_buffer: bool = False

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 FLOAT32, FLOAT16, BFLOAT16, QUANTIZED = "float32", "float16", "bfloat16", "quantized"
 
 HARMLESS_DB = 40.0
-"""An error of 1%, which is what a single 8-bit rounding of the output costs."""
+"""This is an error of 1%, which is what a single 8-bit rounding of the output costs."""
 
 QUARTER_DB = 6.0
 """An error that is this much weaker than another has a quarter of its power, and so is a real part of it."""
@@ -17,25 +17,26 @@ QUARTER_DB = 6.0
 FLOAT16_MAX = 65504.0
 
 FLOOR_DB = {FLOAT32: 60.0, FLOAT16: 30.0, BFLOAT16: 21.0, QUANTIZED: 10.0}
-"""Finest first. A bit is 6 dB, and rounding alone leaves far more than these: a little under half of a float
-format's significant bits. For a quantized model it is where the error reaches a third of the signal."""
+"""Below its floor, an output is wrong for that precision. The finest precision comes first. A bit is 6 dB, and a float
+format's floor is a little under half of its significant bits, which is far less than rounding alone leaves. For a
+quantized model it is where the error reaches a third of the signal."""
 
 
 @dataclass
 class Channels:
-    """Slices of an output that are wrong, though they may be too small to move its SQNR."""
+    """These are slices of an output that are wrong, though they may be too small to move its SQNR."""
 
     axis: int
     lost: int
     count: int
     first: int
     level: float
-    """The largest lost channel against the whole output, in dB."""
+    """This is the largest lost channel against the whole output, in dB."""
 
 
 @dataclass
 class Gap:
-    """One output against its reference, over all samples. Where the reference is not finite, nothing is asked."""
+    """This compares one output with its reference over all samples, except where the reference is not finite."""
 
     output: str
     sqnr: float = math.nan
@@ -47,16 +48,16 @@ class Gap:
     inf: int = 0
     values: int = 0
     top1: float | None = None
-    """How often the largest entry of the last dimension is the same one."""
+    """This says how often the largest entry of the last dimension is the same one."""
     unequal: float | None = None
-    """For integers and booleans, the share that differ."""
+    """For integers and booleans, this is the share of the values that differ."""
     by_sample: list[float] = field(default_factory=list)
     worst_sample: int = 0
     channels: Channels | None = None
     mismatch: str = ""
-    """Why the two cannot be compared."""
+    """This says why the output cannot be compared with its reference."""
     reshaped: str = ""
-    """How its shape differs. Where only dimensions of size 1 do, the values are compared all the same."""
+    """This says how its shape differs. Where only dimensions of size 1 do, the values are compared all the same."""
 
     def __str__(self) -> str:
         if self.mismatch or self.reshaped:
@@ -69,7 +70,7 @@ class Gap:
 
     @property
     def clause(self) -> str:
-        """The same as a clause of a sentence about the output, such as "its accuracy is 14.7 dB"."""
+        """Returns the gap as a clause of a sentence about the output, such as "its accuracy is 14.7 dB"."""
         is_a_figure = not (self.mismatch or self.reshaped) and self.unequal is None
         if is_a_figure and self.sqnr == math.inf:
             return "it is exact"
@@ -83,14 +84,16 @@ def decibels(sqnr: float) -> str:
 
 
 def rank(sqnr: float) -> float:
-    """For sorting and comparing: NaN is the worst."""
+    """Returns an SQNR in a form that can be sorted and compared, in which NaN is the worst."""
     return -math.inf if math.isnan(sqnr) else sqnr
 
 
 def sqnr_of(signal: float, noise: float) -> float:
-    """From two sums of squares."""
-    if noise == 0 or math.isnan(noise):
-        return math.inf if noise == 0 else math.nan
+    """Returns the SQNR in dB, given the sums of the squares of the signal and of the noise."""
+    if noise == 0:
+        return math.inf
+    if math.isnan(noise):
+        return math.nan
     return 10 * math.log10(ratio) if (ratio := signal / noise) > 0 else -math.inf
 
 

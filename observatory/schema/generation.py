@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 GENERATION = "generation"
 PHASE = "generation phase"
-"""The prefill or the decoding of a native runner, whose single calls cannot be seen."""
+"""This is the prefill or the decoding of a native runner, whose single calls cannot be seen."""
 
 LOOP = "a loop over execute"
 
 
 def context_of(constants: Mapping[str, object]) -> int | None:
-    """From a program's constant methods. Older exports had one figure for a call and for the cache."""
+    """Returns the context length in a program's constant methods. Older exports had only `get_max_seq_len`."""
     context = constants.get("get_max_context_len", constants.get("get_max_seq_len"))
     return context if isinstance(context, int) else None
 
@@ -21,19 +21,19 @@ def context_of(constants: Mapping[str, object]) -> int | None:
 @dataclass
 class Choice:
     rank: int
-    """Its place among the reference's choices, from 1. That tells it from the others, and gives no id away."""
+    """This is the token's place among the reference's choices, from 1. It identifies the token but hides its id."""
     probability: float
 
 
 @dataclass
 class Agreement:
-    """One step's logits against those of the reference, which was fed the same tokens."""
+    """This compares one step's logits with those of the reference, which was fed the same tokens."""
 
     position: int
-    """Of the token that they predict."""
+    """This is the position of the token that the logits predict."""
     sqnr: float
     kl: float
-    """The KL divergence of the program's distribution from the reference's, in nats."""
+    """This is the KL divergence of the program's distribution from the reference's, in nats."""
     reference: list[Choice]
     program: list[Choice]
     tie: bool = False
@@ -51,11 +51,11 @@ class Agreement:
 
 @dataclass
 class Departure:
-    """The first step that is no near-tie, and where in the model it comes from."""
+    """This is the first step that is no near-tie, and where in the model it comes from."""
 
     step: int
     in_pytorch: bool | None = None
-    """Whether the model that was lowered departs there too, given the program's own inputs."""
+    """This says whether the model that was lowered departs there too, given the program's own inputs."""
     layer: str = ""
     layer_sqnr: float | None = None
     cache: str = ""
@@ -65,22 +65,22 @@ class Departure:
 
 @dataclass
 class Misplaced:
-    """The first call whose position is not where the tokens before it end."""
+    """This is the first call whose position is not where the tokens before it end."""
 
     record: int
     call: int
-    """From 1."""
+    """Calls are counted from 1."""
     position: int
     expected: int
     calls: int
-    """How many of the generation's calls are misplaced."""
+    """This says how many of the generation's calls are misplaced."""
     stuck: bool
     input: str
 
 
 @dataclass
 class Overrun:
-    """What a call that failed was asked to take."""
+    """This records what a call that failed was asked to take."""
 
     position: int
     tokens: int
@@ -88,13 +88,13 @@ class Overrun:
 
 @dataclass
 class Text:
-    """The user's data. Without a tokenizer, a token is its id."""
+    """This holds the text of a generation, which is the user's data. Without a tokenizer, a token is its id."""
 
     prompt: str = ""
     pieces: list[str] = field(default_factory=list)
     reference: list[list[str]] = field(default_factory=list)
     program: list[list[str]] = field(default_factory=list)
-    """These two name the choices of each step."""
+    """`reference` and `program` name the tokens that each side chose at each step."""
 
 
 @dataclass
@@ -103,35 +103,36 @@ class Generation:
     program: int | None = None
     method: str = "forward"
     label: str = ""
-    """What stood in for a phone."""
+    """This says what stood in for a phone."""
     context: int | None = None
     bound: int | None = None
-    """The most tokens that one call takes."""
+    """This is the most tokens that one call takes."""
     vocabulary: int | None = None
     tokenizer_size: int | None = None
     prompt_tokens: int | None = None
     generated_tokens: int | None = None
     filled: int | None = None
-    """How many of the cache's entries are in use at its end."""
+    """This says how many of the cache's entries are in use at its end."""
     cut_off: bool = False
-    """A runner stopped because the context was full."""
+    """This says whether a runner stopped because the context was full."""
     first_token_ms: float | None = None
     tokens_per_second: float | None = None
     misplaced: Misplaced | None = None
     overrun: Overrun | None = None
     failed_again: bool = False
-    """When the worker made a runner's calls. Then the log's last line tells why, if no other does."""
+    """This says whether a runner's calls also failed when the worker made them. If so, the log's last line tells why.
+    """
     prefilled_by: str = ""
-    """The method that was given the tokens before, if it has a cache of its own."""
+    """This is the method that was given the tokens before, if it has a cache of its own."""
     unwritten: list[str] = field(default_factory=list)
-    """Buffers whose first contents are not in the `.pte`, and reach the logits."""
+    """These are buffers whose first contents are not in the `.pte`, and reach the logits."""
     precision: str = ""
     steps: list[Agreement] = field(default_factory=list)
     departure: Departure | None = None
     device_differs: int | None = None
-    """The first step at which a device, decoding greedily, wrote what its program on the host would not."""
+    """This is the first step at which a device, decoding greedily, wrote what its program on the host would not."""
     remarks: list[str] = field(default_factory=list)
     unchecked: str = ""
-    """Why it was not compared with PyTorch, or not to its end."""
+    """This says why the generation was not compared with PyTorch, or not to its end."""
     text: Text | None = None
-    """Only with `generation.text`."""
+    """The text is stored only where the setting `generation.text` is on."""

@@ -14,42 +14,42 @@ _NUMBER_COLUMNS = ("inputs", "parent", "handle")
 
 
 class Node(NamedTuple):
-    """One node of a recorded graph. Text that is not known is empty."""
+    """This is one node of a recorded graph. Text that is not known is empty."""
 
     name: str
     body: str
-    """The delegate or control-flow body that holds it, such as `lowered_module_0`; empty at the top."""
+    """This is the delegate or control-flow body that holds it, such as `lowered_module_0`; empty at the top."""
     op: str
-    """Such as `aten.convolution.default`."""
+    """This is the operator's name, such as `aten.convolution.default`."""
     role: str
-    """One of input, weight, op, quantize, dequantize, getitem, delegate, control and output."""
+    """This is one of input, weight, op, quantize, dequantize, getitem, delegate, control and output."""
     label: str
-    """An input's name, a weight's name in the state dict, or a delegate's backend."""
+    """This is an input's name, a weight's name in the state dict, or a delegate's backend."""
     args: str
-    """A JSON object by the operator's own argument names. `"%2"` stands for `inputs[2]`."""
+    """This is a JSON object of the arguments, by the operator's own names for them. `"%2"` stands for `inputs[2]`."""
     shape: str
-    """Such as `1,3,s0`, and `()` for a scalar. Several results are joined with `;`, as their dtypes are."""
+    """A shape reads `1,3,s0`, or `()` for a scalar. Several results are joined with `;`, as their dtypes are."""
     dtype: str
     quant: str
-    """Quantization parameters in words."""
+    """This gives the quantization parameters in words."""
     module: str
-    """The path that `named_modules()` gives in the user's model."""
+    """This is the path that `named_modules()` gives in the user's model."""
     module_type: str
     source: str
-    """`file:line` in the user's model."""
+    """This is the `file:line` in the user's model."""
     code: str
-    """The text of that line."""
+    """This is the text of the line in the user's model."""
     origin: str
-    """The name of the earliest node from which this one was derived."""
+    """This is the name of the earliest node from which this one was derived."""
     inputs: tuple[int, ...]
     parent: int
-    """The index of the node whose body holds this one, or -1. A body comes just before that node."""
+    """This is the index of the node whose body holds this one, or -1. A body comes just before that node."""
     handle: int
-    """ExecuTorch's debug handle, or 0."""
+    """This is execuTorch's debug handle, or 0."""
 
     @property
     def id(self) -> str:
-        """Unique in the graph, bodies included."""
+        """Returns a name that is unique in the graph, bodies included."""
         return f"{self.body}/{self.name}" if self.body else self.name
 
     @property
@@ -58,7 +58,7 @@ class Node(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int | str, ...]:
-        """The first result's shape. A dynamic size is text."""
+        """Returns the first result's shape. A dynamic size is text."""
         first = self.shape.partition(";")[0]
         if first in ("", "()"):
             return ()
@@ -71,7 +71,7 @@ class Node(NamedTuple):
 
 
 class Graph(Sequence[Node]):
-    """Nodes in an order in which inputs come first."""
+    """A graph is a sequence of nodes in which each node comes after its inputs."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._nodes = tuple(nodes)
@@ -98,7 +98,7 @@ class Graph(Sequence[Node]):
         return self._by_id.get(node_id or "")
 
     def argument(self, node: Node, name: str) -> Node | None:
-        """The node that gives `node` its argument `name`."""
+        """Returns the node that gives `node` its argument `name`."""
         value = node.arguments.get(name)
         if isinstance(value, str) and value.startswith("%") and value[1:].isdigit():
             return self._nodes[node.inputs[int(value[1:])]]
@@ -110,7 +110,7 @@ class Graph(Sequence[Node]):
 
     @functools.cached_property
     def signatures(self) -> list[int]:
-        """For each node, a hash of what it computes from the inputs. Names play no part. Not for storing."""
+        """Returns a hash of what each node computes from the inputs, whatever its name. Do not store these."""
         signatures: list[int] = []
         ordinals: Counter[str] = Counter()
         for node in self:
@@ -124,11 +124,11 @@ class Graph(Sequence[Node]):
         return signatures
 
     def same_as(self, other: Graph) -> bool:
-        """Whether the two compute the same way, whatever their nodes are called."""
+        """Says whether two graphs compute the same way, whatever their nodes are called."""
         return self is other or sorted(self.signatures) == sorted(other.signatures)
 
     def to_columns(self) -> dict[str, Any]:
-        """The stored form: one list for each field, with every distinct string written once."""
+        """Returns the stored form: one list for each field, with every distinct string written once."""
         strings = {"": 0}
         columns = dict(zip(Node._fields, zip(*self._nodes, strict=True), strict=False))
         text = {
@@ -158,10 +158,10 @@ class Graph(Sequence[Node]):
 
 
 def is_within(module: str, path: str) -> bool:
-    """Whether a module is the one at `path`, or inside it. The empty path is the whole model."""
+    """Says whether a module is the one at `path`, or inside it. The empty path is the whole model."""
     return not path or f"{module}.".startswith(f"{path}.")
 
 
 def family_of(op: str) -> str:
-    """`add` for `aten.add.Tensor`, and empty for what is no operator, such as control flow."""
+    """Returns `add` for `aten.add.Tensor`, and an empty string for what is no operator, such as control flow."""
     return op.partition(".")[2].partition(".")[0]

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 @dataclass
 class Run:
-    """Live tensors of one call. They may be the user's own: copy what is kept."""
+    """This holds the live tensors of one call. They may be the user's own, so copy what you keep."""
 
     inference: int
     program: int | None
@@ -22,12 +22,12 @@ class Run:
     instance: int
     """Runs with the same number are consecutive calls of one loaded method, which keeps its buffers."""
     loaded: int = 0
-    """On the host, the record of the program's load. The methods of one load may share buffers."""
+    """On the host, this is the record of the program's load. The methods of one load may share buffers."""
 
 
 @dataclass
 class PulledETDump:
-    """A file that has just come from a device."""
+    """This is a file that has just come from a device."""
 
     path: Path
     inference: int | None
@@ -35,11 +35,11 @@ class PulledETDump:
 
 @dataclass
 class Launched:
-    """How a runner was started on a device."""
+    """This says how a runner was started on a device."""
 
     flags: dict[str, str]
     files: dict[str, str]
-    """By flag, the file on the host from which the one that it names was pushed. Several are joined as in PATH."""
+    """For each flag that names a file, this is the host's file that was pushed there. Several are joined as in PATH."""
 
 
 class Repeated(dict[str, Any]):
@@ -76,27 +76,28 @@ def _absent() -> Any:
 
 
 class Live(dict[str, Any]):
-    """A step's live objects. One that a step does not have is None, or an empty list."""
+    """This holds a step's live objects. One that a step does not have is None, or an empty list."""
 
     given = _Entry(_absent)
-    """What a transform, a quantization or a lowering was given. For a load or `inspect`, the `.pte` or its path."""
+    """This is what a transform, a quantization or a lowering was given. For a load or `inspect`, the `.pte` or its
+    path."""
     result = _Entry(_absent)
-    """What an export, a quantization, a lowering or a pass returned."""
+    """This is what an export, a quantization, a lowering or a pass returned."""
     model = _Entry(_absent)
-    """An export's module, beside its example's `args` and `kwargs`."""
+    """This is an export's module, beside its example's `args` and `kwargs`."""
     args = _Entry[tuple[Any, ...]](tuple)
     kwargs = _Entry[dict[str, Any]](dict)
     graph_pass = _Entry(_absent, "pass")
     manager = _Entry(_absent)
-    """The ExecutorchProgramManager that `to_executorch` returned."""
+    """This is the ExecutorchProgramManager that `to_executorch` returned."""
     batches = _Entry[list[tuple[tuple[Any, ...], dict[str, Any]]]](list)
-    """Copies of a calibration's first arguments and keywords."""
+    """These are copies of a calibration's first arguments and keywords."""
     call = _Entry(_absent)
-    """For an inference on the host, its `Run`, from before it begins."""
+    """For an inference on the host, this is its `Run`, which is there before the inference begins."""
     text = _Entry(str)
-    """What a language model wrote on a device."""
+    """This is what a language model wrote on a device."""
     launch = _Entry(lambda: Launched({}, {}))
     runs = _Entry[list[Run]](list)
     failed_runs = _Entry[list[Run]](list)
-    """Inferences on the host that raised. They have no outputs."""
+    """These are inferences on the host that raised. They have no outputs."""
     etdumps = _Entry[list[PulledETDump]](list)

@@ -26,7 +26,7 @@ EAGER, EXPORTED, CONVERTED, EDGE, RUNTIME, DEVICE = (
     "device",
 )
 TRANSFORMED = "transformed"
-"""By a source transform that does not quantize. The rung of any transform has the name of that transform."""
+"""This is the kind of rung that a source transform makes if it does not quantize. The rung has the transform's name."""
 FROM_EXAMPLE = "the export example"
 
 
@@ -36,90 +36,90 @@ class Rung:
     record: int
     precision: str
     label: str = ""
-    """What stood in for a phone."""
+    """This says what stood in for a phone."""
     against_first: list[Gap] = field(default_factory=list)
     against_before: list[Gap] = field(default_factory=list)
     score: float | None = None
-    """By the user's labels and metric."""
+    """This is the rung's score by the user's labels and metric."""
 
     @property
     def sqnr(self) -> float | None:
-        """Of its worst output, against the first rung."""
+        """Returns the SQNR of the rung's worst output against the first rung."""
         gap = worst(self.against_first)
         return gap.sqnr if gap else None
 
 
 @dataclass
 class Usage:
-    """What one quantizer does to the float model's values."""
+    """This records what one quantizer does to the float model's values."""
 
     tensor: str
-    """The node whose value it quantizes."""
+    """This is the node whose value it quantizes."""
     where: Where
     weight: bool
     bits: int
     limits: tuple[float, float] | None = None
-    """What it can represent, if it has one fixed scale."""
+    """This is the range that the quantizer can represent, if it has one fixed scale."""
     step: float = 0.0
     values: int = 0
     low: float = math.inf
     high: float = -math.inf
     typical: float = 0.0
-    """The median magnitude of the values that are not zero."""
+    """This is the median magnitude of the values that are not zero."""
     sqnr: float = math.inf
     clipped: float = 0.0
     clipping_share: float = 0.0
-    """How much of its error comes from clipping."""
+    """This says how much of its error comes from clipping."""
     erased: float = 0.0
-    """The share of values that are not zero, and become zero."""
+    """This is the share of values that are not zero, and become zero."""
     masked: float = 0.0
-    """The share of values that lie together, far below all others."""
+    """This is the share of values that lie together, far below all others."""
     levels: int | None = None
     channels: int = 0
     poor_channels: int = 0
-    """Those of a weight in which less than half of the bits carry signal."""
+    """This counts the channels of a weight in which less than half of the bits carry signal."""
     steep_reader: str = ""
-    """An operator such as a logarithm that takes the rounded value, or its sum with a constant."""
+    """This is an operator such as a logarithm that takes the rounded value, or its sum with a constant."""
     name: str = ""
-    """Of a weight, in the state dict."""
+    """For a weight, this is its name in the state dict."""
     misread: int = 0
-    """How many values of a weight do not fit its integers, and read back as something else."""
+    """This says how many values of a weight do not fit its integers, and read back as something else."""
     largest_misread: tuple[float, float] | None = None
-    """The largest of those, and what it reads back as."""
+    """This is the largest misread value, and what it reads back as."""
 
 
 @dataclass
 class Culprit:
-    """A quantizer, with those that share its scale, whose removal wins accuracy back."""
+    """This is a quantizer, with those that share its scale, whose removal wins accuracy back."""
 
     fault: str
-    """One of misread, per-tensor, shared, clipped, mask and outliers; or empty."""
+    """This is one of misread, per-tensor, shared, clipped, mask and outliers; or empty."""
     usage: Usage
     alone: float
-    """The output's SQNR when nothing else is quantized."""
+    """This is the output's SQNR when nothing but this is quantized."""
     without: float
-    """The output's SQNR without it and the culprits before it."""
+    """This is the output's SQNR without this culprit and those before it."""
     branch: Usage | None = None
-    """The small one of the tensors that share the scale."""
+    """This is the small one of the tensors that share the scale."""
     remedied: float | None = None
-    """The output's SQNR when nothing else is quantized, and the fault's remedy is applied to this one."""
+    """This is the output's SQNR when nothing else is quantized, and the fault's remedy is applied to this one."""
 
 
 @dataclass
 class Fold:
-    """An operator that was merged into the weights of the one before it."""
+    """This is an operator that was merged into the weights of the one before it."""
 
     folded: Where
     into: Where
     reader: Where | None = None
-    """Another operator that reads the result of `into`, and at which the error begins."""
+    """This is another operator that reads the result of `into`, and at which the error begins."""
     shares_weights: bool = False
-    """Whether another operator uses the same weights."""
+    """This says whether another operator uses the same weights."""
 
 
 @dataclass
 class Changes:
-    """What a step did to the graph and the weights, around the first operator whose value was lost."""
+    """This records what a step did to the graph and the weights, around the first operator whose value was lost."""
 
     removed: list[Where] = field(default_factory=list)
     added: list[Where] = field(default_factory=list)
@@ -129,59 +129,59 @@ class Changes:
 
 @dataclass
 class BrokenAssumption:
-    """A size that breaks what export assumed, and at which the program is therefore not the model."""
+    """This is a size that breaks what export assumed, and at which the program is therefore not the model."""
 
     guard: Guard
     export: int
     sizes: str
-    """In words."""
+    """This gives the sizes in words."""
     outcome: str
-    """How the exported graph departs from the model there. Empty if it is right, and only the bound is too low."""
+    """This says how the exported graph departs from the model there. It is empty if only the bound is too low."""
     was_called: bool
-    """Whether the script made a call of that size. If not, it is only in the declared range."""
+    """This says whether the script made a call of that size. If not, it is only in the declared range."""
     ignored: str = ""
-    """Where the assumption is that two inputs are one tensor, the one that the program does not read."""
+    """Where the assumption is that two inputs are one tensor, this is the one that the program does not read."""
     bound: int | None = None
     asked: int | None = None
-    """Where the size is above the program's `bound`, the largest that the user asked for."""
+    """Where the size is above the program's `bound`, this is the largest that the user asked for."""
 
 
 @dataclass
 class Layer:
     where: Where
     own: float
-    """SQNR of its output when its inputs are exact."""
+    """This is the SQNR of the layer's output when its inputs are exact."""
     accumulated: float | None = None
 
 
 @dataclass
 class Drop:
-    """A rung that is further from the one before it than its precision explains."""
+    """This is a rung that is further from the one before it than its precision explains."""
 
     rung: str
     before: str
     record: int
-    """The call that made the rung."""
+    """This is the call that made the rung."""
     precision: str
     gap: Gap
     cause: str = ""
-    """One of module, transform, quantizer, prepare, pass, edit, operator, overflow, rounding, sensitive,
+    """This is one of module, transform, quantizer, prepare, pass, edit, operator, overflow, rounding, sensitive,
     bias-overflow and bias-shared; or empty."""
     where: Where = field(default_factory=Where)
     culprit_record: int | None = None
     backend: str = ""
     figure: float | None = None
-    """The SQNR of the operator by itself, the magnitude that overflows, or how well a simulation agrees."""
+    """This is the SQNR of the operator by itself, the magnitude that overflows, or how well a simulation agrees."""
     culprits: list[Culprit] = field(default_factory=list)
     doubt: str = ""
-    """Why this may say nothing about real use."""
+    """This says why the drop may say nothing about real use."""
     difference: str = ""
-    """The arguments of the first operator to differ that are not what they were."""
+    """These are the arguments of the first operator to differ that are not what they were."""
     shared: list[str] = field(default_factory=list)
-    """The buffers that the method has in common with others in PyTorch."""
+    """These are the buffers that the method has in common with others in PyTorch."""
     changes: Changes | None = None
     mistake: str = ""
-    """What a wrong kernel computed instead, in a sentence."""
+    """This says what a wrong kernel computed instead, in a sentence."""
 
 
 @dataclass
@@ -196,29 +196,29 @@ class Histogram:
 class Ladder:
     method: str
     inputs: str
-    """Where the samples came from, in words."""
+    """This says where the samples came from, in words."""
     samples: int
     dropped: str = ""
-    """The first rung in `drops`."""
+    """This is the first rung in `drops`."""
     sqnr: float | None = None
-    """Of that drop; without one, of the last rung against the first."""
+    """This is the SQNR of the first drop. Without a drop, it is that of the last rung against the first."""
     rungs: list[Rung] = field(default_factory=list)
     drops: list[Drop] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     unfinished: str = ""
     metric: str = ""
     not_finite: int = 0
-    """How many of the first rung's output values are NaN."""
+    """This says how many of the first rung's output values are NaN."""
     usage: list[Usage] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
     layers_record: int | None = None
-    """The record whose graph has the layers' nodes."""
+    """This is the record whose graph has the layers' nodes."""
     histogram: Histogram | None = None
     omissions: list[str] = field(default_factory=list)
-    """Those of `skipped` for which a check is missing; the others are remarks."""
+    """These are the entries of `skipped` for which a check is missing. The others are only remarks."""
     broken: BrokenAssumption | None = None
     is_random: bool = False
-    """Whether the model draws random numbers, so that its rungs cannot be compared."""
+    """This says whether the model draws random numbers, so that its rungs cannot be compared."""
 
     def leave_out(self, why: str) -> None:
         self.skipped.append(why)

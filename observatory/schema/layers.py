@@ -18,30 +18,30 @@ _SHARE_NAMED = 0.1
 
 @dataclass
 class Row:
-    """One layer of one method, or bytes and time that belong to no layer."""
+    """This is one layer of one method, or bytes and time that belong to no layer."""
 
     method: str
     path: str
-    """A module's path. The operators that a module calls between its children are named as in `block.add()`."""
+    """This is a module's path. The operators that a module calls between its children are named as in `block.add()`."""
     module: str = ""
     module_type: str = ""
     node: str = ""
-    """The id of its main operator in the program's graph."""
+    """This is the id of its main operator in the program's graph."""
     source: str = ""
-    """`file:line` in the user's model."""
+    """This is the `file:line` in the user's model."""
     stored: dict[str, int] = field(default_factory=dict)
-    """Its bytes in the file, by dtype. A weight that layers share counts for the first of them."""
+    """This gives the layer's bytes in the file, by dtype. A weight that layers share counts for the first of them."""
     computes: list[str] = field(default_factory=list)
-    """The dtypes of its arithmetic. It has none where the backend has fused it into a neighbour."""
+    """These are the dtypes of its arithmetic. It has none where the backend has fused it into a neighbour."""
     runs_on: list[str] = field(default_factory=list)
     why: str = ""
-    """Why it is not on the backend, or why its weights are in float."""
+    """This says why it is not on the backend, or why its weights are in float."""
     multiply_adds: int = 0
-    """Of its convolutions, matrix products and attention. A bare `.pte` does not say."""
+    """This counts those of convolutions, matrix products and attention. A bare `.pte` does not say."""
     integer_multiply_adds: int = 0
     ms: float | None = None
     sqnr: float | None = None
-    """The error that it adds to exact inputs, in dB, where the accuracy lens has measured that."""
+    """This is the error that it adds to exact inputs, in dB, where the accuracy lens has measured that."""
     is_layer: bool = True
 
     @property
@@ -50,12 +50,12 @@ class Row:
 
     @property
     def stored_as(self) -> list[str]:
-        """The dtypes that make up its bytes, the largest first."""
+        """Returns the dtypes that make up its bytes, the largest first."""
         by_size = sorted(self.stored.items(), key=lambda pair: -pair[1])
         return [dtype for dtype, count in by_size if dtype and count >= _SHARE_NAMED * self.bytes]
 
     def cells(self) -> dict[str, Any]:
-        """The row as users get it, in JSON and in a frame."""
+        """Returns the row as users get it, in JSON and in a frame."""
         return {
             "method": self.method,
             "layer": self.path,
@@ -74,28 +74,28 @@ class Row:
 
 @dataclass
 class Timing:
-    """One inference of a method. The `ms` of the method's rows add up to `total_ms`."""
+    """This is one inference of a method. The `ms` of the method's rows add up to `total_ms`."""
 
     total_ms: float
     outside_ms: float
-    """Of the kernels that run outside any delegate."""
+    """This is the time of the kernels that run outside any delegate."""
     source: str
-    """Where and on what inputs it was measured, in words."""
+    """This says where and on what inputs it was measured, in words."""
 
 
 @dataclass
 class FloatWeights:
-    """Layers of a quantized program whose weights are in float, for one reason."""
+    """These are layers of a quantized program whose weights are in float, for one reason."""
 
     reason: str
     advice: str
     on_purpose: bool
     was_quantized: bool
-    """Whether quantization did take them, and a later step turned them back into float."""
+    """This says whether quantization did take them, and a later step turned them back into float."""
     where: Where
-    """Of the largest."""
+    """This is the place of the largest layer."""
     layers: list[str] = field(default_factory=list)
-    """The largest first."""
+    """The largest layer comes first."""
     bytes: int = 0
     int8_bytes: int = 0
     multiply_adds: int = 0
@@ -103,90 +103,90 @@ class FloatWeights:
 
 @dataclass
 class Copies:
-    """One weight that the file has more than once."""
+    """This is one weight that the file has more than once."""
 
     names: list[str]
-    """What the model calls it."""
+    """These are the model's names for the weight."""
     places: list[str]
-    """For each copy, the layer that reads it and where that runs."""
+    """For each copy, this names the layer that reads it and where that runs."""
     spare_bytes: int
-    """Of all copies but the largest."""
+    """This counts the bytes of all copies but the largest."""
     where: Where
 
 
 @dataclass
 class PartlyRead:
-    """A weight or buffer of which every call reads the same part."""
+    """This is a weight or buffer of which every call reads the same part."""
 
     name: str
     shape: str
     values: int
     values_read: int
-    """At most."""
+    """This is an upper bound."""
     spare_bytes: int
     where: Where
 
 
 @dataclass
 class ConstantProducts:
-    """The convolutions and matrix products of one method that depend on no input."""
+    """These are the convolutions and matrix products of one method that depend on no input."""
 
     method: str
     multiply_adds: int
     of_multiply_adds: int
-    """Those of the whole method."""
+    """This counts the multiply-adds of the whole method."""
     layers: list[str]
     where: Where
-    """Of the largest."""
+    """This is the place of the largest product."""
 
 
 @dataclass
 class SlowWork:
-    """Like operators that run outside the delegates for one reason, or that depend on no input."""
+    """These are like operators that run outside the delegates for one reason, or that depend on no input."""
 
     method: str
     op: str
     reason: str
     is_constant: bool
-    """Whether they depend on no input."""
     where: Where
-    """Of the slowest."""
+    """This is the place of the slowest operator."""
     of_ms: float
-    """The time of the whole inference."""
+    """This is the time of the whole inference."""
     ms: float = 0.0
     layers: list[str] = field(default_factory=list)
-    """The slowest first."""
+    """The slowest layer comes first."""
     is_evident: bool = False
-    """Whether their share of the multiply-adds already shows them to be slow, as the delegation lens reports."""
+    """This says whether their share of the multiply-adds already shows them to be slow, as the delegation lens reports.
+    """
 
 
 @dataclass(repr=False)
 class Layers:
     program: int
-    """The record whose bytes and graphs these are."""
+    """This is the record whose bytes and graphs these are."""
     size: int
-    """Of the `.pte`, and of the weights in a `.ptd` beside it. The rows' bytes add up to it."""
+    """This is the size of the `.pte`, with the weights in a `.ptd` beside it. The rows' bytes add up to it."""
     rows: list[Row] = field(default_factory=list)
     is_bare: bool = False
-    """Whether it was read from a `.pte` alone, so that its rows are instructions and not modules."""
+    """This says whether it was read from a `.pte` alone, so that its rows are instructions and not modules."""
     estimated: list[str] = field(default_factory=list)
-    """The backends whose compiled form cannot be read. Their layers' bytes and dtypes come from the graph."""
+    """These are the backends whose compiled form cannot be read. Their layers' bytes and dtypes come from the graph."""
     times: dict[str, Timing] = field(default_factory=dict)
-    """By method, for those that were timed."""
+    """This has an entry for each method that was timed."""
     untimed: dict[str, str] = field(default_factory=dict)
-    """By method, why it could not be timed although that was due."""
+    """This says, for each method that was due to be timed and was not, why not."""
     unchecked: list[str] = field(default_factory=list)
-    """Those of `untimed` that run here, and take long enough for something in them to be slow."""
+    """These are the untimed methods that run here, and take long enough for something in them to be slow."""
     in_float: list[FloatWeights] = field(default_factory=list)
     copies: list[Copies] = field(default_factory=list)
     unread_bytes: int = 0
-    """Of weights that no operator reads."""
+    """This counts the bytes of the weights that no operator reads."""
     unread: list[str] = field(default_factory=list)
     partly_read: list[PartlyRead] = field(default_factory=list)
-    """The most wasteful first."""
+    """The most wasteful comes first."""
     constant_products: list[ConstantProducts] = field(default_factory=list)
     slow: list[SlowWork] = field(default_factory=list)
-    """The slowest first. It is always from a measurement on the host."""
+    """The slowest comes first. These always come from a measurement on the host."""
 
     @property
     def multiply_adds(self) -> int:
@@ -194,7 +194,7 @@ class Layers:
 
     @property
     def integer_share(self) -> float | None:
-        """The share of the multiply-adds that really computes in integers. None where there are none."""
+        """Returns the share of the multiply-adds that really computes in integers, or None where there are none."""
         total = self.multiply_adds
         return sum(row.integer_multiply_adds for row in self.rows) / total if total else None
 

@@ -11,12 +11,12 @@ MISSING_KERNELS = "missing kernels"
 QUANTIZATION_NAMESPACES = ("quantized_decomposed", "torchao")
 
 NO_OUT_VARIANT = re.compile(r"Missing out variants: \{(.*)\}")
-"""ExecuTorch's message. A pass raises it, but its cause lies in what the partitioner left behind."""
+"""This is execuTorch's message. A pass raises it, but its cause lies in what the partitioner left behind."""
 
 
 @dataclass
 class MissingKernels:
-    """Its source is the call that failed."""
+    """This lists the kernels that a call failed for. The record's source is that call."""
 
     operators: list[Where]
-    """The first use of each operator that the host's runtime has no kernel for."""
+    """This gives the first use of each operator that the host's runtime has no kernel for."""

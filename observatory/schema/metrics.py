@@ -10,15 +10,15 @@ from typing import Literal
 @dataclass(frozen=True)
 class Metric:
     section: str
-    """The table that it goes in, such as "Size"."""
+    """This is the table that it goes in, such as "Size"."""
     name: str
     value: float | str
     better: Literal["lower", "higher"] | None = None
-    """Where set, `observatory check --baseline` fails on a move the other way."""
+    """Where this is set, `observatory check --baseline` fails on a move the other way."""
     tolerance: float = 0.0
-    """How far it may move the wrong way, in its own unit, before that is a regression."""
+    """This says how far it may move the wrong way, in its own unit, before that is a regression."""
     noisy: bool = False
-    """It varies from run to run. Two differ only beyond the tolerance, and only if `better` is set on both."""
+    """A noisy metric varies from run to run. Two differ only beyond the tolerance, and only if both set `better`."""
 
     def regressed_from(self, baseline: Metric) -> bool:
         now, then = self.value, baseline.value
@@ -31,19 +31,19 @@ class Metric:
 
 @dataclass(frozen=True)
 class Score:
-    """A figure for the scorecard. A click on it opens its lens's page."""
+    """This is a figure for the scorecard. A click on it opens its lens's page."""
 
     topic: str
-    """Such as "accuracy"."""
+    """The topic is a word such as "accuracy"."""
     value: str
-    """In a word or two, with its unit."""
+    """This gives the figure in a word or two, with its unit."""
     detail: str
     record: int
-    """What it was measured on. It is left out once a newer model or program has been made."""
+    """This is the record that was measured. The score is left out once a newer model or program has been made."""
     method: str = "forward"
     alarming: bool = False
     caveat: str = ""
-    """What must be said wherever the value is, such as that it is an emulator's."""
+    """This says what must be said wherever the value is, such as that it is an emulator's."""
 
     @property
     def name(self) -> str:

@@ -9,16 +9,12 @@ from observatory.schema.findings import Where
 from observatory.schema.words import counted
 
 PASS = "pass"
-
-
 PIPELINE = "pipeline"
-
-
 SCHEDULE = "schedule"
 
 
 Edge = tuple[str, str]
-"""The constraint that the first runs before the second."""
+"""An edge is the constraint that the first pass runs before the second."""
 
 
 @dataclass
@@ -26,22 +22,22 @@ class Schedule:
     manager: str
     method: str
     passes: list[str] = field(default_factory=list)
-    """In the order in which they were listed, which breaks the solver's ties."""
+    """They are in the order in which they were listed, which breaks the solver's ties."""
     constraints: list[Edge] = field(default_factory=list)
     default: list[Edge] | None = None
-    """The backend's own constraints, where it has any."""
+    """These are the backend's own constraints, where it has any."""
     order: list[str] = field(default_factory=list)
-    """As solved, inactive passes included. Empty if there is no solution."""
+    """This is the solved order, inactive passes included. It is empty if there is no solution."""
     inactive: list[str] = field(default_factory=list)
     must_be_last: str | None = None
     remedy: list[Edge] = field(default_factory=list)
-    """Dropped constraints that, put back, make the solver give a valid order again."""
+    """These are dropped constraints that, put back, make the solver give a valid order again."""
     table: str | None = None
-    """The user's variable for the dependency table."""
+    """This is the user's variable for the dependency table."""
     homes: dict[str, str] = field(default_factory=dict)
-    """The module from which each pass can be imported."""
+    """This gives the module from which each pass can be imported."""
     replaced_at: dict[str, Where] = field(default_factory=dict)
-    """The user's line that replaced a pass's entry in the table."""
+    """This gives the user's line that replaced a pass's entry in the table."""
 
     @property
     def dropped(self) -> list[Edge]:
@@ -61,22 +57,21 @@ class Schedule:
 
     @property
     def stragglers(self) -> list[str]:
-        """The passes after the one that must be last."""
+        """Returns the passes after the one that must be last."""
         active = self.active
         return active[active.index(self.must_be_last) + 1 :] if self.must_be_last in active else []
 
     @property
     def violated(self) -> list[Edge]:
-        """The dropped constraints for want of which two active passes now run the other way round."""
+        """Returns the dropped constraints for want of which two active passes now run the other way round."""
         place = {name: index for index, name in enumerate(self.active)}
         backwards = [(then, first) for first, then in self.default or ()]
 
         def breaks(first: str, then: str) -> bool:
             earlier = [place[name] for name in reachable(first, backwards) if name in place]
             later = [place[name] for name in reachable(then, self.default or ()) if name in place]
-            return self.order.index(first) > self.order.index(then) and max(earlier, default=-1) > min(
-                later, default=len(place)
-            )
+            is_reversed = self.order.index(first) > self.order.index(then)
+            return is_reversed and max(earlier, default=-1) > min(later, default=len(place))
 
         return [edge for edge in self.dropped if self.order and breaks(*edge)]
 
@@ -90,12 +85,10 @@ class Schedule:
 
 
 def reachable(start: str, edges: Iterable[Edge]) -> list[str]:
-    """`start`, and everything that the edges lead to from it."""
+    """Returns `start`, and everything that the edges lead to from it."""
     edges, found = list(edges), [start]
     for name in found:
-        found += [
-            then
-            for then in dict.fromkeys(then for first, then in edges if first == name)
-            if then not in found
-        ]
+        for first, then in edges:
+            if first == name and then not in found:
+                found.append(then)
     return found

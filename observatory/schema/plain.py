@@ -12,16 +12,18 @@ from collections.abc import Mapping
 from typing import Any
 
 _MAX_DEPTH = 40
+"""No real setting is nested this deeply, and Python's own limit on recursion is still far off."""
 _AS_THEY_ARE = frozenset({str, int, float, bool, type(None)})
 _SAFE_TO_PRINT = frozenset(
     {"dtype", "device", "layout", "memory_format", "qscheme", "SymInt", "SymFloat", "OpOverload"}
     | {"range", "slice", "datetime", "date", "timedelta", "Decimal", "UUID"}
 )
 _ELEMENTS_AT_ONCE = 2**22
+"""This many values take 32 MB as float64, so the statistics of a large tensor need little memory."""
 
 
 def plain(value: Any, _inside: tuple[int, ...] = ()) -> Any:
-    """An object of an unknown type is kept as its type's name, since its repr may hold the user's data."""
+    """Returns a value as plain data. An unknown object becomes its type's name, as its repr may hold user data."""
     if type(value) in _AS_THEY_ARE:
         return value
     if len(_inside) > _MAX_DEPTH or id(value) in _inside:
@@ -67,7 +69,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def statistics(tensor: Any) -> dict[str, Any]:
-    """Shape, dtype and device; where there are values, their spread and how many are NaN or infinite."""
+    """Returns a tensor's shape, dtype and device, the spread of its values, and how many are NaN or infinite."""
     from torch._subclasses.fake_tensor import is_fake
 
     shape = ["ragged"] if tensor.is_nested else plain(tuple(tensor.shape))

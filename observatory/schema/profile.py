@@ -10,7 +10,7 @@ CPU = "CPU"
 
 @dataclass
 class Operator:
-    """One kernel outside the delegates, or one operation that a delegate reports. Medians over the runs."""
+    """This is one kernel outside the delegates, or one operation that a delegate reports, with its median times."""
 
     name: str
     backend: str
@@ -30,7 +30,7 @@ class DelegateCall:
     ms: float
     node: str = ""
     figures: dict[str, float] = field(default_factory=dict)
-    """What else the backend reports, each with its unit in its name."""
+    """This says what else the backend reports, each with its unit in its name."""
 
 
 @dataclass
@@ -40,9 +40,9 @@ class Profile:
     program: int | None = None
     method: str = ""
     label: str = ""
-    """What stood in for a phone."""
+    """This says what stood in for a phone."""
     problem: str = ""
-    """Why there are no figures."""
+    """This says why there are no figures."""
     runs: int = 0
     runs_used: int = 0
     total_ms: float = 0.0
@@ -55,12 +55,12 @@ class Profile:
 
     @property
     def outside_ms(self) -> float:
-        """The time of the kernels that run outside any delegate."""
+        """Returns the time of the kernels that run outside any delegate."""
         return sum(operator.ms for operator in self.kernels)
 
     @property
     def parts(self) -> list[Operator | DelegateCall]:
-        """The instructions that ran, in order."""
+        """Returns the instructions that ran, in order."""
         parts: list[Operator | DelegateCall] = [*self.kernels, *self.delegates]
         return sorted(parts, key=lambda part: part.instruction)
 
@@ -68,5 +68,5 @@ class Profile:
         return [it for it in self.operators if it.instruction == call.instruction and it.backend != CPU]
 
     def share(self, ms: float) -> float:
-        """In percent of the whole run."""
+        """Returns a time as a percentage of the whole run."""
         return round(100 * ms / self.total_ms, 1) if self.total_ms else 0.0

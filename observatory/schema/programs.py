@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
 
 PROGRAM = "program"
 
@@ -15,29 +11,25 @@ QNN = "QnnBackend"
 
 @dataclass
 class Value:
-    """An input or an output. One that is no tensor has no shape."""
+    """This is an input or an output. One that is no tensor has no shape."""
 
     dtype: str
     shape: list[int] | None = None
-    """In a program, the upper bounds."""
+    """In a program, these are the upper bounds."""
     dim_order: list[int] | None = None
-    """Set only where it is not 0, 1, 2 and so on. Empty for strides that no order describes."""
+    """It is set only where the order is not 0, 1, 2 and so on. It is empty for strides that no order describes."""
     name: str = ""
     dynamic: list[int] = field(default_factory=list)
-    """The dimensions that may be smaller than their bound."""
+    """These are the dimensions that may be smaller than their bound."""
 
     def __str__(self) -> str:
         if self.shape is None:
             return self.dtype
         sizes = (f"≤{size}" if dim in self.dynamic else str(size) for dim, size in enumerate(self.shape))
-        layout = (
-            ""
-            if self.dim_order is None
-            else f", dim order {self.dim_order}"
-            if self.dim_order
-            else ", strided"
-        )
-        return f"{self.dtype}[{', '.join(sizes)}]{layout}"
+        text = f"{self.dtype}[{', '.join(sizes)}]"
+        if self.dim_order is None:
+            return text
+        return f"{text}, dim order {self.dim_order}" if self.dim_order else f"{text}, strided"
 
 
 @dataclass
@@ -53,12 +45,12 @@ class PlannedTensor:
 
 @dataclass
 class Buffer:
-    """One that the method changes."""
+    """This is a buffer that the method changes."""
 
     name: str
     placeholder: str
     stored: bool
-    """Whether its initial value is in the `.pte`."""
+    """This says whether its initial value is in the `.pte`."""
     read: bool
     all_zero: bool
 
@@ -68,25 +60,25 @@ class Method:
     inputs: list[Value]
     outputs: list[Value]
     operators: dict[str, int]
-    """Kernel names as the runtime has them, such as `aten::add.out`, with how often each is called."""
+    """This counts the calls of each kernel, by the runtime's name for it, such as `aten::add.out`."""
     backends: dict[str, int]
     arenas: list[int]
     tensors: list[PlannedTensor] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     written_inputs: int = 0
-    """How many of its inputs it changes. Their new values come first among its outputs."""
+    """This says how many of its inputs it changes. Their new values come first among its outputs."""
     written_names: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Program:
     digest: str
-    """SHA-256 of the `.pte`."""
+    """This is the SHA-256 of the `.pte`."""
     size: int
     parts: dict[str, int]
     methods: dict[str, Method]
     external: dict[str, int] = field(default_factory=dict)
-    """The `.ptd` files that go with it, and their sizes."""
+    """These are the `.ptd` files that go with it, and their sizes."""
 
     @property
     def backends(self) -> set[str]:

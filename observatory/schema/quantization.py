@@ -8,7 +8,7 @@ PREPARE = "prepare"
 CALIBRATION = "calibration"
 CONVERT = "convert"
 QUANTIZE = "quantize"
-"""A call of torchao's `quantize_`."""
+"""This is a call of torchao's `quantize_`."""
 INPUT_RANGE = "input-range"
 
 # The reasons for a weight to stay in float that are the user's own choice. They are stored, so their text is fixed.
@@ -18,24 +18,24 @@ FILTERED_OUT = "the filter_fn passed it over"
 
 @dataclass
 class Tensor:
-    """One observer, as `convert_pt2e` found it."""
+    """This is one observer, as `convert_pt2e` found it."""
 
     node: str
     reader: str
-    """The first operator that uses it."""
+    """This is the first operator that uses it."""
     weight: bool
     dtype: str
     scheme: str
     observed: tuple[float, float] | None = None
     unobserved: bool = False
-    """Whether its observer needed data and saw none."""
+    """This says whether its observer needed data and saw none."""
     scale: float | None = None
-    """The largest, where each channel has its own."""
+    """Where each channel has its own scale, this is the largest."""
     zero_point: int | None = None
     limits: tuple[float, float] | None = None
-    """What it can represent, if it has one fixed scale."""
+    """This is the range that the tensor can represent, if it has one fixed scale."""
     input: int | None = None
-    """Its place among the model's inputs."""
+    """This is its place among the model's inputs."""
     channels: int = 0
     erased_channels: int = 0
     erased_weights: float = 0.0
@@ -45,12 +45,12 @@ class Tensor:
 class Conversion:
     tensors: list[Tensor] = field(default_factory=list)
     in_float: list[str] = field(default_factory=list)
-    """The nodes that compute float values and that the quantizer passed over."""
+    """These are the nodes that compute float values and that the quantizer passed over."""
 
 
 @dataclass
 class Weight:
-    """One matrix or kernel of a module, as `quantize_` left it."""
+    """This is one matrix or kernel of a module, as `quantize_` left it."""
 
     module: str
     module_type: str
@@ -58,10 +58,10 @@ class Weight:
     shape: list[int]
     float_bytes: int
     bytes: int
-    """With its scales, and with values of under 8 bits packed."""
+    """This includes the scales, and counts values of under 8 bits as packed."""
     dtype: str
     scheme: str = ""
-    """Empty where it stayed in float."""
+    """It is empty where the weight stayed in float."""
     group_size: int | None = None
     activations: str = ""
     sqnr: float | None = None
@@ -70,7 +70,7 @@ class Weight:
 
 @dataclass
 class QuantizedModel:
-    """A call of `quantize_`. What an earlier call had quantized is in that call's record."""
+    """This is a call of `quantize_`. What an earlier call had quantized is in that call's record."""
 
     config: str
     weights: list[Weight] = field(default_factory=list)
@@ -78,7 +78,7 @@ class QuantizedModel:
 
 @dataclass
 class InputRange:
-    """An input of a run that the calibrated range does not suit."""
+    """This is an input of a run that the calibrated range does not suit."""
 
     convert: int
     inference: int

@@ -22,7 +22,7 @@ class Trial:
     what: str
     operators: int
     fails: bool
-    """Whether it failed in the same way as the whole model."""
+    """This says whether it failed in the same way as the whole model."""
     outcome: str
     seconds: float
 
@@ -34,7 +34,7 @@ class Variation:
     fails: bool
     outcome: str
     seconds: float | None = None
-    """Set where it ran well."""
+    """It is set only where the variation ran well."""
 
     @property
     def runs(self) -> bool:
@@ -44,42 +44,42 @@ class Variation:
 @dataclass
 class Bracket:
     found: dict[str, Any] = field(default_factory=dict)
-    """Each thing that was varied, with its value in the fault."""
+    """This maps each thing that was varied to its value in the fault."""
     variations: list[Variation] = field(default_factory=list)
 
     @property
     def matters(self) -> list[str]:
-        """The things of which some other value runs."""
+        """Returns the things of which some other value runs."""
         return list(dict.fromkeys(each.name for each in self.variations if each.runs))
 
 
 @dataclass
 class Reduction:
-    """The result of `session.reduce`."""
+    """This is the result of `session.reduce`."""
 
     finding: str
-    """The finding's code."""
+    """This is the finding's code."""
     title: str
     symptom: str = ""
     started_with: int = 0
     ops: list[str] = field(default_factory=list)
-    """The operators that remain."""
+    """These are the operators that remain."""
     modules: list[str] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
     stopped: str = ""
-    """Why the search ended early, if it did."""
+    """This says why the search ended early, if it did."""
     folder: str = ""
     script: str = ""
     holds_user_data: bool = False
     verified: bool = False
-    """Whether `repro.py` showed the fault in a fresh process."""
+    """This says whether `repro.py` showed the fault in a fresh process."""
     problem: str = ""
-    """Why there is no script, or why it is not verified."""
+    """This says why there is no script, or why it is not verified."""
     bracket: Bracket = field(default_factory=Bracket)
     where: Where | None = None
-    """Of the last operator that remains, once the model has been cut down."""
+    """This is the place of the last operator that remains, once the model has been cut down."""
     code: str = ""
-    """The source of what remains, if that is short."""
+    """This is the source of what remains, if that is short."""
 
     def __str__(self) -> str:
         remaining = ", ".join(self.ops[:6]) + ", …" * (len(self.ops) > 6)

@@ -13,13 +13,13 @@ SPECS = "compile specs"
 @dataclass
 class Lookup:
     asker: str
-    """`method: role`."""
+    """It reads `method: role`."""
     asked: dict[str, Any]
     key: str = ""
     manager: str = ""
     created: bool = False
     built_with: dict[str, Any] | None = None
-    """None for a manager from before the session."""
+    """It is None for a manager from before the session."""
 
     @property
     def methods(self) -> str:
@@ -27,7 +27,7 @@ class Lookup:
 
     @property
     def mismatch(self) -> dict[str, tuple[Any, Any]]:
-        """For each differing field, what was asked for and what the manager has."""
+        """Returns what was asked for and what the manager has, for each field in which they differ."""
         return {} if self.built_with is None else differences(self.asked, self.built_with)
 
 
@@ -40,7 +40,7 @@ class Spec:
 
 @dataclass
 class Specs:
-    """All that one `preprocess_multimethod` was given."""
+    """This is all that one `preprocess_multimethod` was given."""
 
     specs: list[Spec]
 

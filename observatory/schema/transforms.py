@@ -13,7 +13,7 @@ EXPORT_LLM, OPTIMUM, LLAMA_PY = "export_llm", "optimum-executorch", "llama.py"
 class FloatLayer:
     module: str
     width: int
-    """Of its input."""
+    """This is the width of the layer's input."""
     values: int
     bytes: int
 
@@ -21,21 +21,21 @@ class FloatLayer:
 @dataclass
 class Transform:
     label: str
-    """The name of its rung on the ladder."""
+    """This is the name of its rung on the ladder."""
     setting: str = ""
-    """The exporter's field, argument or flag that governs it. Empty for a transform of the user's own."""
+    """This is the exporter's field, argument or flag that governs it. It is empty for the user's own transform."""
     exporter: str = EXPORT_LLM
     value: str = ""
-    """Of the setting, where it is known."""
+    """This is the setting's value, where it is known."""
     changed: int = 0
-    """How many modules it replaced, or gave other tensors."""
+    """This says how many modules it replaced, or gave other tensors."""
     quantizes: bool = False
     bytes_before: int = 0
     bytes_after: int = 0
-    """Of weights and buffers, with values of under 8 bits packed."""
+    """Both sizes count weights and buffers, with values of under 8 bits packed."""
     group_size: int = 0
     bits: int = 0
     linears: int = 0
     float_linears: list[FloatLayer] = field(default_factory=list)
     float_embeddings: list[FloatLayer] = field(default_factory=list)
-    """These last three are set for the transform that quantizes the linears."""
+    """`linears`, `float_linears` and `float_embeddings` are set for the transform that quantizes the linears."""

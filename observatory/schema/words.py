@@ -18,7 +18,7 @@ WRONG_ANSWER = "The program gives a wrong answer"
 
 
 def headline(symptom: str, cause: str) -> str:
-    """A finding's title: what is wrong for the user, and then why. A name such as XNNPACK keeps its capitals."""
+    """Returns a finding's title: what is wrong for the user, then why. A name such as XNNPACK keeps its capitals."""
     if not symptom:
         return cause
     first, space, rest = cause.partition(" ")
@@ -56,7 +56,7 @@ def size(count: float) -> str:
 
 
 def listed(names: Iterable[object], most: int = 5) -> str:
-    """`a`, `b` and `c`, each as code."""
+    """Returns names as a list of code in a sentence, as in "`a`, `b` and `c`"."""
     items = [f"`{name}`" for name in names]
     if len(items) > most + 1:
         items[most:] = [f"{len(items) - most} more"]
@@ -82,18 +82,18 @@ def tally(findings: Iterable[Finding]) -> str:
 
 
 def left_unchecked(reasons: Sized) -> str:
-    """What goes beside a verdict, or nothing."""
+    """Returns the remark that goes beside a verdict, or an empty string."""
     return f"{counted(len(reasons), 'thing')} not checked" if reasons else ""
 
 
 def fenced(text: str, language: str = "text") -> str:
-    """A Markdown code block that no text can break out of."""
+    """Returns a Markdown code block that no text can break out of."""
     fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", text)), default=0))
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
 def markdown(text: str) -> str:
-    """One paragraph in which only `code` is markup."""
+    """Returns one paragraph in which only `code` is markup."""
     pieces = re.split(r"((?<!`)`[^`]+`(?!`))", " ".join(printable(text).split()))
     return "".join(
         piece if index % 2 else re.sub(r"([\\`*_<>\[\]#|!~&@$])", r"\\\1", piece)

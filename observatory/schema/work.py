@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from observatory.schema.graph import Graph, Node
 
 DYNAMIC_SIZE = 64
-"""What a dynamic dimension counts as."""
+"""A dynamic dimension counts as this size. It is a guess, which serves only to compare operators' shares."""
 
 _FREE = re.compile(r"\.(view|_unsafe_view|alias|detach|squeeze|unsqueeze|reshape|sym_|_assert)|^[a-z_]+$")
 _CONVOLUTION = re.compile(r"\.(convolution|conv\dd)\.")
@@ -27,7 +27,7 @@ def is_heavy(node: Node) -> bool:
 
 
 def is_costly_on_the_cpu(node: Node, share: float) -> bool:
-    """Whether operators like this one, with this share of the work, are sure to be slow outside a delegate."""
+    """Says whether operators like this one, with this share of the work, are sure to be slow outside a delegate."""
     return share >= (_HEAVY_SHARE if is_heavy(node) else _OTHER_SHARE)
 
 
@@ -47,11 +47,9 @@ def work(graph: Graph, node: Node) -> int:
     if _ATTENTION.search(node.op):
         return 2 * result * math.prod(sizes("key")[-2:-1])
     # A reduction reads more than it writes. A lookup or a slice does not read all that it is given.
-    return (
-        max(result, math.prod(sizes("self", "input")))
-        if re.search("mean|sum|max|min|pool|var", node.op)
-        else result
-    )
+    if re.search("mean|sum|max|min|pool|var", node.op):
+        return max(result, math.prod(sizes("self", "input")))
+    return result
 
 
 def _sizes(node: Node) -> list[int]:
@@ -59,7 +57,7 @@ def _sizes(node: Node) -> list[int]:
 
 
 def delegate_of(graph: Graph, node: Node) -> int | None:
-    """The index of the delegate call that holds a node."""
+    """Returns the index of the delegate call that holds a node."""
     while node.parent >= 0:
         index, node = node.parent, graph[node.parent]
         if node.role == "delegate":

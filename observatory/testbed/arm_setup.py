@@ -18,6 +18,7 @@ _CROSS_COMPILER = "aarch64-linux-gnu-g++"
 _PACKAGES = {arm_kit.EMULATOR: "qemu-user", _CROSS_COMPILER: "g++-aarch64-linux-gnu", "g++": "g++"}
 _PLATFORM = "manylinux_2_28_aarch64"
 _LAST_LINES = 6
+"""A failed command's reason is in its last few lines, so an error quotes only these."""
 
 
 def arm() -> Path:
@@ -46,7 +47,7 @@ def arm() -> Path:
 
 
 def describe() -> str:
-    """The runner's state in one line. Fetches nothing."""
+    """Returns the runner's state in one line, and fetches nothing."""
     if arm_kit.host_runtime_serves():
         return "ready: ExecuTorch's runtime on this machine is an Arm runtime"
     if arm_kit.is_set_up():
@@ -90,7 +91,7 @@ def _build(kit: Path) -> Path:
 
 
 def _fetch_wheel(kit: Path) -> None:
-    """With pip, so that the user's index, proxy and credentials apply."""
+    """Fetches the wheel with pip, so that the user's index, proxy and credentials apply."""
     wanted = f"executorch=={arm_kit.executorch_version()}"
     options = ["--quiet", "--no-input", "--no-deps", "--only-binary=:all:", f"--platform={_PLATFORM}"]
     command = [sys.executable, "-m", "pip", "download", *options, "--dest", str(kit.parent), wanted]

@@ -46,7 +46,7 @@ def qnn() -> Path:
 
 
 def describe() -> str:
-    """QNN's state in one line. Loads nothing, torch included."""
+    """Returns QNN's state in one line, and loads nothing, torch included."""
     if own := users_sdk():
         if not own.is_dir():
             return f"QNN_SDK_ROOT is {own}, which is not a folder"
@@ -60,13 +60,13 @@ def describe() -> str:
 
 
 def users_sdk() -> Path | None:
-    """The SDK that the user chose, if they chose one."""
+    """Returns the SDK that the user chose, if they chose one."""
     root = os.environ.get("QNN_SDK_ROOT")
     return Path(root) if root and not Path(root, _MARKER).exists() else None
 
 
 def wheel_libraries() -> Path:
-    """The wheel's folder of QNN libraries, once it is known that they can work here."""
+    """Returns the wheel's folder of QNN libraries, once it is known that they can work here."""
     system, machine = platform.system(), platform.machine()
     if (system, machine) != ("Linux", "x86_64"):
         raise Unavailable(f"QNN's host libraries exist only for Linux x86_64, and this is {system} {machine}")
@@ -97,7 +97,7 @@ def _links_to(sdk: Path, libraries: Path) -> bool:
 
 
 def _cached_sdk(libraries: Path) -> Path:
-    """One folder per installed wheel. It outlives this process, since children may too."""
+    """Returns the folder for the installed wheel. It outlives this process, since children may too."""
     name = "qnn-" + hashlib.sha256(bytes(libraries)).hexdigest()[:12]
     with contextlib.suppress(OSError, RuntimeError):  # A read-only home, or none at all.
         sdk = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "observatory", name)

@@ -19,6 +19,7 @@ from executorch.extension.pybindings import portable_lib as runtime
 from observatory.testbed.phone.state import RUNNER, Phone
 
 ABORTED = 134
+"""A shell reports this status for a process that SIGABRT ended."""
 
 _DEFAULTS: dict[str, str | int] = {
     "model_path": "model.pte",
@@ -144,7 +145,7 @@ class SimulatedRun:
         return tensors
 
     def execute(self, times: int) -> float:
-        """Milliseconds taken."""
+        """Runs the method this many times, and returns the milliseconds that they took together."""
         seconds = 0.0
         for _ in range(times):
             try:
@@ -198,7 +199,7 @@ class SimulatedRun:
 
 
 def log_line(level: str, seconds: float, source: str, text: str) -> str:
-    """A line as ET_LOG writes it."""
+    """Returns a line as ET_LOG writes it."""
     minutes, seconds = divmod(seconds, 60)
     return f"{level} {minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f} executorch:{source}] {text}"
 
@@ -218,6 +219,6 @@ def _dtype(info: Any) -> torch.dtype:
 
 
 def _raw(tensor: torch.Tensor) -> bytes:
-    """The tensor's memory, in the order in which it lies."""
+    """Returns the tensor's memory, in the order in which it lies."""
     order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
     return bytes(tensor.permute(order).reshape(-1).view(torch.uint8).numpy())

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def resnet18() -> torch.nn.Module:
-    """ResNet-18 in eval mode with timm's ImageNet weights. Without a network it has seeded ones, and says so."""
+    """Returns resNet-18 in eval mode with timm's ImageNet weights. Offline it has seeded ones, and says so."""
     from observatory.testbed import resnet
 
     return resnet.resnet18()

@@ -87,7 +87,7 @@ class Device:
     def simple_adb(
         self, pte: PathLike | Sequence[PathLike], workspace: str = "/data/local/tmp/executorch", **more: Any
     ) -> Any:
-        """A `SimpleADB` for this device. Other keywords go to it or to its `QnnConfig`."""
+        """Returns a `SimpleADB` for this device. Other keywords go to it or to its `QnnConfig`."""
         self._require_open()
         from executorch.backends.qualcomm.export_utils import QnnConfig, SimpleADB
         from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
@@ -177,7 +177,7 @@ class Device:
         self._put_on_path(self._phone.root / "bin")
 
     def _write_program(self, path: Path) -> None:
-        """A launcher for the program of that name in `phone`. Its arguments pass through unread."""
+        """Writes a launcher for the program of that name in `phone`. Its arguments pass through unread."""
         folder = str(Path(__file__).resolve().parent)
         code = f"import sys; sys.path.append({folder!r}); from phone.adb import main; sys.exit(main())"
         argv = [os.path.realpath(sys.executable), "-I", "-S", "-c", code, str(self._phone.root), path.name]
@@ -206,7 +206,7 @@ class Device:
 
 
 def _mirror_sdk(real: Path, mirror: Path) -> None:
-    """The real SDK, with empty files for the device libraries that `SimpleADB` insists on pushing."""
+    """Mirrors the real SDK, with empty files for the device libraries that `SimpleADB` insists on pushing."""
     android = ["libQnnHtp.so", "libQnnHtpPrepare.so", "libQnnSystem.so"]
     for version in _HEXAGON_VERSIONS:
         android.append(f"libQnnHtpV{version}Stub.so")

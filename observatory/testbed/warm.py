@@ -22,6 +22,7 @@ from observatory.testbed import qnn
 from observatory.testbed.phone.state import RUNNER, Phone
 from observatory.testbed.runner import ABORTED, RunEnded, SimulatedRun, log_line
 
+# A run exits with this where the host is never to be told that it ended, as in a hang.
 _NEVER_ENDS = 255
 _QNN_LINE = re.compile(r"\[(\w)\w+\] (\[Qnn ExecuTorch\]): (.*)")
 # The Python bindings drop the level and time of the runtime's lines. Release builds log errors only.

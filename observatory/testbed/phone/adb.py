@@ -16,7 +16,7 @@ from .state import RUNNER, Phone
 
 
 def main() -> int:
-    """Arguments: the device's folder, the program to be, and that program's arguments."""
+    """The arguments are the device's folder, the program to play, and that program's arguments."""
     root, program, *args = sys.argv[1:]
     process = Process(Phone(root), "/", b"", sys.stdout.buffer, sys.stderr.buffer)
     try:

@@ -10,6 +10,7 @@ from .process import Command, LinkLost, Process, Unsupported, options
 from .state import RUNNER
 
 _KILLED = 137
+"""A shell reports this status for a process that SIGKILL ended."""
 
 
 def getprop(process: Process, args: list[str]) -> int:

@@ -177,7 +177,7 @@ class Shell:
         return android.runner(process, args)
 
     def _text(self, word: str) -> str:
-        """A word with its quotes removed and its variables filled in."""
+        """Returns a word with its quotes removed and its variables filled in."""
         values = self.variables | {"?": str(self.status), "PWD": self.cwd}
 
         def fill(match: re.Match[str]) -> str:

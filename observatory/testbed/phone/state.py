@@ -34,14 +34,14 @@ class Phone:
 
     @property
     def skew(self) -> float:
-        """Seconds by which the device's clock is ahead of the host's."""
+        """Returns the seconds by which the device's clock is ahead of the host's."""
         return float(json.loads(self.settings.read_text())["skew"])
 
     def now(self) -> float:
         return time.time() + self.skew
 
     def path(self, name: str, cwd: str = "/", *, write: bool = False) -> Path:
-        """Where a device path lies on the host. Every file access passes through here."""
+        """Returns where a device path lies on the host. Every file access passes through here."""
         if not name:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
         absolute = on_device(name, cwd)
@@ -58,5 +58,5 @@ class Phone:
 
 
 def on_device(name: str, cwd: str) -> str:
-    """The absolute form of a device path. As on any system, `..` stops at the root."""
+    """Returns the absolute form of a device path. As on any system, `..` stops at the root."""
     return "/" + posixpath.normpath(posixpath.join("/", cwd, name)).lstrip("/")
