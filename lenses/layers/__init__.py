@@ -210,11 +210,11 @@ class LayersLens(Lens):
         if manager := self._manager and self._manager():
             return _bytes_of(number, manager)
         shipped = shipped_methods(self.session).values()
-        if pte := next((it.pte for it in shipped if it.record == number), None):
+        if pte := next((it.runnable_pte for it in shipped if it.record == number), None):
             return _ProgramBytes(number, pte, {})
         raise ObservatoryError(
-            "The newest program is too large for a copy to be kept. Hold the result of `to_executorch()` in a "
-            "variable, and call this again."
+            "No whole copy of the newest program was kept, as it is too large or has its weights in a `.ptd`. "
+            "Hold the result of `to_executorch()` in a variable, and call this again."
         )
 
     def findings(self, session: Session) -> Iterator[Finding]:

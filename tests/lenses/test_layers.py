@@ -1,4 +1,5 @@
 import copy
+import gc
 import json
 import linecache
 from collections import OrderedDict
@@ -139,6 +140,16 @@ def test_methods_that_share_weights_count_them_once_and_so_does_a_ptd(session):
     assert sum(row.bytes for row in table.rows if row.is_layer) == weights
     assert table.size == sum(row.bytes for row in table.rows) == len(program.buffer) + weights
     assert table.methods == ["one", "other"]
+
+
+def test_a_program_is_not_timed_without_its_ptd(session):
+    to_edge(torch.export.export(Net().eval(), example())).to_executorch(
+        ExecutorchBackendConfig(external_constants=True)
+    )
+    assert table_of(session)
+    gc.collect()
+    with pytest.raises(observatory.ObservatoryError, match="Hold the result of `to_executorch"):
+        session.measure_layers()
 
 
 def test_both_branches_of_a_condition_get_their_own_weights(session):
