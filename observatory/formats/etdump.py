@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,14 @@ class Event(NamedTuple):
     instruction: int
     from_delegate: bool
     length: int
+
+
+def total_lengths(run: Iterable[Event]) -> Counter[Event]:
+    """Returns each event's length in a run, keyed by the event with a length of 0. One that recurs has its sum."""
+    totals: Counter[Event] = Counter()
+    for event in run:
+        totals[event._replace(length=0)] += event.length
+    return totals
 
 
 def is_etdump(head: bytes) -> bool:

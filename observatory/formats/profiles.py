@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 
-from observatory.formats.etdump import Event
+from observatory.formats.etdump import Event, total_lengths
 from observatory.schema.profile import CPU, DelegateCall, Operator, Profile
 
 # QNN puts figures of all kinds where a duration belongs, and their unit at the end of the name.
@@ -48,13 +48,7 @@ def fill(profile: Profile, runs: list[list[Event]], ns_per_tick: float) -> None:
 
 
 def _medians(runs: list[list[Event]]) -> list[tuple[Event, float]]:
-    """An event that recurs within a run, as in a loop, counts with its sum."""
-    totals = []
-    for run in runs:
-        total: Counter[Event] = Counter()
-        for event in run:
-            total[event._replace(length=0)] += event.length
-        totals.append(total)
+    totals = [total_lengths(run) for run in runs]
     events = dict.fromkeys(event for total in totals for event in total)
     return [(event, statistics.median(total[event] for total in totals)) for event in events]
 

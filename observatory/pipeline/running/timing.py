@@ -6,14 +6,13 @@ import functools
 import statistics
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, SupportsBytes
 
-from observatory.formats.etdump import Event, read_runs
+from observatory.formats.etdump import Event, read_runs, total_lengths
 from observatory.formats.profiles import fill
 from observatory.pipeline.running.runners import Built, HostRunner
 from observatory.pipeline.samples import Sample
@@ -133,10 +132,7 @@ def undisturbed(runs: Sequence[Sequence[Event]], cpu_ns: int) -> list[Event]:
     shortest: dict[Event, int] = {}
     between = []
     for run in runs:
-        lengths: Counter[Event] = Counter()
-        for event in run:
-            lengths[event._replace(length=0)] += event.length
-        for event, length in lengths.items():
+        for event, length in total_lengths(run).items():
             shortest[event] = min(length, shortest.get(event, length))
         whole = sum(it.length for it in run if it.name == "Method::execute")
         between.append(max(0, whole - sum(it.length for it in run if _is_an_instruction(it))))
