@@ -110,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
         "reduce", "reduce:reduce", "run a script, and shrink its first fault to a minimal script"
     )
     reduce.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
+    _add_confinement_arguments(reduce)
     _add_script_arguments(reduce)
 
     fix = command("fix", "fix:fix", "run a script, and print a patch that is proved to cure its fault")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -151,6 +152,14 @@ class ReduceLens(Lens):
             except Irreducible as why:
                 refusals.append(f"Cannot reduce {candidate.code}. {why}")
         raise Irreducible("\n".join(refusals) or "There is no warning or error to reduce.")
+
+    def files_for(self, folder: Path) -> tuple[Reduction, dict[str, bytes | None]]:
+        """Reduces in a confined run, which cannot write `folder`. A file that is not to be there is None."""
+        output.check_folder(folder)
+        with tempfile.TemporaryDirectory() as scratch:
+            result = self.session.reduce(folder=scratch)
+            result.folder = str(folder)
+            return result, output.contents_of(Path(scratch))
 
     def _reduce(
         self,

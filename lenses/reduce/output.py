@@ -58,6 +58,10 @@ def _is_as_we_left_it(folder: Path) -> bool:
         return False
 
 
+def contents_of(folder: Path) -> dict[str, bytes | None]:
+    return {name: (folder / name).read_bytes() if (folder / name).exists() else None for name in _FILES}
+
+
 def free_folder() -> Path:
     folder, number = Path("repro"), 1
     while folder.exists():

@@ -21,6 +21,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TextIO
 
+from observatory import lens_code
 from observatory.commands.script import Script
 from observatory.pipeline.places import is_the_users_file
 
@@ -33,15 +34,22 @@ _REPLAY = 'cat "$1/out"; cat "$1/err" >&2; exit "$2"'
 
 
 class InlinedLaunches:
-    """Takes the place of `subprocess.run`, `subprocess.call` and `os.system` for the rest of this process."""
+    """Takes the place of `subprocess.run`, `subprocess.call` and `os.system` within its `with` block."""
 
     def __init__(self) -> None:
         self.last_error: BaseException | None = None
         """It is what the newest of those programs died of."""
         self._run, self._call, self._system = subprocess.run, subprocess.call, os.system
+
+    def __enter__(self) -> InlinedLaunches:
         if os.name == "posix":
             vars(subprocess).update(run=self.run, call=self.call)
             vars(os).update(system=self.system)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        vars(subprocess).update(run=self._run, call=self._call)
+        vars(os).update(system=self._system)
 
     def run(self, args: Any, *more: Any, **options: Any) -> subprocess.CompletedProcess[Any]:
         if more or not (program := _PythonProgram.started_by(args, options)):
@@ -91,6 +99,8 @@ class _PythonProgram:
     def started_by(cls, command: Any, options: Mapping[str, Any]) -> _PythonProgram | None:
         """Returns None unless the command starts a Python program that would behave here as it does in a process of its
         own."""
+        if lens_code.running:  # What observatory starts is meant to be apart.
+            return None
         if any(options.get(it) not in (None, subprocess.DEVNULL) for it in ("input", "stdin", "executable")):
             return None
         given = os.environ if options.get("env") is None else options["env"]

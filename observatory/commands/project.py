@@ -79,8 +79,8 @@ class ScriptProject(Project):
         return self.script.begin_session(self._options, archive)
 
     def run(self, revision: Revision) -> BaseException | None:
-        launches = InlinedLaunches()
-        error = self.script.run()
+        with InlinedLaunches() as launches:
+            error = self.script.run()
         # A launcher's own exception says only that a program failed, and not why.
         return (launches.last_error or error) if isinstance(error, subprocess.CalledProcessError) else error
 

@@ -41,13 +41,14 @@ class RevisionRun:
         revision: Revision,
         helpers: Mapping[str, set[int]] | None = None,
         seconds: float = math.inf,
+        fatal: FatalCall | None = None,
     ) -> None:
-        """The lines that run are noted for the files in `helpers`. `Witness` says what its values are."""
+        """The lines that run are noted for the files in `helpers`. The run stops before a call known to be `fatal`."""
         self.project, self.revision, self._helpers, self._seconds = project, revision, helpers or {}, seconds
         self.log = ""
         """It holds the end of what the user's code printed."""
         self._cleanup = contextlib.ExitStack()
-        self._start(None)
+        self._start(fatal)
 
     def __enter__(self) -> RevisionRun:
         return self

@@ -193,10 +193,11 @@ def test_a_crash_or_a_hang_is_a_result(session, tmp_path, unverified, fault, sym
     assert result.ops == ["aten.erf.default"] and result.symptom.startswith(symptom)
 
 
-def test_a_script_that_segfaults_is_reduced_from_the_command_line(tmp_path):
+def test_a_script_that_segfaults_is_reduced_from_the_command_line(tmp_path, kind):
     (tmp_path / "crash.py").write_text(
         "import ctypes, torch\n"
         "from executorch.exir import to_edge\n"
+        "open('runs', 'a').write('x')\n"
         "def fragile(module):\n"
         "    if any('tanh' in node.name for node in module.graph.nodes):\n"
         "        ctypes.string_at(0)\n"
@@ -208,6 +209,7 @@ def test_a_script_that_segfaults_is_reduced_from_the_command_line(tmp_path):
     assert run.returncode == 0, run.stdout
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert (summary["ops"], summary["symptom"]) == (["aten.tanh.default"], "crashes (SIGSEGV)")
+    assert (tmp_path / "runs").read_text() == "x" and str(tmp_path / "out") in run.stdout
 
 
 @pytest.mark.parametrize("interrupt", [False, True])
