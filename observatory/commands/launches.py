@@ -21,8 +21,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TextIO
 
-from observatory import lens_code
 from observatory.commands.script import Script
+from observatory.lens_code import lens_code
 from observatory.pipeline.places import is_the_users_file
 
 _EXPORTERS = ("executorch", "optimum")
