@@ -153,7 +153,8 @@ class _Fixer:
         if not (seen.ended_well or seen.faults):
             sys.stderr.write("".join(self.original.log.splitlines(True)[-_LINES_OF_OUTPUT:]))
             say(f"the script {seen.ending}, which is in no recorded call.")
-        has_no_cure = first is not None and first.finding is not None and first.proof is None
+        # A search for targets has given its verdict already.
+        has_no_cure = first is not None and first.finding is not None and not (first.proof or self.target)
         say(f"no patch was proved. {first.verdict if first is not None and has_no_cure else ''}")
         return NO_CURE
 
