@@ -109,6 +109,17 @@ def _cached_sdk(libraries: Path) -> Path:
     return sdk
 
 
+def name_loaded_libraries(sdk: Path) -> None:
+    """Tells the loader that the libraries which it has loaded are also those of `sdk`, a mirror of their own SDK.
+
+    It knows a library by its path or its inode, and a confined worker sees other inodes. Asked for a new path there,
+    it would load a second copy of QNN, which aborts.
+    """
+    for name in _PRELOADED:
+        with contextlib.suppress(OSError):  # It is not loaded.
+            ctypes.CDLL(str(sdk / HOST_LIBRARIES / name), mode=os.RTLD_NOLOAD)
+
+
 def _preload(folder: Path) -> None:
     """ExecuTorch opens these by bare name, and it is too late to change LD_LIBRARY_PATH."""
     try:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from observatory.testbed.phone.state import RUNNER, WRITABLE, Phone
-from observatory.testbed.qnn_sdk import qnn
+from observatory.testbed.qnn_sdk import name_loaded_libraries, qnn
 
 Fault = Literal["error", "watchdog", "hang", "lost-link", "no-outputs", "non-utf8", "throttle"]
 PathLike = str | os.PathLike[str]
@@ -203,6 +203,7 @@ class Device:
         _sdks.extend([mirror] if before in _sdks[-1:] else [before, mirror])
         os.environ["QNN_SDK_ROOT"] = str(mirror)
         self._cleanup.callback(restore)
+        name_loaded_libraries(mirror)
 
 
 def _mirror_sdk(real: Path, mirror: Path) -> None:

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from observatory import testbed
+from observatory.recording import worker
 from observatory.testbed import qnn_sdk
 
 LOAD_BY_NAME = """
@@ -24,6 +25,16 @@ def test_a_process_with_no_settings_can_load_qnn(tmp_path):
     bare["XDG_CACHE_HOME"] = str(tmp_path)
     result = subprocess.run([sys.executable, "-c", LOAD_BY_NAME], env=bare, capture_output=True, text=True)
     assert str(tmp_path / "observatory") in result.stdout, result.stderr
+
+
+@pytest.mark.qnn
+def test_a_confined_worker_can_load_qnn_through_the_sdk_of_a_simulated_device():
+    from executorch.backends.qualcomm.utils.check_qnn_version import get_sdk_build_id
+
+    outside = get_sdk_build_id()
+    with testbed.device():
+        outcome = worker.confined(lambda: [get_sdk_build_id()], 60)
+    assert outcome.results == [outside], outcome.log
 
 
 def test_the_users_own_sdk_is_left_alone(monkeypatch, tmp_path):
