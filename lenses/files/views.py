@@ -134,7 +134,8 @@ def delegation_scores(record: Record) -> Iterator[Score]:
             yield Score("delegation", "0%", "everything runs on the CPU's kernels", record.id, name)
             continue
         rest = counted(sum(method.operators.values()), "operator")
-        detail = f"for {' and '.join(method.backends)}; {rest} on the CPU"
+        backends = " and ".join(backend.removesuffix("Backend") for backend in method.backends)
+        detail = f"for {backends}; {rest} on the CPU"
         yield Score(
             "delegation", counted(sum(method.backends.values()), "partition"), detail, record.id, name
         )

@@ -67,6 +67,8 @@ def comparison_views(sessions: Sequence[ReadableSession]) -> Iterator[View]:
     verdicts = {key: _differs([table.get(key) for table in tables]) for key in figures}
     sections = dict.fromkeys(section for section, _ in figures)
     changed = dict.fromkeys(section for (section, _), differs in verdicts.items() if differs)
+    changed_layers = list(_changed_layers(sessions, names))
+    differing = {**changed, **({"Layers": None} if changed_layers else {})}
     unsure = dict.fromkeys(
         key[0] for key, differs in verdicts.items() if differs is None and key[0] not in changed
     )
@@ -74,8 +76,8 @@ def comparison_views(sessions: Sequence[ReadableSession]) -> Iterator[View]:
     partings = {index: parting_of(stages, names[0], names[index]) for index, stages in pairs.items()}
     facts = {
         **{names[sessions.index(it)]: _trouble(it) for it in worst_first(sessions)},
-        "Differs": ", ".join(changed) or "no version, option or figure",
-        "The same": ", ".join(it for it in sections if it not in changed and it not in unsure) or "nothing",
+        "Differs": ", ".join(differing) or "no version, option or figure",
+        "The same": ", ".join(it for it in sections if it not in differing and it not in unsure) or "nothing",
         "Too few runs to tell": ", ".join(unsure),
         **{f"Graphs of {names[index]}": parting.words for index, parting in partings.items()},
     }
@@ -84,7 +86,7 @@ def comparison_views(sessions: Sequence[ReadableSession]) -> Iterator[View]:
     for index, stages in pairs.items():
         if stages:
             yield stage_table(stages, names[0], names[index])
-    yield from _changed_layers(sessions, names)
+    yield from changed_layers
     for section in (*changed, *unsure):
         rows = [
             [key[1], *row] for key, row in figures.items() if key[0] == section and verdicts[key] is not False

@@ -102,6 +102,7 @@ def _chart(axes: Axes, chart: Chart) -> None:
                 marker=_marker(chart, len(x)),
                 label=label,
                 linestyle="-" if chart.style == "line" else "",
+                zorder=2 - index / 100,  # Where points coincide the first series shows, as in the explorer.
             )
         for at, value, given, tone in zip(x, y, series.y, series.tones or [None] * len(x), strict=True):
             if given is not None and math.isnan(value):

@@ -85,6 +85,13 @@ def test_two_backends_are_compared_stage_against_stage(record_case):
     assert ["to_edge_transform_and_lower", "to_edge_transform_and_lower_to_qnn"] in stages
 
 
+def test_layers_that_changed_are_not_called_the_same(record_case):
+    found = views(record_case("per_tensor_depthwise_weights"), record_case("uncalibrated_observers"))
+    facts = found["What differs"].items
+    assert found["Layers that changed"].rows
+    assert "Layers" in facts["Differs"] and "Layers" not in facts["The same"]
+
+
 def test_a_failure_comes_first():
     with pytest.raises(KeyError), toy.alone(name="broken") as broken:
         toy.work(toy.fail(KeyError("lost")))

@@ -201,6 +201,7 @@ def test_a_lens_page_gets_the_room_in_a_small_window(open_report, record_case):
     page.set_viewport_size({"width": 900, "height": 700})
     page.get_by_role("tab", name="accuracy").click()
     expect(view(page, "Accuracy of forward")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_role("tree")).to_be_hidden()
     expect(page.locator(".obs-finding-title").first).to_be_in_viewport()
 
 

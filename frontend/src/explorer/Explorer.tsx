@@ -20,6 +20,8 @@ import { verdictOf, verdictOfAll } from "./verdict";
 
 /** Below this width, in pixels, the tree and a graph cannot share a row. */
 const NARROW = 760;
+/** Below this one, the tree would push the last columns of a lens's tables out of sight. */
+const NARROW_FOR_TABLES = 960;
 
 export function Explorer({ source }: { source: Source }) {
   const { data, error } = useRequest(source, "outline", {});
@@ -74,7 +76,8 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
   const page = pageOf(session.key, lens);
   const onRecord = selection.record !== null;
 
-  const treeShown = treeChoice ?? (width === 0 || width >= NARROW || !(onRecord || lens));
+  const widthForTree = onRecord ? NARROW : lens ? NARROW_FOR_TABLES : 0;
+  const treeShown = treeChoice ?? (width === 0 || width >= widthForTree);
   const verdict = lens === COMPARISON ? verdictOfAll(outline) : verdictOf(session, source.lens);
   const besideEvidence = !source.lens && (onRecord || (lens !== null && lens !== COMPARISON));
 

@@ -126,7 +126,8 @@ function Drawing({ view, plot }: { view: ChartView; plot: Plot }) {
           </text>
         </g>
       ))}
-      {view.series.map((_, series) => (
+      {/* Where points coincide the first series shows, as it is the one that the others are set against. */}
+      {[...view.series.keys()].reverse().map((series) => (
         <Marks
           key={series}
           points={plot.points.filter((point) => point.series === series)}
