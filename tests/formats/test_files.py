@@ -19,6 +19,7 @@ from observatory.formats.logs.device import runs_programs_for
 from observatory.lens import isolated
 from observatory.views import markdown, outline
 from observatory.views.source import record_views
+from tests.formats import lookup
 from tests.formats.lookup import IDS, export, tables
 from tests.support import device_model
 
@@ -121,7 +122,7 @@ def test_the_real_runtimes_log_is_placed_in_the_program(made):
     assert "index 21 is beyond an embedding of 10 rows" in index.title
     assert index.where.op == "aten.embedding.out" and "on float32[10, 4]; int64[≤8]" in index.detail
     (known,) = alarms(log, folder / "net.pte", folder / "net.etrecord", allow_pickle=True)
-    assert (known.where.module, known.where.file) == ("table", __file__)
+    assert (known.where.module, known.where.file) == ("table", lookup.__file__)
 
 
 def test_a_log_of_another_program_is_not_placed(made, tmp_path):
@@ -159,7 +160,7 @@ def test_a_log_of_a_finished_run_is_scored_with_its_latency():
 
 def test_a_program_with_a_delegate_is_scored_as_delegated():
     scores = {it.topic: it for _, it in scores_of(observatory.inspect(BUG_REPORT / "spotter.pte"))}
-    assert "partition" in scores["delegation"].value and "XnnpackBackend" in scores["delegation"].detail
+    assert "partition" in scores["delegation"].value and "for Xnnpack" in scores["delegation"].detail
 
 
 @pytest.mark.parametrize(
