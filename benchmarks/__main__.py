@@ -2,7 +2,18 @@
 
 import argparse
 
-from benchmarks import arm, confinement, cures, drawing, large_log, large_model, layers, overhead, small_costs
+from benchmarks import (
+    arm,
+    commands,
+    confinement,
+    cures,
+    drawing,
+    large_log,
+    large_model,
+    layers,
+    overhead,
+    small_costs,
+)
 from benchmarks.workloads import WORKLOADS
 
 SINGLE = {
@@ -15,7 +26,7 @@ SINGLE = {
     "drawing": drawing,
     "layers": layers,
 }
-PARTS = ("overhead", *SINGLE)
+PARTS = ("overhead", "commands", *SINGLE)
 
 
 def print_table(title, columns):
@@ -36,5 +47,7 @@ options = parser.parse_args()
 parts = options.only or PARTS
 if "overhead" in parts:
     print_table("Pipeline", {name: overhead.measure(name, options.repeats) for name in WORKLOADS})
+if "commands" in parts:
+    print_table("commands", commands.measure())
 for name in (name for name in SINGLE if name in parts):
     print_table(name, {"measured": SINGLE[name].measure()})

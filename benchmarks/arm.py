@@ -1,15 +1,11 @@
 """What it costs to check pretrained ResNet-18 in float16 on Arm, against making and running its program."""
 
-import resource
 import tempfile
 from pathlib import Path
 
 import observatory
+from benchmarks import cpu_seconds
 from observatory import testbed
-
-
-def cpu_seconds():
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
 def measure():

@@ -1,11 +1,11 @@
-"""What confinement adds to a worker, from a project folder of 100,000 files."""
+"""The CPU time that confinement adds to a worker, from a project folder of 100,000 files."""
 
 import os
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks import cpu_seconds
 from observatory import confinement
 from observatory.lens import confined, isolated
 
@@ -20,9 +20,9 @@ def write_and_read():
 def seconds(start):
     times = []
     for _ in range(9):
-        began = time.perf_counter()
+        began = cpu_seconds()
         assert start(write_and_read, 60).results == [b""]
-        times.append(time.perf_counter() - began)
+        times.append(cpu_seconds() - began)
     return statistics.median(times)
 
 

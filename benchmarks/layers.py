@@ -9,17 +9,11 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks import ROOT
+from benchmarks import ROOT, cpu_seconds
 
 PIPELINES = ("resnet18-xnnpack", "transformer-1", "transformer-10")
-
-
-def cpu_seconds():
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
 
 
 def run(name):

@@ -1,7 +1,5 @@
-"""The cost of loading the extension, of storing a graph, and of one inference in a long loop."""
+"""The cost of storing a graph, and of one inference in a long loop."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,26 +10,11 @@ import observatory
 from benchmarks.workloads import transformer
 from observatory.views.source import ViewSource
 
-LOAD = """
-import sys, time
-from IPython import InteractiveShell
-shell = InteractiveShell.instance()
-start = time.process_time()
-shell.run_line_magic("load_ext", "observatory")
-assert "torch" not in sys.modules
-print(time.process_time() - start)
-"""
-
 
 def cpu_seconds(work):
     start = time.process_time()
     work()
     return time.process_time() - start
-
-
-def loading(folder):
-    runs = (subprocess.check_output([sys.executable, "-c", LOAD], cwd=folder, text=True) for _ in range(3))
-    return {"%load_ext, CPU s": min(float(output.split()[-1]) for output in runs)}
 
 
 def storing(folder, layers):
@@ -85,7 +68,7 @@ def opening(archive):
 def measure():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        return loading(folder) | storing(folder, 4) | storing(folder, 40) | looping(folder)
+        return storing(folder, 4) | storing(folder, 40) | looping(folder)
 
 
 if __name__ == "__main__":
