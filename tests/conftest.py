@@ -17,8 +17,10 @@ import pytest
 import observatory
 from observatory import confinement, testbed
 from observatory.recording import active, catalog
-from tests.support import processes
+from tests.support import garbage, processes
 from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
+
+garbage.collect_seldom()
 
 # A job that a shell started in the background ignores Ctrl-C, and so would its children.
 signal.signal(signal.SIGINT, signal.default_int_handler)

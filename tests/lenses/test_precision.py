@@ -112,6 +112,7 @@ convert_pt2e(prepared)
     assert processes.warm("fix", "--target-top1", 0.5, script, cwd=tmp_path).returncode == 2
 
 
+@pytest.mark.slow
 def test_a_setting_that_breaks_the_delegate_apart_is_no_answer(session):
     class SplitsAroundFloat(XnnpackPartitioner):
         def partition(self, program):
@@ -168,6 +169,7 @@ def int4(group=64):
     return Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(group))
 
 
+@pytest.mark.slow
 def test_quantize__reaches_a_top_1_agreement_and_keeps_the_users_filter(session):
     model, samples = Blocks(), [(torch.randint(50, (1, 32)),) for _ in range(6)]
     quantize_(rounded := copy.deepcopy(model), int4(), lambda _, path: path.startswith("blocks."))
@@ -311,6 +313,7 @@ def test_an_old_chip_is_not_offered_16_bit_weights(session):
 
 
 @pytest.mark.qnn
+@pytest.mark.slow
 def test_build_executorch_binary_is_given_a_quantizer(tmp_path):
     (script := tmp_path / "export.py").write_text(
         """\

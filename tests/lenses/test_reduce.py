@@ -144,6 +144,7 @@ def modelled_hang(trial):
 
 
 @pytest.mark.qnn
+@pytest.mark.slow
 def test_a_deeplab_head_reduces_to_one_convolution_and_the_bracket_says_what_matters(session, tmp_path):
     from torchvision.models.segmentation.deeplabv3 import DeepLabHead
 

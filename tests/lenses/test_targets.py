@@ -90,6 +90,7 @@ def test_an_embedding_is_quantized_beside_the_users_own_quantization(session, tm
     assert torch.equal(after["want"], script.before["want"])
 
 
+@pytest.mark.slow
 def test_a_plain_fix_cures_an_embedding_that_was_left_in_float(session, tmp_path):
     script = Script(tmp_path, TAGGER, STATIC_INT8)
     after = script.patched(session.fix(finding(session, "layers.left-in-float")))
@@ -97,6 +98,7 @@ def test_a_plain_fix_cures_an_embedding_that_was_left_in_float(session, tmp_path
     assert sqnr(after["want"], after["got"]) > 25
 
 
+@pytest.mark.slow
 def test_a_float_model_with_a_tied_weight_is_quantized_in_both_of_its_methods(session, tmp_path):
     model = """\
     model = nn.Sequential(nn.Embedding(2000, 64), nn.Linear(64, 64)).eval()
@@ -121,6 +123,7 @@ def test_a_float_model_with_a_tied_weight_is_quantized_in_both_of_its_methods(se
     assert sqnr(after["want"], after["got"]) > 30
 
 
+@pytest.mark.slow
 def test_a_layer_stays_in_float_only_where_the_whole_recipe_falls_short(session, tmp_path):
     model = """\
     model = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 32), nn.Linear(32, 32), nn.Linear(32, 256)).eval()
