@@ -1,6 +1,7 @@
 """Run the benchmarks, and print their tables as Markdown."""
 
 import argparse
+import math
 
 from benchmarks import (
     arm,
@@ -12,6 +13,7 @@ from benchmarks import (
     large_model,
     layers,
     overhead,
+    pretrained,
     small_costs,
 )
 from benchmarks.workloads import WORKLOADS
@@ -26,14 +28,14 @@ SINGLE = {
     "drawing": drawing,
     "layers": layers,
 }
-PARTS = ("overhead", "commands", *SINGLE)
+PARTS = ("overhead", "commands", "pretrained", *SINGLE)
 
 
 def print_table(title, columns):
     rows = dict.fromkeys(name for figures in columns.values() for name in figures)
     print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name in rows:
-        values = (figures[name] for figures in columns.values())
+        values = (figures.get(name, math.nan) for figures in columns.values())
         print(
             f"| {name} | {' | '.join(f'{it:,.0f}' if it >= 100 else f'{it:.3g}' for it in values)} |",
             flush=True,
@@ -49,5 +51,7 @@ if "overhead" in parts:
     print_table("Pipeline", {name: overhead.measure(name, options.repeats) for name in WORKLOADS})
 if "commands" in parts:
     print_table("commands", commands.measure())
+if "pretrained" in parts:
+    print_table("pretrained", {name: pretrained.measure(name) for name in pretrained.RECIPES})
 for name in (name for name in SINGLE if name in parts):
     print_table(name, {"measured": SINGLE[name].measure()})

@@ -217,7 +217,7 @@ def price(own: Point, point: Point) -> str:
     said = []
     if point.raised:
         said.append(
-            f"{point.share:.0%} of the work is at higher precision, for {point.cost:.2f} times the cost"
+            f"the layers that get more bits do {point.share:.0%} of the work, for {point.cost:.2f} times the cost"
         )
     if own.size and point.size:
         said.append(f"size {size(own.size)} → {size(point.size)}")
@@ -254,6 +254,6 @@ def proof(result: Tradeoff, point: Point) -> Proof:
                     f"{cost} {'go' if cost == 'Partitions' else 'goes'} from {said(old)} to {said(new)}."
                 )
     if point.raised:
-        worse.append(f"{point.share:.0%} of the work is at higher precision.")
+        worse.append(f"The layers that get more bits do {point.share:.0%} of the work.")
     changed = tuple(it for it in rows if it.before != it.after)
     return Proof(point.name, before, after, " ".join(worse), figures=changed)

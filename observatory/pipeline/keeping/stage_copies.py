@@ -168,6 +168,8 @@ class StageCopies:
                 now.eager = now.parents[""].models[-1]
             elif parent := self._unchanged(model):
                 now.parents[""] = parent
+            elif not self._stage_of(model, "forward") and any(map(_dequantizes, model.graph.nodes)):
+                self.omissions.add(_NO_FLOAT_FORM.format(type(model).__name__))
 
     def _stage_of_module(self, model: torch.nn.Module) -> Stage:
         """Returns a stage with the float model, source transforms and `quantize_` behind it.
@@ -388,3 +390,7 @@ def _stop_training(graph: GraphCopy) -> None:
             op.args = tuple(
                 False if name in _SWITCHES else it for name, it in zip(names, op.args, strict=False)
             )
+
+
+def _dequantizes(node: torch.fx.Node) -> bool:
+    return node.op == "call_function" and ".dequantize_" in str(node.target)
