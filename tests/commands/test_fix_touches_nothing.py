@@ -58,11 +58,14 @@ def was_reached(server):
         return False
 
 
-def test_a_script_with_every_kind_of_side_effect_is_patched_and_has_none(tmp_path, kind, server):
+def test_a_script_with_every_kind_of_side_effect_is_patched_and_has_none(
+    tmp_path, tmp_path_factory, kind, server
+):
     lay_out(tmp_path)
     (tmp_path / "project/export.py").write_text(BUSY)
     before = contents(tmp_path)
-    run = processes.warm("fix", "export.py", server.getsockname()[1], cwd=tmp_path / "project")
+    archive = tmp_path_factory.mktemp("elsewhere") / "tried.obs"
+    run = processes.warm("fix", "-o", archive, "export.py", server.getsockname()[1], cwd=tmp_path / "project")
     assert run.returncode == 0 and "model.eval()" in run.stdout, run.stdout
     assert "export.py:19, where it needs the network" in run.stdout
     assert contents(tmp_path) == before and not was_reached(server)
@@ -124,7 +127,9 @@ def test_each_run_reads_the_standard_input_also_when_started_from_the_root(tmp_p
     (script := tmp_path / "app.py").write_text(
         f"import json, sys\nassert json.load(sys.stdin)['go']\n{EXPORT}"
     )
-    run = processes.cold("fix", "--apply", script, input='{"go": true}', cwd="/")
+    run = processes.cold(
+        "fix", "--apply", "-o", tmp_path / "tried.obs", script, input='{"go": true}', cwd="/"
+    )
     assert run.returncode == 0 and "model.eval()" in script.read_text(), run.stderr
 
 

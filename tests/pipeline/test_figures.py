@@ -2,8 +2,9 @@
 
 import pytest
 
-from observatory.pipeline.judging.figures import Measured, figures_and_price, those_that_changed
+from observatory.pipeline.judging.figures import Measured, figures_and_price
 from observatory.pipeline.judging.verdicts import Ending, Verdict
+from observatory.schema.findings import those_that_changed
 from observatory.schema.gaps import Gap
 from observatory.schema.words import headline
 
