@@ -106,6 +106,8 @@ class Observation:
     models: list[Model] = field(default_factory=list)
     """The models are in the order in which they were exported."""
     arcs: set[Arc] = field(default_factory=set)
+    calibrations: int = 0
+    """The run calibrated so many models, whether or not it lowered them."""
     training_steps: list[float] = field(default_factory=list)
     """It holds a digest of the weights after each step of an optimizer."""
     trains_in_eval_mode: bool = False

@@ -35,6 +35,7 @@ from observatory.recording import worker, worker_process
 from observatory.recording.failures import causes, failure_of, status_of
 from observatory.schema.failures import Failure
 from observatory.schema.findings import Finding, Where
+from observatory.schema.quantization import CALIBRATION
 from observatory.sessions import Session
 
 ARCHIVE = "run.obs"
@@ -107,6 +108,7 @@ class Scene:
             unchecked=unchecked_by_lens(self.session),
             programs=[exhibits.describe_program(it, self.seconds) for it in exhibits.programs],
             models=described.results,
+            calibrations=len(self.session.find(CALIBRATION)),
         )
         if described.ending != "finished":
             seen.unchecked["session"].append(

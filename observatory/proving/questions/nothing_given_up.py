@@ -47,7 +47,9 @@ def nothing_given_up(hearing: Hearing) -> str:
         _keeps_what_was_not_reached(hearing)
     for before, after in ((old.programs[one], new.programs[other]) for one, other in programs):
         _keeps_the_calls(hearing, before, after)
-        if after.is_calibrated_on_its_example and not before.is_calibrated_on_its_example:
+        # A patch that only lowers what the user had calibrated already makes no guess about their data.
+        is_the_users = not before.wishes.integers and 0 < new.calibrations == old.calibrations
+        if after.is_calibrated_on_its_example and not (before.is_calibrated_on_its_example or is_the_users):
             raise Unsettled(
                 "The patch calibrates on the export's example alone, which may be a dummy. "
                 "Calibrate on a few dozen real inputs."
