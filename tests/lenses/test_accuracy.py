@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import weakref
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -291,6 +292,7 @@ def test_asked_for_with_no_samples_it_takes_the_calls_that_were_made(session):
     assert (asked.inputs, asked.rungs[-1].name) == ("3 inferences of yours", "runtime")
 
 
+@pytest.mark.skipif(version("executorch").startswith("1.4."), reason="its Runtime takes no .ptd file")
 def test_a_program_with_its_weights_in_a_ptd_is_run_on_the_users_samples(session):
     to_edge(models.export()).to_executorch(ExecutorchBackendConfig(external_constants=True))
     asked = session.accuracy(noise(3, 4, count=2))
