@@ -99,13 +99,13 @@ def test_what_adb_or_a_tool_says_before_the_runner_starts_is_the_cause(run, said
 @pytest.mark.parametrize(
     "script",
     [
-        "W={0}/work; cd $W && ../executor_runner --output_folder_path outputs",
-        "cd {0}/work && ../executor_runner --output_folder_path $PWD/outputs",
-        "cd $(dirname {0}/work/x) && ../executor_runner --output_folder_path outputs",
+        "W={0}/job; cd $W && ../executor_runner --output_folder_path outputs",
+        "cd {0}/job && ../executor_runner --output_folder_path $PWD/outputs",
+        "cd $(dirname {0}/job/x) && ../executor_runner --output_folder_path outputs",
     ],
 )
 def test_outputs_are_looked_for_where_the_shells_variables_put_them(run, script, tmp_path):
-    (tmp_path / "work" / "outputs").mkdir(parents=True)
+    (tmp_path / "job" / "outputs").mkdir(parents=True)
     record, alarms = run(f"adb shell '{script.format(tmp_path)}'", "echo 1 > outputs/output_0_0.raw")
     assert not alarms and record.data["outputs_written"] == (None if "dirname" in script else 1)
 
