@@ -6,11 +6,11 @@ import signal
 import pytest
 import torch
 from executorch.exir import to_edge
-from executorch.runtime import Runtime
 from torch.fx.passes.infra.pass_base import PassResult
 
 import observatory
 from observatory.lens import isolated
+from tests.support.models import loaded
 
 CALLS, PASSES = 400, 200
 INPUTS = [torch.ones(1, 4)]
@@ -22,7 +22,7 @@ def pte():
 
 
 def loop(pte, count=CALLS):
-    method = Runtime.get().load_program(pte).load_method("forward")
+    method = loaded(pte)
     for _ in range(count):
         method.execute(INPUTS)
     return method

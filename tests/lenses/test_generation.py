@@ -15,8 +15,8 @@ import observatory
 from observatory.schema.generation import Generation
 from observatory.views.source import record_views
 from tests.support import decoders
-from tests.support.decoders import CONTEXT, PROMPT, Decoder, exported, feed, generate, loaded, lowered
-from tests.support.models import alarms
+from tests.support.decoders import CONTEXT, PROMPT, Decoder, exported, feed, generate, lowered
+from tests.support.models import alarms, loaded
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import torch
 from executorch.exir import to_edge
-from executorch.runtime import Runtime
 from torch import nn
 
 from observatory.schema.generation import Generation
@@ -52,10 +51,6 @@ def exported(model):
 
 def lowered(programs, config=None, **constants):
     return to_edge(programs, constant_methods=constants or None).to_executorch(config).buffer
-
-
-def loaded(pte, method="forward"):
-    return Runtime.get().load_program(pte).load_method(method)
 
 
 def feed(method, ids, position):

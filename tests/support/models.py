@@ -65,9 +65,15 @@ def to_qnn(model, inputs, spec=None, **options):
 
 
 def load(program, method="forward"):
+    return loaded(program.buffer, method)
+
+
+def loaded(pte, method="forward"):
     from executorch.runtime import Runtime
 
-    return Runtime.get().load_program(program.buffer).load_method(method)
+    found = Runtime.get().load_program(pte).load_method(method)
+    found.pte = pte  # On ExecuTorch 1.4 a method reads these bytes, but does not keep them alive.
+    return found
 
 
 def alarms(session):
