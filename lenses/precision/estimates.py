@@ -11,6 +11,7 @@ import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from observatory.pipeline.editing import FLOAT, Knobs, Level, Setting, TunableLayer
+from observatory.pipeline.running import shared_out
 from observatory.schema.gaps import rank
 from observatory.schema.precision import Cost
 
@@ -70,12 +71,12 @@ class Estimator:
             if level == self._knobs.present or self._knobs.can_raise(it, level)
         ]
         alone = self._alone.setdefault(level, {})
-        for number, layer in enumerate(layers, 1):
-            if level == FLOAT:
-                alone[layer] = math.inf
-            elif layer not in alone:
-                yield f"measuring layer {number} of {len(layers)} in {level.name}"
-                alone[layer] = self._only(layer, self._forms[level])
+        if level == FLOAT:
+            alone.update(dict.fromkeys(layers, math.inf))
+        unmeasured = [it for it in layers if it not in alone]
+        for layer, decibels in shared_out(lambda it: self._only(it, self._forms[level]), unmeasured):
+            yield f"measuring layer {len(alone) + 1} of {len(layers)} in {level.name}"
+            alone[layer] = decibels
 
     def costs(self, most: int | None = None, level: Level | None = None) -> Generator[str, None, list[Cost]]:
         """Returns the layers that lose the most at a level, by default the user's, with their weights and activations

@@ -3,6 +3,7 @@ from .arm_kit import COMMON, HOW_TO_SET_UP, NEW, Core, core_named, host_is_arm, 
 from .attempt import prepare_worker
 from .building import Builder, build_program, calibrated, data_files_of, stages_in
 from .emulator import needs_emulator
+from .idle_cores import shared_out
 from .interpreter import Interpreter, Substitutes, call_in_slices
 from .quantized_io import in_float, outputs_in_float
 from .runners import (
@@ -65,6 +66,7 @@ __all__ = [
     "run_search",
     "runner_for",
     "runner_of",
+    "shared_out",
     "stages_in",
     "time_side_by_side",
     "verdict_of",
