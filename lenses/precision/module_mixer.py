@@ -54,8 +54,11 @@ class ModuleMixer:
 
     def _count(self, call: Sample) -> None:
         def count(layer: TunableLayer, module: Module, _: object, result: Any) -> None:
-            each = 1 if "Embedding" in type(module).__name__ else module.weight[0].numel()
-            layer.work += each * leaves(result)[0].numel()
+            output = leaves(result)[0]
+            # A linear layer may hold its weight transposed.
+            outputs = output.shape[-1] if module.weight.dim() == 2 else len(module.weight)
+            each = 1 if "Embedding" in type(module).__name__ else module.weight.numel() // outputs
+            layer.work += each * output.numel()
 
         hooks = [
             self._float.get_submodule(layer.name).register_forward_hook(functools.partial(count, layer))

@@ -24,6 +24,8 @@ from observatory.pipeline.running import stages_in
 from observatory.schema.export import EXPORT
 from observatory.schema.quantization import QUANTIZE
 
+from .linears import replacing
+
 GROUP = 32
 """It says how many int4 weights share a scale. XNNPACK's groups are multiples of it."""
 
@@ -51,9 +53,13 @@ def quantized_copy(
     embedding_bits: int | None,
     linear_bits: int | None,
     in_float: Sequence[str] = (),
+    disguised: Sequence[str] = (),
 ) -> Edit:
-    """`quantize_` changes what it is given, and the script may go on to use its float model. So it gets a copy."""
-    lines, names = ["model = copy.deepcopy(model)"], {"quantize_"}
+    """`quantize_` changes what it is given, and the script may go on to use its float model. So it gets a copy.
+
+    `disguised` names the classes of linear layers that it would pass over.
+    """
+    lines, names = ["model = copy.deepcopy(model)", *replacing(disguised)], {"quantize_"}
     if in_float:
         lines.append(bracketed("in_float = [", [f'"{name}"' for name in in_float], "]"))
     for kind, bits, config in (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +10,12 @@ from dataclasses import dataclass, replace
 from observatory.formats.xnnpack import XNNPACK
 from observatory.lens import Edit, Pipeline
 from observatory.pipeline.editing import Option, Together
+from observatory.pipeline.keeping import model_copy_in
 from observatory.schema.layers import Layers, Row
 from observatory.schema.quantization import CONVERT, QUANTIZE
 
 from . import recipes
+from .linears import disguised_linears
 
 DYNAMIC, STATIC = "dynamic", "static"
 
@@ -64,7 +67,6 @@ class Shrinking:
         rows = [row for row in table.rows if row.is_layer and row.method in methods]
         self._embeddings = [row for row in rows if "Embedding" in row.module_type and not row.multiply_adds]
         self._products = [row for row in rows if row.multiply_adds and row.bytes]
-        self._linears = [row for row in self._products if "Linear" in row.module_type]
         self._is_quantized = bool(pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE))
         backends = {backend.name for backend in pipeline.backends}
         self._is_for_the_cpu = bool(self._exports) and backends <= {XNNPACK}
@@ -73,6 +75,25 @@ class Shrinking:
             lowering and "partitioner" in lowering.parameters and not lowering.value("partitioner")
         )
         self._can_have_xnnpack = self._is_for_the_cpu and (self._lacks_a_backend or bool(backends))
+
+    @functools.cached_property
+    def _disguised(self) -> list[str]:
+        """Returns the classes that are linear layers under another name."""
+        unknown = {
+            row.module_type.rpartition(".")[2] for row in self._products if "Linear" not in row.module_type
+        }
+        models = filter(None, (model_copy_in(it.subject) for it in self._exports if unknown))
+        return disguised_linears(
+            it for model in models for it in model.modules().values() if type(it).__name__ in unknown
+        )
+
+    @functools.cached_property
+    def _linears(self) -> list[Row]:
+        return [
+            row
+            for row in self._products
+            if "Linear" in row.module_type or row.module_type.rpartition(".")[2] in self._disguised
+        ]
 
     def recipes(self, fewer_bits: Sequence[Option], for_size: bool, for_time: bool) -> list[Recipe]:
         """Returns the recipes that are worth trying. Those that lose the least come first, and of those the
@@ -129,7 +150,8 @@ class Shrinking:
         folds_early = recipe.folds and not (self._is_quantized or has_copy)
         if has_copy:
             bits = recipe.embedding_bits, recipe.linear_bits
-            edits.append(recipes.quantized_copy(self._exports, *bits, recipe.in_float))
+            disguised = self._disguised if recipe.linear_bits else ()
+            edits.append(recipes.quantized_copy(self._exports, *bits, recipe.in_float, disguised))
         if recipe.graph:
             edits.append(recipes.quantized_graph(self._exports, recipe.graph == DYNAMIC))
         if folds_early and not recipe.graph:  # PT2E folds constants by itself.

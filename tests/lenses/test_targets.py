@@ -138,6 +138,37 @@ def test_a_layer_stays_in_float_only_where_the_whole_recipe_falls_short(session,
     assert len(after["program"].buffer) < 0.15e6 and sqnr(after["want"], after["got"]) > 30
 
 
+PROJECTIONS = """\
+class Projection(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(inputs, outputs) / inputs**0.5)
+        self.bias = nn.Parameter(torch.randn(outputs))
+
+    def forward(self, x):
+        return torch.addmm(self.bias, x.flatten(0, 1), self.weight).unflatten(0, x.shape[:2])
+
+
+class Clamped(Projection):
+    def forward(self, x):
+        return super().forward(x).clamp(-6, 6)
+
+
+model = nn.Sequential(Projection(128, 512), Projection(512, 64), Clamped(64, 8)).eval()
+inputs = [torch.randn(1, 8, 128) for _ in range(6)]
+"""
+
+
+def test_a_linear_layer_under_another_name_is_replaced_so_that_it_can_be_quantized(session, tmp_path):
+    script = Script(tmp_path, PROJECTIONS)
+    found = session.precision(30, target_mb=0.15)
+    assert '"Projection"' in found.diff and '"Clamped"' not in found.diff
+    after = script.patched(found)
+    assert len(after["program"].buffer) < 0.15e6 < len(script.before["program"].buffer) / 2
+    assert sqnr(script.before["want"], after["got"]) > 30
+    assert type(after["model"][0]).__name__ == "Projection"
+
+
 def test_convolutions_are_quantized_too_and_a_size_out_of_reach_says_what_is_left(session, tmp_path):
     model = """\
     model = nn.Sequential(nn.Conv2d(64, 64, 3), nn.ReLU(), nn.Conv2d(64, 32, 3)).eval()
