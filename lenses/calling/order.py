@@ -22,7 +22,7 @@ def misordered(pipeline: Pipeline, call: Sample) -> InputOrder | None:
     except NotReplayable:
         return None
     model, example = model_copy_in(origin.model), [*origin.args, *origin.kwargs.values()]
-    parameters = model.parameter_names if model else []
+    parameters = list(model.forward_parameters) if model else []
     names = [*parameters[: len(origin.args)], *origin.kwargs]
     if not len(names) == len(example) == len(call.inputs) > 1:
         return None

@@ -45,9 +45,6 @@ _NEVER_VARIED = frozenset(
     }
 )
 _DIAGNOSTIC_OPTIONS = re.compile("verbose|debug|saver|profil|etrecord|stacktrace|dump")
-_FILLERS = frozenset(
-    {"is", "use", "enable", "do", "run", "to", "for", "of", "and", "per", "allow", "in", "non"}
-)
 _WIDER = {torch.int4: torch.int8, torch.float16: torch.float32, torch.bfloat16: torch.float32}
 _MOST_MEMBERS = 4
 """An enum may have dozens of members, and each one costs a trial."""
@@ -99,7 +96,7 @@ def _edits_of_call(
             continue
         old, relevance = call.value(name), _relevance_of(call, name, evidence)
         # Many settings win some accuracy back or go around an operator. That does not make their defaults the cause.
-        is_unheard_of = bool(evidence.exported_suspects) and _share_mentioned(name, evidence) <= 0.5
+        is_unheard_of = bool(evidence.exported_suspects) and evidence.share_mentioned(name) <= 0.5
         is_a_mere_remedy = name not in call.arguments and (evidence.aim is Aim.ACCURATE or is_unheard_of)
         blame = "" if evidence.advises(name) or is_a_mere_remedy else _cause_text(call, name, old)
         for order, new in enumerate(_alternatives(call, name, evidence)):
@@ -111,21 +108,14 @@ def _edits_of_call(
 
 def _relevance_of(call: Invocation, name: str, evidence: Evidence) -> float:
     """What the user chose is likelier to be wrong than a default, and what an error speaks of likelier still."""
-    share = _share_mentioned(name, evidence)
+    share = evidence.share_mentioned(name)
     is_quoted = evidence.advises(name) or ("_" in name.strip("_") and evidence.mentions(rf"\b{name}\b"))
     value_is_said = _is_mentioned(call.arguments.get(name), evidence)
     is_chosen = name in call.arguments and not _is_default(call, name)
     # Of two options that an error names together, the one that the user did not ask for gives way.
     asked = (other for other, value in call.arguments.items() if value is True and other != name)
-    gives_way = (
-        not is_chosen and share == 1 and any(_share_mentioned(other, evidence) == 1 for other in asked)
-    )
+    gives_way = not is_chosen and share == 1 and any(evidence.share_mentioned(other) == 1 for other in asked)
     return 4.0 * gives_way + 5.0 * share**2 + 4.0 * is_quoted + 3.0 * is_chosen + 2.0 * value_is_said
-
-
-def _share_mentioned(name: str, evidence: Evidence) -> float:
-    parts = {part.removesuffix("s") for part in name.lower().split("_") if part and part not in _FILLERS}
-    return len(parts & evidence.words) / max(1, len(parts))
 
 
 def _is_mentioned(value: object, evidence: Evidence) -> bool:

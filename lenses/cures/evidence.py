@@ -30,6 +30,9 @@ from observatory.schema.graph import family_of
 from observatory.schema.work import is_heavy
 
 _SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "per tensor": "per channel", "dim order": "dim_order"}
+_FILLERS = frozenset(
+    {"is", "use", "enable", "do", "run", "to", "for", "of", "and", "per", "allow", "in", "non"}
+)
 _MOST_SUSPECTS = 2
 """One line may make many operators, and each suspect brings several trials."""
 _MOST_BYSTANDERS = 8
@@ -116,6 +119,11 @@ class Evidence:
         text = " ".join((self.said, *named)).lower().replace("-", " ")
         text = " ".join((text, *(other for spelling, other in _SPELLINGS.items() if spelling in text)))
         return frozenset(word.removesuffix("s") for word in re.findall(r"[a-z0-9]+", text))
+
+    def share_mentioned(self, name: str) -> float:
+        """Returns the share of the words in a parameter's name that the evidence has too."""
+        parts = {part.removesuffix("s") for part in name.lower().split("_") if part and part not in _FILLERS}
+        return len(parts & self.words) / max(1, len(parts))
 
     def advises(self, parameter: str) -> bool:
         """A finding that names the option has already said what is wrong."""

@@ -119,7 +119,7 @@ def _malformed_shape_edits(stage: Invocation) -> Iterator[Edit]:
     shapes, model = stage.value("dynamic_shapes"), model_copy_in(stage.subject)
     if stage.kind != EXPORT or not shapes or not model or not isinstance(stage.value("args"), tuple):
         return
-    names = [*model.parameter_names[: len(stage.value("args"))], *(stage.value("kwargs") or {})]
+    names = [*list(model.forward_parameters)[: len(stage.value("args"))], *(stage.value("kwargs") or {})]
     cause = (
         f"`dynamic_shapes` does not have one entry for each of the example's arguments, `{', '.join(names)}`"
     )

@@ -30,8 +30,18 @@ from .recoding import model_edits
 from .routes import route_edits
 from .shapes import dynamic_methods, shape_edits
 from .symptoms import Symptom
+from .wrappers import wrapper_edits
 
-_SOURCES = form_edits, argument_edits, input_edits, shape_edits, model_edits, route_edits, operator_edits
+_SOURCES = (
+    form_edits,
+    argument_edits,
+    input_edits,
+    shape_edits,
+    model_edits,
+    wrapper_edits,
+    route_edits,
+    operator_edits,
+)
 _MOST_GUESSES = 3
 """At most this many guesses are stacked, since their combinations would soon use up the budget."""
 _TRIED_ON_TOP = 6

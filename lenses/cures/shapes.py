@@ -85,7 +85,7 @@ def _entry_for(slot: ExampleTensor, order: int) -> Any:
     if isinstance(slot.item, str):
         return shapes.get(slot.item)
     model = model_copy_in(slot.call.subject)
-    names = model.parameter_names if model else []
+    names = list(model.forward_parameters) if model else []
     return shapes.get(names[slot.item]) if slot.item < len(names) else None
 
 

@@ -130,3 +130,22 @@ def test_the_cause_is_named_and_the_script_is_patched(fault, tmp_path):
     run = processes.warm("fix", "--apply", "app.py", cwd=tmp_path)
     assert run.returncode == 0 and cause in " ".join(run.stdout.split()), run.stdout
     assert patch in script.read_text(), run.stdout
+
+
+LANGUAGE_MODEL = """\
+from transformers import LlamaConfig, LlamaForCausalLM
+
+config = LlamaConfig(vocab_size=96, hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=2)
+model, ids = LlamaForCausalLM(config).eval(), torch.randint(96, (1, 8))
+exported = torch.export.export(model, (ids,), dynamic_shapes={"input_ids": None})
+program = to_edge(exported).to_executorch()
+"""
+
+
+@pytest.mark.slow
+def test_a_librarys_model_is_called_through_a_wrapper_and_stays_as_it_is(tmp_path):
+    (script := tmp_path / "app.py").write_text(f"{HEAD}{LANGUAGE_MODEL}{RUN.format('ids')}\n")
+    run = processes.warm("fix", "--apply", "app.py", cwd=tmp_path)
+    assert run.returncode == 0, run.stdout
+    assert "return self.model(input_ids, use_cache=False)" in script.read_text()
+    assert "export(ForExport(model), " in script.read_text()

@@ -169,11 +169,11 @@ class Knobs:
 
 
 def unused_name(wanted: str, call: Invocation) -> str:
-    """Returns a free name for a function that a patch defines. An earlier patch may have taken the wanted one."""
+    """Returns a free name for a function or a class of a patch. An earlier patch may have taken the wanted one."""
     frames = call.place.frames[:1] if call.place else ()
     source = "".join(line for frame in frames for line in linecache.getlines(frame.file))
     names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
-    return next(name for name in names if not re.search(rf"\bdef {name}\(|\b{name} = ", source))
+    return next(name for name in names if not re.search(rf"\b(def|class) {name}\b|\b{name} = ", source))
 
 
 def names_of(variable: str, layers: Iterable[TunableLayer]) -> str:

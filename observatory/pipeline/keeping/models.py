@@ -86,9 +86,8 @@ class ModelCopy:
         return any(value.dtype in HALVES for value in self.weights.values())
 
     @property
-    def parameter_names(self) -> list[str]:
-        """Returns the names of `forward`'s parameters."""
-        return list(inspect.signature(self._model.forward).parameters)
+    def forward_parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self._model.forward).parameters
 
     def named_values(self) -> Iterator[tuple[str, object]]:
         """Yields what its code may name: globals, methods and attributes, and those of a settings object."""
