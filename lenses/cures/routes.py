@@ -110,7 +110,7 @@ def _mode_and_dtype_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[Ra
                 changed(method, "$it.float()"),
                 *in_exports_and_calls(pipeline, method, inputs, Snippet("$it.float()")),
             ]
-            cause = f"The model is in {dtype}, which the backend or a kernel does not take"
+            cause = f"The model has tensors in {dtype}, which the backend or a kernel does not take"
             yield RankedEdit(
                 Together(edits, "the model and its inputs in float32", cause=cause),
                 3.0 + 2 * evidence.names_dtype(dtype),

@@ -71,6 +71,7 @@ class LayersLens(Lens):
         findings.PARTLY_READ: Aim.SMALL,
         findings.SLOW_OUTSIDE: Aim.FAST,
         findings.CONSTANT_WORK: Aim.FAST,
+        findings.DISCARDED_WORK: Aim.BY_HAND,
     }
     provides = (LAYERS,)
     needs = (PROGRAM,)

@@ -15,11 +15,12 @@ from observatory.schema.delegation import NO_REASON
 from observatory.schema.gaps import rank
 from observatory.schema.graph import family_of
 from observatory.schema.ladder import Ladder
-from observatory.schema.layers import ConstantProducts
+from observatory.schema.layers import NeedlessProducts
 from observatory.schema.profile import CPU, Profile
 from observatory.schema.programs import Program
 from observatory.schema.work import is_heavy, work
 
+from .discarded import discarded_products
 from .excerpts import partly_read
 from .floats import QuantizerSetup, account_for_floats
 from .flow import DataFlow, only_carries, values_in, with_fused_places
@@ -95,8 +96,9 @@ class LiveTable:
             cut = partly_read(self.ledger, self._constant)
             self.table.partly_read = sorted(cut, key=lambda it: -it.spare_bytes)
             self.table.constant_products = list(self._constant_products())
+            self.table.discarded_products = list(discarded_products(self.ledger))
 
-    def _constant_products(self) -> Iterator[ConstantProducts]:
+    def _constant_products(self) -> Iterator[NeedlessProducts]:
         """A method with dynamic sizes is left out, as its other work may be of any size."""
         for method, flow in self.ledger.flows.items():
             parts = {it.node: it for it in self.ledger.parts if it.method == method and it.node}
@@ -104,7 +106,7 @@ class LiveTable:
             constant = [node for node in costs if node.id in self._constant[method]]
             if constant and all(values_in(node) is not None for node in costs):
                 constant.sort(key=lambda node: -costs[node])
-                yield ConstantProducts(
+                yield NeedlessProducts(
                     method,
                     sum(costs[node] for node in constant),
                     sum(costs.values()),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from observatory.lens import Finding, Severity, Where, counted, duration, listed, size
 from observatory.schema.delegation import NO_REASON, ON_REQUEST
 from observatory.schema.graph import family_of
-from observatory.schema.layers import ConstantProducts, FloatWeights, Layers, SlowWork
+from observatory.schema.layers import FloatWeights, Layers, NeedlessProducts, SlowWork
 
 LEFT_IN_FLOAT = "layers.left-in-float"
 STORED_TWICE = "layers.stored-twice"
@@ -15,6 +15,7 @@ NEVER_READ = "layers.never-read"
 PARTLY_READ = "layers.partly-read"
 SLOW_OUTSIDE = "layers.slow-outside-delegate"
 CONSTANT_WORK = "layers.constant-work"
+DISCARDED_WORK = "layers.discarded-work"
 
 _NOTICEABLE_BYTES = 200e3
 """The runtime itself is larger than this, so nobody would change a model to save less."""
@@ -50,12 +51,14 @@ def findings_of(layers: Layers) -> Iterator[Finding]:
     counts = {it.method: it for it in layers.constant_products}
     for method in dict.fromkeys((*(work.method for work in layers.slow), *counts)):
         own = [work for work in layers.slow if work.method == method]
-        name = f"`{method}`" if len(layers.methods) > 1 else "an inference"
+        name = _inference(layers, method)
         yield from _slow_outside(layers, name, [work for work in own if not work.is_constant])
         timed = list(_constant_work(layers, name, [work for work in own if work.is_constant]))
         if method in counts and not any(it.severity == "warning" for it in timed):
             timed = list(_constant_products(layers, name, counts[method])) or timed
         yield from timed
+    for products in layers.discarded_products:
+        yield from _discarded(layers, products)
 
 
 def _finding(
@@ -63,6 +66,10 @@ def _finding(
 ) -> Finding:
     stage = "quantization" if code == LEFT_IN_FLOAT else "edge"
     return Finding(code, severity, stage, title, detail, fix, layers.program, where, is_cost=True)
+
+
+def _inference(layers: Layers, method: str) -> str:
+    return f"`{method}`" if len(layers.methods) > 1 else "an inference"
 
 
 def _left_in_float(layers: Layers) -> Iterator[Finding]:
@@ -229,7 +236,7 @@ def _constant_work(layers: Layers, inference: str, works: list[SlowWork]) -> Ite
     yield _finding(layers, CONSTANT_WORK, severity, title, detail, fix, slowest.where)
 
 
-def _constant_products(layers: Layers, inference: str, products: ConstantProducts) -> Iterator[Finding]:
+def _constant_products(layers: Layers, inference: str, products: NeedlessProducts) -> Iterator[Finding]:
     """A quick program may still be many times slower than it need be, and a device's may not be timed at all."""
     count, whole = products.multiply_adds, products.of_multiply_adds
     if count >= max(_FEWEST_CONSTANT_MULTIPLY_ADDS, _SHARE_OF_CONSTANT_PRODUCTS * whole):
@@ -242,3 +249,20 @@ def _constant_products(layers: Layers, inference: str, products: ConstantProduct
             f"the same each time. That is {count:,} multiply-adds, and all the rest is {whole - count:,}."
         )
         yield _finding(layers, CONSTANT_WORK, "warning", title, detail, _COMPUTE_IT_ONCE, products.where)
+
+
+def _discarded(layers: Layers, products: NeedlessProducts) -> Iterator[Finding]:
+    count, whole = products.multiply_adds, products.of_multiply_adds
+    if count >= max(_NOTICEABLE_MULTIPLY_ADDS, _SHARE_WORTH_A_NOTE * whole):
+        yield _finding(
+            layers,
+            DISCARDED_WORK,
+            "warning" if count >= _MOST_OF_THE_TIME * whole else "note",
+            f"{_share(count, whole)} of the multiply-adds of {_inference(layers, products.method)} "
+            "are for results that are then thrown away",
+            f"The result of {listed(products.layers, 3)} is computed whole, and only a slice of it is read. "
+            f"The rest costs {count:,} multiply-adds, and all other work is {whole - count:,}.",
+            "Take the slice first, and give the layer only that. A language model that needs its last position "
+            "alone can cut the hidden state before its head; in transformers that is `logits_to_keep=1`.",
+            products.where,
+        )

@@ -70,6 +70,25 @@ class DataFlow:
     def readers(self, node: Node) -> list[Node]:
         return self._readers[node.id]
 
+    def users(self, node: Node) -> list[Node]:
+        """Is like `readers`, but at the edge of a delegate gives the node that has the value on the other side."""
+        readers, across = self.readers(node), self._across_delegates[node.id]
+        own = [
+            it
+            for it in readers
+            if it.role != "delegate" and not (it.role == "output" and self.is_in_a_delegate(it))
+        ]
+        return own + across if len(own) + len(across) >= len(readers) else readers
+
+    @functools.cached_property
+    def _across_delegates(self) -> defaultdict[str, list[Node]]:
+        found: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in self.graph:
+            other_side = {"input": self._argument_for, "getitem": self._result_for}.get(node.role)
+            if other_side and (same := other_side(node)):
+                found[same.id].append(node)
+        return found
+
     def inputs(self, node: Node) -> list[Node]:
         return [self.graph[index] for index in node.inputs]
 

@@ -128,8 +128,8 @@ class PartlyRead:
 
 
 @dataclass
-class ConstantProducts:
-    """These are the convolutions and matrix products of one method that depend on no input."""
+class NeedlessProducts:
+    """These are the convolutions and matrix products of one method that it need not compute."""
 
     method: str
     multiply_adds: int
@@ -184,7 +184,10 @@ class Layers:
     unread: list[str] = field(default_factory=list)
     partly_read: list[PartlyRead] = field(default_factory=list)
     """The most wasteful comes first."""
-    constant_products: list[ConstantProducts] = field(default_factory=list)
+    constant_products: list[NeedlessProducts] = field(default_factory=list)
+    """These depend on no input."""
+    discarded_products: list[NeedlessProducts] = field(default_factory=list)
+    """These count the work for results that a slice then leaves out."""
     slow: list[SlowWork] = field(default_factory=list)
     """The slowest comes first. These always come from a measurement on the host."""
 

@@ -34,7 +34,7 @@ def is_costly_on_the_cpu(node: Node, share: float) -> bool:
 def work(graph: Graph, node: Node) -> int:
     if node.role not in ("op", "quantize", "dequantize") or _FREE.search(node.op):
         return 0
-    result = math.prod(_sizes(node))
+    result = rough_count(node)
 
     def sizes(*names: str) -> list[int]:
         return next((_sizes(given) for name in names if (given := graph.argument(node, name))), [])
@@ -50,6 +50,11 @@ def work(graph: Graph, node: Node) -> int:
     if re.search("mean|sum|max|min|pool|var", node.op):
         return max(result, math.prod(sizes("self", "input")))
     return result
+
+
+def rough_count(node: Node) -> int:
+    """Counts the values of a node's result, with a guess for each dynamic size."""
+    return math.prod(_sizes(node))
 
 
 def _sizes(node: Node) -> list[int]:

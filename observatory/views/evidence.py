@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from observatory.analysis.layers import rows_that_stand_out, totals_of
+from observatory.analysis.layers import newest_layers, rows_that_stand_out, totals_of
 from observatory.analysis.log_levels import level_of
 from observatory.analysis.programs import calls_behind
 from observatory.archive.codec import structure
@@ -50,6 +50,11 @@ def sections(session: Session, findings: Sequence[Finding]) -> Iterator[Section]
     elif ladder:  # Without a program there is no table of layers.
         yield from _worst_layers(ladder)
     yield from _own_words(records)
+
+
+def of_the_newest_program(session: Session) -> Iterator[Section]:
+    if layers := newest_layers(session):
+        yield from _standing_out(layers, [])
 
 
 def _source(session: Session, findings: Sequence[Finding]) -> Iterator[Section]:

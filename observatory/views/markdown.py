@@ -39,6 +39,8 @@ def session_markdown(session: Session) -> str:
     shown: list[str] = []
     for number, (cause, effects) in enumerate(problems):
         parts += _finding(session, cause, effects, shown if number < _TOLD_IN_FULL else None)
+    if not problems:  # Whoever asks for it then may have a complaint that only the table shows.
+        parts += map(_section, evidence.of_the_newest_program(session))
     for note in (cause for cause, _ in groups if cause.severity == "note"):
         parts.append(_folded(f"Note: {note.title}", _explanation(note)))
     if problems:
@@ -75,10 +77,14 @@ def _finding(
     yield from (_folded(f"As a result: {effect.title}", _explanation(effect)) for effect in effects)
     if shown is None:
         return
-    for title, text, language in evidence.sections(session, [cause, *effects]):
-        if text not in shown:
-            shown.append(text)
-            yield f"{words.markdown(title)}:\n\n{words.fenced(text, language)}"
+    for section in evidence.sections(session, [cause, *effects]):
+        if section.text not in shown:
+            shown.append(section.text)
+            yield _section(section)
+
+
+def _section(section: evidence.Section) -> str:
+    return f"{words.markdown(section.title)}:\n\n{words.fenced(section.text, section.language)}"
 
 
 def _explanation(finding: Finding) -> str:

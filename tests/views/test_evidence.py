@@ -20,6 +20,11 @@ def test_markdown_has_the_source_the_stages_and_the_layers(record_case):
     assert "The layers that stand out" in text and "observatory prove" in text and len(text) < _TWO_PAGES
 
 
+def test_markdown_of_a_run_with_no_finding_still_has_the_layers(record_case):
+    text = session_markdown(observatory.open(record_case("ok_xnnpack_int8_conv"))[-1])
+    assert "no findings" in text and "The layers that stand out" in text
+
+
 def test_the_copy_of_a_finding_has_its_consequence_and_the_backends_words(record_case):
     outline = ViewSource([observatory.open(record_case("signature_match"))[-1]]).outline()
     text = outline["sessions"][0]["findings"][0]["markdown"]
