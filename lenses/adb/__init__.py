@@ -27,6 +27,7 @@ from observatory.lens import (
     hook,
 )
 from observatory.lens_internals import latency_metrics, latency_scores
+from observatory.schema.children import MISSED
 from observatory.schema.device import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
 from observatory.schema.programs import PROGRAM
@@ -140,6 +141,23 @@ class AdbLens(Lens):
             raise
         self._calls[call.instance] = watched
 
+    @hook("os:system")
+    def system(self, call: Call) -> Hook:
+        self._note_missed_run(["sh", "-c", *words_of(call.argument(0, "command"))])
+        yield
+
+    @hook("pexpect.pty_spawn:spawn._spawnpty", optional=True)
+    def pexpect(self, call: Call) -> Hook:
+        """A notebook's `!` starts its shell here."""
+        self._note_missed_run(words_of(call.args[0]))
+        yield
+
+    def _note_missed_run(self, argv: list[str]) -> None:
+        """The children lens lists such a record as unchecked."""
+        if any(launch_in(command.script) for command in adb_commands(argv)):
+            why = "A run on a device was not recorded: start adb with `subprocess`, and not with `os.system` or `!`."
+            self.record("device", "a run was missed", {"why": why}, kind=MISSED)
+
     @hook("subprocess:Popen.wait", "subprocess:Popen.poll", "subprocess:Popen.communicate")
     def wait(self, call: Call) -> Hook:
         if call.instance not in self._calls:
@@ -231,11 +249,14 @@ class AdbLens(Lens):
     def findings(self, session: Session) -> Iterator[Finding]:
         return findings.findings(session, self.name)
 
+    def unchecked(self, session: Session) -> Iterator[str]:
+        return findings.unchecked(session, self.name)
+
     def views(self, session: Session) -> Iterator[View]:
         return views.page(session, self.name)
 
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
-        if record.lens == self.name:
+        if record.lens == self.name and record.kind != MISSED:
             yield from views.of_record(record)
 
     def scores(self, session: Session) -> Iterator[Score]:

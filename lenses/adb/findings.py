@@ -15,6 +15,7 @@ from observatory.schema.inference import INFERENCE
 from .failures import failure, pointing_at_a_hazard, unreachable
 
 _RECENT = 200
+"""Findings are read after every cell, so those of a long loop come from its end alone."""
 _RUN_PROBLEMS = ("adb.link", "adb.qnn", "adb.watchdog", "adb.run", "adb.hang", "adb.no-outputs")
 
 
@@ -29,6 +30,21 @@ def findings(session: Session, lens: str) -> Iterator[Finding]:
         yield from _throttled(record, run)
     for record in commands:
         yield from _stale(session, record) if record.data["stale"] else _command_failed(record)
+
+
+def unchecked(session: Session, lens: str) -> Iterator[str]:
+    runs, commands = _recent(session, lens, INFERENCE), _recent(session, lens, COMMAND)
+    for run in (record.read(DeviceInference) for record in runs if record.status == "ok"):
+        if run.expects_outputs and run.outputs_written is None:
+            yield "Whether a run on the device wrote its outputs is not known, so pulled files may be older ones."
+        is_known = run.expects_outputs or run.runner in ("", "executor_runner")
+        if not is_known and "first token (ms)" not in run.figures:  # A generation is judged by its text.
+            yield f"The outputs of `{run.runner}` were not compared with the model: their place is not known."
+    for why in filter(None, (record.data["undecoded"] for record in commands)):
+        yield f"Outputs that were pulled from the device were not compared with the model: {why}."
+    for kind, read, noun in ((INFERENCE, runs, "runs on the device"), (COMMAND, commands, "adb commands")):
+        if sum(it.status == "ok" for it in read) == _RECENT < session.count(kind, lens=lens):
+            yield f"Of the {noun} that ended well, only the last {_RECENT} were checked."
 
 
 def _recent(session: Session, lens: str, kind: str) -> list[Record]:

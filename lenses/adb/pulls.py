@@ -21,6 +21,7 @@ _OUTPUTS_DESCRIBED = 32
 """One pull may fetch the outputs of a whole data set, and its record must stay small."""
 _STALE_NAMED = 50
 """A finding names only a few stale files, and the record must stay small."""
+_NO_INPUTS = "their inputs were not seen being pushed, or are beyond adb.max_input_mb"
 
 
 class Pull:
@@ -76,6 +77,9 @@ class Pull:
 
 def _paired(run: FinishedRun, fresh: dict[str, Path], data: Command) -> Iterator[Run]:
     signature = run.signature
+    has_outputs = not run.launch.generates_text and any(it != run.launch.etdump for it in fresh)
+    if has_outputs and not (run.program and run.samples):
+        data.undecoded = _NO_INPUTS if run.program else "their program was not lowered in this session"
     if signature is None or "torch" not in sys.modules:  # With no torch there is no model to compare with.
         return
     for sample, raw in enumerate(run.samples):
@@ -91,7 +95,7 @@ def _paired(run: FinishedRun, fresh: dict[str, Path], data: Command) -> Iterator
                 if len(data.decoded) < _OUTPUTS_DESCRIBED:
                     data.decoded.append({"file": posixpath.basename(name), **plain(output)})
             if None in raw:
-                raise ValueError("their inputs were not seen being pushed, or are beyond adb.max_input_mb")
+                raise ValueError(_NO_INPUTS)
             if not run.comparable:
                 raise ValueError("the model has state, and ran more than once on each input")
             # `SimpleADB` writes its tensors in index order, so the model is given what the user meant by them.

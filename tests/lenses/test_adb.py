@@ -303,6 +303,8 @@ def test_a_channels_last_input_is_read_as_executor_runner_reads_it(tmp_path):
             subprocess.run([adb, *command], cwd=tmp_path, check=True)
     (run,) = listener.runs
     assert torch.equal(run.inputs[0], image) and torch.equal(run.outputs[0], image.relu())
+    [why] = session.unchecked
+    assert "not compared with the model: their program was not lowered in this session" in why
 
 
 def test_a_device_that_never_answers_costs_only_the_time_out(tmp_path):

@@ -1,9 +1,11 @@
 """Runs whose exit code or output does not tell the story. A script plays adb, and a shell the device."""
 
 import json
+import os
 import subprocess
 
 import pytest
+from IPython.utils import process
 
 from observatory.views.source import record_views
 
@@ -104,10 +106,37 @@ def test_what_adb_or_a_tool_says_before_the_runner_starts_is_the_cause(run, said
         "cd $(dirname {0}/job/x) && ../executor_runner --output_folder_path outputs",
     ],
 )
-def test_outputs_are_looked_for_where_the_shells_variables_put_them(run, script, tmp_path):
+def test_outputs_are_looked_for_where_the_shells_variables_put_them(run, script, session, tmp_path):
     (tmp_path / "job" / "outputs").mkdir(parents=True)
     record, alarms = run(f"adb shell '{script.format(tmp_path)}'", "echo 1 > outputs/output_0_0.raw")
     assert not alarms and record.data["outputs_written"] == (None if "dirname" in script else 1)
+    assert any("wrote its outputs is not known" in why for why in session.unchecked) == ("dirname" in script)
+
+
+def test_a_runner_of_ones_own_is_said_not_to_be_compared(run, session):
+    run("cp executor_runner my_runner && adb shell ./my_runner", "true")
+    assert session.unchecked == [
+        "The outputs of `my_runner` were not compared with the model: their place is not known."
+    ]
+
+
+def test_runs_before_those_that_are_read_are_said_to_be_unchecked(run, session, tmp_path, monkeypatch):
+    monkeypatch.setattr("observatory.lenses.adb.findings._RECENT", 1)
+    run("adb shell ./executor_runner", "true")
+    assert session.unchecked == []
+    subprocess.run(["adb", "shell", "./executor_runner"], cwd=tmp_path, check=True)
+    assert session.unchecked == ["Of the runs on the device that ended well, only the last 1 were checked."]
+
+
+@pytest.mark.parametrize("module", [os, process], ids=["os.system", "!"])
+def test_a_run_that_does_not_go_through_subprocess_is_said_to_be_missed(module, session, tmp_path):
+    (adb := tmp_path / "adb").write_text("#!/bin/sh\nexit 3\n")
+    adb.chmod(0o755)
+    module.system(f"{adb} devices")
+    assert not session.records
+    assert module.system(f"{adb} shell ./executor_runner") in (3, 3 << 8)
+    [why] = session.unchecked
+    assert why.startswith("A run on a device was not recorded")
 
 
 KILLED = "[ 2.0] Out of memory: Killed process 77 ({}) total-vm:9000000kB, anon-rss:6000000kB, file-rss:4kB"
