@@ -17,6 +17,7 @@ _SEPARATORS = ";&|()\n"
 _LONGEST_SCRIPT = 2**16  # A longer one is an installer, and reading it would be felt.
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
+_REPLACES_THE_PATH = re.compile(r"(?m)^[^#\n]*\bPYTHONPATH *:?=(?!.*\$[({]?PYTHONPATH)")
 _ELSEWHERE = ("sudo", "ssh", "docker", "podman")
 _RUN_ANOTHER = (
     *_ELSEWHERE,
@@ -41,10 +42,10 @@ class PythonCommand:
 
 
 def python_commands(arguments: object, shell: bool, folder: Any = None) -> Iterator[PythonCommand]:
-    """`arguments` and `folder` are as `Popen` takes them. A shell script that they name is read too."""
+    """`arguments` and `folder` are as `Popen` takes them. The scripts and the Makefile that they run are read too."""
     given = arguments if isinstance(arguments, (list, tuple)) else [arguments]
     words = [os.fsdecode(word) for word in given if isinstance(word, (str, bytes, os.PathLike))]
-    if not any("python" in word or ".sh" in word for word in words):
+    if not any(part in word for word in words for part in ("python", ".sh", "make")):
         return
     if shell:
         commands = _commands_in(words[0])
@@ -53,12 +54,28 @@ def python_commands(arguments: object, shell: bool, folder: Any = None) -> Itera
     else:
         commands = [words]
     exported: list[str] = []
+    home = Path(os.fsdecode(folder or "."))
+    for command in _with_their_scripts(commands, home, set()):
+        if command[0] == "export":
+            exported += command[1:]
+        elif os.path.basename(command[0]) == "make" and _REPLACES_THE_PATH.search(
+            _text_of(home / "Makefile")
+        ):
+            yield PythonCommand(
+                command, "its Makefile replaces PYTHONPATH, which hides a Python that gets it"
+            )
+        elif python := _python_in(command, exported):
+            yield python
+
+
+def _with_their_scripts(commands: list[list[str]], folder: Path, read: set[str]) -> Iterator[list[str]]:
+    """After a command like `./build.sh` or `bash build.sh` come those of that script, which may run itself."""
     for command in commands:
-        for each in (command, *_commands_in(_text_of_script(command, Path(os.fsdecode(folder or "."))))):
-            if each[0] == "export":
-                exported += each[1:]
-            elif python := _python_in(each, exported):
-                yield python
+        yield command
+        name = "".join(command[1:2]) if os.path.basename(command[0]) in _SHELLS else command[0]
+        if name.endswith(".sh") and name not in read:
+            read.add(name)
+            yield from _with_their_scripts(_commands_in(_text_of(folder / name)), folder, read)
 
 
 def _commands_in(script: str) -> list[list[str]]:
@@ -74,13 +91,10 @@ def _commands_in(script: str) -> list[list[str]]:
     return commands
 
 
-def _text_of_script(command: list[str], folder: Path) -> str:
-    """Reads the script of a command like `./build.sh` or `bash build.sh`. Any other has no text."""
-    candidates = command[1:2] if os.path.basename(command[0]) in _SHELLS else command[:1]
-    for path in (folder / word for word in candidates if word.endswith(".sh")):
-        with contextlib.suppress(OSError, ValueError):
-            if path.is_file() and path.stat().st_size <= _LONGEST_SCRIPT:
-                return path.read_text(errors="replace")
+def _text_of(script: Path) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        if script.is_file() and script.stat().st_size <= _LONGEST_SCRIPT:
+            return script.read_text(errors="replace")
     return ""
 
 

@@ -226,6 +226,28 @@ def test_a_shell_script_that_replaces_the_path_is_said_to_hide_its_children(sess
     assert "-c pass` was not recorded: its command replaces PYTHONPATH" in why
 
 
+def test_a_script_below_a_script_is_read_once(tmp_path):
+    (tmp_path / "all.sh").write_text("export PYTHONPATH=src\n./one.sh")
+    (tmp_path / "one.sh").write_text("python export.py || sh all.sh")
+    [found] = python_commands("sh all.sh", shell=True, folder=tmp_path)
+    assert found.words == ["python", "export.py"] and "replaces PYTHONPATH" in found.obstacle
+
+
+@pytest.mark.parametrize(
+    ("makefile", "hides"),
+    [
+        ("export PYTHONPATH := src", True),
+        ("all:\n\tPYTHONPATH=src python export.py", True),
+        ("all:\n\tPYTHONPATH=src:$$PYTHONPATH python export.py", False),
+        ("# PYTHONPATH=src\nexport PYTHONPATH := src:$(PYTHONPATH)", False),
+    ],
+)
+def test_a_makefile_that_replaces_the_path_is_said_to_hide_its_children(makefile, hides, tmp_path):
+    (tmp_path / "Makefile").write_text(makefile)
+    found = python_commands(["make", "all"], shell=False, folder=tmp_path)
+    assert ["replaces PYTHONPATH" in it.obstacle for it in found] == [True] * hides
+
+
 def test_observatorys_own_workers_are_not_followed(session):
     assert isolated(lambda: [build()], 60).results == confined(lambda: [build()], 60).results == [True]
     ask = "'child_site' in open('/proc/self/environ').read()" if sys.platform == "linux" else "False"
