@@ -11,6 +11,7 @@ from observatory.pipeline import MOST_CALLS, Sample
 from observatory.pipeline.keeping import GraphCopy, Scorer, ShippedMethod, Stage, Supplied, Tracker
 from observatory.pipeline.running import AdbRunner, in_float
 from observatory.schema.gaps import QUANTIZED
+from observatory.schema.generation import GENERATION
 from observatory.schema.inference import INFERENCE
 from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, EXPORTED, FROM_EXAMPLE, RUNTIME, Ladder
 
@@ -136,12 +137,20 @@ def of_runs(tracker: Tracker, shipped: ShippedMethod, session: Session, calls: i
                 f"{len(runs)} of {made:,} calls were compared. `session.accuracy(samples)` compares all "
                 "that you give it."
             )
+            # Without state, any call stands for the others. The generation lens follows a decoder further.
+            if shipped.has_state and not _is_in_a_generation(session, samples[0]):
+                plan.ladder.leave_out("It has state, and its later calls were not compared.")
         if shipped.shared:
             plan.siblings = {
                 name: it.edge for (program, name), it in tracker.shipped.items() if program == shipped.record
             }
         plan.pipeline = tracker.pipeline_after(shipped.record)
         yield replace(plan, shipped=shipped, target=target, label=label)
+
+
+def _is_in_a_generation(session: Session, call: Sample) -> bool:
+    parent = session.record(call.inference).parent
+    return parent is not None and session.record(parent).kind == GENERATION
 
 
 def _as_the_graphs_take_it(edge: Stage, run: Sample) -> Sample:

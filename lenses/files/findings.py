@@ -46,6 +46,14 @@ def findings(session: Session, lens: str) -> Iterator[Finding]:
 def unchecked(session: Session, lens: str) -> Iterator[str]:
     if session.count(lens=lens):
         yield "Files hold no model to compare with, so accuracy was not checked."
+    programs = session.find(PROGRAM, lens=lens)
+    named = {key for record in programs for key in record.data["external_tensors"]}
+    for record in session.find(DATA_FILE, lens=lens):
+        if programs and (others := record.data["entries"].keys() - named):
+            yield (
+                f"{counted(len(others), 'tensor')} of {record.name} could not be checked against the program. "
+                "Only a delegate can say whether it reads them."
+            )
     for record in session.find(PROGRAM, lens=lens):
         if record.data["external_tensors"] and not record.data["external"]:
             yield f"{record.name} keeps weights in a .ptd file, which was not given."

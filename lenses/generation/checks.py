@@ -84,6 +84,8 @@ class GenerationCheck:
             self.data.unchecked = f"from token {len(again.tokens) + 1} on, its tokens are not known"
             is_evidence = runner.kind is None and answer.is_certain
             self.data.device_differs = len(again.tokens) if is_evidence else None
+        elif (self.data.generated_tokens or 0) > self.most_steps:
+            self.data.unchecked = "it has more tokens than `generation.steps`"
 
     def _fill_in_text(self, tokenizer: Tokenizer) -> None:
         """Spells out the prompt and the answer. The token that a step gave is the one that the next was fed."""

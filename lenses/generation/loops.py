@@ -121,7 +121,9 @@ class Loop:
         step, self.step, last = self.step, None, self.last
         if step is None or last is None:
             return
-        if last.inputs is not None and self._outputs:
+        if last.inputs is None:
+            step.data.unchecked = "its later calls were not kept. `generation.steps` sets how many are"
+        elif self._outputs:
             last.logits = last.last_logits(self._outputs).clone()
         self._copies.clear()
         own = [it for it in self._kept[self._first :] if it.logits is not None]

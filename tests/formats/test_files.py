@@ -103,6 +103,9 @@ def test_a_ptd_is_checked_against_its_program(made, tmp_path):
     assert not session.findings
     assert tables(session)["Contents of plain.ptd"].rows[0] == ["table.weight", "float32[10, 4]", 160]
     assert ".ptd file, which was not given" in " ".join(observatory.inspect(folder / "plain.pte").unchecked)
+    delegated = observatory.inspect(folder / "plain.ptd", folder / "net.pte")
+    assert "3 tensors of plain.ptd could not be checked" in delegated.unchecked[-1]
+    assert len(session.unchecked) == 1
 
     (tmp_path / "other.ptd").write_bytes(
         (folder / "plain.ptd").read_bytes().replace(b"head.bias", b"tail.bias")

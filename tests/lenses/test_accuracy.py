@@ -169,12 +169,25 @@ def test_buffers_carry_over_between_calls_of_each_instance(session):
     assert not alarms(session)
 
 
+def test_the_calls_of_a_stateful_method_beyond_those_compared_are_unchecked(session):
+    config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["total"])])
+    method = load(to_edge(torch.export.export(Average(), (torch.ones(1, 8),))).to_executorch(config))
+    for _ in range(60):
+        method.execute([torch.ones(1, 8)])
+    assert session.unchecked == []
+    for _ in range(10):
+        method.execute([torch.ones(1, 8)])
+    assert session.unchecked == [
+        "Accuracy of `forward`: It has state, and its later calls were not compared."
+    ]
+
+
 def test_a_long_loop_is_sampled_and_later_calls_are_still_seen(session):
     method = load(to_edge(models.export(Apply(lambda x: x + (x.sum() * 0 + 1).long()))).to_executorch())
     for _ in range(300):
         method.execute(example())
     assert ladder(session).samples == 16 + len([32, 64, 128, 256])
-    assert "20 of 300 calls" in ladder(session).skipped[0]
+    assert "20 of 300 calls" in ladder(session).skipped[0] and not session.unchecked
 
 
 def test_later_changes_do_not_reach_the_replay_and_a_deleted_model_is_freed(session):

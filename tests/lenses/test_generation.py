@@ -52,6 +52,18 @@ def test_each_generation_is_a_record_with_its_calls_beneath_it(session, pte):
     assert (alarms(session), session.unchecked, data.departure, data.unwritten) == ([], [], None, [])
 
 
+def test_a_generation_that_is_longer_than_what_is_compared_says_so(monkeypatch):
+    """The accuracy lens stops sooner, and leaves it to this one to say what went unchecked."""
+    monkeypatch.setattr("observatory.pipeline.keeping.shipped._MOST_CALLS_WITH_STATE", 3)
+    with observatory.session(config={"generation": {"steps": 4}}) as session:
+        method = loaded(lowered(exported(Decoder()), get_max_context_len=CONTEXT))
+        generate(method, 4)
+        assert session.unchecked == []
+        generate(method, 5)
+    [why] = session.unchecked
+    assert "only partly compared" in why and "`generation.steps`" in why and not alarms(session)
+
+
 def test_a_prompt_that_the_model_knows_by_heart_is_still_the_prompt(session, pte):
     known = PROMPT[:1] + generate(loaded(pte), 3, prompt=PROMPT[:1])
     method = loaded(pte)
