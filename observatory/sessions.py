@@ -206,6 +206,11 @@ class Session(StoredSession, Shown):
                     self._readers[name] = stored.stand_in(name, left.get(name))
         return self._readers
 
+    def _lens(self, name: str) -> Any:
+        if name not in self._lenses():
+            raise ObservatoryError(f"The {name} lens is switched off.")
+        return self._lenses()[name]
+
     def _findings(self) -> list[Finding]:
         state = self._version()
         if state != self._diagnosed[0]:

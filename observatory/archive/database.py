@@ -212,6 +212,13 @@ def _refusing(path: Path) -> Iterator[None]:
         raise ArchiveError(f"{path} is damaged: {error}. It was left as it is.") from None
 
 
+def refuse_another_kind_of_file(path: Path) -> None:
+    """Raises if `path` exists and is no archive. That it cannot be written is for its writer to say."""
+    if os.path.exists(path):
+        with contextlib.suppress(Unwritable):
+            Database.for_writing(path).close()
+
+
 def _check_header(path: Path) -> None:
     """Looks before SQLite does, which may write to a file that it takes for its own."""
     if os.path.exists(path) and not os.path.isfile(path):

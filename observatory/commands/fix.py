@@ -165,11 +165,10 @@ def _search(target: Target, refutation: Refutation | None, scene: Scene) -> Iter
     if target:
         found = target.search(session)
         say(found.verdict)
-    elif not hasattr(session, "fix"):
-        raise ObservatoryError("The lens that tries cures is switched off.")
     else:
+        cures = session._lens("cures")
         if refutation:
-            session._lenses()["cures"].rule_out(refutation)  # type: ignore[attr-defined]
+            cures.rule_out(refutation)
         causes = [it for it in scene.findings if not it.follows]
         found = session.fix(*causes[:1])
         for cause in causes[1:]:

@@ -8,9 +8,9 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from observatory.archive.database import Database, Unwritable
+from observatory.archive.database import refuse_another_kind_of_file
 from observatory.errors import ObservatoryError
 from observatory.patching.fixes import Fix
 from observatory.proving import RevisionRun
@@ -29,9 +29,7 @@ class FixArchive:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._copies: list[bytes] = []
-        if path.exists():  # A file of another kind is refused before any time is spent.
-            with contextlib.suppress(Unwritable):
-                Database.for_writing(path).close()
+        refuse_another_kind_of_file(path)  # Before any time is spent.
 
     def __enter__(self) -> FixArchive:
         return self
@@ -65,18 +63,12 @@ class FixArchive:
             self._copies += run.call(functools.partial(_copy, run.log))
 
 
-def _cures_lens(scene: Scene) -> Any:
-    if (lens := scene.session._lenses().get("cures")) is None:
-        raise ObservatoryError("The lens that tries cures is switched off.")
-    return lens
-
-
 def _note_proof(judged: JudgedPatch, output: str, scene: Scene) -> Iterator[None]:
-    yield _cures_lens(scene).note_proof(judged, output)
+    yield scene.session._lens("cures").note_proof(judged, output)
 
 
 def _copy(output: str, scene: Scene) -> Iterator[bytes]:
-    _cures_lens(scene).note_output(output)
+    scene.session._lens("cures").note_output(output)
     path = Path(worker_process.scratch(), "kept.obs")
     scene.session.save(path)
     yield path.read_bytes()

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from observatory.commands.project import ScriptProject, cleaning_up_on_signals
 from observatory.commands.script import Script
@@ -24,8 +24,6 @@ from observatory.views.stderr import say
 
 if TYPE_CHECKING:
     from observatory.proving.inside.scene import Scene
-
-_SWITCHED_OFF = "The lens that reduces is switched off."
 
 
 def reduce(options: argparse.Namespace) -> int:
@@ -64,7 +62,7 @@ def _run_and_reduce(script: Script, options: argparse.Namespace, archive: Path) 
         with script.begin_session(options, archive) as session:
             script.run()
             if not hasattr(session, "reduce"):
-                raise ObservatoryError(_SWITCHED_OFF)
+                raise ObservatoryError("The reduce lens is switched off.")
             result = session.reduce(folder=folder)
     except ObservatoryError as error:
         say(error)
@@ -90,10 +88,7 @@ def _reduce_in_a_re_run(options: argparse.Namespace, fatal: FatalCall) -> int:
 
 
 def _reduction_for(folder: Path, scene: Scene) -> Iterator[tuple[Reduction, dict[str, bytes | None]]]:
-    lens: Any = scene.session._lenses().get("reduce")
-    if lens is None:
-        raise ObservatoryError(_SWITCHED_OFF)
-    yield lens.files_for(folder)
+    yield scene.session._lens("reduce").files_for(folder)
 
 
 def _tell(result: Reduction) -> int:
