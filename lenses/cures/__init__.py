@@ -190,7 +190,8 @@ class CuresLens(Lens):
                 "ms": target_ms,
                 **where,
             }
-            self._judge_for_targets(recommended)
+            if recommended.patches and recommended.finding:
+                self._judge_for_targets(recommended, recommended.finding)
             return recommended
         best = Fix(finding or next((it for it in self.session.findings if it.severity != "note"), None))
         for fault, pipeline, symptom in self._faults(finding):
@@ -202,23 +203,27 @@ class CuresLens(Lens):
                 break
         return best
 
-    def _judge_for_targets(self, fix: Fix) -> None:
+    def _judge(self, fix: Fix, pipeline: Pipeline | None, seconds: float | None) -> Ruling | None:
+        """In a notebook, names the cells to run again and, given `seconds`, has the patch judged and labelled."""
+        if self.name_reruns and fix.patches:
+            self.name_reruns(fix, pipeline)
         cure = fix.investigation and fix.investigation.cure
-        if self.name_reruns and fix.patches and fix.finding:
-            self.name_reruns(fix, pipeline_of(self.session, fix.finding))
-        if not (self.prove and fix.patches and fix.finding and cure) or cure.supposes:
-            return
-        assert fix.investigation
+        if not (self.prove and fix.patches and cure) or cure.supposes or seconds is None:
+            return None
+        ruling = self.prove(fix, pipeline, seconds)
+        cure.proof = ruling.judgement.applied_to(cure.proof) or cure.proof
+        return ruling
+
+    def _judge_for_targets(self, fix: Fix, finding: Finding) -> None:
         try:
-            judgement = self.prove(fix, pipeline_of(self.session, fix.finding), math.inf).judgement
+            ruling = self._judge(fix, pipeline_of(self.session, finding), math.inf)
         except KeyboardInterrupt:  # The search's result is still worth having.
             return
-        self.note_proof(JudgedPatch(fix.finding.code, fix.finding.record, cure.proof.change, judgement))
-        fix.judgement = judgement
-        if proof := judgement.applied_to(cure.proof):
-            cure.proof = proof
-        else:
-            fix.investigation.cure, fix.patches = None, []
+        if ruling and fix.investigation and fix.proof:
+            fix.judgement = ruling.judgement
+            self.note_proof(JudgedPatch(finding.code, finding.record, fix.proof.change, fix.judgement))
+            if fix.judgement.label == "refuted":
+                fix.investigation.cure, fix.patches = None, []
 
     def _budget(self, times: int) -> Budget:
         config, cpu_seconds = self.config, math.inf
@@ -299,17 +304,12 @@ class CuresLens(Lens):
         fix, cure = found.fix, found.result.cure
         assert fix is not None and cure
         cure.proof = replace(cure.proof, scope=cure.supposes or (_NOT_RUN if fix.patches else ""))
-        if self.name_reruns and fix.patches:
-            self.name_reruns(fix, pipeline)
-        if not (self.prove and fix.patches) or cure.supposes or found.was_interrupted:
-            return
         try:
-            ruling = self.prove(fix, pipeline, seconds)
+            ruling = self._judge(fix, pipeline, None if found.was_interrupted else seconds)
         except KeyboardInterrupt:
             cure.proof, found.was_interrupted = replace(cure.proof, scope="Its proof was interrupted."), True
             return
-        if proof := ruling.judgement.applied_to(cure.proof):
-            cure.proof = proof
+        if ruling is None or ruling.judgement.label != "refuted":
             return
         refutation = fix.refuted_by(ruling.judgement.reason, ruling.refuting_calls)
         self._refutations.append(refutation)
