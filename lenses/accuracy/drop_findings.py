@@ -1,0 +1,276 @@
+"""Make the finding for one stage that loses accuracy."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from observatory.lens import Finding, FindingFacts, Record, Session, counted, listed
+from observatory.pipeline import backend_named
+from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
+from observatory.schema.gaps import FLOAT16, Gap, decibels, rank
+from observatory.schema.ladder import (
+    CONVERTED,
+    DEVICE,
+    EDGE,
+    RUNTIME,
+    Drop,
+    Ladder,
+)
+from observatory.schema.transforms import Transform
+from observatory.schema.words import WRONG_ANSWER, headline
+
+from .wording import (
+    ASSUMPTION,
+    bias_in_words,
+    changes_in_words,
+    form_of,
+    magnifier_in_words,
+    named,
+    prepare_in_words,
+)
+
+WORTH_A_NOTE_DB = 20.0
+"""Below this the error is a tenth of the signal, which a user wants to know of even without a fault."""
+_LATER_CALL_WORSE_DB = 30.0
+"""Inputs alone do not move an SQNR by five bits, so such a fall after the first call points to lost state."""
+REDUCE = "`observatory reduce` shrinks this to a script for a bug report."
+_EARLIER_CAUSES = ("capture.state", "capture.train-mode", "capture.dynamic", ASSUMPTION)
+FAULTY_SCALES = tuple(
+    f"quantization.{name}"
+    for name in (
+        "uncalibrated",
+        "input-range",
+        "per-tensor",
+        "shared-scale",
+        "clipped",
+        "outliers",
+        "mask",
+        "misread",
+    )
+)
+RUNTIME_CAUSES = (
+    "calling.",
+    "generation.state",
+    "program.initial-state-lost",
+    "registry.",
+    "hazards.",
+    *_EARLIER_CAUSES,
+)
+
+
+def finding_of_a_drop(session: Session, record: Record, ladder: Ladder, drop: Drop) -> Finding:
+    finding = replace(_explained(session, record, ladder, drop), facts=_facts_of(drop))
+    if drop.doubt:
+        return replace(finding, severity="note", detail=f"{finding.detail} {drop.doubt}")
+    return finding
+
+
+def _facts_of(drop: Drop) -> FindingFacts:
+    is_of_precision = drop.cause in ("overflow", "rounding") or drop.precision == FLOAT16
+    settings = ("eps",) if drop.cause == "bias-overflow" else ()
+    return FindingFacts(
+        settings=("share_mutable_buffers",) if drop.shared else settings,
+        dtypes=(drop.precision or FLOAT16,) if is_of_precision else (),
+        loses_channels=bool(drop.gap.channels),
+    )
+
+
+def wrong_answer(cause: str) -> str:
+    return headline(WRONG_ANSWER, cause)
+
+
+def _measured(ladder: Ladder, drop: Drop) -> str:
+    gap = drop.gap
+    method = "" if ladder.method == "forward" else f" of `{ladder.method}`"
+    text = (
+        f"On {ladder.inputs}, the {gap.output}{method} from {form_of(drop.rung)} differs from that of "
+        f"{form_of(drop.before)}: {gap.clause}."
+    )
+    if gap.channels and rank(gap.sqnr) > WORTH_A_NOTE_DB:
+        text += f" {_lost(gap)}"
+    if (
+        len(gap.by_sample) > 1
+        and rank(gap.by_sample[0]) > rank(gap.by_sample[gap.worst_sample]) + _LATER_CALL_WORSE_DB
+    ):
+        worst = decibels(gap.by_sample[gap.worst_sample])
+        text += f" The first call is right, but call {gap.worst_sample + 1} has an accuracy of only {worst}."
+    return text
+
+
+def _lost(gap: Gap) -> str:
+    assert gap.channels
+    lost = gap.channels
+    return f"{lost.lost} of the {lost.count} channels along dimension {lost.axis} are lost, from channel {lost.first}."
+
+
+def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> Finding:
+    def finding(
+        code: str, stage: str, title: str, detail: str, fix: str, causes: tuple[str, ...] = ()
+    ) -> Finding:
+        detail = f"{measured} {detail}".strip()
+        return Finding(
+            f"accuracy.{code}", "warning", stage, title, detail, fix, record.id, drop.where, causes
+        )
+
+    measured, at = _measured(ladder, drop), named(drop.where)
+    first = f"The first value to differ is that of {at}." if at else ""
+    first += f" There {drop.difference}." if drop.difference else ""
+    first += changes_in_words(drop.changes)
+    if drop.cause == "transform":
+        transform = session.record(drop.record).read(Transform)
+        return finding(
+            "transform",
+            "quantization" if transform.quantizes else "export",
+            f"The source transform `{transform.label}` spoils the {drop.gap.output}: {drop.gap.clause}",
+            f"The error begins in {at}." if at else "",
+            gentler(transform),
+            _EARLIER_CAUSES,
+        )
+    if drop.cause == "prepare":
+        cause, detail, fix = prepare_in_words(drop)
+        return finding("quantization", "quantization", wrong_answer(cause), detail, fix, _EARLIER_CAUSES)
+    if drop.rung == CONVERTED:
+        causes = (*FAULTY_SCALES, *_EARLIER_CAUSES)
+        return finding("quantization", "quantization", *_quantization(record, drop), causes)
+    if drop.cause in ("bias-overflow", "bias-shared"):
+        cause, detail, fix = bias_in_words(drop)
+        return finding("runtime", "quantization", wrong_answer(cause), detail, fix)
+    if drop.cause == "overflow":
+        if drop.rung == EDGE:
+            measured = (
+                f"On {ladder.inputs}, cutting such values off at the limit spoils the {drop.gap.output}: "
+                f"{drop.gap.clause}."
+            )
+        return finding(
+            "fp16-overflow",
+            "edge",
+            wrong_answer(f"{at or 'an operator'} overflows fp16, in which the backend computes"),
+            f"The operator's values reach {drop.figure:.3g}, and fp16 ends at 65,504.",
+            "Scale the values down before this operator and undo that after it, or keep it out of the "
+            "delegate with `skip_node_id_set`.",
+        )
+    if drop.cause == "pass":
+        fix = "Its record shows what it changed in the graph. Correct the pass or leave it out."
+        what = f"the shape of the {drop.gap.output}" if drop.gap.reshaped else "the model's results"
+        return finding("pass", "edge", f"The pass `{drop.where.pass_}` changes {what}", first, fix)
+    if drop.cause == "edit":
+        call = session.record(drop.culprit_record or drop.record)
+        title = f"The model's results change in `{call.name}`, or just before it"
+        fix = (
+            "Look for an edit of the graph by hand; `observatory.observe_pass` records a function as a pass. "
+        )
+        if drop.difference:
+            title = wrong_answer(f"{at} was changed before `{call.name}`, and there {drop.difference}")
+            fix = "Set that argument back on the node, after the call that rewrites it and before this one. "
+        stage = "export" if call.kind == "export" else "edge"
+        return finding(
+            "graph-changed",
+            stage,
+            title,
+            f"No recorded pass does it. {first}",
+            fix + REDUCE,
+            _EARLIER_CAUSES,
+        )
+    if drop.cause == "sensitive":
+        return finding(
+            "sensitive",
+            "export",
+            f"The model's result hangs on rounding{f', from {at} on' if at else ''}",
+            "PyTorch itself gives as different a result when it rounds in another way, so no kernel need be at "
+            "fault, and each device may give another answer.",
+            "Look there for a difference of nearly equal values, or for a comparison, an `argmax` or a `floor` of a "
+            "value that lies on the boundary. Give the comparison a margin, or compute the value in another way.",
+            _EARLIER_CAUSES,
+        )
+    if drop.cause == "rounding":
+        title = wrong_answer(f"{drop.precision} is too coarse for this model")
+        detail = f"Rounding every value to {drop.precision} in PyTorch does as much harm. {first}"
+        fix = (
+            "Look for a difference of large, nearly equal values or a tiny epsilon, and keep that part in "
+            "float32."
+        )
+        return finding("rounding", "device" if drop.rung in (RUNTIME, DEVICE) else "edge", title, detail, fix)
+    if drop.rung in (RUNTIME, DEVICE):
+        return finding("runtime", "device", *_runtime(ladder, drop), RUNTIME_CAUSES)
+    if drop.rung == EDGE:
+        title = wrong_answer("the edge graph does not compute what the exported one does")
+        return finding("graph-changed", "edge", title, shortfalls(ladder), REDUCE, _EARLIER_CAUSES)
+    return finding(
+        "export",
+        "export",
+        wrong_answer(f"the exported graph departs from the model{f' at {at}' if at else ''}"),
+        "",
+        "Look there for what export freezes: state in plain attributes, a Python value that changes from "
+        "call to call, or a branch on `torch.compiler.is_exporting()`.",
+        _EARLIER_CAUSES,
+    )
+
+
+def shortfalls(ladder: Ladder) -> str:
+    return " ".join((*ladder.skipped, ladder.unfinished)).strip()
+
+
+def _quantization(record: Record, drop: Drop) -> tuple[str, str, str]:
+    at = named(drop.where)
+    hidden = rank(drop.gap.sqnr) > WORTH_A_NOTE_DB and drop.gap.channels
+    title = (
+        "Quantization erases channels of the output"
+        if hidden
+        else f"Quantization spoils the output: {drop.gap.clause}"
+    )
+    detail = f"The layer with the largest error of its own is {at}." if at else ""
+    if drop.culprits:
+        places = listed(dict.fromkeys(it.usage.where.module or it.usage.tensor for it in drop.culprits), 3)
+        detail = (
+            f"The loss is at {places}: with {counted(len(drop.culprits), 'tensor')} there left in float, the "
+            f"accuracy is {decibels(drop.culprits[-1].without)}."
+        ) + magnifier_in_words(drop.culprits)
+    if hidden:
+        # The output as a whole already meets the target of the search that is advised below.
+        fix = "Bring those channels to the range of the others, or return them as an output of their own."
+        return title, detail, fix
+    search = MORE_PRECISION.get(exporter_of(record)) or (
+        "Then `%observatory fix 20`, or `observatory fix --target-db 20`, finds the cheapest setting that reaches "
+        "20 dB."
+    )
+    return title, detail, f"Mend any finding about calibration or scales first. {search}"
+
+
+def _runtime(ladder: Ladder, drop: Drop) -> tuple[str, str, str]:
+    label = f" The {drop.rung} is a stand-in: {ladder.rungs[-1].label}." if ladder.rungs[-1].label else ""
+    if drop.shared:
+        return (
+            wrong_answer(
+                f"`{ladder.method}` does not see what other methods write to {listed(drop.shared, 3)}"
+            ),
+            "In PyTorch the methods have that buffer in common. In a program each has its own copy by default.",
+            "Give `to_executorch` a config with `MemoryPlanningPass(share_mutable_buffers=True)`.",
+        )
+    if drop.gap.reshaped:
+        return (
+            f"The {drop.rung} changes the shape of the {drop.gap.output}"
+            + (f", at {named(drop.where)}" if drop.cause else ""),
+            f"Code that indexes or broadcasts the result will go wrong.{label}",
+            f"Reshape the result, or write that step with other operators. {REDUCE}",
+        )
+    if drop.cause != "operator":
+        return (
+            wrong_answer(f"its results on the {drop.rung} differ from PyTorch's"),
+            f"{shortfalls(ladder)}{label}",
+            f"Check the initial values of buffers, and the order and memory layout of the inputs. {REDUCE}",
+        )
+    kernel = f"the {backend_named(drop.backend).label} delegate" if drop.backend else "a portable kernel"
+    hint = (
+        " It computes in fp16, where a sum inside it may overflow 65,504 and tiny values become zero."
+        if drop.precision == FLOAT16 and drop.backend
+        else ""
+    )
+    if drop.mistake:
+        hint = f" {drop.mistake}"
+    return (
+        # This says where, and not whose fault it is: a trial may yet find that the kernel was given the wrong thing.
+        wrong_answer(f"the error begins at {named(drop.where)}, which {kernel} runs"),
+        "Given the same inputs as in PyTorch, that operator alone has an accuracy of "
+        f"{decibels(drop.figure or 0)}.{hint}{label}",
+        f"Write that step with other operators. {REDUCE}",
+    )
