@@ -12,7 +12,7 @@ import sys
 import threading
 from pathlib import Path
 
-from observatory.archive.database import Database, Unwritable
+from observatory.archive.database import Database, Unwritable, refuse_another_kind_of_file
 from observatory.archive.reader import Reader, session_ids
 from observatory.archive.writer import note_signal
 from observatory.commands.script import Script, exit_as_python_would
@@ -32,10 +32,9 @@ def run(options: argparse.Namespace) -> int:
     path = options.output or Path(f"{script.name}.obs")
     # Mistakes are named while there is still one process.
     catalog.check_config(catalog.parse_settings(options.set))
-    if os.path.exists(path):
-        with contextlib.suppress(Unwritable):  # The session will say so.
-            Database.for_writing(path).close()
+    refuse_another_kind_of_file(path)
     if _CAN_FORK:
+        catalog.import_built_in()  # The child records with them, and this process then reads with them.
         continue_in_child(functools.partial(_after_the_script, path))
     session, pid = script.begin_session(options, path), os.getpid()
     error = script.run()

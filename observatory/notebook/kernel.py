@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from IPython.display import display
-from IPython.terminal.interactiveshell import TerminalInteractiveShell
 
 from observatory import api, inspection
 from observatory.analysis import scores
@@ -66,7 +66,7 @@ class Kernel:
         self._observed: Session | None = None
         self._cells_running = 0
         self._show_traceback = shell.showtraceback
-        self._can_update_outputs = not isinstance(shell, TerminalInteractiveShell)
+        self._can_update_outputs = not _is_a_terminal(shell)
         self._told: dict[Session, _Told] = {}
         self.prover = Prover(shell)
 
@@ -218,6 +218,12 @@ class Kernel:
             told.has_explained_decibels = True
         say(line, new, asides)
         show_corrections(session)
+
+
+def _is_a_terminal(shell: Any) -> bool:
+    """A kernel has not imported the terminal's shell, and importing it would bring in all of prompt_toolkit."""
+    terminal = sys.modules.get("IPython.terminal.interactiveshell")
+    return terminal is not None and isinstance(shell, terminal.TerminalInteractiveShell)
 
 
 def _verdict(new: Sequence[Finding], standing: Sequence[Finding], had_alarms: bool) -> str:

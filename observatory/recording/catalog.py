@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
@@ -71,6 +72,14 @@ def load(name: str) -> type[Lens]:
     if lens.name != name:
         raise TypeError(f"The entry point {name!r} gives a lens that calls itself {lens.name!r}.")
     return lens
+
+
+def import_built_in() -> None:
+    """For a process that is about to fork. A third party's lens may start threads, so it is left to the child."""
+    for name, point in _entry_points().items():
+        if point.module.startswith("observatory.lenses."):
+            with contextlib.suppress(Exception):  # The session notes a lens that cannot be imported.
+                load(name)
 
 
 def check_config(config: Config | None) -> dict[str, dict[str, Any]]:
