@@ -56,7 +56,8 @@ def test_a_generation_that_is_longer_than_what_is_compared_says_so(monkeypatch):
     """The accuracy lens stops sooner, and leaves it to this one to say what went unchecked."""
     monkeypatch.setattr("observatory.pipeline.keeping.shipped._MOST_CALLS_WITH_STATE", 3)
     with observatory.session(config={"generation": {"steps": 4}}) as session:
-        method = loaded(lowered(exported(Decoder()), get_max_context_len=CONTEXT))
+        pte = lowered(exported(Decoder()), get_max_context_len=CONTEXT)
+        method = loaded(pte)
         generate(method, 4)
         assert session.unchecked == []
         generate(method, 5)
