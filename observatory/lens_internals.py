@@ -10,6 +10,8 @@ from observatory.analysis.programs import (
     nodes_calling,
     partitionings_behind,
     program_with,
+    seconds_behind,
+    slowness_of,
 )
 from observatory.analysis.scores import scores_of
 from observatory.api import begin as begin_session
@@ -64,6 +66,8 @@ __all__ = [
     "say",
     "say_progress",
     "scores_of",
+    "seconds_behind",
+    "slowness_of",
     "totals_of",
     "users_sources",
     "users_values",

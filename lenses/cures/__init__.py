@@ -22,7 +22,7 @@ from observatory.lens import (
     counted,
     pipeline_of,
 )
-from observatory.lens_internals import say_progress
+from observatory.lens_internals import say_progress, seconds_behind, slowness_of
 from observatory.pipeline import Sample
 from observatory.pipeline.editing import Change
 from observatory.pipeline.judging import wishes_of
@@ -130,8 +130,8 @@ class CuresLens(Lens):
         for finding, pipeline, symptom in self._faults():
             if (finding.code, finding.record) in self._found:
                 continue
-            if _weight_bytes(pipeline) > self.config.largest_mb * 1e6:
-                self._defer(finding)
+            if why := self._why_no_trial_fits(pipeline):
+                self._defer(finding, why)
             else:
                 found = self._cure(finding, pipeline, symptom, times=1)
                 if found.fix and found.fix.cells:
@@ -140,11 +140,27 @@ class CuresLens(Lens):
                     break
         self._seen = self.session.count()
 
-    def _defer(self, finding: Finding) -> None:
-        why = (
-            "waits for `observatory fix` or `session.fix()`, as a trial of so large a model takes much memory"
-        )
-        result = Investigation(finding.code, finding.record, stopped=why)
+    def _why_no_trial_fits(self, pipeline: Pipeline) -> str:
+        if _weight_bytes(pipeline) > self.config.largest_mb * 1e6:
+            return "a trial of so large a model takes much memory"
+        # On a busy machine the calls took longer than they computed.
+        own = min(seconds_behind(self._last_record_of(pipeline)), self._cpu_used)
+        return f"each trial would take about {own:.0f} s" if own > self._cpu_unasked else ""
+
+    def _last_record_of(self, pipeline: Pipeline) -> Record:
+        return self.session.record(pipeline.last.record or 0)
+
+    @property
+    def _cpu_used(self) -> float:
+        return time.process_time() - self._cpu_at_start
+
+    @property
+    def _cpu_unasked(self) -> float:
+        return max(self.config.cpu_seconds, self._cpu_used / 2)
+
+    def _defer(self, finding: Finding, why: str) -> None:
+        waits = f"waits for `observatory fix` or `session.fix()`, as {why}"
+        result = Investigation(finding.code, finding.record, stopped=waits)
         self._found[finding.code, finding.record] = _Found(finding, result)
         self.record(finding.stage, "search for a cure", result, kind=INVESTIGATION)
 
@@ -225,11 +241,13 @@ class CuresLens(Lens):
             if fix.judgement.label == "refuted":
                 fix.investigation.cure, fix.patches = None, []
 
-    def _budget(self, times: int) -> Budget:
-        config, cpu_seconds = self.config, math.inf
-        if times != _ASKED_FOR:
-            cpu_seconds = max(config.cpu_seconds, (time.process_time() - self._cpu_at_start) / 2)
-        return Budget(config.seconds * times, config.trials * times, config.trial_seconds, cpu_seconds)
+    def _budget(self, pipeline: Pipeline, times: int) -> Budget:
+        config, slowness = self.config, slowness_of(self._last_record_of(pipeline))
+        if times == _ASKED_FOR:
+            return Budget(
+                config.seconds * times * slowness, config.trials * times, config.trial_seconds * slowness
+            )
+        return Budget(config.seconds, config.trials, config.trial_seconds * slowness, self._cpu_unasked)
 
     def _faults(self, only: Finding | None = None) -> Iterator[tuple[Finding, Pipeline, Symptom]]:
         """Yields, for each pipeline, the first finding that a trial can show."""
@@ -249,7 +267,7 @@ class CuresLens(Lens):
 
     def _cure(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, times: int) -> _Found:
         for _ in range(_MOST_CURES):
-            found = self._investigate(finding, pipeline, symptom, self._budget(times))
+            found = self._investigate(finding, pipeline, symptom, self._budget(pipeline, times))
             if not found.was_refuted:
                 break
         return found

@@ -18,7 +18,7 @@ from observatory.lens import (
     View,
     action,
 )
-from observatory.lens_internals import say_progress
+from observatory.lens_internals import say_progress, slowness_of
 from observatory.pipeline.editing import Change
 from observatory.pipeline.keeping import has_tracker
 from observatory.pipeline.running import GRACE_SECONDS, run_search
@@ -88,8 +88,9 @@ class PrecisionLens(Lens):
         timer = DeviceTimer(device, runner, files) if device or runner else None
         request = Request(target, samples, labels, metric, target_db, target_mb, target_ms, method, timer)
         subject, goal, result = request.resolved(self.session)
-        config = self.config
-        budget = Budget(config.seconds, config.trials if trials is None else trials, config.trial_seconds)
+        config, slowness = self.config, slowness_of(self.session.record(subject.top.record))
+        trials = config.trials if trials is None else trials
+        budget = Budget(config.seconds * slowness, trials, config.trial_seconds * slowness)
         step, change = self._run(
             PrecisionSearch(subject, goal, budget, result, config.dearest_recipe, every_layer)
         )

@@ -20,7 +20,7 @@ from observatory.lens import (
     View,
     action,
 )
-from observatory.lens_internals import say, say_progress
+from observatory.lens_internals import say, say_progress, seconds_behind, slowness_of
 from observatory.pipeline.keeping import PIPELINE_KEPT, may_start_trials
 from observatory.pipeline.running import AdbRunner
 from observatory.schema.export import EXPORT
@@ -85,8 +85,7 @@ class ReduceLens(Lens):
 
     def _shrink_unasked(self, finding: Finding) -> None:
         """It writes no file, and takes time in proportion to what the user's own calls took."""
-        record = self.session.record(finding.record or 0)
-        own = sum(it.seconds or 0 for it in {it.root for it in (record, *record.root.lineage())})
+        own = seconds_behind(self.session.record(finding.record or 0))
         seconds = min(self.config.automatic_seconds, max(_LEAST_SECONDS, own * _TIMES_THE_RUN))
         if own * 2 > seconds:  # The first trial repeats the whole run, and would leave no time for a second.
             return
@@ -141,11 +140,15 @@ class ReduceLens(Lens):
         """
         target = Path(folder) if folder is not None else output.free_folder()
         output.check_folder(target)
-        budget = Budget(seconds or self.config.seconds, trials or self.config.trials)
-        runner, limit = device and AdbRunner.like(device), trial_seconds or self.config.trial_seconds
+        candidates, config = list(self._candidates(finding)), self.config
+        slowness = max(
+            (slowness_of(self.session.record(it.record)) for it in candidates if it.record), default=1
+        )
+        budget = Budget(seconds or config.seconds * slowness, trials or config.trials)
+        runner, limit = device and AdbRunner.like(device), trial_seconds or config.trial_seconds * slowness
         wanted = (variations or {}) if bracket else None
         refusals = []
-        for candidate in self._candidates(finding):
+        for candidate in candidates:
             try:
                 experiments = plan(self.session, candidate, predicate, runner, limit)
                 return self._reduce(candidate, experiments, budget, target, wanted)

@@ -11,6 +11,9 @@ from observatory.schema.export import EXPORT
 from observatory.schema.graph import Node
 from observatory.schema.programs import PROGRAM
 
+_USUAL_SECONDS = 30.0
+"""The lenses' time limits suit a pipeline that takes up to this long."""
+
 
 def program_with(session: ReadableSession, digest: str) -> Record | None:
     """Returns the newest `to_executorch` of the session that made these very bytes."""
@@ -26,6 +29,16 @@ def records_behind(record: Record) -> list[Record]:
 def calls_behind(record: Record) -> set[Record]:
     """Returns the user's own calls that led to a record."""
     return {it.root for it in records_behind(record)}
+
+
+def seconds_behind(record: Record) -> float:
+    """Returns how long the user's own calls took to get there. One that they interrupted may have hung."""
+    return sum(it.seconds or 0 for it in calls_behind(record) if it.status != "interrupted")
+
+
+def slowness_of(record: Record) -> float:
+    """Returns how many times longer than usual a trial of these calls may take, so that a long lowering is no hang."""
+    return max(1.0, seconds_behind(record) / _USUAL_SECONDS)
 
 
 def partitionings_behind(session: ReadableSession, record: Record) -> list[Record]:

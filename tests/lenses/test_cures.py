@@ -11,6 +11,7 @@ from executorch.exir import to_edge, to_edge_transform_and_lower
 from torch import nn
 
 import observatory
+from observatory.analysis import programs
 from observatory.lens import Finding, Lens, SetArgument, pipeline_of, trial
 from observatory.lenses.cures.decomposing import decomposed
 from tests.support import models
@@ -161,6 +162,28 @@ def test_a_large_model_waits_to_be_asked(tmp_path):
     ) as session:
         torch.export.export(Net(nn.Dropout()), example())
         assert session.findings[0].proof is None and "`observatory fix`" in session.findings[0].detail
+        assert "eval()" in session.fix().proof.change
+
+
+class Dawdling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = Net(nn.Dropout())
+
+    def forward(self, x):
+        until = time.process_time() + torch.compiler.is_exporting()
+        while time.process_time() < until:
+            pass
+        return self.net(x)
+
+
+def test_a_long_pipeline_waits_to_be_asked_and_is_then_no_hang(tmp_path, monkeypatch):
+    monkeypatch.setattr(programs, "_USUAL_SECONDS", 0.001)
+    config = {"cures": {"automatic": True, "trial_seconds": 0.5}}
+    with observatory.session("long", tmp_path / "a.obs", config) as session:
+        monkeypatch.setattr(type(session._lenses()["cures"]), "_cpu_unasked", 0.1)
+        torch.export.export(Dawdling(), example())
+        assert "each trial would take about" in session.findings[0].detail
         assert "eval()" in session.fix().proof.change
 
 
