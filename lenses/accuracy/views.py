@@ -21,7 +21,8 @@ from observatory.lens import (
 )
 from observatory.pipeline.judging import is_unexplained
 from observatory.schema.gaps import QUANTIZED, decibels, rank, worst
-from observatory.schema.ladder import LADDER, SKIPPED, Ladder, Rung, ladders
+from observatory.schema.inference import INFERENCE
+from observatory.schema.ladder import DEVICE, LADDER, RUNTIME, SKIPPED, Ladder, Rung, ladders
 
 from .overlays import EXACT_DB, overlays_on, ways_to_overlays
 from .wording import form_of
@@ -192,12 +193,14 @@ def _layer_views(ladder: Ladder) -> Iterator[View]:
 
 def scores(session: Session) -> Iterator[Score]:
     measured = {it.method: (record, it) for record, it in ladders(session) if len(it.rungs) > 1}
+    a_call_failed = any(it.status == "failed" for it in session.find(INFERENCE, last=1))
     for method, (record, ladder) in measured.items():
         first, last = ladder.rungs[0], ladder.rungs[-1]
         value = "not comparable" if last.sqnr is None or ladder.is_random else decibels(last.sqnr)
         detail = f"of {form_of(last.name)} against {form_of(first.name)}, on {ladder.inputs}"
         is_low = not ladder.is_random and any(is_unexplained(it, QUANTIZED) for it in last.against_first)
-        yield Score("accuracy", value, detail, record.id, method, alarming=bool(ladder.drops) or is_low)
+        caveat = "not of the program" if a_call_failed and last.name not in (RUNTIME, DEVICE) else ""
+        yield Score("accuracy", value, detail, record.id, method, bool(ladder.drops) or is_low, caveat)
 
 
 def metrics(session: Session) -> Iterator[Metric]:

@@ -186,6 +186,13 @@ def _missing_data(session: Session, record: Record, program: Record | None) -> I
         )
 
 
+def _with_a_line(placed: Where, called: Where) -> Where:
+    """An input of the program is in no line of the model, so it takes the line of the call."""
+    if placed == Where():
+        return called
+    return placed if placed.line or placed.module else replace(placed, file=called.file, line=called.line)
+
+
 def _from_the_log(record: Record, program: Record | None) -> Finding:
     """The native log has the cause, and the exception only its consequence."""
     code = _CODE.search(record.error.cause.message) if record.error else None
@@ -222,7 +229,7 @@ def _from_the_log(record: Record, program: Record | None) -> Finding:
             else "`observatory reduce` finds the operator behind it."
         ),
         record.id,
-        placed.where if placed.where != Where() else record.where(),
+        _with_a_line(placed.where, record.where()),
         (*_CAUSES, *_CAUSES_AT_LOAD) if is_a_delegates_load else _CAUSES,
         log_line=why.line,
     )

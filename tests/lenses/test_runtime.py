@@ -1,3 +1,5 @@
+import linecache
+
 import pytest
 import torch
 from executorch.exir import EdgeCompileConfig, to_edge
@@ -6,6 +8,7 @@ from executorch.runtime import Runtime
 from torch import nn
 
 import observatory
+from observatory.analysis.scores import in_words, scores_of
 from tests.lenses.test_delegation import ToyPartitioner
 from tests.support.models import Apply, alarms, example, export, finding, load, to_qnn
 
@@ -48,6 +51,19 @@ def test_a_wrong_input_is_named_with_what_it_broke(session, program, inputs, wor
     with pytest.raises((RuntimeError, ValueError)):
         load(program).execute(inputs)
     assert words in finding(session, "runtime.wrong-input").title
+
+
+def test_a_failed_call_has_its_line_and_no_accuracy_that_seems_the_programs(session):
+    class Scaled(nn.Module):
+        def forward(self, x, gain):
+            return x * gain
+
+    method = load(to_edge(torch.export.export(Scaled(), (torch.ones(3), 0.5))).to_executorch())
+    with pytest.raises(RuntimeError):
+        method.execute([torch.ones(3), 0.8])
+    where = finding(session, "runtime.failed").where
+    assert "method.execute(" in linecache.getline(where.file, where.line)
+    assert "accuracy exact (not of the program)" in in_words(scores_of(session))
 
 
 def test_a_program_from_elsewhere_is_explained_from_the_runtime_itself():
