@@ -23,6 +23,13 @@ _MODULE = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
 _CONFIG = "get_symmetric_quantization_config"
 # Finding a range in each call costs something between 8 and 16 bits.
 _DYNAMIC = Level("dynamic int8", 12, 8, only="linear")
+_RELUS = {"relu", "relu_"}
+# The quantizer takes a convolution and its ReLU together or not at all. So a block that is left in float for the sake
+# of its sum would, through its ReLU, take a convolution along that nobody had named.
+_IS_RELU = """\
+def is_relu(node):  # It gets the precision of the layer before it.
+    return "aten.relu" in str(node.target)
+"""
 
 
 class XnnpackKnobs(Knobs):
@@ -68,7 +75,12 @@ class XnnpackKnobs(Knobs):
             if self._has_filter:
                 yield "yours = quantizer.filter_fn"
             wanted = "yours(node) and " if self._has_filter else ""
-            yield f"quantizer.set_filter_function(lambda node: {wanted}layer_of(node) not in in_float)"
+            test = "layer_of(node) not in in_float"
+            if any(layer.operators & _RELUS for layer in layers):
+                yield _IS_RELU
+                test = f"is_relu(node) or {test}"
+                test = f"({test})" if wanted else test
+            yield f"quantizer.set_filter_function(lambda node: {wanted}{test})"
 
     def can_raise(self, layer: TunableLayer, level: Level) -> bool:
         """A module's config holds for all that is in it, so only a module that is nothing else can be dynamic."""
