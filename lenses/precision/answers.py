@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from observatory.lens import Pipeline
-from observatory.patching.fixes import Fix, fix_for
+from observatory.patching.fixes import Account, Fix, fix_for
 from observatory.pipeline.editing import Change
 from observatory.schema.cures import Cure, Investigation
 from observatory.schema.precision import Tradeoff
 
+from . import words
 from .findings import finding_of
 
 
@@ -26,11 +27,23 @@ class Recommendation(Fix):
 
     @property
     def verdict(self) -> str:
+        return str(self._account)
+
+    @property
+    def _account(self) -> Account:
         assert self.finding
-        label = "It is tried, and not proved until your patched source has run." if self else ""
-        if self.judgement:
-            label = " ".join((str(self.judgement), *self.judgement.price))
-        return f"{self.finding.title}. {self.finding.detail} {label}".strip()
+        headline = f"{self.finding.title}."
+        if self.tradeoff.senseless:
+            return Account(headline, remarks=[("Why", self.finding.detail)])
+        remarks = words.remarks(self.tradeoff)
+        if judgement := self.judgement:
+            if judgement.price:
+                remarks.append(("Price", " ".join(judgement.price)))
+            remarks.append(("Verdict", str(judgement)))
+            remarks += (("Not checked", gap) for gap in judgement.unchecked)
+        elif self:
+            remarks.append(("Verdict", "It is tried, and not proved until your patched source has run."))
+        return Account(headline, words.before_and_after(self.tradeoff), remarks)
 
     @property
     def _listing(self) -> str:

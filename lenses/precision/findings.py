@@ -21,14 +21,15 @@ def finding_of(result: Tradeoff, record: int) -> Finding:
     changed = best if best and best.code else None
     others = (it for it in result.points[1:] if it.role != ESTIMATED and not result.is_met_by(it))
     advice = "Make this change" if result.has_limits else "Set this where you quantize"
+    proof = words.proof(result) if changed and result.is_reached and result.is_built else None
     return Finding(
         "precision.reached" if result.is_reached else "precision.out-of-reach",
         "note",
         "quantization",
         words.title(result),
-        words.detail(result),
+        words.detail(result, has_a_table=proof is not None),
         f"{advice}:\n{fenced(changed.code, 'python')}" if changed else "",
         record,
-        proof=words.proof(result, changed) if changed and result.is_reached and result.is_built else None,
+        proof=proof,
         tried=tuple(Attempt(it.name, words.figures(result, it)) for it in others if it is not best),
     )

@@ -53,7 +53,11 @@ def tradeoff_views(record: Record) -> Iterator[View]:
         for at, it in enumerate(result.points)
         if at in settings
     }
-    yield Facts("Search", {"Outcome": _bare(words.title(result)), "In detail": _bare(words.detail(result))})
+    yield Facts("Search", {"Outcome": _bare(words.title(result))})
+    if moved := [[it.name, it.before, it.after] for it in words.before_and_after(result)]:
+        yield Table("Before and after", ["figure", "your setting", "the best setting"], moved)
+    if remarks := {heading: _bare(text) for heading, text in words.remarks(result)}:
+        yield Facts("In detail", remarks)
     measured = [it for it in result.points if it.score is not None]
     limits = _limits(result)
     charts = [
@@ -101,9 +105,9 @@ def _settings_table(result: Tradeoff, links: dict[int, Link]) -> Table:
         "bytes": lambda it: it.size,
         "partitions": lambda it: it.partitions,
         "ms": lambda it: it.latency and it.latency * 1e3,
-        "no answer, as": lambda it: _bare(it.refused),
+        "why it was refused": lambda it: _bare(it.refused),
     }
-    note = "The cost is the mean of the bits of the weights and of the work, against your setting. "
+    note = "The cost counts the bits that are stored and computed with: yours is 1, and twice the bits is 2. "
     if result.has_limits:  # The size and the time are then what counts.
         del columns["raised, %"], columns["cost"]
         note = ""

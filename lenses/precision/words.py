@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from observatory.lens import Pipeline, Verdict, counted, duration, fenced, listed, size
 from observatory.pipeline.running import GraphRunner
-from observatory.schema.findings import Figure, Proof
+from observatory.schema.findings import Figure, Proof, those_that_changed
 from observatory.schema.gaps import decibels, rank
 from observatory.schema.layers import Layers
 from observatory.schema.precision import ESTIMATED, SQNR, THROUGHOUT, TRIED, Cost, Point, Tradeoff
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 YOURS = "your setting"
 GIVES_UP = "it gives up quantizing"
 
+_PARTITIONS = "Partitions"
 _LONGEST_OUTCOME = 200
 _KERNELS_LOSE_DB = 3.0
 _SECOND_LOOK = "The held-out samples turned a cheaper setting down, so they have had some say in this one."
@@ -167,37 +168,88 @@ def title(result: Tradeoff) -> str:
     return f"{wish(result)} {'are' if len(_targets(result)) > 1 else 'is'} reached with {best.name}"
 
 
-def detail(result: Tradeoff) -> str:
-    return " ".join(filter(None, _sentences(result)))
+def detail(result: Tradeoff, has_a_table: bool) -> str:
+    """A finding has a table only with its fix, and otherwise says the figures in sentences."""
+    said = [] if has_a_table else map(_in_a_sentence, before_and_after(result))
+    return " ".join((*said, *(text for _, text in remarks(result))))
 
 
-def _sentences(result: Tradeoff) -> Iterator[str]:
+def _in_a_sentence(figure: Figure) -> str:
+    return f"{figure.name} {'go' if figure.name == _PARTITIONS else 'goes'} from {figure.before} to {figure.after}."
+
+
+def before_and_after(result: Tradeoff) -> tuple[Figure, ...]:
+    """Returns the figures that the best setting moves. There are none where that is the user's own."""
+    if (best := result.best) is None or best is (own := result.points[0]):
+        return ()
+    name = "Accuracy" if result.metric == SQNR else result.metric[0].upper() + result.metric[1:]
+    rows = [
+        Figure(name, result.said(own.score), result.said(best.score)),
+        Figure(f"{name} on held-out samples", result.said(own.held_out), result.said(best.held_out)),
+    ]
+    return those_that_changed([*rows, *(figure for figure, _ in _costs(own, best))])
+
+
+def _costs(own: Point, point: Point) -> Iterator[tuple[Figure, bool]]:
+    """Yields each figure but the accuracy, and whether it got worse."""
+    if own.size and point.size:
+        yield Figure("Size", size(own.size), size(point.size)), point.size > own.size
+    if own.partitions and point.partitions:
+        yield (
+            Figure(_PARTITIONS, str(own.partitions), str(point.partitions)),
+            point.partitions > own.partitions,
+        )
+    if own.latency and point.latency and own.latency != point.latency:
+        noise = f" (±{duration(point.latency_noise)})" if point.latency_noise else ""
+        times = duration(own.latency), duration(point.latency) + noise
+        yield Figure("One inference", *times), point.latency > own.latency
+    if point.raised:
+        yield Figure("Work at higher precision", "0%", f"{point.share:.0%}"), True
+
+
+def remarks(result: Tradeoff) -> list[tuple[str, str]]:
+    """Returns what is said under the table, each with its heading."""
     if (best := result.best) is None:
-        return
+        return []
+    stopped = result.stopped and f"The search {result.stopped}, so this is the best so far."
+    groups: dict[str, Iterable[str]] = {
+        "As it is": _as_it_is(result) if best is result.points[0] else (),
+        "Limit": (result.limit, stopped),
+        "Target": _default_target(result),
+        "Method": _method(result, best),
+        "Other settings": _beside_throughout(result, best),
+        "Note": (best.supposes, *result.caveats),
+    }
+    said = ((heading, " ".join(filter(None, sentences))) for heading, sentences in groups.items())
+    return [(heading, text) for heading, text in said if text]
+
+
+def _as_it_is(result: Tradeoff) -> Iterator[str]:
     own = result.points[0]
+    held_out = "" if own.held_out is None else f", and {result.said(own.held_out)} on held-out samples"
+    yield f"The {result.metric} is {result.said(own.score)}{held_out}."
+    if costs := _size_and_time(result, own):
+        yield f"The program has {' and takes '.join(costs)}."
+
+
+def _default_target(result: Tradeoff) -> Iterator[str]:
     if result.keeps_accuracy:
         kept = "what the model has, less 1 dB" if result.is_quantized else "the default for a float model"
         yield f"You gave no target for accuracy, so it is {result.target:g} dB: {kept}."
-    moved = "is" if best is own else f"goes from {result.said(own.score)} to"
-    yield f"On {result.inputs}, the {result.metric} {moved} {result.said(best.score)}."
-    if best.held_out is not None:
-        moved = "is" if best is own else f"goes from {result.said(own.held_out)} to"
-        yield f"On {result.held_out} kept out of the search, it {moved} {result.said(best.held_out)}."
-    if best is not own:
-        yield price(own, best)
-    elif result.has_limits:
-        yield f"The program has {' and takes '.join(_size_and_time(result, own))}."
+
+
+def _method(result: Tradeoff, best: Point) -> Iterator[str]:
+    own = result.points[0]
+    held_out = "" if best.held_out is None else f", and on {result.held_out} kept out of the search"
+    yield f"Accuracy was measured on {result.inputs}{held_out}."
+    yield f"It was checked by {result.checked_by}."
     if result.most_seconds is not None:
         whose = (
             f"those of {result.timed_on}" if result.timed_on else "the CPU time on one core of this machine"
         )
         yield f"Times are {whose}, as the median of repeated calls after a warm-up."
-    yield best.supposes
-    yield from _beside_throughout(result, best)
-    yield f"Checked by {result.checked_by}."
-    yield result.limit
-    yield result.stopped and f"The search {result.stopped}, so this is the best so far."
-    yield from result.caveats
+    if best is not own and own.latency and own.latency == best.latency:
+        yield f"An inference takes {duration(own.latency)} as before, within the noise."
 
 
 def _beside_throughout(result: Tradeoff, best: Point) -> Iterator[str]:
@@ -213,47 +265,10 @@ def _beside_throughout(result: Tradeoff, best: Point) -> Iterator[str]:
             yield f"The layers that lose the most are {listed((it.name for it in result.costs), 3)}."
 
 
-def price(own: Point, point: Point) -> str:
-    said = []
-    if point.raised:
-        said.append(
-            f"the layers that get more bits do {point.share:.0%} of the work, for {point.cost:.2f} times the cost"
-        )
-    if own.size and point.size:
-        said.append(f"size {size(own.size)} → {size(point.size)}")
-    if point.partitions:
-        said.append(counted(point.partitions, "partition"))
-    if own.latency and own.latency == point.latency:
-        said.append(f"an inference takes {duration(own.latency)} as before, within the noise")
-    elif own.latency and point.latency:
-        noise = f" (±{duration(point.latency_noise)})" if point.latency_noise else ""
-        said.append(f"an inference {duration(own.latency)} → {duration(point.latency)}{noise}")
-    sentence = "; ".join(said) or "no layer needs more bits"
-    return f"{sentence[0].upper()}{sentence[1:]}."
-
-
-def proof(result: Tradeoff, point: Point) -> Proof:
-    own = result.points[0]
-    before, after = (f"the {result.metric} is {figures(result, it)}" for it in (own, point))
-    name = "Accuracy" if result.metric == SQNR else result.metric[0].upper() + result.metric[1:]
-    rows = [
-        Figure(name, result.said(own.score), result.said(point.score)),
-        Figure(f"{name} on held-out samples", result.said(own.held_out), result.said(point.held_out)),
-    ]
-    worse = []
-    costs: list[tuple[str, float | None, float | None, Callable[..., str]]] = [
-        ("Size", own.size, point.size, size),
-        ("Partitions", own.partitions, point.partitions, str),
-        ("One inference", own.latency, point.latency, duration),
-    ]
-    for cost, old, new, said in costs:
-        if old and new:
-            rows.append(Figure(cost, said(old), said(new)))
-            if new > old and said(old) != said(new):
-                worse.append(
-                    f"{cost} {'go' if cost == 'Partitions' else 'goes'} from {said(old)} to {said(new)}."
-                )
-    if point.raised:
-        worse.append(f"The layers that get more bits do {point.share:.0%} of the work.")
-    changed = tuple(it for it in rows if it.before != it.after)
-    return Proof(point.name, before, after, " ".join(worse), figures=changed)
+def proof(result: Tradeoff) -> Proof:
+    own, best = result.points[0], result.best
+    assert best
+    before, after = (f"the {result.metric} is {figures(result, it)}" for it in (own, best))
+    worse = (it for it, is_worse in _costs(own, best) if is_worse and it.before != it.after)
+    price = " ".join(map(_in_a_sentence, worse))
+    return Proof(best.name, before, after, price, figures=before_and_after(result))

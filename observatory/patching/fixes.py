@@ -11,7 +11,7 @@ from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.samples import Sample
 from observatory.schema.cures import Investigation
-from observatory.schema.findings import Finding, Proof
+from observatory.schema.findings import Figure, Finding, Proof
 from observatory.schema.judgements import Judgement
 from observatory.schema.printable import printable
 from observatory.schema.words import counted, fenced
@@ -39,6 +39,21 @@ class Refutation:
     why: str
     calls: Sequence[Sample] = ()
     """These are the calls that showed the patch to be wrong."""
+
+
+@dataclass(frozen=True)
+class Account:
+    """This is a verdict in its parts: a headline, a table of before and after, and remarks with their headings."""
+
+    headline: str
+    figures: Sequence[Figure] = ()
+    remarks: Sequence[tuple[str, str]] = ()
+
+    def __str__(self) -> str:
+        names = max((len(it.name) for it in self.figures), default=0)
+        befores = max((len(it.before) for it in self.figures), default=0)
+        rows = (f"    {it.name:<{names}}  {it.before:>{befores}} → {it.after}" for it in self.figures)
+        return "\n".join((self.headline, *rows, *(f"  {heading}: {text}" for heading, text in self.remarks)))
 
 
 @dataclass(repr=False)
@@ -104,6 +119,10 @@ class Fix:
             control = result.control or "it could not be run"
             return f"A trial does not show the fault, so its fix stays untried. With no change, {control}."
         return " ".join((f"No cure was found in {counted(len(result.trials), 'trial')}.", *result.triggers))
+
+    @property
+    def _account(self) -> Account:
+        return Account(self.verdict)
 
     @property
     def _listing(self) -> str:

@@ -81,7 +81,8 @@ class Target:
         no_new_fault(hearing)
         [measured] = hearing.after.call(self._measured)
         if not (measured.investigation and measured.investigation.control_is_sound):
-            raise Refuted(f"The patched {hearing.noun} falls short of the target. {measured.verdict}")
+            figures = measured.finding and (measured.finding.detail or f"{measured.finding.title}.")
+            raise Refuted(f"The patched {hearing.noun} falls short of the target. {figures}")
         return f"The patched {hearing.noun} reaches the target."
 
     def _measured(self, scene: Scene) -> Iterator[Fix]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from observatory.schema.words import listed
 from observatory.views import outputs
-from observatory.views.summary import HIDE_DEAD_WIDGET, escaped, prose
+from observatory.views.summary import HIDE_DEAD_WIDGET, escaped, figures_html, prose
 
 if TYPE_CHECKING:
-    from observatory.patching.fixes import Fix
+    from observatory.patching.fixes import Account, Fix
 
 _LINE_COLOURS = {"+": "rgba(46,160,67,.18)", "-": "rgba(248,81,73,.18)"}
 _FILE = re.compile(r"^--- a/(.*)\n\+\+\+ b/.*\n", re.MULTILINE)
@@ -20,7 +20,7 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 def show_correction(fix: Fix, with_verdict: bool = True) -> None:
     """The verdict is left out where the finding above has just given it."""
-    html = correction_html(fix.verdict if with_verdict else "", fix._listing)
+    html = correction_html(fix._account if with_verdict else None, fix._listing)
     text = repr(fix) if with_verdict else fix.diff
     if fix.cells:
         html += "".join(f'<div style="margin-left:13px">{prose(it)}</div>' for it in _left_to_the_user(fix))
@@ -39,16 +39,20 @@ def _left_to_the_user(fix: Fix) -> Iterator[str]:
         yield "After the corrected cells, run those that use their results again."
 
 
-def correction_html(verdict: str, listing: str) -> str:
+def correction_html(account: Account | None, listing: str) -> str:
     """`listing` is a unified diff, or plain code."""
     code, *files = _FILE.split(listing)
-    parts = [
-        *(f"<div>{prose(line)}</div>" for line in verdict.splitlines()),
-        _block(escaped(code)) if code else "",
-    ]
+    parts = [_account_html(account) if account else "", _block(escaped(code)) if code else ""]
     for name, hunks in zip(files[::2], files[1::2], strict=True):
         parts += f'<div style="margin-top:6px"><b>{escaped(name)}</b></div>', _block("".join(_rows(hunks)))
     return f'<div class="observatory-correction" style="margin:6px 0 6px 13px">{"".join(parts)}</div>'
+
+
+def _account_html(account: Account) -> str:
+    lines = "".join(f"<div>{prose(line)}</div>" for line in account.headline.splitlines())
+    if not (account.figures or account.remarks):
+        return lines
+    return f'<div style="font-weight:bold">{lines}</div>{figures_html(account.figures, account.remarks)}'
 
 
 def _block(html: str) -> str:

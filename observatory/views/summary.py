@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from observatory.analysis import scores
 from observatory.analysis.unchecked import unchecked
 from observatory.schema import words
-from observatory.schema.findings import Finding, Proof
+from observatory.schema.findings import Figure, Finding
 from observatory.schema.views import Code, Facts, Order, Table, Tokens, View
 from observatory.views.prose import blocks, causes_left_out, follows_from, nested
 from observatory.views.text import cell_text, tree_text
@@ -67,15 +67,15 @@ def _listing(items: Iterable[str]) -> str:
     return f'<ul style="margin:0">{"".join(f"<li>{prose(item)}</li>" for item in items)}</ul>'
 
 
-def _proof_html(proof: Proof) -> str:
+def figures_html(figures: Iterable[Figure], remarks: Iterable[tuple[str, str]]) -> str:
     """A grid, and not a table, since JupyterLab stripes and centres tables."""
     cells = "".join(
         f'<span style="opacity:.7">{escaped(it.name)}</span><span style="text-align:right">{prose(it.before)}</span>'
         f"<span>→</span><b>{prose(it.after)}</b>"
-        for it in proof.rows
+        for it in figures
     )
-    remarks = "".join(_blocks_html(text, heading) for heading, text in proof.remarks)
-    return f'<div style="{_FIGURES}">{cells}</div>{remarks}'
+    below = "".join(_blocks_html(text, heading) for heading, text in remarks)
+    return f'<div style="{_FIGURES}">{cells}</div>{below}'
 
 
 def _explanation(finding: Finding) -> str:
@@ -85,7 +85,7 @@ def _explanation(finding: Finding) -> str:
         place and f'<div style="opacity:.7">{escaped(place)}</div>',
         _blocks_html(finding.detail),
         _blocks_html(finding.fix, finding.fix_label),
-        proof and _proof_html(proof),
+        proof and figures_html(proof.rows, proof.remarks),
         finding.tried and _folded(f"Also tried: {len(finding.tried)}", tried),
     )
     return "".join(part for part in parts if part)

@@ -1,5 +1,6 @@
 """Benchmarks, and the adb lens, with a real runner: ExecuTorch's Arm runtime behind the real adb and adbd."""
 
+import re
 import subprocess
 
 import numpy
@@ -144,4 +145,4 @@ def test_fix_measures_a_target_for_time_on_the_device(build, tmp_path):
     options += [f"--push={file}" for file in given["files"]]
     run = processes.cold("fix", "--target-ms", "100", *options, "app.py", cwd=tmp_path)
     assert run.returncode == 0 and "Proved." in run.stderr and "quantize_" in run.stdout, run.stderr
-    assert "an inference 26" in run.stderr and left_on(given["device"]) == []
+    assert re.search(r"One inference +26.* → ", run.stderr) and left_on(given["device"]) == []

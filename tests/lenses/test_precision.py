@@ -109,6 +109,7 @@ convert_pt2e(prepared)
     unwrapped = script.read_text().replace("(\n    ", "(").replace("\n)", ")")
     assert unwrapped == before.replace("config()", "config(is_per_channel=True)")
     assert "too few samples" in run.stdout and "in PyTorch alone" in run.stdout
+    assert run.stdout.count("16 dB is reached with") == 1
     assert processes.warm("fix", "--target-top1", 0.5, script, cwd=tmp_path).returncode == 2
 
 
@@ -127,12 +128,42 @@ def test_a_setting_that_breaks_the_delegate_apart_is_no_answer(session):
     assert "in float, it breaks the delegate into" in finding(session, "precision.out-of-reach").detail
 
 
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 1)
+
+    def forward(self, x):
+        return self.second(self.first(x).relu()) + x
+
+
+def test_a_block_that_is_left_in_float_takes_no_convolution_along(session):
+    model, batches = nn.Sequential(Residual(), nn.Conv2d(8, 8, 1)).eval(), noise(1, 8, 8, 8)
+    for weights in (*model[0].first.parameters(), *model[0].second.parameters()):
+        weights.data /= 10  # So the convolutions lose little, and the sum much.
+    quantize(model, batches)
+    found = session.precision(60)
+    best = found.tradeoff.best
+    assert "0" in best.raised and "0.first" not in best.raised
+
+    mended = pasted(found.code, quantizer=xnnpack_quantizer())["quantizer"]
+    convolutions = [it for it in quantize(model, batches, mended).graph.nodes if "conv2d" in str(it.target)]
+    in_float = [it for it in convolutions if "dequantize" not in str(it.args[1].target)]
+    assert len(in_float) / len(convolutions) == pytest.approx(best.share, abs=0.05)
+
+
 def test_a_target_out_of_reach_gives_the_best_and_what_limits_it(session):
     model, batches = with_a_loud_channel(), noise(32, 32)
     quantize(model, batches, ComposableQuantizer([xnnpack_quantizer()]))  # Nobody has described this one.
     found = session.fix(target_db=90)
     [left] = {"0", "1", "2", "3", "4"} - found.tradeoff.best.raised.keys()
     assert not found and f"most in `{left}`" in found.verdict
+    headline, first_row, *_ = found.verdict.splitlines()
+    before, after = (found.tradeoff.said(it.score) for it in (found.tradeoff.points[0], found.tradeoff.best))
+    assert (
+        headline == f"{found.finding.title}." and first_row.split() == f"Accuracy {before} → {after}".split()
+    )
+    assert f"Accuracy goes from {before} to {after}." in found.finding.detail
     mended = pasted(found.code, quantizer=ComposableQuantizer([xnnpack_quantizer()]))["quantizer"]
     after = measured(model, quantize(model, batches, mended), batches)
     assert 35 < after == pytest.approx(found.tradeoff.best.score, abs=0.01)

@@ -83,7 +83,7 @@ def test_a_consequence_names_its_cause_and_is_not_told_as_new(notebook):
 def test_a_patch_shows_its_file_and_the_numbers_of_its_lines():
     before = [f"line {number}\n" for number in range(1, 31)]
     after = [line.replace("line 20", "<changed>") for line in before]
-    html = correction_html("", "".join(difflib.unified_diff(before, after, "a/net.py", "b/net.py")))
+    html = correction_html(None, "".join(difflib.unified_diff(before, after, "a/net.py", "b/net.py")))
     rows = re.findall(r">(\d*)</span><span>(.*?)</span>", html)
     assert "<b>net.py</b>" in html
     assert rows[2:6] == [("19", " line 19"), ("20", "-line 20"), ("", "+&lt;changed&gt;"), ("21", " line 21")]
