@@ -1,4 +1,4 @@
-"""Fit a table to a terminal by leaving columns out, and never by breaking a number."""
+"""Fit a table to a terminal by leaving columns out, and never by breaking a number or a change."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from rich.cells import cell_len
 _LONGEST_NAME = 20
 """A longer word may be broken, unless it is a number."""
 _NUMBER = re.compile(r"[-+(\[]*\d[\d,.e+\-×%)\]]*")
+_LONGEST_CHANGE = 30
+"""A cell such as `2.36 MB → 9.44 MB` is read as one figure, so it keeps to one line unless it is longer than this."""
 _GAP = 2
 
 
@@ -23,7 +25,8 @@ class Column:
     def __post_init__(self) -> None:
         words = [word for text in (self.heading, *self.cells) for word in text.split()]
         widths = (cell_len(it) if _NUMBER.fullmatch(it) else min(cell_len(it), _LONGEST_NAME) for it in words)
-        self.width = max(widths, default=1)
+        changes = (cell_len(it) for it in self.cells if " → " in it and cell_len(it) <= _LONGEST_CHANGE)
+        self.width = max((*widths, *changes), default=1)
 
     @property
     def full_width(self) -> int:
@@ -53,7 +56,7 @@ def fitted(columns: list[Column], minor: Sequence[str], width: int) -> tuple[lis
     constant = "; ".join(f"{it.heading}: {it.cells[0]}" for it in gone if it in alike and it.cells[0])
     hidden = "; ".join(it.heading for it in gone if it not in alike)
     remarks = (
-        constant and f"In every row: {constant}.",
+        constant and f"In every row above: {constant}.",
         hidden and f"A wider terminal also shows: {hidden}.",
     )
     return shown, " ".join(filter(None, remarks))

@@ -25,6 +25,18 @@ def test_a_column_is_whole_or_is_named_as_left_out(width):
         assert (f"{number:,}" in table) != (heading in remark.replace(";", " ").replace(".", " ").split())
 
 
+def test_a_change_keeps_to_one_line_at_eighty_columns():
+    headings = ["layer", "change", "bytes", "stored as", "computes in", "runs on"]
+    rows = [
+        ["layer4.1.conv1", "changed", "2.36 MB → 9.44 MB", "int8 → float32", "int8 → float32", "XNNPACK"],
+        ["fc", "changed", "513 kB → 520 kB", "int8", "int8 → dynamic int8", "XNNPACK"],
+    ]
+    lines = printed([Table("Layers that changed", headings, rows)], 80).splitlines()
+    for row in rows:
+        assert any(all(cell in line for cell in (row[0], *row[2:5])) for line in lines)
+    assert "In every row above: change: changed; runs on: XNNPACK." in lines
+
+
 def test_eighty_columns_hold_what_matters_of_accuracy_and_quantization(record_case):
     session = observatory.open(record_case("ok_xnnpack_int8_conv"))[-1]
     [ladder] = session.find("ladder")
