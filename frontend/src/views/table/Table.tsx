@@ -87,6 +87,8 @@ export function Table({ view }: { view: TableView }) {
   const widthOf = (index: number) =>
     Math.min(WIDEST, Math.max(columns[index].length + (barred[index] ? 8 : 0), view.columns[index].length)) +
     3;
+  // The first column stays, as it carries each row's link and tone.
+  const isLeftOut = (index: number) => index > 0 && columns[index].blank;
   const total = plural(view.rows.length, "row");
 
   return (
@@ -129,6 +131,7 @@ export function Table({ view }: { view: TableView }) {
           <thead>
             <tr>
               {view.columns.map((name, index) => {
+                if (isLeftOut(index)) return null;
                 const direction =
                   sorting?.column === index && (sorting.descending ? "descending" : "ascending");
                 return (
@@ -168,6 +171,7 @@ export function Table({ view }: { view: TableView }) {
                   onClick={link ? () => go(link) : undefined}
                 >
                   {columns.map((column, position) => {
+                    if (isLeftOut(position)) return null;
                     const cell = branch && position === 0 ? branch.name : view.rows[row][position];
                     const content = <Content cell={cell} column={column} barred={barred[position]} />;
                     return (

@@ -23,6 +23,18 @@ test("infinity does not flatten the bars", () => {
   assert.deepEqual([column.numeric, column.peak], [true, 4]);
 });
 
+test("a column is blank only where there are rows, and a zero is something", () => {
+  const blanks = (rows: Cell[][]) => measureColumns(["a", "b"], rows).map((column) => column.blank);
+  assert.deepEqual(
+    blanks([
+      [0, null],
+      [null, ""],
+    ]),
+    [false, true],
+  );
+  assert.deepEqual(blanks([]), [false, false]);
+});
+
 test("CSV keeps formulas as text and numbers as numbers", () => {
   assert.equal(
     toCsv([["=1+1", " @x", "-2+3", -2, null, 'a,"b"', "a;=b"]]),

@@ -8,6 +8,8 @@ export interface Sorting {
 
 export interface Column {
   numeric: boolean;
+  /** Whether there are rows, and none has anything in it. */
+  blank: boolean;
   /** The largest finite magnitude, which a full bar stands for. */
   peak: number;
   /** The length of the longest text, in characters. */
@@ -29,7 +31,11 @@ export function measureColumns(names: string[], rows: Cell[][]): Column[] {
     }
     // Of the whole numbers the largest is the longest, which saves formatting the others.
     column.length = Math.max(column.length, formatCell(column.peak).length);
-    return { ...column, numeric: column.numeric && !worded };
+    return {
+      ...column,
+      numeric: column.numeric && !worded,
+      blank: rows.length > 0 && !column.numeric && !worded,
+    };
   });
 }
 
