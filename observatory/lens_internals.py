@@ -24,6 +24,7 @@ from observatory.recording.methods import method_at_hand
 from observatory.recording.sites import loop_variables, users_sources, users_values, variable_holding
 from observatory.recording.worker import outside
 from observatory.recording.worker_process import FailedOutside
+from observatory.schema.unchecked import Unchecked
 from observatory.views.inferences import (
     inference_overview,
     inference_views,
@@ -38,6 +39,7 @@ __all__ = [
     "FailedOutside",
     "Launches",
     "Line",
+    "Unchecked",
     "begin_session",
     "built_lines",
     "calls_behind",

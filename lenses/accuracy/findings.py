@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from observatory.lens import Finding, Record, Session
+from observatory.lens_internals import Unchecked
 from observatory.pipeline.judging import is_unexplained
 from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
 from observatory.schema.gaps import QUANTIZED, Gap, decibels, rank, worst
@@ -77,9 +78,14 @@ def _identity(finding: Finding, record: Record, ladder: Ladder, drop: Drop) -> t
 
 
 def unchecked(session: Session) -> Iterator[str]:
-    yield from (why for record in session.find(SKIPPED) for why in record.data["reasons"])
+    yield from (
+        Unchecked(why, record.id) for record in session.find(SKIPPED) for why in record.data["reasons"]
+    )
     for record, ladder in ladders(session):
-        yield from (f"Accuracy of `{ladder.method}`: {why}" for why in _omissions(record, ladder))
+        yield from (
+            Unchecked(f"Accuracy of `{ladder.method}`: {why}", record.id)
+            for why in _omissions(record, ladder)
+        )
 
 
 def _omissions(record: Record, ladder: Ladder) -> list[str]:

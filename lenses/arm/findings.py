@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Finding, Record, Session, Where, fenced, listed
+from observatory.lens_internals import Unchecked
 from observatory.schema.arm import ARM_CHECK, LOW_BIT, ArmCheck, CoreResult, LayerResult
 from observatory.schema.gaps import FLOAT16, FLOAT16_MAX, decibels
 
@@ -27,11 +28,11 @@ def checks_by_method(session: Session) -> list[list[tuple[Record, ArmCheck]]]:
 
 def unchecked(session: Session) -> Iterator[str]:
     for checks in checks_by_method(session):
-        _, check = checks[-1]
+        record, check = checks[-1]
         what = f"`{check.method}` has {' and '.join(check.arithmetic)} arithmetic, which depends on the CPU,"
         state = "only partly checked" if any(it.on_arm for it in check.cores) else "unchecked"
         for reason in check.unchecked:
-            yield f"{what} and is {state} on Arm: {reason.rstrip('.')}."
+            yield Unchecked(f"{what} and is {state} on Arm: {reason.rstrip('.')}.", record.id)
 
 
 def arm_findings(session: Session) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from observatory.formats.logs.timings import timings_in
 from observatory.lens import Finding, Lens, Metric, ObservatoryError, Record, Session, View, action, counted
-from observatory.lens_internals import say_progress
+from observatory.lens_internals import Unchecked, say_progress
 from observatory.schema.device import DeviceInference
 from observatory.schema.gaps import rank
 from observatory.schema.inference import INFERENCE
@@ -116,7 +116,7 @@ class BenchmarkLens(Lens):
 
     def unchecked(self, session: Session) -> Iterator[str]:
         for record in session.find(BENCHMARK):
-            yield from results.unchecked(record)
+            yield from (Unchecked(why, record.id) for why in results.unchecked(record))
 
     def views(self, session: Session) -> Iterator[View]:
         for record in session.find(BENCHMARK, last=1):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from observatory.lens import Aim, Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
-from observatory.lens_internals import built_lines, loop_variables
+from observatory.lens_internals import Unchecked, built_lines, loop_variables
 from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
 from observatory.schema.lowering import LOWERING
 from observatory.schema.passes import PASS
@@ -19,7 +19,7 @@ from . import inputs, state
 from .assumptions import assumptions_of
 from .failures import blame, guard_here
 from .findings import export_findings
-from .views import export_views, overview
+from .views import export_views, handover_view, overview
 
 _PROGRAM = "torch.export.exported_program:ExportedProgram"
 _MOST_WARNINGS = 50
@@ -138,9 +138,9 @@ class CaptureLens(Lens):
         return export_findings(session)
 
     def unchecked(self, session: Session) -> Iterator[str]:
-        for export in (record.read(Export) for record in session.find(EXPORT, status="ok")):
-            if export.state_unchecked:
-                yield f"`{export.model}` was not checked for state in plain attributes."
+        for record in session.find(EXPORT, status="ok"):
+            if (export := record.read(Export)).state_unchecked:
+                yield Unchecked(f"`{export.model}` was not checked for state in plain attributes.", record.id)
 
     def views(self, session: Session) -> Iterator[View]:
         return overview(session)
@@ -148,6 +148,8 @@ class CaptureLens(Lens):
     def record_views(self, session: Session, record: Record) -> Iterator[View]:
         if record.kind == EXPORT:
             yield from export_views(record)
+        elif record.kind == HANDOVER:
+            yield handover_view(record.read(Handover))
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         # The model's own export. What is exported again on the way to a backend has that backend's settings.

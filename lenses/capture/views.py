@@ -56,6 +56,16 @@ def _lowerings(session: Session) -> Iterator[Table]:
         )
 
 
+def handover_view(handover: Handover) -> Facts:
+    facts = {
+        "Method": handover.method,
+        "Given": handover.given,
+        "Exported again": handover.exported_again,
+        "Ignored": ", ".join(handover.ignored) or "nothing",
+    }
+    return Facts("What the lowering took", facts)
+
+
 def export_views(record: Record, which: str = "") -> Iterator[View]:
     export = record.read(Export)
     state = ", ".join(".".join(filter(None, (it.where.module, it.name))) for it in export.state)

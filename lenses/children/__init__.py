@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterable
 
-from observatory.lens import Call, Finding, Hook, Lens, Metric, Score, Session, counted, hook
+from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Score, Session, View, counted, hook
 from observatory.lens_internals import POSITION_OF_ENV, Launches, process_mark, process_of
 from observatory.schema.children import CHILD, MISSED, Child
 from observatory.schema.words import tally
@@ -162,6 +162,9 @@ class ChildrenLens(Lens):
 
     def unchecked(self, session: Session) -> Iterable[str]:
         return reading.unchecked(session)
+
+    def record_views(self, session: Session, record: Record) -> Iterable[View]:
+        return reading.child_views(session, record) if record.kind == CHILD else ()
 
     def scores(self, session: Session) -> Iterable[Score]:
         return reading.scores(session)

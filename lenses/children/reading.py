@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, Metric, Record, Score, Session, listed
-from observatory.lens_internals import metrics_of, scores_of
+from observatory.lens import Facts, Finding, Metric, Record, Score, Session, View, listed
+from observatory.lens_internals import Unchecked, metrics_of, scores_of
 from observatory.schema.children import CHILD, MISSED, Child
+from observatory.schema.words import tally
 
 
 def _with_records(session: Session) -> Iterator[tuple[Session, Record | None]]:
@@ -35,17 +36,28 @@ def findings(session: Session) -> Iterator[Finding]:
 
 def unchecked(session: Session) -> Iterator[str]:
     for record in session.find(MISSED):
-        yield str(record.data["why"])
+        yield Unchecked(str(record.data["why"]), record.id)
     own = set(session.info["lenses"])
-    for child, _ in _with_records(session):
-        if child.status == "running":
-            yield f"The child process `{child.name}` is still running."
-        if lacking := sorted(own - set(child.info["lenses"])):
-            yield f"In `{child.name}`: Lenses that only its parent has did not run: {listed(lacking)}."
-        # The parent says itself which lenses are off.
-        yield from (
-            f"In `{child.name}`: {why}" for why in child.unchecked if not why.endswith("switched off.")
-        )
+    for child, launch in _with_records(session):
+        yield from (Unchecked(why, launch.id if launch else None) for why in _gaps_in(child, own))
+
+
+def _gaps_in(child: Session, parents_lenses: set[str]) -> Iterator[str]:
+    if child.status == "running":
+        yield f"The child process `{child.name}` is still running."
+    if lacking := sorted(parents_lenses - set(child.info["lenses"])):
+        yield f"In `{child.name}`: Lenses that only its parent has did not run: {listed(lacking)}."
+    # The parent says itself which lenses are off.
+    yield from (f"In `{child.name}`: {why}" for why in child.unchecked if not why.endswith("switched off."))
+
+
+def child_views(session: Session, record: Record) -> Iterator[View]:
+    index = record.read(Child).index
+    for child in session.children[index : index + 1]:
+        facts = {"Status": child.status, "Findings": tally(child.findings)}
+        facts |= {score.name.capitalize(): score.value for _, score in scores_of(child)}
+        note = "It has a session of its own, which the menu at the top of the archive's explorer opens."
+        yield Facts(f"The child process {child.name}", facts, note=note)
 
 
 def scores(session: Session) -> Iterator[Score]:

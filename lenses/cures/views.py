@@ -43,6 +43,7 @@ def proof_views(record: Record) -> Iterator[View]:
         "Verdict": str(judgement),
         "Price": " ".join(judgement.price),
         "Notes": " ".join(judgement.remarks),
+        "Not checked": " ".join(judgement.unchecked),
     }
     yield Facts("Proof of a patch", {name: _bare(value) for name, value in facts.items() if value})
     answers = [[it.question, it.word, _bare(it.why)] for it in judgement.answers]

@@ -11,7 +11,7 @@ from observatory.formats.logs.placing import place
 from observatory.formats.logs.reading import Reading, read
 from observatory.formats.logs.runs import lines_of
 from observatory.lens import Finding, Node, Record, Session, Severity, Where, counted, listed
-from observatory.lens_internals import nodes_calling
+from observatory.lens_internals import Unchecked, nodes_calling
 from observatory.schema.files import DATA_FILE, LOG, VALUES, DataFile, Intermediates, LoggedRun, ProgramFile
 from observatory.schema.inference import INFERENCE
 from observatory.schema.profile import PROFILE
@@ -56,20 +56,29 @@ def unchecked(session: Session, lens: str) -> Iterator[str]:
             )
     for record in session.find(PROGRAM, lens=lens):
         if record.data["external_tensors"] and not record.data["external"]:
-            yield f"{record.name} keeps weights in a .ptd file, which was not given."
+            yield Unchecked(f"{record.name} keeps weights in a .ptd file, which was not given.", record.id)
     for record in session.find(INFERENCE, lens=lens):
         if record.status == "ok" and not _reading(record).finished:
-            yield f"{record.name} shows no error, but does not show that the run finished."
+            yield Unchecked(
+                f"{record.name} shows no error, but does not show that the run finished.", record.id
+            )
         if record.data.get("is_shortened"):
-            yield (
+            yield Unchecked(
                 f"{record.name} is from a log with too many of ExecuTorch's lines to store. Its timings are "
-                "those of its first and last ones."
+                "those of its first and last ones.",
+                record.id,
             )
         if not record.data["program"] and session.count(PROGRAM):
-            yield f"{record.name} does not show which of the programs it ran, so it was set against none."
+            yield Unchecked(
+                f"{record.name} does not show which of the programs it ran, so it was set against none.",
+                record.id,
+            )
     for record in session.find(VALUES, lens=lens):
         if record.data["values"] and not record.data["has_buffer"]:
-            yield f"The values of {record.name} are in its debug buffer, a .bin file that was not given."
+            yield Unchecked(
+                f"The values of {record.name} are in its debug buffer, a .bin file that was not given.",
+                record.id,
+            )
 
 
 def _reading(record: Record) -> Reading:

@@ -13,6 +13,7 @@ from observatory.formats.logs import explanation
 from observatory.formats.logs.reading import read
 from observatory.formats.logs.runs import lines_of
 from observatory.lens import Finding, Record, Session, Severity, Where, counted, fenced, listed
+from observatory.lens_internals import Unchecked
 from observatory.schema.exporters import CONTEXT_SETTING, exporter_of, llm_setting
 from observatory.schema.gaps import FLOOR_DB, QUANTIZED, decibels, rank
 from observatory.schema.generation import GENERATION, LOOP, Agreement, Generation
@@ -53,7 +54,7 @@ def unchecked(session: Session) -> Iterator[str]:
     for record in session.find(GENERATION, last=_READ):
         if why := record.data.get("unchecked"):
             how = "only partly" if record.data.get("steps") else "not"
-            yield f"A generation was {how} compared with PyTorch: {why}."
+            yield Unchecked(f"A generation was {how} compared with PyTorch: {why}.", record.id)
 
 
 def origin_of(data: Generation) -> str:

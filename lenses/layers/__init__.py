@@ -27,7 +27,7 @@ from observatory.lens import (
     listed,
     pipeline_of,
 )
-from observatory.lens_internals import layer_tables, newest_layers
+from observatory.lens_internals import Unchecked, layer_tables, newest_layers
 from observatory.pipeline import NotReplayable
 from observatory.pipeline.keeping import shipped_methods
 from observatory.pipeline.running import NO_TRACER, ONE_CORE, Builder, data_files_of, measure_time
@@ -223,10 +223,12 @@ class LayersLens(Lens):
             yield from findings.findings_of(table)
 
     def unchecked(self, session: Session) -> Iterator[str]:
-        for _, table in layer_tables(session):
+        for record, table in layer_tables(session):
             for method in dict.fromkeys(table.unchecked):
                 if why := table.untimed.get(method):
-                    yield f"What `{method}` runs outside its delegates was not timed: {why}."
+                    yield Unchecked(
+                        f"What `{method}` runs outside its delegates was not timed: {why}.", record.id
+                    )
 
     def views(self, session: Session) -> Iterator[View]:
         count = session.count(LAYERS)

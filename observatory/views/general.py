@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from observatory.sessions import Session
 
 _MOST_SPANS = 2000
+_NOT_THE_USERS = re.compile(r"[/\\](IPython[/\\].*|observatory([/\\]__main__\.py)?)$")
+"""A check that is made as a cell or a script ends has only IPython or our own command above it."""
 
 
 def session_views(session: Session) -> Iterator[View]:
@@ -56,10 +59,11 @@ def session_views(session: Session) -> Iterator[View]:
 
 
 def record_facts(record: Record) -> Facts:
+    site = record.site
     facts = {
-        "Status": record.status,
+        "Status": "finished" if record.status == "ok" else record.status,
         "Duration": words.duration(record.seconds),
-        "Called from": str(record.site or ""),
+        "Called from": str(site) if site and not _NOT_THE_USERS.search(site.file) else "",
         "Region": " / ".join(record.region),
         "Recorded by": f"the {record.lens} lens",
         "Failed at": str(record.error.where) if record.error else "",
@@ -85,8 +89,15 @@ def raw_views(record: Record) -> Iterator[View]:
     data = record.data
     if isinstance(data, dict) and all(len(str(value)) < 200 for value in data.values()):
         if data:
-            yield Facts("Data", data)
+            yield Facts("Data", {name: _joined_if_sentences(value) for name, value in data.items()})
     else:
         yield Code("Data", json.dumps(data, indent=2, ensure_ascii=False))
     if log := record.log:
         yield Log("Log", log)
+
+
+def _joined_if_sentences(value: object) -> object:
+    """Any other list is shown with commas."""
+    if isinstance(value, list) and value and all(isinstance(it, str) and it.endswith(".") for it in value):
+        return " ".join(value)
+    return value

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.failures import error_line
+from observatory.analysis.unchecked import unchecked_by_lens
 from observatory.archive.records import Record
 from observatory.archive.rows import Siblings
 from observatory.schema.findings import Finding
 from observatory.schema.graph import is_within
+from observatory.schema.unchecked import Unchecked
 from observatory.schema.views import Link
 
 if TYPE_CHECKING:
@@ -85,6 +87,12 @@ def _abridged(
             yield ids[done], Omitted(at - done, siblings.kind)
         yield ids[at], None
         done = at + 1
+
+
+def unchecked_records(session: Session) -> list[int]:
+    """Returns the ids of the records of which something was not checked."""
+    gaps = (it for gaps in unchecked_by_lens(session).values() for it in gaps)
+    return sorted({it.record for it in gaps if isinstance(it, Unchecked) and it.record is not None})
 
 
 def tree_json(session: Session) -> list[dict[str, Any]]:

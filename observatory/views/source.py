@@ -76,6 +76,7 @@ def _outline(session: Session) -> dict[str, Any]:
         "archive": session.path.name,
         "findings": list(_findings_json(session)),
         "unchecked": unchecked(session),
+        "unchecked_records": outline.unchecked_records(session),
         "scores": [{**plain(it), "name": it.name, "lens": lens} for lens, it in scores_of(session)],
         "tree": outline.tree_json(session),
         "lenses": [name for name in lens_names(session) if _has_views(session, name)],

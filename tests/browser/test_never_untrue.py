@@ -1,6 +1,8 @@
 """What a page shows agrees with what led to it: a card, a link, a colour or a copied address."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ import observatory
 from tests.browser.graphs import TRANSFORMER, address, box, canvas, find, history, selected
 from tests.browser.test_views import LENS_PAGE, view
 from tests.lenses.test_precision import on_xnnpack, with_a_loud_channel
-from tests.support import processes
+from tests.support import models, processes
 from tests.support.quantizing import noise, quantize
 
 DEPTHWISE = "per_tensor_depthwise_weights"
@@ -237,3 +239,27 @@ def test_a_setting_opens_on_its_own_code_with_its_layers_a_click_away(open_repor
     expect(page.locator(".obs-code:visible pre")).to_have_text(other.code)
     page.get_by_role("tab", name="Graph").click()
     expect(page.get_by_role("combobox", name="Colour by")).to_have_value("Precision")
+
+
+def test_nothing_that_went_unchecked_looks_sound_in_the_tree(open_report, tmp_path):
+    with observatory.session("small", tmp_path / "a.obs", config={"accuracy": {"memory_mb": 0.0001}}):
+        models.export()
+    page = open_report(tmp_path / "a.obs")
+    skipped = page.get_by_role("treeitem", name="accuracy not checked")
+    expect(skipped.get_by_role("img", name="not checked")).to_be_visible()
+    export = page.get_by_role("treeitem", name="torch.export.export")
+    expect(export.get_by_role("img", name="finished")).to_be_visible()
+    expect(page.get_by_role("tree").locator(".obs-tone-good")).to_have_count(0)
+    skipped.click()
+    expect(page.get_by_role("region", name="Record", exact=True)).to_contain_text("finished")
+
+
+def test_the_card_of_a_child_process_opens_its_record(open_report, tmp_path):
+    export = "import torch; torch.export.export(torch.nn.Linear(2, 2), (torch.ones(1, 2),))"
+    with observatory.session("parent", tmp_path / "a.obs") as session:
+        subprocess.run([sys.executable, "-c", export], check=True)
+    observatory.open(tmp_path / "a.obs")["parent"].report(tmp_path / "a.html")
+    page = open_report(tmp_path / "a.html")
+    page.get_by_role("region", name="Scorecard").get_by_role("button", name="accuracy").click()
+    record = page.get_by_role("region", name="Selected record")
+    expect(record).to_contain_text(f"The child process {session.children[0].name}")

@@ -69,7 +69,10 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
   const [treeChoice, setTreeChoice] = useState<boolean | null>(null);
   const body = useRef<HTMLDivElement>(null);
   const { width } = useSize(body);
-  const branches = useMemo(() => buildBranches(session.tree, session.findings), [session]);
+  const branches = useMemo(
+    () => buildBranches(session.tree, session.findings, session.unchecked_records),
+    [session],
+  );
   const path = useMemo(() => pathTo(branches, selection.record), [branches, selection.record]);
   const pane = useRef<HTMLDivElement>(null);
   const lens = source.lens ?? selection.lens;
@@ -95,6 +98,8 @@ function SessionExplorer({ source, outline, session, selection, select }: Props)
   };
   // A lens's page leads with one method, so with several each card opens what it was measured on.
   const openScore = ({ topic, lens, record, method }: Score) => {
+    // A lens may have figures and no page, as with those of a child process.
+    if (!session.lenses.includes(lens)) return select({ ...pageOf(session.key, null), record });
     const isOneOfSeveral = session.scores.some((it) => it.topic === topic && it.method !== method);
     if (isOneOfSeveral) source.look.set("tab", "details");
     select({ ...pageOf(session.key, lens), ...(isOneOfSeveral && { record, method }) });

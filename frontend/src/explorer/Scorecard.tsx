@@ -45,7 +45,7 @@ export function Scorecard({ session: { scores, unchecked }, onPick }: Props) {
       {mentionsDecibels(scores) && <Decibels />}
       {unchecked.map((reason) => (
         <p key={reason}>
-          <Icon name="note" tone="muted" /> Not checked: <Prose text={reason} />
+          <Icon name="question" /> Not checked: <Prose text={reason} />
         </p>
       ))}
     </section>

@@ -1,5 +1,6 @@
 import type { Status } from "../protocol";
-import { Icon } from "../shared/Icon";
+import { Icon, ToneIcon } from "../shared/Icon";
+import type { Branch } from "./branches";
 
 export function StatusIcon({ status }: { status: Status }) {
   switch (status) {
@@ -12,6 +13,12 @@ export function StatusIcon({ status }: { status: Status }) {
     case "running":
       return <Icon name="history" tone="muted" label="running" />;
     case "ok":
-      return <Icon name="check" tone="good" label="ok" />;
+      // A tick would vouch for it, and a refuted proof or a search that found nothing has finished too.
+      return <Icon name="dot" tone="muted" label="finished" />;
   }
+}
+
+export function TroubleIcon({ trouble }: { trouble: Branch["trouble"] }) {
+  if (trouble === "unchecked") return <Icon name="question" label="not checked" />;
+  return <ToneIcon tone={trouble} />;
 }

@@ -3,12 +3,12 @@ import { classes } from "../shared/classes";
 import { SearchBox } from "../shared/controls";
 import { formatSeconds } from "../shared/format";
 import { Highlight } from "../shared/Highlight";
-import { Icon, ToneIcon } from "../shared/Icon";
+import { Icon } from "../shared/Icon";
 import { consume, stepInList } from "../shared/keys";
 import { Notice } from "../shared/Notice";
 import { useRows } from "../shared/useRows";
 import { type Branch, filterBranches, listRows, pathTo, type Row } from "./branches";
-import { StatusIcon } from "./StatusIcon";
+import { StatusIcon, TroubleIcon } from "./StatusIcon";
 
 const ROW_HEIGHT = 24;
 const INDENT = 10;
@@ -127,14 +127,14 @@ function BranchLine({ row: { branch, open }, query }: { row: Row; query: string 
       <span class="obs-twisty">{branch.children.length > 0 && <Icon name={open ? "down" : "right"} />}</span>
       {record &&
         (record.status === "ok" && trouble ? (
-          <ToneIcon tone={trouble} />
+          <TroubleIcon trouble={trouble} />
         ) : (
           <StatusIcon status={record.status} />
         ))}
       <span class="obs-branch-name">
         <Highlight text={branch.label} query={query} />
       </span>
-      {!record && !open && <ToneIcon tone={trouble} />}
+      {!record && !open && <TroubleIcon trouble={trouble} />}
       <span class="obs-branch-summary">
         <span>{record?.summary}</span>
       </span>

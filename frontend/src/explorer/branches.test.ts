@@ -27,6 +27,12 @@ test("a long run folds into one row that counts its gap, and a failure stays in 
   assert.equal(branches[0].children[0].seconds, null, "the gap's time is unknown");
 });
 
+test("what was not checked stays out of a fold, and marks the branches above it", () => {
+  const [device] = buildBranches([region("device", run(1, 11, "inference"))], [], [11]);
+  assert.deepEqual(labels([device]), ["device", "10 inferences", "inference 11"]);
+  assert.deepEqual([device.trouble, device.children[0].trouble], ["unchecked", null]);
+});
+
 test("a filter opens the way to its matches", () => {
   const matches = filterBranches(buildBranches(lowering, []), "PASS 14");
   assert.deepEqual(labels(matches), ["edge", "lowering 1", "pipeline 2", "pass 14"]);

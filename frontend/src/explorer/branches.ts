@@ -12,8 +12,8 @@ export interface Branch {
   label: string;
   record: RecordEntry | null;
   seconds: number | null;
-  /** The worst thing found at or below this branch. */
-  trouble: "error" | "warning" | null;
+  /** The worst thing found at or below this branch, or else that something there was not checked. */
+  trouble: "error" | "warning" | "unchecked" | null;
   openAtFirst: boolean;
   children: Branch[];
 }
@@ -28,7 +28,7 @@ export interface Row {
 }
 
 function worst(troubles: (string | null)[]): Branch["trouble"] {
-  return (["error", "warning"] as const).find((trouble) => troubles.includes(trouble)) ?? null;
+  return (["error", "warning", "unchecked"] as const).find((trouble) => troubles.includes(trouble)) ?? null;
 }
 
 function group(id: string, type: Branch["type"], label: string, children: Branch[]): Branch {
@@ -50,7 +50,7 @@ const kindOf = (node: TreeNode) =>
   (node.type === "region" ? null : node.type === "gap" ? node : node.record)?.kind;
 const sizeOf = (node: TreeNode) => (node.type === "gap" ? node.count : 1);
 
-/** Folds each long run of like records into one branch. What went wrong stays outside, in plain sight. */
+/** Folds each long run of like records into one branch. What went wrong or unchecked stays outside, in plain sight. */
 function foldRuns(nodes: TreeNode[], branches: Branch[]): Branch[] {
   const kinds = nodes.map((node, index) => (branches[index].trouble ? undefined : kindOf(node)));
   const folded: Branch[] = [];
@@ -66,7 +66,7 @@ function foldRuns(nodes: TreeNode[], branches: Branch[]): Branch[] {
   return folded;
 }
 
-export function buildBranches(tree: TreeNode[], findings: Finding[]): Branch[] {
+export function buildBranches(tree: TreeNode[], findings: Finding[], unchecked: number[] = []): Branch[] {
   const build = (nodes: TreeNode[], parent: string, depth: number): Branch[] =>
     nodes.map((node, index) => {
       const id = `${parent}-${index}`;
@@ -94,6 +94,7 @@ export function buildBranches(tree: TreeNode[], findings: Finding[]): Branch[] {
         trouble: worst([
           ...severities,
           record.status === "failed" ? "error" : null,
+          unchecked.includes(record.id) ? "unchecked" : null,
           ...children.map((child) => child.trouble),
         ]),
         openAtFirst: depth === 0 && !kinds.has("pass") && children.length < LONG_RUN,

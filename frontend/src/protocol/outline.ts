@@ -100,6 +100,8 @@ export interface SessionOutline {
   findings: Finding[];
   /** What the findings' silence does not vouch for, a sentence for each. */
   unchecked: string[];
+  /** The records that those sentences are about. */
+  unchecked_records: number[];
   scores: Score[];
   tree: TreeNode[];
   /** The lenses that have something to show. */
