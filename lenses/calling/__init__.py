@@ -16,6 +16,7 @@ from observatory.lens import (
     Session,
     Snippet,
     Step,
+    View,
     listed,
     pipeline_of,
 )
@@ -26,6 +27,7 @@ from observatory.schema.calling import INPUT_ORDER, OUTPUT_USE, InputOrder, Outp
 from observatory.schema.export import EXPORT
 from observatory.schema.inference import INFERENCE
 
+from . import views
 from .findings import MISNAMED, RELOADED, SHIFTED, STALE, output_findings
 
 _INPUT_ORDER = "calling.input-order"
@@ -118,6 +120,12 @@ class CallingLens(Lens):
                 it.site for it in pipeline.inferences if it.meant and it.site and it.method == found.method
             )
             yield from (Reorder(site, found) for site in dict.fromkeys(sites))
+
+    def record_views(self, session: Session, record: Record) -> Iterator[View]:
+        if record.kind == INPUT_ORDER:
+            yield views.input_order(record.read(InputOrder))
+        elif record.kind == OUTPUT_USE:
+            yield views.output_use(record.read(OutputUse))
 
     def findings(self, session: Session) -> Iterator[Finding]:
         yield from output_findings(session)

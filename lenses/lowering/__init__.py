@@ -20,12 +20,13 @@ from observatory.lens import (
     Table,
     Tone,
     View,
+    Where,
     duration,
     hook,
     programs_in,
 )
 from observatory.pipeline import EXIR
-from observatory.schema.lowering import LOWERING, MISSING_KERNELS
+from observatory.schema.lowering import LOWERING, MISSING_KERNELS, MissingKernels
 from observatory.schema.passes import PASS
 from observatory.schema.programs import PROGRAM
 
@@ -132,6 +133,10 @@ class LoweringLens(Lens):
                     "yes" if record.data["verified"] else "no (`_check_ir_validity=False`)"
                 )
             yield Facts("Lowering", facts or {"Duration": duration(record.seconds)})
+        elif record.kind == MISSING_KERNELS:
+            places = record.read(MissingKernels).operators
+            rows = [[it.op, it.module, str(Where(file=it.file, line=it.line))] for it in places]
+            yield Table("Operators without a kernel", ["operator", "first used in", "source"], rows)
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         for record in [it for it in session.find(LOWERING, status="ok") if it.parent is None][-1:]:

@@ -212,6 +212,8 @@ class QuantizationLens(Lens):
             yield views.overlay(record)
         elif record.kind == QUANTIZE and record.status == "ok":
             yield from views.weight_views(record)
+        elif record.kind == INPUT_RANGE:
+            yield views.range_view(record.read(InputRange))
 
     def metrics(self, session: Session) -> Iterator[Metric]:
         return views.metrics(session)

@@ -20,19 +20,15 @@ from observatory.lens import (
     View,
     size,
 )
+from observatory.schema.gaps import decibels
 from observatory.schema.ladder import ladders
-from observatory.schema.quantization import CONVERT, QUANTIZE, Conversion, QuantizedModel, Weight
+from observatory.schema.quantization import CONVERT, QUANTIZE, Conversion, InputRange, QuantizedModel, Weight
 
+# What was measured comes early, as a narrow window shows only the first columns.
 _COLUMNS = [
-    "module",
-    "tensor",
-    "kind",
-    "dtype",
-    "scheme",
-    "scale",
-    "zero point",
-    "observed min",
-    "observed max",
+    *("module", "tensor", "kind", "dtype"),
+    *("SQNR, dB", "clipped, %", "levels used"),
+    *("scheme", "scale", "zero point", "observed min", "observed max"),
 ]
 
 
@@ -62,17 +58,16 @@ def conversion_views(session: Session, convert: Record) -> Iterator[View]:
             tensor.node,
             "weight" if tensor.weight else "activation",
             tensor.dtype,
-            tensor.scheme,
         ]
-        measured = [100 * used.clipped, used.levels, used.sqnr] if used else [None] * 3
-        rows.append([*about, tensor.scale, tensor.zero_point, *(tensor.observed or (None, None)), *measured])
+        measured = [used.sqnr, 100 * used.clipped, used.levels] if used else [None] * 3
+        scaling = [tensor.scheme, tensor.scale, tensor.zero_point, *(tensor.observed or (None, None))]
+        rows.append([*about, *measured, *scaling])
         links.append(Link(convert.id, node and node.id))
         tones.append("warning" if tensor.unobserved or tensor.node in blamed else None)
     source = f"were measured on {replayed[-1].inputs}" if replayed else "need the accuracy lens"
     note = f"Per channel, the largest scale is shown. Clipping, levels and SQNR {source}."
-    columns = [*_COLUMNS, "clipped, %", "levels used", "SQNR, dB"]
     minor = ["scheme", "observed min", "observed max", "kind", "levels used"]
-    yield Table("Tensors", columns, rows, links, tones, minor=minor, note=note)
+    yield Table("Tensors", _COLUMNS, rows, links, tones, minor=minor, note=note)
     if floats:
         places = [Link(convert.id, node.id) for node in floats]
         yield Table(
@@ -81,6 +76,22 @@ def conversion_views(session: Session, convert: Record) -> Iterator[View]:
             [[it.module, it.op, it.shape] for it in floats],
             places,
         )
+
+
+def range_view(misfit: InputRange) -> Facts:
+    def span(ends: tuple[float, float] | None) -> str:
+        return f"{ends[0]:.3g} to {ends[1]:.3g}" if ends else "unknown"
+
+    tensor = misfit.tensor
+    facts = {
+        "Input": f"`{tensor.node}`, as {tensor.dtype}",
+        "Calibration saw": span(tensor.observed),
+        "It can represent": span(tensor.limits),
+        "The run gave it": span((misfit.low, misfit.high)),
+        "Clipped": f"{misfit.clipped:.0%} of its values",
+        "Accuracy once quantized": decibels(misfit.sqnr),
+    }
+    return Facts("Range of an input", facts)
 
 
 def weight_views(quantize: Record) -> Iterator[View]:

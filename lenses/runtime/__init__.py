@@ -253,7 +253,9 @@ class RuntimeLens(Lens):
             yield from inference_views(record)
             return
         made_by = (
-            f"record {record.data['program']}" if "program" in record.data else "not lowered in this session"
+            f"to_executorch, record {record.data['program']}"
+            if "program" in record.data
+            else "not lowered in this session"
         )
         yield Facts("Program", {"Made by": made_by, "SHA-256": record.data.get("digest", "unavailable")})
         if log := record.log:
