@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from observatory.formats.logs.device import runs_programs_for
 from observatory.formats.logs.qnn_codes import WATCHDOG
 from observatory.lens import Finding, Record, Session, Severity, duration, listed
+from observatory.lens_internals import Unchecked
 from observatory.schema.device import COMMAND, THERMAL_STATUSES, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
 
@@ -34,14 +35,19 @@ def findings(session: Session, lens: str) -> Iterator[Finding]:
 
 def unchecked(session: Session, lens: str) -> Iterator[str]:
     runs, commands = _recent(session, lens, INFERENCE), _recent(session, lens, COMMAND)
-    for run in (record.read(DeviceInference) for record in runs if record.status == "ok"):
+    for record in (it for it in runs if it.status == "ok"):
+        run = record.read(DeviceInference)
         if run.expects_outputs and run.outputs_written is None:
-            yield "Whether a run on the device wrote its outputs is not known, so pulled files may be older ones."
+            why = "Whether a run on the device wrote its outputs is not known, so pulled files may be older ones."
+            yield Unchecked(why, record.id)
         is_known = run.expects_outputs or run.runner in ("", "executor_runner")
         if not is_known and "first token (ms)" not in run.figures:  # A generation is judged by its text.
-            yield f"The outputs of `{run.runner}` were not compared with the model: their place is not known."
-    for why in filter(None, (record.data["undecoded"] for record in commands)):
-        yield f"Outputs that were pulled from the device were not compared with the model: {why}."
+            why = f"The outputs of `{run.runner}` were not compared with the model: their place is not known."
+            yield Unchecked(why, record.id)
+    for record in commands:
+        if undecoded := record.data["undecoded"]:
+            why = f"Outputs that were pulled from the device were not compared with the model: {undecoded}."
+            yield Unchecked(why, record.id)
     for kind, read, noun in ((INFERENCE, runs, "runs on the device"), (COMMAND, commands, "adb commands")):
         if sum(it.status == "ok" for it in read) == _RECENT < session.count(kind, lens=lens):
             yield f"Of the {noun} that ended well, only the last {_RECENT} were checked."

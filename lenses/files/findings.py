@@ -50,9 +50,10 @@ def unchecked(session: Session, lens: str) -> Iterator[str]:
     named = {key for record in programs for key in record.data["external_tensors"]}
     for record in session.find(DATA_FILE, lens=lens):
         if programs and (others := record.data["entries"].keys() - named):
-            yield (
+            yield Unchecked(
                 f"{counted(len(others), 'tensor')} of {record.name} could not be checked against the program. "
-                "Only a delegate can say whether it reads them."
+                "Only a delegate can say whether it reads them.",
+                record.id,
             )
     for record in session.find(PROGRAM, lens=lens):
         if record.data["external_tensors"] and not record.data["external"]:
