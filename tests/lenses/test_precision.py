@@ -109,7 +109,8 @@ convert_pt2e(prepared)
     unwrapped = script.read_text().replace("(\n    ", "(").replace("\n)", ")")
     assert unwrapped == before.replace("config()", "config(is_per_channel=True)")
     assert "too few samples" in run.stdout and "in PyTorch alone" in run.stdout
-    assert run.stdout.count("16 dB is reached with") == 1
+    missed = processes.warm("fix", "--target-db", 200, script, cwd=tmp_path)
+    assert missed.returncode == 1 and missed.stdout.count("reaches 200 dB") == 1, missed.stdout
     assert processes.warm("fix", "--target-top1", 0.5, script, cwd=tmp_path).returncode == 2
 
 
