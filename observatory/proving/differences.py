@@ -71,6 +71,9 @@ def difference_between(
             continue
         scale = _peak(usual[at]) * _OF_A_USUAL_OUTPUT if at < len(usual) else 0.0
         own = exact[at] if at < len(exact) and exact[at].shape == want.shape else None
+        is_finite = own is not None and own.is_floating_point() and own.isfinite().all()
+        if is_finite and not _of_values(at, own, got, tolerance * max(_peak(own), scale), None):
+            continue  # The new model may keep digits that the original loses.
         if found := _of_values(at, want, got, tolerance * max(_peak(want), scale), own):
             return found
     return None
