@@ -127,6 +127,11 @@ def _failure(session: Session, record: Record, error: Failure) -> Finding:
     operands = [it for it in _operands(record, where) if it.shape]
     if operands:
         at += f" It is given {listed((f'{it.dtype}[{it.shape}]' for it in operands), 4)}."
+    if record.kind == DELEGATE and where.op:
+        at += (
+            " The partitioner took it, but the backend's compiler cannot build it as it is. "
+            "It must take another form or dtype, or stay on the CPU."
+        )
     fix = f"Give that operation the form that the message asks for. {_REDUCE}" if where.op else _REDUCE
     if any(it.dtype.startswith("complex") for it in operands):
         fix = "Few operators take complex numbers here. Compute with the two parts that `torch.view_as_real` gives."

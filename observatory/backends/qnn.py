@@ -33,6 +33,7 @@ _SECONDS = 20
 """The user's lowering waits while the worker asks again."""
 _MARK = "observatory asks about "
 _NATIVE_ERROR = re.compile(r"\[ERROR\] (?:\[Qnn ExecuTorch\]: )?(?:Qnn\w+ <E> )?\s*(.+)")
+_TOO_LOW = re.compile(r"has incorrect Value (\d+), expected >= (\d+)")
 _QNN_SAYS = {
     "Skipped": ON_REQUEST,
     "Forced Fallback": ON_REQUEST,
@@ -69,14 +70,13 @@ class Qnn(Backend):
         alike = {_kind(node): node for node in reversed(nodes)}
         outcome = confined(lambda: _ask_again(asker, list(alike.values())[-_MOST_ASKED:]), _SECONDS)
         sections = dict(section.partition("\n")[::2] for section in outcome.log.split(_MARK)[1:])
-        answers = {}
+        answers, by_name = {}, {node.name: node for node in nodes}
         for name, said in outcome.results:
             native = [
                 it for it in _NATIVE_ERROR.findall(sections.get(name, "")) if "GraphHtpSettings" not in it
             ]
-            answers[name] = ": ".join(
-                (_QNN_SAYS.get(said, said) or "QNN does not support this operator", *native[:1])
-            )
+            reason = _QNN_SAYS.get(said, said) or "QNN does not support this operator"
+            answers[name] = ": ".join((reason, *(_in_plain_words(it, by_name[name]) for it in native[:1])))
         return {node.name: answers.get(alike[_kind(node)].name, "QNN refused it") for node in nodes}
 
     def knobs(self, prepare: Invocation, quantizer: Any, pipeline: Pipeline) -> Knobs:
@@ -177,6 +177,18 @@ def _newer_chip(spec: Invocation) -> Iterator[Edit]:
 
     if spec.value("soc_model") != QcomChipset.SM8750:
         yield SetArgument(spec, "soc_model", QcomChipset.SM8750, is_probe=True)
+
+
+def _in_plain_words(error: str, node: Any) -> str:
+    """The validator tells of a chip that is too old by two bare numbers."""
+    from executorch.backends.qualcomm.serialization.qc_schema import HtpArch
+
+    found = _TOO_LOW.search(error)
+    if not (found and {int(it) for it in found.groups()} <= {it.value for it in HtpArch if it.value}):
+        return error
+    words = f"it needs HTP V{found[2]} or newer, and the chip has V{found[1]}"
+    has_16_bits = node.meta.get("quant_attrs", {}).get("quant_max", 0) > 255
+    return f"with this 16-bit `quant_dtype` {words}, which takes `use_8a8w`" if has_16_bits else words
 
 
 def _kind(node: Any) -> tuple[str, ...]:
