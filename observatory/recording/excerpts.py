@@ -13,6 +13,9 @@ from observatory.schema.findings import Excerpt, Finding
 _MOST_EXCERPTS = 12
 _LINES_AROUND = 12
 _LONGEST_LINE = 200
+_COMMENT_OR_STRING = re.compile(
+    r"""#.*|(?P<quote>"{3}|'{3}|"|')(?P<text>(?:\\.|(?!(?P=quote)).)*)(?P=quote)?"""
+)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -80,6 +83,15 @@ def _without_sentences(text: str, holder: ast.AST) -> list[str]:
 
 
 def _is_a_sentence(node: ast.Constant | ast.JoinedStr) -> bool:
-    """An equation for `einsum` or `rearrange` has spaces too, and is part of the model."""
     texts = [it.value for it in ast.walk(node) if isinstance(it, ast.Constant) and isinstance(it.value, str)]
-    return any(re.search(r"\S\s+\S|[^\x00-\x7f]", text) and "->" not in text for text in texts)
+    return any(map(_may_be_a_prompt, texts))
+
+
+def _may_be_a_prompt(text: str) -> bool:
+    """An equation for `einsum` or `rearrange` has spaces too, and is part of the model."""
+    return bool(re.search(r"\S\s+\S|[^\x00-\x7f]", text)) and "->" not in text
+
+
+def line_without_sentences(line: str) -> str:
+    """Does the same for a line of a traceback, which may be only a part of a statement."""
+    return _COMMENT_OR_STRING.sub(lambda it: '"..."' if _may_be_a_prompt(it["text"] or "") else it[0], line)

@@ -6,10 +6,12 @@ import linecache
 import sys
 import traceback
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
+from observatory.recording.excerpts import line_without_sentences
 from observatory.recording.nodes import where_of
-from observatory.recording.sites import display_name
+from observatory.recording.sites import display_name, is_users
 from observatory.schema.failures import Failure, Raised, Site
 from observatory.schema.findings import Where
 
@@ -46,7 +48,7 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 def raised(error: BaseException, own_frames: bool = False) -> Raised:
     frames = [
-        Site(display_name(file), line or 0, frame.f_code.co_name, linecache.getline(file, line or 0).strip())
+        Site(display_name(file), line or 0, frame.f_code.co_name, _code_at(frame, line or 0))
         for frame, line in traceback.walk_tb(error.__traceback__)
         if (file := frame.f_code.co_filename)
         and (own_frames or not str(frame.f_globals.get("__name__")).startswith("observatory."))
@@ -57,6 +59,11 @@ def raised(error: BaseException, own_frames: bool = False) -> Raised:
     except Exception:
         message = "(its message could not be printed)"
     return Raised(type(error).__name__, message, frames)
+
+
+def _code_at(frame: FrameType, line: int) -> str:
+    code = linecache.getline(frame.f_code.co_filename, line).strip()
+    return line_without_sentences(code) if is_users(frame) else code
 
 
 def _node_at_hand(error: BaseException) -> Any:

@@ -1,7 +1,9 @@
 """What is handed to a colleague or a coding assistant."""
 
 import re
+import runpy
 
+import pytest
 import torch
 from torch import nn
 
@@ -53,6 +55,22 @@ def test_the_source_in_an_archive_has_no_secret_and_no_prompt(tmp_path):
     assert 'self.log(token="***", prompt="...")' in text and '"i j -> j i"' in text
     stored = b"".join(file.read_bytes() for file in tmp_path.glob("a.obs*"))
     assert b"self.log(" in stored and b"s3cr3t" not in stored and b"Ada" not in stored
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'ask("Where does Ada live?", "gpu")',
+        "ask('Ada\\'s home is', 'gpu')",
+        'ask("""Dear Ada,\nhello""", "gpu")',
+    ],
+)
+def test_a_traceback_in_an_archive_has_no_prompt(tmp_path, call):
+    (script := tmp_path / "chat.py").write_text(f"def ask(*_):\n    raise KeyError('out')\n{call}\n")
+    with pytest.raises(KeyError), observatory.session("chat", tmp_path / "a.obs") as session:
+        runpy.run_path(str(script))
+    traceback = session.error.traceback()
+    assert 'ask("..."' in traceback and "KeyError('out')" in traceback and "Ada" not in traceback
 
 
 def test_a_healthy_run_stores_no_source(session):
