@@ -27,6 +27,7 @@ from observatory.lens import (
     hook,
 )
 from observatory.lens_internals import (
+    Unchecked,
     inference_overview,
     inference_views,
     latency_metrics,
@@ -54,6 +55,8 @@ _PROGRAMS_WATCHED = 8
 """A sweep may load hundreds of programs, and only the recent ones are still being called."""
 _RUNS_IN_METRICS = 2000
 """The latest so many calls give a steady median, and reading a longer loop would be slow."""
+_RECENT_RUNS = 50
+"""What was not checked is asked after every cell, so a long loop is not read whole."""
 _FORMS_KEPT = 64
 """With dynamic sizes every call may have a form of its own, so the cache is bounded."""
 
@@ -238,6 +241,12 @@ class RuntimeLens(Lens):
         for record in session.find(lens=self.name, status="failed", last=_FAILURES_EXPLAINED):
             yield from explain(session, record)
         yield from output_findings(session)
+
+    def unchecked(self, session: Session) -> Iterator[str]:
+        runs = session.find(INFERENCE, lens=self.name, status="ok", last=_RECENT_RUNS)
+        if foreign := next((it for it in runs if not it.sources), None):
+            why = "A program that was not lowered in this session was run, so its outputs were compared with no model."
+            yield Unchecked(why, foreign.id)
 
     def views(self, session: Session) -> Iterator[View]:
         count = session.count(INFERENCE, lens=self.name)

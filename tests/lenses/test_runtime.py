@@ -73,6 +73,14 @@ def test_a_program_from_elsewhere_is_explained_from_the_runtime_itself():
     assert "is int64, and the program takes float32" in finding(session, "runtime.wrong-input").title
 
 
+def test_the_outputs_of_a_program_from_elsewhere_are_not_vouched_for():
+    pte = to_edge(export()).to_executorch()
+    with observatory.session() as session:
+        load(pte).execute(example())
+    [why] = session.unchecked
+    assert "not lowered in this session" in why and not session.findings
+
+
 @pytest.mark.qnn
 def test_the_emulator_is_labelled_for_a_program_from_elsewhere(tmp_path):
     (tmp_path / "model.pte").write_bytes(to_qnn(export(), None).to_executorch().buffer)
