@@ -102,7 +102,7 @@ class PrecisionLens(Lens):
             "quantization", f"search for {words.wish(search.result)}", search.result, kind=TRADEOFF
         )
         step.sources = [painted.id]
-        progress = _Progress(step)
+        progress = _Progress(step, is_quiet=not search.budget.trials)
         with step:
             try:
                 seconds = search.budget.seconds + GRACE_SECONDS
@@ -154,14 +154,15 @@ class PrecisionLens(Lens):
 class _Progress:
     """Takes each result as it comes, and tells of each trial."""
 
-    def __init__(self, step: Step) -> None:
-        self._step, self._told = step, 0
+    def __init__(self, step: Step, is_quiet: bool) -> None:
+        """A proof asks for no trials, and what it measures is not the user's setting."""
+        self._step, self._told, self._is_quiet = step, 0, is_quiet
         self.change: Change = ()
 
     def hear(self, news: tuple[Tradeoff, Change]) -> None:
         result, self.change = news
         self._step.data = result
         tried = [it for it in result.points if it.role != ESTIMATED]
-        for point in tried[self._told :]:
+        for point in () if self._is_quiet else tried[self._told :]:
             say_progress(f"with {point.name}: {words.figures(result, point)}.")
         self._told = len(tried)
