@@ -1,6 +1,7 @@
 """What `fix` makes of a float pretrained model, beside ExecuTorch's own recipe for that kind of model."""
 
 import math
+import re
 import shutil
 import subprocess
 import sys
@@ -14,11 +15,13 @@ RECIPES = {
     "SmolLM2": "TORCHAO_INT8_DYNAMIC_ACT_INT4_WEIGHT_PER_TENSOR",
 }
 SHARES = (0.5, 0.75, 1.05)
-"""Of the standard recipe's size. `fix` is asked for each in turn, until it proves a patch."""
+"""Of the standard recipe's size. `fix` is asked for each in turn, until it gives a patch."""
+_DIFF = re.compile(r"^--- a/.*\n(?:[-+@ ].*\n)+", re.MULTILINE)
+"""A patch that is only tried is shown on stderr."""
 
 
 def python(folder, *arguments):
-    return subprocess.run([sys.executable, *arguments], cwd=folder, stdout=subprocess.PIPE, text=True)
+    return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
 
 
 def program_in(file):
@@ -57,12 +60,13 @@ def measure(name, shares=SHARES):
             # The search's samples are not the unseen ones, so it is given 1 dB to spare.
             least_db, most_mb = math.floor(figures["Recipe, dB"] - 1), share * figures["Recipe, MB"]
             targets = f"--target-db={least_db}", f"--target-mb={most_mb:.1f}"
-            fix = python(folder, "-m", "observatory", "fix", "--apply", *targets, "export.py", name)
-            if fix.returncode == 0:
+            fix = python(folder, "-m", "observatory", "fix", *targets, "export.py", name)
+            print(fix.stderr, fix.stdout, file=sys.stderr)
+            if diff := _DIFF.search(fix.stdout + fix.stderr):
                 break
         else:
             return figures
-        print(fix.stdout, file=sys.stderr)
+        subprocess.run(["git", "apply"], input=diff[0], cwd=folder, text=True, check=True)
         python(folder, "export.py", name).check_returncode()
         programs = [program_in(standard), program_in(ours)]
         [(theirs, own)] = time_side_by_side(programs, [Sample([unseen[0][0]])], 600).results
@@ -72,5 +76,6 @@ def measure(name, shares=SHARES):
             "Patch, MB": ours.stat().st_size / 1e6,
             "Patch, dB": sqnr_of(ours, unseen),
             "Patch, ms": own.seconds * 1e3,
-            "Patch, lines": sum(line.startswith("+") for line in fix.stdout.splitlines()) - 1,
+            "Patch, lines": sum(line.startswith("+") for line in diff[0].splitlines()) - 1,
+            "Patch, proved": fix.returncode == 0,
         }
