@@ -1,6 +1,7 @@
 """The package as a stranger gets it: built from the committed files, and installed outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -83,11 +84,14 @@ def test_from_a_wheel_the_widget_works_and_the_demo_does_with_no_network(from_a_
 
 
 @pytest.mark.parametrize("install", ["from_a_wheel", "from_a_git_url"])
-def test_a_script_is_run_and_fixed_and_a_program_inspected(install, request, tmp_path):
+def test_a_script_is_run_fixed_and_proved_and_a_program_inspected(install, request, tmp_path):
     command = request.getfixturevalue(install) / "observatory"
     (tmp_path / "model.py").write_text(IN_TRAIN_MODE)
     assert "in train mode" in run(command, "run", "--set", "cures.automatic=false", "model.py", cwd=tmp_path)
-    assert "export(model.eval(), " in run(command, "fix", "model.py", cwd=tmp_path)
+    said = run(command, "fix", "model.py", cwd=tmp_path)
+    assert "export(model.eval(), " in said
+    (tmp_path / "fix.diff").write_text(re.search(r"^--- a/.*\n(?:[-+@ ].*\n)+", said, re.MULTILINE)[0])
+    assert "Proved" in run(command, "prove", "--patch", "fix.diff", "model.py", cwd=tmp_path)
     assert "forward" in run(command, "inspect", ROOT / "notebooks/bug-report/spotter.pte", cwd=tmp_path)
 
 
