@@ -187,11 +187,12 @@ def before_and_after(result: Tradeoff) -> tuple[Figure, ...]:
         Figure(name, result.said(own.score), result.said(best.score)),
         Figure(f"{name} on held-out samples", result.said(own.held_out), result.said(best.held_out)),
     ]
-    return those_that_changed([*rows, *(figure for figure, _ in _costs(own, best))])
+    return those_that_changed([*rows, *(figure for figure, _ in _costs(result, best))])
 
 
-def _costs(own: Point, point: Point) -> Iterator[tuple[Figure, bool]]:
+def _costs(result: Tradeoff, point: Point) -> Iterator[tuple[Figure, bool]]:
     """Yields each figure but the accuracy, and whether it got worse."""
+    own = result.points[0]
     if own.size and point.size:
         yield Figure("Size", size(own.size), size(point.size)), point.size > own.size
     if own.partitions and point.partitions:
@@ -203,7 +204,7 @@ def _costs(own: Point, point: Point) -> Iterator[tuple[Figure, bool]]:
         noise = f" (±{duration(point.latency_noise)})" if point.latency_noise else ""
         times = duration(own.latency), duration(point.latency) + noise
         yield Figure("One inference", *times), point.latency > own.latency
-    if point.raised:
+    if point.raised and result.is_quantized:  # No layer has more bits than in a float model.
         yield Figure("Work at higher precision", "0%", f"{point.share:.0%}"), True
 
 
@@ -269,6 +270,6 @@ def proof(result: Tradeoff) -> Proof:
     own, best = result.points[0], result.best
     assert best
     before, after = (f"the {result.metric} is {figures(result, it)}" for it in (own, best))
-    worse = (it for it, is_worse in _costs(own, best) if is_worse and it.before != it.after)
+    worse = (it for it, is_worse in _costs(result, best) if is_worse and it.before != it.after)
     price = " ".join(map(_in_a_sentence, worse))
     return Proof(best.name, before, after, price, figures=before_and_after(result))

@@ -235,7 +235,7 @@ def test_a_setting_opens_on_its_own_code_with_its_layers_a_click_away(open_repor
     points = session.precision(30, noise(32, 32, count=12)).tradeoff.points
     other = next(it for it in points if it.name == "dynamic quantization")
     page = open_report(session.path, "#session=0&lens=precision")
-    page.get_by_role("region", name="Settings").get_by_role("button", name=other.name).click()
+    page.get_by_role("region", name="Settings").get_by_role("button", name=other.name, exact=True).click()
     expect(page.locator(".obs-code:visible pre")).to_have_text(other.code)
     page.get_by_role("tab", name="Graph").click()
     expect(page.get_by_role("combobox", name="Colour by")).to_have_value("Precision")
