@@ -156,4 +156,5 @@ class CaptureLens(Lens):
         for record in [it for it in session.find(EXPORT, status="ok") if not it.sources][-1:]:
             export = record.read(Export)
             yield Metric("Export", "strict", str(export.strict))
-            yield from (Metric("Export", f"input {each.name}", each.obtained) for each in export.inputs)
+            for given in export.inputs:
+                yield Metric("Export", f"dtype and shape of {given.name}", given.obtained)

@@ -53,7 +53,7 @@ def _rewrite(path: Path, content: bytes) -> None:
 def _undisturbed() -> Iterator[None]:
     """A request to stop waits until the files are whole."""
     waiting: list[int] = []
-    numbers = signal.SIGINT, signal.SIGTERM
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     earlier = {it: signal.signal(it, lambda number, _: waiting.append(number)) for it in numbers}
     try:
         yield

@@ -7,7 +7,7 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from observatory.proving.observations import Arc
@@ -42,19 +42,15 @@ class ChangedSource:
         except (SyntaxError, ValueError):  # Running it will say so.
             self._tree = ast.Module([], [])
         self._parents = {child: node for node in ast.walk(self._tree) for child in ast.iter_child_nodes(node)}
-        own_lines, other_lines = ([line.strip() for line in it.splitlines()] for it in (own, other))
-        steps = difflib.SequenceMatcher(None, own_lines, other_lines, autojunk=False).get_opcodes()
-        lines = {
-            at + 1
-            for kind, start, end, *_ in steps
-            for at in range(start, end)
-            if kind != "equal" and own_lines[at] and not own_lines[at].startswith(b"#")
-        }
-        self.statements = [
-            node
-            for node in ast.walk(self._tree)
-            if isinstance(node, ast.stmt) and not lines.isdisjoint(_head(node)) and _does_something(node)
+        changed, beside_a_removal = _changed_lines(own.splitlines(), other.splitlines())
+        self.statements = [it for it in self._statements_at(changed) if _does_something(it)]
+        """These are the statements that the other side lacks."""
+        self._must_run = self.statements + [
+            it
+            for it in self._statements_at(beside_a_removal)
+            if it not in self.statements and (_does_something(it) or isinstance(it, ast.Pass))
         ]
+        """A removed statement cannot run, so the one beside it must show that its place is reached."""
 
     def place_of(self, statement: ast.stmt) -> str:
         return f"{os.path.relpath(self.name) if os.path.isabs(self.name) else self.name}:{statement.lineno}"
@@ -62,7 +58,7 @@ class ChangedSource:
     def statements_not_run(self, arcs: Collection[Arc]) -> list[ast.stmt]:
         """A statement that only raises need not run, as there is nothing to compare where the code raises."""
         ran = self._lines_in(arcs)
-        missed = (it for it in self.statements if ran.isdisjoint(_head(it)) and not isinstance(it, ast.Raise))
+        missed = (it for it in self._must_run if ran.isdisjoint(_head(it)) and not isinstance(it, ast.Raise))
         return sorted(missed, key=lambda it: it.lineno)
 
     def branches_taken_one_way(self, arcs: Collection[Arc]) -> list[ast.If]:
@@ -97,7 +93,7 @@ class ChangedSource:
 
     def checks(self) -> Iterator[tuple[Check, ast.stmt]]:
         for node in ast.walk(self._tree):
-            if isinstance(node, ast.Assert):
+            if isinstance(node, ast.Assert) and not _is_always_true(node.test):
                 yield Check("assert", _numbers(node.test), self._conditions_around(node)), node
             elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
                 if _CHECKING_CALLS.search(_name(call)):
@@ -122,13 +118,17 @@ class ChangedSource:
     def lines_of_helpers(self) -> set[int]:
         """Returns the changed lines in functions outside any model's class. A pass or a quantizer may be among them."""
         found = set()
-        for statement in self.statements:
+        for statement in self._must_run:
             around = list(self._ancestors(statement))
             classes = (it for it in around if isinstance(it, ast.ClassDef))
             in_a_model = any(getattr(member, "name", "") == "forward" for it in classes for member in it.body)
             if any(isinstance(it, _FUNCTIONS) for it in around) and not in_a_model:
                 found.add(statement.lineno)
         return found
+
+    def _statements_at(self, lines: set[int]) -> list[ast.stmt]:
+        statements = (it for it in ast.walk(self._tree) if isinstance(it, ast.stmt))
+        return [it for it in statements if not lines.isdisjoint(_head(it))]
 
     def _depends_on_data(self, branch: ast.If) -> bool:
         function = next((it for it in self._ancestors(branch) if isinstance(it, _FUNCTIONS)), None)
@@ -159,6 +159,48 @@ class ChangedSource:
         return {line for name, *lines in arcs if name == self.name for line in lines}
 
 
+def _changed_lines(own: Sequence[bytes], other: Sequence[bytes]) -> tuple[set[int], set[int]]:
+    """Returns the numbers of the lines of code that only `own` has, and of those beside code that only `other` has.
+
+    A line that is only indented otherwise is no change, as when a block is put under a `with`.
+    """
+    stripped = [it.strip() for it in own], [it.strip() for it in other]
+    changed, beside_a_removal = set[int](), set[int]()
+    matcher = difflib.SequenceMatcher(None, *stripped, autojunk=False)
+    for kind, start, end, other_start, other_end in matcher.get_opcodes():
+        if kind == "equal":
+            continue
+        added = [at for at in range(start, end) if _is_code(own[at])]
+        changed.update(at + 1 for at in added)
+        removed = next(filter(_is_code, other[other_start:other_end]), None)
+        if removed and all(own[at].split()[0] == b"pass" for at in added):
+            beside_a_removal.add(_line_beside(own, start, _depth(removed)))
+    return changed, beside_a_removal
+
+
+def _line_beside(lines: Sequence[bytes], gap: int, depth: int) -> int:
+    """Returns the number of a line in the block that code was removed from: the next, or else the one before."""
+    after = next((at for at in range(gap, len(lines)) if _is_code(lines[at])), None)
+    if after is not None and _depth(lines[after]) == depth:
+        return after + 1
+    before = (at for at in reversed(range(gap)) if _is_code(lines[at]) and _depth(lines[at]) <= depth)
+    return next(before, -1) + 1
+
+
+def _is_code(line: bytes) -> bool:
+    return line.strip()[:1] not in (b"", b"#")
+
+
+def _depth(line: bytes) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _is_always_true(test: ast.expr) -> bool:
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or):
+        return any(map(_is_always_true, test.values))
+    return isinstance(test, ast.Constant) and bool(test.value)
+
+
 def _head(statement: ast.stmt) -> range:
     """Returns the lines of a statement, without the blocks that it holds."""
     body = getattr(statement, "body", None)
@@ -172,7 +214,7 @@ def _head_nodes(statement: ast.stmt) -> list[ast.AST]:
 
 
 def _does_something(statement: ast.stmt) -> bool:
-    """Python compiles no code for the others, so they never show as run."""
+    """A docstring, a bare annotation, a declaration and a `pass` do nothing that a proof would have to see."""
     is_a_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     is_an_annotation = isinstance(statement, ast.AnnAssign) and statement.value is None
     return not (
@@ -193,6 +235,8 @@ def _numbers(node: ast.AST) -> tuple[float, ...]:
     """Indexes are left out, since they say nothing of how strict a comparison is."""
     if isinstance(node, ast.Subscript):
         return _numbers(node.value)
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return tuple(-number for number in _numbers(node.operand))
     if isinstance(node, ast.Constant) and type(node.value) in (int, float):
         return (node.value,)  # type: ignore[return-value]
     return tuple(sorted(number for child in ast.iter_child_nodes(node) for number in _numbers(child)))

@@ -190,6 +190,25 @@ def test_a_read_only_file_is_declined(two_files, monkeypatch):
     assert (one.read_text(), two.read_text()) == ("old", "old")
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_request_to_stop_waits_until_all_files_are_written(two_files, monkeypatch, number):
+    paths, patches = two_files
+    rewrite = applying._rewrite
+
+    def rewrite_and_be_stopped(*arguments):
+        rewrite(*arguments)
+        signal.raise_signal(number)
+
+    monkeypatch.setattr(applying, "_rewrite", rewrite_and_be_stopped)
+    earlier = signal.signal(number, lambda *_: sys.exit())
+    try:
+        with pytest.raises(SystemExit):
+            applying.apply(patches)
+    finally:
+        signal.signal(number, earlier)
+    assert [it.read_text() for it in paths] == ["new and longer"] * 2
+
+
 def test_a_file_that_cannot_grow_leaves_all_as_they_were(two_files):
     import resource
 

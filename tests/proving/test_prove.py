@@ -156,6 +156,25 @@ def test_a_changed_line_that_never_runs_is_not_vouched_for(tmp_path):
     assert verdict["verdict"] == "unsettled" and "export.py:31 never ran" in verdict["reason"]
 
 
+def test_a_line_may_be_removed_only_where_the_proof_gets_to(tmp_path):
+    before = (
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        x = x.clone()\n"
+        "        return x * 2\n"
+        "    def generate(self, x, steps):\n"
+        "        x = x / steps\n"
+        "        return self(x)\n"
+        "torch.export.export(Net(), (torch.randn(2),))\n"
+    )
+    assert (
+        prove(tmp_path, changed(before, "        x = x.clone()\n", ""), before=before)["verdict"] == "proved"
+    )
+    verdict = prove(tmp_path, changed(before, "        x = x / steps\n", ""), before=before)
+    assert verdict["verdict"] == "unsettled" and "export.py:7 never ran" in verdict["reason"]
+
+
 def test_what_the_failing_script_never_reached_may_not_be_dropped(tmp_path):
     after = RIGHT[: RIGHT.index("[y] =")]
     before = SCRIPT[: SCRIPT.index("assert ")]

@@ -12,6 +12,8 @@ from observatory.schema.words import duration
 
 _QUICKER = 1.25
 """A gain that is smaller than this is within the noise of timing a small program."""
+_TIMINGS = 4
+"""A busy machine can double one timing, but seldom all of these, and it never shortens one."""
 
 
 def fault_gone(hearing: Hearing) -> str:
@@ -78,12 +80,24 @@ def _meets_the_criterion(hearing: Hearing, fault: Fault) -> None:
         return
     if fault.aim is Aim.FAST and replace(criterion, least_delegated=0).is_met(verdict):
         # Work may also be made cheaper where it is.
-        slow, quick = (run.ask("inference_seconds", at) for run in (hearing.before, hearing.after))
-        if slow and quick and slow[0] >= _QUICKER * quick[0]:
-            return
-        times = f": {duration(slow[0])} before and {duration(quick[0])} after" if slow and quick else ""
-        raise Refuted(f"The program is no quicker{times}.")
+        _is_quicker(hearing, at)
+        return
     raise Refuted(f"The patch does not do enough: {criterion.shortfall(verdict)}.")
+
+
+def _is_quicker(hearing: Hearing, program: int) -> None:
+    """The two programs take turns, so that a machine which gets busier slows both alike."""
+    before: list[float] = []
+    after: list[float] = []
+    for _ in range(_TIMINGS):
+        before += hearing.before.ask("inference_seconds", program)
+        after += hearing.after.ask("inference_seconds", program)
+        if not (before and after):
+            raise Refuted("The program is no quicker.")
+    if min(before) < _QUICKER * min(after):
+        raise Refuted(
+            f"The program is no quicker: {duration(min(before))} before and {duration(min(after))} after."
+        )
 
 
 def _title(fault: Fault) -> str:

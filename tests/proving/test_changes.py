@@ -1,0 +1,51 @@
+"""What the judge reads from the two sides of a changed file."""
+
+import pytest
+
+from observatory.proving.changes import ChangedSource
+
+BEFORE = """\
+def scaled(x, rare):
+    if rare:
+        x = x + 1
+        x = x * 2
+    else:
+        x = -x
+    return round(
+        x,
+        2,
+    )
+"""
+
+
+def source(own, other=""):
+    return ChangedSource("net.py", own.encode(), other.encode())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lines"),
+    [
+        ("        x = x + 1\n", "", [3]),
+        ("        x = x * 2\n", "", [3]),
+        ("x = x * 2", "# x = x * 2", [3]),
+        ("x = -x", "pass", [6]),
+        ("        2,\n", "", [7]),
+        ("x = -x", "x = 0 - x", [6]),
+        ("    else:", "    # Otherwise.\n    else:", []),
+    ],
+)
+def test_the_statement_beside_removed_code_has_to_run(old, new, lines):
+    patched = source(BEFORE.replace(old, new), BEFORE)
+    assert [it.lineno for it in patched.statements_not_run(set())] == lines
+    assert patched.lines_of_helpers() == set(lines)
+
+
+def test_a_negative_number_keeps_its_sign():
+    assert source("y = torch.where(ids == -100, 0, ids)\n").thresholds() == [-100]
+    [(strict, _)], [(lax, _)] = (source(f"assert sqnr > {least}\n").checks() for least in (30, -30))
+    assert strict != lax
+
+
+@pytest.mark.parametrize(("test", "checks"), [("ok", 1), ("ok or lax", 1), ("ok or True", 0), ("True", 0)])
+def test_an_assertion_that_cannot_fail_is_no_check(test, checks):
+    assert len(list(source(f"assert {test}\n").checks())) == checks
