@@ -134,7 +134,7 @@ class PipelineLens(Lens):
 
     @hook(*_MAKERS, optional=True)
     def construct(self, call: Call) -> Hook:
-        """How the user made a partitioner, a quantizer or a spec, so that a trial can make it another way."""
+        """Keeps how the user made a partitioner, a quantizer or a spec, so that a trial can make it another way."""
         is_constructor = call.function.__name__ == "__init__"
         if not self._is_the_users() or (is_constructor and _is_a_bases_constructor(call)):
             return

@@ -19,7 +19,7 @@ class ConfigError(ObservatoryError, ValueError):
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> ConfigError:
-    """The error for a name that is none of `known`, with the nearest as a suggestion."""
+    """Returns the error for a name that is none of `known`, with the nearest as a suggestion."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -7,9 +7,8 @@ from pathlib import Path
 os.environ["OBSERVATORY_STRICT"] = "1"
 # Trials take seconds each, so their tests ask for them. No result may then hang on how quick the machine is.
 os.environ["OBSERVATORY_SET"] = "cures.automatic=false cures.cpu_seconds=600"
-os.environ["OBSERVATORY_ARM_DIR"] = (
-    os.devnull
-)  # Only the `arm_runner` fixture has one, whatever the user set up.
+# Only the `arm_runner` fixture has a runner, whatever the user set up.
+os.environ["OBSERVATORY_ARM_DIR"] = os.devnull
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are tiny, and tests run side by side.
 
 import pytest

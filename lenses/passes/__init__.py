@@ -71,7 +71,7 @@ class PassesLens(Lens):
 
     @hook(*_CALLED_DIRECTLY, optional=True)
     def observed_pass(self, call: Call, name: str | None = None) -> Hook:
-        """Also what `observatory.observe_pass` calls."""
+        """Records a pass that is a function. `observatory.observe_pass` calls this too."""
         yield from self._run(call.function, call, name)
 
     def _run(self, callee: Any, call: Call, name: str | None = None) -> Hook:

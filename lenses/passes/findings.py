@@ -15,11 +15,12 @@ _CHANNELS_LAST = re.compile(r"NHWC|channels.?last", re.IGNORECASE)
 
 
 def problem(schedule: Schedule) -> str:
-    """What is wrong with an order, in a sentence, or nothing."""
+    """Says in a sentence what is wrong with an order, if anything is."""
     if not schedule.order:
         return f"The constraints form a cycle through {listed(_in_a_cycle(schedule), 8)}."
     if late := schedule.stragglers:
-        return f"{listed(late, 12)} now follow{'s' * (len(late) == 1)} `{schedule.must_be_last}`, which must be last."
+        follow = "follows" if len(late) == 1 else "follow"
+        return f"{listed(late, 12)} now {follow} `{schedule.must_be_last}`, which must be last."
     return " ".join(f"`{then}` now runs before `{first}`." for first, then in schedule.violated)
 
 
@@ -59,7 +60,7 @@ def schedule_findings(record: Record) -> Iterator[Finding]:
 
 
 def _appends(schedule: Schedule, edges: list[Edge]) -> str:
-    """The end of a sentence, and the code that adds these constraints."""
+    """Returns the end of a sentence, and the code that adds these constraints."""
     table = schedule.table or "dep_table"
     names = sorted({name for edge in edges for name in edge} & set(schedule.homes))
     imports = [f"from {schedule.homes[name]} import {name}" for name in names]

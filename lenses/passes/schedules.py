@@ -55,7 +55,7 @@ def inactive_jobs(jobs: Mapping[Any, Any]) -> list[str]:
 
 
 def remedy_for(schedule: Schedule) -> list[Edge]:
-    """Tried on the solver, since a dropped edge can move passes that it does not even name."""
+    """Tries each remedy on the solver, since a dropped edge can move passes that it does not even name."""
     if not schedule.stragglers or not schedule.dropped:
         return []
     for edges in (*([edge] for edge in schedule.dropped), schedule.dropped):
@@ -66,7 +66,7 @@ def remedy_for(schedule: Schedule) -> list[Edge]:
 
 
 def solve(passes: list[str], edges: list[Edge]) -> list[str]:
-    """The order that torch's own solver gives, or an empty list if the constraints form a cycle."""
+    """Returns the order that torch's own solver gives, or an empty list if the constraints form a cycle."""
     try:
         from torch.fx.passes.infra.pass_manager import PassManager, this_before_that_pass_constraint
     except ImportError:

@@ -48,7 +48,7 @@ def _last_replacement(entry: str, variable: str | None) -> Where | None:
 
 
 def _keys_replaced(tree: ast.AST, variable: str | None) -> Iterator[ast.expr]:
-    """From `table[KEY] = [...]`, `{KEY: [...]}`, `del table[KEY]`, `table.pop(KEY)` and `table[KEY].remove(...)`."""
+    """Yields each key that the code assigns, writes in a dict, deletes, pops, or removes an entry from."""
     for node in ast.walk(tree):
         match node:
             case ast.Assign([ast.Subscript(owner, key)], value):

@@ -197,7 +197,7 @@ def _order(session: Session, record: Record, schedule: Schedule, recorded: Sched
 
 
 def _runs_of(session: Session, record: Record, schedule: Schedule) -> dict[str, Record]:
-    """The pipeline that then ran this schedule: the first, for the same method, that begins as it does."""
+    """Returns the passes that ran this schedule, from the same method's first pipeline that begins as it does."""
     expected = [name.partition(" #")[0] for name in schedule.active]
     pipelines: defaultdict[int | None, list[Record]] = defaultdict(list)
     for run in session.find(PASS) if record.status == "ok" else ():

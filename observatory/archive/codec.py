@@ -26,7 +26,7 @@ class Malformed(Exception):
 
 
 def too_many_values(text: str) -> bool:
-    """Counted without decoding, so a bracket or comma within a string counts too."""
+    """Counts without decoding, so a bracket or comma within a string counts too."""
     return len(text) > MAX_VALUES and sum(map(text.count, ",:[]{}")) > MAX_VALUES
 
 
@@ -82,7 +82,7 @@ def inflate(packed: bytes) -> str:
 
 
 def checksum(row: tuple[Any, ...]) -> int:
-    """CRC-32 of a row's other columns."""
+    """Returns the CRC-32 of a row's other columns."""
     total = 0
     for column in row:
         total = zlib.crc32(column if isinstance(column, bytes) else f"{column}\0".encode(), total)

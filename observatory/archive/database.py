@@ -77,7 +77,7 @@ class Database:
 
     @classmethod
     def in_memory(cls, path: Path) -> Database:
-        """What a session reads from when `path` could not be written."""
+        """Returns what a session reads from when `path` could not be written."""
         return cls(path, ":memory:")._prepared()
 
     def _prepared(self) -> Database:
@@ -125,7 +125,7 @@ class Database:
                 self._connection.execute("INSERT OR REPLACE INTO blobs VALUES (?,?,?)", (*row, checksum(row)))
 
     def append(self, row: Row) -> None:
-        """`put` for one of many records. This connection reads it as if it were in the archive already."""
+        """Stores one of many records. This connection reads it as if it were in the archive already."""
         with _lock:
             try:
                 if (tail := self._tails.get(row[0])) is None:
@@ -159,7 +159,7 @@ class Database:
             self.write(f"INSERT OR REPLACE INTO records VALUES (?{',?' * 11})", rows, many=True)
 
     def take_in_tails(self) -> None:
-        """Under the write lock, so that a live writer's later changes are not undone."""
+        """Moves the tails' rows in under the write lock, so that a live writer's later changes are not undone."""
         for session, body in self.read("SELECT id, body FROM sessions WHERE status = 'running'"):
             if (path := tail_path(self.path, session)).is_file():
                 with self.transaction():

@@ -49,7 +49,7 @@ class Reader:
     def records(
         self, *, after: int = 0, first: int | None = None, last: int | None = None, **equal: Any
     ) -> list[RecordRow]:
-        """The rows whose columns equal those given, oldest first; only the `first` or `last` so many, if set."""
+        """Returns the rows whose columns equal those given, oldest first. `first` and `last` limit their number."""
         where, values = self._where(after, equal)
         order, most = ("ASC", first) if last is None else ("DESC", last)
         query = f"SELECT {', '.join(RecordRow._fields)} FROM records {where} ORDER BY id {order} LIMIT ?"
@@ -57,7 +57,7 @@ class Reader:
         return [RecordRow._make(row) for row in (rows if last is None else reversed(rows))]
 
     def siblings(self) -> list[Siblings]:
-        """Every record's id, with those of its like: enough to choose which to show."""
+        """Returns every record's id with those of its like, which is enough to choose which to show."""
         alike = "parent, kind, status, region"
         query = f"SELECT {alike}, json_group_array(id) FROM records WHERE session = ? GROUP BY {alike}"
         return [
@@ -71,7 +71,7 @@ class Reader:
         return list(map(RecordRow._make, rows))
 
     def first_calls(self, after: int) -> dict[str, int]:
-        """The id of the first top-level record of each kind."""
+        """Returns the id of the first top-level record of each kind."""
         query = (
             "SELECT kind, min(id) FROM records WHERE session = ? AND id > ? AND parent IS NULL GROUP BY kind"
         )
@@ -120,7 +120,7 @@ class Reader:
             return shapes.checked(codec.decode(text), fields)
 
     def data(self, body: dict[str, Any]) -> Any:
-        """The `data` of a record's or a session's body, wherever it is kept."""
+        """Returns the `data` of a record's or a session's body, wherever it is kept."""
         return self.decode(self.blob(body["data_blob"])) if "data_blob" in body else body.get("data", {})
 
     def log_chunks(self, record: int | None = None) -> list[tuple[Any, ...]]:
@@ -140,7 +140,7 @@ class Reader:
         return "".join(parts)
 
     def lens_spans(self) -> dict[str, tuple[int, int]]:
-        """Each lens, with the ids of its first and last record. Only new rows are read."""
+        """Returns each lens with the ids of its first and last record. Only new rows are read."""
         spans = dict(self._spans)
         known = max((last for _, last in spans.values()), default=0)
         query = "SELECT lens, min(id), max(id) FROM records WHERE session = ? AND id > ? GROUP BY lens"

@@ -53,7 +53,7 @@ class Record:
 
     @property
     def region(self) -> tuple[str, ...]:
-        """The names of the regions around it, outermost first."""
+        """Returns the names of the regions around it, outermost first."""
         return self._session._region_path(self._row.region)
 
     @property
@@ -66,7 +66,7 @@ class Record:
 
     @property
     def site(self) -> Site | None:
-        """The user's line that set it off."""
+        """Returns the user's line that set it off."""
         return codec.structure(Site, self._body["site"]) if "site" in self._body else None
 
     @property
@@ -75,16 +75,16 @@ class Record:
 
     @property
     def sources(self) -> list[int]:
-        """The ids of the records whose products this one consumed."""
+        """Returns the ids of the records whose products this one consumed."""
         return list(self._body.get("sources", ()))
 
     @functools.cached_property
     def data(self) -> Any:
-        """Whatever its lens stored, as dicts, lists, text and numbers."""
+        """Returns whatever its lens stored, as dicts, lists, text and numbers."""
         return migration.record_data(self.lens, self.kind, self._session._reader.data(self._body))
 
     def read(self, shape: type[T]) -> T:
-        """`data` as the dataclass that it was stored from."""
+        """Returns `data` as the dataclass that it was stored from."""
         return codec.structure(shape, self.data)
 
     @property
@@ -93,17 +93,17 @@ class Record:
 
     @property
     def graphs(self) -> dict[str, Graph]:
-        """The graphs that it produced, by method."""
+        """Returns the graphs that it produced, by method."""
         return {method: self._session._graph(key) for method, key in self._keys("graphs").items()}
 
     @property
     def before(self) -> dict[str, Graph]:
-        """The graphs that it was given, by method."""
+        """Returns the graphs that it was given, by method."""
         return {method: self._session._graph(key) for method, key in self._keys("before").items()}
 
     @property
     def graph(self) -> Graph | None:
-        """The first of `graphs`."""
+        """Returns the first of `graphs`."""
         return next((self._session._graph(key) for key in self._keys("graphs").values()), None)
 
     def _keys(self, side: str) -> dict[str, str]:
@@ -114,7 +114,7 @@ class Record:
         return self._session._find(parent=self.id, after=self.id)
 
     def ancestors(self) -> list[Record]:
-        """The records during which this one happened, innermost first."""
+        """Returns the records during which this one happened, innermost first."""
         if self.parent is None:
             return []
         parent = self._session.record(self.parent)
@@ -122,11 +122,11 @@ class Record:
 
     @property
     def root(self) -> Record:
-        """The call that the user made: the outermost ancestor, or this record."""
+        """Returns the call that the user made: the outermost ancestor, or this record."""
         return (self, *self.ancestors())[-1]
 
     def lineage(self) -> list[Record]:
-        """Every record from which this one's input descends, newest first."""
+        """Returns every record from which this one's input descends, newest first."""
         found: dict[int, Record] = {}
         waiting = self.sources
         while waiting:
@@ -136,7 +136,7 @@ class Record:
         return sorted(found.values(), key=lambda record: -record.id)
 
     def where(self) -> Where:
-        """The node at which it failed if that is known, and otherwise the call site."""
+        """Returns the node at which it failed if that is known, and otherwise the call site."""
         if self.error and self.error.where != Where():
             return self.error.where
         return self.site.where if self.site else Where()

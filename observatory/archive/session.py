@@ -36,14 +36,14 @@ class StoredSession:
 
     @property
     def status(self) -> str:
-        """One of ok, failed and interrupted; or running. One whose process died is interrupted."""
+        """Returns ok, failed, interrupted or running. A session whose process died is interrupted."""
         header = self._reader.header()
         if header.status != "running":
             return header.status
         return "running" if self._writer_is_alive() else "interrupted"
 
     def _writer_is_alive(self) -> bool:
-        """Only what knows of processes can tell."""
+        """A subclass that can look at processes overrides this."""
         raise NotImplementedError
 
     def __eq__(self, other: object) -> bool:
@@ -54,14 +54,14 @@ class StoredSession:
 
     @property
     def info(self) -> dict[str, Any]:
-        """`versions`, `platform`, `command`, `variables`, `began`, `seconds`, `confinement` and `lenses`."""
+        """Returns `versions`, `platform`, `command`, `variables`, `began`, `seconds`, `confinement` and `lenses`."""
         body = self._reader.header().body
         keys = ("versions", "platform", "command", "variables", "began", "seconds", "confinement", "lenses")
         return {key: body.get(key) for key in keys}
 
     @property
     def error(self) -> Failure | None:
-        """The exception that ended it."""
+        """Returns the exception that ended it."""
         return codec.structure(Failure, self._reader.header().body.get("error"))
 
     def record(self, number: int) -> Record:
@@ -77,7 +77,7 @@ class StoredSession:
         status: str | None = None,
         last: int | None = None,
     ) -> list[Record]:
-        """The records that match, oldest first; only the newest `last` where that is given."""
+        """Returns the records that match, oldest first. With `last`, it returns only that many of the newest."""
         if status in ("running", "interrupted") and self.status != "running":
             # A dead writer's unfinished rows still say running.
             cut = [

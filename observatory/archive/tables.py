@@ -46,7 +46,7 @@ def check_rows(read: Read) -> None:
 
 
 def _checksums_hold(read: Read, table: str, columns: dict[str, str]) -> bool:
-    """In short reads, so as not to hold up a writer."""
+    """Checks the rows in short reads, so as not to hold up a writer."""
     last, rest = 0, f"FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
     while rows := read(f"SELECT rowid, {_spelt(columns)}, crc {rest}", (last,)):
         ids, contents, checksums = zip(*rows, strict=True)
@@ -60,7 +60,7 @@ def _checksums_hold(read: Read, table: str, columns: dict[str, str]) -> bool:
 
 
 def _spelt(columns: dict[str, str]) -> str:
-    """The bytes that `checksum` sums, which SQLite makes far faster. It gets blobs and text with a zero byte wrong."""
+    """Has SQLite, which is far faster, make the bytes that `checksum` sums. It gets blobs and zero bytes wrong."""
     names = list(columns)[:-1]
     values = (f"ifnull({name}, 'None')" if name in _NULLABLE else name for name in names)
     each_with_a_zero = ", ".join(f"{value}, ''" for value in values)

@@ -57,7 +57,7 @@ class Tail:
 
 
 def rows_in(path: Path, header: str) -> Iterator[Row]:
-    """Up to the first line that is cut short or damaged."""
+    """Yields the rows up to the first line that is cut short or damaged."""
     first, *lines = path.read_bytes().split(b"\n")
     for line in lines[:-1] if first == _mark(header) else ():
         try:

@@ -52,7 +52,7 @@ class Writer:
         return key
 
     def body(self, fields: dict[str, Any]) -> str:
-        """A record's body, with its data moved to a blob if the whole is large."""
+        """Returns a record's body, with its data moved to a blob if the whole is large."""
         text = codec.encode(fields)
         if len(text) <= _INLINE_CHARACTERS or "data" not in fields:
             return text

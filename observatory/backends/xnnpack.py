@@ -50,7 +50,7 @@ class Xnnpack(Backend):
     def precision(self, specs: Specs) -> str:
         return FLOAT32
 
-    def hasten(self) -> None:
+    def skip_needless_work(self) -> None:
         """Its quantizer spends seconds on tracing the same conv-BatchNorm patterns in every `prepare_pt2e`."""
         annotators = sys.modules.get(f"{_PACKAGE}.quantizer.xnnpack_quantizer_utils")
         if annotators and inspect.isfunction(slow := getattr(annotators, "_do_annotate_conv_bn", None)):
@@ -67,7 +67,7 @@ class Xnnpack(Backend):
             importlib.import_module(f"{_PACKAGE}.quantizer.xnnpack_quantizer")
             importlib.import_module("torchao.quantization.pt2e.quantize_pt2e")
             skip_needless_tracing()
-            self.hasten()
+            self.skip_needless_work()
 
     def refusals(self, asker: Any, nodes: Sequence[Any]) -> dict[str, str]:
         handled = getattr(asker, "target_partitioner_configs", {})

@@ -75,7 +75,7 @@ class Backend:
         """Returns the observers, granularities and precisions that its quantizer has for the user's chip."""
         return None
 
-    def hasten(self) -> None:
+    def skip_needless_work(self) -> None:
         """Switches off work that has no bearing on the result. It is called only in a trial's process."""
 
     def warm_up(self, imports: Sequence[str]) -> None:

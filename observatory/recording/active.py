@@ -28,7 +28,7 @@ _inherited: list[Recorder] = []
 
 
 def recorder() -> Recorder | None:
-    """The newest that this thread began, or else the newest of all."""
+    """Returns the newest recorder that this thread began, or else the newest of all."""
     running = recorders[::-1]
     if len(running) > 1:
         thread = threading.get_ident()
@@ -37,7 +37,7 @@ def recorder() -> Recorder | None:
 
 
 def recorder_for_a_call() -> Recorder | None:
-    """As `recorder`, but a child of a recorded process now begins its session."""
+    """Does as `recorder`, but a child of a recorded process now begins its session."""
     if awaited:
         awaited.begin()
     return recorder()

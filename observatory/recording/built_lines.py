@@ -22,7 +22,7 @@ class _Source(NamedTuple):
 
 
 def built_lines(model: Any) -> dict[str, str]:
-    """`file:line` by the path of each layer that a top-level Sequential calls. Where two lines fit, there is none."""
+    """Returns `file:line` by path for the layers of a top-level Sequential. Where two lines fit, there is none."""
     if not _runs_torchs_forward(model):
         return {}
     return _lines_in(model, "", list(_sources_around(model)))
@@ -42,7 +42,7 @@ def _lines_in(sequential: Any, prefix: str, sources: list[_Source]) -> dict[str,
 
 
 def _sources_around(model: Any) -> Iterator[_Source]:
-    """The running code, earlier cells, and the files of the model's classes and of what the user imported."""
+    """Yields the running code, earlier cells, and the files of the model's classes and of what the user imported."""
     texts = {file: text for file, text, _ in users_sources()}
     kinds = (type(module) for module in model.modules())
     imported = (it for it in users_values() if type(it) in (types.ModuleType, types.FunctionType))
@@ -94,7 +94,7 @@ def _find(kind: type, children: dict[str, str], sources: list[_Source]) -> dict[
 
 
 def _constructions(kind: type, tree: ast.AST) -> Iterator[ast.Call]:
-    """The calls that hand a Sequential of this class its layers."""
+    """Yields the calls that hand a Sequential of this class its layers."""
     scopes, callee = [tree], kind.__name__
     if inspect.getmodule(vars(kind).get("__init__")) not in (None, sys.modules["torch.nn.modules.container"]):
         scopes = [
@@ -108,7 +108,7 @@ def _constructions(kind: type, tree: ast.AST) -> Iterator[ast.Call]:
 
 
 def _entries(call: ast.Call) -> dict[str, ast.expr] | None:
-    """The expression of each layer by its name, or None where the call does not spell them out."""
+    """Returns the expression of each layer by its name, or None where the call does not spell them out."""
     if not call.args or any(isinstance(argument, ast.Starred) for argument in call.args):
         return None
     first = call.args[0]

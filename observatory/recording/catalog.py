@@ -75,7 +75,7 @@ def load(name: str) -> type[Lens]:
 
 
 def import_built_in() -> None:
-    """For a process that is about to fork. A third party's lens may start threads, so it is left to the child."""
+    """Imports our lenses before a fork. A third party's lens may start threads, so it is left to the child."""
     for name, point in _entry_points().items():
         if point.module.startswith("observatory.lenses."):
             with contextlib.suppress(Exception):  # The session notes a lens that cannot be imported.
@@ -83,7 +83,7 @@ def import_built_in() -> None:
 
 
 def check_config(config: Config | None) -> dict[str, dict[str, Any]]:
-    """The config with every value in its key's type. Raises on any name or value that is not known."""
+    """Returns the config with every value in its key's type, and raises on a name or value that is not known."""
     if not isinstance(config or {}, Mapping):
         raise ConfigError(f"config is a dict such as {{'adb': {{'enabled': False}}}}, not {config!r}.")
     checked = {}
@@ -111,7 +111,7 @@ def with_environment(config: Config) -> dict[str, dict[str, Any]]:
 
 
 def parse_settings(assignments: list[str]) -> dict[str, dict[str, Any]]:
-    """`LENS.KEY=VALUE` strings as a config."""
+    """Reads `LENS.KEY=VALUE` strings as a config."""
     config: dict[str, dict[str, Any]] = {}
     for assignment in assignments:
         found = re.fullmatch(r"\s*([^.=\s]+)\.([^=\s]+)\s*=(.*)", assignment, re.DOTALL)
@@ -151,5 +151,6 @@ def _typed(key: str, value: Any, default: Any) -> Any:
     except ValueError:
         raise ConfigError(f"{key} is a number, not {value!r}.") from None
     if number != number or (isinstance(default, int) and not number.is_integer()):
-        raise ConfigError(f"{key} is a {'whole ' * isinstance(default, int)}number, not {value!r}.")
+        wanted = "a whole number" if isinstance(default, int) else "a number"
+        raise ConfigError(f"{key} is {wanted}, not {value!r}.")
     return type(default)(number)

@@ -19,7 +19,7 @@ _VARIABLES = ("QNN_SDK_ROOT", "ANDROID_NDK_ROOT", "ANDROID_SERIAL", "OMP_NUM_THR
 
 
 def versions() -> dict[str, str]:
-    """From metadata, so that nothing is imported."""
+    """Reads the versions from metadata, so that nothing is imported."""
     found = {"python": platform.python_version()}
     for package in _PACKAGES:
         try:

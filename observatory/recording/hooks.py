@@ -31,7 +31,7 @@ class Call:
         """Called in place of the function. Only for output that cannot be seen otherwise; keep the contract."""
 
     def argument(self, position: int | None, name: str, default: Any = None) -> Any:
-        """An argument, however it was passed. ExecuTorch's decorators hide many signatures."""
+        """Returns an argument, however it was passed. ExecuTorch's decorators hide many signatures."""
         if position is not None and position < len(self.args):
             return self.args[position]
         return self.kwargs.get(name, default)
@@ -69,7 +69,7 @@ def hook(*targets: str, optional: bool = False) -> Callable[[F], F]:
 
 
 def declared_hooks(lens: type) -> Iterator[tuple[HookTarget, str]]:
-    """Each target of a lens class, with the name of its method."""
+    """Yields each target of a lens class, with the name of its method."""
     for name, member in inspect.getmembers(lens, inspect.isfunction):
         yield from ((target, name) for target in getattr(member, "_targets", ()))
 

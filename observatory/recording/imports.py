@@ -57,6 +57,5 @@ class _NotifyingLoader(wrapt.ObjectProxy):  # type: ignore[type-arg]
             module.__spec__.loader = self.__wrapped__
         earlier = set(sys.modules)
         self.__wrapped__.exec_module(module)
-        self._self_imported(
-            module, [loaded for name, loaded in sys.modules.copy().items() if name not in earlier]
-        )
+        loaded = sys.modules.copy()
+        self._self_imported(module, [loaded[name] for name in loaded.keys() - earlier])

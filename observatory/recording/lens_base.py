@@ -76,27 +76,27 @@ class Lens:
         return ()
 
     def unchecked(self, session: Session) -> Iterable[str]:
-        """What it was meant to check and could not, a sentence for each."""
+        """Yields what it was meant to check and could not, a sentence for each."""
         return ()
 
     def views(self, session: Session) -> Iterable[View]:
-        """The lens's own page in the explorer."""
+        """Yields the lens's own page in the explorer."""
         return ()
 
     def record_views(self, session: Session, record: Record) -> Iterable[View]:
-        """What to show when `record`, which may be another lens's, is selected."""
+        """Yields what to show when `record`, which may be another lens's, is selected."""
         return ()
 
     def metrics(self, session: Session) -> Iterable[Metric]:
-        """What `compare` sets side by side, and `check --baseline` guards."""
+        """Yields what `compare` sets side by side, and `check --baseline` guards."""
         return ()
 
     def scores(self, session: Session) -> Iterable[Score]:
-        """Its figures for the scorecard, which the explorer, `show` and the line under a cell lead with."""
+        """Yields its figures for the scorecard, which the explorer, `show` and the line under a cell lead with."""
         return ()
 
     def spans(self, session: Session) -> Iterable[Span]:
-        """What to add to `observatory trace` beside the records, in seconds after the session began."""
+        """Yields what to add to `observatory trace` beside the records, in seconds after the session began."""
         return ()
 
     def respond(self, session: Session, question: dict[str, Any]) -> View:
@@ -105,21 +105,21 @@ class Lens:
 
     @property
     def session(self) -> Session:
-        """The session that is being recorded, to read what is already in it."""
+        """Returns the session that is being recorded, to read what is already in it."""
         return self._recording().session
 
     @property
     def current(self) -> Step | None:
-        """The innermost step that is open on this thread, whichever lens began it."""
+        """Returns the innermost step that is open on this thread, whichever lens began it."""
         steps = self._recording().open_steps()
         return steps[-1] if steps else None
 
     def inside(self, *kinds: str) -> Step | None:
-        """The innermost open step of one of these kinds."""
+        """Returns the innermost open step of one of these kinds."""
         return next((step for step in reversed(self._recording().open_steps()) if step.kind in kinds), None)
 
     def step(self, stage: str | None, name: str, data: Any = None, *, kind: str | None = None) -> Step:
-        """A record of something that takes time, for a `with` block. Inside another step it joins that one."""
+        """Makes a record of something that takes time, for a `with` block. Inside another step it joins that one."""
         return Step(self._recording(), self.name, stage, name, kind or self.name, data)
 
     def record(self, stage: str | None, name: str, data: Any = None, *, kind: str | None = None) -> Step:
@@ -129,14 +129,14 @@ class Lens:
         return step
 
     def numbered(self, name: str) -> str:
-        """`name #1`, then `name #2`, and so on through the session."""
+        """Returns `name #1`, then `name #2`, and so on through the session."""
         recorder = self._recording()
         with recorder._lock:
             recorder.counters[name] += 1
             return f"{name} #{recorder.counters[name]}"
 
     def maker(self, value: Any) -> int | None:
-        """The id of the record that produced a live object."""
+        """Returns the id of the record that produced a live object."""
         return self._recording().lineage.maker(value)
 
     def attribute(self, value: Any, record: int | None) -> None:
@@ -154,7 +154,7 @@ class Lens:
         self._recording().patches.unwatch(owner, name, hook)
 
     def wrap(self, function: F, hook: Callable[[Call], Hook]) -> F:
-        """A stand-alone hooked `function`, for a callable that is no one's attribute."""
+        """Returns a stand-alone hooked `function`, for a callable that is no one's attribute."""
         recorder = self._recording()
         subscriptions = [recorder.subscription(self, hook)]
         wrapper: F = patches.wrap(function, lambda: subscriptions if recorder.recording else None)
@@ -172,7 +172,7 @@ class Lens:
         return getattr(type(self), method) is not getattr(Lens, method)
 
     def _stored_config(self) -> dict[str, Any]:
-        """Only numbers, flags and text: samples and labels are the user's data."""
+        """Keeps only numbers, flags and text, since samples and labels are the user's data."""
         values = (
             {field.name: getattr(self.config, field.name) for field in dataclasses.fields(self.config)}
             if self.config

@@ -62,7 +62,7 @@ def describe(node: Any) -> Description:
 
 
 def where_of(node: Any) -> Where:
-    """A live node's place in the user's model. A node that a pass inserted takes a neighbour's."""
+    """Returns a live node's place in the user's model. A node that a pass inserted takes a neighbour's."""
     own = describe(node)
     neighbours = map(describe, (*node.users, *node.all_input_nodes))
     placed = own if own.module is not None else next((it for it in neighbours if it.module), own)
@@ -72,7 +72,7 @@ def where_of(node: Any) -> Where:
 
 @functools.lru_cache(maxsize=2048)
 def _operator(target: Any) -> tuple[str, str, dict[str, Any]]:
-    """The name, the role, and every argument's default in the schema's order."""
+    """Returns the name, the role, and every argument's default in the schema's order."""
     if target is operator.getitem:
         return "getitem", "getitem", {"self": None, "index": None}
     name = str(getattr(target, "__name__", type(target).__name__))

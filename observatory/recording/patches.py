@@ -55,7 +55,7 @@ def _subscribers(key: tuple[int, str], begins_a_child_session: bool) -> list[Sub
 
 
 def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) -> Any:
-    """`function`, with whatever hooks `subscribers` gives at the time of each call."""
+    """Returns `function` with whatever hooks `subscribers` gives at the time of each call."""
 
     def dispatch(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # Under `torch.compile` every Python function that is called gets compiled, and a hook cannot be.
@@ -83,7 +83,7 @@ def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) ->
 
 
 def resolve(module: ModuleType, target: HookTarget) -> tuple[Any, str]:
-    """The owner and name of a target. Raises AttributeError if it has moved."""
+    """Returns the owner and name of a target, and raises AttributeError if it has moved."""
     *path, name = target.attribute.split(".")
     owner = functools.reduce(getattr, path, module)
     if not callable(getattr(owner, name)):
@@ -134,7 +134,7 @@ class Patches:
             awaited[:] = [(target, each) for target, each in awaited if not unwanted(each)]
 
     def unresolved(self) -> list[tuple[HookTarget, Subscription]]:
-        """Hooks whose module was never imported."""
+        """Lists the hooks whose module was never imported."""
         return [hook for hooks in self._awaited.values() for hook in hooks]
 
     def close(self) -> None:

@@ -150,7 +150,7 @@ class Recorder:
         return [step for step in open_steps.get() if step._recorder is self]
 
     def place(self, stage: str | None) -> tuple[Step | None, tuple[str, ...], Site | None]:
-        """The parent, region and call site of a step that begins now."""
+        """Returns the parent, region and call site of a step that begins now."""
         if steps := self.open_steps():
             parent = steps[min(len(steps), codec.MAX_DEPTH) - 1]
             return parent, parent.region, parent.site
@@ -224,7 +224,7 @@ class Recorder:
         self._write(lambda writer: writer.log(step.id, start, text))
 
     def announce(self, event: str, step: Step) -> None:
-        """As `guard` would, but a loop of inferences feels a context manager for each lens."""
+        """Tells each listening lens. It does without `guard`, whose cost a loop of inferences would feel."""
         with unhooked():
             for lens in self._listeners[event] if self.recording else ():
                 try:
@@ -343,7 +343,7 @@ class Recorder:
 
 
 def _vanished(module: str) -> bool:
-    """Whether the nearest imported package lacks the next part of the name. Imports nothing."""
+    """Says, without importing anything, whether the nearest imported package lacks the next part of the name."""
     package, _, _ = module.rpartition(".")
     if not package:
         return False

@@ -55,7 +55,7 @@ def display_name(file: str) -> str:
 
 
 def model_line(stack_trace: str) -> Site | None:
-    """The innermost line of the user's model in a stack trace as torch prints it."""
+    """Returns the innermost line of the user's model in a stack trace as torch prints it."""
     found = _innermost(stack_trace)
     # A cell that is run again keeps its file name and gets another number, so the name is not cached.
     return found and Site(display_name(found[0]), *found[1:])
@@ -76,7 +76,7 @@ def _innermost(stack_trace: str) -> tuple[str, int, str, str] | None:
 
 
 def _users_frames() -> Iterator[FrameType]:
-    """Outermost first."""
+    """Yields the frames of the user's own code, outermost first."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
     return (
         frame for frame in reversed(frames) if is_users(frame) and "-packages" not in frame.f_code.co_filename
@@ -84,7 +84,7 @@ def _users_frames() -> Iterator[FrameType]:
 
 
 def variable_holding(fits: Callable[[object], bool]) -> str | None:
-    """What the user's running code calls an object, so that a fix can call it the same."""
+    """Returns what the user's running code calls an object, so that a fix can call it the same."""
     for frame in _users_frames():
         for name, value in list(frame.f_locals.items()):
             if not name.startswith("_") and fits(value):
@@ -93,7 +93,7 @@ def variable_holding(fits: Callable[[object], bool]) -> str | None:
 
 
 def loop_variables() -> str:
-    """What tells this round of the user's `for` loops from the others, such as `name='resnet18'`."""
+    """Returns what tells this round of the user's `for` loops from the others, such as `name='resnet18'`."""
     found: dict[str, str] = {}
     for frame in _users_frames():
         for first, last, names in _loops_in("".join(linecache.getlines(frame.f_code.co_filename))):
@@ -104,7 +104,7 @@ def loop_variables() -> str:
 
 @functools.lru_cache(maxsize=16)
 def _loops_in(text: str) -> list[tuple[int, int, list[str]]]:
-    """The first and last line of each loop, and its variables."""
+    """Returns the first and last line of each loop, and its variables."""
     try:
         loops = [it for it in ast.walk(ast.parse(text)) if isinstance(it, ast.For)]
     except (SyntaxError, ValueError):
@@ -134,13 +134,13 @@ def _label_of(value: object) -> str:
 
 
 def users_values() -> Iterator[object]:
-    """What the variables of the user's running code hold, innermost first."""
+    """Yields what the variables of the user's running code hold, innermost first."""
     for frame in reversed(list(_users_frames())):
         yield from list(frame.f_locals.values())
 
 
 def users_sources() -> Iterator[tuple[str, str, int | None]]:
-    """The name and text of the user's code that is running, with the line reached; then of earlier cells."""
+    """Yields the name, text and line reached of the user's running code, and then of earlier cells."""
     reached = {frame.f_code.co_filename: frame.f_lineno for frame in reversed(list(_users_frames()))}
     shell = _shell()
     cells = shell.compile._filename_map if shell else {}

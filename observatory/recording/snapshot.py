@@ -22,7 +22,7 @@ _UNSAID = "\0"
 
 
 def programs_in(value: Any) -> dict[str, Any]:
-    """The graph modules or ExportedPrograms that `value` is or holds, by method. Empty for anything else."""
+    """Returns the graph modules or ExportedPrograms that `value` is or holds, by method. There may be none."""
     if _fx_graph(value) is not None:  # This comes first, since a module is slow to deny an attribute.
         return {"forward": value}
     for holder in ("_edge_programs", "_execution_programs"):

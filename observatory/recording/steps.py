@@ -66,15 +66,14 @@ class Step:
         open_steps.set(tuple([step for step in open_steps.get() if step is not self]))
         if isinstance(error, Exception):
             if (outcome := lens_code.outcome) and outcome is not self._entered_during:
-                error = outcome[
-                    0
-                ]  # The block spans a call, and ends as that did, whatever its lens raised since.
+                # The block spans a call, and ends as that did, whatever its lens raised since.
+                error = outcome[0]
             else:
                 self._own_failure = lens_code.running
         self.finish(error)
 
     def begin(self) -> None:
-        """For work that does not fit one block. Nothing nests in such a step, and `finish` ends it."""
+        """Begins work that does not fit one block. Nothing nests in such a step, and `finish` ends it."""
         self._timed = True
         self._recorder.announce("on_begin", self)
         self.save()
@@ -89,7 +88,7 @@ class Step:
         return None if self._duration_ns is None else self._duration_ns / 1e9
 
     def took(self, seconds: float, ago: float = 0.0) -> None:
-        """For work that another clock has timed, and that ended `ago` seconds before now."""
+        """Sets the times of work that another clock has timed, and that ended `ago` seconds before now."""
         self._started_ns = time.perf_counter_ns() - int((seconds + ago) * 1e9)
         self._duration_ns = int(seconds * 1e9)
 
@@ -103,10 +102,8 @@ class Step:
         try:
             self.save()
         except Exception:
-            self.data, self.summary = (
-                {},
-                "its data could not be stored",
-            )  # Or it would look as if it never ended.
+            # It is stored without its data, or it would look as if it never ended.
+            self.data, self.summary = {}, "its data could not be stored"
             self.graphs, self.before, self.sources = {}, {}, []
             self.save()
             raise
@@ -131,7 +128,7 @@ class Step:
         self._recorder.log(self, start, text)
 
     def snapshot(self, programs: Any) -> dict[str, Graph]:
-        """The graphs of a module, an ExportedProgram, a program manager or a dict of methods, as they are now."""
+        """Returns the graphs of a module, an ExportedProgram, a program manager or a dict of methods, as they are."""
         return {name: self._recorder.snapshots.take(each) for name, each in programs_in(programs).items()}
 
     def consumes(self, value: Any) -> None:

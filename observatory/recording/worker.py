@@ -82,7 +82,7 @@ def confined(
     fresh: bool = False,
     network: bool = False,
 ) -> Outcome[T]:
-    """As `isolated`, for work that runs the user's code again. It changes no file, and reaches no server or device."""
+    """Runs the user's code again as `isolated` would, where it changes no file and reaches no server or device."""
     return _run(work, Terms(seconds, confinement.available(), network), on_result, fresh)
 
 

@@ -61,7 +61,7 @@ _parents_streams: list[object] = []
 
 
 def scratch() -> str:
-    """This worker's folder, the one place where what it writes really goes. It is removed with the worker."""
+    """Returns the one folder in which this worker really writes. It is removed with the worker."""
     return _scratch
 
 
@@ -76,7 +76,7 @@ def open_the_way_out() -> None:
 
 
 def ask_the_parent(function: Callable[[], Any], seconds: float = math.inf) -> Any:
-    """The `Outcome` of running a function in a process that is not confined, or None if there is no way out."""
+    """Returns the `Outcome` of running a function in a process that is not confined, or None if there is no way out."""
     if _way_out is None:
         return None
     _way_out.send_bytes(pickle.dumps(("outside", (function, seconds))))
@@ -84,7 +84,7 @@ def ask_the_parent(function: Callable[[], Any], seconds: float = math.inf) -> An
 
 
 def serve_task() -> NoReturn:
-    """Is what a fresh process runs."""
+    """Serves the task that a fresh process was started for."""
     kind, handle, terms, packed = pickle.loads(Path(sys.argv[1]).read_bytes())
     terms = replace(terms, stdin=0)
     serve(lambda: fresh_process.unpacked(packed)(), kind(handle), sys.stderr.buffer, terms)

@@ -78,12 +78,12 @@ class Proof:
 
     @property
     def rows(self) -> tuple[Figure, ...]:
-        """Its table of before and after."""
+        """Returns its table of before and after."""
         return self.figures or (Figure("Outcome", self.before, self.after),)
 
     @property
     def remarks(self) -> list[tuple[str, str]]:
-        """What is said under the table, each with its heading."""
+        """Returns what is said under the table, each with its heading."""
         said = (("Price", self.price), ("Proof" if self.label == "proved" else "Not proved", self.scope))
         return [(heading, text) for heading, text in said if text]
 
@@ -165,7 +165,7 @@ class Finding:
 
     @property
     def label(self) -> str:
-        """Whether its fix is "proved", "tried" or "untried"."""
+        """Says whether its fix is "proved", "tried" or "untried"."""
         return self.proof.label if self.proof else "untried"
 
     @property

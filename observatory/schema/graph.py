@@ -45,7 +45,7 @@ class Node(NamedTuple):
     parent: int
     """This is the index of the node whose body holds this one, or -1. A body comes just before that node."""
     handle: int
-    """This is execuTorch's debug handle, or 0."""
+    """This is ExecuTorch's debug handle, or 0."""
 
     @property
     def id(self) -> str:

@@ -58,7 +58,7 @@ class Judgement:
 
     @property
     def reason(self) -> str:
-        """Why it has its label, in a sentence or two."""
+        """Says why it has its label, in a sentence or two."""
         if self.label == "proved":
             place = f", and its program ran on {self.runner}" if self.runner else ""
             return f"The patched model agrees with the original on {self.inputs} inputs{place}."
@@ -69,7 +69,7 @@ class Judgement:
         return f"{self.label.capitalize()}. {self.reason}"
 
     def applied_to(self, tried: Proof) -> Proof | None:
-        """What the evidence of a trial becomes with this verdict. Of a refuted patch none is left."""
+        """Returns what the evidence of a trial becomes with this verdict. Of a refuted patch none is left."""
         if self.label == "refuted":
             return None
         if self.label == "unsettled":

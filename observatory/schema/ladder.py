@@ -228,7 +228,7 @@ class Ladder:
         def line(rung: Rung) -> str:
             sqnr = "reference" if rung is self.rungs[0] else "" if rung.sqnr is None else decibels(rung.sqnr)
             score = "" if rung.score is None else f"  {self.metric} {rung.score:.4g}"
-            dropped = "  dropped" * any(drop.rung == rung.name for drop in self.drops)
+            dropped = "  dropped" if any(drop.rung == rung.name for drop in self.drops) else ""
             return f"  {rung.name:<{width}} {sqnr:>10}{score}{dropped}"
 
         width = max([10, *(len(rung.name) for rung in self.rungs)])

@@ -11,7 +11,7 @@ MISSING_KERNELS = "missing kernels"
 QUANTIZATION_NAMESPACES = ("quantized_decomposed", "torchao")
 
 NO_OUT_VARIANT = re.compile(r"Missing out variants: \{(.*)\}")
-"""This is execuTorch's message. A pass raises it, but its cause lies in what the partitioner left behind."""
+"""This is ExecuTorch's message. A pass raises it, but its cause lies in what the partitioner left behind."""
 
 
 @dataclass

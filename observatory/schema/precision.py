@@ -65,7 +65,7 @@ class Point:
 
     @property
     def pytorch_sqnr(self) -> float:
-        """The SQNR without the backend's own error, as far as that is known."""
+        """Returns the SQNR without the backend's own error, as far as that is known."""
         sqnr = self.sqnr if self.sqnr_in_pytorch is None else self.sqnr_in_pytorch
         return -float("inf") if sqnr is None else rank(sqnr)
 
@@ -112,7 +112,7 @@ class Tradeoff:
 
     @property
     def has_limits(self) -> bool:
-        """Whether there is a target for size or time."""
+        """Says whether there is a target for size or time."""
         return self.most_bytes is not None or self.most_seconds is not None
 
     def is_accurate(self, point: Point) -> bool:
@@ -131,12 +131,12 @@ class Tradeoff:
 
     @property
     def tried(self) -> list[Point]:
-        """The settings that were built and run, and that could be an answer."""
+        """Returns the settings that were built and run, and that could be an answer."""
         return [it for it in self.points if it.role != ESTIMATED and not it.refused]
 
     @property
     def best(self) -> Point | None:
-        """The cheapest that was tried and meets the targets, counting its lines. Or else the one that comes nearest."""
+        """Returns the cheapest tried setting that meets the targets, counting its lines, or else the nearest."""
         if enough := [it for it in self.tried if self.is_met_by(it)]:
             return min(enough, key=lambda it: (_price(it), it.role == THROUGHOUT))
         if accurate := [it for it in self.tried if self.is_accurate(it)]:
@@ -144,7 +144,7 @@ class Tradeoff:
         return max(self.tried, key=lambda it: it.least, default=None)
 
     def _excess(self, point: Point) -> float:
-        """How many times its target the size or the time is, whichever is further off."""
+        """Returns how many times its target the size or the time is, whichever is further off."""
         pairs = (point.size, self.most_bytes), (point.latency, self.most_seconds)
         return max(((figure or 0) / most for figure, most in pairs if most), default=0.0)
 

@@ -82,7 +82,7 @@ class Reduction:
     """This is the source of what remains, if that is short."""
 
     def __str__(self) -> str:
-        remaining = ", ".join(self.ops[:6]) + ", …" * (len(self.ops) > 6)
+        remaining = ", ".join(self.ops[:6]) + (", …" if len(self.ops) > 6 else "")
         lines = [
             f"Reduced {counted(self.started_with, 'operator')} to {len(self.ops)} in "
             f"{counted(len(self.trials), 'trial')}: {remaining}",

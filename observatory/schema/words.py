@@ -32,7 +32,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def times(number: int) -> str:
-    """How often, as "once", "twice" or "3 times"."""
+    """Says how often, as "once", "twice" or "3 times"."""
     return {1: "once", 2: "twice"}.get(number) or counted(number, "time")
 
 

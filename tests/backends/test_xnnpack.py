@@ -41,7 +41,7 @@ def test_patterns_are_traced_once_and_match_as_before(monkeypatch):
     monkeypatch.setattr(annotators, trace.__name__, _get_aten_graph_module_for_pattern)
     monkeypatch.setattr(annotators, "_do_annotate_conv_bn", annotators._do_annotate_conv_bn)
     monkeypatch.setattr(patterns, "_graphs", {})
-    Xnnpack().hasten()
+    Xnnpack().skip_needless_work()
     assert annotated(models[1]) == [] and not traced
     assert [annotated(models[0]) for _ in range(2)] == [expected[0]] * 2
     assert len(traced) == 2, "one pattern for Conv1d, and one for Conv2d"

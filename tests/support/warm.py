@@ -23,7 +23,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.exir import to_edge_transform_and_lower
 
 garbage.collect_seldom()
-Xnnpack().hasten()
+Xnnpack().skip_needless_work()
 skip_needless_tracing()
 
 # A first lowering spends seconds on imports of its own.

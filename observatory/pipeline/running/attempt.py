@@ -45,7 +45,7 @@ from observatory.schema.work import delegated_share
 def prepare_worker(pipeline: Pipeline) -> None:
     skip_needless_tracing()
     for backend in pipeline.backends:
-        backend.hasten()
+        backend.skip_needless_work()
 
 
 def attempt(pipeline: Pipeline, builder: Builder) -> Iterator[Verdict]:
