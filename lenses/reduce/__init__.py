@@ -140,7 +140,7 @@ class ReduceLens(Lens):
         """
         target = Path(folder) if folder is not None else output.free_folder()
         output.check_folder(target)
-        candidates, config = list(self._candidates(finding)), self.config
+        candidates, config = self._candidates(finding), self.config
         slowness = max(
             (slowness_of(self.session.record(it.record)) for it in candidates if it.record), default=1
         )

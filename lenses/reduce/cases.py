@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from observatory.lens import Where
 from observatory.pipeline import Sample
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class FailingCase:
     graphs: dict[str, GraphCopy]
+    examples: dict[str, list[Any]]
+    """Each method was exported with these inputs, and lowered for their layout in memory."""
     calls: list[Sample]
     """The last is the one that goes wrong. Those before it leave the state that it needs."""
     shared: frozenset[str] = frozenset()

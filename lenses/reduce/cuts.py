@@ -26,9 +26,12 @@ class OutsideTensor:
     """When this is False, seeded random values of the same spread stand in for `value`."""
 
     def random_source(self) -> str:
-        if _layout_of(self.value) == torch.channels_last:
-            return f"({self._random_values()}).contiguous(memory_format=torch.channels_last)"
-        return self._random_values()
+        value, source = self.value, self._random_values()
+        if value.is_contiguous():
+            return source
+        if value.is_contiguous(memory_format=torch.channels_last):
+            return f"({source}).contiguous(memory_format=torch.channels_last)"
+        return f"torch.empty_permuted({tuple(value.shape)}, {value.dim_order()}, dtype={value.dtype}).copy_({source})"
 
     def _random_values(self) -> str:
         value, shape = self.value, tuple(self.value.shape)
@@ -114,6 +117,7 @@ def _cut_one(case: FailingCase, interpreter: Interpreter, call: Sample, units: C
     outside = {name for index in kept for name in names_in(statements[index])} - {
         graph.ops[it].id for it in kept
     }
+    examples = dict(zip(graph.inputs, case.examples[call.method], strict=False))
     given: dict[str, OutsideTensor] = {}
     constants: dict[str, Any] = {}
     tensors: set[int] = set()
@@ -127,6 +131,8 @@ def _cut_one(case: FailingCase, interpreter: Interpreter, call: Sample, units: C
             given[op.id] = OutsideTensor(
                 "parameter" if op.id.startswith("p_") else "buffer", _dense(op.target)
             )
+        elif op.id in outside and isinstance(examples.get(index), torch.Tensor):
+            given[op.id] = OutsideTensor(INPUT, laid_out_like(examples[index], value))
         elif op.id in outside:
             given[op.id] = OutsideTensor(INPUT, _dense(value))
         # What follows may be the very operator that fails, and is needed only for the state that it leaves.
@@ -145,10 +151,13 @@ def _cut_one(case: FailingCase, interpreter: Interpreter, call: Sample, units: C
     return Cut(ops, given, [graph.ops[index].id for index in sorted(kept) if is_result(index)], call.method)
 
 
+def laid_out_like(pattern: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Copies the values into a tensor whose dimensions lie in memory in the same order as those of `pattern`."""
+    return torch.empty_permuted(values.shape, pattern.dim_order(), dtype=values.dtype).copy_(values.detach())
+
+
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().clone(memory_format=_layout_of(tensor))
-
-
-def _layout_of(tensor: torch.Tensor) -> torch.memory_format:
-    channels_last = not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
-    return torch.channels_last if channels_last else torch.contiguous_format
+    """A view inside the model becomes contiguous, since its strides in an example could be a fault of their own."""
+    is_channels_last = not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
+    layout = torch.channels_last if is_channels_last else torch.contiguous_format
+    return tensor.detach().clone(memory_format=layout)

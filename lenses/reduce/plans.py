@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from observatory.lens import Ending, Finding, Pipeline, Record, Session, Verdict, pipeline_of
@@ -43,49 +44,51 @@ def plan(
         device = device or (tracker.device if tracker else None)
     test, shows_the_fault = _choose_test(finding, record, predicate, device)
     kept = tracker.copies.by_record if tracker else {}
-    stages = {(it.id, method): kept[it.id]["forward"] for it, method in _exports(family) if it.id in kept}
+    exports = [(export.id, method) for export, method in _exports(family) if export.id in kept]
     pipeline = pipeline_of(session, record)
-    if not stages or pipeline is None:
+    if not (tracker and exports and pipeline):
         raise Irreducible(
             "Its export failed, was not recorded, or is older than those that are kept. There is no graph to cut."
         )
-    graphs: dict[str, Any] = {
-        method: stage.form
-        for (at, method), stage in stages.items()
-        if _became_method(pipeline, at, method, stages)
+    stages = {
+        method: kept[export]["forward"]
+        for export, method in exports
+        if _became_method(pipeline, export, method, exports)
     }
+    graphs: dict[str, Any] = {method: stage.form for method, stage in stages.items()}
+    examples = {method: stage.example or [] for method, stage in stages.items()}
+    case_of = functools.partial(FailingCase, graphs, examples)
     lowering = pipeline if pipeline.lowering and pipeline.lowering.name.startswith("to_edge") else None
-    shared = tracker.shared_buffers(pipeline) if tracker else frozenset()
+    shared = tracker.shared_buffers(pipeline)
     choices = []
-    for (_, method), stage in stages.items():
-        if graphs.get(method) is not stage.form:
-            continue
+    for method in stages:
         prepare = next((it for it in stages_in(pipeline.methods[method]) if it.kind == PREPARE), None)
         if test is not Test.PREDICATE and not (prepare if test is Test.QUANTIZE else lowering):
             raise Irreducible("The calls that led to it were not recorded in a form that can be repeated.")
         experiment = Experiment(LoweringRecipe(prepare, lowering), test, seconds, device, predicate)
-        cases = _recorded_cases(pipeline, method, graphs, shared) if test in (Test.RUN, Test.QUANTIZE) else []
-        cases.insert(_CALLS_TRIED, FailingCase(graphs, [Sample(stage.example or [], method=method)]))
+        recorded = (
+            _recorded_calls(pipeline, method, graphs, shared) if test in (Test.RUN, Test.QUANTIZE) else []
+        )
+        cases = [case_of(calls, shared) for calls in recorded]
+        cases.insert(_CALLS_TRIED, case_of([Sample(examples[method], method=method)]))
         choices += [(case, experiment) for case in cases]
     return ReductionPlan(choices, shows_the_fault)
 
 
-def _became_method(
-    pipeline: Pipeline, export: int, method: str, stages: Mapping[tuple[int, str], object]
-) -> bool:
+def _became_method(pipeline: Pipeline, export: int, method: str, exports: list[tuple[int, str]]) -> bool:
     """Says whether that export became that method. A lowering that exports by itself takes its methods in order."""
     if method not in pipeline.methods:
         return False
     if own := [call.record for call in stages_in(pipeline.methods[method]) if call.kind == EXPORT]:
         return export == own[0]
-    nested = sorted({at for at, _ in stages} - {call.record for call in pipeline.stages})
+    nested = sorted({at for at, _ in exports} - {call.record for call in pipeline.stages})
     waiting = [name for name, given in pipeline.methods.items() if not stages_in(given)]
     return (export, method) in zip(nested, waiting, strict=False)
 
 
-def _recorded_cases(
+def _recorded_calls(
     pipeline: Pipeline, method: str, graphs: dict[str, Any], shared: frozenset[str]
-) -> list[FailingCase]:
+) -> list[list[Sample]]:
     """Some faults show only on what was given to `execute`, and some only after the calls before it."""
     calls = [
         call
@@ -93,7 +96,7 @@ def _recorded_cases(
         if call.method in graphs and graphs[call.method].fits(call.inputs)
     ]
     own = [call for call in calls if call.method == method]
-    cases = [FailingCase(graphs, [call]) for call in (*own[-1:], *own[:-1])[:_CALLS_TRIED]]
+    found = [[call] for call in (*own[-1:], *own[:-1])[:_CALLS_TRIED]]
     if own and (shared or graphs[method].state):
         series = next(each for each in by_instance(calls) if any(call is own[-1] for call in each))
         before = [
@@ -102,8 +105,8 @@ def _recorded_cases(
             if call.inference <= own[-1].inference and (shared or call.method == method)
         ]
         if len(before) > 1:
-            cases.append(FailingCase(graphs, before, shared))
-    return cases
+            found.append(before)
+    return found
 
 
 def _choose_test(

@@ -75,7 +75,7 @@ class Reducer:
 
     def _shrink(self, where: Where) -> None:
         def fails(units: list[str]) -> bool:
-            if len(self.result.trials) >= self._budget.trials or self._budget.seconds_left <= 0:
+            if self._budget.is_spent:
                 raise _BudgetSpent
             return self._still_fails(counted(len(units), "operator"), len(units), self._cutter(units))
 
@@ -167,12 +167,13 @@ class Reducer:
         return is_the_fault(self._try(what, operators, make_cut, is_the_fault))
 
     def _try(
-        self, what: str, operators: int, make_cut: Callable[[], Cut], counts: Callable[[Verdict], bool]
+        self, what: str, operators: int, make_cut: Callable[[], Cut], is_the_fault: Callable[[Verdict], bool]
     ) -> Verdict:
         start = time.monotonic()
+        self._budget.used += 1
         verdict = run_trial(make_cut, self._experiment)
         self.result.trials.append(
-            Trial(what, operators, counts(verdict), in_words(verdict), time.monotonic() - start)
+            Trial(what, operators, is_the_fault(verdict), in_words(verdict), time.monotonic() - start)
         )
         self._step.save()
         say_progress(f"trial {len(self.result.trials)}, {what}: {in_words(verdict)}")

@@ -12,7 +12,7 @@ import torch
 
 from observatory.lens import ObservatoryError, listed
 
-from .cuts import Cut, OutsideTensor
+from .cuts import Cut, OutsideTensor, laid_out_like
 from .experiments import Experiment
 from .statements import Statement
 
@@ -73,9 +73,9 @@ def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Variable]:
         def resize(given: OutsideTensor) -> OutsideTensor:
             value = given.value
             for dim, size in enumerate(value.shape):
-                if size == old and _belongs(name, given, dim, channel):
+                if size == old and _is_varied(name, given, dim, channel):
                     value = value.index_select(dim, torch.arange(new) % old)
-            return replace(given, value=value)
+            return replace(given, value=laid_out_like(given.value, value))
 
         return replace(cut, given={key: resize(given) for key, given in cut.given.items()}), experiment
 
@@ -83,12 +83,12 @@ def _sizes(cut: Cut, experiment: Experiment) -> Iterator[Variable]:
         yield Variable(name, size, _smaller(size, (2, 4)), functools.partial(resized, name, size))
 
 
-def _belongs(variable: str, given: OutsideTensor, dim: int, channel: int) -> bool:
+def _is_varied(variable: str, given: OutsideTensor, dim: int, channel: int) -> bool:
+    """Says whether that dimension of a tensor is one that the variable changes."""
     if given.role == "input":
-        is_channel = dim == channel or given.value.dim() == 1
-        return variable != "output channels" and (
-            given.value.dim() == 1 or is_channel == (variable == "input channels")
-        )
+        if variable == "output channels":
+            return False
+        return given.value.dim() == 1 or (dim == channel) == (variable == "input channels")
     if given.value.dim() == 1:
         return variable != "input size"
     return (variable, dim) in (("output channels", 0), ("input channels", 1))

@@ -8,7 +8,8 @@ import time
 
 import pytest
 import torch
-from executorch.exir import to_edge
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge, to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import PassResult
 from torch import nn
@@ -83,6 +84,18 @@ def test_a_fault_that_only_the_executed_input_shows_is_reduced(session, tmp_path
     method.execute([torch.arange(12)])
     method.execute([torch.arange(12) - 9])
     assert session.reduce(folder=tmp_path / "out", bracket=False).ops == ["aten.remainder.Scalar"]
+
+
+def test_a_fault_that_needs_the_strides_of_the_example_is_reduced(session, tmp_path, unverified):
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh()).eval(), torch.randn(1, 3, 8, 8).transpose(2, 3)
+    edge = to_edge_transform_and_lower(torch.export.export(model, (x,)), partitioner=[XnnpackPartitioner()])
+    load(edge.to_executorch()).execute([x])
+    result = session.reduce(folder=tmp_path / "out", bracket=False)
+
+    assert result.ops == ["aten.conv2d.default"] and not result.holds_user_data
+    script = {"__name__": "repro"}
+    exec(result.script, script)
+    assert script["example"]()[0].stride() == x.stride() and script["attempt"]()
 
 
 def test_the_findings_operator_is_tried_first_though_it_is_in_no_module(session, tmp_path, unverified):
