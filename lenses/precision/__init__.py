@@ -31,9 +31,6 @@ if TYPE_CHECKING:
     from .answers import Recommendation
     from .search import PrecisionSearch
 
-_SENSITIVITY = "sensitivity"
-"""This is a kind of record that only archives of earlier releases have."""
-
 
 class PrecisionLens(Lens):
     """Searches for a quantization that meets targets for accuracy, size and time. It runs only when it is asked to."""
@@ -147,8 +144,6 @@ class PrecisionLens(Lens):
             yield from views.tradeoff_views(record)
         elif record.kind == SETTING:
             yield from views.setting_views(record)
-        elif record.kind == _SENSITIVITY:
-            yield from views.sensitivity_views(record)
 
 
 class _Progress:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 
 from observatory.lens import (
@@ -121,19 +120,6 @@ def _settings_table(result: Tradeoff, links: dict[int, Link]) -> Table:
         note=f"{note}An estimate was run in PyTorch, and not lowered. Choose a row, or a point of a chart, for its "
         "code and its layers.",
     )
-
-
-def sensitivity_views(record: Record) -> Iterator[View]:
-    """Shows an archive of an earlier release, which kept the layers' figures in a record of their own."""
-    yield Table(
-        "Sensitivity",
-        ["layer", "weights, dB", "activations, dB", "both, dB"],
-        [[it["name"], it["weights"], it["activations"], it["both"]] for it in record.data["costs"]],
-        note="The output's SQNR when only that layer is quantized.",
-    )
-    if setting := record.data["setting"]:
-        yield Code("Setting", setting)
-    yield Code("Data", json.dumps(record.data, indent=2))
 
 
 def setting_views(record: Record) -> Iterator[View]:

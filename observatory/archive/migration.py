@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from observatory.schema.ladder import LADDER
+from observatory.schema.views import Code, Table, View
 
 Call = tuple[int, str, dict[str, Any]]
 """The id, kind and body of a record that has no parent."""
@@ -41,3 +42,18 @@ def record_data(lens: str, kind: str, data: Any) -> Any:
         omissions = [why for why in data.get("skipped", ()) if re.search(" (was|were) not | stopped: ", why)]
         return {**data, "omissions": omissions}
     return data
+
+
+def views_of_a_retired_kind(lens: str, kind: str, data: Any) -> list[View]:
+    """Shows a kind of record that no lens knows any more, as its release did."""
+    if (lens, kind) != ("precision", "sensitivity"):
+        return []
+    # It lacks each setting's cost and levels, so as a `tradeoff` it would show figures that nobody measured.
+    try:
+        rows = [[it["name"], it["weights"], it["activations"], it["both"]] for it in data["costs"]]
+        setting = data["setting"]
+    except (KeyError, TypeError):  # A damaged record is still shown as raw data.
+        return []
+    columns = ["layer", "weights, dB", "activations, dB", "both, dB"]
+    table = Table("Sensitivity", columns, rows, note="The output's SQNR when only that layer is quantized.")
+    return [table, Code("Setting", setting)] if setting else [table]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from observatory.analysis.failures import error_line
+from observatory.archive import migration
 from observatory.archive.records import Record
 from observatory.schema import words
 from observatory.schema.views import Code, Facts, Link, Log, Span, Timeline, View
@@ -87,6 +88,7 @@ def exception_view(record: Record) -> Iterator[View]:
 def raw_views(record: Record) -> Iterator[View]:
     """For a record whose lens has no view of it."""
     data = record.data
+    yield from migration.views_of_a_retired_kind(record.lens, record.kind, data)
     if isinstance(data, dict) and all(len(str(value)) < 200 for value in data.values()):
         if data:
             yield Facts("Data", {name: _joined_if_sentences(value) for name, value in data.items()})

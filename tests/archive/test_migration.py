@@ -4,6 +4,7 @@ import observatory
 from observatory.recording.recorder import Recorder
 from observatory.recording.steps import Step
 from observatory.schema.ladder import Ladder
+from observatory.views.source import record_views
 from tests.support import toy
 
 
@@ -28,3 +29,12 @@ def test_what_an_early_ladder_left_unchecked_is_told_from_its_remarks(tmp_path):
             Step(session._recorder, "accuracy", "edge", "ladder", "ladder", data).finish()
     first, second = (record.read(Ladder) for record in session.records)
     assert (first.omissions, second.omissions) == (skipped[:1], [])
+
+
+def test_a_sensitivity_record_is_shown_as_it_was_and_a_damaged_one_as_raw_data(tmp_path):
+    early = {"costs": [{"name": "head", "weights": 9.0, "activations": None, "both": 9.0}], "setting": "pass"}
+    with toy.alone(tmp_path / "run.obs") as session:
+        for data in (early, {"costs": [1]}):
+            Step(session._recorder, "precision", "quantization", "sensitivity", "sensitivity", data).finish()
+    whole, damaged = ([view.title for view in record_views(session, it.id)] for it in session.records)
+    assert (whole, damaged) == (["Sensitivity", "Setting", "Data", "Record"], ["Data", "Record"])
