@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from observatory.lens import Pipeline
-from observatory.patching.fixes import Account, Fix, fix_for
+from observatory.patching.fixes import Fix, fix_for
 from observatory.pipeline.editing import Change
 from observatory.schema.cures import Cure, Investigation
+from observatory.schema.judgements import Account
 from observatory.schema.precision import Tradeoff
 
 from . import words

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from observatory.analysis.asking import ask
-from observatory.analysis.layers import changed_rows, newest_layers
+from observatory.analysis.layer_changes import changed_rows
+from observatory.analysis.layers import newest_layers
 from observatory.analysis.readable import ReadableSession
 from observatory.analysis.stages import paired_stages, parting_of, pass_order, stage_table
 from observatory.archive.records import Record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import cast
 
 from observatory.analysis.log_levels import level_of
@@ -64,7 +65,11 @@ def error_line(record: Record) -> str:
     findings = cast("ReadableSession", record._session)._findings()
     if line := next((it.log_line for it in findings if it.record == record.id and it.log_line), None):
         return line
-    return next((line.strip() for line in log.splitlines()[-_LINES_READ:] if level_of(line) == "E"), "")
+    return next(errors_in(log), "")
+
+
+def errors_in(log: str) -> Iterator[str]:
+    return (line.strip() for line in log.splitlines()[-_LINES_READ:] if level_of(line) == "E")
 
 
 def cause_of(record: Record) -> str:

@@ -153,7 +153,7 @@ def is_harmless(line: str) -> bool:
 
 
 def level_of(line: str) -> str:
-    """Returns e, W, I or D, for a line of ExecuTorch's log, QNN's or logcat."""
+    """Returns E, W, I or D, for a line of ExecuTorch's log, QNN's or logcat."""
     if is_harmless(line):
         return "I"
     return parse_line(line).level.replace("F", "E") or ("E" if _SOUNDS_LIKE_AN_ERROR.search(line) else "I")

@@ -16,9 +16,12 @@ _GAPS_IN_THE_RECORDING = frozenset(
 
 
 def unchecked(session: ReadableSession) -> list[str]:
-    return list(
-        dict.fromkeys(reason for reasons in unchecked_by_lens(session).values() for reason in reasons)
-    )
+    return list(dict.fromkeys(every_gap(session)))
+
+
+def every_gap(session: ReadableSession) -> list[str]:
+    """Returns the reasons with their repeats, since the same words may be said of several records."""
+    return [reason for reasons in unchecked_by_lens(session).values() for reason in reasons]
 
 
 def unchecked_by_lens(session: ReadableSession) -> dict[str, list[str]]:
@@ -28,7 +31,7 @@ def unchecked_by_lens(session: ReadableSession) -> dict[str, list[str]]:
     present = without_history(session)
     for name, lens in session._lenses().items():
         failed = functools.partial(_could_not_tell, name)
-        reasons[name] = list(ask(functools.partial(lens.unchecked, present), str, failed))
+        reasons[name] = ask(functools.partial(lens.unchecked, present), str, failed)
     return reasons
 
 

@@ -30,8 +30,7 @@ def benchmark(options: argparse.Namespace) -> int:
         out, findings = terminal.console(), session.findings
         terminal.print_views(out, [Facts(f"Benchmark of {result.method}", result.summary())])
         terminal.print_findings(out, findings)
-        for reason in session.unchecked:
-            out.print(f"not checked: {reason}", style="yellow", soft_wrap=True, markup=False)
+        terminal.print_unchecked(out, session.unchecked)
     if options.output:
         print("Wrote", options.output)
     return int(any(finding.severity != "note" for finding in findings))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import functools
 import os
 import sys
@@ -71,13 +70,11 @@ def fix(options: argparse.Namespace) -> int:
 def _target_in(options: argparse.Namespace) -> Target:
     """The script may change its folder, so files are named in full."""
     figures = options.target_db, options.target_top1, options.target_mb, options.target_ms
-    for file in (it for it in (options.runner, *options.push) if it and not os.path.exists(it)):
-        raise ObservatoryError(f"Cannot open {file}: No such file or directory.")
-    runner, files = (
-        options.runner and os.path.abspath(options.runner),
-        tuple(map(os.path.abspath, options.push)),
-    )
-    return Target(*figures, options.serial, runner, files)
+    for file in (options.runner, *options.push):
+        if file and not os.path.exists(file):
+            raise ObservatoryError(f"Cannot open {file}: No such file or directory.")
+    runner = options.runner and os.path.abspath(options.runner)
+    return Target(*figures, options.serial, runner, tuple(map(os.path.abspath, options.push)))
 
 
 def _hand_over(best: _Judged, is_to_be_applied: bool) -> int:
@@ -154,8 +151,10 @@ class _Fixer:
             sys.stderr.write("".join(self.original.log.splitlines(True)[-_LINES_OF_OUTPUT:]))
             say(f"the script {seen.ending}, which is in no recorded call.")
         # A search for targets has given its verdict already.
-        has_no_cure = first is not None and first.finding is not None and not (first.proof or self.target)
-        say(f"no patch was proved. {first.verdict if first is not None and has_no_cure else ''}")
+        if first is not None and first.finding is not None and not (first.proof or self.target):
+            say(f"no patch was proved. {first.verdict}")
+        else:
+            say("no patch was proved.")
         return NO_CURE
 
 
@@ -232,13 +231,8 @@ def _print_diff(files: Files) -> None:
     if top != here:
         say(f"the diff's paths start at {top}.")
     sys.stdout.flush()
-    try:
-        os.chdir(top)
-        sys.stdout.buffer.writelines(file.diff_bytes for file in files.values())
-        sys.stdout.flush()
-    finally:
-        with contextlib.suppress(OSError):
-            os.chdir(here)
+    sys.stdout.buffer.writelines(file.diff_bytes(str(top)) for file in files.values())
+    sys.stdout.flush()
 
 
 def _apply(files: Files) -> int:

@@ -26,10 +26,10 @@ from observatory.lens_code import lens_code
 from observatory.pipeline.places import is_the_users_file
 
 _EXPORTERS = ("executorch", "optimum")
-"""Libraries with modules that export a model when they are run."""
+"""These libraries have modules that export a model when they are run."""
 _NEEDS_A_SHELL = re.compile(r"[;&|<>()$`*?~#\n]")
 _READ_AT_START = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHASHSEED", "PYTHONOPTIMIZE")
-"""Variables that have no effect on a process which is already running."""
+"""These variables have no effect on a process which is already running."""
 _REPLAY = 'cat "$1/out"; cat "$1/err" >&2; exit "$2"'
 
 

@@ -20,7 +20,8 @@ def from_a_diff(diff: Path, home: Path) -> tuple[Revision, Revision]:
         content = diff.read_bytes()
     except OSError as error:
         raise ObservatoryError(f"Cannot open {diff}: {error.strerror}.") from None
-    content += b"" if content.endswith(b"\n") else b"\n"
+    if not content.endswith(b"\n"):
+        content += b"\n"
     roots = dict.fromkeys(filter(None, (Path.cwd(), repository_of(home), home)))
     refusals = []
     # A diff that was written by hand often has its line counts wrong, but recounting misreads one of several files.

@@ -43,20 +43,20 @@ def continue_in_child(ended: Ended) -> None:
 
 
 def _wait(child: int, awaited: set[signal.Signals]) -> int:
-    witness = _Witness(child)
+    bystander = _Bystander(child)
     try:
         while not (reaped := os.waitpid(child, os.WNOHANG))[0]:
             number = signal.sigwait(awaited)
-            if number != signal.SIGCHLD and not witness.also_got(number):
+            if number != signal.SIGCHLD and not bystander.also_got(number):
                 os.kill(child, number)
     finally:
-        witness.dismiss()
+        bystander.dismiss()
     for number in signal.sigpending() & awaited:  # Those that came with the child's end were meant for it.
         signal.sigwait([number])
     return os.waitstatus_to_exitcode(reaped[1])
 
 
-class _Witness:
+class _Bystander:
     """This is an idle member of the process group. What it gets too, such as Ctrl-C, the child has already had.
 
     It also kills the child when the waiting process is killed, which is the one signal that cannot be passed on.

@@ -14,7 +14,7 @@ from observatory.sessions import Archive
 
 
 def earlier_archives(ours: Collection[Path]) -> Iterator[Archive]:
-    """Those that can be read and have records, newest first."""
+    """Yields those that can be read and have records, newest first."""
     for path in sorted(set(default_folder().glob("*.obs")) - set(ours), key=os.path.getmtime, reverse=True):
         try:
             archive = Archive(path)
@@ -25,7 +25,7 @@ def earlier_archives(ours: Collection[Path]) -> Iterator[Archive]:
 
 
 def last_crash(ours: Collection[Path]) -> tuple[Archive, Finding] | None:
-    """The newest archive that is no longer written to, if its process died during a recorded call."""
+    """Returns the newest archive that is no longer written to, if its process died during a recorded call."""
     for archive in earlier_archives(ours):
         if any(session.status == "running" for session in archive):
             continue  # Another notebook's.

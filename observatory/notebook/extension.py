@@ -38,7 +38,7 @@ class _Observe:
             raise UsageError(str(error)) from None
 
     def __call__(self, line: str, cell: str) -> None:
-        """Reached where another cell magic follows, or through `run_cell_magic`."""
+        """This is reached where another cell magic follows, or through `run_cell_magic`."""
         self.begin(line)
         self.kernel.end_observing(self.kernel.shell.run_cell(cell))
 

@@ -5,27 +5,26 @@ from __future__ import annotations
 from observatory.errors import ObservatoryError
 from observatory.schema.words import listed
 from observatory.sessions import Session
-from observatory.views.corrections import show_correction
 
 _KEYWORDS = {f"--target-{name}": f"target_{name}" for name in ("db", "top1", "mb", "ms")}
 
 
 def show_corrections(session: Session) -> None:
-    """Under the findings that a cell drew, the corrected cells. They hold the user's code, so no archive has them."""
+    """Shows the corrected cells under a cell's findings. They hold the user's code, so no archive has them."""
     fixes = getattr(session._lenses().get("cures"), "new_fixes", [])
     while fixes:
-        show_correction(fixes.pop(0), with_verdict=False)
+        fixes.pop(0)._show(with_verdict=False)
 
 
 def fix_of(session: Session, arguments: str) -> object:
-    """What `%observatory fix` shows."""
+    """Returns what `%observatory fix` shows."""
     if not hasattr(session, "fix"):
         raise ObservatoryError("The lens that tries cures is switched off.")
     return session.fix(**_targets_in(arguments))
 
 
 def _targets_in(arguments: str) -> dict[str, float]:
-    """As keywords of `session.fix`. A number by itself is an SQNR."""
+    """Returns them as keywords of `session.fix`. A number by itself is an SQNR."""
     words = arguments.replace("=", " ").split()
     if len(words) % 2:
         words.insert(0, "--target-db")

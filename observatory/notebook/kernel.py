@@ -31,7 +31,7 @@ from observatory.views.summary import QUIET_STYLE, escaped, findings_html, prose
 
 _FINDINGS_SHOWN = 3
 _OUTPUTS_OF_A_FAILURE = 4
-"""At most: the findings, the explorer of `%%observe`, the diff and its buttons."""
+"""A failed cell shows at most the findings, the explorer of `%%observe`, the diff and its buttons."""
 _SESSIONS_KEPT = 50
 # A failing export prints its partial graph to stderr before it raises, too early for a place to be kept above it.
 _STDERR_LAST = (
@@ -47,7 +47,7 @@ _STDERR_LAST = (
 
 @dataclass
 class _Told:
-    """What the lines after earlier cells have said of a session."""
+    """This is what the lines after earlier cells have said of a session."""
 
     records: int = 0
     findings: set[tuple[str, int | None, Where]] = field(default_factory=set)
@@ -61,7 +61,7 @@ class Kernel:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.sessions: list[Session] = []
-        """The newest that began since the extension was loaded, those of `observatory.session` included."""
+        """These are the newest since the extension was loaded, those of `observatory.session` included."""
         self._path = api.default_path()
         self._observed: Session | None = None
         self._cells_running = 0
@@ -122,7 +122,7 @@ class Kernel:
         return session
 
     def newest(self) -> Session:
-        """The notebook's own session; if that is empty, the last one since that recorded something."""
+        """Returns the notebook's own session or, if that is empty, the last one since that recorded something."""
         later = self.sessions[self.sessions.index(self._main) + 1 :]
         return next((session for session in (self._main, *later[::-1]) if session.count()), self._main)
 
@@ -253,5 +253,5 @@ def say(line: str, findings: Sequence[Finding] = (), asides: Sequence[str] = ())
 
 
 def shown_path(path: Path) -> str:
-    """Relative where it can be, so that a shared notebook does not give away the user's folders."""
+    """The path is relative where it can be, so that a shared notebook does not give away the user's folders."""
     return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)

@@ -10,7 +10,7 @@ from typing import Any
 from observatory import confinement
 from observatory.errors import ObservatoryError
 from observatory.notebook.project import CellsProject
-from observatory.notebook.ran_cells import RanCell, RanCells, count_of, with_new_cells_in_place
+from observatory.notebook.ran_cells import RanCell, RanCells, with_new_cells_in_place
 from observatory.patching.fixes import Fix, Rerun
 from observatory.patching.patches import FilePatch
 from observatory.pipeline.keeping.kept import pipeline_of
@@ -29,19 +29,19 @@ _ASKED_FOR_SECONDS = 3600.0
 
 
 @dataclass
-class _Fault:
-    """The notebook as it was when a cell drew a finding."""
+class _FaultyNotebook:
+    """This is the notebook as it was when a cell drew a finding."""
 
     finding: Finding
     cells: list[RanCell]
     first: int
-    """The index of the first cell that had a part in the faulty pipeline."""
+    """This is the index of the first cell that had a part in the faulty pipeline."""
     config: catalog.Config
 
 
 @dataclass
 class _Case:
-    """The cells to run, each in its old and its new form. One that is absent on a side is None there."""
+    """These are the cells to run, each in its old and its new form. One that is absent on a side is None there."""
 
     cells: list[tuple[RanCell | None, RanCell]]
     first: int
@@ -62,7 +62,7 @@ class _Case:
 
     @property
     def starts(self) -> list[int]:
-        """Where to begin. Later cells may have changed what earlier ones made, and then only the top will do."""
+        """Returns where to begin. If later cells have changed what earlier ones made, only the top will do."""
         changed = (at for at, (was, now) in enumerate(self.cells) if was is None or was.source != now.source)
         return list(dict.fromkeys((0 if self.files else min(self.first, *changed, len(self.cells)), 0)))
 
@@ -71,7 +71,7 @@ class Prover:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self.ran = RanCells()
-        self._fault: _Fault | None = None
+        self._fault: _FaultyNotebook | None = None
 
     def note_fault(self, session: Session, finding: Finding, is_the_only_one: bool) -> None:
         """An edited cell that goes wrong in a new way is a try at the old fault, which is still the baseline."""
@@ -79,7 +79,7 @@ class Prover:
         if session._recorder and (self._fault is None or (self.ran.is_new and is_the_only_one)):
             cells = self._standing_cells()
             first = _span(cells, pipeline_of(session, finding))[0]
-            self._fault = _Fault(finding, cells, first, session._recorder.config)
+            self._fault = _FaultyNotebook(finding, cells, first, session._recorder.config)
 
     def prove_edits(self) -> Ruling:
         """Judges the cells that were edited and run since the fault."""
@@ -87,9 +87,9 @@ class Prover:
             raise ObservatoryError("No cell has drawn a warning or an error, so there is no fix to prove.")
         if why := _cannot_prove():
             raise ObservatoryError(why)
-        then, since = {it.key: it for it in fault.cells}, count_of(max(fault.cells, key=count_of))
+        then, since = {it.key: it for it in fault.cells}, max(it.count for it in fault.cells)
         code = [it for it in self.ran.cells if it is not self.ran.current and not _is_only_magics(it.source)]
-        kept = [it for it in code if it.key in then or (count_of(it) > since and not it.failed)]
+        kept = [it for it in code if it.key in then or (it.count > since and not it.failed)]
         case = _Case(
             [(then.get(it.key), it) for it in with_new_cells_in_place(fault.cells, kept)], fault.first
         )
@@ -134,7 +134,7 @@ class Prover:
         first, last = _span(cells, pipeline)
         last = max(last, *(cells.index(it) for it in corrected), 0)
         pairs = [
-            (it, RanCell(it.key, it.id, it.name, corrected.get(it, it.source))) for it in cells[: last + 1]
+            (it, RanCell(it.key, it.id, it.count, corrected.get(it, it.source))) for it in cells[: last + 1]
         ]
         return _Case(list(pairs), first, [it for it in files if not it.is_cell])
 
@@ -187,7 +187,7 @@ def _unsettled(why: str) -> Ruling:
 
 
 def _span(cells: Sequence[RanCell], pipeline: Pipeline | None) -> tuple[int, int]:
-    """The indexes of the first and the last cell that made a call of a pipeline."""
+    """Returns the indexes of the first and the last cell that made a call of a pipeline."""
     sites = [pipeline.loading.site, *(it.site for it in pipeline.inferences)] if pipeline else []
     places = [*(it.place for it in (pipeline.calls() if pipeline else ())), *(it.place for it in sites if it)]
     names = {display_name(place.frames[-1].file) for place in places if place}

@@ -17,11 +17,16 @@ class RanCell:
     key: int
     """It stays the same when the cell is edited."""
     id: str | None
-    name: str
+    count: int
+    """This is the number in the prompt of its newest run."""
     source: str
     failed: bool = False
     is_faulty: bool = False
-    """Whether it, or an earlier form of it, drew a warning or an error."""
+    """This says whether it, or an earlier form of it, drew a warning or an error."""
+
+    @property
+    def name(self) -> str:
+        return f"Cell In[{self.count}]"
 
 
 class RanCells:
@@ -29,13 +34,13 @@ class RanCells:
         self.cells: list[RanCell] = []
         self.current: RanCell | None = None
         self.is_new = False
-        """Whether the current cell has run for the first time."""
+        """This says whether the current cell has run for the first time."""
 
     def began(self, cell_id: str | None, count: int, source: str) -> None:
         earlier = self._earlier_form_of(cell_id, source)
         self.is_new = earlier is None
         key, is_faulty = (earlier.key, earlier.is_faulty) if earlier else (count, False)
-        self.current = RanCell(key, cell_id, f"Cell In[{count}]", source, is_faulty=is_faulty)
+        self.current = RanCell(key, cell_id, count, source, is_faulty=is_faulty)
         self.cells = [self.current if it is earlier else it for it in self.cells]
         if earlier is None:
             self.cells.append(self.current)
@@ -69,10 +74,6 @@ def with_new_cells_in_place(then: Sequence[RanCell], now: Iterable[RanCell]) -> 
     known = {it.key for it in then}
     ordered = [it for it in now if it.key in known]
     for cell in (it for it in now if it.key not in known):
-        later = (at for at, it in enumerate(ordered) if it.key in known and count_of(it) > count_of(cell))
+        later = (at for at, it in enumerate(ordered) if it.key in known and it.count > cell.count)
         ordered.insert(next(later, len(ordered)), cell)
     return ordered
-
-
-def count_of(cell: RanCell) -> int:
-    return int(cell.name.removeprefix("Cell In[").removesuffix("]"))

@@ -50,7 +50,7 @@ class Variables:
 
 
 def _torch_objects(namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """By variable, and one level into lists and dicts. To look at any other object could run the user's code."""
+    """Looks only one level into lists and dicts, since to look into any other object could run the user's code."""
     for name, value in list(namespace.items()):
         if name.startswith("_") or name == "Out":  # IPython keeps every result.
             continue
@@ -61,6 +61,6 @@ def _torch_objects(namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _models(call: Record) -> set[str]:
-    """The classes that it began with. To use a variable again for another model replaces nothing."""
+    """Returns the classes that it began with. To use a variable again for another model replaces nothing."""
     exports = (it for it in (call, *call.lineage()) if it.kind == EXPORT and not it.sources)
     return {export.data.get("model", "") for export in exports}

@@ -1,4 +1,4 @@
-"""The one way in which Python source is changed: steps are gathered for its nodes, and then made all at once."""
+"""The one way in which Python source is changed: transforms are gathered for its nodes, and then made all at once."""
 
 from __future__ import annotations
 
@@ -12,28 +12,28 @@ import libcst as cst
 from observatory.patching import syntax
 from observatory.patching.sources import Source, name_of
 
-Step = Callable[[Any], Any]
+Transform = Callable[[Any], Any]
 """It takes a node with the changes inside it made, and returns what stands in its place."""
 
 
 class Editor:
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._steps: defaultdict[cst.CSTNode, dict[object, Step]] = defaultdict(dict)
+        self._transforms: defaultdict[cst.CSTNode, dict[object, Transform]] = defaultdict(dict)
         self._before: defaultdict[cst.CSTNode, list[cst.BaseStatement]] = defaultdict(list)
         self._after: defaultdict[cst.CSTNode, list[cst.BaseStatement]] = defaultdict(list)
         self._imports: dict[str, None] = {}
         self._definitions: dict[str, None] = {}
         self._names = set(source.words)
 
-    def change(self, node: cst.CSTNode, step: Step, key: object = None) -> None:
-        """Of the steps for a node that have the same key, only one is made."""
-        self._steps[node][key or step] = step
+    def change(self, node: cst.CSTNode, transform: Transform, key: object = None) -> None:
+        """Of the transforms for a node that have the same key, only one is made."""
+        self._transforms[node][key or transform] = transform
 
     def insert(
         self, new: Sequence[cst.BaseStatement], beside: cst.BaseStatement, after: bool = False
     ) -> None:
-        """A step for a node inside that statement may call this too."""
+        """A transform for a node inside that statement may call this too."""
         known = (self._after if after else self._before)[beside]
         known += [it for it in new if not any(it.deep_equals(other) for other in known)]
 
@@ -56,8 +56,8 @@ class Editor:
         return any(syntax.means_the_same(self.source.text(it), definition) for it in known)
 
     def _leave(self, original: Any, updated: Any) -> Any:
-        for step in self._steps.get(original, {}).values():
-            updated = step(updated)
+        for transform in self._transforms.get(original, {}).values():
+            updated = transform(updated)
         if _has_become_idle(original, updated):
             return cst.RemoveFromParent()
         before, after = self._before.get(original, []), self._after.get(original, [])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +11,10 @@ from observatory.pipeline.editing.changes import Change
 from observatory.pipeline.pipeline import Pipeline
 from observatory.pipeline.samples import Sample
 from observatory.schema.cures import Investigation
-from observatory.schema.findings import Figure, Finding, Proof
-from observatory.schema.judgements import Judgement
+from observatory.schema.findings import Finding, Proof
+from observatory.schema.judgements import Account, Judgement
 from observatory.schema.printable import printable
-from observatory.schema.words import counted, fenced
+from observatory.schema.words import counted, fenced, listed
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Rerun:
     """This is a cell that has to be run again for a patch to take effect."""
 
     id: str | None
-    """Jupyter's, where the front end has sent one."""
+    """This is Jupyter's id, where the front end has sent one."""
     name: str
     source: str
     is_corrected: bool = False
@@ -41,21 +41,6 @@ class Refutation:
     """These are the calls that showed the patch to be wrong."""
 
 
-@dataclass(frozen=True)
-class Account:
-    """This is a verdict in its parts: a headline, a table of before and after, and remarks with their headings."""
-
-    headline: str
-    figures: Sequence[Figure] = ()
-    remarks: Sequence[tuple[str, str]] = ()
-
-    def __str__(self) -> str:
-        names = max((len(it.name) for it in self.figures), default=0)
-        befores = max((len(it.before) for it in self.figures), default=0)
-        rows = (f"    {it.name:<{names}}  {it.before:>{befores}} → {it.after}" for it in self.figures)
-        return "\n".join((self.headline, *rows, *(f"  {heading}: {text}" for heading, text in self.remarks)))
-
-
 @dataclass(repr=False)
 class Fix:
     """It is false where no cure was found. It changes none of the user's files and runs none of their cells."""
@@ -63,7 +48,7 @@ class Fix:
     finding: Finding | None
     investigation: Investigation | None = None
     patches: list[Patch] = field(default_factory=list)
-    """Ways to make the cure's change, the better first."""
+    """These are the ways to make the cure's change, the better first."""
     reruns: list[Rerun] = field(default_factory=list)
     """In a notebook, these are the cells that the proof ran, and that the user has to run in this order."""
     targets: dict[str, Any] = field(default_factory=dict)
@@ -85,7 +70,7 @@ class Fix:
 
     @property
     def supposes(self) -> str:
-        """If the cure is a guess about the user's data, what the user must supply."""
+        """If the cure is a guess about the user's data, this says what the user must supply."""
         return self.investigation.cure.supposes if self.investigation and self.investigation.cure else ""
 
     def refuted_by(self, why: str, calls: Sequence[Sample]) -> Refutation:
@@ -132,9 +117,33 @@ class Fix:
         return printable(f"{self.verdict}\n{self._listing}".strip())
 
     def _ipython_display_(self) -> None:
+        self._show(with_verdict=True)
+
+    def _show(self, with_verdict: bool) -> None:
+        """The verdict is left out where the finding above has just given it."""
         from observatory.views.corrections import show_correction
 
-        show_correction(self)
+        account, text = (self._account, repr(self)) if with_verdict else (None, self.diff)
+        show_correction(account, self._listing, text, self._cells_to_run(), list(self._left_to_the_user()))
+
+    def _cells_to_run(self) -> list[dict[str, str | None]]:
+        """Where no proof has told which cells must run again, they are at least the corrected ones."""
+        if not self.cells:
+            return []
+        before = {it.name: it.before.decode(it.encoding).strip("\n") for it in self.patches[0].files}
+        reruns = self.reruns or [Rerun(None, name, source) for name, source in self.cells.items()]
+        return [
+            {"id": it.id, "name": it.name, "before": before.get(it.name, it.source), "after": it.source}
+            for it in reruns
+        ]
+
+    def _left_to_the_user(self) -> Iterator[str]:
+        if not self.cells:
+            return
+        if files := [it.name for it in self.patches[0].files if not it.is_cell]:
+            yield f"The buttons change only cells. First make the change in {listed(files)}, and import that again."
+        if not self.reruns:
+            yield "After the corrected cells, run those that use their results again."
 
 
 def fix_for(finding: Finding, result: Investigation, change: Change, pipeline: Pipeline) -> Fix:
@@ -152,6 +161,6 @@ def fix_for(finding: Finding, result: Investigation, change: Change, pipeline: P
         if change:
             result.cure.fix += f" There is no patch: {why}."
         return Fix(finding, result)
-    if statements := [statement for file in patches[0].files for statement in file.new_statements()]:
+    if statements := [statement for file in patches[0].files for statement in file.statements]:
         result.cure.fix += "\n" + fenced("\n".join(statements), "python")
     return Fix(finding, result, patches)

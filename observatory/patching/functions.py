@@ -121,7 +121,7 @@ class ExpressionRewriter:
         return text_of(self.applied(node))
 
     def operand(self, node: cst.BaseExpression) -> str:
-        """Such that `.method()` or an operator can follow."""
+        """Returns the text such that `.method()` or an operator can follow."""
         return syntax.as_operand(self.applied(node))
 
     def applied(self, node: Node) -> Node:
@@ -220,5 +220,6 @@ def _exported_in(node: cst.CSTNode) -> Iterator[cst.BaseStatement]:
             if isinstance(node, cst.IndentedBlock) and returns(statements_in(child.body)):
                 return
         elif not isinstance(child, cst.BaseExpression):
-            yield from [child] if isinstance(child, cst.BaseStatement) else []
+            if isinstance(child, cst.BaseStatement):
+                yield child
             yield from _exported_in(child)

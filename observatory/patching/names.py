@@ -15,7 +15,7 @@ Declared = tuple[Source, cst.CSTNode]
 """This is a name that is assigned to, a parameter, a function, a class, or one of the user's modules."""
 
 _MOST_IMPORTS = 4
-"""Through which a name is handed on. It ends a cycle of them."""
+"""A name is followed through so many imports, which ends a cycle of them."""
 
 
 def declarations(sources: Sources, source: Source, node: cst.CSTNode) -> list[Declared]:

@@ -37,20 +37,18 @@ class FilePatch:
         lines = difflib.unified_diff(*self._lines(), *self._headings())
         return "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
 
-    @property
-    def diff_bytes(self) -> bytes:
-        """Returns the diff with the file's own encoding, line ends and byte order mark, without which `patch` refuses
-        it."""
+    def diff_bytes(self, top: str = os.curdir) -> bytes:
+        """Returns the diff with paths that start at `top`.
+
+        It has the file's own encoding, line ends and byte order mark, without which `patch` refuses it.
+        """
         sides = self.before.splitlines(True), self.after.splitlines(True)
-        old, new = map(os.fsencode, self._headings())
+        old, new = map(os.fsencode, self._headings(top))
         lines = difflib.diff_bytes(difflib.unified_diff, *sides, old, new)
         return b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE.encode() for line in lines)
 
-    def new_statements(self) -> Iterator[str]:
-        return iter(self.statements)
-
-    def _headings(self) -> tuple[str, str]:
-        name = self.name if self.is_cell else os.path.relpath(self.file).replace(os.sep, "/")
+    def _headings(self, top: str = os.curdir) -> tuple[str, str]:
+        name = self.name if self.is_cell else os.path.relpath(self.file, top).replace(os.sep, "/")
         return f"a/{name}", f"b/{name}"
 
     def _lines(self) -> tuple[list[str], list[str]]:

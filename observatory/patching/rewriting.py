@@ -13,7 +13,7 @@ from pathlib import Path
 import libcst as cst
 
 from observatory.patching import cells, following, layout, overrides, settings_files, syntax
-from observatory.patching.editor import Editor, Step
+from observatory.patching.editor import Editor, Transform
 from observatory.patching.patches import FilePatch, Patch, changed_statements
 from observatory.patching.sources import Source, Sources, Unpatchable
 from observatory.patching.trails import TrailPoint
@@ -56,7 +56,7 @@ class _Rewriter:
                 self._body(rewrite)
                 continue
             for source, call in self._sources.calls_at(rewrite.site):
-                self._plan(rewrite, source, call)
+                self._at_a_call(rewrite, source, call)
         files = (*map(_patch_of, self._editors.values()), *self._settings.values())
         return Patch(tuple(it for it in files if it.before != it.after))
 
@@ -68,10 +68,10 @@ class _Rewriter:
         return self._editors[source]
 
     def _change(
-        self, source: Source, node: cst.CSTNode, code: Snippet, step: Step, key: object = None
+        self, source: Source, node: cst.CSTNode, code: Snippet, transform: Transform, key: object = None
     ) -> None:
         """Two calls may lead to one place, which is then changed once."""
-        self._editor(source, code).change(node, step, (code.text, key))
+        self._editor(source, code).change(node, transform, (code.text, key))
 
     def _body(self, rewrite: changes.NewBody) -> None:
         assert rewrite.site.place
@@ -82,7 +82,7 @@ class _Rewriter:
         old = source.function_at(frame.line, name)
         self._change(source, old, rewrite.code, lambda it: it.with_changes(body=body))
 
-    def _plan(self, rewrite: Rewrite, source: Source, call: cst.Call) -> None:
+    def _at_a_call(self, rewrite: Rewrite, source: Source, call: cst.Call) -> None:
         texts = {name: self._text_of(it) for name, it in rewrite.borrowed.items()}
         for name in set(rewrite.code.placeholders) - {"it", *texts}:
             texts[name] = self._text_of(Borrowed(rewrite.site, name))
@@ -120,7 +120,7 @@ class _Rewriter:
         raise Unpatchable(f"the result of `{borrowed.site.name}` is not assigned to a name")
 
     def _replace(self, source: Source, node: cst.BaseExpression, code: Snippet) -> None:
-        def step(old: cst.BaseExpression) -> cst.BaseExpression:
+        def transform(old: cst.BaseExpression) -> cst.BaseExpression:
             is_an_argument = len(re.findall(r"\(\$it[,)]", code.text)) == code.text.count("$it")
             text = source.module.code_for_node(old) if is_an_argument else syntax.as_operand(old)
             new = syntax.tidied(cst.parse_expression(code.filled({"it": text})))
@@ -133,7 +133,7 @@ class _Rewriter:
             )
             return cst.Name(name)
 
-        self._change(source, node, code, step)
+        self._change(source, node, code, transform)
 
     def _argument(self, rewrite: changes.NewArgument, code: Snippet, source: Source, call: cst.Call) -> None:
         argument = syntax.argument_of(call, rewrite.site, rewrite.parameter)
@@ -152,8 +152,8 @@ class _Rewriter:
                     f"`{rewrite.parameter}` is not written out in the call of `{rewrite.site.name}`"
                 )
             value = syntax.tidied(cst.parse_expression(code.text))
-            step = functools.partial(syntax.with_keyword, name=rewrite.parameter, value=value)
-            return self._change(source, call, code, step, rewrite.parameter)
+            transform = functools.partial(syntax.with_keyword, name=rewrite.parameter, value=value)
+            return self._change(source, call, code, transform, rewrite.parameter)
         start = TrailPoint(source, argument.value)
         if rewrite.item is not None:
             return self._member(rewrite, code, start)
@@ -243,14 +243,14 @@ class _Rewriter:
         if isinstance(display, cst.Dict) or syntax.member_of(display, len(order) - 1) is None:
             return self._replace(start.source, start.node, Snippet(f"[list($it)[at] for at in {order}]"))
 
-        def step(old: cst.List) -> cst.List:
+        def transform(old: cst.List) -> cst.List:
             moved = (
                 it.with_changes(value=old.elements[at].value)
                 for it, at in zip(old.elements, order, strict=True)
             )
             return old.with_changes(elements=list(moved))
 
-        self._change(source, display, rewrite.code, step)
+        self._change(source, display, rewrite.code, transform)
 
     def _key(self, rewrite: changes.NewKey, source: Source, call: cst.Call) -> None:
         source, display = self._display(

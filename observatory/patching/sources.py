@@ -29,6 +29,7 @@ from observatory.recording.sites import display_name
 T = TypeVar("T")
 
 _MOST_MODULES = 60
+"""LibCST parses slowly, so a value is looked for in only so many cells, and so many of the user's modules."""
 
 
 class Unpatchable(Exception):
@@ -56,7 +57,7 @@ class Source:
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
-        """Every name that it may use. They spare most files a closer look."""
+        """Returns every name that it may use. They spare most files a closer look."""
         return frozenset(re.findall(r"\w+", self.module.code))
 
     def mentions(self, name: str) -> bool:

@@ -136,7 +136,7 @@ def means_the_same(one: str, other: str) -> bool:
 
 
 def with_preamble(module: cst.Module, imports: Sequence[str], definitions: Sequence[str]) -> cst.Module:
-    """Among and after the imports at the top. What is imported already is not imported again."""
+    """Adds imports to those at the top, and definitions after them. What is imported already is not imported again."""
     body = list(module.body)
     first = next((at for at, statement in enumerate(body) if _imported(statement)), None)
     start = end = int(module.get_docstring() is not None) if first is None else first

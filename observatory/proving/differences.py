@@ -30,13 +30,16 @@ _OWN_ROUNDINGS = 30
 
 @dataclass
 class Difference:
-    output: int
     words: str
     """Completes "its output ..."."""
     before: str = ""
     after: str = ""
     is_of_form: bool = False
     """It says whether the outputs cannot even be set side by side."""
+
+
+def is_float(value: object) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
 
 
 def difference_between(
@@ -53,21 +56,17 @@ def difference_between(
     difference its own rounding explains.
     """
     if len(old) != len(new):
-        return Difference(0, f"has {len(new)} tensors and not {len(old)}", is_of_form=True)
+        return Difference(f"has {len(new)} tensors and not {len(old)}", is_of_form=True)
     for at, (want, got) in enumerate(zip(old, new, strict=True)):
         if want.shape != got.shape and {want.shape, got.shape} != {(), (1,)}:
-            return Difference(
-                at, f"has the shape {list(got.shape)} and not {list(want.shape)}", is_of_form=True
-            )
+            return Difference(f"has the shape {list(got.shape)} and not {list(want.shape)}", is_of_form=True)
         if want.is_floating_point() and not got.is_floating_point():
-            return Difference(
-                at, f"is {dtype_name(got.dtype)} and not {dtype_name(want.dtype)}", is_of_form=True
-            )
+            return Difference(f"is {dtype_name(got.dtype)} and not {dtype_name(want.dtype)}", is_of_form=True)
         got = got.reshape(want.shape)
         is_half = {want.dtype, got.dtype} & {torch.float16, torch.bfloat16}
         if precision != FLOAT32 or is_half:
             if gap := unexplained(want, got, FLOAT16 if precision == FLOAT32 else precision):
-                return Difference(at, f"differs ({gap})")
+                return Difference(f"differs ({gap})")
             continue
         scale = _peak(usual[at]) * _OF_A_USUAL_OUTPUT if at < len(usual) else 0.0
         own = exact[at] if at < len(exact) and exact[at].shape == want.shape else None
@@ -118,7 +117,7 @@ def _at_the_worst(at: int, want: Tensor, got: Tensor, error: Tensor, allowed: fl
     place = [int(it) for it in torch.unravel_index(torch.tensor(worst), want.shape)]
     before, after = (f"{number(it.flatten()[worst].item())} at {place} of output {at}" for it in (want, got))
     return Difference(
-        at, f"differs in {int((error > allowed).sum()):,} of {want.numel():,} values", before, after
+        f"differs in {int((error > allowed).sum()):,} of {want.numel():,} values", before, after
     )
 
 

@@ -16,7 +16,7 @@ from observatory.sessions import Archive
 from observatory.views.stderr import say
 
 _STAGE_ORDER = -10
-"""Of the lenses that make a record of each of the user's calls."""
+"""This is the order of the lenses that make a record of each of the user's calls."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from observatory.analysis.layers import changed_rows
+from observatory.analysis.layer_changes import changed_rows
 from observatory.pipeline.judging.figures import Measured, figures_and_price
 from observatory.proving.observations import ObservedProgram
 from observatory.schema.judgements import Judgement

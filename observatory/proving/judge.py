@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -28,9 +27,9 @@ def prove(project: Project, old: Revision, new: Revision, check: str | None = No
         return judge(before, after, old, check)
 
 
-def patched_run(project: Project, old: Revision, new: Revision, seconds: float = math.inf) -> RevisionRun:
+def patched_run(project: Project, old: Revision, new: Revision) -> RevisionRun:
     helpers = {source.name: source.lines_of_helpers() for source in _changed_sources(project, new, old)}
-    return RevisionRun(project, new, helpers, seconds)
+    return RevisionRun(project, new, helpers)
 
 
 def judge(

@@ -22,6 +22,7 @@ _MIDDLING_INTEGERS = (1_000, 100_000)
 _MOST_VALUES = 2**22
 """A larger input would take minutes, so a range is probed only up to this many values."""
 _MOST_LANDMARKS = 6
+"""Each number that a changed line compares with costs further probes, and a long patch may have dozens."""
 _LARGEST_BATCH = 8
 """A longer first dimension is more likely a sequence, which a model is free to fix."""
 
@@ -82,9 +83,8 @@ class Variations:
         changed = {}
         for at in self._floats:
             scale, shift = (10 ** (self._uniform() * 6 - 4) for _ in range(2))
-            changed[at] = self._noise(at) * scale + shift * (self._uniform() * 2 - 1) * (
-                self._uniform() > 0.5
-            )
+            noise, offset = self._noise(at) * scale, shift * (self._uniform() * 2 - 1)
+            changed[at] = noise + offset if self._uniform() > 0.5 else noise
         for at in self._integers:
             changed[at] = self._between(
                 at, 0, int((int(self._call.inputs[at].max()) + 2) * 2 * self._uniform())
@@ -207,14 +207,14 @@ class Variations:
     ) -> Probe:
         inputs = list(self._call.inputs)
         for at, value in changed.items():
-            same_shape = (
-                value.shape == inputs[at].shape
-            )  # Then it keeps the strides that the program expects.
-            inputs[at] = torch.empty_like(inputs[at]).copy_(value) if same_shape else _like(inputs[at], value)
+            if value.shape == inputs[at].shape:  # Then it keeps the strides that the program expects.
+                inputs[at] = torch.empty_like(inputs[at]).copy_(value)
+            else:
+                inputs[at] = _like(inputs[at], value)
         return Probe(what, [Sample(inputs, fresh=True, method=self._call.method)], reach, may_be_refused)
 
     def _noise(self, at: int) -> Tensor:
-        """Random values that are spread as the call's are. A constant example is given a spread of 1."""
+        """Returns random values that are spread as the call's are. A constant example is given a spread of 1."""
         base = self._call.inputs[at].float().nan_to_num(0, 0, 0)
         spread = float(base.std()) if base.numel() > 1 else 0.0
         return base.mean() + torch.randn(base.shape, generator=self._random) * (spread or 1.0)

@@ -40,11 +40,10 @@ class RevisionRun:
         project: Project,
         revision: Revision,
         helpers: Mapping[str, set[int]] | None = None,
-        seconds: float = math.inf,
         fatal: FatalCall | None = None,
     ) -> None:
         """The lines that run are noted for the files in `helpers`. The run stops before a call known to be `fatal`."""
-        self.project, self.revision, self._helpers, self._seconds = project, revision, helpers or {}, seconds
+        self.project, self.revision, self._helpers = project, revision, helpers or {}
         self.log = ""
         """It holds the end of what the user's code printed."""
         self._cleanup = contextlib.ExitStack()
@@ -70,7 +69,7 @@ class RevisionRun:
         if outcome.failure:
             raise ObservatoryError(f"The run could not be watched: {outcome.failure}.")
         seen: Observation = outcome.results[0] if outcome.results else Observation()
-        seen.signal = died_of or ("a time-out" if outcome.ending == "timed out" else "")
+        seen.signal = died_of
         if seen.failure and os.strerror(errno.ENOSPC) in seen.failure.cause.message:
             raise ObservatoryError(
                 f"The disk of {tempfile.gettempdir()} is full, and a re-run keeps its files there."
@@ -97,13 +96,10 @@ class RevisionRun:
                 raise
             os.kill(self._worker.pid, signal.SIGINT)
             outcome = self._worker.listen(math.inf)
+        if outcome.failure and outcome.failure.cause.type == "ObservatoryError":
+            raise ObservatoryError(outcome.failure.cause.message)
         if outcome.ending != "finished":
-            is_ours = outcome.failure and outcome.failure.cause.type == "ObservatoryError"
-            raise ObservatoryError(
-                outcome.failure.cause.message
-                if outcome.failure and is_ours
-                else f"A re-run's process {outcome}."
-            )
+            raise ObservatoryError(f"A re-run's process {outcome}.")
         return outcome.results
 
     def _start(self, fatal: FatalCall | None) -> None:
@@ -128,7 +124,7 @@ class RevisionRun:
             self._cleanup = cleanup.pop_all()
 
     def _listen(self) -> worker.Outcome[Observation]:
-        outcome: worker.Outcome[Observation] = self._worker.listen(self._seconds)
+        outcome: worker.Outcome[Observation] = self._worker.listen(math.inf)
         self.log = outcome.log
         return outcome
 

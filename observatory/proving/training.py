@@ -25,7 +25,7 @@ def same_training(
 ) -> None:
     """Raises `Refuted` unless the outputs and the gradients are as they were."""
     both = zip(probes, old.training, new.training, strict=True)
-    steps = [_Steps(pair, probe, old.parameters, was, now) for probe, was, now in both if not was.error]
+    steps = [_StepPair(pair, probe, old.parameters, was, now) for probe, was, now in both if not was.error]
     for step in steps:
         if step.new.error:
             raise step.refutation(f"the model now fails with {step.new.error}")
@@ -35,10 +35,8 @@ def same_training(
     near = [it for it in steps if it.probe.reach is not Reach.FAR and pair.precision == FLOAT32]
     differing = [it for it in near if any(it.differences(ANOTHER_KERNEL))]
     for step in differing:
-        inputs, statistics = (
-            pair.for_the_old(step.probe.calls[0].inputs),
-            hearing.statistics.get(pair.index, {}),
-        )
+        inputs = pair.for_the_old(step.probe.calls[0].inputs)
+        statistics = hearing.statistics.get(pair.index, {})
         step.exact = next(iter(hearing.before.ask("exact_step", pair.index, inputs, statistics)), step.exact)
         for what, found in step.differences(_ONE_KINK):
             raise step.refutation(f"{what} {found.words}", found)
@@ -53,7 +51,7 @@ def are_finite(values: Sequence[Any]) -> bool:
 
 
 @dataclass
-class _Steps:
+class _StepPair:
     """This is the old model's step and the new model's, on one input."""
 
     pair: Pair
@@ -70,9 +68,8 @@ class _Steps:
         if found := difference_between(old.outputs, new.outputs, ANOTHER_KERNEL, exact=exact.outputs):
             yield "the output", found
         # A gradient that cancels to nothing, as that of a bias before a normalisation does, is all rounding.
-        largest = sorted((it for it in old.gradients if it.numel()), key=lambda it: float(it.abs().max()))[
-            -1:
-        ]
+        gradients = (it for it in old.gradients if it.numel())
+        largest = sorted(gradients, key=lambda it: float(it.abs().max()))[-1:]
         for name, weight in self.weights.items():
             was, now, own = (_gradient_of(weight, it) for it in (old, new, exact))
             if was and now and (found := difference_between(was, now, of_gradients, largest, own)):

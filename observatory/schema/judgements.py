@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -89,3 +90,18 @@ class JudgedPatch:
     """With the code in `finding`, it says which finding the patch was for."""
     change: str
     judgement: Judgement
+
+
+@dataclass(frozen=True)
+class Account:
+    """This is a verdict in its parts: a headline, a table of before and after, and remarks with their headings."""
+
+    headline: str
+    figures: Sequence[Figure] = ()
+    remarks: Sequence[tuple[str, str]] = ()
+
+    def __str__(self) -> str:
+        names = max((len(it.name) for it in self.figures), default=0)
+        befores = max((len(it.before) for it in self.figures), default=0)
+        rows = (f"    {it.name:<{names}}  {it.before:>{befores}} → {it.after}" for it in self.figures)
+        return "\n".join((self.headline, *rows, *(f"  {heading}: {text}" for heading, text in self.remarks)))

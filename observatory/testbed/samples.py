@@ -9,14 +9,14 @@ if TYPE_CHECKING:
 
 
 def resnet18() -> torch.nn.Module:
-    """Returns resNet-18 in eval mode with timm's ImageNet weights. Offline it has seeded ones, and says so."""
+    """Returns ResNet-18 in eval mode with timm's ImageNet weights. Offline it has seeded ones, and says so."""
     from observatory.testbed import resnet
 
     return resnet.resnet18()
 
 
 def photographs(size: int = 224) -> list[torch.Tensor]:
-    """Nine batches of one, normalised for ImageNet: three crops of the photographs in scikit-learn and matplotlib."""
+    """Returns nine batches of one, normalised for ImageNet: three crops of scikit-learn's and matplotlib's photos."""
     from observatory.testbed import resnet
 
     return resnet.photographs(size)

@@ -34,7 +34,7 @@ class Column:
 
 
 def fitted(columns: list[Column], minor: Sequence[str], width: int) -> tuple[list[Column], str]:
-    """The columns that fit, with their widths set, and a remark on the others.
+    """Returns the columns that fit, with their widths set, and a remark on the others.
 
     First to go are those that say the same in every row, then the `minor` ones, then the last.
     """

@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
-from observatory.schema.words import listed
+from observatory.schema.judgements import Account
 from observatory.views import outputs
 from observatory.views.summary import HIDE_DEAD_WIDGET, escaped, figures_html, prose
-
-if TYPE_CHECKING:
-    from observatory.patching.fixes import Account, Fix
 
 _LINE_COLOURS = {"+": "rgba(46,160,67,.18)", "-": "rgba(248,81,73,.18)"}
 _FILE = re.compile(r"^--- a/(.*)\n\+\+\+ b/.*\n", re.MULTILINE)
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 
-def show_correction(fix: Fix, with_verdict: bool = True) -> None:
-    """The verdict is left out where the finding above has just given it."""
-    html = correction_html(fix._account if with_verdict else None, fix._listing)
-    text = repr(fix) if with_verdict else fix.diff
-    if fix.cells:
-        html += "".join(f'<div style="margin-left:13px">{prose(it)}</div>' for it in _left_to_the_user(fix))
+def show_correction(
+    account: Account | None,
+    listing: str,
+    text: str,
+    reruns: list[dict[str, str | None]],
+    asides: Sequence[str],
+) -> None:
+    """`text` is for a reader without HTML. There are buttons where there are `reruns`, with the `asides` above them."""
+    html = correction_html(account, listing)
+    if reruns:
+        html += "".join(f'<div style="margin-left:13px">{prose(it)}</div>' for it in asides)
         html += HIDE_DEAD_WIDGET
     outputs.show({"text/html": html, "text/plain": text})
-    if fix.cells:
+    if reruns:
         from observatory.views.fix_buttons import FixButtons
 
-        outputs.show_widget(FixButtons(fix))
-
-
-def _left_to_the_user(fix: Fix) -> Iterator[str]:
-    if files := [it.name for it in fix.patches[0].files if not it.is_cell]:
-        yield f"The buttons change only cells. First make the change in {listed(files)}, and import that again."
-    if not fix.reruns:
-        yield "After the corrected cells, run those that use their results again."
+        outputs.show_widget(FixButtons(reruns))
 
 
 def correction_html(account: Account | None, listing: str) -> str:

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Moment:
-    """How far a session had come."""
+    """This says how far a session had come."""
 
     records: int
     history: dict[str, Any]
-    """What the notebook had noted of cells that ran again, and of objects that were replaced."""
+    """This is what the notebook had noted of cells that ran again, and of objects that were replaced."""
     alarms: frozenset[tuple[str, int | None]]
 
     @classmethod
@@ -38,7 +38,7 @@ class Moment:
 
 
 def as_it_stood(session: Session, moment: Moment) -> Session:
-    """A reader of the session that sees nothing later than `moment`."""
+    """Returns a reader of the session that sees nothing later than `moment`."""
     earlier = copy.copy(session)
     earlier._reader = _EarlierReader(session._reader, moment)
     earlier._readers, earlier._recorder = session._lenses(), None

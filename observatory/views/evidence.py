@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from observatory.analysis.failures import errors_in
 from observatory.analysis.layers import newest_layers, rows_that_stand_out, totals_of
-from observatory.analysis.log_levels import level_of
 from observatory.analysis.programs import calls_behind
 from observatory.archive.codec import structure
 from observatory.archive.records import Record
@@ -27,19 +26,19 @@ _MOST_ROWS = 5
 _MOST_LINES = 8
 _LONGEST_LINE = 300
 _LONGEST_CELL = 100
+"""These four keep the evidence short enough to paste into a message."""
 _RECORDS_READ = 50
-_LOG_LINES_READ = 2000
+"""A loop may make hundreds of programs, and the lineage of each would have to be read."""
 _INNER_FRAMES = 3
 
 
 class Section(NamedTuple):
     title: str
     text: str
-    language: str = "text"
 
 
 def sections(session: Session, findings: Sequence[Finding]) -> Iterator[Section]:
-    """For a cause and its consequences."""
+    """Yields the evidence for a cause and its consequences."""
     records = [session.record(it.record) for it in findings if it.record]
     yield from _source(session, findings)
     ladder, layers = _ladder_of(session, records), _layers_of(session, records)
@@ -73,14 +72,14 @@ def _source(session: Session, findings: Sequence[Finding]) -> Iterator[Section]:
 
 
 def _are_related(one: Record, other: Record) -> bool:
-    """Whether either was made from the other. A ladder stands for what it measured."""
+    """Says whether either was made from the other. A ladder stands for what it measured."""
     if one.kind == LADDER and any(it.root in calls_behind(other) for it in one.lineage()[:1]):
         return True
     return one.root in calls_behind(other) or other.root in calls_behind(one)
 
 
 def _ladder_of(session: Session, records: list[Record]) -> Ladder | None:
-    """The findings' own, or else the newest that measures what they came from or what was made of it."""
+    """Returns the findings' own, or else the newest that measures what they came from or what was made of it."""
     own = [it for it in records if it.kind == LADDER]
     for ladder in own or reversed(session.find(LADDER, last=_RECORDS_READ)):
         measured = [session.record(source) for source in ladder.sources]
@@ -103,7 +102,7 @@ def _error_by_stage(ladder: Ladder) -> Iterator[Section]:
 
 
 def _layers_of(session: Session, records: list[Record]) -> Layers | None:
-    """Of the newest program that the findings came from, or that was made of what they are about."""
+    """Returns the table of the newest program that the findings came from, or that was made of what they are about."""
     for table in reversed(session.find(LAYERS, status="ok", last=_RECORDS_READ)):
         if any(_are_related(it, table.root) for it in records):
             return table.read(Layers)
@@ -113,18 +112,10 @@ def _layers_of(session: Session, records: list[Record]) -> Layers | None:
 def _standing_out(layers: Layers, findings: Sequence[Finding]) -> Iterator[Section]:
     table = rows_that_stand_out(layers, _MOST_ROWS, [it.where.module or "" for it in findings]).to_json()
     kept = [at for at, name in enumerate(table["columns"]) if name not in ("type", "multiply-adds")]
-    rows = [[_cell(table["columns"][at], row[at]) for at in kept] for row in table["rows"]]
+    rows = [[cell_text(row[at], _LONGEST_CELL) for at in kept] for row in table["rows"]]
     if rows:
         text = _table([table["columns"][at] for at in kept], rows)
         yield Section(f"The layers that stand out. The whole program: {totals_of(layers)}", text)
-
-
-def _cell(column: str, value: object) -> str:
-    return (
-        re.split(r"[\\/]", str(value))[-1]
-        if column == "source" and value
-        else cell_text(value, _LONGEST_CELL)
-    )
 
 
 def _worst_layers(ladder: Ladder) -> Iterator[Section]:
@@ -135,8 +126,7 @@ def _worst_layers(ladder: Ladder) -> Iterator[Section]:
 
 def _own_words(records: list[Record]) -> Iterator[Section]:
     for record in dict.fromkeys(it for it in records if it.status == "failed"):
-        said = [line.strip() for line in record.log.splitlines()[-_LOG_LINES_READ:] if level_of(line) == "E"]
-        lines = list(dict.fromkeys(said))[:_MOST_LINES]
+        lines = list(dict.fromkeys(errors_in(record.log)))[:_MOST_LINES]
         if error := record.error:
             lines += f"{error.cause.type}: {error.cause.message.strip()}".splitlines()[:_MOST_LINES]
         if lines:
@@ -150,7 +140,7 @@ def _table(columns: list[str], rows: list[list[str]]) -> str:
 
 
 def short_traceback(failure: Failure) -> str:
-    """The user's own frames, and the last few of the library's."""
+    """Returns the user's own frames, and the last few of the library's."""
     chain = []
     for raised in failure.chain:
         outer, inner = raised.frames[:-_INNER_FRAMES], raised.frames[-_INNER_FRAMES:]

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import anywidget
 import traitlets
 
 from observatory.views.source import bundled
-
-if TYPE_CHECKING:
-    from observatory.patching.fixes import Fix
 
 
 class FixButtons(anywidget.AnyWidget):
@@ -20,18 +15,7 @@ class FixButtons(anywidget.AnyWidget):
     own_id = traitlets.Unicode().tag(sync=True)
     """By this the front end finds the widget's view, and from that the notebook."""
 
-    def __init__(self, fix: Fix) -> None:
+    def __init__(self, reruns: list[dict[str, str | None]]) -> None:
         self._esm, self._css = bundled("fix.js"), bundled("fix.css")
-        super().__init__(reruns=_reruns(fix))
+        super().__init__(reruns=reruns)
         self.own_id = self.model_id
-
-
-def _reruns(fix: Fix) -> list[dict[str, str | None]]:
-    """Where no proof has told which cells must run again, they are at least the corrected ones."""
-    before = {it.name: it.before.decode(it.encoding).strip("\n") for it in fix.patches[0].files}
-    cells = [(it.id, it.name, it.source) for it in fix.reruns]
-    cells = cells or [(None, name, source) for name, source in fix.cells.items()]
-    return [
-        {"id": cell_id, "name": name, "before": before.get(name, source), "after": source}
-        for cell_id, name, source in cells
-    ]

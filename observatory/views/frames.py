@@ -10,7 +10,7 @@ import pandas
 from observatory.schema.views import Chart, Facts, Order, Table, Timeline, View
 
 TABULAR = (Table, Order, Chart, Timeline, Facts)
-"""The kinds that have a frame, the most table-like first."""
+"""These are the kinds that have a frame, the most table-like first."""
 
 
 def to_frame(view: View) -> pandas.DataFrame:

@@ -86,7 +86,7 @@ def exception_view(record: Record) -> Iterator[View]:
 
 
 def raw_views(record: Record) -> Iterator[View]:
-    """For a record whose lens has no view of it."""
+    """Yields the data and the log of a record whose lens has no view of it."""
     data = record.data
     yield from migration.views_of_a_retired_kind(record.lens, record.kind, data)
     if isinstance(data, dict) and all(len(str(value)) < 200 for value in data.values()):

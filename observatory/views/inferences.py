@@ -17,6 +17,7 @@ from observatory.schema.words import counted, duration
 _ROWS = 2000
 _POINTS = 1500
 _LATENCY_TOLERANCE = 0.25
+"""The median latency of one program varies by about this share from run to run."""
 
 
 def log_view(title: str, text: str, note: str = "") -> Log:
@@ -25,7 +26,7 @@ def log_view(title: str, text: str, note: str = "") -> Log:
 
 
 def latency_ms(record: Record) -> float | None:
-    """The runner's own figure where it gives one, since adb and start-up are no part of the model."""
+    """Returns the runner's own figure where it gives one, since adb and start-up are no part of the model."""
     reported: float | None = record.data.get("latency_ms")
     return reported if reported is not None else record.seconds and record.seconds * 1e3
 
@@ -55,7 +56,7 @@ def inference_views(record: Record, more: dict[str, Any] | None = None) -> Itera
 
 
 def inference_overview(records: list[Record]) -> Iterator[View]:
-    """All of a lens's inferences as a chart and a table, with failures and outliers marked."""
+    """Yields all of a lens's inferences as a chart and a table, with failures and outliers marked."""
     if not records:
         return
     # Reading every body of a very long loop would take seconds, and on the host the call is the latency.
@@ -106,7 +107,7 @@ def latency_metrics(records: list[Record], place: str) -> Iterator[Metric]:
 
 
 def latency_scores(records: list[Record], place: str) -> Iterator[Score]:
-    """Of each method of the program that ran last."""
+    """Yields the latency of each method of the program that ran last."""
     by_method: dict[str, list[Record]] = {}
     for record in records:
         if record.status == "ok" and record.data.get("digest") == records[-1].data.get("digest"):
@@ -126,6 +127,7 @@ def _row(record: Record, time: float | None, tone: Tone) -> list[Any]:
 
 
 def _outlier_bound(times: list[float]) -> float:
+    """Returns the time above which a run stands out, both from the usual spread and by half of the median."""
     if len(times) < 5:
         return float("inf")
     median = statistics.median(times)

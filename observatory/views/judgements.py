@@ -15,7 +15,8 @@ from observatory.schema.views import Table
 from observatory.views import terminal
 from observatory.views.summary import QUIET_STYLE, escaped, prose
 
-Counterexample = Mapping[str, Any] | None
+Particulars = Mapping[str, Any] | None
+"""This is a counterexample in words, where there is one."""
 
 _STYLES = {"proved": "bold green", "refuted": "bold red", "unsettled": "bold yellow"}
 _COLOURS = {
@@ -27,7 +28,7 @@ _LAYERS_SHOWN = 8
 _CELL = "text-align:left;vertical-align:top;padding:2px 16px 2px 0"
 
 
-def print_judgement(out: Console, judgement: Judgement, counterexample: Counterexample = None) -> None:
+def print_judgement(out: Console, judgement: Judgement, counterexample: Particulars = None) -> None:
     label = (f"{judgement.label.capitalize()}. ", _STYLES[judgement.label])
     out.print(Text.assemble(label, terminal.styled(judgement.reason)), soft_wrap=True)
     for name, text in _particulars(counterexample):
@@ -43,7 +44,7 @@ def print_judgement(out: Console, judgement: Judgement, counterexample: Countere
         out.print(Text.assemble((f"{name}: ", "bold"), terminal.styled(text)), soft_wrap=True)
 
 
-def judgement_text(judgement: Judgement, counterexample: Counterexample = None) -> str:
+def judgement_text(judgement: Judgement, counterexample: Particulars = None) -> str:
     text = io.StringIO()
     out = Console(
         file=text,
@@ -58,7 +59,7 @@ def judgement_text(judgement: Judgement, counterexample: Counterexample = None) 
     return "\n".join(line.rstrip() for line in text.getvalue().strip().splitlines())
 
 
-def judgement_html(judgement: Judgement, counterexample: Counterexample = None) -> str:
+def judgement_html(judgement: Judgement, counterexample: Particulars = None) -> str:
     colour = _COLOURS[{"proved": True, "refuted": False, "unsettled": None}[judgement.label]]
     answers = [
         [
@@ -87,7 +88,7 @@ def judgement_html(judgement: Judgement, counterexample: Counterexample = None) 
     return f'<div class="observatory-judgement" style="{style}">{"".join(parts)}</div>'
 
 
-def judgement_json(judgement: Judgement, counterexample: Counterexample = None) -> dict[str, Any]:
+def judgement_json(judgement: Judgement, counterexample: Particulars = None) -> dict[str, Any]:
     layers = judgement.layers
     return {
         "verdict": judgement.label,
@@ -98,7 +99,7 @@ def judgement_json(judgement: Judgement, counterexample: Counterexample = None) 
     }
 
 
-def _particulars(counterexample: Counterexample) -> Iterator[tuple[str, str]]:
+def _particulars(counterexample: Particulars) -> Iterator[tuple[str, str]]:
     if counterexample:
         yield from ((f"Input {at}", text) for at, text in enumerate(counterexample["inputs"]))
         for name, key in (("Unpatched", "before"), ("Patched", "after")):
@@ -123,11 +124,9 @@ def _asides(judgement: Judgement) -> Iterator[tuple[str, str]]:
 
 
 def _grid(rows: list[list[str]]) -> str:
-    """Cells of a grid, and not of a table, since JupyterLab stripes and centres tables."""
+    """Lays the cells out in a grid, since JupyterLab stripes and centres tables."""
+    if not rows:
+        return ""
     cells = "".join(f'<div style="{_CELL}">{cell}</div>' for row in rows for cell in row)
-    columns = f"repeat({len(rows[0]) - 1},max-content) 1fr" if rows else ""
-    return (
-        f'<div style="display:grid;grid-template-columns:{columns};margin:8px 0">{cells}</div>'
-        if rows
-        else ""
-    )
+    columns = f"repeat({len(rows[0]) - 1},max-content) 1fr"
+    return f'<div style="display:grid;grid-template-columns:{columns};margin:8px 0">{cells}</div>'

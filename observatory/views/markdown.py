@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from observatory.analysis import scores
+from observatory.analysis.scores import in_words, scores_of
 from observatory.analysis.unchecked import unchecked
 from observatory.schema import words
 from observatory.schema.findings import Finding, Proof
+from observatory.schema.metrics import Score
 from observatory.views import evidence
 from observatory.views.prose import blocks, nested
 from observatory.views.text import one_line, tree_text
@@ -34,7 +35,7 @@ def session_markdown(session: Session) -> str:
     problems = [group for group in groups if group[0].severity != "note"]
     parts = [
         f"## {words.markdown(session.name)}: {words.markdown(session.status)}, {words.tally(findings)}",
-        *_setting(session),
+        *about_the_run(session, scores_of(session), unchecked(session)),
     ]
     shown: list[str] = []
     for number, (cause, effects) in enumerate(problems):
@@ -51,21 +52,22 @@ def session_markdown(session: Session) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def finding_markdown(session: Session, cause: Finding, effects: Sequence[Finding]) -> str:
-    """What the copy button of one finding gives."""
+def finding_markdown(session: Session, cause: Finding, effects: Sequence[Finding], run: Sequence[str]) -> str:
+    """Returns what the copy button of one finding gives. `run` comes from `about_the_run`."""
     if cause.severity == "note":
         return "\n\n".join(_finding(session, cause, effects, None)) + "\n"
-    parts = [*_finding(session, cause, effects, []), "### The run", *_setting(session)]
+    parts = [*_finding(session, cause, effects, []), "### The run", *run]
     return "\n\n".join((*parts, "### How to prove a patch", words.markdown(_HOW_TO_PROVE))) + "\n"
 
 
-def _setting(session: Session) -> Iterator[str]:
+def about_the_run(session: Session, scores: list[tuple[str, Score]], gaps: Sequence[str]) -> list[str]:
+    """Returns a paragraph for the versions, one for the figures, and one for each thing that was not checked."""
     info = session.info
     versions = ", ".join(f"{name} {version}" for name, version in (info["versions"] or {}).items())
-    yield words.markdown(f"{versions}; {info['platform']}")
-    if figures := scores.in_words(scores.scores_of(session)):
-        yield words.markdown(" · ".join(figures))
-    yield from (f"Not checked: {words.markdown(reason)}" for reason in unchecked(session))
+    paragraphs = [words.markdown(f"{versions}; {info['platform']}")]
+    if scores:
+        paragraphs.append(words.markdown(" · ".join(in_words(scores))))
+    return [*paragraphs, *(f"Not checked: {words.markdown(reason)}" for reason in gaps)]
 
 
 def _finding(
@@ -84,7 +86,7 @@ def _finding(
 
 
 def _section(section: evidence.Section) -> str:
-    return f"{words.markdown(section.title)}:\n\n{words.fenced(section.text, section.language)}"
+    return f"{words.markdown(section.title)}:\n\n{words.fenced(section.text, 'text')}"
 
 
 def _explanation(finding: Finding) -> str:

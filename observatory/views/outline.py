@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from observatory.analysis.failures import error_line
-from observatory.analysis.unchecked import unchecked_by_lens
 from observatory.archive.records import Record
 from observatory.archive.rows import Siblings
 from observatory.schema.findings import Finding
 from observatory.schema.graph import is_within
-from observatory.schema.unchecked import Unchecked
+from observatory.schema.passes import PASS
 from observatory.schema.views import Link
 
 if TYPE_CHECKING:
@@ -32,16 +31,16 @@ class Omitted:
 
 @dataclass
 class Branch:
-    """A record, a gap or a region's name, with what is shown below it."""
+    """This is a record, a gap or a region's name, with what is shown below it."""
 
     item: Record | Omitted | str
     children: list[Branch] = field(default_factory=list)
     passes: int = 0
-    """How many ran during it."""
+    """So many passes ran during it."""
 
 
 def branches(session: Session, each_end: int | None, keep: Collection[int] = ()) -> list[Branch]:
-    """The tree, with only the first and last `each_end` of like siblings. Passes and `keep` are never left out.
+    """Returns the tree, with only the first and last `each_end` of like siblings. Passes and `keep` always stay.
 
     Only the records that are shown are read, since a session may hold a loop of 100,000.
     """
@@ -68,16 +67,18 @@ def branches(session: Session, each_end: int | None, keep: Collection[int] = ())
     for record in reversed(session._records_of(session._reader.records_among(shown))):
         shown[record.id].item = record
         if record.parent is not None:
-            shown[record.parent].passes += shown[record.id].passes + (record.kind == "pass")
+            shown[record.parent].passes += shown[record.id].passes
+            if record.kind == PASS:
+                shown[record.parent].passes += 1
     return regions[()].children
 
 
 def _abridged(
     siblings: Siblings, each_end: int | None, keep: Collection[int]
 ) -> Iterator[tuple[int, Omitted | None]]:
-    """The id of each that is shown; and each gap, by the first id in it."""
+    """Yields the id of each that is shown; and each gap, by the first id in it."""
     ids = siblings.ids
-    if each_end is None or siblings.kind == "pass" or len(ids) <= 2 * each_end:
+    if each_end is None or siblings.kind == PASS or len(ids) <= 2 * each_end:
         yield from ((number, None) for number in ids)
         return
     kept = (bisect.bisect_left(ids, number) for number in set(keep).intersection(ids))
@@ -87,12 +88,6 @@ def _abridged(
             yield ids[done], Omitted(at - done, siblings.kind)
         yield ids[at], None
         done = at + 1
-
-
-def unchecked_records(session: Session) -> list[int]:
-    """Returns the ids of the records of which something was not checked."""
-    gaps = (it for gaps in unchecked_by_lens(session).values() for it in gaps)
-    return sorted({it.record for it in gaps if isinstance(it, Unchecked) and it.record is not None})
 
 
 def tree_json(session: Session) -> list[dict[str, Any]]:
@@ -118,7 +113,7 @@ def entry(record: Record) -> dict[str, Any]:
 
 
 def evidence_of(session: Session, finding: Finding) -> Link | None:
-    """Where a click on it leads: to a run that went wrong, and otherwise to its node."""
+    """Returns where a click on it leads: to a run that went wrong, and otherwise to its node."""
     record = session.record(finding.record) if finding.record else None
     if record and record.stage == "device" and (record.status != "ok" or finding.severity == "error"):
         return Link(record.id)
@@ -126,7 +121,7 @@ def evidence_of(session: Session, finding: Finding) -> Link | None:
 
 
 def link_of(session: Session, finding: Finding) -> Link | None:
-    """The finding's node, in the nearest recorded graph that has it."""
+    """Returns the finding's node, in the nearest recorded graph that has it."""
     if finding.record is None:
         return None
     own, where = session.record(finding.record), finding.where
@@ -151,7 +146,7 @@ def link_of(session: Session, finding: Finding) -> Link | None:
 
 
 def _method_of(record: Record) -> str | None:
-    """The method that a record is about, where it or a call around it names one."""
+    """Returns the method that a record is about, where it or a call around it names one."""
     for each in (record, *record.ancestors()):
         if isinstance(each.data, dict) and isinstance(method := each.data.get("method"), str):
             return method

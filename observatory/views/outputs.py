@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Bundle = dict[str, Any]
 
 _reserved: list[DisplayHandle] = []
-"""Places that are kept for outputs to come, in the order in which they stand. The first may hold the progress bar."""
+"""These places are kept for outputs to come, in the order in which they stand. The first may hold the progress bar."""
 _has_progress_bar = False
 
 

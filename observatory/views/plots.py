@@ -34,7 +34,7 @@ class _Displayable(Figure):
 
 
 def plottable(views: Iterable[View]) -> list[View]:
-    """Those that can be drawn, with true charts first, then tables that have figures, then bare text."""
+    """Returns those that can be drawn, with true charts first, then tables that have figures, then bare text."""
     drawn = [view for view in views if isinstance(view, (Chart, Timeline, Order, Flow, Table, Facts))]
     return sorted(drawn, key=_rank)
 

@@ -14,11 +14,11 @@ _FENCED = re.compile(r"^(`{3,})([\w+-]*)\n(.*?)\n\1$", re.DOTALL | re.MULTILINE)
 class Block(NamedTuple):
     text: str
     language: str | None = None
-    """None for a paragraph, in which backticks mark code."""
+    """It is None for a paragraph, in which backticks mark code."""
 
 
 def blocks(text: str) -> list[Block]:
-    """Paragraphs, and the fenced code between them."""
+    """Returns the paragraphs, and the fenced code between them."""
     found: list[Block] = []
     start = 0
     for fence in _FENCED.finditer(text):
@@ -28,7 +28,7 @@ def blocks(text: str) -> list[Block]:
 
 
 def nested(findings: Iterable[Finding]) -> list[tuple[Finding, list[Finding]]]:
-    """Each finding with the consequences below it. One whose cause is not in the list stands by itself."""
+    """Returns each finding with the consequences below it. One whose cause is not in the list stands by itself."""
     groups: list[list[Finding]] = []
     for finding in findings:
         if groups and any(above.code == finding.follows for above in groups[-1]):
@@ -39,7 +39,7 @@ def nested(findings: Iterable[Finding]) -> list[tuple[Finding, list[Finding]]]:
 
 
 def causes_left_out(shown: Sequence[Finding], every: Iterable[Finding]) -> dict[Finding, Finding]:
-    """For each consequence that is shown without its cause, that cause."""
+    """Maps each consequence that is shown without its cause to that cause."""
     return {
         effect: cause
         for cause, effects in nested(every)

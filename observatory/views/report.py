@@ -54,7 +54,7 @@ def write_report(sessions: list[Session], path: Path, comparing: bool = False) -
 
 
 def _answers(source: ViewSource) -> Iterator[tuple[str, Any]]:
-    """Everything that the page can ask for, under the key by which it asks."""
+    """Yields everything that the page can ask for, under the key by which it asks."""
     outline = source.outline()
     yield "outline", outline
     yield "comparison", source.answer("comparison", {})

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 from observatory.analysis.asking import ask
 from observatory.analysis.comparison import comparison_views, labels, worst_first
 from observatory.analysis.scores import scores_of
-from observatory.analysis.unchecked import unchecked
+from observatory.analysis.unchecked import every_gap
 from observatory.errors import ObservatoryError, unknown
 from observatory.lens_code import unhooked
 from observatory.schema.findings import Finding
 from observatory.schema.plain import plain
+from observatory.schema.unchecked import Unchecked
 from observatory.schema.views import Facts, Overlay, View, resolved
 from observatory.views import general, outline
-from observatory.views.markdown import finding_markdown
+from observatory.views.markdown import about_the_run, finding_markdown
 from observatory.views.prose import blocks, nested
 
 if TYPE_CHECKING:
-    from observatory.recording.lens_base import Lens
     from observatory.sessions import Session
 
 _STATIC = Path(__file__).parent.parent / "static"
@@ -71,28 +71,33 @@ class ViewSource:
 
 
 def _outline(session: Session) -> dict[str, Any]:
+    gaps, scores = every_gap(session), scores_of(session)
+    unchecked = list(dict.fromkeys(gaps))
+    unchecked_records = {it.record for it in gaps if isinstance(it, Unchecked) and it.record is not None}
     return {
         "status": session.status,
         "archive": session.path.name,
-        "findings": list(_findings_json(session)),
-        "unchecked": unchecked(session),
-        "unchecked_records": outline.unchecked_records(session),
-        "scores": [{**plain(it), "name": it.name, "lens": lens} for lens, it in scores_of(session)],
+        "findings": list(_findings_json(session, about_the_run(session, scores, unchecked))),
+        "unchecked": unchecked,
+        "unchecked_records": sorted(unchecked_records),
+        "scores": [{**plain(it), "name": it.name, "lens": lens} for lens, it in scores],
         "tree": outline.tree_json(session),
         "lenses": [name for name in lens_names(session) if _has_views(session, name)],
     }
 
 
-def _findings_json(session: Session) -> Iterator[dict[str, Any]]:
+def _findings_json(session: Session, run: list[str]) -> Iterator[dict[str, Any]]:
     for cause, effects in nested(session._findings()):
-        yield _finding_json(session, cause, effects)
-        yield from (_finding_json(session, effect, []) for effect in effects)
+        yield _finding_json(session, cause, effects, run)
+        yield from (_finding_json(session, effect, [], run) for effect in effects)
 
 
-def _finding_json(session: Session, finding: Finding, effects: list[Finding]) -> dict[str, Any]:
+def _finding_json(
+    session: Session, finding: Finding, effects: list[Finding], run: list[str]
+) -> dict[str, Any]:
     return {
         **finding.to_json(),
-        "markdown": finding_markdown(session, finding, effects),
+        "markdown": finding_markdown(session, finding, effects, run),
         "detail": [block._asdict() for block in blocks(finding.detail)],
         "fix": [block._asdict() for block in blocks(finding.fix)],
         "link": plain(outline.evidence_of(session, finding)),
@@ -101,7 +106,7 @@ def _finding_json(session: Session, finding: Finding, effects: list[Finding]) ->
 
 
 def lens_names(session: Session) -> list[str]:
-    """In the pipeline's order, and then the others by name."""
+    """Returns the lenses in the pipeline's order, and then the others by name."""
     return sorted(session._lenses(), key=lambda name: ((*_PIPELINE, name).index(name), name))
 
 
@@ -118,13 +123,13 @@ def _has_views(session: Session, name: str) -> bool:
 def lens_views(session: Session, name: str, shared: bool = False) -> list[View]:
     if name not in (lenses := session._lenses()):
         raise unknown("lens", name, lenses)
-    return _views_of(lenses[name], functools.partial(lenses[name].views, session), shared)
+    return _views_of(session, name, functools.partial(lenses[name].views, session), shared)
 
 
 def record_views(session: Session, number: int, shared: bool = False) -> list[View]:
     record = session.record(number)
     answers = {
-        name: _views_of(lens, functools.partial(lens.record_views, session, record), shared)
+        name: _views_of(session, name, functools.partial(lens.record_views, session, record), shared)
         for name, lens in session._lenses().items()
     }
     own = answers.pop(record.lens, [])
@@ -137,7 +142,11 @@ def record_views(session: Session, number: int, shared: bool = False) -> list[Vi
     return [*views, general.record_facts(record)]
 
 
-def _views_of(lens: Lens, question: Callable[[], Iterable[View]], shared: bool) -> list[View]:
+def _views_of(
+    session: Session, name: str, question: Callable[[], Iterable[View]], shared: bool
+) -> list[View]:
+    lens = session._lenses()[name]
+
     def checked() -> Iterable[View]:
         for view in resolved(question() or (), shared):
             if isinstance(view, View) and not lens._is_built_in():
@@ -158,7 +167,7 @@ def packed(answer: Any) -> bytes:
 
 @functools.cache
 def bundled(name: str) -> str:
-    """A file of the built front end."""
+    """Returns a file of the built front end."""
     try:
         return (_STATIC / name).read_text(encoding="utf-8")
     except FileNotFoundError:

@@ -68,7 +68,7 @@ def _listing(items: Iterable[str]) -> str:
 
 
 def figures_html(figures: Iterable[Figure], remarks: Iterable[tuple[str, str]]) -> str:
-    """A grid, and not a table, since JupyterLab stripes and centres tables."""
+    """Lays the figures out in a grid, since JupyterLab stripes and centres tables."""
     cells = "".join(
         f'<span style="opacity:.7">{escaped(it.name)}</span><span style="text-align:right">{prose(it.before)}</span>'
         f"<span>→</span><b>{prose(it.after)}</b>"

@@ -116,7 +116,7 @@ def print_indented(out: Console, line: Text, indent: int = 2) -> None:
 
 
 def print_views(out: Console, views: Iterable[View], most_rows: int | None = None) -> None:
-    """Facts and tables. The other kinds need a browser."""
+    """Prints facts and tables. The other kinds need a browser."""
     for view in views:
         if not isinstance(view, (Facts, Table)):
             continue
@@ -171,7 +171,7 @@ def _as_a_tree(view: Table, rows: list[list[str]], most_rows: int | None) -> lis
 
 
 def styled(text: str, style: str = "") -> Text:
-    """A sentence in which backticks mark code."""
+    """Styles a sentence in which backticks mark code."""
     prose = Text(words.printable(text), style)
     prose.highlight_regex(r"`[^`]+`", "cyan")
     return prose

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from observatory.sessions import Session
 
 Line = list[tuple[str, str]]
-"""Pieces of text, each with the style that a terminal gives it."""
+"""A line is pieces of text, each with the style that a terminal gives it."""
 
 _KEPT_AT_EACH_END = 6
 
@@ -35,7 +35,7 @@ def cell_text(value: Any, longest: int | None = None) -> str:
 
 
 def tree_lines(session: Session, everything: bool = False) -> Iterator[Line]:
-    """The user's calls, and below them only what failed, unless `everything` is asked for."""
+    """Yields the user's calls, and below them only what failed, unless `everything` is asked for."""
 
     def lines(siblings: list[Branch], stem: str) -> Iterator[Line]:
         for branch in siblings:

@@ -48,7 +48,7 @@ class Explorer(anywidget.AnyWidget):
         self._sessions = sessions
         self._source = ViewSource(sessions, comparing)
         self._moments: list[Moment] = []
-        """How far each session had come when the last cell that it followed ended. Empty until its own has."""
+        """This is how far each session had come at the end of the last cell followed. It begins empty."""
         self._stays = False
         self._esm, self._css = bundled("widget.js"), bundled("explorer.css")
         self._state_shown = self._state_now()

@@ -15,7 +15,7 @@ from observatory.pipeline.running.arm import ArmRunner
 from observatory.pipeline.running.runners import Built
 from observatory.pipeline.samples import Sample
 from observatory.schema.arm import ArmCheck
-from observatory.views.outline import unchecked_records
+from observatory.views.source import ViewSource
 from tests.support import arm, models, processes
 from tests.support.advice import pasted
 from tests.support.models import alarms, load, to_xnnpack
@@ -59,7 +59,8 @@ def test_without_the_runner_a_program_that_depends_on_the_cpu_is_said_to_be_unch
     ship(*arm.counter())
     [why] = session.unchecked
     assert not alarms(session) and "float16" in why and "unchecked on Arm" in why
-    assert unchecked_records(session) == [session.find("arm check")[-1].id]
+    [outline] = ViewSource([session]).outline()["sessions"]
+    assert outline["unchecked_records"] == [session.find("arm check")[-1].id]
     assert "--arm" in why or arm_kit.why_impossible() in why != ""
 
 

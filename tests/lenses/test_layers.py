@@ -12,7 +12,8 @@ from executorch.exir.passes.constant_prop_pass import constant_prop_pass
 from torch import nn
 
 import observatory
-from observatory.analysis.layers import changed_rows, newest_layers, rows_that_stand_out
+from observatory.analysis.layer_changes import changed_rows
+from observatory.analysis.layers import newest_layers, rows_that_stand_out
 from observatory.cli import main
 from observatory.formats.etdump import Event
 from observatory.lenses.profile.host import etdump_of

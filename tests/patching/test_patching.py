@@ -203,7 +203,7 @@ def test_git_applies_the_diff_of_a_file_with_a_byte_order_mark(tmp_path, monkeyp
     before, after = (f"import os\r\nsize = {size}".encode("utf-8-sig") for size in (16, 32))
     (tmp_path / "script.py").write_bytes(before)
     patch = FilePatch("script.py", "script.py", before, after, "utf-8-sig")
-    subprocess.run(["git", "apply"], input=patch.diff_bytes, check=True)
+    subprocess.run(["git", "apply"], input=patch.diff_bytes(), check=True)
     assert (tmp_path / "script.py").read_bytes() == after
 
 

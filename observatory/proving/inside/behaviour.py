@@ -15,9 +15,10 @@ from observatory.pipeline.keeping.surroundings import is_the_users_class
 from observatory.pipeline.keeping.tensors import copies
 from observatory.pipeline.running.attempt import float_module
 from observatory.pipeline.running.building import with_submodule
+from observatory.proving.differences import is_float
 from observatory.proving.inside.arguments import leaves_of
 from observatory.proving.inside.exhibits import HeldModel
-from observatory.proving.inside.replies import EagerModel, note_error
+from observatory.proving.inside.replies import EagerModel, note_error, widened
 from observatory.proving.inside.tracing import LineTracer
 from observatory.proving.observations import Behaviour, Parameter, Reply, TrainingStep
 from observatory.recording.failures import failure_of
@@ -58,7 +59,7 @@ def exact_step(
     """Yields one step of training in float64."""
     model = EagerModel(held, _users_own(held).double())
     model.set_buffers(statistics)
-    yield _train_once(model, [it.double() if _is_float(it) else it for it in inputs])
+    yield _train_once(model, widened(inputs))
 
 
 def _users_own(held: HeldModel) -> torch.nn.Module:
@@ -72,7 +73,7 @@ def _train_once(model: EagerModel, inputs: Sequence[Any]) -> TrainingStep:
         model.module.train()
         weights = [it.requires_grad_() for it in model.module.parameters() if it.is_floating_point()]
         digests = list(map(_digest, weights))
-        given = [it.clone().requires_grad_() if _is_float(it) else it for it in inputs]
+        given = [it.clone().requires_grad_() if is_float(it) else it for it in inputs]
         torch.manual_seed(0)
         with torch.enable_grad():
             outputs = [it for it in model.results(model.module, copies(given)) if isinstance(it, Tensor)]
@@ -82,7 +83,7 @@ def _train_once(model: EagerModel, inputs: Sequence[Any]) -> TrainingStep:
                 torch.stack(losses).sum().backward()
     except Exception as error:
         return TrainingStep(error=str(failure_of(error)))
-    step = TrainingStep(leaves(outputs), [_gradient_of(it) for it in given if _is_float(it)])
+    step = TrainingStep(leaves(outputs), [_gradient_of(it) for it in given if is_float(it)])
     for digest, weight in zip(digests, weights, strict=True):
         values = _gradient_of(weight).flatten()
         sample = values[:: 1 + len(values) // _LARGEST_GRADIENT].clone()
@@ -113,10 +114,6 @@ def _call_once(model: EagerModel, path: str, name: str, inputs: Sequence[Any]) -
     except Exception as error:
         note_error(reply, error)
     return reply
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()
 
 
 def _uneven(like: Tensor) -> Tensor:

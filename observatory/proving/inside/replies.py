@@ -19,6 +19,7 @@ from observatory.pipeline.keeping.tensors import copies, same
 from observatory.pipeline.running.attempt import float_module
 from observatory.pipeline.running.runners import in_pytorch
 from observatory.pipeline.samples import Sample
+from observatory.proving.differences import is_float
 from observatory.proving.inside.arguments import leaves_of, with_leaves
 from observatory.proving.inside.exhibits import HeldModel
 from observatory.proving.inside.tracing import LineTracer
@@ -97,7 +98,7 @@ def _outputs(
     else:
         starts = {name: functools.partial(_eager, it, form, statistics, reply) for name, it in own.items()}
     if form is Form.WIDENED:
-        calls = [replace(it, inputs=list(map(_widened, it.inputs))) for it in calls]
+        calls = [replace(it, inputs=widened(it.inputs)) for it in calls]
     shared = shared_buffers([model_copy_in(it.origin.model) for it in own.values()])
     return (outputs for _, outputs in in_pytorch(starts, shared, calls))
 
@@ -112,8 +113,8 @@ def _eager(held: HeldModel, form: Form, statistics: Mapping[str, Tensor], reply:
     return model
 
 
-def _widened(value: Any) -> Any:
-    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+def widened(inputs: Sequence[Any]) -> list[Any]:
+    return [it.double() if is_float(it) else it for it in inputs]
 
 
 @contextlib.contextmanager

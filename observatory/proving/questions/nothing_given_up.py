@@ -35,8 +35,9 @@ def nothing_given_up(hearing: Hearing) -> str:
         kept = {it.method for it in new.models}
         lost = next((it for it in old.models if it.method not in kept), old.models[-1])
         raise Refuted(f"`{lost.name}` is no longer exported as `{lost.method}`.")
-    programs = dict.fromkeys((pair.old.program, pair.new.program) for pair in hearing.pairs)
-    for before, after in ((old.programs[one], new.programs[other]) for one, other in programs):
+    indexes = dict.fromkeys((pair.old.program, pair.new.program) for pair in hearing.pairs)
+    programs = [(old.programs[one], new.programs[other]) for one, other in indexes]
+    for before, after in programs:
         _keeps_the_program(hearing, before, after)
     for pair in hearing.pairs:
         _keeps_the_sizes(hearing, pair)
@@ -45,7 +46,7 @@ def nothing_given_up(hearing: Hearing) -> str:
     _keeps_the_checks(hearing)
     if not old.ended_well or any(not it.is_built for it in old.programs):
         _keeps_what_was_not_reached(hearing)
-    for before, after in ((old.programs[one], new.programs[other]) for one, other in programs):
+    for before, after in programs:
         _keeps_the_calls(hearing, before, after)
         # A patch that only lowers what the user had calibrated already makes no guess about their data.
         is_the_users = not before.wishes.integers and 0 < new.calibrations == old.calibrations
@@ -85,7 +86,9 @@ def _keeps_the_integers(hearing: Hearing, old: ObservedProgram, new: ObservedPro
     now = new.layers.integer_share if new.layers else None
     if now is None or not old.wishes.integers:
         return
-    was = old.layers.integer_share if old.layers else _INTEGERS_EXPECTED * bool(old.wishes.backends)
+    if not (old.layers or old.wishes.backends):
+        return
+    was = old.layers.integer_share if old.layers else _INTEGERS_EXPECTED
     if was and (not now or (now < _INTEGERS_KEPT * was and not hearing.has_a_target)):
         earlier = f", where {was:.0%} did" if old.layers else ", though the model was quantized"
         raise Refuted(f"Only {now:.0%} of the multiply-adds still compute in integers{earlier}.")
@@ -118,9 +121,8 @@ def _keeps_the_sizes(hearing: Hearing, pair: Pair) -> None:
         for probe in probes
         if (why := refusal_of(new.sizes, new.example, pair.for_the_new(probe.calls[0].inputs)))
     ]
-    refused.sort(
-        key=lambda it: _count(it[0].calls[0].inputs)
-    )  # The smallest is the quickest, and reads best.
+    # The smallest is the quickest, and reads best.
+    refused.sort(key=lambda it: _count(it[0].calls[0].inputs))
     for probe, why in refused:
         replies = hearing.before.ask("replies", Form.EVALUATING, [probe.calls], (), {}, _SECONDS)
         if replies and not replies[0].error:

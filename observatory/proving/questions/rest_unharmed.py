@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from torch import Tensor
-
-from observatory.proving.differences import ANOTHER_KERNEL, difference_between
+from observatory.proving.differences import ANOTHER_KERNEL, difference_between, is_float
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
 from observatory.proving.observations import Behaviour
 from observatory.proving.pairs import Pair
@@ -95,7 +93,7 @@ def _chosen(hearing: Hearing, pair: Pair) -> list[Probe]:
     """A normalisation layer trains only on a batch, and gradients most often turn NaN at zero. So those come early."""
 
     def priority(probe: Probe) -> tuple[bool, bool]:
-        is_zero = not any(it.any() for it in probe.calls[0].inputs if _is_float(it))
+        is_zero = not any(it.any() for it in probe.calls[0].inputs if is_float(it))
         return not (is_zero or probe.reach in (Reach.OWN, Reach.UNDECLARED)), probe.reach is Reach.SIZED
 
     single = [it for it in hearing.agreed[pair.index] if len(it.calls) == 1 and not it.is_optional]
@@ -145,7 +143,3 @@ def _same_parameters(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviou
             hearing.charge(
                 f"{listed(names, 3)} {verb} {change}, so an old checkpoint will not load as it is."
             )
-
-
-def _is_float(value: object) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()

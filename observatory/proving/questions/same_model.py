@@ -33,10 +33,10 @@ def same_model(hearing: Hearing) -> str:
 
 def every_change_ran(why: str, hearing: Hearing) -> str:
     """Lets the answer `why` stand. It comes last, as the other questions run some of the code too."""
-    for place in hearing.statements_not_run():
-        raise Unsettled(f"The changed line {place} never ran, so nothing vouches for it.")
-    for place in hearing.branches_taken_one_way():
-        raise Unsettled(f"No input was found that takes the other way of the branch at {place}.")
+    if places := hearing.statements_not_run():
+        raise Unsettled(f"The changed line {places[0]} never ran, so nothing vouches for it.")
+    if places := hearing.branches_taken_one_way():
+        raise Unsettled(f"No input was found that takes the other way of the branch at {places[0]}.")
     return why
 
 

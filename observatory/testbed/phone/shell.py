@@ -31,13 +31,13 @@ class _Exit(Exception):
     pass
 
 
-class _Step:
+class _Clause:
     """One command, or a list in parentheses, with the operator that joins it to the one before."""
 
     def __init__(self, joint: str) -> None:
         self.joint = joint
         self.words: list[str] = []
-        self.group: list[_Step] | None = None
+        self.group: list[_Clause] | None = None
         self.redirections: list[tuple[str, str]] = []
 
 
@@ -54,30 +54,30 @@ def _tokens(script: str) -> deque[str]:
     return tokens
 
 
-def _parse(tokens: deque[str], *, nested: bool = False) -> list[_Step]:
-    steps = [_Step(";")]
+def _parse(tokens: deque[str], *, nested: bool = False) -> list[_Clause]:
+    clauses = [_Clause(";")]
     while tokens:
-        token, step = tokens.popleft(), steps[-1]
-        started = bool(step.words or step.group)
+        token, clause = tokens.popleft(), clauses[-1]
+        started = bool(clause.words or clause.group)
         if token == ")" and nested:
             nested = False
             break
         if token == "(" and not started:
-            step.group = _parse(tokens, nested=True)
+            clause.group = _parse(tokens, nested=True)
         elif token in "()":
             raise Unsupported("functions and command substitution")
         elif token in _SEPARATORS:
-            if started or step.redirections:
-                steps.append(_Step(token))
+            if started or clause.redirections:
+                clauses.append(_Clause(token))
         elif re.fullmatch(_REDIRECTION, token):
-            step.redirections.append((token, tokens.popleft() if tokens and ">&" not in token else ""))
+            clause.redirections.append((token, tokens.popleft() if tokens and ">&" not in token else ""))
         elif token in _KEYWORDS and not started:
             raise Unsupported(f"`{token}`")
         else:
-            step.words.append(token)
+            clause.words.append(token)
     if nested:
         raise Unsupported("a parenthesis that is not closed")
-    return [step for step in steps if step.words or step.group or step.redirections]
+    return [clause for clause in clauses if clause.words or clause.group or clause.redirections]
 
 
 class Shell:
@@ -93,33 +93,33 @@ class Shell:
         except Unsupported as what:
             return process.fail(f"sh: the simulated device does not support {what}", 2)
 
-    def _subshell(self, steps: list[_Step], outer: Process) -> int:
+    def _subshell(self, clauses: list[_Clause], outer: Process) -> int:
         shell = Shell(self.phone, self.cwd, self.variables)
         with contextlib.suppress(_Exit):
-            shell._steps(steps, outer)
+            shell._run_clauses(clauses, outer)
         return shell.status
 
-    def _steps(self, steps: list[_Step], outer: Process) -> None:
+    def _run_clauses(self, clauses: list[_Clause], outer: Process) -> None:
         stdin, skipping = outer.stdin, False
-        for step, following in zip(steps, [*steps[1:], None], strict=False):
-            if step.joint != "|":
-                skipping = {"&&": self.status != 0, "||": self.status == 0}.get(step.joint, False)
+        for clause, following in zip(clauses, [*clauses[1:], None], strict=False):
+            if clause.joint != "|":
+                skipping = {"&&": self.status != 0, "||": self.status == 0}.get(clause.joint, False)
             if skipping:
                 continue
             pipe = io.BytesIO() if following and following.joint == "|" else None
             process = Process(self.phone, self.cwd, stdin, pipe or outer.stdout, outer.stderr)
-            self.status = self._step(step, process)
+            self.status = self._run_clause(clause, process)
             outer.stdout.flush()
             stdin = pipe.getvalue() if pipe else b""
 
-    def _step(self, step: _Step, process: Process) -> int:
+    def _run_clause(self, clause: _Clause, process: Process) -> int:
         with contextlib.ExitStack() as files:
             try:
-                for operator, target in step.redirections:
+                for operator, target in clause.redirections:
                     self._redirect(process, operator, self._text(target), files)
-                if step.group is not None:
-                    return self._subshell(step.group, process)
-                words = list(step.words)
+                if clause.group is not None:
+                    return self._subshell(clause.group, process)
+                words = list(clause.words)
                 while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
                     self.variables[assignment[1]] = self._text(assignment[2])
                     del words[0]
@@ -131,7 +131,7 @@ class Shell:
                 name = str(error.filename or "").removeprefix(str(self.phone.files))
                 return process.fail(f"/system/bin/sh: {name}: {error.strerror}")
             except (ValueError, re.error) as error:
-                return process.fail(f"{' '.join(step.words[:1])}: bad argument: {error}")
+                return process.fail(f"{' '.join(clause.words[:1])}: bad argument: {error}")
 
     def _redirect(self, process: Process, operator: str, target: str, files: contextlib.ExitStack) -> None:
         if operator == "<":
