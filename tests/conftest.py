@@ -16,6 +16,7 @@ import pytest
 import observatory
 from observatory import confinement, testbed
 from observatory.recording import active, catalog
+from observatory.recording.torch_shortcuts import skip_repeated_lookups
 from tests.support import garbage, processes
 from tests.support.phones import phone, real_adbd, simulated  # noqa: F401
 
@@ -34,6 +35,10 @@ try:
 except testbed.Unavailable as why:
     NO_QNN = str(why)
     os.environ["QNN_SDK_ROOT"] = os.devnull  # Or importing the backend would download an SDK.
+
+
+def pytest_collection_finish():
+    skip_repeated_lookups()  # The test modules have imported torch by now.
 
 
 def pytest_runtest_setup(item):

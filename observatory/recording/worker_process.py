@@ -22,6 +22,7 @@ from observatory import confinement
 from observatory.confinement import inherited
 from observatory.recording import fresh_process
 from observatory.recording.failures import failure_of
+from observatory.recording.torch_shortcuts import skip_repeated_lookups
 from observatory.schema.failures import Failure
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -140,6 +141,7 @@ def _settle_in(pipe: Connection, log: IO[bytes], terms: Terms) -> None:
     _take_over_the_streams()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads did not come along, and it would wait for them for ever.
+        skip_repeated_lookups()
 
 
 def _tie_to_the_parent(terms: Terms) -> None:

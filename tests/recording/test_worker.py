@@ -56,3 +56,22 @@ def test_an_exception_a_segfault_and_a_hang_are_results():
 def test_a_signal_with_no_name_is_a_crash_too():
     number = signal.SIGRTMIN + 1
     assert str(isolated(lambda: [signal.raise_signal(number)], 60)) == f"crashed: signal {number}"
+
+
+def test_a_worker_finds_the_same_composite_operators_and_those_that_are_added_later():
+    import torch
+    from torch._export.utils import _collect_all_valid_cia_ops
+
+    def names():
+        return {it.name() for it in _collect_all_valid_cia_ops()}
+
+    def work():
+        yield names()
+        library = torch.library.Library("added_later", "DEF")
+        library.define("double(Tensor x) -> Tensor")
+        library.impl("double", lambda x: x * 2, "CompositeImplicitAutograd")
+        yield names()
+
+    before, after = isolated(work, 60).results
+    assert before == names() and "aten::linear" in before
+    assert after - before == {"added_later::double"}

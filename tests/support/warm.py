@@ -10,6 +10,7 @@ from observatory import testbed
 from observatory.backends.xnnpack import Xnnpack
 from observatory.pipeline.running.patterns import skip_needless_tracing
 from observatory.recording import catalog
+from observatory.recording.torch_shortcuts import skip_repeated_lookups
 from tests.support import garbage
 
 with contextlib.suppress(testbed.Unavailable):
@@ -23,6 +24,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.exir import to_edge_transform_and_lower
 
 garbage.collect_seldom()
+skip_repeated_lookups()
 Xnnpack().skip_needless_work()
 skip_needless_tracing()
 
@@ -37,6 +39,8 @@ for _name in (
     "commands.run",
     "commands.fix",
     "commands.prove",
+    "lenses.accuracy.replay",
+    "lenses.cures.search",
     "patching.editor",
     "pipeline.keeping.tracker",
 ):
