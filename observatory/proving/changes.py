@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import math
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from observatory.proving.changed_lines import changed_lines
 from observatory.proving.observations import Arc
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -42,15 +42,15 @@ class ChangedSource:
         except (SyntaxError, ValueError):  # Running it will say so.
             self._tree = ast.Module([], [])
         self._parents = {child: node for node in ast.walk(self._tree) for child in ast.iter_child_nodes(node)}
-        changed, beside_a_removal = _changed_lines(own.splitlines(), other.splitlines())
-        self.statements = [it for it in self._statements_at(changed) if _does_something(it)]
+        lines = changed_lines(own.splitlines(), other.splitlines())
+        self.statements = [it for it in self._statements_at(lines.added) if _does_something(it)]
         """These are the statements that the other side lacks."""
         self._must_run = self.statements + [
             it
-            for it in self._statements_at(beside_a_removal)
+            for it in self._statements_at(lines.affected)
             if it not in self.statements and (_does_something(it) or isinstance(it, ast.Pass))
         ]
-        """A removed statement cannot run, so the one beside it must show that its place is reached."""
+        """These also have the moved statements, and those that stand for a removed one beside them."""
 
     def place_of(self, statement: ast.stmt) -> str:
         return f"{os.path.relpath(self.name) if os.path.isabs(self.name) else self.name}:{statement.lineno}"
@@ -157,42 +157,6 @@ class ChangedSource:
 
     def _lines_in(self, arcs: Collection[Arc]) -> set[int]:
         return {line for name, *lines in arcs if name == self.name for line in lines}
-
-
-def _changed_lines(own: Sequence[bytes], other: Sequence[bytes]) -> tuple[set[int], set[int]]:
-    """Returns the numbers of the lines of code that only `own` has, and of those beside code that only `other` has.
-
-    A line that is only indented otherwise is no change, as when a block is put under a `with`.
-    """
-    stripped = [it.strip() for it in own], [it.strip() for it in other]
-    changed, beside_a_removal = set[int](), set[int]()
-    matcher = difflib.SequenceMatcher(None, *stripped, autojunk=False)
-    for kind, start, end, other_start, other_end in matcher.get_opcodes():
-        if kind == "equal":
-            continue
-        added = [at for at in range(start, end) if _is_code(own[at])]
-        changed.update(at + 1 for at in added)
-        removed = next(filter(_is_code, other[other_start:other_end]), None)
-        if removed and all(own[at].split()[0] == b"pass" for at in added):
-            beside_a_removal.add(_line_beside(own, start, _depth(removed)))
-    return changed, beside_a_removal
-
-
-def _line_beside(lines: Sequence[bytes], gap: int, depth: int) -> int:
-    """Returns the number of a line in the block that code was removed from: the next, or else the one before."""
-    after = next((at for at in range(gap, len(lines)) if _is_code(lines[at])), None)
-    if after is not None and _depth(lines[after]) == depth:
-        return after + 1
-    before = (at for at in reversed(range(gap)) if _is_code(lines[at]) and _depth(lines[at]) <= depth)
-    return next(before, -1) + 1
-
-
-def _is_code(line: bytes) -> bool:
-    return line.strip()[:1] not in (b"", b"#")
-
-
-def _depth(line: bytes) -> int:
-    return len(line) - len(line.lstrip())
 
 
 def _is_always_true(test: ast.expr) -> bool:

@@ -1,5 +1,7 @@
 """What the judge reads from the two sides of a changed file."""
 
+from textwrap import indent
+
 import pytest
 
 from observatory.proving.changes import ChangedSource
@@ -38,6 +40,20 @@ def test_the_statement_beside_removed_code_has_to_run(old, new, lines):
     patched = source(BEFORE.replace(old, new), BEFORE)
     assert [it.lineno for it in patched.statements_not_run(set())] == lines
     assert patched.lines_of_helpers() == set(lines)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lines"),
+    [
+        ("        x = -x\n    return", "        x = -x\n        return", [7]),
+        (BEFORE.partition("\n")[2], "    with quiet():\n" + indent(BEFORE.partition("\n")[2], "    "), [2]),
+        (BEFORE, BEFORE.replace("    ", "\t"), []),
+    ],
+    ids=["into a branch", "under a new head", "tabs for spaces"],
+)
+def test_indentation_counts_only_where_it_moves_a_line_to_another_block(old, new, lines):
+    patched = source(BEFORE.replace(old, new), BEFORE)
+    assert [it.lineno for it in patched.statements_not_run(set())] == lines
 
 
 def test_a_negative_number_keeps_its_sign():
