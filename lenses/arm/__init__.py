@@ -44,6 +44,8 @@ from .findings import WRONG, arm_findings, unchecked
 if TYPE_CHECKING:
     from observatory.pipeline.keeping import ShippedMethod
 
+    from .checking import Checker
+
 _ASKED_FOR_SECONDS = 3600
 """Emulating a whole large model can take many minutes, and here the user has asked for that."""
 _GRACE_SECONDS = 10
@@ -151,9 +153,9 @@ class ArmLens(Lens):
             check.leave_out(why)
             self._new_step(None, shipped, check).finish()
             return check
-        subject = MethodToCheck(graph, calls, tracker.pipeline_after(shipped.record), shipped.runnable_pte)
+        method = MethodToCheck(graph, calls, tracker.pipeline_after(shipped.record), shipped.runnable_pte)
         with self._new_step("device", shipped, check) as step:
-            _run_in_a_worker(step, Checker(subject, check, cores, seconds, whole), seconds + _GRACE_SECONDS)
+            _run_in_a_worker(step, Checker(method, check, cores, seconds, whole), seconds + _GRACE_SECONDS)
         checked: ArmCheck = step.data
         if checked.faulty:
             tracker.runners[step.id] = ArmRunner(next(it for it in cores if it.name == checked.faulty.core))
@@ -202,7 +204,7 @@ def _obstacle(other_backends: list[str], calls: Sequence[object], seconds: float
     return "the time ran out. Raise `arm.seconds`" if seconds <= 0 else ""
 
 
-def _run_in_a_worker(step: Step, checker: Any, seconds: float) -> None:
+def _run_in_a_worker(step: Step, checker: Checker, seconds: float) -> None:
     """Until the worker has finished, the stored check says that it has not."""
 
     check: ArmCheck = step.data

@@ -65,7 +65,7 @@ _LONGEST_LOG = 2000
 
 @dataclass
 class Checker:
-    subject: MethodToCheck
+    method: MethodToCheck
     check: ArmCheck
     cores: Sequence[Core]
     seconds: float
@@ -79,7 +79,7 @@ class Checker:
         torch.set_grad_enabled(False)
         self._deadline = time.monotonic() + self.seconds
         yield "running it in PyTorch"
-        self._reference = ReferenceRun(self.subject.graph, self.subject.calls)
+        self._reference = ReferenceRun(self.method.graph, self.method.calls)
         self.check.cores = [CoreResult(core.name, str(core)) for core in self.cores]
         pairs = list(zip(self.cores, self.check.cores, strict=True))
         is_whole = self.whole or self._whole_seconds < _WHOLE_AT_ONCE_SECONDS or host_is_arm()
@@ -110,23 +110,23 @@ class Checker:
 
     @property
     def _whole_seconds(self) -> float:
-        others = self.subject.graph.work * _PRODUCTS_A_VALUE * len(self.subject.calls)
+        others = self.method.graph.work * _PRODUCTS_A_VALUE * len(self.method.calls)
         return (self._reference.products + others) / _PRODUCTS_A_SECOND
 
     @functools.cached_property
     def _built(self) -> Built:
-        return self.subject.built()
+        return self.method.built()
 
     def _gaps_on_host(self, may_build: bool) -> list[Gap]:
         """Compares this machine's run with PyTorch's, unless it is Arm, lacks a kernel or would take long to build."""
         if host_is_arm():
             return []
-        if all(call.outputs for call in self.subject.calls):
-            return compare(self._reference.outputs, [leaves(call.outputs) for call in self.subject.calls])
-        if self.subject.pte is None and not may_build:
+        if all(call.outputs for call in self.method.calls):
+            return compare(self._reference.outputs, [leaves(call.outputs) for call in self.method.calls])
+        if self.method.pte is None and not may_build:
             return []
         try:
-            return compare(self._reference.outputs, list(HostRunner().run(self._built, self.subject.calls)))
+            return compare(self._reference.outputs, list(HostRunner().run(self._built, self.method.calls)))
         except RuntimeError:
             return []
 
@@ -134,7 +134,7 @@ class Checker:
         doing = f"running it whole on {core}"
         yield Announcement(doing) if self._whole_seconds > _WHOLE_AT_ONCE_SECONDS else doing
         try:
-            outputs = list(ArmRunner(core, seconds=self._seconds_left).run(self._built, self.subject.calls))
+            outputs = list(ArmRunner(core, seconds=self._seconds_left).run(self._built, self.method.calls))
         except ArmRunTimedOut:
             if not result.on_arm:
                 self.check.leave_out("the time ran out. Raise `arm.seconds`")
@@ -161,7 +161,7 @@ class Checker:
 
     def _is_wrong(self, on_arm: Gap, on_host: Gap | None) -> bool:
         """What is as wrong on this machine is not Arm's doing, and the accuracy lens reports it."""
-        precision = self.subject.graph.precision
+        precision = self.method.graph.precision
         if on_host is None:
             return bool(on_arm.mismatch) or is_unexplained(on_arm, precision)
         if on_arm.mismatch or on_host.mismatch:
@@ -191,7 +191,7 @@ class Checker:
             )
 
     def _is_delegated(self, layer: SummingLayer) -> bool:
-        return bool(self.subject.graph.ops[layer.index].backend)
+        return bool(self.method.graph.ops[layer.index].backend)
 
     def _run_batch(self, layers: list[SummingLayer], delegated: bool) -> None:
         parts = [layer.part for layer in layers]
@@ -203,7 +203,7 @@ class Checker:
             [on_arm] = ArmRunner(core, seconds=self._seconds_left).run(built, [call])
             for layer, wanted, arm, host in zip(layers, right, on_arm, on_host, strict=True):
                 arm_gap, host_gap = gap_between(wanted, arm), gap_between(wanted, host)
-                error, where = LayerError.between(wanted, arm), self.subject.graph.where(layer.index)
+                error, where = LayerError.between(wanted, arm), self.method.graph.where(layer.index)
                 found = LayerResult(where, layer.arithmetic, layer.terms, arm_gap, host_gap, error.gain)
                 result.layers.append(found)
                 self._results.setdefault(core.name, {})[layer.index] = found
@@ -218,9 +218,9 @@ class Checker:
                 {self.check.method: program}, compile_config=EdgeCompileConfig(_check_ir_validity=False)
             )
             return Built(edge.to_executorch().buffer)
-        if self.subject.pipeline is None:
+        if self.method.pipeline is None:
             raise NotReplayable("the calls that made the program were not kept")
-        return build_program(self.subject.pipeline.lowering_another({self.check.method: program}))
+        return build_program(self.method.pipeline.lowering_another({self.check.method: program}))
 
     def _estimate(self, result: CoreResult) -> None:
         if not (result.on_arm or result.failure) and (errors := self._errors.get(result.core)):

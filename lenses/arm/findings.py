@@ -18,7 +18,7 @@ _STALLED = 0.98
 
 
 def checks_by_method(session: Session) -> list[list[tuple[Record, ArmCheck]]]:
-    """For each method of each program, its checks in order."""
+    """Returns, for each method of each program, its checks in order."""
     found: dict[tuple[int, str], list[tuple[Record, ArmCheck]]] = {}
     for record in session.find(ARM_CHECK):
         check = record.read(ArmCheck)
@@ -36,7 +36,7 @@ def unchecked(session: Session) -> Iterator[str]:
 
 
 def arm_findings(session: Session) -> Iterator[Finding]:
-    """From the first check that showed the fault, so that it is told once. An estimate gives way to a whole run."""
+    """Each fault is told once, from the first check that showed it. An estimate gives way to a whole run."""
     for checks in checks_by_method(session):
         measured = {it.core for it in checks[-1][1].cores if it.on_arm and not it.is_estimate}
         for record, check in checks:
@@ -46,7 +46,7 @@ def arm_findings(session: Session) -> Iterator[Finding]:
                 break
 
 
-def _subject(check: ArmCheck) -> str:
+def _what_ran(check: ArmCheck) -> str:
     return "The program" if check.method == "forward" else f"`{check.method}`"
 
 
@@ -57,7 +57,7 @@ def _failure(record: Record, check: ArmCheck, result: CoreResult) -> Finding:
         FAILS,
         "error",
         "device",
-        f"{_subject(check)} does not run on a phone's CPU",
+        f"{_what_ran(check)} does not run on a phone's CPU",
         f"On {result.label}, {result.failure}.{here}{log}",
         "Try it in float32, to see whether the kernels for its "
         f"{' and '.join(check.arithmetic)} arithmetic are at fault.",
@@ -67,7 +67,7 @@ def _failure(record: Record, check: ArmCheck, result: CoreResult) -> Finding:
 
 def _wrong(record: Record, check: ArmCheck, result: CoreResult) -> Finding:
     culprits = result.culprits
-    title = f"{_subject(check)} gives a wrong answer on a phone's CPU"
+    title = f"{_what_ran(check)} gives a wrong answer on a phone's CPU"
     detail = []
     if result.on_arm:
         detail.append(

@@ -53,7 +53,7 @@ class LayerError:
 
 
 class ReferenceRun:
-    """Holds pyTorch's outputs for the calls, and what its run shows of the layers."""
+    """Holds PyTorch's outputs for the calls, and what its run shows of the layers."""
 
     def __init__(self, graph: GraphCopy, calls: Sequence[Sample]) -> None:
         self._graph, self._calls = graph, calls

@@ -11,6 +11,7 @@ from observatory.schema.gaps import Gap, decibels, rank
 from .findings import checks_by_method
 
 _SAME_DB = 3.0
+"""An SQNR has regressed once the error has doubled."""
 
 
 def _figure(gap: Gap | None) -> str:

@@ -133,7 +133,7 @@ class CuresLens(Lens):
             if why := self._why_no_trial_fits(pipeline):
                 self._defer(finding, why)
             else:
-                found = self._cure(finding, pipeline, symptom, times=1)
+                found = self._cure(finding, pipeline, symptom, is_asked_for=False)
                 if found.fix and found.fix.cells:
                     self.new_fixes.append(found.fix)
                 if found.was_interrupted:
@@ -187,33 +187,14 @@ class CuresLens(Lens):
 
         if finding is not None and not isinstance(finding, Finding):
             raise ObservatoryError(f"fix takes one of `session.findings`, not {finding!r}.")
-        if any(it is not None for it in (target_db, target_top1, target_mb, target_ms)):
-            if not hasattr(self.session, "precision"):
-                raise ObservatoryError("A target needs the precision lens, which is switched off.")
-            where = {"device": device, "runner": runner, "files": files}
-            recommended: Fix = self.session.precision(
-                target_top1,
-                metric=None if target_top1 is None else "agreement",
-                target_db=target_db,
-                target_mb=target_mb,
-                target_ms=target_ms,
-                **where,
-            )
-            recommended.targets = {
-                "db": target_db,
-                "top1": target_top1,
-                "mb": target_mb,
-                "ms": target_ms,
-                **where,
-            }
-            if recommended.patches and recommended.finding:
-                self._judge_for_targets(recommended, recommended.finding)
-            return recommended
+        targets = {"db": target_db, "top1": target_top1, "mb": target_mb, "ms": target_ms}
+        if any(it is not None for it in targets.values()):
+            return self._fix_for_targets(targets, {"device": device, "runner": runner, "files": files})
         best = Fix(finding or next((it for it in self.session.findings if it.severity != "note"), None))
         for fault, pipeline, symptom in self._faults(finding):
             found = self._found.get((fault.code, fault.record))
             if found is None or (not found.fix and found.result.stopped):
-                found = self._cure(fault, pipeline, symptom, _ASKED_FOR)
+                found = self._cure(fault, pipeline, symptom, is_asked_for=True)
             best = found.fix or Fix(fault, found.result)
             if best.patches:
                 break
@@ -230,6 +211,22 @@ class CuresLens(Lens):
         cure.proof = ruling.judgement.applied_to(cure.proof) or cure.proof
         return ruling
 
+    def _fix_for_targets(self, targets: dict[str, float | None], timed_on: dict[str, Any]) -> Fix:
+        if not hasattr(self.session, "precision"):
+            raise ObservatoryError("A target needs the precision lens, which is switched off.")
+        fix: Fix = self.session.precision(
+            targets["top1"],
+            metric=None if targets["top1"] is None else "agreement",
+            target_db=targets["db"],
+            target_mb=targets["mb"],
+            target_ms=targets["ms"],
+            **timed_on,
+        )
+        fix.targets = targets | timed_on
+        if fix.patches and fix.finding:
+            self._judge_for_targets(fix, fix.finding)
+        return fix
+
     def _judge_for_targets(self, fix: Fix, finding: Finding) -> None:
         try:
             ruling = self._judge(fix, pipeline_of(self.session, finding), math.inf)
@@ -241,13 +238,12 @@ class CuresLens(Lens):
             if fix.judgement.label == "refuted":
                 fix.investigation.cure, fix.patches = None, []
 
-    def _budget(self, pipeline: Pipeline, times: int) -> Budget:
+    def _budget(self, pipeline: Pipeline, is_asked_for: bool) -> Budget:
         config, slowness = self.config, slowness_of(self._last_record_of(pipeline))
-        if times == _ASKED_FOR:
-            return Budget(
-                config.seconds * times * slowness, config.trials * times, config.trial_seconds * slowness
-            )
-        return Budget(config.seconds, config.trials, config.trial_seconds * slowness, self._cpu_unasked)
+        trial_seconds = config.trial_seconds * slowness
+        if is_asked_for:
+            return Budget(config.seconds * _ASKED_FOR * slowness, config.trials * _ASKED_FOR, trial_seconds)
+        return Budget(config.seconds, config.trials, trial_seconds, self._cpu_unasked)
 
     def _faults(self, only: Finding | None = None) -> Iterator[tuple[Finding, Pipeline, Symptom]]:
         """Yields, for each pipeline, the first finding that a trial can show."""
@@ -265,9 +261,9 @@ class CuresLens(Lens):
                 done.add(pipeline.last)
                 yield finding, pipeline, symptom
 
-    def _cure(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, times: int) -> _Found:
+    def _cure(self, finding: Finding, pipeline: Pipeline, symptom: Symptom, is_asked_for: bool) -> _Found:
         for _ in range(_MOST_CURES):
-            found = self._investigate(finding, pipeline, symptom, self._budget(pipeline, times))
+            found = self._investigate(finding, pipeline, symptom, self._budget(pipeline, is_asked_for))
             if not found.was_refuted:
                 break
         return found

@@ -47,6 +47,11 @@ def exporting_calls(pipeline: Pipeline, method: str) -> list[Invocation]:
     return own + ([lowering] if lowering and isinstance(lowering.value("inputs"), (tuple, list)) else [])
 
 
+def first_exports(pipeline: Pipeline) -> dict[str, Invocation]:
+    """Returns, by method, the call that is given the user's own model."""
+    return {method: calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method))}
+
+
 def slots_of(call: Invocation) -> Iterator[ExampleTensor]:
     position = 0
     for parameter in ("args", "inputs", "kwargs"):

@@ -37,7 +37,7 @@ from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE
 
 from .evidence import LIKELY, Evidence, RankedEdit
-from .inputs import TORCH, exporting_calls, in_exports_and_calls, slots_of
+from .inputs import TORCH, first_exports, in_exports_and_calls, slots_of
 
 _IN_ONE_CALL = "to_edge_transform_and_lower"
 _PLANNERS = "from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, naive"
@@ -78,7 +78,7 @@ def _loading_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdi
 
 
 def _mode_and_dtype_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit]:
-    firsts = {method: calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method))}
+    firsts = first_exports(pipeline)
     models = {method: model for method, call in firsts.items() if (model := model_copy_in(call.subject))}
 
     def changed(method: str, text: str, imports: tuple[str, ...] = ()) -> Edit:
@@ -244,9 +244,7 @@ def _lowering_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEd
         edit: Edit = LowerInOneCall(first, (), (xnnpack,), cause=cause)
         if first.name == _IN_ONE_CALL:
             edit = SetArgument(first, "partitioner", [xnnpack], cause=cause)
-        yield RankedEdit(
-            edit, LIKELY + 3 if is_slow or pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE) else 2.5
-        )
+        yield RankedEdit(edit, LIKELY + 3 if is_slow or pipeline.is_quantized else 2.5)
 
 
 @dataclass(frozen=True)
@@ -284,5 +282,5 @@ def _probes(pipeline: Pipeline) -> Iterator[RankedEdit]:
 
     if any(call.value("partitioner") for call in pipeline.of_kind(LOWERING)):
         yield RankedEdit(Rewire("no partitioner", undelegated, is_probe=True), 0)
-    if pipeline.lowering and (pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE)):
+    if pipeline.lowering and pipeline.is_quantized:
         yield RankedEdit(Rewire("no quantization", unquantized, is_probe=True), 0)

@@ -165,10 +165,12 @@ class CureSearch:
                 yield from self._explore(chosen, verdict, fresh[:_TRIED_ON_TOP], next_evidence)
 
     def _is_rejected(self, edits: list[Edit]) -> bool:
-        return Together(edits).key in self.rejected or words.change_of(edits) in self.rejected
+        whole = Together(edits)
+        return whole.key in self.rejected or str(whole) in self.rejected
 
     def _try(self, edits: list[Edit]) -> Generator[News, None, Verdict | None]:
-        key, change = Together(edits).key, words.change_of(edits)
+        whole = Together(edits)
+        key = whole.key
         if key in self._tried or self._is_rejected(edits):
             return None
         self._tried.add(key)
@@ -180,12 +182,12 @@ class CureSearch:
             return None
         gives_up = edits[-1].is_probe or (verdict.sound and self._gives_up(verdict, edits))
         outcome = words.outcome_of(verdict, self.symptom.aim)
-        self.result.trials.append(Tried(change, outcome, verdict.sound, gives_up, verdict.seconds, key))
+        self.result.trials.append(Tried(str(whole), outcome, verdict.sound, gives_up, verdict.seconds, key))
         if verdict.sound and not gives_up:
             self._first_cure_at = self._first_cure_at or self.budget.used
             self._cures.append((edits, verdict))
         elif verdict.sound and not edits[-1].is_probe:
-            self.result.triggers.append(words.trigger(Together(edits), verdict))
+            self.result.triggers.append(words.trigger(whole, verdict))
         yield self._news()
         return verdict
 

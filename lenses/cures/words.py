@@ -53,10 +53,6 @@ def particulars_of(evidence: Evidence) -> str:
     return " ".join(it for it in sentences if it)
 
 
-def change_of(edits: Sequence[Edit]) -> str:
-    return str(Together(edits))
-
-
 def outcome_of(verdict: Verdict, aim: Aim) -> str:
     if verdict.ending is Ending.RAN and aim is Aim.FAST and verdict.delegated is not None:
         return f"{verdict.delegated:.0%} of the work is delegated, and {verdict}"
@@ -75,14 +71,14 @@ def trigger(probe: Edit, verdict: Verdict) -> str:
 
 
 def cure_of(edits: Sequence[Edit], control: Verdict, cured: Verdict, aim: Aim, pipeline: Pipeline) -> Cure:
-    change, whole = change_of(edits), Together(edits)
+    whole = Together(edits)
     figures, price = figures_and_price(_measured(control), _measured(cured))
     before, after = outcome_of(control, aim), outcome_of(cured, aim)
-    proof = Proof(change, before, after, " ".join(price), figures=those_that_changed(figures))
+    proof = Proof(str(whole), before, after, " ".join(price), figures=those_that_changed(figures))
     advice = " ".join(dict.fromkeys(edit.advice for edit in edits if edit.advice))
     places = (rewrite.site.place for rewrite in edits[0].source())
     where = edits[0].blames or next((place.where for place in places if place), Where())
-    fix = f"{advice} It works with {change}.".strip()
+    fix = f"{advice} It works with {whole}.".strip()
     return Cure(
         proof,
         fix,

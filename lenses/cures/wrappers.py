@@ -10,7 +10,7 @@ from observatory.pipeline.editing import unused_name
 from observatory.pipeline.keeping import model_copy_in
 
 from .evidence import LIKELY, Evidence, RankedEdit
-from .inputs import TORCH, exporting_calls
+from .inputs import TORCH, first_exports
 
 _WRAPPER = """\
 class {name}(torch.nn.Module):
@@ -26,7 +26,7 @@ def wrapper_edits(pipeline: Pipeline, evidence: Evidence) -> Iterator[RankedEdit
     """Yields a wrapper for each flag of `forward` that the example leaves out and that the error speaks of."""
     if not (evidence.verdict and evidence.verdict.failure):
         return
-    firsts = (calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method)))
+    firsts = first_exports(pipeline).values()
     for export in (it for it in firsts if not it.succeeded and isinstance(it.value("args"), tuple)):
         if (model := model_copy_in(export.subject)) is None:
             continue

@@ -28,7 +28,7 @@ from observatory.schema.lowering import LOWERING
 
 from . import views
 from .findings import fallback_findings, no_partitioner
-from .split import final_splits
+from .split import final_splits, newest_splits
 
 _BACKEND = "executorch.exir.backend"
 
@@ -155,7 +155,7 @@ class DelegationLens(Lens):
         return views.scores(session)
 
     def metrics(self, session: Session) -> Iterator[Metric]:
-        for split in {split.method: split for split in final_splits(session)}.values():
+        for split in newest_splits(session):
             yield Metric(
                 "Delegation",
                 f"backends of {split.method}",

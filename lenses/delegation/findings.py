@@ -17,8 +17,11 @@ from observatory.schema.work import is_costly_on_the_cpu, is_heavy, work
 from .split import Fallback, Split
 
 _WORTH_A_DELEGATE = 10e6
-"""Multiply-adds. The portable kernels take some tens of milliseconds for this many."""
+"""The portable kernels take some tens of milliseconds for this many multiply-adds."""
 _PROGRAMS_JUDGED = 20
+"""Each program's graphs are decoded whenever findings are read, and a sweep may make hundreds."""
+_FARTHEST_WEIGHT = 5
+"""A weight reaches its operator through a few changes of layout at most."""
 _SELDOM_TAKEN = ("float64", "int64", "bfloat16")
 _MOVES = ("permute", "transpose", "view", "unsqueeze", "squeeze")
 _PARAMETRIZED = "parametrizations."
@@ -116,7 +119,7 @@ def _facts_of(node: Node) -> FindingFacts:
 
 
 def _maker_of_its_weight(graph: Graph, node: Node) -> Node | None:
-    """The operator that computes the weight of a convolution or a linear, unless the weight is stored."""
+    """Returns the operator that computes the weight of a convolution or a linear, unless the weight is stored."""
     maker = graph.argument(node, "weight") or graph.argument(node, "mat2")
     while maker and maker.inputs and (maker.role == "getitem" or family_of(maker.op).startswith(_MOVES)):
         maker = _result_of_a_delegate(graph, maker) or graph[maker.inputs[0]]
@@ -150,8 +153,8 @@ def _fix(graph: Graph, node: Node) -> str:
 
 
 def _is_constant(graph: Graph, node: Node, depth: int = 0) -> bool:
-    """A weight, or a few steps such as a transpose away from one, which a delegate may have taken."""
-    if node.role == "weight" or depth > 5:
+    """Says whether it is a weight, or a few steps such as a transpose away from one, also through a delegate."""
+    if node.role == "weight" or depth > _FARTHEST_WEIGHT:
         return node.role == "weight"
     if result := _result_of_a_delegate(graph, node):
         return _is_constant(graph, result, depth + 1)
@@ -159,7 +162,7 @@ def _is_constant(graph: Graph, node: Node, depth: int = 0) -> bool:
 
 
 def _result_of_a_delegate(graph: Graph, node: Node) -> Node | None:
-    """The node inside a delegate whose value `node` takes from the call, if that is what it does."""
+    """Returns the node inside a delegate whose value `node` takes from the call, if that is what it does."""
     if node.role != "getitem" or graph[node.inputs[0]].role != "delegate":
         return None
     results = graph[node.inputs[0] - 1]  # A body ends with its output, just before the call.

@@ -58,6 +58,11 @@ def final_splits(session: Session) -> Iterator[Split]:
             yield from splits_of(session, root)
 
 
+def newest_splits(session: Session) -> list[Split]:
+    """Returns the last of `final_splits` for each method."""
+    return list({split.method: split for split in final_splits(session)}.values())
+
+
 def splits_of(session: Session, record: Record) -> Iterator[Split]:
     choices = partitionings_behind(session, record)
     for method, graph in record.graphs.items():

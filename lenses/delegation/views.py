@@ -11,17 +11,18 @@ from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
 from observatory.schema.work import DYNAMIC_SIZE, delegate_of
 
-from .split import Split, commonest, final_splits, splits_of
+from .split import Split, commonest, newest_splits, splits_of
 
 _NOTEWORTHY_SHARE = 0.1
+"""The portable kernels are so much slower that a tenth of the work may be most of the time."""
 _ESTIMATE = (
     f"Work is estimated from shapes, as multiply-adds or elements. A dynamic size counts as {DYNAMIC_SIZE}."
 )
 
 
 def overview(session: Session) -> Iterator[View]:
-    """The newest lowering of each method. Older ones are shown with their records."""
-    for split in {split.method: split for split in final_splits(session)}.values():
+    """Shows the newest lowering of each method. Older ones are shown with their records."""
+    for split in newest_splits(session):
         yield from _tables(split)
 
 
@@ -30,7 +31,7 @@ def scores(session: Session) -> Iterator[Score]:
         if not any(node.role == "delegate" for graph in program.graphs.values() for node in graph):
             yield Score("delegation", "0%", "everything runs on the portable kernels", program.id)
             return
-    for split in {split.method: split for split in final_splits(session)}.values():
+    for split in newest_splits(session):
         # 100% would say that nothing is left.
         share = min(round(100 * (1 - split.cpu_share)), 99 if split.fallbacks else 100)
         detail = (

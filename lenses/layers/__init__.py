@@ -38,14 +38,14 @@ from observatory.schema.programs import PROGRAM, Program
 from observatory.schema.quantization import PREPARE
 
 from . import findings
-from .account import CordView, LiveTable
 from .floats import QuantizerSetup
+from .live_table import CordView, LiveTable
 from .parts import label_of
 from .times import add_times
 from .views import layer_views
 
 _PT2E = "torchao.quantization.pt2e.quantize_pt2e"
-_ACCOUNTS_KEPT = 8
+_TABLES_KEPT = 8
 """Each live table holds its program's graphs, and figures are added only to recent programs."""
 _ASKED_FOR_SECONDS = 600
 """The user is waiting for these times on purpose, so the limit only stops a hang."""
@@ -85,14 +85,14 @@ class LayersLens(Lens):
 
     def __init__(self) -> None:
         self._quantizers: dict[int, QuantizerSetup] = {}
-        self._accounts: dict[int, tuple[LiveTable, Step]] = {}
+        self._tables: dict[int, tuple[LiveTable, Step]] = {}
         """This has the newest programs' tables by the program's record, to which times and errors may yet be added."""
         self._waiting: _ProgramBytes | None = None
         """This is a program that is timed once the user has had the chance to call it."""
         self._manager: weakref.ref[Any] | None = None
 
     def stop(self) -> None:
-        self._accounts.clear()
+        self._tables.clear()
         self._waiting = None
 
     @hook(f"{_PT2E}:prepare_pt2e", f"{_PT2E}:prepare_qat_pt2e")
@@ -107,56 +107,56 @@ class LayersLens(Lens):
         if step.kind == PROGRAM:
             self._add_program(step)
         elif step.kind == LADDER and step.data.layers:
-            for account, record in self._accounts.values():
-                if step.sources[0] in (it.id for it in (account.program, *account.program.lineage())):
-                    account.add_errors(self.session, step.data)
+            for live_table, record in self._tables.values():
+                if step.sources[0] in (it.id for it in (live_table.program, *live_table.program.lineage())):
+                    live_table.add_errors(self.session, step.data)
                     record.save()
-        elif step.kind == PROFILE and step.data.program in self._accounts:
+        elif step.kind == PROFILE and step.data.program in self._tables:
             profile = step.data
-            account, record = self._accounts[profile.program]
-            if profile.method in account.table.methods and not profile.problem:
-                account.table.untimed.pop(profile.method, None)
+            live_table, record = self._tables[profile.program]
+            if profile.method in live_table.table.methods and not profile.problem:
+                live_table.table.untimed.pop(profile.method, None)
                 source = f"{profile.source} ({profile.label})" if profile.label else profile.source
-                add_times(account.ledger, profile, source)
+                add_times(live_table.ledger, profile, source)
                 record.save()
 
     def _add_program(self, made: Step) -> None:
         manager, program = made.live.manager, self.session.record(made.id)
         if manager is not None and "digest" in program.data:
             self.flush()  # Only one program's bytes are ever held for timing.
-            account = LiveTable(self.session, program, CordView(manager._pte_data), self._quantizers)
+            live_table = LiveTable(self.session, program, CordView(manager._pte_data), self._quantizers)
             self._manager = weakref.ref(manager)
-            if self.config.seconds > 0 and self._methods_to_time(account):
+            if self.config.seconds > 0 and self._methods_to_time(live_table):
                 self._waiting = _bytes_of(made.id, manager)
         elif made.live.given is not None:
             try:
                 with mapped(made.live.given, b"ET12") as data:
-                    account = LiveTable(self.session, program, data, None)
+                    live_table = LiveTable(self.session, program, data, None)
             except ObservatoryError:
                 # The damage is in a part that only this table reads, and the rest is of use.
                 return
         else:
             return
-        step = self.step(None, "layers", account.table, kind=LAYERS)
+        step = self.step(None, "layers", live_table.table, kind=LAYERS)
         step.parent, step.region, step.site, step.sources = made, made.region, made.site, [made.id]
-        step.summary = counted(sum(row.is_layer for row in account.table.rows), "layer")
+        step.summary = counted(sum(row.is_layer for row in live_table.table.rows), "layer")
         step.finish()
-        self._accounts[made.id] = account, step
-        for old in list(self._accounts)[:-_ACCOUNTS_KEPT]:
-            del self._accounts[old]
+        self._tables[made.id] = live_table, step
+        for old in list(self._tables)[:-_TABLES_KEPT]:
+            del self._tables[old]
 
-    def _methods_to_time(self, account: LiveTable) -> list[str]:
-        return account.table.methods if self.config.always else list(account.methods_worth_timing())
+    def _methods_to_time(self, live_table: LiveTable) -> list[str]:
+        return live_table.table.methods if self.config.always else list(live_table.methods_worth_timing())
 
     def flush(self) -> None:
         waiting, self._waiting = self._waiting, None
         if waiting:
-            account, _ = self._accounts[waiting.program]
-            self._time(waiting, self._methods_to_time(account), self.config.seconds)
+            live_table, _ = self._tables[waiting.program]
+            self._time(waiting, self._methods_to_time(live_table), self.config.seconds)
 
     def _time(self, program: _ProgramBytes, methods: list[str], seconds: float) -> None:
-        account, step = self._accounts[program.program]
-        table, described = account.table, account.program.read(Program)
+        live_table, step = self._tables[program.program]
+        table, described = live_table.table, live_table.program.read(Program)
         for method in methods:
             table.untimed.pop(method, None)
             if others := sorted(set(described.methods[method].backends) - {XNNPACK}):
@@ -165,13 +165,13 @@ class LayersLens(Lens):
                 )
                 continue
             try:
-                inputs, words = self._inputs_of(account.program, method)
+                inputs, words = self._inputs_of(live_table.program, method)
             except NotReplayable as why:
                 table.untimed[method] = str(why)
                 continue
             profile = measure_time(program.pte, inputs, method, program.data, seconds)
             if not profile.problem:
-                account.add_measurement(profile, f"{ONE_CORE}, on {words}")
+                live_table.add_measurement(profile, f"{ONE_CORE}, on {words}")
                 continue
             table.untimed[method] = profile.problem
             is_slow_and_untraced = profile.problem == NO_TRACER and profile.total_ms >= findings.NOTICEABLE_MS
@@ -196,16 +196,16 @@ class LayersLens(Lens):
     @action
     def measure_layers(self) -> Layers:
         """Returns the newest program's table, with each layer's time and, if it is quantized, each one's error."""
-        if not self._accounts:
+        if not self._tables:
             raise ObservatoryError("There is no program yet. Call `to_executorch()` first.")
-        number = max(self._accounts)
-        account, _ = self._accounts[number]
-        self._time(self._newest_bytes(number), account.table.methods, _ASKED_FOR_SECONDS)
-        is_quantized = any(node.quant for graph in account.program.graphs.values() for node in graph)
+        number = max(self._tables)
+        live_table, _ = self._tables[number]
+        self._time(self._newest_bytes(number), live_table.table.methods, _ASKED_FOR_SECONDS)
+        is_quantized = any(node.quant for graph in live_table.program.graphs.values() for node in graph)
         if is_quantized and hasattr(self.session, "accuracy"):
-            for method in account.table.methods:
+            for method in live_table.table.methods:
                 self.session.accuracy(method=method)
-        return account.table
+        return live_table.table
 
     def _newest_bytes(self, number: int) -> _ProgramBytes:
         if manager := self._manager and self._manager():

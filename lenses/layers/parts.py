@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from observatory.formats import xnnpack
 from observatory.formats.contents import Instruction, StoredDelegate, StoredTensor
+from observatory.formats.dtypes import bits_in
 from observatory.lens import Graph, Node
 from observatory.pipeline import backend_named
 from observatory.schema.gaps import QUANTIZED
@@ -203,10 +203,9 @@ def _parts_of_an_opaque_delegate(
                 _quantized_as(it, flow) for it in (weight, *flow.readers(weight)) if it.role != "op"
             )
             dtype = next(filter(None, quantizers), "") or in_backend(weight.dtype)
-            bits = re.search(r"\d+", dtype)
             shape = tuple(int(size) for size in weight.sizes)
             key = f"{delegate.backend} {call.method} {weight.label}"
-            stored = StoredTensor(key, count * (int(bits[0]) if bits else 8) // 8, dtype, shape)
+            stored = StoredTensor(key, count * bits_in(dtype) // 8, dtype, shape)
             parts[reader].weights.append(PartWeight(stored, weight.label, is_estimate=True))
     return list(parts.values())
 

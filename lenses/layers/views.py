@@ -23,7 +23,7 @@ def layer_views(layers: Layers, remark: str = "") -> Iterator[View]:
     for method, timing in layers.times.items():
         tiles = [
             Tile(
-                names[several:],
+                names[1:] if several else names,
                 row.ms,
                 _category(row, [" and ".join(sorted(row.runs_on))]),
                 _link(layers, row),

@@ -50,7 +50,7 @@ def lowering_findings(session: Session) -> Iterator[Finding]:
 
 
 def _with_the_rest(finding: Finding, lacking: list[Where]) -> Finding:
-    """To hear of them one run at a time would take as many runs."""
+    """Adds the other operators without a kernel, since to learn of them one at a time would take a run for each."""
     others = [it for it in lacking if it.op != finding.where.op]
     if not others:
         return finding
@@ -82,7 +82,7 @@ def _no_kernel(record: Record, error: Failure, lacking: list[Where]) -> Iterator
 
 
 def _refusals(session: Session, record: Record) -> dict[str, str]:
-    """By node, what the partitioners on the way to a record said."""
+    """Returns, by node, what the partitioners on the way to a record said."""
     calls = {record.root, *record.root.lineage()}
     choices = (it.read(Partitioning) for it in session.find(PARTITION) if it.root in calls)
     return {name: why.rstrip(".") for it in choices for name, why in it.reasons.items() if why != NO_REASON}
@@ -149,7 +149,7 @@ def _dynamic_operand(record: Record, where: Where) -> Node | None:
 
 
 def _operands(record: Record, where: Where) -> list[Node]:
-    """From the export, as a backend that asks for a size may have fixed it since."""
+    """Reads an operator's inputs from the export, as a backend that asks for a size may have fixed it since."""
     exports = [it for it in (*record.root.children, *record.root.lineage()) if it.kind == EXPORT]
     for graph in filter(None, (it.graph for it in exports)):
         wanted = where.module, family_of(where.op or "")

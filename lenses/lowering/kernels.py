@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from observatory.lens import Graph, Node, Record, isolated
 from observatory.pipeline.running import operators_with_kernels
 from observatory.schema.lowering import QUANTIZATION_NAMESPACES, MissingKernels
+from observatory.schema.passes import PASS, PIPELINE
 from observatory.schema.programs import PROGRAM
 from observatory.schema.work import delegate_of
 
@@ -33,7 +34,7 @@ def _last_graphs(record: Record) -> dict[str, Graph]:
     """Returns the graphs by method, as the last pass before the failure left them."""
     found: dict[str, Graph] = {}
     for child in record.children:
-        if child.kind in ("pass", "pipeline") or child.status == "failed":
+        if child.kind in (PASS, PIPELINE) or child.status == "failed":
             found |= child.graphs or _last_graphs(child)
     return found
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch.nn import Module
 
+from observatory.formats.dtypes import bits_in
 from observatory.lens import Invocation, Pipeline, Where
 from observatory.pipeline import Outputs, Sample, by_instance
 from observatory.pipeline.editing import TunableLayer
@@ -17,6 +17,7 @@ from observatory.pipeline.keeping import ModelCopy, RunningModel, swapped_module
 from observatory.pipeline.running import Builder
 
 _SCALE_BITS = 16
+"""XNNPACK stores the scale of a group in bfloat16."""
 
 
 class ModuleMixer:
@@ -43,9 +44,8 @@ class ModuleMixer:
             next(it for it in edited.stages if it.record == self._quantize.record)
         )
         for weight in model.parameters():
-            if type(weight).__module__.startswith(
-                "torchao"
-            ):  # Unpacking it anew would take most of each call.
+            if type(weight).__module__.startswith("torchao"):
+                # Unpacking it anew would take most of each call.
                 weight.dequantize = functools.cache(weight.dequantize)
         return model
 
@@ -71,9 +71,8 @@ class ModuleMixer:
     def stored_bits(self, form: Module, layer: TunableLayer) -> int:
         weight = form.get_submodule(layer.name).weight
         dtype = getattr(weight, "target_dtype", getattr(weight, "qdata", weight).dtype)
-        bits = int(re.findall(r"\d+", str(dtype))[0])
         scales = weight.scale.numel() if hasattr(weight, "scale") else 0
-        return layer.weights * bits + scales * _SCALE_BITS
+        return layer.weights * bits_in(str(dtype)) + scales * _SCALE_BITS
 
     def halves(self, form: Module, layer: TunableLayer) -> tuple[Module, None]:
         """A module is quantized as a whole, so its cost counts as that of its weights."""

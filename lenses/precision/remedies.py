@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from observatory.lens import Edit, Finding, Session, pipeline_of
 from observatory.lens_internals import layer_tables
-from observatory.schema.quantization import CONVERT, QUANTIZE
 
 from .shrinking import Recipe, Shrinking
 
@@ -22,8 +21,7 @@ def remedies(session: Session, finding: Finding) -> Iterator[Edit]:
         return
     shrinking = Shrinking(pipeline, table, list(pipeline.methods))
     # To quantize a float model is a trade that only its owner can ask for, with a target.
-    is_quantized = bool(pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE))
-    if finding.code in _OF_SIZE and is_quantized and shrinking.has_float_embeddings:
+    if finding.code in _OF_SIZE and pipeline.is_quantized and shrinking.has_float_embeddings:
         recipe = Recipe(embedding_bits=8)
     elif finding.code == _CONSTANT_WORK and shrinking.has_constant_work:
         recipe = Recipe(folds=True)

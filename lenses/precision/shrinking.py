@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from observatory.formats.dtypes import bits_in
 from observatory.formats.xnnpack import XNNPACK
 from observatory.lens import Edit, Pipeline
 from observatory.pipeline.editing import Option, Together
 from observatory.pipeline.keeping import model_copy_in
 from observatory.schema.layers import Layers, Row
-from observatory.schema.quantization import CONVERT, QUANTIZE
+from observatory.schema.quantization import CONVERT
 
 from . import recipes
 from .linears import disguised_linears
@@ -23,6 +23,7 @@ _WORTH_A_CHANGE = 0.05
 """It is the least share of the bytes, the multiply-adds or the time for which a kind of layer is worth lines of a
 patch."""
 _SCALE_BITS = 32
+"""The scale of a group takes at most a float32, so a size is rather estimated too large."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Recipe:
 
 
 class Shrinking:
-    """It knows the ways in which some methods of one program can become smaller or faster."""
+    """Knows the ways in which some methods of one program can become smaller or faster."""
 
     def __init__(self, pipeline: Pipeline, table: Layers, methods: Sequence[str]) -> None:
         self._pipeline, self._table = pipeline, table
@@ -67,7 +68,6 @@ class Shrinking:
         rows = [row for row in table.rows if row.is_layer and row.method in methods]
         self._embeddings = [row for row in rows if "Embedding" in row.module_type and not row.multiply_adds]
         self._products = [row for row in rows if row.multiply_adds and row.bytes]
-        self._is_quantized = bool(pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE))
         backends = {backend.name for backend in pipeline.backends}
         self._is_for_the_cpu = bool(self._exports) and backends <= {XNNPACK}
         lowering = pipeline.lowering
@@ -147,7 +147,7 @@ class Shrinking:
         """Returns all of the recipe but its `fewer_bits`, which is a setting of the user's quantizer."""
         edits = []
         has_copy = bool(recipe.embedding_bits or recipe.linear_bits)
-        folds_early = recipe.folds and not (self._is_quantized or has_copy)
+        folds_early = recipe.folds and not (self._pipeline.is_quantized or has_copy)
         if has_copy:
             bits = recipe.embedding_bits, recipe.linear_bits
             disguised = self._disguised if recipe.linear_bits else ()
@@ -177,7 +177,7 @@ def _saved(rows: Sequence[Row], bits: int | None) -> int:
     new_bits = bits + (_SCALE_BITS / recipes.GROUP if bits < 8 else 0)
     saved = 0.0
     for row in rows:
-        for dtype in row.stored_as[:1]:
-            old_bits = int(next(iter(re.findall(r"\d+", dtype)), 8))
-            saved += row.stored[dtype] * max(0.0, 1 - new_bits / old_bits)
+        if row.stored_as:
+            dtype = row.stored_as[0]
+            saved += row.stored[dtype] * max(0.0, 1 - new_bits / bits_in(dtype))
     return round(saved)

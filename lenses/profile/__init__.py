@@ -210,7 +210,7 @@ class ProfileLens(Lens):
                 yield Metric(
                     "Profile",
                     f"% in CPU fallbacks{where}",
-                    profile.share(sum(it.ms for it in profile.kernels)),
+                    profile.share(profile.outside_ms),
                     noisy=True,
                 )
 

@@ -9,7 +9,9 @@ from observatory.schema.profile import Profile
 from observatory.schema.programs import QNN
 
 _NOTABLE_PERCENT = 30
+"""Delegating a smaller share of the time would gain too little to be worth rewriting operators."""
 _ALARMING_PERCENT = 50
+"""From here on the program takes about twice as long as it need."""
 
 
 def findings_of(session: Session, record: Record, profile: Profile) -> Iterator[Finding]:
@@ -33,7 +35,7 @@ def findings_of(session: Session, record: Record, profile: Profile) -> Iterator[
             record=record.id,
         )
     slowest = sorted(profile.kernels, key=lambda it: -it.ms)
-    share = profile.share(sum(it.ms for it in slowest))
+    share = profile.share(profile.outside_ms)
     if profile.delegates and share >= _NOTABLE_PERCENT:
         graph = session.record(profile.program).graphs[profile.method] if profile.program else None
         node = graph.find(slowest[0].node) if graph else None

@@ -9,6 +9,7 @@ from observatory.lens import Facts, Link, Overlay, Span, Table, View, counted, d
 from observatory.schema.profile import CPU, Operator, Profile
 
 _MOST_ROWS = 2000
+"""A longer table would make the report large, and its last rows take next to no time."""
 _ESTIMATE = (
     "The backend counts cycles: an operator's ms is its share of them, and fused operators count as one."
 )
@@ -18,7 +19,7 @@ def profile_views(profile: Profile, note: str = "") -> Iterator[View]:
     if profile.problem:
         yield Facts("Profile", {"From": profile.source, "Unavailable": profile.problem}, note=note)
         return
-    on_cpu = sum(it.ms for it in profile.kernels)
+    on_cpu = profile.outside_ms
     facts = {
         "From": profile.source,
         "Method": profile.method,
@@ -53,7 +54,7 @@ def _by_delegate(profile: Profile) -> Table:
         (f"{call.backend}, instruction {call.instruction}", len(profile.inside(call)) or None, call.ms)
         for call in calls
     ]
-    rows.append(("CPU fallbacks", len(kernels), sum(it.ms for it in kernels)))
+    rows.append(("CPU fallbacks", len(kernels), profile.outside_ms))
     rows.append(("the runtime itself", None, max(0.0, profile.total_ms - sum(ms for *_, ms in rows))))
     return Table(
         "Time by delegate",
@@ -120,7 +121,7 @@ def overlay(profile: Profile) -> Overlay:
 
 
 def spans(profile: Profile, start: float) -> Iterator[Span]:
-    """One typical run, laid end to end: the device's clock is not the session's."""
+    """Lays one typical run end to end, since the device's clock is not the session's."""
     lane = f"operators ({profile.label})" if profile.label else "operators"
     for part in profile.parts:
         if isinstance(part, Operator):

@@ -34,6 +34,7 @@ _MISREAD = "quantization.misread"
 _FACTS = {_PER_TENSOR: _OF_CHANNELS, _MISREAD: FindingFacts(settings=("eps",))}
 _CALIBRATE = "Calibrate on real inputs, prepared exactly as they are at run time."
 _NEARLY_AS_BAD_DB = 10.0
+"""A culprit with under a tenth of the first one's error is not worth a finding of its own."""
 _REMEDIES = {"clipped": "With a range that covers its values", "per-tensor": "With a scale for each channel"}
 
 
@@ -75,7 +76,7 @@ def _of_conversion(
 
 
 def _was_given_other_scales(session: Session, convert: Record) -> bool:
-    """Whether most were replaced before it was exported. What its own observers saw then counts for nothing."""
+    """Says whether most scales were replaced before the export. What its own observers saw then counts for nothing."""
 
     def scales(record: Record) -> list[object]:
         quantizers = (node for node in record.graph or () if node.role == "quantize")
@@ -188,7 +189,7 @@ def _one_scale(where: Where) -> str:
 
 
 def _faults(record: Record, ladder: Ladder, drop: Drop, inputs_are_wrong: bool) -> Iterator[Finding]:
-    """The first culprit of each kind. The others are in the ladder's table."""
+    """Yields a finding for the first culprit of each kind. The others are in the ladder's table."""
     told = {"", *(("clipped", "outliers") if inputs_are_wrong else ())}
     for culprit in drop.culprits:
         as_bad = rank(culprit.alone) <= max(rank(drop.culprits[0].alone), 0) + _NEARLY_AS_BAD_DB

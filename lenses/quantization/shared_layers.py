@@ -22,8 +22,8 @@ def shared_layer_findings(convert: Record) -> Iterator[Finding]:
             calls[node.module, node.op].append(node)
     uneven = {}
     for (module, _), nodes in calls.items():
-        in_float = [node for node in nodes if _own_float_weight(graph, node)]
-        if in_float and any(_has_quantized_weight(graph, node) for node in nodes):
+        in_float = [node for node in nodes if _role_of_its_weight(graph, node) == "weight"]
+        if in_float and any(_role_of_its_weight(graph, node) == "dequantize" for node in nodes):
             uneven[module] = nodes, in_float
     uneven = {module: it for module, it in uneven.items() if _share_one_weight(convert, it[0])}
     if not uneven:
@@ -45,14 +45,10 @@ def shared_layer_findings(convert: Record) -> Iterator[Finding]:
     )
 
 
-def _own_float_weight(graph: Graph, node: Node) -> bool:
+def _role_of_its_weight(graph: Graph, node: Node) -> str:
+    """A float weight is read directly, and a quantized one through a dequantize node."""
     weight = graph.argument(node, "weight")
-    return weight is not None and weight.role == "weight"
-
-
-def _has_quantized_weight(graph: Graph, node: Node) -> bool:
-    weight = graph.argument(node, "weight")
-    return weight is not None and weight.role == "dequantize"
+    return weight.role if weight else ""
 
 
 def _share_one_weight(convert: Record, nodes: list[Node]) -> bool:

@@ -19,6 +19,7 @@ from observatory.lens import (
 )
 from observatory.pipeline.editing import Borrowed, Change, NewArgument
 from observatory.schema.export import EXPORT
+from observatory.schema.lowering import LOWERING
 from observatory.schema.quantization import CONVERT
 from observatory.schema.work import is_heavy
 
@@ -96,7 +97,7 @@ def _is_quantized(graph: Graph) -> bool:
 
 def _weights(record: Record) -> set[tuple[str, str]]:
     """Returns the weights of the first export behind a record. Two exports of one model have the same."""
-    exports = [it for it in (*record.children, *record.lineage()) if it.kind == "export"]
+    exports = [it for it in (*record.children, *record.lineage()) if it.kind == EXPORT]
     first = min(exports, key=lambda it: it.id, default=None)
     return {(node.label, node.shape) for node in (first and first.graph) or () if node.role == "weight"}
 
@@ -105,14 +106,11 @@ def _float_lowerings(session: Session, converts: list[Record]) -> Iterator[tuple
     """Yields each conversion whose float model was lowered in its place, with that lowering."""
     if not converts:
         return
-    lowerings = [record for record in session.find("lowering", status="ok") if record.parent is None]
+    lowerings = [record for record in session.find(LOWERING, status="ok") if record.parent is None]
     quantized = [it for it in lowerings if any(map(_is_quantized, it.graphs.values()))]
     for convert in converts:
-        if (
-            not convert.graph
-            or not _is_quantized(convert.graph)
-            or any(it.id > convert.id for it in quantized)
-        ):
+        was_used = any(it.id > convert.id for it in quantized)
+        if was_used or not (convert.graph and _is_quantized(convert.graph)):
             continue
         later = (it for it in lowerings if it.id > convert.id and convert not in it.lineage())
         if lowering := next((it for it in later if _weights(it) == _weights(convert)), None):

@@ -22,7 +22,16 @@ from observatory.lens import (
 )
 from observatory.schema.gaps import decibels
 from observatory.schema.ladder import ladders
-from observatory.schema.quantization import CONVERT, QUANTIZE, Conversion, InputRange, QuantizedModel, Weight
+from observatory.schema.quantization import (
+    CALIBRATION,
+    CONVERT,
+    PREPARE,
+    QUANTIZE,
+    Conversion,
+    InputRange,
+    QuantizedModel,
+    Weight,
+)
 
 # What was measured comes early, as a narrow window shows only the first columns.
 _COLUMNS = [
@@ -34,12 +43,12 @@ _COLUMNS = [
 
 def conversion_views(session: Session, convert: Record) -> Iterator[View]:
     graph, tensors, lineage = convert.graph or Graph([]), convert.read(Conversion).tensors, convert.lineage()
-    prepare: dict[str, Any] = next((it.data for it in lineage if it.kind == "prepare"), {})
-    floats = _in_float(convert)
+    prepare: dict[str, Any] = next((it.data for it in lineage if it.kind == PREPARE), {})
+    floats, quantizer = _in_float(convert), prepare.get("quantizer", "not seen")
     yield Facts(
         "Quantization",
         {
-            "Quantizer": prepare.get("quantizer", "not seen") + " (QAT)" * bool(prepare.get("qat")),
+            "Quantizer": f"{quantizer} (QAT)" if prepare.get("qat") else quantizer,
             "Calibration batches": _batches(convert),
             "Quantized tensors": ", ".join(
                 f"{count} {dtype}" for dtype, count in Counter(it.dtype for it in tensors).items()
@@ -95,7 +104,7 @@ def range_view(misfit: InputRange) -> Facts:
 
 
 def weight_views(quantize: Record) -> Iterator[View]:
-    """Of this call of `quantize_`, and of those that the same model went through before."""
+    """Shows what this call of `quantize_` did, with those that the same model went through before."""
     records = [it for it in (*quantize.lineage()[::-1], quantize) if it.kind == QUANTIZE]
     calls = [it.read(QuantizedModel) for it in records]
     weights = {(it.module, it.name): it for call in calls for it in call.weights}.values()
@@ -143,7 +152,7 @@ def overlay(convert: Record) -> Overlay:
 
 
 def _batches(convert: Record) -> int:
-    return sum(it.data["batches"] for it in convert.lineage() if it.kind == "calibration")
+    return sum(it.data["batches"] for it in convert.lineage() if it.kind == CALIBRATION)
 
 
 def _in_float(convert: Record) -> list[Node]:

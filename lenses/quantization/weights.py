@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor, nn
 
+from observatory.formats.dtypes import bits_in
 from observatory.schema.gaps import sqnr_of
 from observatory.schema.quantization import FILTERED_OUT, NO_CONFIG_FOR_IT, Weight
 
@@ -81,10 +81,7 @@ def _describe(weight: Weight, tensor: Any, rows: Tensor) -> None:
     dtype = getattr(tensor, "target_dtype", None) or getattr(values, "dtype", None)
     is_packed = values is None or values.numel() != tensor.numel()
     weight.dtype = type(tensor).__name__.removesuffix("Tensor") if is_packed else _named(dtype)
-    bits = re.search(r"\d+", weight.dtype)
-    weight.bytes = tensor.numel() * int(bits[0] if bits else 8) // 8 + getattr(
-        parts.get("scale"), "nbytes", 0
-    )
+    weight.bytes = tensor.numel() * bits_in(weight.dtype) // 8 + getattr(parts.get("scale"), "nbytes", 0)
 
     block = math.prod(getattr(tensor, "block_size", None) or ())
     if block == tensor.numel():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 MOST_DIMENSIONS = 255
@@ -32,3 +33,9 @@ def dtype_of(number: int) -> Dtype:
 
 def number_of(name: str) -> int:
     return {dtype.name: number for number, dtype in _DTYPES.items()}[name]
+
+
+def bits_in(name: str) -> int:
+    """Reads the bits from a name such as `int4` or `torch.float32`. A name without a number counts as a byte."""
+    number = re.search(r"\d+", name)
+    return int(number[0]) if number else 8

@@ -14,6 +14,7 @@ from observatory.pipeline.samples import NotReplayable, Outputs, Sample
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM
+from observatory.schema.quantization import CONVERT, QUANTIZE
 
 if TYPE_CHECKING:
     from observatory.pipeline.running.runners import Runner
@@ -78,6 +79,10 @@ class Pipeline:
     def rewritten(self, change: Callable[[Invocation], Any]) -> Pipeline:
         """Returns the pipeline with each call replaced by what `change` makes of it."""
         return replace(self, last=rewritten(self.last, change))
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(self.of_kind(CONVERT) or self.of_kind(QUANTIZE))
 
     @property
     def backends(self) -> list[Backend]:

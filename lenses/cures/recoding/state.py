@@ -13,7 +13,7 @@ from observatory.pipeline.editing import Together
 from observatory.pipeline.keeping import model_copy_in
 from observatory.schema.export import Attribute
 
-from ..inputs import exporting_calls
+from ..inputs import first_exports
 from ..rewrites import definitions_of
 
 
@@ -32,7 +32,7 @@ def in_buffers(pipeline: Pipeline, attributes: Sequence[Attribute]) -> Iterator[
 
     What `None` should become is for the user to say.
     """
-    firsts = [calls[0] for method in pipeline.methods if (calls := exporting_calls(pipeline, method))]
+    firsts = list(first_exports(pipeline).values())
     if not firsts or (model := model_copy_in(firsts[0].subject)) is None:
         return
     modules = model.modules()

@@ -8,7 +8,6 @@ from observatory.pipeline.invocations import Invocation
 from observatory.pipeline.judging.verdicts import Verdict
 from observatory.pipeline.pipeline import Pipeline
 from observatory.schema.gaps import QUANTIZED
-from observatory.schema.quantization import CONVERT, QUANTIZE
 
 _HARDLY_DELEGATED = 0.05
 """A backend that is left with less of the work than this is there in name only."""
@@ -37,7 +36,7 @@ def wishes_of(pipeline: Pipeline) -> Wishes:
             for name, value in call.arguments.items()
             if any(name in it.aims for it in backends) and not isinstance(value, Invocation)
         },
-        integers=bool((pipeline.of_kind(CONVERT) or pipeline.of_kind(QUANTIZE)) and pipeline.lowering),
+        integers=pipeline.is_quantized and pipeline.lowering is not None,
     )
 
 

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from observatory.formats.contents import ByteSource, read_contents
+from observatory.formats.contents import ByteSource, StoredTensor, read_contents
 from observatory.lens import Node, Record, Session
 from observatory.lens_internals import line_that_built, partitionings_behind
 from observatory.schema.delegation import NO_REASON
 from observatory.schema.gaps import rank
 from observatory.schema.graph import family_of
 from observatory.schema.ladder import Ladder
-from observatory.schema.layers import NeedlessProducts
 from observatory.schema.profile import CPU, Profile
 from observatory.schema.programs import Program
-from observatory.schema.work import is_heavy, work
+from observatory.schema.work import work
 
-from .discarded import discarded_products
 from .excerpts import partly_read
 from .floats import QuantizerSetup, account_for_floats
 from .flow import DataFlow, only_carries, values_in, with_fused_places
 from .ledger import Ledger
 from .parts import parts_of_a_file, parts_of_a_graph
+from .products import constant_products, discarded_products
 from .times import add_times, slow_work
 
 _WORTH_TIMING = 3000
@@ -54,6 +53,8 @@ class CordView:
 
 
 class LiveTable:
+    """Holds a table together with the graphs and parts by which later figures find their rows."""
+
     def __init__(
         self,
         session: Session,
@@ -79,40 +80,32 @@ class LiveTable:
         self.table.copies = sorted(self.ledger.find_copies(data), key=lambda it: -it.spare_bytes)
         if quantizers is not None:
             self._explain_placement(session)
-            unplaced = [row for row in self.table.rows if not row.source]
-            built = line_that_built(program, {row.module for row in unplaced})
-            for row in unplaced:
-                row.source = built.get(row.module, "")
+            self._add_sources()
             account_for_floats(self.ledger, program, quantizers)
-            sizes = {tensor.values for tensor in contents.unread}
-            idle = [
-                it
-                for flow in flows.values()
-                for it in flow.graph
-                if it.role == "weight" and not flow.readers(it)
-            ]
-            idle.sort(key=lambda node: -(values_in(node) or 0))
-            self.table.unread = list(dict.fromkeys(node.label for node in idle if values_in(node) in sizes))
+            self.table.unread = self._names_of(contents.unread)
             cut = partly_read(self.ledger, self._constant)
             self.table.partly_read = sorted(cut, key=lambda it: -it.spare_bytes)
-            self.table.constant_products = list(self._constant_products())
+            self.table.constant_products = list(constant_products(self.ledger, self._constant))
             self.table.discarded_products = list(discarded_products(self.ledger))
 
-    def _constant_products(self) -> Iterator[NeedlessProducts]:
-        """A method with dynamic sizes is left out, as its other work may be of any size."""
-        for method, flow in self.ledger.flows.items():
-            parts = {it.node: it for it in self.ledger.parts if it.method == method and it.node}
-            costs = {node: work(flow.graph, node) for node in parts if is_heavy(node)}
-            constant = [node for node in costs if node.id in self._constant[method]]
-            if constant and all(values_in(node) is not None for node in costs):
-                constant.sort(key=lambda node: -costs[node])
-                yield NeedlessProducts(
-                    method,
-                    sum(costs[node] for node in constant),
-                    sum(costs.values()),
-                    list(dict.fromkeys(self.ledger.name_of(parts[node]) for node in constant)),
-                    self.ledger.where(parts[constant[0]]),
-                )
+    def _add_sources(self) -> None:
+        """No line calls a layer of a top-level Sequential, so it gets the line that built it."""
+        unplaced = [row for row in self.table.rows if not row.source]
+        built = line_that_built(self.program, {row.module for row in unplaced})
+        for row in unplaced:
+            row.source = built.get(row.module, "")
+
+    def _names_of(self, unread: Sequence[StoredTensor]) -> list[str]:
+        """The file has no names for the tensors that nothing reads, so they are known by their number of values."""
+        sizes = {tensor.values for tensor in unread}
+        idle = [
+            it
+            for flow in self.ledger.flows.values()
+            for it in flow.graph
+            if it.role == "weight" and not flow.readers(it)
+        ]
+        idle.sort(key=lambda node: -(values_in(node) or 0))
+        return list(dict.fromkeys(node.label for node in idle if values_in(node) in sizes))
 
     def _explain_placement(self, session: Session) -> None:
         choices = partitionings_behind(session, self.program)
