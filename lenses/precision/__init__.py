@@ -84,17 +84,17 @@ class PrecisionLens(Lens):
 
         timer = DeviceTimer(device, runner, files) if device or runner else None
         request = Request(target, samples, labels, metric, target_db, target_mb, target_ms, method, timer)
-        subject, goal, result = request.resolved(self.session)
-        config, slowness = self.config, slowness_of(self.session.record(subject.top.record))
+        model, goal, result = request.resolved(self.session)
+        config, slowness = self.config, slowness_of(self.session.record(model.top.record))
         trials = config.trials if trials is None else trials
         budget = Budget(config.seconds * slowness, trials, config.trial_seconds * slowness)
         step, change = self._run(
-            PrecisionSearch(subject, goal, budget, result, config.dearest_recipe, every_layer)
+            PrecisionSearch(model, goal, budget, result, config.dearest_recipe, every_layer)
         )
-        return recommendation(step.data, step.id, change, subject.pipeline)
+        return recommendation(step.data, step.id, change, model.pipeline)
 
     def _run(self, search: PrecisionSearch) -> tuple[Step, Change]:
-        painted = self.session.record(search.subject.painted.record)
+        painted = self.session.record(search.model.painted.record)
         step = self.step(
             "quantization", f"search for {words.wish(search.result)}", search.result, kind=TRADEOFF
         )
@@ -120,7 +120,9 @@ class PrecisionLens(Lens):
             for at, point in enumerate(result.points):
                 setting = self.step("quantization", point.name, {"point": at}, kind=SETTING)
                 setting.graphs = dict(painted.graphs)
-                setting.summary = result.said(point.score) + ", estimated" * (point.role == ESTIMATED)
+                setting.summary = result.said(point.score)
+                if point.role == ESTIMATED:
+                    setting.summary += ", estimated"
                 setting.finish()
         return step, progress.change
 
@@ -157,7 +159,9 @@ class _Progress:
     def hear(self, news: tuple[Tradeoff, Change]) -> None:
         result, self.change = news
         self._step.data = result
+        if self._is_quiet:
+            return
         tried = [it for it in result.points if it.role != ESTIMATED]
-        for point in () if self._is_quiet else tried[self._told :]:
+        for point in tried[self._told :]:
             say_progress(f"with {point.name}: {words.figures(result, point)}.")
         self._told = len(tried)

@@ -27,7 +27,7 @@ class PrecisionChoice:
 
 
 @dataclass
-class ChoiceWriter:
+class ChoiceEditor:
     """Turns a choice into an edit, and into words and code for the user."""
 
     knobs: Knobs | None

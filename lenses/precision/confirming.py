@@ -16,25 +16,29 @@ from observatory.schema.precision import DEFAULT_DB, ESTIMATED, PRESENT, TRIED, 
 
 from . import words
 from .goals import Goal
+from .model_to_tune import ModelToTune
 from .on_a_device import NotTimed
 from .recipes import lines_in
 from .screening import Screen
-from .subjects import ModelToTune
 
 News = str | tuple[Tradeoff, Change]
 """A search sends either what it is doing, or its result so far with the best setting's change to the source."""
 
 _MORE_PARTITIONS = 2
+"""Each partition costs a hand-over, so a setting may have only half as many again as the user's, and this many more."""
 _LESS_DELEGATED = 0.1
+"""The portable kernels are so much slower that a tenth of the work may double the time."""
 _SAME_ACCURACY_DB = 1.0
 """Any further quantizing loses something. This much is a tenth more error, which other inputs would cause too."""
 _ANOTHER_CHOICE = " (choice "
 
 
 class Confirmer:
-    def __init__(self, subject: ModelToTune, goal: Goal, budget: Budget, result: Tradeoff) -> None:
-        self.subject, self.goal, self.budget, self.result = subject, goal, budget, result
-        self.pipeline = subject.run_on(goal)
+    """Runs the trials of one search, and holds its budget and its result."""
+
+    def __init__(self, model: ModelToTune, goal: Goal, budget: Budget, result: Tradeoff) -> None:
+        self.model, self.goal, self.budget, self.result = model, goal, budget, result
+        self.pipeline = model.run_on(goal)
         """It is None where the model cannot be quantized again."""
         self._edits: dict[int, Edit] = {}
         self._own_program: Built | None = None
@@ -57,7 +61,7 @@ class Confirmer:
         own = Point(words.YOURS, PRESENT)
         self._fill(own, verdict)
         self.result.points.append(own)
-        self.result.is_quantized = self.subject.is_quantized
+        self.result.is_quantized = self.model.is_quantized
         if self.goal.by_agreement and not own.refused:
             self.result.caveats += self.goal.too_few_decisions(screen.exact)
         if self.result.keeps_accuracy and not own.refused:
@@ -68,14 +72,14 @@ class Confirmer:
         if not math.isfinite(own.least):
             return DEFAULT_DB
         kept = math.floor(10 * (own.least - _SAME_ACCURACY_DB)) / 10
-        return kept if self.subject.is_quantized else min(kept, DEFAULT_DB)
+        return kept if self.model.is_quantized else min(kept, DEFAULT_DB)
 
     def _uncounted_trial(self, pipeline: Pipeline) -> Verdict:
         self.budget.trials += 1
         return trial(pipeline, budget=self.budget)
 
     def _as_the_user_ran_it(self, pipeline: Pipeline, screen: Screen) -> Verdict | None:
-        program, outputs = self.subject.program, [call.outputs for call in pipeline.inferences]
+        program, outputs = self.model.program, [call.outputs for call in pipeline.inferences]
         if program is None or pipeline.loading.site is None or self.goal.samples.have_state:
             return None
         if any(it is None for it in outputs) or (pipeline.returns_program and program.pte is None):
@@ -98,7 +102,7 @@ class Confirmer:
         return point
 
     def add(self, point: Point) -> None:
-        """It takes the place of its estimate."""
+        """Adds a point in the place of its estimate."""
 
         def is_its_estimate(other: Point) -> bool:
             return other.role == ESTIMATED and (other.raised, other.code) == (point.raised, point.code)
@@ -125,11 +129,13 @@ class Confirmer:
         if self.result.most_seconds is not None:
             self._time(point, verdict)  # That is what more partitions or less delegation would cost.
             return
-        for own in (it for it in self.result.points[:1] if it.partitions):
-            if verdict.partitions > (own.partitions or 0) * 1.5 + _MORE_PARTITIONS:
-                point.refused = f"it breaks the delegate into {counted(verdict.partitions, 'partition')}"
-            elif (verdict.delegated or 0) < (own.delegated or 0) - _LESS_DELEGATED:
-                point.refused = f"only {verdict.delegated:.0%} of the work is still delegated"
+        own = self.result.points[0] if self.result.points else None
+        if own is None or not own.partitions:
+            return
+        if verdict.partitions > own.partitions * 1.5 + _MORE_PARTITIONS:
+            point.refused = f"it breaks the delegate into {counted(verdict.partitions, 'partition')}"
+        elif (verdict.delegated or 0) < (own.delegated or 0) - _LESS_DELEGATED:
+            point.refused = f"only {verdict.delegated:.0%} of the work is still delegated"
 
     def _time(self, point: Point, verdict: Verdict) -> None:
         """The user's program is timed again beside each other one, since the machine's speed drifts."""

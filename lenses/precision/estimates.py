@@ -19,19 +19,30 @@ from .goals import Goal
 from .mixers import Form, Mixer
 
 _RANKING_WORK = 1.5e11
-"""Multiply-adds for one level's ranking, which is about half a minute of one core."""
+"""One level's ranking may take this many multiply-adds, which is about half a minute of one core."""
 _MOST_RANKING_SAMPLES = 8
+"""A ranking only puts the layers in order, and each mix is then measured on all samples."""
 _MOST_PRUNED = 12
+"""Each try to do without a layer runs the whole model, so only the dearest are tried."""
 _SAME_DB = 0.3
+"""An SQNR that falls by less than this has an error that is only 4% larger."""
 _LEAP_DB = 3.0
+"""A step that gains this much has removed half of the noise by itself."""
 _WORST_DB = -60.0
+"""A layer that gives NaN counts as this, so that its noise can still be set against its cost."""
+_BYTES_SHARE_OF_THE_COST = 0.5
+"""The bits that are stored and the bits that are computed with count alike, unless the target is a size."""
+_BYTES_SHARE_FOR_A_SIZE = 0.95
+"""The work then only decides between layers that take about the same room."""
 
-Step = tuple[TunableLayer, Level]
+Upgrade = tuple[TunableLayer, Level]
+"""One step of the search raises this layer to this level."""
 
 
 class Estimator:
-    def __init__(self, mixer: Mixer, knobs: Knobs, goal: Goal) -> None:
+    def __init__(self, mixer: Mixer, knobs: Knobs, goal: Goal, is_for_size: bool = False) -> None:
         self._mixer, self._knobs, self._goal = mixer, knobs, goal
+        self._bytes_share = _BYTES_SHARE_FOR_A_SIZE if is_for_size else _BYTES_SHARE_OF_THE_COST
         self.exact = mixer.run({}, goal.samples.searched)
         work = sum(layer.work for layer in mixer.layers) * len(mixer.layers)
         count = max(1, min(int(_RANKING_WORK / max(work, 1)), _MOST_RANKING_SAMPLES))
@@ -44,7 +55,7 @@ class Estimator:
         self._forms: dict[Level, Form] = {}
         self._costs: dict[Level, dict[TunableLayer, float]] = {}
         self._alone: dict[Level, dict[TunableLayer, float]] = {}
-        self._measured: dict[frozenset[Step], tuple[float, float]] = {}
+        self._measured: dict[frozenset[Upgrade], tuple[float, float]] = {}
         self.add(self._knobs.present, form)
 
     def add(self, level: Level, form: Form) -> None:
@@ -86,14 +97,15 @@ class Estimator:
         for layer, both in sorted(self._alone[level].items(), key=lambda pair: rank(pair[1]))[:most]:
             yield f"measuring the weights and the activations of {layer.name}"
             halves = self._mixer.halves(self._forms[level], layer)
-            weights, activations = (
-                None if it is None else both if None in halves else self._only(layer, it) for it in halves
-            )
+            if None in halves:  # The one half that it has makes the whole loss.
+                weights, activations = (None if it is None else both for it in halves)
+            else:
+                weights, activations = (self._only(layer, it) for it in halves)
             costs.append(Cost(layer.name, layer.where, weights, activations, both))
         return costs
 
     def drop(self, level: Level) -> None:
-        """No further setting has that level."""
+        """Keeps that level out of all further settings."""
         self._alone.pop(level, None)
 
     def worst_in(self, setting: Setting) -> list[tuple[TunableLayer, float]]:
@@ -108,25 +120,24 @@ class Estimator:
         return sum(self._costs[raised.get(it, self._knobs.present)][it] for it in self._mixer.layers)
 
     def _costs_in(self, level: Level, form: Form) -> dict[TunableLayer, float]:
-        """Returns each layer's part of the cost. Half of the user's setting's is its weights' bits, and half its
-        work's."""
-        mixer, present = self._mixer, self._knobs.present
+        """Returns each layer's part of the cost. The user's setting costs 1, for its weights' bits and its work's."""
+        mixer, present, share = self._mixer, self._knobs.present, self._bytes_share
         all_stored = sum(mixer.stored_bits(mixer.own, it) for it in mixer.layers)
         all_work = sum(_work_bits(it, present) for it in mixer.layers) or 1
         costs = {}
         for layer in mixer.layers:
             stored = mixer.stored_bits(form, layer) if form else layer.weights * level.weight_bits
             work = _work_bits(layer, level) / all_work
-            costs[layer] = (stored / all_stored + work) / 2 if all_stored else work
+            costs[layer] = share * stored / all_stored + (1 - share) * work if all_stored else work
         return costs
 
     def share(self, raised: Mapping[TunableLayer, Level]) -> float:
         return sum(layer.work for layer in raised) / (sum(layer.work for layer in self._mixer.layers) or 1)
 
-    def _steps(self) -> list[Step]:
+    def _steps(self) -> list[Upgrade]:
         """Returns the ways to raise a layer, the best value first. No way leaves the last layer with weights in float,
         which would give up quantizing."""
-        worth: dict[Step, float] = {}
+        worth: dict[Upgrade, float] = {}
         for layer in self._mixer.layers:
             ladder = [
                 (level, _noise(alone[layer]), self.cost({layer: level}))
@@ -141,7 +152,7 @@ class Estimator:
         last = [(layer, level) for layer, level in steps if level == FLOAT and layer.weights][-1:]
         return [step for step in steps if step not in last]
 
-    def _setting(self, steps: Sequence[Step]) -> Setting:
+    def _setting(self, steps: Sequence[Upgrade]) -> Setting:
         taken = set(steps)
         raised = {it: level for it in self._mixer.layers for level in self._forms if (it, level) in taken}
         return self._knobs.as_made(Setting(self.base.options, raised), self._mixer.layers)
@@ -162,26 +173,25 @@ class Estimator:
         """Returns the fewest steps that reach the score, less the dear layers that it turns out to do without."""
         steps = self._steps()
 
-        def is_enough(taken: Sequence[Step], least_db: float = -math.inf) -> bool:
+        def is_enough(taken: Sequence[Upgrade], least_db: float = -math.inf) -> bool:
             setting = self._setting(taken)
             if self.cost(setting.raised) <= dearer_than:
                 return False
             score, decibels = self.estimate(setting)
             return score >= wanted and decibels >= max(least_db, self._goal.least_db)
 
-        def fewest(among: list[Step]) -> list[Step]:
-            return among[
-                : bisect.bisect(range(len(among)), False, key=lambda count: is_enough(among[:count]))
-            ]
+        def fewest(among: list[Upgrade]) -> list[Upgrade]:
+            needed = bisect.bisect(range(len(among)), False, key=lambda count: is_enough(among[:count]))
+            return among[:needed]
 
-        def cost(taken: Sequence[Step]) -> float:
+        def cost(taken: Sequence[Upgrade]) -> float:
             return self.cost(self._setting(taken).raised)
 
         if not is_enough(steps):
             return None
         taken = fewest(steps)
         # One dear layer, such as an embedding, may cost more than all the cheap ones that could stand in for it.
-        for dearest in sorted(taken, key=lambda it: -cost([it]))[:1]:
+        if dearest := max(taken, key=lambda it: cost([it]), default=None):
             others = [it for it in steps if it != dearest]
             if cost([dearest]) - cost([]) > (cost(taken) - cost([])) / 3 and is_enough(others):
                 taken = min(taken, fewest(others), key=cost)
@@ -197,18 +207,16 @@ class Estimator:
         return self._setting(taken)
 
     def frontier(self, most: int) -> list[tuple[Setting, float]]:
-        """Returns of the mixes that were measured on the way, some that no cheaper one beats."""
+        """Returns some of the mixes that were measured on the way and that no cheaper one beats."""
         settings = [self._setting(list(key)) for key in self._measured if key]
         found: list[tuple[Setting, float]] = []
         for setting in sorted(settings, key=lambda it: self.cost(it.raised)):
             score = self.estimate(setting)[0]
             if not found or score > found[-1][1]:
                 found.append((setting, score))
-        return (
-            found
-            if len(found) <= most
-            else [found[round(at * (len(found) - 1) / (most - 1))] for at in range(most)]
-        )
+        if len(found) <= most:
+            return found
+        return [found[round(at * (len(found) - 1) / (most - 1))] for at in range(most)]
 
 
 def _noise(decibels: float) -> float:

@@ -14,7 +14,7 @@ from observatory.schema.gaps import rank
 from observatory.schema.precision import ESTIMATED, PRESENT, THROUGHOUT, TRIED, Point
 
 from . import words
-from .choices import ChoiceWriter, PrecisionChoice
+from .choices import ChoiceEditor, PrecisionChoice
 from .confirming import Confirmer, News
 from .estimates import Estimator
 from .mixers import Form
@@ -24,8 +24,9 @@ _MARGIN_DB = 0.3
 _NEEDLESS_DB = 2.0
 """With this much to spare, a cheaper mix is worth another trial."""
 _SENSELESS_DB = 3.0
-"""Twice the noise. Rounding differently may cost a little by chance, but more bits cannot cost this much."""
+"""This is twice the noise. Rounding differently may cost a little by chance, but more bits cannot cost this much."""
 _TRIES_FOR_A_LEVEL = 4
+"""Each try is a trial, and the default budget of twelve has to last for the other levels too."""
 _ESTIMATES_SHOWN = 8
 _COSTS_SHOWN = 10
 
@@ -45,11 +46,11 @@ def _estimate_for(score: float, missed: _Mix | None, met: _Mix | None) -> float:
 
 class LayerSearch:
     def __init__(
-        self, trials: Confirmer, writer: ChoiceWriter, start: PrecisionChoice, dearest_recipe: float
+        self, trials: Confirmer, editor: ChoiceEditor, start: PrecisionChoice, dearest_recipe: float
     ) -> None:
         """`start` is what the layers that are not raised have."""
-        self._trials, self._writer, self._start, self._dearest = trials, writer, start, dearest_recipe
-        self._subject, self._goal, self._result = trials.subject, trials.goal, trials.result
+        self._trials, self._editor, self._start, self._dearest = trials, editor, start, dearest_recipe
+        self._model, self._goal, self._result = trials.model, trials.goal, trials.result
         self._settings: dict[int, Setting] = {}
 
     def __call__(self) -> Iterator[News]:
@@ -74,22 +75,23 @@ class LayerSearch:
 
     def _open(self) -> None:
         recipe, pipeline = self._start.recipe, self._trials.pipeline
-        self._is_of_the_recipe = bool(recipe.linear_bits or (recipe.bits and self._writer.knobs is None))
+        self._is_of_the_recipe = bool(recipe.linear_bits or (recipe.bits and self._editor.knobs is None))
         if pipeline and self._is_of_the_recipe:
-            edited = self._writer.edit(self._start).apply(pipeline)
-            self._mixer, self._knobs = self._subject.opened_copy(edited, self._goal, min(recipe.bits))
+            edited = self._editor.edit(self._start).apply(pipeline)
+            self._mixer, self._knobs = self._model.opened_copy(edited, self._goal, min(recipe.bits))
         else:
-            self._mixer, self._knobs = self._subject.opened(self._goal)
-            self._writer.knobs = self._knobs
-        self._estimator = Estimator(self._mixer, self._knobs, self._goal)
+            self._mixer, self._knobs = self._model.opened(self._goal)
+            self._editor.knobs = self._knobs
+        is_for_size = self._result.most_bytes is not None and self._result.most_seconds is None
+        self._estimator = Estimator(self._mixer, self._knobs, self._goal, is_for_size)
         setting = self._start.setting
         if setting.options and not self._is_of_the_recipe and (form := self._form_of(setting)):
             self._estimator.start_from(setting, form)
         self._result.level = self._knobs.present.name
-        self._result.layers = self._subject.nodes_of(self._mixer.layers)
+        self._result.layers = self._model.nodes_of(self._mixer.layers)
 
     def _wants_a_list(self) -> bool:
-        """One is looked for where nothing shorter meets the targets, or where that costs far more than it need."""
+        """A list is looked for where nothing shorter meets the targets, or where that costs far more than it need."""
         best = self._result.best
         if self._result.senseless or self._trials.budget.is_spent:
             return False
@@ -163,7 +165,8 @@ class LayerSearch:
                 return
             point = yield from self._confirm(setting)
             if point.refused or result.senseless:
-                return estimator.drop(level)
+                estimator.drop(level)
+                return
             if result.is_accurate(point):
                 met = _Mix(estimator.estimate(setting)[0], point)
             elif not result.is_within_limits(point):
@@ -205,7 +208,7 @@ class LayerSearch:
         raised = (
             dict.fromkeys(self._mixer.layers, setting.throughout) if setting.throughout else setting.raised
         )
-        point = self._writer.point(self._choice(setting), role)
+        point = self._editor.point(self._choice(setting), role)
         point.share, point.cost = self._estimator.share(raised), self._estimator.cost(raised)
         point.raised = {layer.name: level.name for layer, level in raised.items()}
         return point
@@ -217,7 +220,7 @@ class LayerSearch:
             point.refused = words.GIVES_UP
         if self._trials.pipeline:
             below = self._result.best
-            yield from self._trials.confirm(point, self._writer.edit(self._choice(setting)))
+            yield from self._trials.confirm(point, self._editor.edit(self._choice(setting)))
             if below and not self._result.is_reached and setting.throughout != FLOAT:
                 self._check_the_sense(point, below)
         elif not setting.throughout:

@@ -38,9 +38,8 @@ class DeviceTimer:
             return outside(functools.partial(self._in_turns, contents, methods))
         except FailedOutside as error:
             raise NotTimed(error.failure.cause.message.rstrip(".")) from None
-        except (
-            ObservatoryError
-        ) as error:  # Without confinement there is no other process for it to come from.
+        except ObservatoryError as error:
+            # Without confinement there is no other process for it to come from.
             raise NotTimed(str(error).rstrip(".")) from None
 
     def _in_turns(
@@ -60,9 +59,8 @@ class DeviceTimer:
                     result = self._benchmark(session, list(files), method)
                     own[method] += (ms / 1e3 for ms in result.times_ms)
         totals = (map(sum, zip(*own.values(), strict=False)) for own in times)
-        return [
-            Duration.of(list(it)) for it in totals
-        ], f"the {result.label} device" if result.label else result.device
+        device = f"the {result.label} device" if result.label else result.device
+        return [Duration.of(list(it)) for it in totals], device
 
     def _benchmark(self, session: Any, files: Sequence[Path], method: str) -> Any:
         result = session.benchmark(

@@ -102,7 +102,7 @@ def _has_a_padding_index(export: Invocation) -> bool:
 
 
 def quantized_graph(exports: Sequence[Invocation], is_dynamic: bool) -> Edit:
-    """PT2E, which also takes convolutions and the products that are no `nn.Linear`."""
+    """Quantizes with PT2E, which also takes convolutions and the products that are no `nn.Linear`."""
     flags = "is_per_channel=True, is_dynamic=True" if is_dynamic else "is_per_channel=True"
     imports = (
         "import torch",
@@ -155,7 +155,7 @@ def code_of(change: Change) -> str:
 
 
 def lines_in(change: Change) -> int:
-    """About how many lines its patch adds or changes."""
+    """Returns about how many lines its patch adds or changes."""
     return len(code_of(change).splitlines())
 
 

@@ -11,14 +11,15 @@ from observatory.lens import ObservatoryError, Session, listed
 from observatory.pipeline.keeping import Supplied, configured_samples, tracker_of
 from observatory.schema.precision import AGREEMENT, DEFAULT_DB, SQNR, Tradeoff
 
-from .goals import Goal, Samples, own_samples, samples_of_methods, supplied_samples
+from .goals import Goal
+from .model_to_tune import ModelToTune
 from .on_a_device import DeviceTimer
-from .subjects import ModelToTune
+from .samples import Samples, own_samples, samples_of_methods, supplied_samples
 
 
 @dataclass
 class Request:
-    """It holds the arguments of `session.precision`."""
+    """Holds the arguments of `session.precision`."""
 
     target: float | None
     samples: Any
@@ -33,13 +34,13 @@ class Request:
     def resolved(self, session: Session) -> tuple[ModelToTune, Goal, Tradeoff]:
         """Returns the model, the goal, and a result that has no setting yet."""
         self._check()
-        subject = self._subject(session)
+        model = self._model(session)
         samples = configured_samples(session) if self.samples is None else self.samples
         if samples is None:
-            used, scorer, name = self._own_samples(session, subject), None, SQNR
+            used, scorer, name = self._own_samples(session, model), None, SQNR
         else:
             given = Supplied(samples) if self._by_agreement else Supplied(samples, self.labels, self.metric)
-            used = supplied_samples(given.samples_for(subject.top.exported), subject.top)
+            used = supplied_samples(given.samples_for(model.top.exported), model.top)
             scorer, name = given.scorer, given.metric_name or SQNR
         target = self.target_db if self.target is None else self.target
         goal = Goal(DEFAULT_DB if target is None else target, used, scorer, self._by_agreement)
@@ -51,7 +52,7 @@ class Request:
             goal.least_db = result.least_db = self.target_db
         result.most_bytes = self.target_mb and self.target_mb * 1e6
         result.most_seconds = self.target_ms and self.target_ms / 1e3
-        return subject, goal, result
+        return model, goal, result
 
     @property
     def _by_agreement(self) -> bool:
@@ -89,31 +90,31 @@ class Request:
                 f"That metric is a share, so its target lies above 0 and up to 1, not at {self.target:g}."
             )
 
-    def _subject(self, session: Session) -> ModelToTune:
+    def _model(self, session: Session) -> ModelToTune:
         if not self._has_limits:
             return ModelToTune.newest_quantized(session, self.method)
-        subject = ModelToTune.newest_program(session, self.method)
-        assert subject.program
-        if not subject.can_be_rebuilt:
+        model = ModelToTune.newest_program(session, self.method)
+        assert model.program
+        if not model.can_be_rebuilt:
             raise ObservatoryError(
                 "A target for size or time needs a model that can be quantized again, and this one cannot: it was "
                 "trained with its quantizers, or the calls that quantized it were not kept."
             )
-        if subject.program.table is None:
+        if model.program.table is None:
             raise ObservatoryError("A target for size or time needs the layers lens, which is switched off.")
-        others = sorted(subject.program.backends - {XNNPACK})
+        others = sorted(model.program.backends - {XNNPACK})
         if self.target_ms is not None and others and not self.timer:
             raise ObservatoryError(
                 f"A target for time is measured on this machine's CPU, which says nothing of {listed(others)}. "
                 "To have it measured on your device, pass `--runner`, or in Python `runner` or `device`."
             )
-        return subject
+        return model
 
-    def _own_samples(self, session: Session, subject: ModelToTune) -> Samples:
+    def _own_samples(self, session: Session, model: ModelToTune) -> Samples:
         """Size and time are the whole program's, so then every method is changed and judged."""
-        pipeline, tracker = subject.pipeline, tracker_of(session)
+        pipeline, tracker = model.pipeline, tracker_of(session)
         if not (pipeline and self._has_limits and self.method is None):
-            return own_samples(subject.top, pipeline.inferences if pipeline else ())
+            return own_samples(model.top, pipeline.inferences if pipeline else ())
         tops = [it.edge for it in tracker.shipped.values() if it.record == pipeline.last.record]
         return samples_of_methods(tops, pipeline.inferences, bool(tracker.shared_buffers(pipeline)))
 

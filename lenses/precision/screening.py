@@ -20,7 +20,7 @@ from .goals import Goal, Scores
 
 
 class Screen:
-    """It runs the user's model, so it belongs in a worker."""
+    """Scores settings in PyTorch. It runs the user's model, so it belongs in a worker."""
 
     def __init__(self, pipeline: Pipeline, goal: Goal) -> None:
         prepare_worker(pipeline)
@@ -52,8 +52,8 @@ class Screen:
     def _start(self, method: str, model: Any) -> RunningModel:
         builder = Builder()
         # A module shares its buffers with the export that it came from, so one with state needs its own.
-        for export in () if self._goal.samples.have_state else stages_in(model):
-            if export.kind == EXPORT and len([it for it in stages_in(export) if it.kind == EXPORT]) == 1:
+        if not self._goal.samples.have_state:
+            for export in filter(_is_the_first_export, stages_in(model)):
                 if export not in self._exports:
                     self._exports[export] = Builder().evaluate(export)
                 builder.results[export] = self._exports[export]
@@ -63,6 +63,10 @@ class Screen:
         return RunningModel(
             made if isinstance(made, torch.nn.Module) else made.module(), spec, model_copy_in(model)
         )
+
+
+def _is_the_first_export(stage: Invocation) -> bool:
+    return [it for it in stages_in(stage) if it.kind == EXPORT] == [stage]
 
 
 def _before_its_export(given: Any) -> Any:

@@ -16,18 +16,19 @@ from observatory.pipeline.editing import Option, Setting
 from observatory.schema.precision import ESTIMATED, TRIED, Point, Tradeoff
 
 from . import words
-from .choices import ChoiceWriter, PrecisionChoice
+from .choices import ChoiceEditor, PrecisionChoice
 from .confirming import Confirmer, News
 from .estimates import Estimator
 from .goals import Goal
 from .layer_search import LayerSearch
+from .model_to_tune import ModelToTune
 from .screening import Screen
 from .shrinking import Recipe, Shrinking
-from .subjects import ModelToTune
 
 _WORTH_HAVING_DB = 0.3
+"""An option that gains less than this is not worth its line in the patch."""
 _SIZE_ESTIMATES_ERR = 0.03
-"""They leave out scales and padding, and the bytes that two layers share."""
+"""An estimate of a size may be off by this share, as it leaves out scales, padding and shared bytes."""
 _MUCH_SMALLER = 0.8
 """A setting that misses the target anyway is lowered only if it promises this share of the best size so far."""
 
@@ -39,7 +40,7 @@ class _Screened(NamedTuple):
 
 @dataclass
 class PrecisionSearch:
-    subject: ModelToTune
+    model: ModelToTune
     goal: Goal
     budget: Budget
     result: Tradeoff
@@ -49,18 +50,18 @@ class PrecisionSearch:
     """It says whether to measure what each layer loses, even if the search can do without that."""
 
     def __call__(self) -> Iterator[News]:
-        self._trials = Confirmer(self.subject, self.goal, self.budget, self.result)
+        self._trials = Confirmer(self.model, self.goal, self.budget, self.result)
         yield from self._search(self._trials)
-        if self.every_layer and self.subject.is_quantized and self.result.best:
+        if self.every_layer and self.model.is_quantized and self.result.best:
             yield "quantizing layer by layer in PyTorch"
-            mixer, knobs = self.subject.opened(self.goal)
-            self.result.level, self.result.layers = knobs.present.name, self.subject.nodes_of(mixer.layers)
+            mixer, knobs = self.model.opened(self.goal)
+            self.result.level, self.result.layers = knobs.present.name, self.model.nodes_of(mixer.layers)
             self.result.costs = yield from Estimator(mixer, knobs, self.goal).costs()
             yield self._trials.news()
 
     def _search(self, trials: Confirmer) -> Iterator[News]:
         if trials.pipeline is None:
-            yield from LayerSearch(trials, ChoiceWriter(None, None), PrecisionChoice(), self.dearest_recipe)()
+            yield from LayerSearch(trials, ChoiceEditor(None, None), PrecisionChoice(), self.dearest_recipe)()
             return
         self._screen = Screen(trials.pipeline, self.goal)
         yield from trials.control(self._screen)
@@ -71,33 +72,33 @@ class PrecisionSearch:
         fitting = [it for it in recipes if self._may_fit(it)]
         start = yield from self._try_recipes(fitting)
         if start and not trials.is_over and len(self.goal.methods) == 1:
-            yield from LayerSearch(trials, self._writer, start, self.dearest_recipe)()
+            yield from LayerSearch(trials, self._editor, start, self.dearest_recipe)()
         if not trials.is_over:
             yield from self._come_near([it for it in recipes if it not in fitting])
         if not self.result.is_reached:
-            program = self.subject.program
+            program = self.model.program
             words.explain_the_miss(self.result, program.table if program else None)
             if self.budget.is_spent:
                 self.result.stopped = "ended with its budget; raise `precision.seconds` or `precision.trials`"
         yield trials.news()
 
     def _prepare(self, pipeline: Pipeline) -> None:
-        program, shrinking = self.subject.program, None
+        program, shrinking = self.model.program, None
         if self.result.has_limits and program and program.table:
             shrinking = Shrinking(pipeline, program.table, self.goal.methods)
-        self._writer = ChoiceWriter(self.subject.knobs(self.goal), shrinking)
+        self._editor = ChoiceEditor(self.model.knobs(self.goal), shrinking)
         self._edited: tuple[Recipe, Pipeline] | None = None
         self._confirmed: list[PrecisionChoice] = []
 
     def _recipes(self) -> list[Recipe]:
-        knobs, shrinking, own = self._writer.knobs, self._writer.shrinking, self.result.points[0]
+        knobs, shrinking, own = self._editor.knobs, self._editor.shrinking, self.result.points[0]
         if shrinking is None:
             return [Recipe()]
         for_size, for_time = self.result.most_bytes is not None, not self.result.is_fast_enough(own)
         return shrinking.recipes(knobs.fewer_bits if knobs else (), for_size, for_time)
 
     def _may_fit(self, recipe: Recipe) -> bool:
-        most, shrinking = self.result.most_bytes, self._writer.shrinking
+        most, shrinking = self.result.most_bytes, self._editor.shrinking
         if most is None or shrinking is None:
             return True
         return shrinking.size_with(recipe) <= most * (1 + (_SIZE_ESTIMATES_ERR if recipe.bits else 0))
@@ -131,10 +132,10 @@ class PrecisionSearch:
 
         Returns the choices that were each better than the one before.
         """
-        own, knobs = self.result.points[0], self._writer.knobs
+        own, knobs = self.result.points[0], self._editor.knobs
         choice = PrecisionChoice(recipe, Setting((recipe.fewer_bits,) if recipe.fewer_bits else ()))
         # No recipe is more accurate than the user's own setting, so one that builds on a miss needs no measuring.
-        is_known = not self._writer.edit(choice).edits or not self.result.is_accurate(own)
+        is_known = not self._editor.edit(choice).edits or not self.result.is_accurate(own)
         first = own if is_known else (yield from self._screened(choice))
         if first is None:
             return []
@@ -161,11 +162,11 @@ class PrecisionSearch:
     def _suits(self, option: Option, recipe: Recipe) -> bool:
         if recipe.fewer_bits and option.arguments.keys() & recipe.fewer_bits.arguments.keys():
             return False
-        return not option.only or self.subject.is_mostly(option.only)
+        return not option.only or self.model.is_mostly(option.only)
 
     def _come_near(self, too_large: list[Recipe]) -> Iterator[News]:
         """Where the size is out of reach, finds how small the program gets with its accuracy."""
-        shrinking = self._writer.shrinking
+        shrinking = self._editor.shrinking
         if shrinking is None:
             return
         for recipe in sorted(too_large, key=shrinking.size_with):
@@ -175,11 +176,11 @@ class PrecisionSearch:
             yield from self._with_options(recipe)
 
     def _screened(self, choice: PrecisionChoice) -> Generator[News, None, Point | None]:
-        point, shrinking = self._writer.point(choice, ESTIMATED), self._writer.shrinking
+        point, shrinking = self._editor.point(choice, ESTIMATED), self._editor.shrinking
         yield f"measuring {point.name} in PyTorch"
         try:
             pipeline = self._with_recipe(choice)
-            if setting := self._writer.setting_edit(choice):
+            if setting := self._editor.setting_edit(choice):
                 pipeline = setting.apply(pipeline)
             point.score, point.held_out, point.sqnr = self._screen.scores(pipeline)
         except Exception as error:
@@ -190,16 +191,16 @@ class PrecisionSearch:
         return point
 
     def _with_recipe(self, choice: PrecisionChoice) -> Pipeline:
-        """It is the same object for all settings of one recipe, so that the model is exported only once for them."""
+        """Returns the same object for all settings of one recipe, so that the model is exported only once for them."""
         assert self._trials.pipeline
         if self._edited is None or self._edited[0] != choice.recipe:
-            edit = self._writer.recipe_edit(replace(choice, recipe=replace(choice.recipe, folds=False)))
+            edit = self._editor.recipe_edit(replace(choice, recipe=replace(choice.recipe, folds=False)))
             self._edited = choice.recipe, edit.apply(self._trials.pipeline) if edit else self._trials.pipeline
         return self._edited[1]
 
     def _is_unconfirmed(self, choice: PrecisionChoice) -> bool:
-        return choice not in self._confirmed and bool(self._writer.edit(choice).edits)
+        return choice not in self._confirmed and bool(self._editor.edit(choice).edits)
 
     def _confirm(self, choice: PrecisionChoice) -> Generator[News, None, Point]:
         self._confirmed.append(choice)
-        return (yield from self._trials.confirm(self._writer.point(choice, TRIED), self._writer.edit(choice)))
+        return (yield from self._trials.confirm(self._editor.point(choice, TRIED), self._editor.edit(choice)))

@@ -11,6 +11,7 @@ import torch
 from torchao.quantization import FqnToConfig, MappingType, PerAxis, PerGroup
 from torchao.quantization.quantize_.workflows import IntxChooseQParamsAlgorithm
 
+from observatory.formats.dtypes import bits_in
 from observatory.lens import Backend, Edit, Invocation, SetArgument, Snippet
 from observatory.pipeline.editing import (
     FLOAT,
@@ -51,7 +52,7 @@ class TorchaoKnobs(Knobs):
         if not hasattr(config, "intx_packing_format"):  # Only these have levels that ExecuTorch lowers.
             return
         is_dynamic = hasattr(config, "act_mapping_type")
-        self._prefix, bits = "weight_" * is_dynamic, int(str(config.weight_dtype).removeprefix("torch.int"))
+        self._prefix, bits = "weight_" if is_dynamic else "", bits_in(str(config.weight_dtype))
         self._kind = type(config)
         self.present = Level(f"int{bits}", 8 if is_dynamic else 32, bits)
         self.levels[:0] = [Level(f"int{it}", self.present.activation_bits, it) for it in (4, 8) if it > bits]

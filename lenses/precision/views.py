@@ -35,6 +35,7 @@ from . import words
 _PAINT = "Precision"
 _BEST = "recommended"
 _AS_GOOD_AS_EXACT_DB = 80.0
+"""Only a setting that quantizes next to nothing gets above this."""
 
 _COSTS: dict[str, tuple[str, Callable[[Point], float | None]]] = {
     "share at higher precision": ("% of the work at higher precision", lambda it: 100 * it.share),
@@ -70,26 +71,24 @@ def tradeoff_views(record: Record) -> Iterator[View]:
         yield Code("Code of the best setting", best.code, note=f"That is {best.name}.")
     yield from charts[1:]
     if result.costs:
-        yield Table(
-            "Layers that lose the most",
-            ["layer", "weights, dB", "activations, dB", "both, dB", "now in"],
-            [
-                [
-                    it.name,
-                    it.weights,
-                    it.activations,
-                    it.both,
-                    (best.raised if best else {}).get(it.name, result.level),
-                ]
-                for it in result.costs
-            ],
-            [
-                Link(record.sources[0], next(iter(result.layers.get(it.name, ())), None))
-                for it in result.costs
-            ],
-            note=f"The output's SQNR when only that layer is quantized, in {result.level}."
-            + " The scores' mean is taken out first." * (result.metric == AGREEMENT),
-        )
+        yield _costs_table(record, result)
+
+
+def _costs_table(record: Record, result: Tradeoff) -> Table:
+    raised = result.best.raised if result.best else {}
+    note = f"The output's SQNR when only that layer is quantized, in {result.level}."
+    if result.metric == AGREEMENT:
+        note += " The scores' mean is taken out first."
+    return Table(
+        "Layers that lose the most",
+        ["layer", "weights, dB", "activations, dB", "both, dB", "now in"],
+        [
+            [it.name, it.weights, it.activations, it.both, raised.get(it.name, result.level)]
+            for it in result.costs
+        ],
+        [Link(record.sources[0], next(iter(result.layers.get(it.name, ())), None)) for it in result.costs],
+        note=note,
+    )
 
 
 def _settings_table(result: Tradeoff, links: dict[int, Link]) -> Table:

@@ -21,7 +21,9 @@ GIVES_UP = "it gives up quantizing"
 
 _PARTITIONS = "Partitions"
 _LONGEST_OUTCOME = 200
+"""An exception's message may fill a page, and an outcome is one cell of a table."""
 _KERNELS_LOSE_DB = 3.0
+"""The backend's arithmetic is named as the limit once it doubles the noise."""
 _SECOND_LOOK = "The held-out samples turned a cheaper setting down, so they have had some say in this one."
 
 
@@ -50,7 +52,10 @@ def note_second_look(result: Tradeoff) -> None:
 def limit(
     result: Tradeoff, best: Point, left: Sequence[tuple[TunableLayer, float]], levels: Sequence[Level]
 ) -> str:
-    for whole in (it for it in result.points if it.refused == GIVES_UP and it.least < result.target):
+    """Says what keeps the target for accuracy out of reach. `left` has the layers that still lose the most."""
+    if whole := next(
+        (it for it in result.points if it.refused == GIVES_UP and it.least < result.target), None
+    ):
         return (
             f"Even {whole.name} has only {result.said(whole.least)}, so the loss is not in the rounding. Look for "
             "another finding, such as state that calibration has changed."
@@ -159,7 +164,7 @@ def figures(result: Tradeoff, point: Point) -> str:
 def title(result: Tradeoff) -> str:
     best = result.best
     if best is None:
-        why = f"{result.points[0].refused}" if result.points else f"the search {result.stopped}"
+        why = result.points[0].refused if result.points else f"the search {result.stopped}"
         return f"No setting was tried for {wish(result)}: {why}"
     if not result.is_reached:
         return f"No setting that was tried reaches {wish(result)}; the best is {best.name}"
@@ -255,13 +260,15 @@ def _method(result: Tradeoff, best: Point) -> Iterator[str]:
 
 def _beside_throughout(result: Tradeoff, best: Point) -> Iterator[str]:
     if best.role != THROUGHOUT:
-        for whole in [it for it in result.points if it.role == THROUGHOUT and it.score is not None][-1:]:
+        measured = (it for it in reversed(result.points) if it.role == THROUGHOUT and it.score is not None)
+        if whole := next(measured, None):
             at = f" at {size(whole.size)}" if whole.size else ""
             yield f"With {whole.name} it is {result.said(whole.score)}{at}, for {whole.cost:.2f} times the cost."
     elif result.is_reached and not result.stopped:
         cheaper = [it for it in result.points if it.role == TRIED and it.raised]
         outcomes = "; ".join(f"with {it.name}, {figures(result, it)}" for it in cheaper[-2:])
-        yield f"A list of layers does not save enough to be worth its lines: {outcomes}." if outcomes else ""
+        if outcomes:
+            yield f"A list of layers does not save enough to be worth its lines: {outcomes}."
         if result.costs:
             yield f"The layers that lose the most are {listed((it.name for it in result.costs), 3)}."
 

@@ -46,7 +46,8 @@ class Point:
     share: float = 0.0
     """Of the work, in layers above the user's precision."""
     cost: float = 1.0
-    """The mean of the weights' bits and of the work's bits, each against the user's setting."""
+    """The mean of the weights' bits and of the work's bits, each against the user's setting. With a target for size
+    and none for time, it is nearly all the weights'."""
     size: int | None = None
     partitions: int | None = None
     delegated: float | None = None

@@ -138,6 +138,21 @@ def test_a_layer_stays_in_float_only_where_the_whole_recipe_falls_short(session,
     assert len(after["program"].buffer) < 0.15e6 and sqnr(after["want"], after["got"]) > 30
 
 
+@pytest.mark.slow
+def test_for_a_size_the_layer_that_stays_in_float_is_the_small_one_though_it_works_most(session, tmp_path):
+    model = """\
+    class FirstTokens(nn.Module):
+        def forward(self, x):
+            return x[:8]
+
+    model = nn.Sequential(nn.Linear(64, 64), FirstTokens(), nn.Linear(64, 256)).eval()
+    inputs = [torch.randn(1024, 64) for _ in range(6)]
+    """
+    Script(tmp_path, model)
+    found = session.precision(42.5, target_mb=0.05)
+    assert found and found.tradeoff.best.raised == {"0": "float"}
+
+
 PROJECTIONS = """\
 class Projection(nn.Module):
     def __init__(self, inputs, outputs):

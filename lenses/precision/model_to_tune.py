@@ -81,7 +81,7 @@ class ModelToTune:
 
     @classmethod
     def newest_program(cls, session: Session, method: str | None) -> ModelToTune:
-        """It may be float."""
+        """Returns the model of the newest program, which may be float."""
         tracker = tracker_of(session)
         shipped = [it for it in tracker.shipped.values() if method in (None, it.edge.method)]
         pipeline = tracker.pipeline_after(shipped[-1].record) if shipped else None
@@ -98,8 +98,7 @@ class ModelToTune:
 
     def is_mostly(self, operator: str) -> bool:
         """Tells whether operators of this kind do more than half of the work of the layers that have weights."""
-        form = self.painted.form
-        graph = form.recorded if isinstance(form, GraphCopy) else Graph([])
+        graph = self._graph
         weighted = [it for it in graph if it.role == "op" and family_of(it.op).startswith(("linear", "conv"))]
         own = sum(work(graph, it) for it in weighted if family_of(it.op) == operator)
         return own > sum(work(graph, it) for it in weighted) / 2
@@ -115,9 +114,15 @@ class ModelToTune:
 
     @property
     def painted(self) -> Stage:
-        """Returns the first stage that has a graph of the quantized model."""
+        """Returns the first stage that has a graph of the quantized model, on which each setting is painted."""
         chain = self.top.chain()
         return next(it for it in chain[chain.index(self.quantized) :] if isinstance(it.form, GraphCopy))
+
+    @property
+    def _graph(self) -> Graph:
+        form = self.painted.form
+        assert isinstance(form, GraphCopy)
+        return form.recorded
 
     @property
     def _call(self) -> Invocation | None:
@@ -178,8 +183,7 @@ class ModelToTune:
         return ModuleMixer(call, edited, self.top.models[-1], goal.samples.searched[0]), knobs
 
     def nodes_of(self, layers: Sequence[TunableLayer]) -> dict[str, list[str]]:
-        form = self.painted.form
-        graph = form.recorded if isinstance(form, GraphCopy) else Graph([])
+        graph = self._graph
         return {
             layer.name: [it for it in layer.nodes if graph.find(it)]
             or [it.id for it in graph if it.role == "op" and it.module == (layer.where.module or "")]
