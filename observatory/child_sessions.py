@@ -151,6 +151,11 @@ class Launches:
         self._recorder.close(SystemExit(code))
 
 
+def secrets_of(session: Session) -> Secrets:
+    assert session._recorder
+    return session._recorder.secrets
+
+
 def process_of(session: Session) -> int:
     return int(session._reader.header().body.get("process", [0])[0])
 

@@ -15,7 +15,7 @@ from observatory.analysis.programs import (
 )
 from observatory.analysis.scores import scores_of
 from observatory.api import begin as begin_session
-from observatory.child_sessions import Launches, process_of
+from observatory.child_sessions import Launches, process_of, secrets_of
 from observatory.lens_code import hooked
 from observatory.recording.built_lines import built_lines
 from observatory.recording.child_site.sitecustomize import POSITION_OF_ENV
@@ -69,6 +69,7 @@ __all__ = [
     "say_progress",
     "scores_of",
     "seconds_behind",
+    "secrets_of",
     "slowness_of",
     "totals_of",
     "users_sources",

@@ -77,7 +77,8 @@ def test_a_language_model_is_sound_until_its_planted_fault(name, rungs, planted,
     session = observatory.open(tmp_path / "run.obs")[-1]
     sound, faulty = session.find("generation")
     assert sound.data["steps"] and not sound.data["departure"]
-    assert [why for why in session.unchecked if "unchecked on Arm" not in why] == []
+    gaps = [why for why in session.unchecked if "unchecked on Arm" not in why]
+    assert ["converted the checkpoint" in why for why in gaps] == [True] * (name == "qualcomm_llama")
     assert {tuple(it.name for it in ladder.rungs[:3]) for _, ladder in ladders(session)} == {tuple(rungs)}
     # SmolLM2 is lowered for no backend, which is rightly called slow.
     causes = [it for it in alarms(session) if not it.follows and it.code != "delegation.no-partitioner"]

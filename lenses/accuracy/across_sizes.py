@@ -1,4 +1,4 @@
-"""Put what export assumed about its inputs to the test, on the real calls and over the declared range.
+"""Put what export and lowering assumed about the inputs to the test, on the real calls and over the declared range.
 
 Most assumptions are harmless, as when PyTorch only asks whether a tensor is contiguous. So a size that breaks one is
 run through the model and the exported graph, and it counts only if the two then differ.
@@ -10,6 +10,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,7 +22,7 @@ from observatory.pipeline.judging import compare, is_unexplained
 from observatory.pipeline.keeping import GraphCopy, ModelCopy, Stage, outputs_of
 from observatory.schema.export import Assumptions, Blame, Guard, Size
 from observatory.schema.gaps import QUANTIZED
-from observatory.schema.ladder import BrokenAssumption
+from observatory.schema.ladder import EDGE, BrokenAssumption
 
 from .plans import ReplayPlan
 
@@ -50,23 +51,43 @@ def broken_assumption(plan: ReplayPlan) -> BrokenAssumption | None:
     assert stage.assumptions
     if not isinstance(stage.parent.form, ModelCopy):
         return None
-    trials = itertools.chain(_real_calls(plan, stage.assumptions), _declared_sizes(plan, stage))
+    assumed, example = stage.assumptions, stage.example
+    trials = (
+        (maker, *trial)
+        for maker, guards in _guards_by_stage(plan, stage)
+        for trial in itertools.chain(_real_calls(plan, assumed, guards), _declared_sizes(plan, stage, guards))
+    )
     most = _RUNS_OF_A_SMALL_MODEL if plan.is_small else _RUNS_OF_A_LARGE_MODEL
-    for guard, inputs, was_called in itertools.islice(trials, most):
-        shapes = _shapes_of(stage.assumptions, inputs)
-        beyond = [it for it in stage.assumptions.sizes if it.bound and shapes[it.input, it.index] > it.bound]
-        outcome = _difference(stage, inputs)
+    for maker, guard, inputs, was_called in itertools.islice(trials, most):
+        shapes = _shapes_of(assumed, inputs)
+        sizes = assumed.sizes if maker is stage else _narrowed(assumed, maker)
+        beyond = [it for it in sizes if it.bound and shapes[it.input, it.index] > it.bound]
+        outcome = _difference(maker, inputs)
         if outcome is None or not (outcome or beyond):
             continue
-        if outcome and _difference(stage, stage.example) != "":
+        if outcome and _difference(maker, example) != "":
             return None  # They differ where the assumption holds too, so it is not the cause.
-        found = BrokenAssumption(
-            guard, stage.record, _in_words(stage.assumptions, shapes), outcome, was_called
-        )
+        found = BrokenAssumption(guard, maker.record, _in_words(assumed, shapes), outcome, was_called)
         if beyond:
             found.bound, found.asked = beyond[0].bound, beyond[0].most
         return found
     return None
+
+
+def _guards_by_stage(plan: ReplayPlan, export: Stage) -> Iterator[tuple[Stage, list[Guard]]]:
+    """Yields the export and then each lowering, with the guards that it added."""
+    known: set[str] = set()
+    for stage in plan.chain:
+        if stage.assumptions and (stage is export or stage.rung == EDGE):
+            yield stage, [it for it in stage.assumptions.conditions if it.condition not in known]
+            known.update(it.condition for it in stage.assumptions.conditions)
+
+
+def _narrowed(assumed: Assumptions, lowering: Stage) -> list[Size]:
+    """Returns the sizes whose largest value the user declared, with the bounds that the lowering left them."""
+    assert lowering.assumptions
+    bounds = {(it.input, it.index): it.bound for it in lowering.assumptions.sizes}
+    return [replace(it, bound=bounds.get((it.input, it.index))) for it in assumed.sizes if it.most]
 
 
 def _ignored_input(plan: ReplayPlan, stage: Stage) -> BrokenAssumption | None:
@@ -96,7 +117,9 @@ def _other_values(tensor: Any) -> Any:
     return tensor * 0.5 + 0.25 if tensor.is_floating_point() else (tensor == 0).to(tensor.dtype)
 
 
-def _real_calls(plan: ReplayPlan, assumed: Assumptions) -> Iterator[tuple[Guard, list[Any], bool]]:
+def _real_calls(
+    plan: ReplayPlan, assumed: Assumptions, guards: list[Guard]
+) -> Iterator[tuple[Guard, list[Any], bool]]:
     tried: list[Shapes] = []
     for inputs in plan.calls:
         if not _is_taken(plan, inputs) or (shapes := _shapes_of(assumed, inputs)) in tried:
@@ -104,14 +127,16 @@ def _real_calls(plan: ReplayPlan, assumed: Assumptions) -> Iterator[tuple[Guard,
         tried.append(shapes)
         if any(shapes[it.input, it.index] > (it.most or it.bound or math.inf) for it in assumed.sizes):
             continue  # The runtime refuses it, as the user asked.
-        if guard := next((it for it in assumed.conditions if not _holds(it, assumed, shapes)), None):
+        if guard := next((it for it in guards if not _holds(it, assumed, shapes)), None):
             yield guard, inputs, True
 
 
-def _declared_sizes(plan: ReplayPlan, stage: Stage) -> Iterator[tuple[Guard, list[Any], bool]]:
+def _declared_sizes(
+    plan: ReplayPlan, stage: Stage, guards: list[Guard]
+) -> Iterator[tuple[Guard, list[Any], bool]]:
     assumed = stage.assumptions
     assert assumed and stage.example
-    guards = [it for it in assumed.conditions if plan.is_small or it.is_a_branch]
+    guards = [it for it in guards if plan.is_small or it.is_a_branch]
     candidates = list(_within_the_range(plan, assumed)) if guards else []
     tried: list[Shapes] = []
     for guard in guards:
@@ -131,7 +156,7 @@ def _is_taken(plan: ReplayPlan, inputs: Sequence[Any]) -> bool:
 def _within_the_range(plan: ReplayPlan, assumed: Assumptions) -> Iterator[Shapes]:
     """Varies one symbol at a time, from the example outwards. The dimensions that share it move together."""
     example = {(it.input, it.index): it.example for it in assumed.sizes}
-    last = next(it.assumptions for it in reversed(plan.chain) if it.assumptions)
+    last = next(it.assumptions for it in reversed(plan.chain) if it.assumptions and it.rung != EDGE)
     declared = {(it.input, it.index): it for it in last.sizes}
     for symbol in dict.fromkeys(name for it in assumed.sizes for name in _symbols(it)):
         moved = [it for it in assumed.sizes if _symbols(it) == [symbol]]
@@ -216,11 +241,11 @@ def _difference(stage: Stage, inputs: list[Any]) -> str | None:
     try:
         found = compare(wanted, outputs_of(stage.form, samples))
     except Exception as error:
-        return f"the model runs, and the exported graph raises {failure_of(error)}"
+        return f"the model runs, and the {stage.rung} graph raises {failure_of(error)}"
     precision = stage.form.precision
     for gap in found:
         if gap.reshaped or is_unexplained(gap, precision, math.inf if precision == QUANTIZED else None):
-            return f"the exported {gap.output} is not the model's: {gap.clause}"
+            return f"the {stage.rung} {gap.output} is not the model's: {gap.clause}"
     return ""
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from observatory.lens import Finding, Record, Severity, Where, listed
+from observatory.schema.export import EXPORT
 from observatory.schema.gaps import decibels
 from observatory.schema.ladder import (
     CONVERTED,
@@ -126,16 +127,17 @@ def assumption_finding(record: Record, export: Record, broken: BrokenAssumption)
     origin = f"`{code}` was decided once, for the example's size. " if code else ""
     case = "In one of your own calls" if broken.was_called else "Within the declared range"
     severity: Severity = "warning"
+    maker = "export" if export.kind == EXPORT else f"`{export.name}`"
     if broken.bound:
         title = f"A size that was declared up to {broken.asked} may be only {broken.bound} in the program"
         detail = (
-            f"{origin}So export assumed `{guard.condition}`. {case}, where {broken.sizes}, the model runs and "
+            f"{origin}So {maker} assumed `{guard.condition}`. {case}, where {broken.sizes}, the model runs and "
             "the program refuses the input."
         )
         if broken.asked == broken.bound + 1 and not broken.was_called:
             severity = "note"  # Only the very end of the range is lost, and nothing was seen to need it.
     else:
-        title = f"Export assumed `{guard.condition}`, and the program does not check it"
+        title = f"{maker.capitalize()} assumed `{guard.condition}`, and the program does not check it"
         detail = (
             f"{origin}{case}, where {broken.sizes}, {broken.outcome}. At the example's size the two agree."
         )
@@ -144,6 +146,8 @@ def assumption_finding(record: Record, export: Record, broken: BrokenAssumption)
             "Write that step so that it holds for every size: without a Python branch on the size, or with "
             "`torch.cond`. Or declare only the sizes for which it holds, and pad the input to them in the caller."
         )
+    elif export.kind != EXPORT:
+        fix = "A pass or a decomposition took the example's size for granted. Declare only sizes for which that holds."
     else:
         fix = (
             "Export traces a dynamic size as if it were within its range and above 1, so a Python branch on that "
@@ -151,7 +155,16 @@ def assumption_finding(record: Record, export: Record, broken: BrokenAssumption)
             "the input."
         )
     where = guard.blame.where if code else export.where()
-    return Finding(ASSUMPTION, severity, "export", title, detail, fix, record.id, where)
+    return Finding(
+        ASSUMPTION,
+        severity,
+        "export" if export.kind == EXPORT else "edge",
+        title,
+        detail,
+        fix,
+        record.id,
+        where,
+    )
 
 
 def magnifier_in_words(culprits: list[Culprit]) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from observatory.formats.shell import words_of
 from observatory.lens import (
     Call,
     Finding,
@@ -26,7 +27,7 @@ from observatory.lens import (
     counted,
     hook,
 )
-from observatory.lens_internals import latency_metrics, latency_scores
+from observatory.lens_internals import latency_metrics, latency_scores, secrets_of
 from observatory.schema.children import MISSED
 from observatory.schema.device import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
@@ -35,7 +36,7 @@ from observatory.schema.words import cut_short
 
 from . import findings, views
 from .calls import AdbCall
-from .commands import AdbCommand, Launch, absolute, adb_commands, launch_in, words_of
+from .commands import AdbCommand, Launch, absolute, adb_commands, launch_in, runs_a_model, simple_commands
 from .launches import RunInProgress
 from .mirror import DeviceMirror
 from .output import OutputFilter
@@ -119,14 +120,16 @@ class AdbLens(Lens):
     @hook("subprocess:Popen._execute_child")
     def spawn(self, call: Call) -> Hook:
         """Every way of starting a process with `subprocess` comes through here, once."""
-        argv = words_of(call.args[0])
-        if not any("adb" in word for word in argv):
-            return
+        words = words_of(call.args[0])
         given = inspect.signature(call.function).bind(*call.args, **call.kwargs)
         shell = given.arguments["shell"]
-        if not (commands := adb_commands(["sh", "-c", argv[0]] if shell else argv)):
+        argv = ["sh", "-c", *words[:1]] if shell else words
+        if not (commands := adb_commands(argv)):
+            self._note_missed_run(argv, given.arguments["cwd"])
             return
-        watched = self._watch(commands, argv[0] if shell else shlex.join(argv), given.arguments)
+        for command in simple_commands(argv):  # Only its words show a key or a prompt with no telling name.
+            secrets_of(self.session).command(command)
+        watched = self._watch(commands, words[0] if shell else shlex.join(words), given.arguments)
         # Following a log has no end, and on a terminal adb draws progress or is interactive.
         on_terminal = os.isatty(1 if given.arguments["c2pwrite"] == -1 else given.arguments["c2pwrite"])
         if os.name == "posix" and (
@@ -152,10 +155,13 @@ class AdbLens(Lens):
         self._note_missed_run(words_of(call.args[0]))
         yield
 
-    def _note_missed_run(self, argv: list[str]) -> None:
+    def _note_missed_run(self, argv: list[str], folder: Any = None) -> None:
         """The children lens lists such a record as unchecked."""
-        if any(launch_in(command.script) for command in adb_commands(argv)):
-            why = "A run on a device was not recorded: start adb with `subprocess`, and not with `os.system` or `!`."
+        if runs_a_model(argv, folder):
+            why = (
+                "A run on a device was not recorded: start adb itself with `subprocess`, and not with "
+                "`os.system`, `!`, a script or a Makefile."
+            )
             self.record("device", "a run was missed", {"why": why}, kind=MISSED)
 
     @hook("subprocess:Popen.wait", "subprocess:Popen.poll", "subprocess:Popen.communicate")
@@ -193,7 +199,7 @@ class AdbLens(Lens):
         watched = AdbCall(step, commands, cwd, mirror, prober)
         watched.owns_step = step is not executing
         if launch:
-            step.data.command = text
+            step.data.command = secrets_of(self.session).text(text)
             self._identify(mirror, prober)
             if identity := mirror.identity:
                 step.data.target, step.data.soc = identity.model or step.data.target, identity.soc
@@ -213,7 +219,8 @@ class AdbLens(Lens):
         subject = (
             posixpath.basename(moved[0].rstrip("/")) if moved else command.script or " ".join(command.args)
         )
-        name = f"adb {command.verb} {subject}".strip()
+        # They are masked now, as a secret that has been cut short is no longer known.
+        name, text = map(secrets_of(self.session).text, (f"adb {command.verb} {subject}".strip(), text))
         step = self.step("device", cut_short(name, 60), Command(text, command.verb), kind=COMMAND)
         if step.parent is None:
             # A script's pushes come one by one. Those in a row share a parent, so they do not bury its runs.

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from observatory.formats.shell import ASSIGNMENT, SHELLS, commands_run, split
+
 _TAKES_A_VALUE = ("-s", "-t", "-H", "-P", "-L", "--one-device")
 _WRAPPERS = (
     "env",
@@ -33,7 +35,6 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _SUBSTITUTION = re.compile(r"\$\((?![^()]*(?:runner|llama|\.pte))[^()]*\)")
 """This matches a command whose output the shell puts in its place, unless it is the run itself."""
 _WORKING_FOLDER = re.compile(r"\$\(pwd\)|`pwd`")
-_ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -129,12 +130,6 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def words_of(args: Any) -> list[str]:
-    """Returns what was given to `Popen`, as text. An iterator is not ours to read."""
-    words = args if isinstance(args, list | tuple) else [args]
-    return [os.fsdecode(word) for word in words if isinstance(word, str | bytes | os.PathLike)]
-
-
 def adb_commands(argv: list[str]) -> list[AdbCommand]:
     """Returns the adb calls that a host command makes: one, several in a shell script, or mostly none."""
     if not any("adb" in word for word in argv):
@@ -150,6 +145,27 @@ def adb_commands(argv: list[str]) -> list[AdbCommand]:
                 del rest[0]
             found.append(AdbCommand(tuple(client), "".join(rest[:1]), tuple(rest[1:])))
     return found
+
+
+def simple_commands(argv: list[str]) -> Iterator[list[str]]:
+    """Yields the words of each command. In the place of an adb call come those that it has the device run."""
+    for words in _unwrapped(argv):
+        calls = adb_commands(words)
+        yield from _unwrapped(["sh", "-c", calls[0].script]) if calls else [words]
+
+
+def runs_a_model(argv: list[str], folder: Any = None) -> bool:
+    """Says whether a host command, or a script or Makefile that it runs, starts a runner on a device."""
+    commands = list(commands_run(argv, folder))
+    if not any("adb" in word.lower() for command in commands for word in command):
+        return False
+    # A script keeps adb and the runner in variables, which may have defaults or come from outside.
+    script = "\n".join(shlex.join(it) for it in commands if os.path.basename(it[0]) not in SHELLS)
+    for _, (program, *words) in steps(re.sub(r"\$\{\w+:?[-=]([^{}]*)\}", r"\1", script)):
+        is_adb = program.startswith("$") and "adb" in program.lower()
+        if any(launch_in(it.script) for it in adb_commands(["adb" if is_adb else program, *words])):
+            return True
+    return False
 
 
 def steps(script: str) -> Iterator[tuple[str, list[str]]]:
@@ -208,34 +224,15 @@ def _flags(args: list[str]) -> dict[str, str]:
 
 def _unwrapped(words: list[str]) -> Iterator[list[str]]:
     """Yields the simple commands behind `sh -c`, `su -c`, `timeout 5`, `A=b` and the like."""
-    if words and all(map(_ASSIGNMENT.fullmatch, words)):
+    if words and all(map(ASSIGNMENT.fullmatch, words)):
         words = ["export", *words]
-    while words and (_ASSIGNMENT.fullmatch(words[0]) or os.path.basename(words[0]) in _WRAPPERS):
+    while words and (ASSIGNMENT.fullmatch(words[0]) or os.path.basename(words[0]) in _WRAPPERS):
         if os.path.basename(words[0]) == "su" and "-c" in words[1:3] and words[1] != "sh":
             words = ["sh", "-c", " ".join(words[words.index("-c") + 1 :])]
             break
         words = list(itertools.dropwhile(_WRAPPER_ARGUMENT.fullmatch, words[1:]))
-    if len(words) > 2 and os.path.basename(words[0]) in ("sh", "bash", "dash", "zsh") and words[1] == "-c":
-        for command in _split(words[2]):
+    if len(words) > 2 and os.path.basename(words[0]) in SHELLS and words[1] == "-c":
+        for command in split(words[2]):
             yield from _unwrapped(command)
     elif words:
         yield words
-
-
-def _split(script: str) -> list[list[str]]:
-    lexer = shlex.shlex(script.replace("\\\n", " "), posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    commands: list[list[str]] = [[]]
-    try:
-        for token in lexer:
-            if token and not token.strip("<>&") and token.strip("&"):  # A redirection, such as 2>&1.
-                if commands[-1][-1:] in (["1"], ["2"]):
-                    commands[-1].pop()
-                lexer.get_token()
-            elif token and not token.strip("();|&\n"):
-                commands.append([])
-            else:
-                commands[-1].append(token)
-    except ValueError:
-        pass  # A quote is not closed. The shell will say so.
-    return [command for command in commands if command]

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from observatory.lens import Aim, Call, Finding, Hook, Lens, Metric, Record, Session, Step, View, hook
+from observatory.lens import (
+    Aim,
+    Call,
+    Finding,
+    Graph,
+    Hook,
+    Lens,
+    Metric,
+    Record,
+    Session,
+    Step,
+    View,
+    hook,
+    listed,
+)
 from observatory.lens_internals import Unchecked, built_lines, loop_variables
 from observatory.schema.export import EXPORT, HANDOVER, Export, Handover
 from observatory.schema.lowering import LOWERING
@@ -16,7 +31,7 @@ from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE
 
 from . import inputs, state
-from .assumptions import assumptions_of
+from .assumptions import assumptions_after_lowering, assumptions_of, fixed_sizes_from_data
 from .failures import blame, guard_here
 from .findings import export_findings
 from .views import export_views, handover_view, overview
@@ -25,6 +40,8 @@ _PROGRAM = "torch.export.exported_program:ExportedProgram"
 _MOST_WARNINGS = 50
 _MOST_GUARDS = 20
 _LONGEST_WARNING = 2000
+_RECENT_STAGES = 50
+"""What was not checked is asked after every cell, so a long sweep is not read whole."""
 
 
 class CaptureLens(Lens):
@@ -67,10 +84,14 @@ class CaptureLens(Lens):
             step.produces(program)
             data.inputs = inputs.describe(program, model, args, kwargs, call.kwargs.get("dynamic_shapes"))
             data.assumptions = assumptions_of(program, (args, dict(kwargs)), data.inputs, data.guards)
-            data.guards = []
+            data.guards, data.sizes_from_data = [], fixed_sizes_from_data(program)
             data.outputs = inputs.output_keys(program)
             data.mutated_buffers = inputs.mutated_buffers(program)
             data.mutated_constants = inputs.mutated_constants(program)
+
+    def on_begin(self, step: Step) -> None:
+        if step.kind == LOWERING:  # The pipeline lens keeps the lowered graphs before this one hears of them.
+            step.live.assumptions_of = assumptions_after_lowering
 
     def _is_the_users(self, model: Any) -> bool:
         """Quantizers and passes export little patterns of their own."""
@@ -141,6 +162,19 @@ class CaptureLens(Lens):
         for record in session.find(EXPORT, status="ok"):
             if (export := record.read(Export)).state_unchecked:
                 yield Unchecked(f"`{export.model}` was not checked for state in plain attributes.", record.id)
+            if export.sizes_from_data:
+                yield Unchecked(
+                    f"Export assumed a size for the result of {listed(export.sizes_from_data)} in `{export.model}`. "
+                    "The program does not check it, and data that gives another size was not tried.",
+                    record.id,
+                )
+        if unseen := min(_with_unseen_inputs(session), key=lambda it: it.id, default=None):
+            yield Unchecked(
+                f"What `{unseen.name}` was given was made out of this session's sight, so it was not compared with "
+                "the model. It may come from a file, from before the session, or from a function that was stored "
+                "before it.",
+                unseen.id,
+            )
 
     def views(self, session: Session) -> Iterator[View]:
         return overview(session)
@@ -158,3 +192,24 @@ class CaptureLens(Lens):
             yield Metric("Export", "strict", str(export.strict))
             for given in export.inputs:
                 yield Metric("Export", f"dtype and shape of {given.name}", given.obtained)
+
+
+def _with_unseen_inputs(session: Session) -> Iterator[Record]:
+    """Yields the stages that lead back to no export. Some lowerings export the model themselves."""
+    stages = (session.find(kind, status="ok", last=_RECENT_STAGES) for kind in (PREPARE, CONVERT, LOWERING))
+    for stage in (it for it in itertools.chain(*stages) if it.parent is None):
+        behind = [stage, *stage.lineage()]
+        inside = (child for it in behind if it.kind == LOWERING for child in it.children)
+        if any(it.kind == EXPORT for it in itertools.chain(behind, inside)):
+            continue
+        # An export of this session's that was saved and loaded again is still the same graph.
+        given = list(map(_operators, behind[-1].before.values()))
+        exports = [
+            _operators(it.graph) for it in session.find(EXPORT, last=_RECENT_STAGES) if given and it.graph
+        ]
+        if not given or any(it not in exports for it in given):
+            yield stage
+
+
+def _operators(graph: Graph) -> list[str]:
+    return [node.op for node in graph if node.role == "op"]

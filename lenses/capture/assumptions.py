@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -28,13 +29,55 @@ def assumptions_of(program: Any, example: Any, inputs: list[Input], seen: list[G
             bounds = shape_env.bound_sympy(node.expr)
             size = Size(position, dimension.index, _python(node.expr, {}), dimension.example)
             size.least, size.most = dimension.least, dimension.most
-            size.bound = int(bounds.upper) if bounds.upper.is_Integer else None
+            size.bound = _bound_of(node)
             found.sizes.append(size)
             found.conditions += _bind(node.expr, name, spelled)
             if bounds.lower > 1:
                 found.conditions.append(Guard(f"{name} >= {bounds.lower}", Blame()))
     if shape_env is None:
         return found if found.same else None
+    found.conditions[:0] = _conditions(shape_env, spelled, seen)
+    return found
+
+
+def assumptions_after_lowering(program: Any) -> Assumptions | None:
+    """A lowering traces on in the export's symbols, and may add guards or lower a bound. The sizes have only that."""
+    found = Assumptions(list(map(str, program.graph_signature.user_inputs)))
+    spelled: dict[str, str] = {}
+    shape_env = None
+    for node in (it for it in program.graph.find_nodes(op="placeholder") if it.name in found.inputs):
+        for index, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            if not isinstance(size, int):
+                shape_env, position = size.node.shape_env, found.inputs.index(node.name)
+                found.sizes.append(Size(position, index, "", 0, bound=_bound_of(size.node)))
+                _bind(size.node.expr, f"{node.name}.shape[{index}]", spelled)
+    if shape_env is None:
+        return None
+    found.conditions = _conditions(shape_env, spelled, [])
+    return found
+
+
+def _bound_of(size: Any) -> int | None:
+    upper = size.shape_env.bound_sympy(size.expr).upper
+    return int(upper) if upper.is_Integer else None
+
+
+def fixed_sizes_from_data(program: Any) -> list[str]:
+    """Where the model would broadcast, export asserts that two sizes are equal. The `.pte` drops that assertion."""
+    import torch
+
+    asserted = program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
+    equations = (it for node in asserted for it in node.all_input_nodes if it.target is operator.eq)
+    tensors = (
+        it.target
+        for equation in equations
+        for size in equation.all_input_nodes
+        for it in size.all_input_nodes
+    )
+    return sorted({str(it) for it in tensors if torch.Tag.dynamic_output_shape in getattr(it, "tags", ())})
+
+
+def _conditions(shape_env: Any, spelled: dict[str, str], seen: list[Guard]) -> list[Guard]:
     lines = {guard.condition: guard.blame for guard in seen}
     guards = []
     for condition, place in _guards(shape_env):
@@ -43,8 +86,7 @@ def assumptions_of(program: Any, example: Any, inputs: list[Input], seen: list[G
             guards.append(Guard(_python(condition, spelled), blame))
     # A branch of the model's own is likelier to matter than what PyTorch asks inside an operator.
     guards.sort(key=lambda guard: not guard.is_a_branch)
-    found.conditions[:0] = guards[:_MOST_CONDITIONS]
-    return found
+    return guards[:_MOST_CONDITIONS]
 
 
 def _taken_for_one(program: Any, example: Any, names: list[str]) -> list[tuple[int, int]]:

@@ -8,8 +8,9 @@ import sys
 import traceback
 from collections.abc import Iterable
 
+from observatory.formats.shell import split, words_of
 from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Score, Session, View, counted, hook
-from observatory.lens_internals import POSITION_OF_ENV, Launches, process_mark, process_of
+from observatory.lens_internals import POSITION_OF_ENV, Launches, process_mark, process_of, secrets_of
 from observatory.schema.children import CHILD, MISSED, Child
 from observatory.schema.words import tally
 
@@ -35,6 +36,8 @@ class ChildrenLens(Lens):
         """By process id, this has a Python child's name, and the mark that tells it from a later process with that id.
         """
         self._has_own_fork_server = False
+        self._accounted_for: set[int] = set()
+        """These are the ids of the workers that this session saw start, or has said that it missed."""
         if self._launches.is_a_child:
             self._watch_for_the_end()
 
@@ -91,15 +94,33 @@ class ChildrenLens(Lens):
     def process(self, call: Call) -> Hook:
         yield
         process = call.instance
+        self._accounted_for.add(process.pid)
         if type(process._popen).__module__.endswith("forkserver") and not self._has_own_fork_server:
             self._miss(process.name, "its fork server was started before this session")
         elif not process.daemon:
             self._unfinished[process.pid] = process.name, process_mark(process.pid)
 
+    @hook("multiprocessing.pool:Pool._check_running", optional=True)
+    @hook("concurrent.futures.process:ProcessPoolExecutor.submit")
+    def task(self, call: Call) -> Hook:
+        """A pool is given a task. The workers of a pool of threads have no process id."""
+        pool = call.instance
+        workers = pool._pool if hasattr(pool, "_pool") else (pool._processes or {}).values()
+        older = {it.pid for it in list(workers) if getattr(it, "pid", None)} - self._accounted_for
+        if older and self._launches.are_the_users():
+            self._accounted_for |= older
+            self._note_missed(
+                f"The tasks of a `{type(pool).__name__}` were not recorded: it was started before this session."
+            )
+        yield
+
     def _note_obstacles(self, arguments: object, shell: bool, folder: object = None) -> list[str]:
         """Returns the names of the Python programs that can be followed."""
-        followed = []
-        for command in python_commands(arguments, shell, folder):
+        followed, words = [], words_of(arguments)
+        for simple in split("".join(words[:1])) if shell else [words]:
+            if "adb" not in map(os.path.basename, simple):  # The adb lens reads those.
+                secrets_of(self.session).command(simple)  # An exception may quote the command.
+        for command in python_commands(["sh", "-c", *words] if shell else words, folder):
             name = self._launches.name_of(command.words)
             if command.obstacle:
                 self._miss(name, command.obstacle)

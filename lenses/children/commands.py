@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from observatory.formats.shell import ASSIGNMENT, commands_run, makefile_of, text_of
+
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?")
-_SEPARATORS = ";&|()\n"
-_LONGEST_SCRIPT = 2**16  # A longer one is an installer, and reading it would be felt.
-_SHELLS = ("sh", "bash", "dash", "zsh")
-_ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
-_REPLACES_THE_PATH = re.compile(r"(?m)^[^#\n]*\bPYTHONPATH *:?=(?!.*\$[({]?PYTHONPATH)")
+_OTHER_INTERPRETERS = ("perl", "ruby", "node")
+# A line that sets the variable in any language, and does not read it.
+_REPLACES_THE_PATH = re.compile(r"""(?m)^[^#\n]*?\bPYTHONPATH['"\]}]* *:?[=:](?!=|.*\bPYTHONPATH\b)""")
 _ELSEWHERE = ("sudo", "ssh", "docker", "podman")
 _RUN_ANOTHER = (
     *_ELSEWHERE,
@@ -41,61 +38,30 @@ class PythonCommand:
     """This is why it will not get the session's ticket, or an empty string."""
 
 
-def python_commands(arguments: object, shell: bool, folder: Any = None) -> Iterator[PythonCommand]:
-    """`arguments` and `folder` are as `Popen` takes them. The scripts and the Makefile that they run are read too."""
-    given = arguments if isinstance(arguments, (list, tuple)) else [arguments]
-    words = [os.fsdecode(word) for word in given if isinstance(word, (str, bytes, os.PathLike))]
-    if not any(part in word for word in words for part in ("python", ".sh", "make")):
-        return
-    if shell:
-        commands = _commands_in(words[0])
-    elif os.path.basename(words[0]) in _SHELLS and "-c" in words[:-1]:
-        commands = _commands_in(words[words.index("-c") + 1])
-    else:
-        commands = [words]
+def python_commands(argv: list[str], folder: Any = None) -> Iterator[PythonCommand]:
+    """The scripts and the Makefile that the command runs are read too."""
     exported: list[str] = []
-    home = Path(os.fsdecode(folder or "."))
-    for command in _with_their_scripts(commands, home, set()):
-        if command[0] == "export":
-            exported += command[1:]
-        elif os.path.basename(command[0]) == "make" and _REPLACES_THE_PATH.search(
-            _text_of(home / "Makefile")
-        ):
-            yield PythonCommand(
-                command, "its Makefile replaces PYTHONPATH, which hides a Python that gets it"
-            )
+    for command in commands_run(argv, folder):
+        if command[0] == "export" or all(map(ASSIGNMENT.fullmatch, command)):
+            exported += command
+        elif command[0] == "unset":
+            exported += (f"{name}=" for name in command[1:])
         elif python := _python_in(command, exported):
             yield python
+        elif _REPLACES_THE_PATH.search(_foreign_script(command, folder)):
+            yield PythonCommand(command, "its script replaces PYTHONPATH, which hides a Python that gets it")
 
 
-def _with_their_scripts(commands: list[list[str]], folder: Path, read: set[str]) -> Iterator[list[str]]:
-    """After a command like `./build.sh` or `bash build.sh` come those of that script, which may run itself."""
-    for command in commands:
-        yield command
-        name = "".join(command[1:2]) if os.path.basename(command[0]) in _SHELLS else command[0]
-        if name.endswith(".sh") and name not in read:
-            read.add(name)
-            yield from _with_their_scripts(_commands_in(_text_of(folder / name)), folder, read)
-
-
-def _commands_in(script: str) -> list[list[str]]:
-    """Returns the words of each simple command, as far as the script can be read."""
-    without_comments = re.sub(r"(?m)(^|\s)#[^\n]*", "", script.replace("\\\n", " "))
-    lexer = shlex.shlex(without_comments, posix=True, punctuation_chars=_SEPARATORS)
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    commands = []
-    with contextlib.suppress(ValueError):  # The shell will complain of an open quote itself.
-        for is_separator, words in itertools.groupby(lexer, lambda word: not word.strip(_SEPARATORS)):
-            if not is_separator:
-                commands.append(list(words))
-    return commands
-
-
-def _text_of(script: Path) -> str:
-    with contextlib.suppress(OSError, ValueError):
-        if script.is_file() and script.stat().st_size <= _LONGEST_SCRIPT:
-            return script.read_text(errors="replace")
-    return ""
+def _foreign_script(command: list[str], folder: Any) -> str:
+    """Returns the text of what the command runs, if that is in another language than the shell's."""
+    program = os.path.basename(command[0])
+    if program == "make":
+        # A recipe's call of Python is judged by itself, where its target is made.
+        return re.sub(r"(?m)^\t.*\bpython.*", "", makefile_of(command[1:], folder))
+    if program in _OTHER_INTERPRETERS:
+        return text_of("".join(command[1:2]), folder)
+    text = text_of(command[0], folder) if "/" in command[0] else ""
+    return text if re.match(rf"#!.*\b({'|'.join(_OTHER_INTERPRETERS)})\b", text) else ""
 
 
 def _python_in(words: list[str], exported: list[str]) -> PythonCommand | None:
@@ -103,7 +69,7 @@ def _python_in(words: list[str], exported: list[str]) -> PythonCommand | None:
     if at is None:
         return None
     before = words[:at]
-    programs = [os.path.basename(word) for word in before if not _ASSIGNMENT.fullmatch(word)]
+    programs = [os.path.basename(word) for word in before if not ASSIGNMENT.fullmatch(word)]
     if programs and programs[0] not in _RUN_ANOTHER:
         return None  # It is only an argument, as in `which python`.
     command = [os.path.basename(words[at]), *words[at + 1 :]]
@@ -111,7 +77,7 @@ def _python_in(words: list[str], exported: list[str]) -> PythonCommand | None:
 
 
 def _is_python(word: str) -> bool:
-    return bool(_PYTHON.fullmatch(os.path.basename(word))) and not _ASSIGNMENT.fullmatch(word)
+    return bool(_PYTHON.fullmatch(os.path.basename(word))) and not ASSIGNMENT.fullmatch(word)
 
 
 def _obstacle(before: list[str], programs: list[str], arguments: list[str]) -> str:
@@ -119,7 +85,10 @@ def _obstacle(before: list[str], programs: list[str], arguments: list[str]) -> s
         return f"`{runner}` does not pass the environment on"
     if "env" in programs and {"-i", "-", "--ignore-environment"} & set(programs):
         return "`env -i` does not pass the environment on"
-    if any(it.startswith("PYTHONPATH=") and not re.search(r"\$\{?PYTHONPATH", it) for it in before):
+    is_unset = "env" in programs and "PYTHONPATH" in programs
+    if is_unset or any(
+        it.startswith("PYTHONPATH=") and not re.search(r"\$\{?PYTHONPATH", it) for it in before
+    ):
         return "its command replaces PYTHONPATH. Add to it instead, as in `PYTHONPATH=src:$PYTHONPATH`"
     for word in itertools.takewhile(lambda it: it.startswith("-") and it not in ("-c", "-m"), arguments):
         if flag := re.match(r"-[bBdiOPqsuvx]*([IES])", word):

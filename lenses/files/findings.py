@@ -47,7 +47,7 @@ def unchecked(session: Session, lens: str) -> Iterator[str]:
     if session.count(lens=lens):
         yield "Files hold no model to compare with, so accuracy was not checked."
     programs = session.find(PROGRAM, lens=lens)
-    named = {key for record in programs for key in record.data["external_tensors"]}
+    named = {key for record in programs for key in record.read(ProgramFile).external_keys}
     for record in session.find(DATA_FILE, lens=lens):
         if programs and (others := record.data["entries"].keys() - named):
             yield Unchecked(
@@ -55,8 +55,8 @@ def unchecked(session: Session, lens: str) -> Iterator[str]:
                 "Only a delegate can say whether it reads them.",
                 record.id,
             )
-    for record in session.find(PROGRAM, lens=lens):
-        if record.data["external_tensors"] and not record.data["external"]:
+    for record in programs:
+        if record.read(ProgramFile).external_keys and not record.data["external"]:
             yield Unchecked(f"{record.name} keeps weights in a .ptd file, which was not given.", record.id)
     for record in session.find(INFERENCE, lens=lens):
         if record.status == "ok" and not _reading(record).finished:
@@ -160,6 +160,11 @@ def _missing_data(record: Record, program: ProgramFile, files: list[Record]) -> 
         for key, wanted in program.external_tensors.items()
         if key not in given or given[key] not in (None, wanted)
     ]
+    faults += (
+        f"A delegate's weight `{key[:12]}…` is not there"
+        for key in program.delegates_keys
+        if key not in given
+    )
     if faults:
         yield Finding(
             "files.wrong-data",

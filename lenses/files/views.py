@@ -41,7 +41,7 @@ def _libraries(record: Record, program: ProgramFile) -> Table:
     kernels = sorted({kernel for method in program.methods.values() for kernel in method.operators})
     needs = [(linking.library_of_backend(backend), backend) for backend in sorted(program.backends)]
     needs += ((linking.library_of_kernel(kernel), kernel) for kernel in kernels)
-    if program.external_tensors:
+    if program.external_keys:
         needs.append((linking.EXTERNAL_DATA, "weights in a .ptd"))
     portable = linking.OPTIMIZED if linking.OPTIMIZED in dict(needs) else linking.PORTABLE
     users: dict[linking.Library | None, list[str]] = {linking.CORE: ["the runtime"]}

@@ -67,6 +67,10 @@ class Decoder:
             ids = ids[: next((at for at, it in enumerate(places) if it != places[0] + at), len(ids))]
         return ids, places[0]
 
+    def is_batch(self, inputs: Sequence[Any]) -> bool:
+        shape = list(getattr(inputs[self.tokens], "shape", ()))
+        return len(shape) > 1 and shape[0] > 1
+
     def rows(self, outputs: Sequence[Any]) -> Tensor:
         """Returns the logits of a batch's first sequence: a row for each token, or one for the last."""
         logits = outputs[self.logits]
@@ -89,6 +93,28 @@ class Decoder:
             is_each = (self.inputs[self.position].shape or [1])[-1] > 1
             made.append(torch.arange(position, position + (given.shape[1] if is_each else 1)))
         return [it.to(getattr(torch, wanted.dtype)) for it, wanted in zip(made, self.inputs, strict=True)]
+
+
+def span_of(inputs: Sequence[Any], position: int) -> tuple[int, int] | None:
+    """Returns the first position of a call that is no known decoder's, and how many ids or embeddings it feeds."""
+    if position >= len(inputs) or not (places := _first_row(inputs[position])):
+        return None
+    fed = next((it for at, it in enumerate(inputs) if at != position and getattr(it, "shape", None)), None)
+    if len(places) > 1 or fed is None:
+        return places[0], len(places)
+    return places[0], (1, *fed.shape)[-2 if fed.is_floating_point() else -1]
+
+
+def positions_in(made: Record | None) -> dict[str, int]:
+    """Returns the index of the position among the inputs of each method that has a cache and takes one."""
+    methods = made.data["methods"] if made else {}
+    return {
+        name: at
+        for name, method in methods.items()
+        for at, it in enumerate(method["inputs"])
+        if it["dtype"] in (*_INDEXES, "int") and _POSITION.search(it["name"])
+        if method["buffers"] or any(len(each["shape"] or ()) > 3 for each in method["inputs"])
+    }
 
 
 def _first_row(value: Any) -> list[int]:

@@ -41,7 +41,7 @@ from observatory.schema.inference import INFERENCE, LOAD, OUTPUT_CHECK
 from observatory.schema.programs import QNN
 
 from . import probes
-from .explain import explain
+from .explain import explain, missing_data
 from .outputs import OutputWatch, output_findings
 
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
@@ -240,6 +240,9 @@ class RuntimeLens(Lens):
     def findings(self, session: Session) -> Iterator[Finding]:
         for record in session.find(lens=self.name, status="failed", last=_FAILURES_EXPLAINED):
             yield from explain(session, record)
+        for record in session.find(lens=self.name, status="interrupted", last=1):
+            if not record.error or record.error.cause.type != "KeyboardInterrupt":
+                yield from missing_data(session, record)
         yield from output_findings(session)
 
     def unchecked(self, session: Session) -> Iterator[str]:

@@ -42,7 +42,7 @@ _LAYOUT = re.compile(r"layout|dim.order|contiguous", re.IGNORECASE)
 def explain(session: Session, record: Record) -> list[Finding]:
     program = session.record(record.data["program"]) if record.data.get("program") else None
     found = [*_missing_kernels(record, program), *_missing_backends(record), *_missing_method(record)]
-    found = found or list(_missing_data(session, record, program))
+    found = found or list(missing_data(session, record))
     if not found and record.kind == INFERENCE:
         found += _wrong_inputs(record, program)
     return found or [_from_the_log(record, program)]
@@ -166,8 +166,10 @@ def _fault(index: int, given: Value, wanted: Value, about_layout: bool) -> tuple
     return None
 
 
-def _missing_data(session: Session, record: Record, program: Record | None) -> Iterator[Finding]:
-    files = program.read(Program).external if program and record.kind == LOAD else {}
+def missing_data(session: Session, record: Record) -> Iterator[Finding]:
+    """`record` is a failed load, or a call during which the process died. XNNPACK crashes without its weights."""
+    is_suspect = record.data.get("program") and (record.kind == LOAD or record.status == "interrupted")
+    files = session.record(record.data["program"]).read(Program).external if is_suspect else {}
     loads = [
         it
         for it in session.find(LOAD)

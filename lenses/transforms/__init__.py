@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from observatory.lens import Call, Finding, Hook, Lens, Record, Session, Step, View, counted, hook
+from observatory.lens_internals import Unchecked
 from observatory.schema.export import EXPORT
 from observatory.schema.transforms import LLAMA_PY, TRANSFORM, Transform
 
@@ -68,6 +69,8 @@ class TransformsLens(Lens):
             if hasattr(loading.instance, "get_example_inputs"):
                 dtype = str(call.instance.control_args.dtype_override)
                 data = Transform("convolutions", "dtype-override", LLAMA_PY, dtype)
+                is_downloaded = call.instance.control_args.checkpoint is None
+                data.after_conversion = is_downloaded or bool(call.instance.config.transform_weight)
                 rewriting.enter_context(self._recorded(data, loading.instance))
 
         with contextlib.ExitStack() as rewriting:
@@ -119,6 +122,12 @@ class TransformsLens(Lens):
 
     def findings(self, session: Session) -> Iterator[Finding]:
         return left_in_float(session.find(TRANSFORM, status="ok"), [it.id for it in session.find(EXPORT)])
+
+    def unchecked(self, session: Session) -> Iterator[str]:
+        for record in session.find(TRANSFORM, status="ok"):
+            if record.data.get("after_conversion"):
+                why = "`llama.py` converted the checkpoint, and the result was not compared with the original model."
+                yield Unchecked(why, record.id)
 
     def views(self, session: Session) -> Iterator[View]:
         for last in session.find(TRANSFORM, status="ok", last=1):

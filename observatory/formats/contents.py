@@ -93,6 +93,15 @@ def read_contents(data: ByteSource) -> Contents:
     return _ContentsReader(data).contents()
 
 
+def external_keys(data: ByteSource, delegates: Iterable[FlatTable]) -> list[str]:
+    """Returns the names under which those delegates look for weights in a `.ptd`, where their format is known."""
+    if not (known := [it for it in delegates if it.text(_BACKEND) == xnnpack.XNNPACK]):
+        return []
+    steps = (step for it in map(_ContentsReader(data).delegate, known) for step in it.steps or ())
+    keys = (it.key for _, tensors in steps for it in tensors if it.is_external)
+    return list(dict.fromkeys(key.removeprefix("external ") for key in keys))
+
+
 def blob_of(delegate: FlatTable) -> tuple[bool, int]:
     """Returns whether a delegate's bytes are in a segment and not inline, and their index there."""
     place = delegate.table(_BLOB)
@@ -136,7 +145,7 @@ class _ContentsReader:
                 names = (plan.graph[index].name for index in node.inputs)
                 instruction = Instruction(node, [tensors[name] for name in names if name in tensors])
                 if node.role == "delegate":
-                    instruction.delegate = self._delegate(plan.delegates[plan.delegate_calls[node.handle]])
+                    instruction.delegate = self.delegate(plan.delegates[plan.delegate_calls[node.handle]])
                 instructions.append(instruction)
             if instructions:
                 contents.methods[plan.name] = instructions
@@ -158,7 +167,7 @@ class _ContentsReader:
             key, stored.size, value.dtype, shape, offset, bool(stored.external_name), stored.is_state
         )
 
-    def _delegate(self, table: FlatTable) -> StoredDelegate:
+    def delegate(self, table: FlatTable) -> StoredDelegate:
         in_segment, index = blob_of(table)
         key = f"segment {index}" if in_segment else f"inline {index}"
         size = self._segments[index][1] if in_segment else self._inline(index).length(_INLINE_DATA)

@@ -13,7 +13,7 @@ from typing import Any
 
 from observatory.errors import ObservatoryError
 from observatory.formats import compile_specs
-from observatory.formats.contents import blob_of, specs_of
+from observatory.formats.contents import blob_of, external_keys, specs_of
 from observatory.formats.flatbuffer import DAMAGE, FlatTable
 from observatory.formats.plan import ExecutionPlan, signature_of, tensor_value
 from observatory.schema.files import DataFile, DelegateInFile, Entry, ProgramFile
@@ -75,6 +75,7 @@ def read_pte(path: Path) -> tuple[ProgramFile, dict[str, Graph]]:
                 program.delegates.append(
                     DelegateInFile(plan.name, table.text(_BACKEND), blobs[blob], _options(table), node)
                 )
+        program.delegates_keys = external_keys(data, (it for plan in plans for it in plan.delegates))
         named = {entry.number(_SEGMENT, "<I") for entry in root.tables(_NAMED_DATA)}
         parts = {
             "delegate blobs": sum(blobs.values()),

@@ -16,6 +16,10 @@ _LONGEST_LINE = 200
 _COMMENT_OR_STRING = re.compile(
     r"""#.*|(?P<quote>"{3}|'{3}|"|')(?P<text>(?:\\.|(?!(?P=quote)).)*)(?P=quote)?"""
 )
+_EQUATION = re.compile(r"[\w .,()]*->[\w .,()]*", re.ASCII)
+_IN_A_CALL_THAT_TAKES_ONE = re.compile(
+    r"\b(?i:einsum|einmix|rearrange|reduce|repeat)\((?:[^()]|\([^()]*\))*\Z"
+)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -73,25 +77,28 @@ def _without_sentences(text: str, holder: ast.AST) -> list[str]:
     strings = [
         it
         for it in ast.walk(holder)
-        if isinstance(it, (ast.Constant, ast.JoinedStr)) and id(it) not in pieces and _is_a_sentence(it)
+        if isinstance(it, (ast.Constant, ast.JoinedStr)) and id(it) not in pieces
     ]
     for node in sorted(strings, key=lambda it: (it.lineno, it.col_offset), reverse=True):
         start, end = node.lineno - 1, (node.end_lineno or node.lineno) - 1
-        joined = lines[start][: node.col_offset] + b'"..."' + lines[end][node.end_col_offset :]
-        lines[start : end + 1] = [joined, *[b""] * (end - start)]
+        head = lines[start][: node.col_offset]
+        before = b"\n".join([*lines[max(0, start - _LINES_AROUND) : start], head]).decode()
+        texts = (it.value for it in ast.walk(node) if isinstance(it, ast.Constant))
+        if any(isinstance(it, str) and _may_be_a_prompt(it, before) for it in texts):
+            joined = head + b'"..."' + lines[end][node.end_col_offset :]
+            lines[start : end + 1] = [joined, *[b""] * (end - start)]
     return [line.decode() for line in lines]
 
 
-def _is_a_sentence(node: ast.Constant | ast.JoinedStr) -> bool:
-    texts = [it.value for it in ast.walk(node) if isinstance(it, ast.Constant) and isinstance(it.value, str)]
-    return any(map(_may_be_a_prompt, texts))
-
-
-def _may_be_a_prompt(text: str) -> bool:
-    """An equation for `einsum` or `rearrange` has spaces too, and is part of the model."""
-    return bool(re.search(r"\S\s+\S|[^\x00-\x7f]", text)) and "->" not in text
+def _may_be_a_prompt(text: str, code_before: str) -> bool:
+    """An equation is part of the model. A prompt can look just like one, so the call that takes it decides."""
+    if _EQUATION.fullmatch(text) and _IN_A_CALL_THAT_TAKES_ONE.search(code_before):
+        return False
+    return bool(re.search(r"\S\s+\S|[^\x00-\x7f]", text))
 
 
 def line_without_sentences(line: str) -> str:
     """Does the same for a line of a traceback, which may be only a part of a statement."""
-    return _COMMENT_OR_STRING.sub(lambda it: '"..."' if _may_be_a_prompt(it["text"] or "") else it[0], line)
+    return _COMMENT_OR_STRING.sub(
+        lambda it: '"..."' if _may_be_a_prompt(it["text"] or "", line[: it.start()]) else it[0], line
+    )

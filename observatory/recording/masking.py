@@ -1,7 +1,7 @@
 """Keep tokens, passwords and prompts out of the archive.
 
-A secret is known by the name that it is given under, or by its issuer's prefix. One that was seen as an option or a
-variable is from then on masked wherever else it turns up, as in an exception that quotes it.
+A secret is known by the name that it is given under, by its issuer's prefix, or in a command by its random look. One
+that was seen in a command or a variable is from then on masked wherever else it turns up, as in an exception.
 """
 
 from __future__ import annotations
@@ -54,6 +54,19 @@ _NAMED = re.compile(r"""(?<![\w.-])(?P<name>[\w.-]{3,80})(?P<link>['"]?[ \t]*[=:
 _QUOTED = re.compile(r"""(?P<quote>'"'"'|'\\''|\\*['"])(?P<value>[^\n]*?)(?P=quote)""")
 _BARE = re.compile(r"""\\*['"]?(?P<value>[^\s'"]*[^\s'",;)\\])""")
 
+# No path, and no file's name.
+_MAY_BE_A_KEY = re.compile(r"(?![/.~-]|.*\.[a-z\d_]{1,11}$)[\w+/=.~-]{20,}", re.ASCII)
+_UNBROKEN = re.compile(r"[A-Za-z\d]{12,}")
+_HEXADECIMAL = re.compile(r"[\da-f-]+|[\dA-F-]+")
+_TAKES_A_KEY = ("-p", "-k", "login")
+"""Only after one of these is a hexadecimal word taken for a key. Elsewhere it is a hash or an id."""
+_PRONOUNCEABLE = re.compile(r"(?=.*[aeiouy])(?!.*[^aeiouy]{4})[a-z]{3,}", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]+(?:['-][^\W\d_]+)*(?=[,.:;?!]*(?:\s|$))")
+_WITHOUT_SPACES = re.compile(r"[^/]*[^\x00-\u0dff]{4}[^/]*")
+"""Chinese, Japanese and Thai put no spaces between their words."""
+_SENTENCES_REMEMBERED = 32
+"""A loop may pass thousands, and each is looked for in all that is stored."""
+
 # Not `--tokenized_prompt`, which is a file, nor a count or a switch such as `--num_prompts`.
 _PROMPTS_NAME = (
     r"(?i:(?!(?:tokenized|num|max|min|n|no|use|echo)[-_])(?:[\w.-]{0,40}?prompts?(?:[-_]?text)?"
@@ -79,12 +92,32 @@ def names_a_secret(name: str) -> bool:
     return bool(_SECRET.search(words)) and not _A_MODELS_TOKEN.search(words)
 
 
+def _looks_generated(word: str, before: str) -> bool:
+    """A name is made of words and a few numbers. A key changes between cases and digits all the time."""
+    if not _MAY_BE_A_KEY.fullmatch(word) or word.isdigit() or os.path.exists(word):
+        return False
+    if _HEXADECIMAL.fullmatch(word):
+        return before in _TAKES_A_KEY
+    runs = [it for it in _UNBROKEN.findall(word) if not _HEXADECIMAL.fullmatch(it)]
+    length, pieces = sum(map(len, runs)), _WORD.findall(" ".join(runs))
+    in_words = sum(len(it) for it in pieces if _PRONOUNCEABLE.fullmatch(it))
+    return 2 * length > len(word) and 4 * len(pieces) > length and 2 * in_words < length
+
+
+def _is_a_sentence(word: str) -> bool:
+    """A list of sizes, operators or options has spaces too, but no plain words."""
+    plain = _PLAIN_WORD.findall(word)
+    has_words = len(plain) > 1 and max(map(len, plain)) > 1
+    return (has_words or bool(_WITHOUT_SPACES.fullmatch(word))) and not os.path.exists(word)
+
+
 class Secrets:
     """Those that one session has come across."""
 
     def __init__(self, keeps_prompts: bool = False) -> None:
         self._keeps_prompts = keeps_prompts
         self._known: tuple[str, ...] = ()
+        self._sentences: tuple[re.Pattern[str], ...] = ()
         self.read_environment()
 
     def read_environment(self) -> None:
@@ -109,8 +142,23 @@ class Secrets:
             elif equals and value and " " not in name and names_a_secret(name):
                 shown.append(f"{name}={self._remember(value)}")
             else:
-                shown.append(word)
+                has_a_name = value.strip("=") and " " not in name
+                start = len(name) + 1 if has_a_name else 0
+                shown.append(word[:start] + self._unless_private(word[start:], before))
         return [self.text(word) for word in shown]
+
+    def _unless_private(self, value: str, before: str) -> str:
+        """Judges a value that has no telling name by its looks."""
+        if _looks_generated(value, before):
+            return self._remember(value)
+        if self._keeps_prompts or not _is_a_sentence(value):
+            return value
+        # It is looked for only in quotes, as a log may have the same words. Quoting changes what lies between them.
+        words = r"(?:\W|\\[nt])+".join(re.findall(r"\w+", value))
+        if words and before != "-c":  # That is code, whose own arguments are judged one by one.
+            quoted = re.compile(rf"""(?<=['"=])[^\w'"]{{0,8}}{words}[^\w'"\\]{{0,8}}(?=\\*['"])""")
+            self._sentences = tuple(dict.fromkeys((quoted, *self._sentences)))[:_SENTENCES_REMEMBERED]
+        return MASK
 
     def data(self, value: Any, field: str = "") -> Any:
         """Takes and gives plain data."""
@@ -126,11 +174,14 @@ class Secrets:
         return value
 
     def may_be_in(self, text: str) -> bool:
-        return any(known in text for known in self._known) or bool(_HINT.search(text))
+        is_known = any(known in text for known in self._known)
+        return is_known or any(it.search(text) for it in (_HINT, *self._sentences))
 
     def text(self, text: str, is_code: bool = False) -> str:
         if not self.may_be_in(text):
             return text
+        for sentence in self._sentences:
+            text = sentence.sub(MASK, text)
         text = text if self._keeps_prompts else _PROMPT.sub(rf"\g<option>{MASK}", text)
         text = _ISSUED.sub(MASK, self._without_known(text))
         text = _IN_A_URL.sub(lambda found: found[1] + self._remember(found[2]), text)

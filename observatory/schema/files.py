@@ -32,8 +32,14 @@ class ProgramFile(Program):
     """This gives the result of each method that only returns numbers, such as an LLM's `get_max_seq_len`."""
     external_tensors: dict[str, Value] = field(default_factory=dict)
     """These are the tensors that the program expects in a `.ptd`."""
+    delegates_keys: list[str] = field(default_factory=list)
+    """These name what its delegates expect there. Each is a hash of the weight itself."""
     socs: list[str] = field(default_factory=list)
     hexagons: list[int] = field(default_factory=list)
+
+    @property
+    def external_keys(self) -> set[str]:
+        return {*self.external_tensors, *self.delegates_keys}
 
 
 @dataclass

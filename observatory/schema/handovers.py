@@ -87,6 +87,8 @@ class Live(dict[str, Any]):
     """This is an export's module, beside its example's `args` and `kwargs`."""
     args = _Entry[tuple[Any, ...]](tuple)
     kwargs = _Entry[dict[str, Any]](dict)
+    assumptions_of = _Entry(_absent)
+    """For a lowering, this function reads the conditions on sizes from a program that it has made."""
     graph_pass = _Entry(_absent, "pass")
     manager = _Entry(_absent)
     """This is the ExecutorchProgramManager that `to_executorch` returned."""

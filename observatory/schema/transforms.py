@@ -27,6 +27,8 @@ class Transform:
     exporter: str = EXPORT_LLM
     value: str = ""
     """This is the setting's value, where it is known."""
+    after_conversion: bool = False
+    """This says whether the exporter converted the checkpoint before it loaded the model that this was given."""
     changed: int = 0
     """This says how many modules it replaced, or gave other tensors."""
     quantizes: bool = False

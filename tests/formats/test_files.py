@@ -22,6 +22,7 @@ from observatory.views.source import record_views
 from tests.formats import lookup
 from tests.formats.lookup import IDS, export, tables
 from tests.support import device_model
+from tests.support.models import with_a_delegates_ptd
 
 BUG_REPORT = Path(__file__).parents[2] / "notebooks" / "bug-report"
 
@@ -112,6 +113,15 @@ def test_a_ptd_is_checked_against_its_program(made, tmp_path):
     )
     (finding,) = alarms(folder / "plain.pte", tmp_path / "other.ptd")
     assert finding.code == "files.wrong-data" and "`head.bias` is not there" in finding.detail
+
+
+def test_the_weights_that_only_a_delegate_needs_are_checked_too(made, tmp_path):
+    pte, ptd = with_a_delegates_ptd(nn.Linear(4, 4), tmp_path, "delegated")
+    session = observatory.inspect(pte, ptd)
+    assert (session.findings, len(session.unchecked)) == ([], 1)
+    assert ".ptd file, which was not given" in observatory.inspect(pte).unchecked[-1]
+    (finding,) = alarms(pte, made[0] / "plain.ptd")
+    assert finding.code == "files.wrong-data" and finding.title.startswith("2 tensors")
 
 
 def test_the_real_runtimes_log_is_placed_in_the_program(made):

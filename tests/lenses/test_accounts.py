@@ -5,6 +5,8 @@ import copy
 import pytest
 import torch
 from executorch.exir import to_edge
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import ExportPass
 from torch import nn
 from torch.export import Dim
 from torchao.quantization.pt2e import MinMaxObserver
@@ -286,6 +288,36 @@ def test_an_assumption_that_does_no_harm_is_silent(session, function, size):
 def test_a_call_outside_a_declared_multiple_is_not_checked_by_the_program(session):
     load(lowered(multiples_are_mirrored, 4 * Dim("quarter", min=1, max=8))).execute([torch.randn(7, 4)])
     assert "`x.shape[0] % 4 == 0`" in alarms(session)[0].title
+
+
+@pytest.mark.parametrize(
+    ("applies", "width", "title"),
+    [
+        (lambda rows: rows % 2 == 0, 8, "`transform` assumed `x.shape[0] % 2 == 0`"),
+        (lambda rows: rows <= 16, 4, "declared up to 32 may be only 16"),
+        (lambda rows: rows % 2 == 0, 4, None),
+    ],
+)
+def test_a_guard_that_only_the_lowering_adds_is_tested_too(session, applies, width, title):
+    class InRowsOfThatWidth(ExportPass):
+        def call_operator(self, op, args, kwargs, meta):
+            call, view = super().call_operator, ops.edge.aten.view_copy.default
+            assert applies(args[0].to_tensor().shape[0])
+            wide = call(op, (call(view, (args[0], [-1, width]), {}, meta),), {}, meta)
+            return call(view, (wide, [-1, 4]), {}, meta)
+
+    sizes = ({0: Dim.DYNAMIC(max=32)},)
+    exported = torch.export.export(Apply(torch.neg), (torch.randn(12, 4),), dynamic_shapes=sizes)
+    to_edge(exported).transform([InRowsOfThatWidth()])
+    assert [title in it.title for it in alarms(session)] == ([True] if title else [])
+
+
+def test_a_size_from_data_that_export_took_to_be_fixed_is_said_to_be_unchecked(session):
+    torch.export.export(Apply(lambda x: x[x > 0] * 2), (torch.ones(4),))
+    assert session.unchecked == []
+    torch.export.export(Apply(lambda x: x[x > 0] + x), (torch.ones(4),))
+    [why] = session.unchecked
+    assert "a size for the result of `aten.index.Tensor`" in why
 
 
 def test_a_range_that_export_narrowed(session):

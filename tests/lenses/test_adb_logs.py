@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from IPython.utils import process
 
+from observatory.lenses.adb.commands import runs_a_model
 from observatory.views.source import record_views
 
 FATAL = "In function main(), assert failed (method.ok()): Loading of method forward failed with status 0x14"
@@ -135,6 +136,49 @@ def test_a_run_that_does_not_go_through_subprocess_is_said_to_be_missed(module, 
     module.system(f"{adb} devices")
     assert not session.records
     assert module.system(f"{adb} shell ./executor_runner") in (3, 3 << 8)
+    [why] = session.unchecked
+    assert why.startswith("A run on a device was not recorded")
+
+
+MAKEFILE = """ADB ?= adb -s $(SERIAL)
+build:
+\t@echo adb is not needed
+
+push: build
+\t$(ADB) push model.pte /data
+run:
+\t-@$(ADB) shell "cd /data && ./executor_runner"
+all: push run
+"""
+SCRIPT = """#!/bin/bash
+# It's for a phone.
+ADB=${ADB:-adb}; RUNNER=./llama_main
+if true; then "$ADB" shell "cd $DIR && $RUNNER"; fi
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        ("make all", True),
+        ("make", False),
+        ("make push", False),
+        ("./on-phone", True),
+        ("cd . && bash -e on-phone", True),
+        ("cat on-phone", False),
+    ],
+)
+def test_a_run_in_a_script_or_a_makefile_is_found(command, runs, tmp_path):
+    (tmp_path / "Makefile").write_text(MAKEFILE)
+    (tmp_path / "on-phone").write_text(SCRIPT)
+    assert runs_a_model(["sh", "-c", command], tmp_path) == runs
+
+
+def test_a_run_in_a_script_is_said_to_be_missed_and_a_prompt_with_no_name_is_masked(run, session, tmp_path):
+    record, _ = run("""adb shell './executor_runner -p "my dear diary" -n 9'""", "true")
+    assert record.data["command"].endswith('-p "***" -n 9\'') and session.unchecked == []
+    (tmp_path / "run.sh").write_text("adb shell ./executor_runner")
+    subprocess.run(["sh", "run.sh"], cwd=tmp_path, check=True)
     [why] = session.unchecked
     assert why.startswith("A run on a device was not recorded")
 

@@ -1,4 +1,6 @@
 import collections
+import copy
+import functools
 import linecache
 import random
 import types
@@ -6,9 +8,11 @@ import types
 import numpy
 import pytest
 import torch
+from executorch.exir import to_edge
 from torch import nn
 from torch.export import Dim
 
+import observatory
 from tests.support.models import Apply, Net, alarms, example, export, finding, qnn_spec, to_qnn
 
 
@@ -353,3 +357,15 @@ def test_a_cache_object_whose_tensors_are_buffers_is_captured_state(session):
     program = torch.export.export(Cached().eval(), (torch.ones(4),), strict=True).module()
     assert [float(program(torch.ones(4))[0]) for _ in range(2)] == [2, 4]
     assert [it.code for it in session.findings if it.code.startswith("capture.")] == []
+
+
+def test_a_stage_whose_input_was_made_out_of_sight_says_so(tmp_path):
+    stored = functools.partial(torch.export.export, Apply(torch.sin), example())
+    with observatory.session() as session:
+        to_edge(copy.deepcopy(torch.export.export(Apply(torch.neg), example()).run_decompositions()))
+        torch.export.save(export(), tmp_path / "net.pt2")
+        to_edge(torch.export.load(tmp_path / "net.pt2"))
+        assert session.unchecked == []
+        to_edge(stored())
+    [why] = session.unchecked
+    assert why.startswith("What `to_edge` was given was made out of this session's sight")

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import pytest
 import torch
@@ -123,6 +124,25 @@ def test_a_pools_worker_is_complete_after_each_task(session, pool):
     assert [it.code for it in models.alarms(session)] == [TRAIN_MODE]
 
 
+@pytest.mark.parametrize(
+    "pool", [lambda: FORK.Pool(1), lambda: ProcessPoolExecutor(1, FORK)], ids=["Pool", "executor"]
+)
+def test_a_pool_from_before_the_session_is_said_to_be_missed_once_it_is_used(pool):
+    with pool() as workers, ThreadPool(1) as threads:
+        list(workers.map(abs, [1]))
+        with observatory.session() as session:
+            assert threads.map(abs, [1]) == [1] and session.unchecked == []
+            assert list(workers.map(abs, [-1, -2])) == [1, 2]
+    [why] = session.unchecked
+    assert "it was started before this session" in why and session.count() == 1
+
+
+def test_an_exception_that_quotes_a_childs_command_holds_no_key_and_no_prompt():
+    with pytest.raises(subprocess.CalledProcessError), observatory.session() as session:
+        subprocess.run(["false", "-p", "a8Xk2Lq9Zr7Tn4Vb1Mc6Wd", "my dear diary"], check=True)
+    assert "['false', '-p', '***', '***']" in str(session.error)
+
+
 def test_a_child_that_crashes_says_during_what(session):
     class Fatal(torch.nn.Module):
         def forward(self, x):
@@ -208,11 +228,11 @@ def test_a_child_that_cannot_be_followed_is_said_to_be_missed(tmp_path, capsys):
         ("for m in a b; do python -uE x.py $m; done", ["`-E`"]),
         ("env -i /usr/bin/python a.py", ["env -i"]),
         ("sudo python a.py", ["sudo"]),
-        ("python 'open", []),
+        ("python 'open", [""]),
     ],
 )
 def test_what_keeps_a_command_from_being_followed(script, obstacles):
-    found = [it.obstacle for it in python_commands(["/bin/bash", "-c", script], shell=False)]
+    found = [it.obstacle for it in python_commands(["/bin/bash", "-c", script])]
     assert len(found) == len(obstacles)
     assert all(part in it if part else not it for part, it in zip(obstacles, found, strict=True))
 
@@ -229,7 +249,7 @@ def test_a_shell_script_that_replaces_the_path_is_said_to_hide_its_children(sess
 def test_a_script_below_a_script_is_read_once(tmp_path):
     (tmp_path / "all.sh").write_text("export PYTHONPATH=src\n./one.sh")
     (tmp_path / "one.sh").write_text("python export.py || sh all.sh")
-    [found] = python_commands("sh all.sh", shell=True, folder=tmp_path)
+    [found] = python_commands(["sh", "all.sh"], tmp_path)
     assert found.words == ["python", "export.py"] and "replaces PYTHONPATH" in found.obstacle
 
 
@@ -244,8 +264,24 @@ def test_a_script_below_a_script_is_read_once(tmp_path):
 )
 def test_a_makefile_that_replaces_the_path_is_said_to_hide_its_children(makefile, hides, tmp_path):
     (tmp_path / "Makefile").write_text(makefile)
-    found = python_commands(["make", "all"], shell=False, folder=tmp_path)
-    assert ["replaces PYTHONPATH" in it.obstacle for it in found] == [True] * hides
+    found = python_commands(["make", "all"], tmp_path)
+    assert ["replaces PYTHONPATH" in it.obstacle for it in found if it.obstacle] == [True] * hides
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "hides"),
+    [
+        (". ./it && python a.py", "export PYTHONPATH=src", True),
+        ("./it", "#!/usr/bin/env bash\nunset PYTHONPATH\npython a.py", True),
+        ("./it", "#!/usr/bin/perl\n$ENV{PYTHONPATH} = 'src';", True),
+        ("node it", "spawn('python', [], {env: {PYTHONPATH: 'src'}})", True),
+        ("node it", "process.env.PYTHONPATH = 'src:' + process.env.PYTHONPATH", False),
+        ("cat it && python a.py", "PYTHONPATH=src", False),
+    ],
+)
+def test_so_is_a_script_of_any_name_or_language(command, text, hides, tmp_path):
+    (tmp_path / "it").write_text(text)
+    assert any(it.obstacle for it in python_commands(["sh", "-c", command], tmp_path)) == hides
 
 
 def test_observatorys_own_workers_are_not_followed(session):

@@ -261,3 +261,30 @@ def test_a_classifier_of_tokens_is_no_decoder(session):
     model = torch.nn.Sequential(torch.nn.Embedding(300, 8), torch.nn.Linear(8, 300)).eval()
     loaded(lowered(torch.export.export(model, (torch.arange(4),)))).execute([torch.arange(4)])
     assert generations(session) == []
+
+
+def test_a_loop_over_embeddings_is_silent_until_its_position_strays(session):
+    count = torch.export.Dim("count", min=1, max=16)
+    example, sizes = (torch.ones(4, decoders.WIDTH), torch.arange(4)), ({0: count}, {0: count})
+    method = loaded(lowered(torch.export.export(Decoder().attn, example, dynamic_shapes=sizes)))
+
+    def call(*positions):
+        method.execute([torch.randn(len(positions), decoders.WIDTH), torch.tensor(positions)])
+
+    for positions in ((0, 1, 2), (3,), (4,), (0, 1), (2,)):
+        call(*positions)
+    assert session.unchecked == []
+    call(2)
+    [why] = session.unchecked
+    assert "`forward` was given position 2, which does not go on" in why
+    assert record_views(session, session.find("generation")[0].id) and session.view("generation")
+
+
+def test_of_a_batch_only_the_first_sequence_is_said_to_be_compared(session):
+    model, tokens = (
+        torch.nn.Sequential(torch.nn.Embedding(300, 8), torch.nn.Linear(8, 300)).eval(),
+        torch.arange(8).view(2, 4),
+    )
+    loaded(lowered(torch.export.export(model, (tokens,)), get_vocab_size=300)).execute([tokens])
+    [why] = session.unchecked
+    assert "only partly compared" in why and "first sequence of its batch" in why

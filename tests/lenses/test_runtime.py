@@ -1,4 +1,6 @@
+import faulthandler
 import linecache
+import multiprocessing
 
 import pytest
 import torch
@@ -10,7 +12,17 @@ from torch import nn
 import observatory
 from observatory.analysis.scores import in_words, scores_of
 from tests.lenses.test_delegation import ToyPartitioner
-from tests.support.models import Apply, alarms, example, export, finding, load, to_qnn
+from tests.support.models import (
+    Apply,
+    alarms,
+    example,
+    export,
+    finding,
+    load,
+    loaded,
+    to_qnn,
+    with_a_delegates_ptd,
+)
 
 
 @pytest.fixture
@@ -126,3 +138,17 @@ def test_a_truncated_file_is_said_to_be_no_whole_pte(session, program):
         Runtime.get().load_program(program.buffer[:200])
     title = finding(session, "runtime.failed").title
     assert "is cut short" in title or "not a whole `.pte`" in title  # By its log, or else by its code.
+
+
+def test_a_load_that_dies_for_want_of_a_delegates_weights_is_explained(tmp_path):
+    def run():
+        faulthandler.disable()
+        with observatory.session(path=tmp_path / "run.obs"):
+            pte, _ = with_a_delegates_ptd(nn.Linear(4, 4), tmp_path, "weights")
+            loaded(pte.read_bytes())
+
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    process.join()
+    [session] = observatory.open(tmp_path / "run.obs")
+    assert process.exitcode and "`weights.ptd`" in finding(session, "runtime.missing-data").title

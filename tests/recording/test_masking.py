@@ -53,6 +53,9 @@ HARMLESS = [
     "--num_prompts 8 --prompt_file in.txt --prompt_length 12",
     "ssh://git@example.invalid/a https://example.invalid/a?download=true",
     "the token is invalid",
+    "-m HuggingFaceTB/SmolLM2-135M-Instruct MobileNetV3Small224x224 Qwen2VLForConditionalGeneration",
+    "--revision 9fceb02d0ae598e95dc970b74767f19372d61af8 123456789012345678901234",
+    "/tmp/a8Xk2Lq9Zr7Tn4Vb1Mc6Wd a8Xk2Lq9Zr7Tn4Vb1Mc6Wd.pte",
 ]
 
 
@@ -68,6 +71,34 @@ def test_a_secret_is_masked_however_it_is_spelt_and_quoted(words):
 @pytest.mark.parametrize("line", HARMLESS)
 def test_what_is_no_secret_stays_readable(line):
     assert Secrets().text(line) == line and Secrets().command(line.split()) == line.split()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["a8Xk2Lq9Zr7Tn4Vb1Mc6Wd"],
+        ["--id=wJalrXUtnFEMI/K7MDENG/bPxRfiCYz8Qk2Lq9Z=="],
+        ["-p", "9fceb02d0ae598e95dc970b74767f19372d61af8"],
+        ["-p", "What's in Ada's\ndiary?"],
+        ["--text=my dear diary"],
+        ["我的日记在哪里"],
+    ],
+    ids=range(6),
+)
+def test_a_key_or_a_prompt_with_no_name_is_known_by_its_looks_and_then_wherever_it_is_quoted(words):
+    secrets, command = Secrets(), ["run", *words, "--last"]
+    line = shlex.join(command)
+    shown = [" ".join(secrets.command(command))]
+    shown += (secrets.text(it) for it in (line, repr(command), shlex.join(["adb", "shell", line])))
+    assert [it for it in shown if words[-1][-6:] in it or "***" not in it or "--last" not in it] == []
+
+
+def test_other_arguments_with_spaces_stay_readable_and_so_does_a_log():
+    command = ["run", "1 3 224 224", "aten.add, aten.mul", "a=1 b=2", "--fast --small", "my data/x.pt"]
+    assert Secrets().command(command) == command
+    assert Secrets(keeps_prompts=True).command(["my dear diary"]) == ["my dear diary"]
+    (secrets := Secrets()).command(["grep", "not found"])
+    assert secrets.text("sh: runner: not found") == "sh: runner: not found"
 
 
 def test_in_source_code_only_a_literal_is_a_secret():

@@ -50,6 +50,18 @@ def to_xnnpack(exported, **options):
     return to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()], **options)
 
 
+def with_a_delegates_ptd(model, folder, name):
+    """Writes `name.pte`, and `name.ptd` with the weights of its XNNPACK delegate."""
+    from executorch.exir.passes.external_constants_pass import delegate_external_constants_pass_unlifted
+
+    module = torch.export.export(model.eval(), example()).module()
+    delegate_external_constants_pass_unlifted(module, gen_tag_fn=lambda node: name)
+    program = to_xnnpack(torch.export.export(module, example())).to_executorch()
+    (folder / f"{name}.pte").write_bytes(program.buffer)
+    program.write_tensor_data_to_file(str(folder))
+    return folder / f"{name}.pte", folder / f"{name}.ptd"
+
+
 def qnn_spec(fp16=True, soc="SM8650", **options):
     from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
     from executorch.backends.qualcomm.utils import utils

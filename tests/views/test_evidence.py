@@ -41,7 +41,7 @@ def test_the_copy_of_a_finding_has_its_consequence_and_the_backends_words(record
 
 class Careless(nn.Module):
     def forward(self, x):
-        self.log(token="s3cr3t-value", prompt="the patient is called Ada")
+        self.log(token="s3cr3t-value", prompt="the patient -> called Ada")
         return torch.einsum("i j -> j i", nn.functional.dropout(x))
 
     def log(self, **what):
@@ -62,6 +62,7 @@ def test_the_source_in_an_archive_has_no_secret_and_no_prompt(tmp_path):
     [
         'ask("Where does Ada live?", "gpu")',
         "ask('Ada\\'s home is', 'gpu')",
+        'ask("Ada -> Lovelace Ada", "gpu")',
         'ask("""Dear Ada,\nhello""", "gpu")',
     ],
 )

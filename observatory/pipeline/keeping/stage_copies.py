@@ -324,6 +324,9 @@ class StageCopies:
                 graph = GraphCopy(program, step.graphs[method], self.store.keep)
                 stage = Stage(EDGE, step.id, step.name, graph, parent, method)
                 stage.trail = now.trails[method]
+                is_dynamic = any(it.assumptions for it in parent.chain())
+                if is_dynamic and step.live.assumptions_of and hasattr(program, "graph_signature"):
+                    stage.assumptions = step.live.assumptions_of(program)
                 self._add(stage)
 
     def _graph_pass(self, step: Step) -> None:

@@ -53,7 +53,7 @@ class Stage:
     label: str = ""
     """Only a source transform has a label, and the model before the first of them."""
     assumptions: Assumptions | None = None
-    """This is what an export with dynamic sizes assumed of them."""
+    """This is what an export or a lowering with dynamic sizes assumed of them."""
 
     @property
     def is_stateful(self) -> bool:
