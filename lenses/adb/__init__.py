@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from observatory.formats.shell import words_of
+from observatory.formats.shell import POSITION_OF_CWD, POSITION_OF_SHELL, words_of
 from observatory.lens import (
     Call,
     Finding,
@@ -120,13 +120,12 @@ class AdbLens(Lens):
     @hook("subprocess:Popen._execute_child")
     def spawn(self, call: Call) -> Hook:
         """Every way of starting a process with `subprocess` comes through here, once."""
-        words = words_of(call.args[0])
-        given = inspect.signature(call.function).bind(*call.args, **call.kwargs)
-        shell = given.arguments["shell"]
+        words, shell = words_of(call.args[0]), call.args[POSITION_OF_SHELL]
         argv = ["sh", "-c", *words[:1]] if shell else words
         if not (commands := adb_commands(argv)):
-            self._note_missed_run(argv, given.arguments["cwd"])
+            self._note_missed_run(argv, call.args[POSITION_OF_CWD])
             return
+        given = inspect.signature(call.function).bind(*call.args, **call.kwargs)
         for command in simple_commands(argv):  # Only its words show a key or a prompt with no telling name.
             secrets_of(self.session).command(command)
         watched = self._watch(commands, words[0] if shell else shlex.join(words), given.arguments)

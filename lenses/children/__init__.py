@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterable
 
-from observatory.formats.shell import split, words_of
+from observatory.formats.shell import POSITION_OF_CWD, POSITION_OF_SHELL, split, words_of
 from observatory.lens import Call, Finding, Hook, Lens, Metric, Record, Score, Session, View, counted, hook
 from observatory.lens_internals import POSITION_OF_ENV, Launches, process_mark, process_of, secrets_of
 from observatory.schema.children import CHILD, MISSED, Child
@@ -19,9 +19,7 @@ from .commands import python_commands
 
 _POOL_MODULES = ("concurrent.futures.process", "joblib.externals.loky.process_executor")
 _POSITION_OF_CLOSE_FDS = 3
-_POSITION_OF_CWD = 5
-_POSITION_OF_SHELL = 9
-"""These are positions among the arguments of `Popen._execute_child`."""
+"""This is a position among the arguments of `Popen._execute_child`."""
 
 
 class ChildrenLens(Lens):
@@ -45,7 +43,7 @@ class ChildrenLens(Lens):
     def popen(self, call: Call) -> Hook:
         if call.stand_in or not self._launches.are_the_users():
             return  # The adb lens starts the calls that it relays.
-        names = self._note_obstacles(call.args[0], call.args[_POSITION_OF_SHELL], call.args[_POSITION_OF_CWD])
+        names = self._note_obstacles(call.args[0], call.args[POSITION_OF_SHELL], call.args[POSITION_OF_CWD])
         arguments = list(call.args)
         given = arguments[POSITION_OF_ENV]
         # Without close_fds, subprocess may use posix_spawn, and hand it `os.environ`.

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+POSITION_OF_CWD, POSITION_OF_SHELL = 5, 9
+"""These are positions among the arguments of `Popen._execute_child`."""
 ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 SHELLS = ("sh", "bash", "dash", "zsh")
 

@@ -106,6 +106,13 @@ def test_a_fork_is_a_session_and_one_that_exports_nothing_is_none(session):
     assert finding.title.startswith("In `builder`: ") and session.record(finding.record).name == "builder"
 
 
+def test_a_childs_own_adb_calls_are_recorded(session, tmp_path):
+    (adb := tmp_path / "adb").write_text("#!/bin/sh\n")
+    adb.chmod(0o755)
+    assert in_a_fork(lambda: (build(False), subprocess.run(["true"]), subprocess.run([adb, "devices"]))) == 0
+    assert session.unchecked == [] and session.children[0].count(lens="adb")
+
+
 def test_a_healthy_child_raises_no_alarm(session):
     in_a_fork(build, False)
     assert (models.alarms(session), session.unchecked, len(session.children)) == ([], [], 1)

@@ -111,6 +111,7 @@ def _hand_on_in_subprocess(subprocess: "Any") -> None:
             )  # Leaves this frame out.
             raise
 
+    vars(_execute_child)["__wrapped__"] = original  # The adb lens reads the arguments by their names.
     subprocess.Popen._execute_child = _execute_child
 
 
