@@ -1,1 +1,1 @@
-"""The built-in lenses. They use only `observatory.lens`, as a third party's would."""
+"""The built-in lenses. They come in through an entry point, as a third party's do."""

@@ -21,7 +21,13 @@ from observatory.recording.built_lines import built_lines
 from observatory.recording.child_site.sitecustomize import POSITION_OF_ENV
 from observatory.recording.environment import process_mark
 from observatory.recording.methods import method_at_hand
-from observatory.recording.sites import loop_variables, users_sources, users_values, variable_holding
+from observatory.recording.sites import (
+    call_site,
+    loop_variables,
+    users_sources,
+    users_values,
+    variable_holding,
+)
 from observatory.recording.worker import outside
 from observatory.recording.worker_process import FailedOutside
 from observatory.schema.unchecked import Unchecked
@@ -42,6 +48,7 @@ __all__ = [
     "Unchecked",
     "begin_session",
     "built_lines",
+    "call_site",
     "calls_behind",
     "hooked",
     "inference_overview",

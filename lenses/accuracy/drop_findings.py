@@ -171,6 +171,17 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             fix + REDUCE,
             _EARLIER_CAUSES,
         )
+    if drop.cause == "frozen":
+        return finding(
+            "export",
+            "export",
+            wrong_answer(f"export froze a value that changes from call to call{f', in {at}' if at else ''}"),
+            "In PyTorch, two new instances of the model give different results for one input. So it reads something "
+            "outside torch, such as Python's or NumPy's random numbers or the clock. The graph has the value of one "
+            "call baked in as a constant.",
+            "If that is meant for training, put it under `if self.training`. Otherwise pass the value in as an input.",
+            _EARLIER_CAUSES,
+        )
     if drop.cause == "sensitive":
         return finding(
             "sensitive",

@@ -115,12 +115,16 @@ def _explain(replayed: ReplayedLadder, drop: Drop, before: ReplayedRung, reached
     """Adds a drop unless it has an excuse, and looks for the module, pass or operator behind it."""
     start = before.stage.form if before.stage else None
     exported = reached.trail[0].graph if reached.trail else None
-    if isinstance(start, ModelCopy) and exported and _has_changed_since(replayed, start, exported):
+    if isinstance(start, ModelCopy) and _does_not_repeat_itself(replayed, start, before):
+        drop.cause = "frozen"
+    elif isinstance(start, ModelCopy) and exported and _has_changed_since(replayed, start, exported):
         replayed.ladder.leave_out(
             "The model was not compared with its export: something that it reads has changed since."
         )
         return
-    if _is_settled_by_rounding(replayed, drop, before if isinstance(start, GraphCopy) else reached):
+    if not drop.cause and _is_settled_by_rounding(
+        replayed, drop, before if isinstance(start, GraphCopy) else reached
+    ):
         return
     replayed.add_drop(drop)
     yield replayed.ladder
@@ -128,7 +132,7 @@ def _explain(replayed: ReplayedLadder, drop: Drop, before: ReplayedRung, reached
     if isinstance(start, ModelCopy) and exported:
         at = drop.gap.worst_sample
         drop.where = across_graphs.first_changed_module(start, exported, replayed.samples, at)
-        drop.cause = "module"
+        drop.cause = drop.cause or "module"
         return
     wrong = functools.partial(replayed.unexplained_gap, precision=drop.precision)
     if isinstance(start, GraphCopy) and blame_a_change(replayed, drop, start, before, reached, wrong):
@@ -182,6 +186,12 @@ def _blame_a_stored_bias(replayed: ReplayedLadder, drop: Drop, runtime: Replayed
     if not source.fits(replayed.samples[0].inputs):
         return False
     return blame_a_bias(drop, source, replayed.samples, runtime.outputs)
+
+
+def _does_not_repeat_itself(replayed: ReplayedLadder, model: ModelCopy, before: ReplayedRung) -> bool:
+    """Tells whether a new instance gives other results. The model is known to draw none of torch's random numbers."""
+    found = compare(before.outputs, outputs_of(model, replayed.samples))
+    return any(is_unexplained(gap, model.precision) for gap in found)
 
 
 def _has_changed_since(replayed: ReplayedLadder, model: ModelCopy, exported: GraphCopy) -> bool:

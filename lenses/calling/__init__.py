@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from observatory.lens import (
     Aim,
     Edit,
+    Facts,
     Finding,
     Lens,
     Pipeline,
@@ -23,12 +24,15 @@ from observatory.lens import (
 from observatory.pipeline import CallSite
 from observatory.pipeline.editing import Change, NewOrder
 from observatory.pipeline.keeping import PIPELINE_KEPT, shipped_methods
-from observatory.schema.calling import INPUT_ORDER, OUTPUT_USE, InputOrder, OutputUse
+from observatory.schema.calling import INPUT_ORDER, KEPT_OUTPUTS, OUTPUT_USE, InputOrder, OutputUse
 from observatory.schema.export import EXPORT
 from observatory.schema.inference import INFERENCE
 
 from . import views
-from .findings import MISNAMED, RELOADED, SHIFTED, STALE, output_findings
+from .findings import MISNAMED, OVERWRITTEN, RELOADED, SHIFTED, STALE, output_findings
+
+if TYPE_CHECKING:
+    from .kept_outputs import KeptOutputs
 
 _INPUT_ORDER = "calling.input-order"
 
@@ -58,7 +62,7 @@ class CallingLens(Lens):
     """Finds mistakes of the caller that the runtime takes in silence."""
 
     name = "calling"
-    aims: ClassVar = dict.fromkeys((SHIFTED, MISNAMED, STALE, RELOADED), Aim.BY_HAND)
+    aims: ClassVar = dict.fromkeys((SHIFTED, MISNAMED, STALE, RELOADED, OVERWRITTEN), Aim.BY_HAND)
     needs = (PIPELINE_KEPT, INFERENCE)
 
     def __init__(self) -> None:
@@ -66,6 +70,9 @@ class CallingLens(Lens):
         self._waiting: list[int] = []
         self._ran: dict[tuple[int, str], None] = {}
         self._uses: dict[tuple[int, str], OutputUse] = {}
+        self._lent: dict[tuple[int, str, object], KeptOutputs] = {}
+        self._overwriting: dict[tuple[int, str, object], int] = {}
+        """This has the first call that overwrote kept outputs, by the loaded method and the line that calls it."""
 
     def on_record(self, step: Step) -> None:
         for run in (*step.live.runs, *step.live.failed_runs):
@@ -74,9 +81,21 @@ class CallingLens(Lens):
             if len(run.inputs) > 1 and run.loaded and (run.program, run.method) not in self._first_calls:
                 self._first_calls[run.program, run.method] = run.inference
                 self._waiting.append(run.inference)
+            if run.lends_outputs:
+                from .kept_outputs import KeptOutputs
+
+                key = run.instance, run.method, step.site and step.site.where
+                if self._lent.setdefault(key, KeptOutputs()).are_overwritten(run):
+                    self._overwriting.setdefault(key, run.inference)
 
     def flush(self) -> None:
         self._check_inputs()
+        self._lent.clear()
+        while self._overwriting:
+            (_, method, _), inference = self._overwriting.popitem()
+            step = self.step("device", "outputs that were kept", {"method": method}, kind=KEPT_OUTPUTS)
+            step.sources = [inference]
+            step.finish()
         ran, self._ran = self._ran, {}
         for program, method in ran:
             self._check_outputs(self.session.record(program), method)
@@ -126,6 +145,8 @@ class CallingLens(Lens):
             yield views.input_order(record.read(InputOrder))
         elif record.kind == OUTPUT_USE:
             yield views.output_use(record.read(OutputUse))
+        elif record.kind == KEPT_OUTPUTS:
+            yield Facts("Outputs that were kept", {"Method": record.data["method"], "Copied": False})
 
     def findings(self, session: Session) -> Iterator[Finding]:
         yield from output_findings(session)

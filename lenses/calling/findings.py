@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Finding, Record, Session, counted, listed
-from observatory.schema.calling import OUTPUT_USE, OutputUse
+from observatory.schema.calling import KEPT_OUTPUTS, OUTPUT_USE, OutputUse
 from observatory.schema.programs import PROGRAM, Program
 
 SHIFTED = "calling.output-shifted"
 MISNAMED = "calling.output-order"
 STALE = "calling.input-not-updated"
 RELOADED = "calling.state-reset"
+OVERWRITTEN = "calling.output-overwritten"
 
 
 def output_findings(session: Session) -> Iterator[Finding]:
@@ -20,6 +21,18 @@ def output_findings(session: Session) -> Iterator[Finding]:
         use = record.read(OutputUse)
         if use.inference:
             yield _mistake(use, record, session.record(use.inference))
+    for record in session.find(KEPT_OUTPUTS):
+        yield Finding(
+            OVERWRITTEN,
+            "warning",
+            "device",
+            f"The script keeps outputs of `{record.data['method']}` that the next call overwrites",
+            "With `clone_outputs=False` an output is an alias of the method's own memory, which every call reuses. "
+            "So all the results that were kept now have the values of the last.",
+            "Leave `clone_outputs` at its default, or clone each output before the next call.",
+            record.id,
+            session.record(record.sources[0]).where(),
+        )
     for program in session.find(PROGRAM, status="ok", last=1):
         for name, method in program.read(Program).methods.items():
             seen = uses.get((program.id, name))

@@ -162,7 +162,7 @@ class RuntimeLens(Lens):
             # The method at hand would wait for XNNPACK threads that a worker does not have.
             return (loaded.native.load_method(loaded.method) if loaded.native else method._method)(inputs)
 
-        yield from self._infer(loaded, inputs, again, lambda: method.metadata)
+        yield from self._infer(call, 0, loaded, again, lambda: method.metadata)
 
     @hook(
         *(f"{_BINDINGS}:ExecuTorchModule.{name}" for name in ("forward", "__call__", "run_method")),
@@ -173,19 +173,24 @@ class RuntimeLens(Lens):
         name = call.argument(0, "method_name") if named else "forward"
         loaded = replace(self._loaded.setdefault(module, _Loaded()), method=name)
         again = functools.partial(call.function, *call.args, **call.kwargs)
-        yield from self._infer(
-            loaded, call.argument(int(named), "inputs", ()), again, lambda: module.method_meta(name)
-        )
+        yield from self._infer(call, int(named), loaded, again, lambda: module.method_meta(name))
 
     def _infer(
-        self, loaded: _Loaded, given: Any, again: Callable[[], Any], metadata: Callable[[], Any]
+        self,
+        call: Call,
+        inputs_at: int,
+        loaded: _Loaded,
+        again: Callable[[], Any],
+        metadata: Callable[[], Any],
     ) -> Hook:
+        given = call.argument(inputs_at, "inputs", ())
         inputs = list(given) if isinstance(given, (list, tuple)) else [given]
         form = probes.form_of(inputs)
         step = self._step(self.numbered("runtime.execute"), INFERENCE, loaded, loaded.data_for(form, inputs))
         if loaded.method in loaded.writes_inputs:
             inputs = [value.clone() if hasattr(value, "clone") else value for value in inputs]
         run = Run(0, loaded.program, loaded.method, inputs, [], loaded.instance, loaded.load)
+        run.lends_outputs = not call.argument(inputs_at + 1, "clone_outputs", True)
         step.live.call = run
         with step:
             run.inference = step.id

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 INPUT_ORDER = "input order"
 OUTPUT_USE = "use of outputs"
+KEPT_OUTPUTS = "kept outputs"
 
 
 @dataclass

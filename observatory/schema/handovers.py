@@ -23,6 +23,8 @@ class Run:
     """Runs with the same number are consecutive calls of one loaded method, which keeps its buffers."""
     loaded: int = 0
     """On the host, this is the record of the program's load. The methods of one load may share buffers."""
+    lends_outputs: bool = False
+    """This says whether the caller asked for the outputs without a copy."""
 
 
 @dataclass
@@ -89,6 +91,8 @@ class Live(dict[str, Any]):
     kwargs = _Entry[dict[str, Any]](dict)
     assumptions_of = _Entry(_absent)
     """For a lowering, this function reads the conditions on sizes from a program that it has made."""
+    meant = _Entry[dict[str, Any]](dict)
+    """These are the tensors and numbers that the user gave an exported model, and that its program lacks."""
     graph_pass = _Entry(_absent, "pass")
     manager = _Entry(_absent)
     """This is the ExecutorchProgramManager that `to_executorch` returned."""

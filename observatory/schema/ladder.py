@@ -165,8 +165,8 @@ class Drop:
     precision: str
     gap: Gap
     cause: str = ""
-    """This is one of module, transform, quantizer, prepare, pass, edit, operator, overflow, rounding, sensitive,
-    bias-overflow and bias-shared; or empty."""
+    """This is one of module, frozen, transform, quantizer, prepare, pass, edit, operator, overflow, rounding,
+    sensitive, bias-overflow and bias-shared; or empty."""
     where: Where = field(default_factory=Where)
     culprit_record: int | None = None
     backend: str = ""

@@ -102,3 +102,13 @@ def test_a_stream_needs_one_loaded_program(session, reloads):
     for step in (1.0, 2.0, 3.0):
         (load(program) if reloads else kept).execute([torch.full((8,), step)])
     assert ("calling.state-reset" in [it.code for it in alarms(session)]) == reloads
+
+
+@pytest.mark.parametrize("keep", [lambda it: it, lambda it: it[:4], torch.clone, torch.Tensor.tolist])
+def test_outputs_that_are_not_copied_may_not_be_kept(session, keep):
+    method, kept = method_of(nn.ReLU(), torch.rand(8)), []
+    for value in range(4):
+        [output] = method.execute([torch.full((8,), float(value))], clone_outputs=False)
+        kept.append(keep(output))
+    is_right = [float(it[0]) for it in kept] == [0, 1, 2, 3]
+    assert [it.code for it in alarms(session)] == ([] if is_right else ["calling.output-overwritten"])

@@ -82,6 +82,10 @@ class ModelCopy:
         self.precision = QUANTIZED if self.precision == QUANTIZED else FLOAT32
 
     @property
+    def class_name(self) -> str:
+        return type(self._model).__name__
+
+    @property
     def has_halves(self) -> bool:
         return any(value.dtype in HALVES for value in self.weights.values())
 
@@ -180,6 +184,17 @@ class RunningModel:
         for name, buffer in self.buffers().items():
             if name in values:
                 buffer.detach().copy_(values[name])
+
+    def set_values(self, values: Mapping[str, Any]) -> None:
+        """Sets weights, buffers and numbers by their paths. A weight is replaced, as all instances share its memory."""
+        self.set_buffers(values)
+        weights = dict(self.module.named_parameters(remove_duplicate=False))
+        for name, value in values.items():
+            path, _, attribute = name.rpartition(".")
+            if name in weights:
+                value = torch.nn.Parameter(value.detach().to(weights[name]), weights[name].requires_grad)
+            if name in weights or not isinstance(value, Tensor):
+                setattr(self.module.get_submodule(path), attribute, value)
 
 
 def _release_weights(module: Module, args: object, result: object) -> None:
