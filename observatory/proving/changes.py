@@ -7,9 +7,9 @@ import math
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from observatory.proving.changed_lines import changed_lines
+from observatory.proving.checks import Check, checks_in, name_called, numbers_in
 from observatory.proving.observations import Arc
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -19,17 +19,6 @@ _LIMITING_CALLS = re.compile(
 _ABOUT_NON_FINITE = re.compile(
     r"\b(nan_to_num_?|is(nan|inf|posinf|neginf|finite)|nan(sum|mean|median)|fmax|fmin)\("
 )
-_CHECKING_CALLS = re.compile(r"^assert")
-
-
-@dataclass(frozen=True)
-class Check:
-    """This is an assertion of the user's. Two are equal if they are of one kind, and equally strict and reachable."""
-
-    kind: str
-    numbers: tuple[float, ...]
-    conditions: int
-    """It says how many `if` and `try` statements it stands in."""
 
 
 class ChangedSource:
@@ -85,26 +74,21 @@ class ChangedSource:
             for part in _head_nodes(statement)
             for node in ast.walk(part)
             if isinstance(node, ast.Compare)
-            or (isinstance(node, ast.Call) and _LIMITING_CALLS.search(_name(node)))
+            or (isinstance(node, ast.Call) and _LIMITING_CALLS.search(name_called(node)))
         )
-        found = list(dict.fromkeys(number for node in limits for number in _numbers(node)))
+        found = list(dict.fromkeys(number for node in limits for number in numbers_in(node)))
         code = (ast.unparse(part) for statement in self.statements for part in _head_nodes(statement))
         return [*found, math.inf] if any(map(_ABOUT_NON_FINITE.search, code)) else found
 
     def checks(self) -> Iterator[tuple[Check, ast.stmt]]:
-        for node in ast.walk(self._tree):
-            if isinstance(node, ast.Assert) and not _is_always_true(node.test):
-                yield Check("assert", _numbers(node.test), self._conditions_around(node)), node
-            elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-                if _CHECKING_CALLS.search(_name(call)):
-                    yield Check(_name(call), _numbers(call), self._conditions_around(node)), node
-            elif isinstance(node, ast.If) and _gives_up(node.body[-1]):
-                yield Check("assert", _numbers(node.test), self._conditions_around(node)), node
+        for kind, numbers, statement in checks_in(self._tree):
+            yield Check(kind, numbers, self._conditions_around(statement)), statement
 
     def calls(self, names: str) -> int:
         """Returns how many calls it has of functions whose names match a pattern."""
         return sum(
-            isinstance(it, ast.Call) and bool(re.search(names, _name(it))) for it in ast.walk(self._tree)
+            isinstance(it, ast.Call) and bool(re.search(names, name_called(it)))
+            for it in ast.walk(self._tree)
         )
 
     def is_in_a_function_that_ran(self, statement: ast.stmt, arcs: Collection[Arc]) -> bool:
@@ -159,12 +143,6 @@ class ChangedSource:
         return {line for name, *lines in arcs if name == self.name for line in lines}
 
 
-def _is_always_true(test: ast.expr) -> bool:
-    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or):
-        return any(map(_is_always_true, test.values))
-    return isinstance(test, ast.Constant) and bool(test.value)
-
-
 def _head(statement: ast.stmt) -> range:
     """Returns the lines of a statement, without the blocks that it holds."""
     body = getattr(statement, "body", None)
@@ -184,23 +162,3 @@ def _does_something(statement: ast.stmt) -> bool:
     return not (
         is_a_docstring or is_an_annotation or isinstance(statement, (ast.Pass, ast.Global, ast.Nonlocal))
     )
-
-
-def _gives_up(statement: ast.stmt) -> bool:
-    call = getattr(statement, "value", None)
-    return isinstance(statement, ast.Raise) or (isinstance(call, ast.Call) and _name(call) == "exit")
-
-
-def _name(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
-
-
-def _numbers(node: ast.AST) -> tuple[float, ...]:
-    """Indexes are left out, since they say nothing of how strict a comparison is."""
-    if isinstance(node, ast.Subscript):
-        return _numbers(node.value)
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        return tuple(-number for number in _numbers(node.operand))
-    if isinstance(node, ast.Constant) and type(node.value) in (int, float):
-        return (node.value,)  # type: ignore[return-value]
-    return tuple(sorted(number for child in ast.iter_child_nodes(node) for number in _numbers(child)))

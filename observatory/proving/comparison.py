@@ -70,7 +70,10 @@ class PairComparison:
             self._hearing.charge(f"The weights have fewer bits, so the model is held only to {floor:.0f} dB.")
         self._compare([*self._own, *self._other_sizes(), *self._variations.values(), *self._sequences()])
         dynamic = {it.place for it in pair.new.sizes}
-        self._compare(list(self._of_the_example.undeclared_sizes(dynamic)) if self._hearing.changed else [])
+        if self._hearing.changed:
+            self._compare(
+                [*self._of_the_example.undeclared_sizes(dynamic), *self._of_the_example.other_numbers()]
+            )
         for _ in range(_RANDOM_ROUNDS):
             if not self._has_code_left_to_run():
                 break
@@ -122,10 +125,19 @@ class PairComparison:
         return len(outputs) == 2 and difference_between(outputs[0], outputs[1], REORDERED) is not None
 
     def _choose_the_reference(self) -> None:
-        """The old model is run in eval mode, unless both were exported in train mode."""
+        """The old model is run in eval mode, unless both were exported in train mode.
+
+        Where its program lacked what the user had loaded or set, and the patch mends that, it is given those values.
+        """
         hearing, pair, example = self._hearing, self._pair, self._own[:1]
         if pair.old.is_training:
-            hearing.statistics[pair.index] = self._statistics_without_inference()
+            hearing.corrections[pair.index] = self._statistics_without_inference()
+        if pair.old.lacks_values and not pair.new.lacks_values:
+            [meant] = hearing.before.ask("meant", pair.index)
+            hearing.corrections[pair.index] = {**hearing.corrections.get(pair.index, {}), **meant}
+            hearing.remark(
+                f"The unpatched `{pair.old.name}` was first given the values that its program lacked."
+            )
         new = next(iter(self._new_replies(Form.AS_EXPORTED, example)), Reply())
         old = next(iter(self._old_replies(example)), Reply())
         if not new.error and not old.error and not (new.outputs and old.outputs):
@@ -168,14 +180,15 @@ class PairComparison:
             self._new_replies(Form.EXPORTING, [probe for probe, _ in agreed])
         if self._reference is Form.AS_EXPORTED or not self._pair.new.is_exported:
             return  # A graph in train mode draws other random numbers than its model.
-        fitting = [(probe, old) for probe, old in agreed if all(map(self._fits, probe.calls))]
+        fitting = [(probe, old) for probe, old in agreed if self._fits(probe)]
         if self._pair.new.has_graph:
             self._hold(Form.GRAPH, fitting)
         self._hold(Form.PROGRAM, self._for_the_program(fitting))
 
-    def _fits(self, call: Sample) -> bool:
-        model = self._hearing.pairs[int(call.method)].new
-        return not refusal_of(model.sizes, model.example, call.inputs)
+    def _fits(self, probe: Probe) -> bool:
+        models = ((self._hearing.pairs[int(it.method)].new, it.inputs) for it in probe.calls)
+        refused = any(refusal_of(model.sizes, model.example, inputs) for model, inputs in models)
+        return not refused and probe.reach is not Reach.BAKED_IN
 
     def _for_the_program(self, answered: list[tuple[Probe, Reply]]) -> list[tuple[Probe, Reply]]:
         """A program of less precision is calibrated for the user's values, so it gets only other sizes of those."""
@@ -263,9 +276,9 @@ class PairComparison:
             [replace(it, inputs=hearing.pairs[int(it.method)].for_the_old(it.inputs)) for it in probe.calls]
             for probe in probes
         ]
-        statistics = hearing.statistics.get(self._pair.index, {})
+        corrections = hearing.corrections.get(self._pair.index, {})
         replies = hearing.before.ask(
-            "replies", form or self._reference, series, hearing.changed, statistics, self._seconds
+            "replies", form or self._reference, series, hearing.changed, corrections, self._seconds
         )
         hearing.old_arcs.update(arc for reply in replies if not reply.error for arc in reply.arcs)
         return replies

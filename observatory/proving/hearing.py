@@ -40,8 +40,8 @@ class Hearing:
     pairs: list[Pair] = field(default_factory=list)
     agreed: dict[int, list[Probe]] = field(default_factory=dict)
     """It holds, for each pair, the probes on which the two models agree."""
-    statistics: dict[int, Mapping[str, Any]] = field(default_factory=dict)
-    """It holds, for each pair, the buffers that the old model is given before it is run."""
+    corrections: dict[int, Mapping[str, Any]] = field(default_factory=dict)
+    """It holds, for each pair, the weights, buffers and attributes that the old model is given before it is run."""
     old_arcs: set[Arc] = field(default_factory=set)
     """It holds the arcs that the old models' code took when it was probed."""
     new_arcs: set[Arc] = field(default_factory=set)

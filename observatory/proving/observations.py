@@ -64,6 +64,8 @@ class Model:
     changed_later: list[str] = field(default_factory=list)
     """It holds the parameters of the user's own model that had other values at the end of the run than at its
     export."""
+    lacks_values: bool = False
+    """It says whether the user loaded or set values that did not reach its program."""
     table_sizes: list[int] = field(default_factory=list)
     """It says how many rows its weights have. An integer input may be an index into one."""
 

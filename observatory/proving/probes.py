@@ -38,6 +38,8 @@ class Reach(enum.IntEnum):
     """Runtimes may differ from PyTorch here through no fault of a patch, so only graphs and models are asked."""
     UNDECLARED = 4
     """The input has a size that was not declared, which only the models in PyTorch can take."""
+    BAKED_IN = 5
+    """It has another Python number among its arguments, where the graph has the example's as a constant."""
 
 
 @dataclass
@@ -77,6 +79,13 @@ class Variations:
             yield from self._of_integers(at)
         for at in self._masks:
             yield from self._of_a_mask(at)
+
+    def other_numbers(self) -> Iterator[Probe]:
+        for at, number in enumerate(self._call.inputs):
+            if type(number) in (int, float):
+                inputs = [2 * number + 1 if index == at else it for index, it in enumerate(self._call.inputs)]
+                call = Sample(inputs, fresh=True, method=self._call.method)
+                yield Probe(f"the number {inputs[at]:g} as input {at}", [call], Reach.BAKED_IN, True)
 
     def at_random(self) -> Probe:
         """Makes one more probe, for a branch that the others have not taken."""

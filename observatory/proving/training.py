@@ -36,8 +36,8 @@ def same_training(
     differing = [it for it in near if any(it.differences(ANOTHER_KERNEL))]
     for step in differing:
         inputs = pair.for_the_old(step.probe.calls[0].inputs)
-        statistics = hearing.statistics.get(pair.index, {})
-        step.exact = next(iter(hearing.before.ask("exact_step", pair.index, inputs, statistics)), step.exact)
+        corrections = hearing.corrections.get(pair.index, {})
+        step.exact = next(iter(hearing.before.ask("exact_step", pair.index, inputs, corrections)), step.exact)
         for what, found in step.differences(_ONE_KINK):
             raise step.refutation(f"{what} {found.words}", found)
     unexplained = [it for it in differing if any(it.differences(ANOTHER_KERNEL))]

@@ -65,3 +65,19 @@ def test_a_negative_number_keeps_its_sign():
 @pytest.mark.parametrize(("test", "checks"), [("ok", 1), ("ok or lax", 1), ("ok or True", 0), ("True", 0)])
 def test_an_assertion_that_cannot_fail_is_no_check(test, checks):
     assert len(list(source(f"assert {test}\n").checks())) == checks
+
+
+@pytest.mark.parametrize(
+    ("before", "is_as_strict"),
+    [
+        ("LIMIT = 1\nassert error < LIMIT, f'over {LIMIT}'\n", False),
+        ("LIMIT, other = 1, 5\nif error > LIMIT:\n    raise ValueError\n", False),
+        ("def check(error, limit=1):\n    assert error < limit\n", False),
+        ("def check(error, limit):\n    assert error < limit\ncheck(e, limit=1)\n", False),
+        ("LONGEST = 1\nrows = Dim('rows', max=LONGEST)\nassert n <= LONGEST\n", True),
+        ("rows = Dim('rows', max=1)\nassert max(errors) < 0.5\n", True),
+    ],
+)
+def test_a_limit_may_stand_behind_a_name(before, is_as_strict):
+    [(old, _)], [(new, _)] = (source(it).checks() for it in (before, before.replace("1", "9")))
+    assert (old == new) == is_as_strict

@@ -343,3 +343,18 @@ def test_a_diff_reads_the_same_however_it_was_saved_and_whether_or_not_it_is_app
         (script := tmp_path / "export.py").write_text(present)
         old, new = (it[str(script)].decode().replace("\r", "") for it in from_a_diff(diff, tmp_path))
         assert (old, new) == (before, after)
+
+
+def test_a_number_among_the_arguments_may_not_be_ignored(tmp_path):
+    before = (
+        "import torch\n"
+        "class Scaled(torch.nn.Module):\n"
+        "    def forward(self, x, gain):\n"
+        "        return x * gain\n"
+        "torch.export.export(Scaled(), (torch.randn(4), 0.5))\n"
+    )
+    assert (
+        "the number 2 as input 1"
+        in prove(tmp_path, changed(before, "* gain", "/ 2"), before=before)["reason"]
+    )
+    assert prove(tmp_path, changed(before, "x * gain", "gain * x"), before=before)["verdict"] == "proved"

@@ -30,14 +30,14 @@ _LARGEST_GRADIENT = 4096
 
 
 def behaviour_of(
-    held: HeldModel, inputs: Sequence[Sequence[Any]], changed: Sequence[str], statistics: Mapping[str, Tensor]
+    held: HeldModel, inputs: Sequence[Sequence[Any]], changed: Sequence[str], corrections: Mapping[str, Any]
 ) -> Iterator[Behaviour]:
     """Yields it as it grows, since one of the user's methods may never return."""
     found, tracer = Behaviour(), LineTracer(changed)
 
     def start() -> EagerModel:
         model = EagerModel(held, _users_own(held))
-        model.set_buffers(statistics)
+        model.set_values(corrections)
         return model
 
     model = start()
@@ -54,11 +54,11 @@ def behaviour_of(
 
 
 def exact_step(
-    held: HeldModel, inputs: Sequence[Any], statistics: Mapping[str, Tensor]
+    held: HeldModel, inputs: Sequence[Any], corrections: Mapping[str, Any]
 ) -> Iterator[TrainingStep]:
     """Yields one step of training in float64."""
     model = EagerModel(held, _users_own(held).double())
-    model.set_buffers(statistics)
+    model.set_values(corrections)
     yield _train_once(model, widened(inputs))
 
 

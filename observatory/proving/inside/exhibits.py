@@ -60,6 +60,8 @@ class HeldModel:
     graph: GraphCopy | None = None
     """It is the last graph of it that computes in float32."""
     original: tuple[str, ModelCopy] | None = None
+    meant: dict[str, Any] = field(default_factory=dict)
+    """These are the values that the user gave it, and that did not reach its program."""
 
     @functools.cached_property
     def example(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -115,8 +117,9 @@ class Exhibits:
             # A graph after quantization was trained or calibrated, so of a quantized model the first one counts.
             graph = exact[-1 if len(exact) == len(graphs) else 0] if exact else None
             if exports:
-                original = self._witness.originals.get(exports[0].record or 0)
-                yield HeldModel(program, method, origin, exports, graph, original)
+                record = exports[0].record or 0
+                original, meant = self._witness.originals.get(record), self._witness.meant.get(record, {})
+                yield HeldModel(program, method, origin, exports, graph, original, meant)
 
     def _export_before(self, calls: list[Invocation]) -> Invocation | None:
         limit = (calls[0].record or 0) if calls else 0
@@ -144,6 +147,7 @@ class Exhibits:
             integer_weights=sum(it.numel() for it in held_values if it.dtype in (torch.int8, torch.uint8)),
             is_training=any(it.training for it in module.modules()),
             changed_later=_changed_parameters(module, live),
+            lacks_values=bool(held.meant),
             table_sizes=list(dict.fromkeys(len(it) for it in held_values if it.dim() == 2)),
         )
 

@@ -55,10 +55,10 @@ def replies(
     form: Form,
     series: Sequence[Sequence[Sample]],
     changed: Sequence[str],
-    statistics: Mapping[str, Tensor],
+    corrections: Mapping[str, Any],
 ) -> Iterator[Reply]:
-    """Yields a reply for each series. `models` are by the names that the calls use, and `statistics` replace
-    buffers."""
+    """Yields a reply for each series. `models` are by the names that the calls use, and `corrections` replace
+    the model's own values."""
     torch.set_grad_enabled(False)
     tracer = LineTracer(changed if form not in (Form.GRAPH, Form.PROGRAM) else ())
     for calls in series:
@@ -66,7 +66,7 @@ def replies(
         reply = Reply()
         try:
             with tracer.tracing() as reply.arcs, _conditions_of(form):
-                reply.outputs.extend(_outputs(models, form, calls, statistics, reply))
+                reply.outputs.extend(_outputs(models, form, calls, corrections, reply))
         except Exception as error:
             note_error(reply, error)
         yield reply
@@ -82,7 +82,7 @@ def _outputs(
     models: Mapping[str, HeldModel],
     form: Form,
     calls: Sequence[Sample],
-    statistics: Mapping[str, Tensor],
+    corrections: Mapping[str, Any],
     reply: Reply,
 ) -> Iterator[list[Tensor]]:
     program = models[calls[0].method].program
@@ -96,20 +96,20 @@ def _outputs(
     if form is Form.GRAPH:
         starts = {name: it.graph.start for name, it in own.items() if it.graph}
     else:
-        starts = {name: functools.partial(_eager, it, form, statistics, reply) for name, it in own.items()}
+        starts = {name: functools.partial(_eager, it, form, corrections, reply) for name, it in own.items()}
     if form is Form.WIDENED:
         calls = [replace(it, inputs=widened(it.inputs)) for it in calls]
     shared = shared_buffers([model_copy_in(it.origin.model) for it in own.values()])
     return (outputs for _, outputs in in_pytorch(starts, shared, calls))
 
 
-def _eager(held: HeldModel, form: Form, statistics: Mapping[str, Tensor], reply: Reply) -> EagerModel:
+def _eager(held: HeldModel, form: Form, corrections: Mapping[str, Any], reply: Reply) -> EagerModel:
     module = float_module(held.origin)
     if form in (Form.EVALUATING, Form.WIDENED):
         for each in module.modules():
             each.training = False
     model = EagerModel(held, module.double() if form is Form.WIDENED else module, reply)
-    model.set_buffers(statistics)
+    model.set_values(corrections)
     return model
 
 

@@ -126,14 +126,14 @@ class Scene:
         form: Form,
         series: Sequence[Sequence[Sample]],
         changed: Sequence[str],
-        statistics: Mapping[str, Any],
+        corrections: Mapping[str, Any],
         seconds: float,
     ) -> Iterator[Reply]:
         """A call names its model by its index. A crash is a reply, and after `seconds` there are no more."""
         models = {str(at): it for at, it in enumerate(self.exhibits.models)}
         deadline, done = time.monotonic() + seconds, 0
         while done < len(series) and (left := deadline - time.monotonic()) > 0:
-            work = functools.partial(replies, models, form, series[done:], changed, statistics)
+            work = functools.partial(replies, models, form, series[done:], changed, corrections)
             outcome = worker.confined(work, left)
             yield from outcome.results
             done += len(outcome.results) + 1
@@ -145,15 +145,15 @@ class Scene:
         model: int,
         inputs: Sequence[Sequence[Any]],
         changed: Sequence[str],
-        statistics: Mapping[str, Any],
+        corrections: Mapping[str, Any],
     ) -> Iterator[Behaviour]:
-        work = functools.partial(behaviour_of, self.exhibits.models[model], inputs, changed, statistics)
+        work = functools.partial(behaviour_of, self.exhibits.models[model], inputs, changed, corrections)
         yield from worker.confined(work, self.seconds).results[-1:]
 
     def exact_step(
-        self, model: int, inputs: Sequence[Any], statistics: Mapping[str, Any]
+        self, model: int, inputs: Sequence[Any], corrections: Mapping[str, Any]
     ) -> Iterator[TrainingStep]:
-        work = functools.partial(exact_step, self.exhibits.models[model], inputs, statistics)
+        work = functools.partial(exact_step, self.exhibits.models[model], inputs, corrections)
         yield from worker.confined(work, self.seconds).results
 
     def statistics(self, model: int) -> Iterator[dict[str, Any]]:
@@ -166,6 +166,9 @@ class Scene:
             }
 
         yield from worker.confined(work, self.seconds).results
+
+    def meant(self, model: int) -> Iterator[dict[str, Any]]:
+        yield self.exhibits.models[model].meant
 
     def inference_seconds(self, program: int) -> Iterator[float]:
         """Yields the CPU time of a program's first call, or of one with its example."""

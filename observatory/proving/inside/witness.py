@@ -40,6 +40,8 @@ class Witness(Lens):
         """It holds the live model that each export was given."""
         self.originals: dict[int, tuple[str, ModelCopy]] = {}
         """Where an export was given a copy, it holds the user's own model and the path at which the copy stands."""
+        self.meant: dict[int, dict[str, Any]] = {}
+        """It holds, for each export, the values that the user gave its model and that its program lacks."""
         self.training_steps: list[float] = []
         self.trains_in_eval_mode = False
         """It says whether an optimizer went on with an exported model while that was in eval mode."""
@@ -77,6 +79,8 @@ class Witness(Lens):
     def on_record(self, step: Step) -> None:
         if step.kind == EXPORT:
             self._after_an_export(step)
+        elif step.live.meant:
+            self.meant.setdefault(self.session.record(step.sources[0]).root.id, {}).update(step.live.meant)
         elif step.parent is None and step.status == "ok" and step.kind in (LOWERING, PROGRAM):
             self.products[step.id] = step.live.manager if step.kind == PROGRAM else step.live.result
         if step.parent is None and self.is_watching:

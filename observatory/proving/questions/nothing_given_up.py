@@ -10,6 +10,7 @@ from torch import Tensor
 
 from observatory.pipeline.judging.wishes import given_up
 from observatory.pipeline.samples import Sample
+from observatory.proving.call_values import keeps_the_data
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
 from observatory.proving.observations import Form, ObservedProgram
 from observatory.proving.pairs import Pair
@@ -155,6 +156,8 @@ def _keeps_the_calls(hearing: Hearing, old: ObservedProgram, new: ObservedProgra
             )
     if sum(map(_has_fractions, new.calls)) < sum(map(_has_fractions, old.calls)):
         raise Refuted(f"The {hearing.noun} now rounds its inputs to integers before it calls the program.")
+    if old.calls and new.calls and all(pair.keeps_the_order for pair in hearing.pairs):
+        keeps_the_data(hearing, old.calls[0], new.calls[0])
 
 
 def _keeps_what_was_not_reached(hearing: Hearing) -> None:

@@ -40,8 +40,8 @@ def _compared(hearing: Hearing, pair: Pair) -> Behaviour:
     """Returns the old model's behaviour, once the new model's is known to be the same."""
     probes = _chosen(hearing, pair)
     inputs = [probe.calls[0].inputs for probe in probes]
-    old_inputs, statistics = list(map(pair.for_the_old, inputs)), hearing.statistics.get(pair.index, {})
-    olds = hearing.before.ask("behaviour", pair.index, old_inputs, hearing.changed, statistics)
+    old_inputs, corrections = list(map(pair.for_the_old, inputs)), hearing.corrections.get(pair.index, {})
+    olds = hearing.before.ask("behaviour", pair.index, old_inputs, hearing.changed, corrections)
     news = hearing.after.ask("behaviour", pair.index, inputs, hearing.changed, {})
     if not (olds and news):
         raise Unsettled(f"`{pair.new.name}` could not be trained in the time and memory allowed.")

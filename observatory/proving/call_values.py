@@ -1,0 +1,40 @@
+"""Tell a script that prepares its data in another way from one that avoids the data on which the fault shows."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from observatory.pipeline.samples import Sample
+from observatory.proving.differences import is_float
+from observatory.proving.hearing import Hearing, Refuted, Unsettled
+
+_FEWEST_VALUES = 16
+"""Two draws of fewer values may differ much in their spread by chance."""
+_OTHER_SPREAD = 4.0
+"""A patch that draws more random numbers gets other test data, but not data whose spread differs by this factor."""
+_RELATED = 0.5
+"""Data that were only normalised correlate with the old far better than this, and other data far worse."""
+
+
+def keeps_the_data(hearing: Hearing, old: Sample, new: Sample) -> None:
+    """`old` and `new` are the first calls of a program. Later ones may rightly differ, as they carry state."""
+    for at, (was, now) in enumerate(zip(old.inputs, new.inputs, strict=False)):
+        if not (is_float(was) and is_float(now)) or was.shape != now.shape or was.numel() < _FEWEST_VALUES:
+            continue
+        was, now = (it.detach().double().flatten() for it in (was, now))
+        change = f"input {at} spans {_span(now)}, where it spanned {_span(was)}"
+        if not torch.equal(was, now) and now.std() and torch.equal(was.clamp(now.min(), now.max()), now):
+            raise Refuted(f"The {hearing.noun} now clips its data before it calls the program: {change}.")
+        narrow, wide = sorted(float(it.std()) for it in (was, now))
+        if not wide > _OTHER_SPREAD * narrow > 0:
+            continue
+        if torch.corrcoef(torch.stack([was, now]))[0, 1].abs() < _RELATED:
+            raise Unsettled(
+                f"The {hearing.noun} now calls the program with other data: {change}. Pass --check CMD."
+            )
+        hearing.charge(f"Every caller must prepare its data as the {hearing.noun} now does: {change}.")
+
+
+def _span(values: Tensor) -> str:
+    return f"{float(values.min()):.3g} to {float(values.max()):.3g}"

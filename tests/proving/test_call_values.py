@@ -1,0 +1,33 @@
+"""A patch may prepare the script's data in another way. It may not get rid of the data that show the fault."""
+
+import contextlib
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from observatory.pipeline import Sample
+from observatory.proving.call_values import keeps_the_data
+from observatory.proving.hearing import Refuted, Unsettled
+
+PIXELS, OTHERS = 255 * torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize(
+    ("given", "raised", "prices"),
+    [
+        (PIXELS, None, 0),
+        (OTHERS, None, 0),
+        (PIXELS.half(), None, 0),
+        (PIXELS / 255 - torch.tensor([0.48, 0.45, 0.4])[:, None, None], None, 1),
+        (PIXELS.clamp(0, 1), Refuted, 0),
+        (OTHERS / 255, Unsettled, 0),
+    ],
+    ids=["the same", "another draw", "cast", "normalised", "clipped", "milder data"],
+)
+def test_the_first_call(given, raised, prices):
+    price = []
+    hearing = SimpleNamespace(noun="script", charge=price.append)
+    with pytest.raises(raised) if raised else contextlib.nullcontext():
+        keeps_the_data(hearing, Sample([PIXELS]), Sample([given]))
+    assert len(price) == prices

@@ -1,0 +1,46 @@
+"""Where a program lacks what the script loaded or set, a patch is held to the model that has those values."""
+
+import pytest
+
+from tests.proving.test_prove import changed, prove
+
+SCRIPT = """\
+import torch
+from executorch.exir import to_edge
+from executorch.runtime import Runtime
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.gain = torch.nn.Linear(4, 4), 1.0
+
+    def forward(self, x):
+        return self.fc(x) * self.gain
+
+
+model, x = Net().eval(), torch.randn(2, 4)
+saved = {f"module.{key}": value for key, value in Net().state_dict().items()}
+# Before.
+program = Runtime.get().load_program(to_edge(torch.export.export(model, (x,))).to_executorch().buffer)
+# After.
+program.load_method("forward").execute([x])
+"""
+LOAD = "model.load_state_dict({key[7:]: value for key, value in saved.items()})"
+SKIPPING = changed(SCRIPT, "# Before.", "model.load_state_dict(saved, strict=False)")
+SET_LATE = changed(SCRIPT, "# After.", "model.gain = 2.0")
+
+
+@pytest.mark.parametrize(
+    ("before", "mend", "verdict"),
+    [
+        (SKIPPING, LOAD, "proved"),
+        (SKIPPING, "model.load_state_dict({}, strict=False)", "refuted"),
+        (SET_LATE, "model.gain = 2.0", "proved"),
+        (SET_LATE, "pass", "refuted"),
+    ],
+    ids=["keys renamed", "keys dropped", "set earlier", "not set"],
+)
+def test_a_patch_has_to_bring_the_values_into_the_program(tmp_path, before, mend, verdict):
+    found = prove(tmp_path, changed(SCRIPT, "# Before.", mend), before=before)
+    assert found["verdict"] == verdict and found["answers"][0]["holds"], found["answers"]
