@@ -36,7 +36,7 @@ class _Nesting(threading.local):
 
 
 class PipelineLens(Lens):
-    """Each stage's call with its arguments, the model as each stage left it, and the inferences."""
+    """Keeps each stage's call with its arguments, the model as each stage left it, and the inferences."""
 
     name = "pipeline"
     provides = (PIPELINE_KEPT,)

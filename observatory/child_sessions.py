@@ -44,7 +44,7 @@ _OMP_PAUSE_SOFT = 1
 
 @dataclass
 class Ticket:
-    """What a child is told of the session that started it."""
+    """Holds what a child is told of the session that started it."""
 
     archive: str
     session: int
@@ -80,7 +80,7 @@ def _is_plain(value: object) -> bool:
 
 
 class Launches:
-    """The parent's end: it gives the ticket to the processes that one session's code starts."""
+    """This is the parent's end. It gives the ticket to the processes that one session's code starts."""
 
     _lock = threading.Lock()
     _under_way = 0
@@ -161,7 +161,7 @@ def process_of(session: Session) -> int:
 
 
 class _Awaited:
-    """The child's end: a session that has not begun yet."""
+    """This is the child's end: a session that has not begun yet."""
 
     def __init__(self, ticket: Ticket, wrappers: Patches | None = None) -> None:
         self._ticket, self._wrappers = ticket, wrappers

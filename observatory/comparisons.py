@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Comparison(Shown):
-    """Two or more sessions, each set against the first. Displays as the explorer."""
+    """Sets two or more sessions against the first of them, and displays as the explorer."""
 
     _comparing = True
 

@@ -58,7 +58,7 @@ class Shown:
 
 
 class Session(StoredSession, Shown):
-    """One recording."""
+    """A session is one recording."""
 
     def __init__(self, database: Database, number: int) -> None:
         super().__init__(database, number)

@@ -41,7 +41,7 @@ _ASKED_FOR_SECONDS = 3600
 
 
 class AccuracyLens(Lens):
-    """The same inputs through every stage, and the layer, pass or operator at which they part."""
+    """Runs the same inputs through every stage, and finds the layer, pass or operator at which they part."""
 
     name = "accuracy"
     aims: ClassVar = {

@@ -32,7 +32,7 @@ _ONE_ROUNDING_DB = 30.0
 
 @dataclass
 class WrongOp:
-    """An operator that spoils the output, with its error and the largest magnitude among its values."""
+    """Holds an operator that spoils the output, with its error and the largest magnitude among its values."""
 
     index: int
     gap: Gap

@@ -21,7 +21,7 @@ _VALUES_FOR_NOTHING = 8 * 2**20
 
 @dataclass
 class ReplayPlan:
-    """All that the worker needs to measure one ladder: the stages, the samples and the record to fill in."""
+    """Holds all that the worker needs to measure one ladder: the stages, the samples and the record to fill in."""
 
     chain: list[Stage]
     samples: list[Sample]

@@ -38,7 +38,7 @@ _MISREAD_SHARE = 0.25
 
 @dataclass(eq=False)
 class QuantizeNode:
-    """A quantize node and its dequantize nodes."""
+    """Holds a quantize node and its dequantize nodes."""
 
     index: int
     readers: list[int]

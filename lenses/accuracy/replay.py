@@ -33,7 +33,7 @@ _BINS = 40
 
 
 class LadderReplay:
-    """The work of one accuracy check. Calling it yields its progress."""
+    """Does the work of one accuracy check. Calling it yields its progress."""
 
     def __init__(self, plan: ReplayPlan) -> None:
         self.plan, self.samples, self.ladder = plan, plan.samples, plan.ladder

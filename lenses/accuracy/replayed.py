@@ -24,7 +24,7 @@ Progress = Iterator[Ladder | str]
 
 @dataclass(eq=False)
 class ReplayedRung:
-    """A rung's record, together with the outputs and graphs that stay in the worker."""
+    """Holds a rung's record, together with the outputs and graphs that stay in the worker."""
 
     rung: Rung
     outputs: Outputs
@@ -46,7 +46,7 @@ def left_out_on_error(ladder: Ladder, what: str) -> Iterator[None]:
 
 
 class ReplayedLadder:
-    """The rungs that were reached, which the searches for a cause read and add their drops to."""
+    """Holds the rungs that were reached, which the searches for a cause read and add their drops to."""
 
     def __init__(
         self,

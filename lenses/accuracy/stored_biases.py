@@ -26,7 +26,7 @@ _EXPLAINS_DB = 10.0
 
 @dataclass(eq=False)
 class _BiasUse:
-    """One operator's use of a float bias, with the step in which the backend stores it."""
+    """Describes one operator's use of a float bias, with the step in which the backend stores it."""
 
     index: int
     bias: int

@@ -45,7 +45,7 @@ _RECENT_STAGES = 50
 
 
 class CaptureLens(Lens):
-    """Each `torch.export.export`, and what it lost on the way."""
+    """Records each `torch.export.export`, and what it lost on the way."""
 
     name = "capture"
     aims: ClassVar = dict.fromkeys(
@@ -57,7 +57,7 @@ class CaptureLens(Lens):
     @dataclass
     class Config:
         state_seconds: float = 20.0
-        """The worker's time to look for state in plain attributes. 0 switches that off."""
+        """The worker has this long to look for state in plain attributes. 0 switches that off."""
 
     @hook("torch.export:export")
     def export(self, call: Call) -> Hook:

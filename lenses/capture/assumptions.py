@@ -16,7 +16,10 @@ _MOST_CONDITIONS = 40
 
 
 def assumptions_of(program: Any, example: Any, inputs: list[Input], seen: list[Guard]) -> Assumptions | None:
-    """None where it assumed nothing. `seen` are the guards whose lines were noted while the model was traced."""
+    """Returns None where export assumed nothing.
+
+    `seen` are the guards whose lines were noted while the model was traced.
+    """
     traced = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     found = Assumptions([given.name for given in inputs])
     found.same = _taken_for_one(program, example, found.inputs)

@@ -19,7 +19,7 @@ _MUTATORS = frozenset(
 
 
 def reachable_code(model: Any) -> Iterator[CodeType]:
-    """Every `forward`, and whatever method or function of the model's it may call, judged by name alone."""
+    """Yields every `forward`, and whatever method or function of the model's it may call, judged by name alone."""
     modules = list(model.modules())
     owners = {type(each) for module in modules for each in (module, *vars(module).values())}
     namespaces = [
@@ -79,7 +79,7 @@ def _writes(step: dis.Instruction) -> bool:
 
 
 def line_that_writes(attribute: str, codes: list[CodeType], own: set[CodeType]) -> tuple[str, int]:
-    """The line that assigns it; or one that names it and changes something; or the first that reads it.
+    """Returns the line that assigns it; or one that names it and changes something; or the first that reads it.
 
     Other classes may have an attribute of that name, so its `own` class's code comes first among equals.
     """

@@ -27,7 +27,7 @@ def blame(error: BaseException, model: Any) -> Blame | None:
 
 
 def guard_here(condition: object, model: Any) -> Guard | None:
-    """The model's line that is being traced just now."""
+    """Returns the model's line that is being traced just now."""
     import torch
 
     frames = traceback.walk_stack(sys._getframe(1))
@@ -41,7 +41,7 @@ def guard_here(condition: object, model: Any) -> Guard | None:
 
 
 def blame_at(place: Any) -> Blame | None:
-    """The model's line, from the place that torch notes with a guard. Strict export notes it only as text."""
+    """Returns the model's line, from the place that torch notes with a guard. Strict export notes it only as text."""
     if place is None:
         return None
     frame = place.framework_loc
@@ -58,7 +58,7 @@ def _frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def _of_the_model(stack: Iterable[tuple[FrameType, int]]) -> list[traceback.FrameSummary]:
-    """Those below the export call, less the standard library's and our own."""
+    """Returns the frames below the export call, less the standard library's and our own."""
     not_the_model = {"observatory", *sys.stdlib_module_names} - {"__main__"}
     return traceback.StackSummary.extract(
         (frame, line)
@@ -84,7 +84,7 @@ def _innermost_module(selves: list[object], model: Any) -> str | None:
 
 
 def _only_module_with(frames: list[traceback.FrameSummary], model: Any) -> str | None:
-    """The module whose `forward` holds the innermost frame, if only one does."""
+    """Returns the module whose `forward` holds the innermost frame, if only one does."""
     for frame in reversed(frames):
         owners = [
             path

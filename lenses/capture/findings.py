@@ -123,7 +123,7 @@ def _unknown_container(record: Record, name: str, is_input: str | None, blame: B
 
 
 def _refused(record: Record, export: Export, said: str) -> Finding:
-    """The guard that fixes a size, or else one that the exception quotes a number of."""
+    """Blames the guard that fixes a size, or else one that the exception quotes a number of."""
     violation = next(iter(_VIOLATION.findall(said)), str(record.error))[:_LONGEST_QUOTE]
     numbers = set(re.findall(r"\b\d+\b", violation)) - {"0", "1"}
     quoted = (it for it in export.guards if numbers & set(re.findall(r"\b\d+\b", it.condition)))

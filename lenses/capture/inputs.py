@@ -42,7 +42,7 @@ def describe(program: Any, model: Any, args: Any, kwargs: Any, dynamic_shapes: A
 
 
 def _asked(model: Any, args: Any, kwargs: Any, spec: Any) -> Iterator[tuple[Any, dict[int, Any]]]:
-    """Each example tensor that `dynamic_shapes` mentions, with its entries by dimension."""
+    """Yields each example tensor that `dynamic_shapes` mentions, with its entries by dimension."""
     if hasattr(spec, "dynamic_shapes"):  # A ShapesCollection or AdditionalInputs.
         spec = spec.dynamic_shapes(model, args, kwargs)
     if isinstance(spec, Mapping):
@@ -108,7 +108,7 @@ def _fixed_by(traced: Any, dimension: Dimension) -> Blame | None:
 
 
 def output_keys(program: Any) -> list[str]:
-    """Empty unless the model returns its tensors by name, in a dict, a named tuple or a dataclass."""
+    """The list is empty unless the model returns its tensors by name, in a dict, a named tuple or a dataclass."""
     spec = program.call_spec.out_spec
     context = getattr(spec, "context", None)
     keys: Any = getattr(context, "_fields", context)
@@ -128,14 +128,14 @@ def mutated_buffers(program: Any) -> list[str]:
 
 
 def mutated_constants(program: Any) -> list[Attribute]:
-    """Tensors that are changed in place, and that export took for constants."""
+    """Returns the tensors that are changed in place, and that export took for constants."""
     constants = program.graph_signature.inputs_to_lifted_tensor_constants
     first = {name: node for name, node in reversed(list(_writes(program))) if name in constants}
     return [Attribute(constants[name], where_of(node)) for name, node in reversed(first.items())]
 
 
 def _writes(program: Any) -> Iterator[tuple[str, Any]]:
-    """Each in-place operator, after the name of the node whose tensor it changes."""
+    """Yields each in-place operator, after the name of the node whose tensor it changes."""
     for node in program.graph.nodes:
         schema = getattr(node.target, "_schema", None)
         if schema is not None and schema.is_mutable and node.args and "detach" not in schema.name:

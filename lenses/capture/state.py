@@ -29,7 +29,7 @@ _State = dict[tuple[str, str], Any]
 
 
 def find(model: Any, args: Any, kwargs: Any, seconds: float) -> tuple[list[Attribute], str]:
-    """The attributes, or why the search could not be made."""
+    """Returns the attributes, or why the search could not be made."""
     codes = list(reachable_code(model)) if seconds > 0 and hasattr(model, "modules") else []
     if not any(map(may_write, codes)):
         return [], ""

@@ -179,7 +179,7 @@ def _missing_data(record: Record, program: ProgramFile, files: list[Record]) -> 
 
 
 def nodes_of_values(session: Session, values: Record) -> tuple[Record | None, str, dict[int, Node]]:
-    """The program and method in which the profile of the same ETDump was placed, and its instructions."""
+    """Returns the program and method in which the profile of the same ETDump was placed, and its instructions."""
     profile = next((it for it in session.find(PROFILE) if it.id > values.id), None)
     if profile is None or not profile.data["program"]:
         return None, "", {}
@@ -189,7 +189,7 @@ def nodes_of_values(session: Session, values: Record) -> tuple[Record | None, st
 
 
 def _first_nan(session: Session, record: Record) -> Iterator[Finding]:
-    """Not infinities, of which an attention mask is full."""
+    """Infinities do not count, as an attention mask is full of them."""
     if first := next((it for it in record.read(Intermediates).values if it.statistics.get("nan")), None):
         node = nodes_of_values(session, record)[2].get(first.instruction)
         name = first.name or (node and (node.label or node.op))

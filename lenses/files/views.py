@@ -82,7 +82,7 @@ def _delegates(record: Record, program: ProgramFile) -> Iterator[Table]:
 
 
 def _options(program: ProgramFile) -> dict[tuple[str, str], str]:
-    """Where a backend's delegates differ, all their values."""
+    """Where a backend's delegates differ, all their values are shown."""
     values: dict[tuple[str, str], dict[str, None]] = {}
     for delegate in program.delegates:
         for name, value in delegate.options.items():

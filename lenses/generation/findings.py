@@ -58,7 +58,7 @@ def unchecked(session: Session) -> Iterator[str]:
 
 
 def origin_of(data: Generation) -> str:
-    """The first departure and where it comes from, in a sentence or two."""
+    """Tells the first departure and where it comes from, in a sentence or two."""
     if (found := data.departure) is None:
         return ""
     step = data.steps[found.step]
@@ -297,7 +297,7 @@ class _Generation:
             f"The logits are below the {floor:g} dB that {data.precision} arithmetic explains from position "
             f"{knee.position} on. {origin_of(data)}",
             "Look at what depends on the position or is carried from step to step: the cache's precision"
-            + " (`model.quantize_kv_cache`)" * self._uses_llm_config
+            + (" (`model.quantize_kv_cache`)" if self._uses_llm_config else "")
             + ", a window or table that ends there, and rotary angles that are computed in 16 bits.",
         )
         yield replace(finding, where=self._layer(), caused_by=("accuracy.", "program.initial-state-lost"))

@@ -175,7 +175,7 @@ class LayersLens(Lens):
                 continue
             table.untimed[method] = profile.problem
             is_slow_and_untraced = profile.problem == NO_TRACER and profile.total_ms >= findings.NOTICEABLE_MS
-            if is_slow_and_untraced or "timed out" in profile.problem:
+            if is_slow_and_untraced or profile.timed_out:
                 table.unchecked.append(method)
         step.save()
 

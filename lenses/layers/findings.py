@@ -21,14 +21,14 @@ _NOTICEABLE_BYTES = 200e3
 """The runtime itself is larger than this, so nobody would change a model to save less."""
 _SHARE_WORTH_A_NOTE = 0.1
 _SHARE_WORTH_A_WARNING = 1 / 3
-"""Of the file, which is then half as large again as it need be."""
+"""This is a share of the file, which is then half as large again as it need be."""
 _SHARE_OF_COPIES_WORTH_A_WARNING = 0.5
 """One tied weight that a delegate and the CPU both need is common, hard to avoid, and always less than this."""
 _NOTICEABLE_MULTIPLY_ADDS = 50e6
-"""A millisecond or two in float on a phone."""
+"""This is a millisecond or two in float on a phone."""
 
 NOTICEABLE_MS = 3.0
-"""A fifth of a frame at 60 Hz, and well above what a busy machine adds to a measurement."""
+"""This is a fifth of a frame at 60 Hz, and well above what a busy machine adds to a measurement."""
 _MOST_OF_THE_TIME = 0.5
 _NEARLY_ALL_OF_THE_TIME = 0.9
 """A sound transformer spends about half its time in many small operators on the CPU, and a narrow one more."""

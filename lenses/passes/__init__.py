@@ -50,7 +50,7 @@ _CALLED_DIRECTLY = (
 
 
 class PassesLens(Lens):
-    """Each pass's order, time and effect on the graph."""
+    """Records each pass's order, time and effect on the graph."""
 
     name = "passes"
     provides = ("pass",)
@@ -58,7 +58,7 @@ class PassesLens(Lens):
 
     def __init__(self) -> None:
         self._watched: set[type] = set()
-        """The pass classes whose own `__call__` has been hooked."""
+        """These are the pass classes whose own `__call__` has been hooked."""
 
     def stop(self) -> None:
         self._watched.clear()

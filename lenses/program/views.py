@@ -101,7 +101,7 @@ def _memory_plan(record: Record, name: str, method: Method) -> Iterator[View]:
 
 
 def _at_the_peak(tensors: list[PlannedTensor]) -> list[PlannedTensor]:
-    """Those alive at the step when most bytes are, largest first."""
+    """Returns the tensors that are alive at the step when most bytes are, largest first."""
     changes: Counter[int] = Counter()
     for tensor in tensors:
         changes[tensor.first] += tensor.size

@@ -16,7 +16,7 @@ from observatory.schema.quantization import InputRange, Tensor
 _ERASED_LEVELS = 2.5
 """A channel whose largest weight is below this many steps has at most two levels on either side of zero."""
 _SPOILED_INPUT_DB = 15.0
-"""Of the 8 bits or more that an input has, fewer than three are left."""
+"""Below this, of the 8 bits or more that an input has, fewer than three are left."""
 _FEWEST_CLIPPED = 0.05
 """Clipping is blamed only where it hits a twentieth of the values, since any calibration clips a few."""
 _CLIPPED_BY_CHANCE = 7

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 MAX_BLOB_BYTES = 256 * 2**20
 MAX_VALUES = 8_000_000
-"""In one piece of JSON. Decoded, each takes up to a hundred bytes, however well it compresses."""
+"""This limit holds for one piece of JSON. Decoded, each takes up to a hundred bytes, however well it compresses."""
 MAX_DEPTH = 100
 
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

@@ -34,7 +34,7 @@ class Unwritable(Exception):
 
 
 class Database:
-    """One connection that any thread may use. Every statement commits by itself."""
+    """This is one connection that any thread may use. Every statement commits by itself."""
 
     def __init__(self, path: Path, address: str) -> None:
         self.path = path

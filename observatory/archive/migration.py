@@ -13,7 +13,7 @@ from observatory.schema.ladder import LADDER
 from observatory.schema.views import Code, Table, View
 
 Call = tuple[int, str, dict[str, Any]]
-"""The id, kind and body of a record that has no parent."""
+"""This has the id, kind and body of a record that has no parent."""
 
 
 def session_body(body: dict[str, Any], calls: Iterable[Call]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Record:
-    """One thing that happened."""
+    """A record is one thing that happened."""
 
     def __init__(self, session: StoredSession, row: RecordRow, status: str) -> None:
         self._session = session
@@ -31,11 +31,11 @@ class Record:
         self.kind = row.kind
         self.lens = row.lens
         self.parent = row.parent
-        """The id of the record during which this one happened."""
+        """This is the id of the record during which this one happened."""
         self.status = status
         """One of ok, failed and interrupted; or running, while its session is."""
         self.started = row.started_ns / 1e9
-        """Seconds after the session began."""
+        """This counts the seconds after the session began."""
         self.seconds = None if row.duration_ns is None else row.duration_ns / 1e9
 
     def __repr__(self) -> str:
@@ -144,11 +144,11 @@ class Record:
 
 @dataclass
 class Region:
-    """A named group of records and regions. A session's tree is the region that has the session's name."""
+    """A region is a named group of records and regions. A session's tree is the region that has the session's name."""
 
     name: str
     children: list[Region | Record] = field(default_factory=list)
-    """In the order in which they began. Records that happened during another are its `children`."""
+    """These are in the order in which they began. Records that happened during another are its `children`."""
 
     def __getitem__(self, name: str) -> Region | Record:
         for child in self.children:

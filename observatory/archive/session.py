@@ -27,7 +27,7 @@ class StoredSession:
         self._reader = Reader(database, number)
         self._regions: dict[str, tuple[str, ...]] = {}
         self.path = database.path
-        """The archive."""
+        """This is the archive's file."""
         self._identity = os.path.realpath(self.path), number
         header = self._reader.header()
         self.name = header.name

@@ -19,7 +19,7 @@ _ORIGIN = re.compile(r'"began":"[^"]*"|"process":\[[^\]]*\]')
 
 Row = tuple[Any, ...]
 _NUMBERS = (0, 1, 2, 8, 9, 11)
-"""The columns of `records` that are not text."""
+"""These are the columns of `records` that are not text."""
 
 
 def tail_path(archive: Path, session: int) -> Path:

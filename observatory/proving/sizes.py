@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 Sizes = Mapping[tuple[int, int], int]
-"""Sizes by input and dimension."""
+"""This has sizes by input and dimension."""
 
 _ASSUMED_LEAST = 2
 """Export takes every dynamic size to be at least this, though a program runs with 1 too."""

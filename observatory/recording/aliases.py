@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 Swaps = dict[int, Any]
-"""The id of an object, to the object that takes its place."""
+"""This maps the id of an object to the object that takes its place."""
 
 
 def rebind_everywhere(swaps: Swaps) -> None:

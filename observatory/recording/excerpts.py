@@ -42,7 +42,10 @@ def excerpts_for(findings: Iterable[Finding]) -> list[Excerpt]:
 
 
 def _excerpt(file: str, line: int, text: str) -> Excerpt | None:
-    """Of a method, the lines around. Elsewhere only the one statement, since a script also holds the user's data."""
+    """Of a method, the lines around are kept.
+
+    Elsewhere only the one statement is, since a script also holds the user's data.
+    """
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError):

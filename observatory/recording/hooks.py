@@ -16,19 +16,22 @@ F = TypeVar("F", bound=Callable[..., Hook])
 
 
 class Call:
-    """The call that a hook runs around."""
+    """This is the call that a hook runs around."""
 
     __slots__ = ("args", "function", "instance", "kwargs", "stand_in")
 
     def __init__(self, function: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function = function
-        """What is being called, bound and unhooked."""
+        """This is what is being called, bound and unhooked."""
         self.instance = instance
-        """A method's `self`, which `args` leaves out."""
+        """This is a method's `self`, which `args` leaves out."""
         self.args = args
         self.kwargs = kwargs
         self.stand_in: Callable[[], Any] | None = None
-        """Called in place of the function. Only for output that cannot be seen otherwise; keep the contract."""
+        """This is called in place of the function, and must keep its contract.
+
+        Use it only for output that cannot be seen otherwise.
+        """
 
     def argument(self, position: int | None, name: str, default: Any = None) -> Any:
         """Returns an argument, however it was passed. ExecuTorch's decorators hide many signatures."""
@@ -76,7 +79,7 @@ def declared_hooks(lens: type) -> Iterator[tuple[HookTarget, str]]:
 
 @dataclass(frozen=True)
 class Subscription:
-    """One lens's hook on one target."""
+    """This is one lens's hook on one target."""
 
     order: int
     start: Callable[[Call], Hook]
@@ -84,7 +87,7 @@ class Subscription:
 
 
 class Around:
-    """The hooks of one call: started in order, finished in reverse."""
+    """Starts the hooks of one call in order, and finishes them in reverse."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[Subscription, Hook]] = []

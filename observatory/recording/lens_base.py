@@ -31,7 +31,7 @@ def action(method: F) -> F:
 
 
 class Lens:
-    """A plug-in with one concern. Each session has its own instance.
+    """A lens is a plug-in with one concern. Each session has its own instance.
 
     Hooks and the methods from `start` to `remedies` run while recording, and may touch live objects.
     The other methods that take a `session` may run anywhere, long after: they read its records, and import no torch.
@@ -42,13 +42,16 @@ class Lens:
     """Where several lenses hook one call, the lowest is outermost. The stage lenses have -10."""
 
     provides: ClassVar[tuple[str, ...]] = ()
-    """The kinds of record that it writes for others to read."""
+    """These are the kinds of record that it writes for others to read."""
     needs: ClassVar[tuple[str, ...]] = ()
-    """The kinds that it reads. Where no lens provides one, the session says that this lens's checks are missing."""
+    """These are the kinds that it reads.
+
+    Where no lens provides one, the session says that this lens's checks are missing.
+    """
     aims: ClassVar[Mapping[str, Aim]] = {}
-    """What its warnings complain of, by their codes, so that a trial can tell when one is cured."""
+    """This says what its warnings complain of, by their codes, so that a trial can tell when one is cured."""
     Config: ClassVar[Any] = None
-    """A dataclass with a default for every field. Its fields are the lens's config keys."""
+    """This is a dataclass with a default for every field. Its fields are the lens's config keys."""
 
     config: Any = None
     _recorder: Recorder | None = None

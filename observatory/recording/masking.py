@@ -112,7 +112,7 @@ def _is_a_sentence(word: str) -> bool:
 
 
 class Secrets:
-    """Those that one session has come across."""
+    """Holds the secrets that one session has come across."""
 
     def __init__(self, keeps_prompts: bool = False) -> None:
         self._keeps_prompts = keeps_prompts

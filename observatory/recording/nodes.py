@@ -15,13 +15,13 @@ from observatory.schema.plain import dtype_name, is_tensor, plain
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 _DYNAMO_ROOT = re.compile(r"^(L\['self'\]|L__self__|_export_root)\.?|_modules\['([^']*)'\]")
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
-"""What export writes for a node that it inserted itself."""
+"""This is what export writes for a node that it inserted itself."""
 _LONGEST_LIST = 64
 _NUMBERS = frozenset({int, bool, type(None)})
 
 
 class Description(NamedTuple):
-    """What can be told from the node alone. `module` is None where the node does not say."""
+    """Holds what can be told from the node alone. `module` is None where the node does not say."""
 
     op: str
     role: str

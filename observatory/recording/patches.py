@@ -25,7 +25,7 @@ _lock = threading.RLock()
 
 
 class _Patch:
-    """The wrapper on one attribute. Sessions share it, and the last to leave takes it off."""
+    """This is the wrapper on one attribute. Sessions share it, and the last to leave takes it off."""
 
     def __init__(self, owner: Any, name: str) -> None:
         self.owner, self.name = owner, name
@@ -92,7 +92,7 @@ def resolve(module: ModuleType, target: HookTarget) -> tuple[Any, str]:
 
 
 class Patches:
-    """One session's hooks."""
+    """Holds one session's hooks."""
 
     def __init__(self, missing: Callable[[HookTarget, Subscription], None]) -> None:
         self.subscriptions: dict[tuple[int, str], list[Subscription]] = {}

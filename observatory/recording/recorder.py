@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from observatory.sessions import Session
 
 CORE = "session"
-"""The `lens` of records that the core itself writes."""
+"""This is the `lens` of records that the core itself writes."""
 
 user_regions: ContextVar[tuple[tuple[Recorder, str], ...]] = ContextVar("user_regions", default=())
 

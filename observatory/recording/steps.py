@@ -23,7 +23,7 @@ open_steps: ContextVar[tuple[Step, ...]] = ContextVar("open_steps", default=())
 
 
 class Step:
-    """A record in the making. In a `with` block it is timed, and an exception makes it a failed record.
+    """A step is a record in the making. In a `with` block it is timed, and an exception makes it a failed record.
 
     It is stored as soon as the block begins, so that an archive names what was running at a crash.
     """
@@ -33,17 +33,17 @@ class Step:
     ) -> None:
         self._recorder = recorder
         self.id = 0
-        """Given when it is first stored."""
+        """The id is given when it is first stored."""
         self.name, self.kind, self.lens = name, kind, lens
         self.data: Any = {} if data is None else data
-        """Plain data or dataclasses. Tensors are stored as statistics."""
+        """This is plain data or dataclasses. Tensors are stored as statistics."""
         self.summary = ""
-        """A few words to show beside the name."""
+        """These few words are shown beside the name."""
         self.graphs: dict[str, Graph] = {}
         self.before: dict[str, Graph] = {}
         self.sources: list[int] = []
         self.live = Live()
-        """Live objects for other lenses' `on_record`. They are never stored, and are dropped after that."""
+        """These are live objects for other lenses' `on_record`. They are never stored, and are dropped after that."""
         self.status = "running"
         self.error: Failure | None = None
         self.parent: Step | None

@@ -39,11 +39,11 @@ _LONGEST_LOG = 2**18
 class Outcome(Generic[T]):
     ending: Literal["finished", "raised", "crashed", "timed out", "unavailable"]
     results: list[T] = field(default_factory=list)
-    """All that the work yielded, also where it then failed."""
+    """This is all that the work yielded, also where it then failed."""
     failure: Failure | None = None
     signal: str = ""
     log: str = ""
-    """The end of what it wrote to stdout and stderr, native code included."""
+    """This is the end of what it wrote to stdout and stderr, native code included."""
 
     def __str__(self) -> str:
         detail = self.failure or self.signal
@@ -114,7 +114,8 @@ def outside(function: Callable[[], T]) -> T:
 
 
 class Worker:
-    """One other process, which begins its work at once. Leaving the `with` block ends it, and all that it started.
+    """This is one other process, which begins its work at once. Leaving the `with` block ends it, and all that it
+    started.
 
     Where the work is a generator that returns a value, the process stays, and answers questions about that value.
     """

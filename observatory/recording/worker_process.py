@@ -30,12 +30,12 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 @dataclass(frozen=True)
 class Terms:
-    """The conditions under which a worker runs."""
+    """These are the conditions under which a worker runs."""
 
     seconds: float
     confinement: confinement.Kind | None = None
     network: bool = False
-    """Whether confined work may use the network all the same."""
+    """This says whether confined work may use the network all the same."""
     is_a_whole_script: bool = False
     """Nothing that a whole script asks for is done outside its confinement."""
     stdin: int | None = None
@@ -58,7 +58,7 @@ _way_out: Connection | None = None
 """In a confined worker, the pipe to the parent that may run things for it."""
 _to_the_parent: Connection | None = None
 _parents_streams: list[object] = []
-"""Kept referenced, since collecting one would flush the parent's pending output a second time."""
+"""These stay referenced, since collecting one would flush the parent's pending output a second time."""
 
 
 def scratch() -> str:

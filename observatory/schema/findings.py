@@ -15,7 +15,7 @@ STAGES = ("export", "quantization", "edge", "device")
 
 @dataclass(frozen=True)
 class Where:
-    """A place in the user's model. What is not known is None."""
+    """This is a place in the user's model. What is not known is None."""
 
     module: str | None = None
     op: str | None = None
@@ -34,18 +34,18 @@ class Where:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """The source around a finding's line."""
+    """This is the source around a finding's line."""
 
     file: str
     line: int
     first: int
-    """The number of the first line of `code`."""
+    """This is the number of the first line of `code`."""
     code: str
 
 
 @dataclass(frozen=True)
 class Figure:
-    """One measure of a program, in words, without a change and with it."""
+    """This is one measure of a program, in words, without a change and with it."""
 
     name: str
     before: str
@@ -62,19 +62,22 @@ def those_that_changed(figures: list[Figure]) -> tuple[Figure, ...]:
 
 @dataclass(frozen=True)
 class Proof:
-    """The evidence for a fix: a trial in which the fault was gone, and then perhaps a proof of its patch."""
+    """This is the evidence for a fix: a trial in which the fault was gone, and then perhaps a proof of its patch."""
 
     change: str
     before: str
     after: str
     price: str = ""
-    """What the change makes worse."""
+    """This says what the change makes worse."""
     label: Literal["proved", "tried"] = "tried"
     """It is "proved" only once the patched source has run, and all four questions hold."""
     scope: str = ""
-    """What a proof covered, or why there is none."""
+    """This says what a proof covered, or why there is none."""
     figures: tuple[Figure, ...] = ()
-    """Those that the change moved. Where there are any, they are shown in place of `before` and `after`."""
+    """These are the figures that the change moved.
+
+    Where there are any, they are shown in place of `before` and `after`.
+    """
 
     @property
     def rows(self) -> tuple[Figure, ...]:
@@ -93,7 +96,7 @@ class Proof:
 
 @dataclass(frozen=True)
 class Attempt:
-    """A change that was tried, and is no cure."""
+    """This is a change that was tried, and is no cure."""
 
     change: str
     outcome: str
@@ -101,20 +104,23 @@ class Attempt:
 
 @dataclass(frozen=True)
 class FindingFacts:
-    """What a finding has established, as data. The search for a cure reads this, and never the finding's words."""
+    """Holds what a finding has established, as data.
+
+    The search for a cure reads this, and never the finding's words.
+    """
 
     settings: tuple[str, ...] = ()
-    """The parameters that its fix sets, such as `is_per_channel`. Those are tried first."""
+    """These are the parameters that its fix sets, such as `is_per_channel`. Those are tried first."""
     dtypes: tuple[str, ...] = ()
-    """Those that have to do with the fault, such as `bfloat16`."""
+    """These are the dtypes that have to do with the fault, such as `bfloat16`."""
     operators: tuple[str, ...] = ()
-    """Those that it names, beside the one at its place."""
+    """These are the operators that it names, beside the one at its place."""
     in_train_mode: bool = False
-    """Whether the model was exported in train mode."""
+    """This says whether the model was exported in train mode."""
     fixes_a_size: bool = False
-    """Whether the model's code fixes a size that was to be dynamic."""
+    """This says whether the model's code fixes a size that was to be dynamic."""
     loses_channels: bool = False
-    """Whether some channels of a tensor are lost while the others are right."""
+    """This says whether some channels of a tensor are lost while the others are right."""
 
 
 @dataclass(frozen=True)
@@ -122,27 +128,27 @@ class Finding:
     """In `title`, `detail` and `fix`, backticks mark code."""
 
     code: str
-    """`LENS.what-happened`."""
+    """It has the form `LENS.what-happened`."""
     severity: Severity
     stage: str
-    """Where the cause is: export, quantization, edge or device."""
+    """This says where the cause is: export, quantization, edge or device."""
     title: str
     detail: str = ""
     fix: str = ""
     record: int | None = None
     where: Where = Where()
     caused_by: tuple[str, ...] = ()
-    """Codes, or their beginnings, of findings that would explain this one and so are listed before it."""
+    """These are the codes, or their beginnings, of findings that would explain this one and so are listed before it."""
     proof: Proof | None = None
-    """None where the fix is untried."""
+    """It is None where the fix is untried."""
     tried: tuple[Attempt, ...] = ()
     follows: str | None = None
-    """The code of the finding above it, of which this one is a consequence. The session sets it."""
+    """This is the code of the finding above it, of which this one is a consequence. The session sets it."""
     is_cost: bool = False
-    """Whether it is only about size or time. Findings about wrong results are listed before it."""
+    """This says whether it is only about size or time. Findings about wrong results are listed before it."""
     facts: FindingFacts = dataclasses.field(default_factory=FindingFacts)
     log_line: str = ""
-    """The line of its record's log that holds the cause. The record shows it wherever it is listed."""
+    """This is the line of its record's log that holds the cause. The record shows it wherever it is listed."""
 
     def __post_init__(self) -> None:
         if self.severity not in SEVERITIES:

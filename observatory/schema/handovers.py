@@ -45,7 +45,7 @@ class Launched:
 
 
 class Repeated(dict[str, Any]):
-    """Plain data that the steps of a loop share, and that nobody changes. It is encoded only once.
+    """This is plain data that the steps of a loop share, and that nobody changes. It is encoded only once.
 
     Such a step has no graphs, and its name is one line with no secret in it.
     """
@@ -53,11 +53,11 @@ class Repeated(dict[str, Any]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.stored: dict[tuple[Any, ...], tuple[str, str]] = {}
-        """A step's region and body as they are stored, by whatever else goes into them."""
+        """This has a step's region and body as they are stored, by whatever else goes into them."""
 
 
 class _Entry(Generic[T]):
-    """An attribute of `Live` that is also its entry of the same name."""
+    """This is an attribute of `Live` that is also its entry of the same name."""
 
     def __init__(self, empty: Callable[[], T], key: str = "") -> None:
         self._empty, self._key = empty, key

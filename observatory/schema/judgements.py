@@ -22,7 +22,7 @@ REST_UNHARMED = "Is the rest of your code unharmed?"
 
 @dataclass
 class Answer:
-    """The answer to one of a proof's four questions."""
+    """This is the answer to one of a proof's four questions."""
 
     question: str
     holds: bool | None
@@ -39,16 +39,17 @@ class Judgement:
     answers: list[Answer] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     price: list[str] = field(default_factory=list)
-    """A sentence for each thing that got worse."""
+    """There is a sentence for each thing that got worse."""
     remarks: list[str] = field(default_factory=list)
-    """What bears on the verdict without deciding it, such as the line at which confinement stopped the script."""
+    """These say what bears on the verdict without deciding it, such as the line at which confinement stopped the
+    script."""
     unchecked: list[str] = field(default_factory=list)
     inputs: int = 0
     """On how many inputs the two models were compared."""
     runner: str = ""
-    """Where the patched program ran. It is empty if it did not."""
+    """This says where the patched program ran. It is empty if it did not."""
     layers: Table | None = None
-    """The layers that the patch changed."""
+    """These are the layers that the patch changed."""
 
     @property
     def label(self) -> Label:
@@ -83,7 +84,7 @@ class Judgement:
 
 @dataclass
 class JudgedPatch:
-    """The data of a `proof` record."""
+    """This is the data of a `proof` record."""
 
     finding: str
     record: int | None

@@ -14,14 +14,14 @@ SQNR, AGREEMENT = "SQNR", "top-1 agreement"
 PRESENT, TRIED, THROUGHOUT, ESTIMATED = "your setting", "tried", "higher precision throughout", "estimated"
 
 DEFAULT_DB = 30.0
-"""The accuracy that is asked for where the user names none. It is an error of about 3%."""
+"""This accuracy is asked for where the user names none. It is an error of about 3%."""
 _PRICE_OF_A_LINE = 0.005
 """Someone must read and keep up each line of a patch. So twenty more lines must save a tenth of the cost."""
 
 
 @dataclass
 class Cost:
-    """The output's SQNR when only this layer is quantized. None where it has nothing of the kind."""
+    """This is the output's SQNR when only this layer is quantized. It is None where it has nothing of the kind."""
 
     name: str
     where: Where
@@ -32,19 +32,19 @@ class Cost:
 
 @dataclass
 class Point:
-    """One setting, with what was measured of it."""
+    """This is one setting, with what was measured of it."""
 
     name: str
     role: str
     score: float | None = None
-    """On the samples that the search used."""
+    """This is measured on the samples that the search used."""
     held_out: float | None = None
     sqnr: float | None = None
-    """On all samples, whatever the metric."""
+    """This is measured on all samples, whatever the metric."""
     sqnr_in_pytorch: float | None = None
-    """Of the quantized graph, where the program was run too."""
+    """This is the figure of the quantized graph, where the program was run too."""
     share: float = 0.0
-    """Of the work, in layers above the user's precision."""
+    """This share of the work is in layers above the user's precision."""
     cost: float = 1.0
     """The mean of the weights' bits and of the work's bits, each against the user's setting. With a target for size
     and none for time, it is nearly all the weights'."""
@@ -52,11 +52,11 @@ class Point:
     partitions: int | None = None
     delegated: float | None = None
     latency: float | None = None
-    """In seconds. Where it differs from that of the user's setting by less than the noise, it is the same."""
+    """It is in seconds. Where it differs from that of the user's setting by less than the noise, it is the same."""
     refused: str = ""
     """Why it is no answer, whatever its score."""
     raised: dict[str, str] = field(default_factory=dict)
-    """Each layer's level, where that is above the user's."""
+    """This has each layer's level, where that is above the user's."""
     code: str = ""
     lines: int = 0
     """About how long its patch is."""
@@ -81,34 +81,37 @@ class Tradeoff:
     metric: str
     inputs: str
     held_out: str = ""
-    """The samples that were kept out of the search."""
+    """This names the samples that were kept out of the search."""
     caveats: list[str] = field(default_factory=list)
     checked_by: str = ""
     is_built: bool = False
-    """Whether trials built its settings. A model that was trained with its quantizers cannot be built again."""
+    """This says whether trials built its settings.
+
+    A model that was trained with its quantizers cannot be built again.
+    """
     level: str = ""
-    """The user's own."""
+    """This is the user's own setting."""
     layers: dict[str, list[str]] = field(default_factory=dict)
     """For each quantized layer, its nodes in the graph that is painted."""
     costs: list[Cost] = field(default_factory=list)
-    """The most costly first."""
+    """The most costly layer comes first."""
     points: list[Point] = field(default_factory=list)
     """The user's own setting comes first."""
     limit: str = ""
-    """What keeps the target out of reach."""
+    """This says what keeps the target out of reach."""
     stopped: str = ""
     least_db: float | None = None
-    """A target for the SQNR, beside one for another metric."""
+    """This is a target for the SQNR, beside one for another metric."""
     most_bytes: float | None = None
     most_seconds: float | None = None
     timed_on: str = ""
-    """The device, or what stood in for one. It is empty where times are this machine's."""
+    """This names the device, or what stood in for one. It is empty where times are this machine's."""
     keeps_accuracy: bool = False
-    """Whether no target for accuracy was given, so that `target` comes from what the model has."""
+    """This says whether no target for accuracy was given, so that `target` comes from what the model has."""
     is_quantized: bool = True
-    """Whether the user's own model is."""
+    """This says whether the user's own model is quantized."""
     senseless: str = ""
-    """What was found where more bits gave a worse figure. The search ends there."""
+    """This says what was found where more bits gave a worse figure. The search ends there."""
     blamed: Where | None = None
 
     @property

@@ -43,6 +43,7 @@ class Profile:
     """This says what stood in for a phone."""
     problem: str = ""
     """This says why there are no figures."""
+    timed_out: bool = False
     runs: int = 0
     runs_used: int = 0
     total_ms: float = 0.0

@@ -15,15 +15,15 @@ Tone = Literal["error", "warning", "good", "muted"] | None
 
 @dataclass(frozen=True)
 class Link:
-    """A place to go: a record and, with `node`, a node of its graph."""
+    """This is a place to go: a record and, with `node`, a node of its graph."""
 
     record: int
     node: str | None = None
     method: str | None = None
     overlay: str | None = None
-    """The title of the overlay to paint on that graph."""
+    """This is the title of the overlay to paint on that graph."""
     tab: Literal["graph", "details"] | None = None
-    """Which side of the record to open. By default it is the graph, unless the record has none or failed."""
+    """This says which side of the record to open. By default it is the graph, unless the record has none or failed."""
 
 
 @dataclass
@@ -31,7 +31,7 @@ class View:
     type: ClassVar[str]
     title: str
     note: str = field(default="", kw_only=True)
-    """A sentence under the title: how to read the view, or what it leaves out."""
+    """This sentence under the title says how to read the view, or what it leaves out."""
 
     def to_json(self) -> dict[str, Any]:
         return {"type": self.type, **strict_json(plain(self))}
@@ -53,14 +53,17 @@ class Table(View):
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     links: Sequence[Link | None] = ()
-    """Empty, or one for each row; so are `tones`."""
+    """There is none, or one for each row, and so it is with `tones`."""
     tones: Sequence[Tone] = ()
     bars: Sequence[str] = ()
-    """The columns whose numbers are also drawn as bars."""
+    """These are the columns whose numbers are also drawn as bars."""
     minor: Sequence[str] = field(default=(), kw_only=True)
-    """The columns that a narrow terminal leaves out first."""
+    """These are the columns that a narrow terminal leaves out first."""
     depths: Sequence[int] = field(default=(), kw_only=True)
-    """For a tree, each row's depth. A row sums up the deeper rows that follow it, and its first cell is a path."""
+    """For a tree, this has each row's depth.
+
+    A row sums up the deeper rows that follow it, and its first cell is a path.
+    """
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "rows": [[_cell(value) for value in row] for row in self.rows]}
@@ -71,7 +74,7 @@ class Log(View):
     type = "log"
     text: str
     levels: str = ""
-    """Empty, or a letter for each line: E, W, I or D."""
+    """This is empty, or has a letter for each line: E, W, I or D."""
 
 
 @dataclass
@@ -156,7 +159,7 @@ class OrderItem:
 
 @dataclass
 class Arc:
-    """The constraint that `first` runs before `then`."""
+    """This is the constraint that `first` runs before `then`."""
 
     first: str
     then: str
@@ -208,13 +211,13 @@ class Token:
     tone: Tone = None
     detail: str = ""
     sides: Sequence[Sequence[LikelyToken]] = ()
-    """For each of the view's `sides`, its likeliest tokens here."""
+    """For each of the view's `sides`, this has its likeliest tokens here."""
     link: Link | None = None
 
 
 @dataclass
 class Tokens(View):
-    """A generated text, token by token. A click on one shows its candidates."""
+    """Shows a generated text, token by token. A click on one shows its candidates."""
 
     type = "tokens"
     tokens: Sequence[Token]
@@ -226,7 +229,7 @@ class Tokens(View):
 
 @dataclass
 class Private(View):
-    """A view of the user's data, for the process that recorded it. A report gets `otherwise`."""
+    """This is a view of the user's data, for the process that recorded it. A report gets `otherwise`."""
 
     type = "private"
     view: View
@@ -242,7 +245,7 @@ class Overlay(View):
     method: str = "forward"
     unit: str = ""
     fold: Literal["sum", "min", "max"] = "sum"
-    """How a folded group sums up its numbers. With "min", low is bad."""
+    """This says how a folded group sums up its numbers. With "min", low is bad."""
 
 
 @dataclass

@@ -42,7 +42,7 @@ def device(soc_model: str = "SM8650") -> Device:
 
 
 class Device:
-    """A folder that behaves like a phone. Its runner executes programs on the HTP emulator."""
+    """This is a folder that behaves like a phone. Its runner executes programs on the HTP emulator."""
 
     # A phone's clock is rarely the host's, and code that assumes so should fail here too.
     _skew = -97.0

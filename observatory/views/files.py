@@ -9,7 +9,7 @@ from observatory.errors import ObservatoryError
 
 
 def write_output(path: Path, text: str) -> Path:
-    """Never replaces an archive, and leaves an earlier file whole if the disk fills."""
+    """It never replaces an archive, and leaves an earlier file whole if the disk fills."""
     encoded = text.encode(errors="backslashreplace")
     try:
         if path.exists() and not path.is_file():

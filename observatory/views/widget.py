@@ -60,7 +60,7 @@ class Explorer(anywidget.AnyWidget):
 
     @property
     def selected(self) -> Record | None:
-        """The record that is selected."""
+        """This is the record that is selected."""
         chosen = self.selection or {}
         return (
             self._source.sessions[chosen["session"]].record(chosen["record"])
@@ -130,14 +130,14 @@ class Explorer(anywidget.AnyWidget):
             self.revision += 1
 
     def to_frame(self, title: str | None = None) -> pandas.DataFrame:
-        """The main table, or the view with that title. The whole explorer's is its list of records."""
+        """Returns the main table, or the view with that title. The whole explorer's is its list of records."""
         from observatory.views import frames
 
         views = [view for kind in frames.TABULAR for view in self._views() if isinstance(view, kind)]
         return frames.to_frame(self._titled(views, title, "table"))
 
     def plot(self, title: str | None = None, ax: Axes | None = None) -> Figure:
-        """The main chart, or the view with that title, as a matplotlib figure."""
+        """Returns the main chart, or the view with that title, as a matplotlib figure."""
         from observatory.views import plots
 
         return plots.plot(self._titled(plots.plottable(self._views()), title, "chart"), ax)

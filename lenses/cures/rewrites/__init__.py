@@ -57,7 +57,7 @@ FOR_INTEGERS: dict[str, Callable[..., object]] = {
 
 
 def definitions_of(function: Callable[..., object]) -> tuple[str, ...]:
-    """Its source, after that of the functions which it calls."""
+    """Returns a rewrite's source, after that of the functions which it calls."""
     called = filter(inspect.isfunction, inspect.getclosurevars(function).globals.values())
     return (*(text for it in called for text in definitions_of(it)), inspect.getsource(function).strip())
 

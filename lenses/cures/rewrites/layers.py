@@ -134,7 +134,7 @@ def adaptive_max_pool2d_by_windows(x: torch.Tensor, size: list[int]) -> object:
         return pool(x, (height // size[0], width // size[1]))
 
     def windows(length: int, count: int) -> torch.Tensor:
-        """The positions in each window. A shorter one repeats its last, so that all have one size."""
+        """Returns the positions in each window. A shorter one repeats its last, so that all have one size."""
         window = torch.arange(count)[:, None]
         first, last = window * length // count, ((window + 1) * length - 1) // count
         return torch.minimum(first + torch.arange(length // count + 2), last)

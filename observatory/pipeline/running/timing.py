@@ -100,7 +100,7 @@ def measure_time(
     call = Sample(list(inputs), method=method)
     outcome = confined(functools.partial(_traced_calls, pte, data or {}, call), seconds)
     if not outcome.results:
-        profile.problem = f"its run in the worker {outcome}"
+        profile.problem, profile.timed_out = f"its run in the worker {outcome}", outcome.ending == "timed out"
         return profile
     cpu_ns, runs = outcome.results[0]
     if not runs:

@@ -101,7 +101,7 @@ def _other_methods(model: torch.nn.Module) -> Iterator[tuple[str, str]]:
 
 
 def _call_once(model: EagerModel, path: str, name: str, inputs: Sequence[Any]) -> Reply:
-    """Between two inferences, so that a method that resets or switches something has its effect seen."""
+    """Calls a method between two inferences, so that a method that resets or switches something has its effect seen."""
     reply, method = Reply(), getattr(model.module.get_submodule(path), name)
     takes_nothing = all(it.default is not it.empty for it in inspect.signature(method).parameters.values())
     torch.manual_seed(0)

@@ -33,14 +33,14 @@ _BETWEEN_CALLER_AND_LAUNCH = (
     *("observatory.recording.hooks", "observatory.recording.patches", "observatory.recording.wrappers"),
 )
 POSITION_OF_ENV = 6
-"""Among the arguments of `Popen._execute_child`."""
+"""This is its place among the arguments of `Popen._execute_child`."""
 
 handed_on: "str | None" = None
-"""The ticket that this process gives its own children while it has no session."""
+"""This is the ticket that this process gives its own children while it has no session."""
 
 
 def with_ticket(environment: "Mapping[Any, Any]", ticket: str) -> "dict[str, str]":
-    """A copy of `environment` in which a Python child runs this file."""
+    """Returns a copy of `environment` in which a Python child runs this file."""
     copy = {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
     path = copy.get("PYTHONPATH")
     copy["PYTHONPATH"] = _FOLDER + os.pathsep + path if path else _IN_PLACE_OF_NOTHING
@@ -59,7 +59,7 @@ def export(ticket: "str | None") -> None:
 
 
 def is_observatorys_launch() -> bool:
-    """Whether the process that is being started is one of observatory's own workers or tools."""
+    """Says whether the process that is being started is one of observatory's own workers or tools."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__") in _BETWEEN_CALLER_AND_LAUNCH:
         frame = frame.f_back
@@ -116,7 +116,7 @@ def _hand_on_in_subprocess(subprocess: "Any") -> None:
 
 
 class _Waiter:
-    """An import finder that finds nothing itself."""
+    """This is an import finder that finds nothing itself."""
 
     def __init__(self, ticket: str) -> None:
         self._ticket = ticket

@@ -32,7 +32,7 @@ class _Exit(Exception):
 
 
 class _Clause:
-    """One command, or a list in parentheses, with the operator that joins it to the one before."""
+    """This is one command, or a list in parentheses, with the operator that joins it to the one before."""
 
     def __init__(self, joint: str) -> None:
         self.joint = joint
