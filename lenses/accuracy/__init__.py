@@ -52,6 +52,7 @@ class AccuracyLens(Lens):
         "accuracy.rounding": Aim.RIGHT,
         "accuracy.unexplained": Aim.RIGHT,
         "accuracy.assumption": Aim.RIGHT,
+        "accuracy.frozen": Aim.BY_HAND,
         "accuracy.sensitive": Aim.BY_HAND,
         "accuracy.quantization-loss": Aim.ACCURATE,
         "accuracy.fp16-overflow": Aim.RIGHT,

@@ -173,7 +173,7 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
         )
     if drop.cause == "frozen":
         return finding(
-            "export",
+            "frozen",
             "export",
             wrong_answer(f"export froze a value that changes from call to call{f', in {at}' if at else ''}"),
             "In PyTorch, two new instances of the model give different results for one input. So it reads something "

@@ -162,7 +162,7 @@ def _partly_read(layers: Layers) -> Iterator[Finding]:
         "warning" if spare >= _SHARE_WORTH_A_WARNING * layers.size else "note",
         f"Only a part of {names} is ever read, and the rest wastes {size(spare)}",
         f"`{largest.name}` is stored whole, with the shape [{largest.shape}]. At the sizes that were exported, "
-        f"every call takes the same slice, of at most {largest.values_read:,} of its {largest.values:,} values. "
+        f"every call reads within one slice, of at most {largest.values_read:,} of its {largest.values:,} values. "
         f"Without the unused parts the file would be {size(layers.size - spare)}, and not {size(layers.size)}.",
         "Before the export, cut it down to the part that is read, and `clone()` that part.",
         largest.where,

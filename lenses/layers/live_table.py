@@ -83,7 +83,7 @@ class LiveTable:
             self._add_sources()
             account_for_floats(self.ledger, program, quantizers)
             self.table.unread = self._names_of(contents.unread)
-            cut = partly_read(self.ledger, self._constant)
+            cut = partly_read(self.ledger, self._constant, program.read(Program))
             self.table.partly_read = sorted(cut, key=lambda it: -it.spare_bytes)
             self.table.constant_products = list(constant_products(self.ledger, self._constant))
             self.table.discarded_products = list(discarded_products(self.ledger))

@@ -21,11 +21,13 @@ from observatory.schema.lowering import (
 )
 from observatory.schema.passes import PASS, SCHEDULE
 from observatory.schema.programs import PROGRAM
+from observatory.schema.quantization import QUANTIZE, QuantizedModel
 from observatory.schema.registry import LOOKUP
 from observatory.schema.work import is_heavy
 
 _NOT_CORE = re.compile(r"not in Core ATen opset|not Aten Canonical", re.IGNORECASE)
 _KEPT_WHOLE = re.compile(r"was not decomposed or delegated")
+_LACKS_AN_OPERATOR = ("lowering.not-core-aten", "lowering.no-kernel")
 _MAKE_COMPLEX_NUMBERS = ("complex", "polar", "view_as_complex")
 _DOING = {PARTITION: "Partitioning", DELEGATE: "Compiling a delegate"}
 _REDUCE = "`observatory reduce` shrinks this to the operator behind it, in a script for a bug report."
@@ -35,6 +37,26 @@ _CAUSES_OF_BAD_SCALES = ("quantization.uncalibrated",)
 
 
 def lowering_findings(session: Session) -> Iterator[Finding]:
+    return (_with_its_quantization(session, finding) for finding in _of_failures(session))
+
+
+def _with_its_quantization(session: Session, finding: Finding) -> Finding:
+    """A weight that `quantize_` has swapped brings operators of its own, which are in no line of the user's."""
+    if finding.code not in _LACKS_AN_OPERATOR or not finding.record:
+        return finding
+    calls = (it for it in session.record(finding.record).root.lineage() if it.kind == QUANTIZE)
+    for model in (it.read(QuantizedModel) for it in calls):
+        if any(it.scheme and it.module == finding.where.module for it in model.weights):
+            return replace(
+                finding,
+                detail=f"{finding.detail} `quantize_` with `{model.config}` made that layer's operators.",
+                fix="Quantize with a config that your backend takes, as many of torchao's are only for servers. For "
+                "XNNPACK's linears that is `Int8DynamicActivationIntxWeightConfig`, or PT2E with `XNNPACKQuantizer`.",
+            )
+    return finding
+
+
+def _of_failures(session: Session) -> Iterator[Finding]:
     lacking = {it.sources[0]: it.read(MissingKernels).operators for it in session.find(MISSING_KERNELS)}
     for record in session.find(status="failed"):
         if record.parent is None and record.kind in (LOWERING, PROGRAM, PARTITION, DELEGATE) and record.error:

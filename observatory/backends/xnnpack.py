@@ -123,14 +123,18 @@ def _of_torchao(pipeline: Pipeline) -> Iterator[Edit]:
     for call in pipeline.of_kind(QUANTIZE):
         import torch
         from torchao.quantization import Int8DynamicActivationIntxWeightConfig as Taken
-        from torchao.quantization.granularity import PerGroup
+        from torchao.quantization.granularity import PerAxis, PerGroup
 
         given = call.value("config")
         if isinstance(given, Invocation) and given.callee is not Taken:
             dtype = given.value("weight_dtype") or (torch.int4 if "Int4" in given.name else torch.int8)
             groups = given.value("granularity") if given.name.startswith("Intx") else None
-            groups = groups or (Invocation(PerGroup, {"group_size": 32}) if dtype == torch.int4 else None)
-            arguments = {"weight_dtype": dtype, **({"weight_granularity": groups} if groups else {})}
+            if (
+                dtype != torch.int4
+            ):  # It takes groups only with four bits, though they are the default for any.
+                groups = Invocation(PerAxis, {"axis": 0})
+            groups = groups or Invocation(PerGroup, {"group_size": 32})
+            arguments = {"weight_dtype": dtype, "weight_granularity": groups}
             cause = f"XNNPACK does not take the linears that `{given.name}` makes"
             yield SetArgument(call, "config", Invocation(Taken, arguments), cause=cause)
 

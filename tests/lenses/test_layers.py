@@ -373,11 +373,32 @@ def test_a_buffer_of_which_only_a_corner_is_read(session):
     assert "80 of its 90,000 values" in found.detail
 
 
-def test_a_slice_or_a_lookup_that_depends_on_an_input_may_read_everything(session):
-    rows = {0: torch.export.Dim("rows", max=299)}
-    exported = torch.export.export(Masked().eval(), (torch.randn(10, 8),), dynamic_shapes=(rows,))
+class Positions(nn.Module):
+    def __init__(self, cut):
+        super().__init__()
+        self.table, self.cut = nn.Embedding(9000, 8), cut
+
+    def forward(self, x):
+        return x + self.cut(self.table, x.shape[0])
+
+
+@pytest.mark.parametrize(
+    ("cut", "read"),
+    [
+        (lambda table, n: table.weight[:n], [40 * 8]),
+        (lambda table, n: table(torch.arange(n)), [40 * 8]),
+        (lambda table, n: table.weight[100 * n : 101 * n], []),
+    ],
+    ids=["a slice", "a lookup", "a slice that moves"],
+)
+def test_a_dynamic_length_reads_up_to_its_bound(session, cut, read):
+    rows = {0: torch.export.Dim("rows", max=40)}
+    exported = torch.export.export(Positions(cut).eval(), (torch.randn(10, 8),), dynamic_shapes=(rows,))
     to_xnnpack(exported).to_executorch()
-    assert not table_of(session).partly_read
+    assert [it.values_read for it in table_of(session).partly_read] == read
+
+
+def test_a_lookup_that_depends_on_an_input_may_read_everything(session):
     lower(nn.Sequential(nn.Embedding(9000, 8), nn.Linear(8, 8)).eval(), torch.tensor([1, 2]))
     assert not table_of(session).partly_read
 
