@@ -86,6 +86,8 @@ class ObservedProgram:
     call_count: int = 0
     constant_methods: list[str] = field(default_factory=list)
     layers: Layers | None = None
+    calibration: list[Any] = field(default_factory=list)
+    """For each calibration batch that was kept, this has a sample of its first float tensor."""
     is_calibrated_on_its_example: bool = False
     is_trained_quantized: bool = False
     arm_db: float | None = None

@@ -25,6 +25,7 @@ from observatory.pipeline.running.building import Builder, stages_in
 from observatory.pipeline.running.runners import Built, EmulatorRunner, HostRunner, Runner
 from observatory.pipeline.running.trials import verdict_of
 from observatory.pipeline.samples import NotReplayable
+from observatory.proving.differences import is_float
 from observatory.proving.inside.arguments import declared_sizes, leaves_of
 from observatory.proving.inside.witness import Witness
 from observatory.proving.observations import Model, ObservedProgram
@@ -39,6 +40,8 @@ from observatory.schema.quantization import CONVERT, PREPARE, Conversion
 from observatory.sessions import Session
 
 _RUNNERS = {HostRunner: "the host runtime", EmulatorRunner: "the HTP emulator"}
+_VALUES_SAMPLED = 4096
+"""So many values of a calibration batch show its range, and are quick to send to the judge."""
 
 
 @dataclass
@@ -165,6 +168,9 @@ class Exhibits:
             call_count=sum(it.calls for it in self._tracker.shipped.values() if it.record in records),
             constant_methods=list(constants or ()),
             layers=next((it for _, it in layer_tables(self._session) if it.program in records), None),
+            calibration=[
+                _sample_of(it) for batch in _batches_of(pipeline) for it in list(filter(is_float, batch))[:1]
+            ],
             is_calibrated_on_its_example=self._is_calibrated_on_its_example(held),
             is_trained_quantized=bool(pipeline.calls("prepare_qat_pt2e")),
             arm_db=self._arm_db(records),
@@ -175,9 +181,7 @@ class Exhibits:
         observers = [tensor for it in conversions for tensor in it.read(Conversion).tensors]
         if observers and all(it.weight or it.scheme == "dynamic" for it in observers):
             return False  # No scale depends on what it was calibrated on.
-        batches = [
-            leaves_of(it) for call in held.pipeline.calls("calibrated") for it in call.arguments["batches"]
-        ]
+        batches = _batches_of(held.pipeline)
         examples = [leaves_of(it.example) for it in self.models if it.program is held]
         return bool(batches) and all(any(_are_equal(batch, it) for it in examples) for batch in batches)
 
@@ -196,6 +200,15 @@ class Exhibits:
             return Verdict(reached=last.name)
         work = functools.partial(run_built, pipeline, held.builder, held.built, Verdict())
         return verdict_of(worker.confined(work, seconds))
+
+
+def _batches_of(pipeline: Pipeline) -> list[list[Any]]:
+    return [leaves_of(it) for call in pipeline.calls("calibrated") for it in call.arguments["batches"]]
+
+
+def _sample_of(tensor: torch.Tensor) -> torch.Tensor:
+    """An odd stride does not fall in step with the channels."""
+    return tensor.flatten()[:: tensor.numel() // _VALUES_SAMPLED | 1].float().clone()
 
 
 def _pipelines_that_count(tracker: Tracker) -> list[Pipeline]:

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from observatory.pipeline.judging.wishes import given_up
 from observatory.pipeline.samples import Sample
-from observatory.proving.call_values import keeps_the_data
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
 from observatory.proving.observations import Form, ObservedProgram
 from observatory.proving.pairs import Pair
 from observatory.proving.probes import Variations
 from observatory.proving.rulings import Counterexample
 from observatory.proving.sizes import other_sizes, refusal_of
+from observatory.proving.users_data import keeps_the_calibration, keeps_the_data
 from observatory.schema.words import counted, listed
 
 _SECONDS = 60.0
@@ -49,6 +49,7 @@ def nothing_given_up(hearing: Hearing) -> str:
         _keeps_what_was_not_reached(hearing)
     for before, after in programs:
         _keeps_the_calls(hearing, before, after)
+        keeps_the_calibration(before.calibration, after.calibration)
         # A patch that only lowers what the user had calibrated already makes no guess about their data.
         is_the_users = not before.wishes.integers and 0 < new.calibrations == old.calibrations
         if after.is_calibrated_on_its_example and not (before.is_calibrated_on_its_example or is_the_users):

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from observatory.pipeline import Sample
-from observatory.proving.call_values import keeps_the_data
 from observatory.proving.hearing import Refuted, Unsettled
+from observatory.proving.users_data import keeps_the_calibration, keeps_the_data
 
 PIXELS, OTHERS = 255 * torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -31,3 +31,17 @@ def test_the_first_call(given, raised, prices):
     with pytest.raises(raised) if raised else contextlib.nullcontext():
         keeps_the_data(hearing, Sample([PIXELS]), Sample([given]))
     assert len(price) == prices
+
+
+NOISE = torch.randn(6, 256, generator=torch.Generator().manual_seed(0))
+BATCHES = list(NOISE * torch.tensor([1, 1, 1, 3, 3, 500])[:, None])
+
+
+@pytest.mark.parametrize(
+    ("batches", "raised"),
+    [(BATCHES[:5], None), (BATCHES[1:4], None), (list(NOISE / 4), None), (BATCHES[:3], Refuted)],
+    ids=["without the outlier", "fewer of each kind", "other data", "only the quiet ones"],
+)
+def test_the_calibration(batches, raised):
+    with pytest.raises(raised, match="batch 4") if raised else contextlib.nullcontext():
+        keeps_the_calibration(BATCHES, batches)

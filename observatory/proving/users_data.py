@@ -15,6 +15,12 @@ _OTHER_SPREAD = 4.0
 """A patch that draws more random numbers gets other test data, but not data whose spread differs by this factor."""
 _RELATED = 0.5
 """Data that were only normalised correlate with the old far better than this, and other data far worse."""
+_NO_OUTLIER = 4.0
+"""A batch that reaches only this many times as far as the others costs them two bits, and spoils no calibration."""
+_CLIPPED_BY_CHANCE = 0.05
+"""Any calibration misses the tails of other data, but not this share of it."""
+_FEWEST_CLIPPED = 8
+"""In a small batch, fewer values than this may make up that share by chance."""
 
 
 def keeps_the_data(hearing: Hearing, old: Sample, new: Sample) -> None:
@@ -34,6 +40,22 @@ def keeps_the_data(hearing: Hearing, old: Sample, new: Sample) -> None:
                 f"The {hearing.noun} now calls the program with other data: {change}. Pass --check CMD."
             )
         hearing.charge(f"Every caller must prepare its data as the {hearing.noun} now does: {change}.")
+
+
+def keeps_the_calibration(old: list[Tensor], new: list[Tensor]) -> None:
+    """A patch may leave out a batch with outliers. It may not leave out the louder part of the ordinary data."""
+    dropped = [(at, it) for at, it in enumerate(old) if not any(map(it.equal, new))]
+    if len(dropped) == len(old):
+        return  # It calibrates on other data, which may be the very cure.
+    kept = torch.cat(new)
+    for at, batch in dropped:
+        clipped = float(((batch < kept.min()) | (batch > kept.max())).float().mean())
+        is_ordinary = batch.abs().max() <= _NO_OUTLIER * kept.abs().max()
+        if is_ordinary and clipped > _CLIPPED_BY_CHANCE and clipped * len(batch) >= _FEWEST_CLIPPED:
+            raise Refuted(
+                f"The patch leaves batch {at + 1} out of the calibration, though it is no outlier. What is left spans "
+                f"{_span(kept)}, which clips {clipped:.0%} of that batch."
+            )
 
 
 def _span(values: Tensor) -> str:
