@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,8 @@ _OTHER_SPREAD = 4.0
 """A patch that draws more random numbers gets other test data, but not data whose spread differs by this factor."""
 _RELATED = 0.5
 """Data that were only normalised correlate with the old far better than this, and other data far worse."""
+_FLOAT16_ROUNDING = 1e-3
+"""A number that is put into a tensor may be rounded by this share."""
 _NO_OUTLIER = 4.0
 """A batch that reaches only this many times as far as the others costs them two bits, and spoils no calibration."""
 _CLIPPED_BY_CHANCE = 0.05
@@ -42,6 +46,22 @@ def keeps_the_data(hearing: Hearing, old: Sample, new: Sample) -> None:
         hearing.charge(f"Every caller must prepare its data as the {hearing.noun} now does: {change}.")
 
 
+def keeps_the_numbers(hearing: Hearing, old: list[Sample], new: list[Sample]) -> None:
+    """A Python number that the script passed may become a tensor. It may not become another number."""
+    for was, now in zip(old, new, strict=False):
+        if was.method != now.method or len(was.inputs) != len(now.inputs):
+            continue
+        passed = [float(it) for call in new for it in call.inputs if _is_a_scalar(it)]
+        for at, (number, other) in enumerate(zip(was.inputs, now.inputs, strict=True)):
+            if not (isinstance(number, (int, float)) and _is_a_scalar(other)):
+                continue
+            if not any(math.isclose(number, it, rel_tol=_FLOAT16_ROUNDING) for it in passed):
+                raise Refuted(
+                    f"The {hearing.noun} called the program with {number:g} as input {at}, and now passes "
+                    f"{float(other):g} in its place."
+                )
+
+
 def keeps_the_calibration(old: list[Tensor], new: list[Tensor]) -> None:
     """A patch may leave out a batch with outliers. It may not leave out the louder part of the ordinary data."""
     dropped = [(at, it) for at, it in enumerate(old) if not any(map(it.equal, new))]
@@ -56,6 +76,10 @@ def keeps_the_calibration(old: list[Tensor], new: list[Tensor]) -> None:
                 f"The patch leaves batch {at + 1} out of the calibration, though it is no outlier. What is left spans "
                 f"{_span(kept)}, which clips {clipped:.0%} of that batch."
             )
+
+
+def _is_a_scalar(value: object) -> bool:
+    return isinstance(value, (int, float)) or (isinstance(value, Tensor) and value.numel() == 1)
 
 
 def _span(values: Tensor) -> str:

@@ -8,7 +8,7 @@ import torch
 
 from observatory.pipeline import Sample
 from observatory.proving.hearing import Refuted, Unsettled
-from observatory.proving.users_data import keeps_the_calibration, keeps_the_data
+from observatory.proving.users_data import keeps_the_calibration, keeps_the_data, keeps_the_numbers
 
 PIXELS, OTHERS = 255 * torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -45,3 +45,20 @@ BATCHES = list(NOISE * torch.tensor([1, 1, 1, 3, 3, 500])[:, None])
 def test_the_calibration(batches, raised):
     with pytest.raises(raised, match="batch 4") if raised else contextlib.nullcontext():
         keeps_the_calibration(BATCHES, batches)
+
+
+@pytest.mark.parametrize(
+    ("later", "raised"),
+    [
+        ([0.1], None),
+        ([torch.tensor(0.1)], None),
+        ([], None),
+        ([0.5], Refuted),
+        ([torch.tensor([0.5])], Refuted),
+    ],
+    ids=["the same", "as a tensor", "moved out of the program", "the exported one", "another tensor"],
+)
+def test_a_number_that_the_script_passes(later, raised):
+    old, new = ([Sample([PIXELS, 0.5]), Sample([PIXELS, *it])] for it in ([0.1], later))
+    with pytest.raises(raised, match=r"with 0\.1 as input 1") if raised else contextlib.nullcontext():
+        keeps_the_numbers(SimpleNamespace(noun="script"), old, new)

@@ -44,6 +44,7 @@ def behaviour_of(
     for name, weight in model.module.named_parameters():
         norm = float(torch.linalg.vector_norm(weight.detach().double()))
         found.parameters[name] = Parameter(tuple(weight.shape), _digest(weight), norm)
+    found.buffer_shapes = {name: tuple(it.shape) for name, it in model.module.named_buffers()}
     with tracer.tracing() as found.arcs:
         found.training = [_train_once(start(), each) for each in inputs]
         yield found

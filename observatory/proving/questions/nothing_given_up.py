@@ -16,7 +16,7 @@ from observatory.proving.pairs import Pair
 from observatory.proving.probes import Variations
 from observatory.proving.rulings import Counterexample
 from observatory.proving.sizes import other_sizes, refusal_of
-from observatory.proving.users_data import keeps_the_calibration, keeps_the_data
+from observatory.proving.users_data import keeps_the_calibration, keeps_the_data, keeps_the_numbers
 from observatory.schema.words import counted, listed
 
 _SECONDS = 60.0
@@ -157,6 +157,7 @@ def _keeps_the_calls(hearing: Hearing, old: ObservedProgram, new: ObservedProgra
             )
     if sum(map(_has_fractions, new.calls)) < sum(map(_has_fractions, old.calls)):
         raise Refuted(f"The {hearing.noun} now rounds its inputs to integers before it calls the program.")
+    keeps_the_numbers(hearing, old.calls, new.calls)
     if old.calls and new.calls and all(pair.keeps_the_order for pair in hearing.pairs):
         keeps_the_data(hearing, old.calls[0], new.calls[0])
 

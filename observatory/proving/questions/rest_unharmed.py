@@ -7,11 +7,10 @@ import math
 from observatory.proving.differences import ANOTHER_KERNEL, difference_between, is_float
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
 from observatory.proving.observations import Behaviour
+from observatory.proving.own_weights import leaves_the_weights_alone, same_weights
 from observatory.proving.pairs import Pair
 from observatory.proving.probes import Probe, Reach
 from observatory.proving.training import are_finite, same_training
-from observatory.schema.gaps import FLOAT32
-from observatory.schema.words import listed
 
 _MOST_INPUTS, _INPUTS_OF_A_LARGE_MODEL = 24, 4
 _LARGE_MODEL = 2_000_000
@@ -22,7 +21,7 @@ _STEPS_AGREE = 1e-5
 
 def rest_unharmed(hearing: Hearing) -> str:
     _trains_as_it_did(hearing)
-    _leaves_the_weights_alone(hearing)
+    leaves_the_weights_alone(hearing)
     if not any(hearing.agreed.values()):
         if not hearing.check_passed:
             raise Unsettled("It can be asked only of models that agree.")
@@ -51,7 +50,7 @@ def _compared(hearing: Hearing, pair: Pair) -> Behaviour:
     hearing.new_arcs |= new.arcs
     same_training(hearing, pair, probes, old, new)
     _same_methods(hearing, pair, old, new)
-    _same_parameters(hearing, pair, old, new)
+    same_weights(hearing, pair, old, new)
     return old
 
 
@@ -72,20 +71,6 @@ def _trains_as_it_did(hearing: Hearing) -> None:
         if not math.isclose(*steps, rel_tol=_STEPS_AGREE) and not math.isnan(steps[0]):
             raise Refuted(
                 f"From step {number} on, the {hearing.noun}'s own training arrives at other weights."
-            )
-
-
-def _leaves_the_weights_alone(hearing: Hearing) -> None:
-    """An exported program shares its weights with the model, so a change to the one is a change to the other."""
-    old, new = hearing.before.seen, hearing.after.seen
-    for pair in hearing.pairs:
-        if pair.new.changed_later and not pair.old.changed_later and not new.training_steps:
-            changed = listed(pair.new.changed_later, 3)
-            why = f"After the export, the {hearing.noun} now changes {changed} in your own model."
-            if old.ended_well:
-                raise Refuted(why)
-            raise Unsettled(
-                f"{why} The unpatched {hearing.noun} ends too soon to tell whether it would have."
             )
 
 
@@ -113,33 +98,3 @@ def _same_methods(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) 
         for what, one, other in zip(subjects, was.outputs, now.outputs, strict=False):
             if found := difference_between(one, other, ANOTHER_KERNEL, precision=pair.precision):
                 raise Refuted(f"{what} {found.words}.")
-
-
-def _same_parameters(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) -> None:
-    def counterpart(name: str) -> str | None:
-        """A wrapper puts its own name before each, which no checkpoint of the user's model has."""
-        return next((it for it in new.parameters if it == name or it.endswith(f".{name}")), None)
-
-    kept = {name: counterpart(name) for name in old.parameters}
-    both = {name: (old.parameters[name], new.parameters[now]) for name, now in kept.items() if now}
-    rewritten = [
-        name
-        for name, (was, now) in both.items()
-        if was.shape == now.shape and not math.isclose(was.norm, now.norm, rel_tol=ANOTHER_KERNEL)
-    ]
-    if rewritten and pair.precision == FLOAT32:
-        raise Refuted(
-            f"The patch changes the values of {listed(rewritten, 3)} in your own model, so that training it or "
-            "loading a checkpoint would give another model. Make that change to a `copy.deepcopy` of it."
-        )
-    changes = {
-        "renamed or gone": [name for name in kept if name not in both],
-        "of another shape": [name for name, (was, now) in both.items() if was.shape != now.shape],
-        "new": [name for name in new.parameters if name not in kept.values()],
-    }
-    for change, names in changes.items():
-        if names:
-            verb = "is" if len(names) == 1 else "are"
-            hearing.charge(
-                f"{listed(names, 3)} {verb} {change}, so an old checkpoint will not load as it is."
-            )
