@@ -1,4 +1,4 @@
-"""Speed, memory and size, as ratios within one run. docs/performance.md has the method and the figures."""
+"""Measure speed, memory and size, as ratios within one run. docs/performance.md has the method and the figures."""
 
 import compileall
 import resource

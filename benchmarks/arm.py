@@ -1,4 +1,4 @@
-"""What it costs to check pretrained ResNet-18 in float16 on Arm, against making and running its program."""
+"""Measure what it costs to check pretrained ResNet-18 in float16 on Arm, against making and running its program."""
 
 import tempfile
 from pathlib import Path

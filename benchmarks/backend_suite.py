@@ -1,4 +1,4 @@
-"""An outside judge: ExecuTorch's own backend test suite, whose verdict on each test is set beside observatory's.
+"""Set observatory's verdicts beside an outside judge's, those of ExecuTorch's own backend test suite.
 
 python -m benchmarks.backend_suite [--minutes 15] [--only PATTERN] [--output FOLDER]
 """

@@ -1,4 +1,4 @@
-"""The CPU time that confinement adds to a worker, from a project folder of 100,000 files."""
+"""Measure the CPU time that confinement adds to a worker, from a project folder of 100,000 files."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""The CPU time from a failure to its proved patch, for each case that has one."""
+"""Measure the CPU time from a failure to its proved patch, for each case that has one."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""How fast the report draws a large graph in Chromium, and in how much memory.
+"""Measure how fast the report draws a large graph in Chromium, and in how much memory.
 
 The graphs are made up, so that their size can be chosen, but they go through a real archive and report.
 """

@@ -1,4 +1,4 @@
-"""The cost of `observatory inspect` on 100 MB of an app's own lines, with one failure in the middle."""
+"""Measure the cost of `observatory inspect` on 100 MB of an app's own lines, with one failure in the middle."""
 
 import os
 import subprocess

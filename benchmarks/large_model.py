@@ -1,4 +1,4 @@
-"""A model with 2 GB of weights and a wrong pass: is it checked, and what does that cost in memory?"""
+"""Measure whether a model with 2 GB of weights and a wrong pass is checked, and what that costs in memory."""
 
 import contextlib
 import json

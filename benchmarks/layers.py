@@ -1,4 +1,4 @@
-"""What the table of layers costs, as a share of the CPU time of the same run.
+"""Measure what the table of layers costs, as a share of the CPU time of the same run.
 
 Two runs differ by as much as the table may cost, so the lens's own calls are timed, with the workers that they start.
 """

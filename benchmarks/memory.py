@@ -1,4 +1,4 @@
-"""The peak memory of a whole process tree."""
+"""Measure the peak memory of a whole process tree."""
 
 import contextlib
 import threading

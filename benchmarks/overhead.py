@@ -1,4 +1,4 @@
-"""What recording a whole pipeline costs, beside a bare run and beside ETRecord with Inspector."""
+"""Measure what recording a whole pipeline costs, beside a bare run and beside ETRecord with Inspector."""
 
 import json
 import os

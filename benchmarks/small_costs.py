@@ -1,4 +1,4 @@
-"""The cost of storing a graph, and of one inference in a long loop."""
+"""Measure the cost of storing a graph, and of one inference in a long loop."""
 
 import tempfile
 import time

@@ -1,4 +1,7 @@
-"""The pipelines that are measured. Each runs in a process of its own: `python -m benchmarks.workloads NAME MODE`."""
+"""Define the pipelines that are measured.
+
+Each runs in a process of its own: `python -m benchmarks.workloads NAME MODE`.
+"""
 
 import contextlib
 import json

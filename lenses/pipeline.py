@@ -1,4 +1,4 @@
-"""Keeps the user's pipelines as values, for the lenses that run them again."""
+"""Keep the user's pipelines as values, for the lenses that run them again."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a user calls to record: `session`, `region`, `collect` and `observe_pass`."""
+"""These are what a user calls to record: `session`, `region`, `collect` and `observe_pass`."""
 
 from __future__ import annotations
 

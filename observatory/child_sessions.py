@@ -1,4 +1,4 @@
-"""How a child process comes to record a session of its own, in its parent's archive.
+"""Let a child process record a session of its own, in its parent's archive.
 
 A child that is started anew gets a ticket through its environment, and a fork is handed one. Either then waits: its
 session begins with its first call into torch.export, torchao or ExecuTorch, so a data loader's worker has none.

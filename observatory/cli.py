@@ -1,4 +1,4 @@
-"""The `observatory` command."""
+"""Read the arguments of the `observatory` command, and run its subcommand."""
 
 from __future__ import annotations
 

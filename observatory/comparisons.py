@@ -1,4 +1,4 @@
-"""Sessions side by side, as users hold them."""
+"""Set sessions side by side, in the object that users hold."""
 
 from __future__ import annotations
 

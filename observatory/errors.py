@@ -1,4 +1,4 @@
-"""The errors that observatory raises about its own input."""
+"""Define the errors that observatory raises about its own input."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`observatory.inspect`: a session that is made from files."""
+"""`observatory.inspect` makes a session from files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""All that a lens needs. docs/writing-a-lens.md is the guide."""
+"""This module has all that a lens needs. docs/writing-a-lens.md is the guide."""
 
 from observatory.analysis.diff import diff
 from observatory.archive.codec import structure

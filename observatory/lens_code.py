@@ -1,4 +1,4 @@
-"""Whether a lens's own code is running, whose calls no hook is to see."""
+"""Track whether a lens's own code is running, whose calls no hook is to see."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the built-in lenses take from the core beyond `observatory.lens`. It may change in any release."""
+"""The built-in lenses take these from the core, beyond `observatory.lens`. They may change in any release."""
 
 from observatory.analysis.comparison import metrics_of
 from observatory.analysis.failures import innermost, place_of

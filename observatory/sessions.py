@@ -1,4 +1,4 @@
-"""A session and an archive, as users hold them. A live session is read from its archive, like any other."""
+"""Define a session and an archive, as users hold them. A live session is read from its archive, like any other."""
 
 from __future__ import annotations
 

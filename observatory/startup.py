@@ -1,4 +1,4 @@
-"""Imported first of all, before observatory imports anything that a user's file might be named after."""
+"""This is imported first of all, before observatory imports anything that a user's file might be named after."""
 
 import os
 import sys

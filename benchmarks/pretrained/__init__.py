@@ -1,4 +1,4 @@
-"""What `fix` makes of a float pretrained model, beside ExecuTorch's own recipe for that kind of model."""
+"""Measure what `fix` makes of a float pretrained model, beside ExecuTorch's own recipe for that kind of model."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Inferences on a device, and every other adb command."""
+"""Record inferences on a device, and every other adb command."""
 
 from __future__ import annotations
 

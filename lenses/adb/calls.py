@@ -1,4 +1,4 @@
-"""One adb process of the user's, from start to finish."""
+"""Follow one adb process of the user's, from start to finish."""
 
 from __future__ import annotations
 

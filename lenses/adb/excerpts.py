@@ -1,4 +1,4 @@
-"""What is stored of the device's logs during a run. They have every app's lines, and most are private."""
+"""Decide what is stored of the device's logs during a run. They have every app's lines, and most are private."""
 
 from __future__ import annotations
 

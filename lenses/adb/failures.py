@@ -1,4 +1,4 @@
-"""Why a run failed, from its log and from what adb said."""
+"""Explain why a run failed, from its log and from what adb said."""
 
 from __future__ import annotations
 

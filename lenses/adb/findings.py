@@ -1,4 +1,4 @@
-"""What went wrong on a device, from its records."""
+"""Report what went wrong on a device, from its records."""
 
 from __future__ import annotations
 

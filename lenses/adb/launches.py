@@ -1,4 +1,4 @@
-"""One run of a model on a device, from just before its command starts until just after it ends."""
+"""Follow one run of a model on a device, from just before its command starts until just after it ends."""
 
 from __future__ import annotations
 

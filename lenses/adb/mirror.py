@@ -1,4 +1,4 @@
-"""What is known to be on one device: what was pushed there, and what its runs wrote."""
+"""Track what is known to be on one device: what was pushed there, and what its runs wrote."""
 
 from __future__ import annotations
 

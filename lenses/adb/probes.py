@@ -1,4 +1,4 @@
-"""Observatory's own questions to a device. They only read, and each has a time-out."""
+"""Ask observatory's own questions to a device. They only read, and each has a time-out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a pushed `.pte` takes, gives and was compiled for. It need not have been lowered in this session."""
+"""Read what a pushed `.pte` takes, gives and was compiled for. It need not have been lowered in this session."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A program that passes a child's output on unchanged, and reports a copy. `relay.py` starts it.
+"""Pass a child's output on unchanged, and report a copy. `relay.py` starts it.
 
 Its arguments are descriptors, three for each stream: source, target and report. It lives as long as something can
 write to a source, even if the script has ended. When the other end of a report is shut, it passes on what the source

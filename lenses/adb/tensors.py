@@ -1,4 +1,4 @@
-"""Raw files as tensors. The runners write bare memory; only the `.pte` says what it is."""
+"""Read raw files as tensors. The runners write bare memory; only the `.pte` says what it is."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Devices, their inferences and their transfers."""
+"""Show devices, their inferences and their transfers."""
 
 from __future__ import annotations
 

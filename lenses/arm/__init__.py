@@ -1,4 +1,4 @@
-"""Whether a program that is right on this machine is also right on a phone's CPU."""
+"""Check whether a program that is right on this machine is also right on a phone's CPU."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The inside of a check: run one method in PyTorch, on this machine and on Arm, and compare. It runs in a worker.
+"""Run one method in PyTorch, on this machine and on Arm, and compare the results. It runs in a worker.
 
 A small program is run whole. Emulation is too slow for a large one, so its layers are run alone, and their errors are
 put into PyTorch's run to see what they do to the output. Only if that is much is the whole program run as well.

@@ -1,4 +1,4 @@
-"""What the checks on Arm found, and what they left out."""
+"""Report what the checks on Arm found, and what they left out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The cure: export a copy of the model in which the guilty layers compute in float32."""
+"""Cure a loss on Arm by exporting a copy of the model in which the guilty layers compute in float32."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The checks on Arm as tables, and as figures."""
+"""Show the checks on Arm as tables, and as figures."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The record of a benchmark, and what it shows."""
+"""Define the record of a benchmark, and what it shows."""
 
 from __future__ import annotations
 

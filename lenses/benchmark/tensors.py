@@ -1,4 +1,7 @@
-"""A benchmark's inputs and outputs, as the bare bytes that the runners read and write. Files need no torch."""
+"""Write and read a benchmark's inputs and outputs, as the bare bytes that the runners read and write.
+
+Files need no torch.
+"""
 
 from __future__ import annotations
 

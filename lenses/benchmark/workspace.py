@@ -1,4 +1,4 @@
-"""A folder of the benchmark's own on the device, and the adb commands that work in it."""
+"""Keep a folder of the benchmark's own on the device, and run adb commands in it."""
 
 from __future__ import annotations
 

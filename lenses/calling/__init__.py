@@ -1,4 +1,4 @@
-"""A right program that is called in another way than it was exported for."""
+"""Find a right program that is called in another way than it was exported for."""
 
 from __future__ import annotations
 

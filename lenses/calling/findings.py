@@ -1,4 +1,4 @@
-"""A mistake in what the script does with a program's outputs, in words."""
+"""Put a mistake in what the script does with a program's outputs into words."""
 
 from __future__ import annotations
 

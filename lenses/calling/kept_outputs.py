@@ -1,4 +1,4 @@
-"""Outputs that the script keeps, though they are the method's own memory and the next call overwrites them."""
+"""Find outputs that the script keeps, though they are the method's own memory and the next call overwrites them."""
 
 from __future__ import annotations
 

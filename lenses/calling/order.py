@@ -1,4 +1,4 @@
-"""Whether a call gives its inputs in the order in which the program takes them."""
+"""Check whether a call gives its inputs in the order in which the program takes them."""
 
 from __future__ import annotations
 

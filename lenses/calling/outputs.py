@@ -1,4 +1,4 @@
-"""Whether what the script gets from a program is what it would get from the model."""
+"""Check whether what the script gets from a program is what it would get from the model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which of a call's outputs the script takes, read from the source around the call."""
+"""Read from the source around a call which of its outputs the script takes."""
 
 from __future__ import annotations
 

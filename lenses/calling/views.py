@@ -1,4 +1,4 @@
-"""How the script calls a method, against how it was exported."""
+"""Show how the script calls a method, against how it was exported."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a PyTorch model to an ExportedProgram."""
+"""Record each export of a PyTorch model to an ExportedProgram."""
 
 from __future__ import annotations
 

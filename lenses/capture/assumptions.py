@@ -1,4 +1,4 @@
-"""What an export assumed about its inputs. Of a dynamic size, a `.pte` checks only the upper bound."""
+"""Read what an export assumed about its inputs. Of a dynamic size, a `.pte` checks only the upper bound."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A quick look at whether a model's code writes to anything, which spares most models a run in the worker."""
+"""Check quickly whether a model's code writes to anything, which spares most models a run in the worker."""
 
 from __future__ import annotations
 

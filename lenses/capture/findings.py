@@ -1,4 +1,4 @@
-"""What an export got wrong, or lost without a word."""
+"""Report what an export got wrong, or lost without a word."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An export's inputs: which dimensions were asked to be dynamic, and which are."""
+"""Read which dimensions of an export's inputs were asked to be dynamic, and which are."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Each export's inputs and settings."""
+"""Show each export's inputs and settings."""
 
 from __future__ import annotations
 

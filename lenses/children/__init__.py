@@ -1,4 +1,4 @@
-"""Python child processes. Each records a session of its own, and its findings are also its parent's."""
+"""Follow Python child processes. Each records a session of its own, and its findings are also its parent's."""
 
 from __future__ import annotations
 

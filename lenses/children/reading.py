@@ -1,4 +1,4 @@
-"""What a session takes over from the sessions of its child processes."""
+"""Take over what the sessions of child processes have found."""
 
 from __future__ import annotations
 

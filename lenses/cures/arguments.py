@@ -1,4 +1,4 @@
-"""Edits that are drawn from the recorded calls' own arguments, so that an option added next year is tried too."""
+"""Offer edits that are drawn from the recorded calls' own arguments, so that an option added next year is tried too."""
 
 from __future__ import annotations
 

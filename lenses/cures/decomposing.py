@@ -1,4 +1,7 @@
-"""Edits in front of the lowering. A table for `run_decompositions` changes an operator, and not the model's code."""
+"""Offer edits in front of the lowering.
+
+A table for `run_decompositions` changes an operator, and not the model's code.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is known of a fault, by which the edits are put in order."""
+"""Gather what is known of a fault, by which the edits are put in order."""
 
 from __future__ import annotations
 

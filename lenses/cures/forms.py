@@ -1,4 +1,4 @@
-"""Edits for an argument that has the wrong form: a class for its instance, a program for its module, and so on."""
+"""Offer edits for an argument of the wrong form, such as a class in the place of its instance."""
 
 from __future__ import annotations
 

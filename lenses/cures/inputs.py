@@ -1,4 +1,4 @@
-"""Edits of what the model is given: the export's example, and the inputs of each call."""
+"""Offer edits of what the model is given: the export's example, and the inputs of each call."""
 
 from __future__ import annotations
 

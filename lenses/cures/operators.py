@@ -1,4 +1,4 @@
-"""Edits that go around a suspect operator: decompose it, or compute it in another dtype."""
+"""Offer edits that go around a suspect operator: decompose it, or compute it in another dtype."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Edits of the way that a model takes: its mode and dtype, calibration, the lowering route, and loading."""
+"""Offer edits of the way that a model takes: its mode and dtype, calibration, the lowering route, and loading."""
 
 from __future__ import annotations
 

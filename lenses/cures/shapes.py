@@ -1,4 +1,4 @@
-"""Edits of dynamic shapes: their bounds, the example that they are traced with, and whether there are any."""
+"""Offer edits of dynamic shapes: their bounds, the example that they are traced with, and whether there are any."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a finding looks like in a trial, and what would count as its cure."""
+"""Say what a finding looks like in a trial, and what would count as its cure."""
 
 from __future__ import annotations
 

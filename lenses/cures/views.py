@@ -1,4 +1,4 @@
-"""The trials that were made for a finding, and the proofs of their patches."""
+"""Show the trials that were made for a finding, and the proofs of their patches."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A trial's change, outcome and price, in words."""
+"""Put a trial's change, outcome and price into words."""
 
 from __future__ import annotations
 

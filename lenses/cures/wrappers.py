@@ -1,4 +1,7 @@
-"""Edits for a model that fails to export as it is called. Its code may be a library's, so a wrapper calls it anew."""
+"""Offer edits for a model that fails to export as it is called.
+
+Its code may be a library's, so a wrapper calls it anew.
+"""
 
 from __future__ import annotations
 

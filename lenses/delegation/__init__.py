@@ -1,4 +1,4 @@
-"""What went into a delegate, what stayed on the CPU, and why."""
+"""Record what went into a delegate, what stayed on the CPU, and why."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fallbacks that matter. A healthy transformer has many, so they are judged by their share of the work."""
+"""Report fallbacks that matter. A healthy transformer has many, so they are judged by their share of the work."""
 
 from __future__ import annotations
 

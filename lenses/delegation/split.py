@@ -1,4 +1,4 @@
-"""How a lowered method is split between delegates and the CPU."""
+"""Work out how a lowered method is split between delegates and the CPU."""
 
 from __future__ import annotations
 

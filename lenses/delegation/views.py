@@ -1,4 +1,4 @@
-"""Partitions and fallbacks, as tables and as an overlay."""
+"""Show partitions and fallbacks, as tables and as an overlay."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Programs, ETDumps and logs that were handed over as files."""
+"""Record programs, ETDumps and logs that were handed over as files."""
 
 from __future__ import annotations
 

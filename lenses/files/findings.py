@@ -1,4 +1,4 @@
-"""What is wrong in the files, each alone and set against the others."""
+"""Report what is wrong in the files, each alone and set against the others."""
 
 from __future__ import annotations
 

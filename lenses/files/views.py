@@ -1,4 +1,4 @@
-"""What the files show, beyond the program lens's and the profile lens's views of them."""
+"""Show the files, beyond what the program lens and the profile lens show of them."""
 
 from __future__ import annotations
 

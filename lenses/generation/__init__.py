@@ -1,4 +1,4 @@
-"""A language model's generations, whichever loop or runner made them."""
+"""Record a language model's generations, whichever loop or runner made them."""
 
 from __future__ import annotations
 

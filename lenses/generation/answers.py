@@ -1,4 +1,4 @@
-"""Which tokens a native runner chose. It tells only their text: piece by piece, all at once, or not at all."""
+"""Work out which tokens a native runner chose. It tells only their text: piece by piece, all at once, or not at all."""
 
 from __future__ import annotations
 

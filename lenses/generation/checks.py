@@ -1,4 +1,4 @@
-"""What is done in the worker for a generation that is over."""
+"""Check a generation in the worker, once it is over."""
 
 from __future__ import annotations
 

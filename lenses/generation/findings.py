@@ -1,4 +1,4 @@
-"""What is wrong with a generation, in the words of whoever wrote its loop or its `LlmConfig`."""
+"""Report what is wrong with a generation, in the words of whoever wrote its loop or its `LlmConfig`."""
 
 from __future__ import annotations
 

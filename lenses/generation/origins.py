@@ -1,4 +1,4 @@
-"""Experiments in the worker: where a departure comes from, and which buffers are read before they are written."""
+"""Find by experiment where a departure comes from, and which buffers are read before they are written."""
 
 from __future__ import annotations
 

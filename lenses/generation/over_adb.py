@@ -1,4 +1,4 @@
-"""The generations of a runner on a device, from its figures, its flags and the text that it printed."""
+"""Record the generations of a runner on a device, from its figures, its flags and the text that it printed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether each call's position goes on from the tokens before it.
+"""Check whether each call's position goes on from the tokens before it.
 
 A position may rightly go back: for a new prompt, after padding, to reuse a prefix, or when speculative tokens are
 refused. So a jump is a fault only with evidence that the caller meant to go on, chiefly that it feeds the very token

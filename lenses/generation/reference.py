@@ -1,4 +1,4 @@
-"""The worker's part: feed the float model the same tokens, and compare each step."""
+"""In the worker, feed the float model the same tokens, and compare each step."""
 
 from __future__ import annotations
 

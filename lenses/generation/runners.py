@@ -1,4 +1,4 @@
-"""ExecuTorch's native runners, and what each of their calls was given and gave."""
+"""Follow ExecuTorch's native runners, and note what each of their calls was given and gave."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The records of generations, their texts, and the comparisons that are put off until the cell ends."""
+"""Keep the records of generations, their texts, and the comparisons that are put off until the cell ends."""
 
 from __future__ import annotations
 

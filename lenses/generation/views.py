@@ -1,4 +1,4 @@
-"""Generations as views, scores and metrics."""
+"""Show generations as views, scores and metrics."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What lowers without complaint and is known to fail on a device."""
+"""Find what lowers without complaint and is known to fail on a device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The fp16 dilated convolution that hangs the HTP, and the split that avoids it."""
+"""Find the fp16 dilated convolution that hangs the HTP, and offer the split that avoids it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a hazard rule is made of."""
+"""Define what a hazard rule is made of."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One convolution as a sum over slices of its input channels."""
+"""Compute one convolution as a sum over slices of its input channels."""
 
 from __future__ import annotations
 

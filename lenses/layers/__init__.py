@@ -1,4 +1,4 @@
-"""One table of the model, in which the bytes add up to the file and the times to an inference."""
+"""Build one table of the model, in which the bytes add up to the file and the times to an inference."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What does not add up in a table of layers: bytes and time that the program need not cost."""
+"""Report what does not add up in a table of layers: bytes and time that the program need not cost."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Why weights of a quantized program are in float."""
+"""Explain why weights of a quantized program are in float."""
 
 from __future__ import annotations
 

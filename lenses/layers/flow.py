@@ -1,4 +1,4 @@
-"""Questions about a recorded graph: what feeds a node, what reads it, and what depends on no input."""
+"""Answer questions about a recorded graph: what feeds a node, what reads it, and what depends on no input."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One program's table while its session records: built from the `.pte`, and added to as figures arrive."""
+"""Build one program's table from the `.pte`, and add to it as figures arrive."""
 
 from __future__ import annotations
 

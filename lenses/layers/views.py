@@ -1,4 +1,4 @@
-"""The table of layers, and treemaps of its bytes and its time."""
+"""Show the table of layers, and treemaps of its bytes and its time."""
 
 from __future__ import annotations
 

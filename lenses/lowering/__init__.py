@@ -1,4 +1,4 @@
-"""From an ExportedProgram to a delegated edge program."""
+"""Record each lowering of an ExportedProgram to a delegated edge program."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Why a lowering failed. Where an operator was left behind, the cause is the backend's reason for that."""
+"""Explain why a lowering failed. Where an operator was left behind, the cause is the backend's reason for that."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Every operator of a failed lowering that the runtime has no kernel for. ExecuTorch stops at the first."""
+"""List every operator of a failed lowering that the runtime has no kernel for. ExecuTorch stops at the first."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A program that is a faithful copy of another model than the user's. No comparison of stages can show that."""
+"""Find a program that is a faithful copy of another model than the user's. No comparison of stages can show that."""
 
 from __future__ import annotations
 

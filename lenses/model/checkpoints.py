@@ -1,4 +1,4 @@
-"""Weights that a checkpoint holds under other keys than the model's, which `strict=False` passes over in silence."""
+"""Find weights that a checkpoint holds under other keys than the model's, and that `strict=False` passes over."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a program lacks of the user's model, in words."""
+"""Put what a program lacks of the user's model into words."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the user's model is given after its export, while the program that was made before goes on being called."""
+"""Notice what the user's model is given after its export, while the program from before is still called."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Values that a program seems to lack. They count only if the model gives another result with them."""
+"""Test values that a program seems to lack. They count only if the model gives another result with them."""
 
 from __future__ import annotations
 

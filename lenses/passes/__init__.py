@@ -1,4 +1,4 @@
-"""Every graph pass, and the schedules that put them in order."""
+"""Record every graph pass, and the schedules that put them in order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A schedule that went wrong, and a pass that raised."""
+"""Report a schedule that went wrong, and a pass that raised."""
 
 from __future__ import annotations
 

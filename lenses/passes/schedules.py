@@ -1,4 +1,4 @@
-"""An order of passes that was solved from constraints."""
+"""Describe an order of passes that was solved from constraints."""
 
 from __future__ import annotations
 

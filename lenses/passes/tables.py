@@ -1,4 +1,4 @@
-"""The user's dependency table: what they call it, and the lines at which they replaced its entries."""
+"""Find what the user calls their dependency table, and the lines at which they replaced its entries."""
 
 from __future__ import annotations
 

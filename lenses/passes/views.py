@@ -1,4 +1,4 @@
-"""The order in which passes ran, and what each did."""
+"""Show the order in which passes ran, and what each did."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A search's result as the fix that users get."""
+"""Present a search's result as the fix that users get."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One way to build the model, made of a recipe for the whole of it and a setting of the user's quantizer."""
+"""Describe one way to build the model, made of a recipe for the whole of it and a setting of the user's quantizer."""
 
 from __future__ import annotations
 

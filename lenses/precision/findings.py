@@ -1,4 +1,4 @@
-"""What a search came to."""
+"""Report what a search came to."""
 
 from __future__ import annotations
 

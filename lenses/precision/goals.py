@@ -1,4 +1,4 @@
-"""What is to be reached, and how outputs are scored against that."""
+"""Define what is to be reached, and how outputs are scored against that."""
 
 from __future__ import annotations
 

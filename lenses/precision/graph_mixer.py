@@ -1,4 +1,4 @@
-"""Mixed precision for PT2E: each operator is run in the converted graph of its own level."""
+"""Mix precisions for PT2E, by running each operator in the converted graph of its own level."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The quantization that a search is about, and the mixer and the knobs that suit it."""
+"""Find the quantization that a search is about, and the mixer and the knobs that suit it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Mixed precision for `quantize_`: each module is taken from the model of its own level."""
+"""Mix precisions for `quantize_`, by taking each module from the model of its own level."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Changes to the whole model that make its program smaller or faster, each as a few lines of the user's source."""
+"""Offer changes to the whole model that make its program smaller or faster, each as a few lines of source."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The recipes that cure what the table of layers finds, for a `fix` that was given no target."""
+"""Offer the recipes that cure what the table of layers finds, for a `fix` that was given no target."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What can be set in a call of torchao's `quantize_`."""
+"""List what can be set in a call of torchao's `quantize_`."""
 
 from __future__ import annotations
 

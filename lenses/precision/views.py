@@ -1,4 +1,4 @@
-"""The trade-off as charts and a table, and each setting's code and layers."""
+"""Show the trade-off as charts and a table, and each setting's code and layers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A search's outcome in words. Nothing here needs torch."""
+"""Put a search's outcome into words. Nothing here needs torch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a profile has to say beyond its tables."""
+"""Report what a profile has to say beyond its tables."""
 
 from __future__ import annotations
 

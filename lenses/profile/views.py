@@ -1,4 +1,4 @@
-"""Where a run's time goes."""
+"""Show where a run's time goes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a `.pte` is made of and what it needs."""
+"""Record what a `.pte` is made of and what it needs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a program has lost, or costs without need."""
+"""Report what a program has lost, or costs without need."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A program's sizes, needs and memory plan."""
+"""Show a program's sizes, needs and memory plan."""
 
 from __future__ import annotations
 

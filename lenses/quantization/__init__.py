@@ -1,4 +1,4 @@
-"""From a float graph to a quantized one."""
+"""Record each step from a float graph to a quantized one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ways in which quantization goes wrong, each with its fix.
+"""Report the ways in which quantization goes wrong, each with its fix.
 
 Some show in the observers alone. The others are the culprits that the accuracy lens found by replaying the model.
 """

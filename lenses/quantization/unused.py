@@ -1,4 +1,4 @@
-"""Quantization that was asked for, and is not in the program."""
+"""Find quantization that was asked for, and is not in the program."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Each tensor's quantization, and what stayed in float."""
+"""Show each tensor's quantization, and what stayed in float."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `quantize_` made of each weight, and why it left some in float."""
+"""Read what `quantize_` made of each weight, and why it left some in float."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a reduction starts from: the exported graphs, and the calls that show the fault."""
+"""Gather what a reduction starts from: the exported graphs, and the calls that show the fault."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A part of a model with all that it needs to run. Made in the worker, as it runs the model's operators."""
+"""Cut out a part of a model, with all that it needs to run. This happens in the worker, as it runs operators."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is done with each part of a model, to see whether it has the fault."""
+"""Try each part of a model, to see whether it has the fault."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A cut as the text of a module and its example. Trials run the same text that `repro.py` gets."""
+"""Write a cut as the text of a module and its example. Trials run the same text that `repro.py` gets."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The folder that a reduction leaves: the script, its summary, and a report to paste into an issue."""
+"""Write the folder that a reduction leaves: the script, its summary, and a report to paste into an issue."""
 
 from __future__ import annotations
 

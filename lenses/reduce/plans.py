@@ -1,4 +1,4 @@
-"""From a finding to the experiments that should show its fault again."""
+"""Plan the experiments that should show a finding's fault again."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the user did to their model after export, such that it can be done to a part of it."""
+"""Describe what the user did to their model after export, so that it can be done to a part of it."""
 
 from __future__ import annotations
 

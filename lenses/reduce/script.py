@@ -1,4 +1,4 @@
-"""The text of `repro.py`."""
+"""Write the text of `repro.py`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A graph's operators as statements of a script. Unlike the operators themselves, they can be pickled."""
+"""Write a graph's operators as statements of a script. Unlike the operators themselves, they can be pickled."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ways in which a bracket varies a cut, one thing at a time."""
+"""List the ways in which a bracket varies a cut, one thing at a time."""
 
 from __future__ import annotations
 

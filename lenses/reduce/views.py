@@ -1,4 +1,4 @@
-"""A reduction's trials and result, and a bracket's table."""
+"""Show a reduction's trials and result, and a bracket's table."""
 
 from __future__ import annotations
 

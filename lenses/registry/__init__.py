@@ -1,4 +1,4 @@
-"""QNN's registry of managers, which hands one manager to every compile spec with the same key."""
+"""Watch QNN's registry of managers, which hands one manager to every compile spec with the same key."""
 
 from __future__ import annotations
 

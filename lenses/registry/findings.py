@@ -1,4 +1,4 @@
-"""Compile options that were asked for and not used."""
+"""Report compile options that were asked for and not used."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keys, the managers under them, and who used each."""
+"""Show keys, the managers under them, and who used each."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Inferences on the host, through `executorch.runtime` or its pybindings."""
+"""Record inferences on the host, through `executorch.runtime` or its pybindings."""
 
 from __future__ import annotations
 

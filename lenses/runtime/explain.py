@@ -1,4 +1,4 @@
-"""Why a load or an inference failed, from the error code, the native log and the recorded program."""
+"""Explain why a load or an inference failed, from the error code, the native log and the recorded program."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Outputs that are wrong whatever the model was meant to compute: NaN, infinite, or the same for every input."""
+"""Notice outputs that are wrong whatever the model was meant to compute: NaN, infinite, or the same for every input."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the live runtime and its tensors can tell."""
+"""Ask the live runtime and its tensors what they can tell."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What an LLM exporter does to a model before it exports it."""
+"""Record what an LLM exporter does to a model before it exports it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The layers that quantization passed over, and what that costs in size."""
+"""Report the layers that quantization passed over, and what that costs in size."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a transform did to the live modules."""
+"""Work out what a transform did to the live modules."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which transform each setting of an exporter stands for."""
+"""Say which transform each setting of an exporter stands for."""
 
 from __future__ import annotations
 

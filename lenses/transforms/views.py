@@ -1,4 +1,4 @@
-"""What each source transform costs, and the layers that stay in float."""
+"""Show what each source transform costs, and the layers that stay in float."""
 
 from __future__ import annotations
 

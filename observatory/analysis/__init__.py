@@ -1,1 +1,1 @@
-"""From records to findings and comparisons. Everything here reads archives, and nothing imports torch."""
+"""Derive findings and comparisons from records. Everything here reads archives, and nothing imports torch."""

@@ -1,4 +1,4 @@
-"""What differs between sessions."""
+"""Work out what differs between sessions."""
 
 from __future__ import annotations
 

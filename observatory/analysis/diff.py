@@ -1,4 +1,4 @@
-"""Which node of one graph became which node of another. `frontend/src/graph/change/match.ts` is its twin."""
+"""Work out which node of one graph became which node of another. `frontend/src/graph/change/match.ts` is its twin."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a run ended, where it did not end by itself: a crash, a signal, Ctrl-C or a full disk."""
+"""Say how a run ended, where it did not end by itself: a crash, a signal, Ctrl-C or a full disk."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where in a failed call, and where in the model, an exception began."""
+"""Find where in a failed call, and where in the model, an exception began."""
 
 from __future__ import annotations
 

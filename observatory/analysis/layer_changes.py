@@ -1,4 +1,4 @@
-"""The rows in which two tables of layers differ."""
+"""Find the rows in which two tables of layers differ."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One line of a log: who wrote it, and how serious it is."""
+"""Read who wrote a line of a log, and how serious it is."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the core itself has to report: a lens that failed, a crash, and a failure that no lens explains."""
+"""Report what falls to the core: a lens that failed, a crash, and a failure that no lens explains."""
 
 from __future__ import annotations
 

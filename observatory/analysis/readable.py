@@ -1,4 +1,4 @@
-"""What the analysis reads of a session and asks of its lenses. `observatory.Session` and `Lens` provide it."""
+"""Declare what the analysis reads of a session and asks of its lenses. `observatory.Session` and `Lens` provide it."""
 
 from __future__ import annotations
 

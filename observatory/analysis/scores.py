@@ -1,4 +1,4 @@
-"""The figures that sum up a session's newest model."""
+"""Gather the figures that sum up a session's newest model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Two sessions, stage against stage, and the place at which their graphs part."""
+"""Set two sessions stage against stage, and find the place at which their graphs part."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a session's silence does not vouch for."""
+"""List what a session's silence does not vouch for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Values as stored text, and text as compressed blobs."""
+"""Store values as stored text, and text as compressed blobs."""
 
 from __future__ import annotations
 

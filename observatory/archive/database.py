@@ -1,4 +1,4 @@
-"""The SQLite file under an archive: how it is opened, written and refused."""
+"""Open, write or refuse the SQLite file under an archive."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turns what earlier releases stored into what today's stores, as it is read. The file itself is never changed.
+"""Turn what earlier releases stored into what today's stores, as it is read. The file itself is never changed.
 
 No other reader knows of an earlier form. A field that was merely added needs only a default in its dataclass.
 """

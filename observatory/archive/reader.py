@@ -1,4 +1,4 @@
-"""Reads one session of an archive, which may still be growing."""
+"""Read one session of an archive, which may still be growing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a session holds, as it is read back: records, their failures, and the regions around them."""
+"""Define what a session holds, as it is read back: records, their failures, and the regions around them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rows that pass between the archive and the rest of observatory."""
+"""Define the rows that pass between the archive and the rest of observatory."""
 
 from __future__ import annotations
 

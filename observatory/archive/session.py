@@ -1,4 +1,4 @@
-"""One session's records, read from its archive."""
+"""Read one session's records from its archive."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the bodies of rows must look like, so that nothing further on has to doubt them."""
+"""Check what the bodies of rows must look like, so that nothing further on has to doubt them."""
 
 from __future__ import annotations
 

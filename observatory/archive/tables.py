@@ -1,4 +1,4 @@
-"""An archive's tables, and the checks that their rows are as a writer leaves them."""
+"""Define an archive's tables, and check that their rows are as a writer leaves them."""
 
 from __future__ import annotations
 

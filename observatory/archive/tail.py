@@ -1,4 +1,4 @@
-"""The newest records of a long loop or a long lowering, in a file beside the archive.
+"""Keep the newest records of a long loop or a long lowering, in a file beside the archive.
 
 A commit takes longer than a small model's inference, or than most passes. An append does not, and the kernel keeps it
 just as well when the process dies. The records move to the archive in batches, and whoever opens it takes in the rest.

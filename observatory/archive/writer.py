@@ -1,4 +1,4 @@
-"""Adds one session to an archive, as it happens."""
+"""Add one session to an archive, as it happens."""
 
 from __future__ import annotations
 

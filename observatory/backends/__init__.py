@@ -1,1 +1,1 @@
-"""What is known of each backend."""
+"""Each module here says what is known of one backend."""

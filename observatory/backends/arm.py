@@ -1,4 +1,4 @@
-"""Arm's TOSA, which runs on its reference model, and the Ethos-U NPUs, which are compiled for through TOSA."""
+"""Describe Arm's TOSA, which runs on its reference model, and the Ethos-U NPUs, which are compiled for through TOSA."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Apple's Core ML. It lowers anywhere, and runs only on Apple's systems."""
+"""Describe Apple's Core ML. It lowers anywhere, and runs only on Apple's systems."""
 
 from __future__ import annotations
 

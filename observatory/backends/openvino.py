@@ -1,4 +1,4 @@
-"""Intel's OpenVINO. With its package installed, the host runtime runs it."""
+"""Describe Intel's OpenVINO. With its package installed, the host runtime runs it."""
 
 from __future__ import annotations
 

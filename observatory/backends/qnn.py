@@ -1,4 +1,4 @@
-"""Qualcomm's QNN, whose HTP computes float graphs in fp16."""
+"""Describe Qualcomm's QNN, whose HTP computes float graphs in fp16."""
 
 from __future__ import annotations
 

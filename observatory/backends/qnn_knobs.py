@@ -1,4 +1,4 @@
-"""What can be set in a `QnnQuantizer`. Float is no level: QNN refuses a float layer among quantized ones."""
+"""List what can be set in a `QnnQuantizer`. Float is no level: QNN refuses a float layer among quantized ones."""
 
 from __future__ import annotations
 

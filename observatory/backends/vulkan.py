@@ -1,4 +1,4 @@
-"""Vulkan, for mobile GPUs."""
+"""Describe Vulkan, the backend for mobile GPUs."""
 
 from __future__ import annotations
 

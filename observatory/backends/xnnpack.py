@@ -1,4 +1,4 @@
-"""XNNPACK, the library of fast CPU kernels."""
+"""Describe XNNPACK, the library of fast CPU kernels."""
 
 from __future__ import annotations
 

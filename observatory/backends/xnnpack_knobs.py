@@ -1,4 +1,4 @@
-"""What can be set in an `XNNPACKQuantizer`. XNNPACK has no 16-bit integers, but runs float layers as well."""
+"""List what can be set in an `XNNPACKQuantizer`. XNNPACK has no 16-bit integers, but runs float layers as well."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What each subcommand does. `observatory.cli` reads the command line."""
+"""These modules do the work of the subcommands. `observatory.cli` reads the command line."""

@@ -1,4 +1,4 @@
-"""`observatory benchmark`."""
+"""`observatory benchmark` times a program on a device."""
 
 from __future__ import annotations
 

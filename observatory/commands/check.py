@@ -1,4 +1,4 @@
-"""`observatory check`: the gate for CI."""
+"""`observatory check` is the gate for CI."""
 
 from __future__ import annotations
 

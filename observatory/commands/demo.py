@@ -1,4 +1,4 @@
-"""`observatory demo`: ResNet-18 through int8 quantization, XNNPACK and the runtime."""
+"""`observatory demo` takes ResNet-18 through int8 quantization, XNNPACK and the runtime."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`observatory doctor`: what works in this environment, and what does not."""
+"""`observatory doctor` says what works in this environment, and what does not."""
 
 from __future__ import annotations
 

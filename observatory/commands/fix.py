@@ -1,4 +1,4 @@
-"""`observatory fix`: run a script, search for a cure by trials, and have each cure's patch judged."""
+"""`observatory fix` runs a script, searches for a cure by trials, and has each cure's patch judged."""
 
 from __future__ import annotations
 

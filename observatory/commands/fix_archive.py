@@ -1,4 +1,4 @@
-"""The archive that `fix` leaves: each run that it searched in, with the script's output, the trials and the proofs."""
+"""Write the archive that `fix` leaves: each run that it searched in, with its output, trials and proofs."""
 
 from __future__ import annotations
 

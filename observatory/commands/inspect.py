@@ -1,4 +1,4 @@
-"""`observatory inspect`."""
+"""`observatory inspect` explains programs, ETDumps and logs that came as files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The user's script as a project that `fix` and `prove` can run again and again, with no effect on anything."""
+"""Treat the user's script as a project that `fix` and `prove` can run again and again, with no effect on anything."""
 
 from __future__ import annotations
 

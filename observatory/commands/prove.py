@@ -1,4 +1,4 @@
-"""`observatory prove`: judge a change of the user's, without touching anything of theirs."""
+"""`observatory prove` judges a change of the user's, without touching anything of theirs."""
 
 from __future__ import annotations
 

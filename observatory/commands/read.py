@@ -1,4 +1,4 @@
-"""The commands that only read archives: `show`, `report`, `compare` and `trace`."""
+"""`show`, `report`, `compare` and `trace` are the commands that only read archives."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`observatory reduce`."""
+"""`observatory reduce` shrinks a fault to a small script."""
 
 from __future__ import annotations
 

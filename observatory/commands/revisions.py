@@ -1,4 +1,4 @@
-"""The two revisions that `prove` sets against each other: from a diff, or from git."""
+"""Read the two revisions that `prove` sets against each other, from a diff or from git."""
 
 from __future__ import annotations
 

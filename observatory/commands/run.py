@@ -1,4 +1,4 @@
-"""`observatory run`."""
+"""`observatory run` runs a script as Python would, and says what is wrong."""
 
 from __future__ import annotations
 

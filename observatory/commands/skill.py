@@ -1,4 +1,4 @@
-"""`observatory skill`."""
+"""`observatory skill` gives a coding assistant its instructions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The one sandbox in which the user's code is run again. It guards against accidents, not against malice.
+"""This is the one sandbox in which the user's code is run again. It guards against accidents, not against malice.
 
 The kernel holds it. docs/confinement.md says what each kind of confinement allows.
 """

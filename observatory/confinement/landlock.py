@@ -1,4 +1,4 @@
-"""Confinement by denial on Linux: Landlock refuses writes, and seccomp covers the calls that Landlock lets through.
+"""Confine by denial on Linux: Landlock refuses writes, and seccomp covers the calls that Landlock lets through.
 
 It needs Linux 5.13, and no privilege.
 """

@@ -1,4 +1,4 @@
-"""Calls of Linux that Python's `os` lacks."""
+"""Make the calls of Linux that Python's `os` lacks."""
 
 from __future__ import annotations
 

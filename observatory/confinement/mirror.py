@@ -1,4 +1,4 @@
-"""A copy-on-write view of the file system, for where the kernel gives no overlay."""
+"""Keep a copy-on-write view of the file system, for where the kernel gives no overlay."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Confinement by Linux's namespaces: every mount is read-only, and overlays on top of them take the writes.
+"""Confine by Linux's namespaces: every mount is read-only, and overlays on top of them take the writes.
 
 It needs Linux 5.12, and either root or unprivileged user namespaces.
 """

@@ -1,4 +1,4 @@
-"""Confinement by denial on macOS, with the call that `sandbox-exec -p` makes. It has not been tried on a Mac."""
+"""Confine by denial on macOS, with the call that `sandbox-exec -p` makes. It has not been tried on a Mac."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Readers of what ExecuTorch writes: programs, ETDumps and logs. None imports torch."""
+"""Read what ExecuTorch writes: programs, ETDumps and logs. Nothing here imports torch."""

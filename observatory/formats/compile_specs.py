@@ -1,4 +1,4 @@
-"""A compile spec's bytes as named options."""
+"""Read a compile spec's bytes as named options."""
 
 from __future__ import annotations
 

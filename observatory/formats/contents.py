@@ -1,4 +1,4 @@
-"""Which bytes of a `.pte` each instruction reads, down into the delegates whose format is known."""
+"""Work out which bytes of a `.pte` each instruction reads, down into the delegates whose format is known."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""ExecuTorch's scalar types, by their numbers in scalar_type.fbs."""
+"""Name ExecuTorch's scalar types, by their numbers in scalar_type.fbs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""ExecuTorch's runtime error codes, in plain words."""
+"""Explain ExecuTorch's runtime error codes, in plain words."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The timed events of an ETDump, and its intermediate values.
+"""Read the timed events of an ETDump, and its intermediate values.
 
 ExecuTorch's own reader goes through `flatc` and JSON and builds every run. This reads only those asked for.
 """

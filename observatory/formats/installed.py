@@ -1,4 +1,4 @@
-"""Files of the installed ExecuTorch, read without importing it."""
+"""Read files of the installed ExecuTorch, without importing it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which CMake option builds, and which library holds, each kernel and backend."""
+"""Say which CMake option builds, and which library holds, each kernel and backend."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The graphs of an ETRecord or a `.pt2`. Loading either can run code that is in it, so a worker does that."""
+"""Read the graphs of an ETRecord or a `.pt2`. Loading either can run code that is in it, so a worker does that."""
 
 from __future__ import annotations
 

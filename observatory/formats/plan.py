@@ -1,4 +1,4 @@
-"""One method of a `.pte`: its values, and its instructions as a graph with a memory plan."""
+"""Read one method of a `.pte`: its values, and its instructions as a graph with a memory plan."""
 
 from __future__ import annotations
 

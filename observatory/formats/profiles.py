@@ -1,4 +1,4 @@
-"""Events as time by operator and by delegate call."""
+"""Sum up events as time by operator and by delegate call."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The graph inside an XNNPACK delegate: its steps, the dtypes that they compute in, and their weights."""
+"""Read the graph inside an XNNPACK delegate: its steps, the dtypes that they compute in, and their weights."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The magics, and what is said under each cell."""
+"""Provide the magics, and what is said under each cell."""

@@ -1,4 +1,4 @@
-"""The archives that earlier kernels left."""
+"""Find the archives that earlier kernels left."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`%load_ext observatory` and `%unload_ext observatory`."""
+"""Handle `%load_ext observatory` and `%unload_ext observatory`."""
 
 from __future__ import annotations
 

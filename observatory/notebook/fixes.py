@@ -1,4 +1,4 @@
-"""Proved fixes in a notebook."""
+"""Offer proved fixes in a notebook."""
 
 from __future__ import annotations
 

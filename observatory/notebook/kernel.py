@@ -1,4 +1,4 @@
-"""A notebook's sessions, and the line that sums up each cell."""
+"""Run a notebook's sessions, and write the line that sums up each cell."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`%observatory` and `%%observe`."""
+"""Define `%observatory` and `%%observe`."""
 
 from __future__ import annotations
 

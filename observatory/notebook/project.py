@@ -1,4 +1,4 @@
-"""A notebook's cells as a project, which a proof runs in a confined fork of the kernel."""
+"""Treat a notebook's cells as a project, which a proof runs in a confined fork of the kernel."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Proofs in a notebook: of a cure that was found, and of the cells that the user has edited since a fault."""
+"""Prove, in a notebook, a cure that was found or the cells that the user has edited since a fault."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The notebook as its kernel can know it: the newest text of each cell that has run, in the order of the page."""
+"""Keep the notebook as its kernel can know it: the newest text of each cell that has run, in the order of the page."""
 
 from __future__ import annotations
 

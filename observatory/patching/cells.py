@@ -1,4 +1,4 @@
-"""A notebook's cell as plain Python, and the way back to the cell as the user wrote it.
+"""Turn a notebook's cell into plain Python, and back into the cell as the user wrote it.
 
 IPython keeps a cell's text with each magic turned into a call on `get_ipython()`. The code that `%time` runs is a
 string in that call, so it is taken out to where it can be patched.

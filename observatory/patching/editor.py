@@ -1,4 +1,4 @@
-"""The one way in which Python source is changed: transforms are gathered for its nodes, and then made all at once."""
+"""All Python source is changed here: transforms are gathered for its nodes, and then made all at once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `session.fix()` returns."""
+"""Define what `session.fix()` returns."""
 
 from __future__ import annotations
 

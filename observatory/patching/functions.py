@@ -1,4 +1,4 @@
-"""One of the user's functions, with other statements for export. What PyTorch itself runs stays as it was."""
+"""Give one of the user's functions other statements for export. What PyTorch itself runs stays as it was."""
 
 from __future__ import annotations
 

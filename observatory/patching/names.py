@@ -1,4 +1,4 @@
-"""What a name in the user's source stands for, by Python's own rules of scope, across files and cells."""
+"""Resolve what a name in the user's source stands for, by Python's own rules of scope, across files and cells."""
 
 from __future__ import annotations
 

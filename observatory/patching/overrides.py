@@ -1,4 +1,4 @@
-"""Hydra's command line, on which `quantization.bits=4` overrules the files and `quantization=int4` chooses one."""
+"""Edit Hydra's command line, where `quantization.bits=4` overrules the files and `quantization=int4` picks one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A patch: what some files hold, and what they are to hold."""
+"""A patch is what some files hold, and what they are to hold."""
 
 from __future__ import annotations
 

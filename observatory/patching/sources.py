@@ -1,4 +1,4 @@
-"""The user's files and notebook cells, parsed."""
+"""Parse the user's files and notebook cells."""
 
 from __future__ import annotations
 

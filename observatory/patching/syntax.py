@@ -1,4 +1,4 @@
-"""Small changes to LibCST's trees that keep the layout around them."""
+"""Make small changes to LibCST's trees that keep the layout around them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ways by which a value may have come to an expression, read backwards from the user's source."""
+"""Read the user's source backwards, along the ways by which a value may have come to an expression."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The user's pipeline as a value that can be changed and run again."""
+"""Hold the user's pipeline as a value that can be changed and run again."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""What the rest of observatory asks of a backend. One that nobody has described is asked too."""
+"""Declare what the rest of observatory asks of a backend. One that nobody has described is asked too."""
 
 from __future__ import annotations
 

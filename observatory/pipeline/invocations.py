@@ -1,4 +1,4 @@
-"""Calls as values. The arguments of one may be the results of others, so a whole pipeline is one expression."""
+"""Hold calls as values. The arguments of one may be the results of others, so a whole pipeline is one expression."""
 
 from __future__ import annotations
 

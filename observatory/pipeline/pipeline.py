@@ -1,4 +1,4 @@
-"""What the user ran, as a value."""
+"""Hold what the user ran, as a value."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where in the user's source a call was made, exactly enough to rewrite it."""
+"""Note where in the user's source a call was made, exactly enough to rewrite it."""
 
 from __future__ import annotations
 

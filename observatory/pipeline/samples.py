@@ -1,4 +1,4 @@
-"""One call of a method, with its tensors."""
+"""A sample is one call of a method, with its tensors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which lines of a Python file a patch touches. Indentation counts only where it moves a line to another block."""
+"""Find which lines of a Python file a patch touches. Indentation counts only where it moves a line to another block."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a patch changes in Python source: its statements, its branches, and the checks that the code makes."""
+"""Read what a patch changes in Python source: its statements, its branches, and the checks that the code makes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The assertions that a source makes, and how strict each is."""
+"""Read the assertions that a source makes, and how strict each is."""
 
 from __future__ import annotations
 

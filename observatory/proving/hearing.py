@@ -1,4 +1,4 @@
-"""What the four questions share while one patch is judged."""
+"""Hold what the four questions share while one patch is judged."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What one run of the user's code tells the judge. It crosses between processes, and is never stored."""
+"""Define what one run of the user's code tells the judge. It crosses between processes, and is never stored."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Inputs on which two models are compared: the user's own, and seeded variations of them."""
+"""Make inputs on which two models are compared: the user's own, and seeded variations of them."""
 
 from __future__ import annotations
 

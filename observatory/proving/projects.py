@@ -1,4 +1,4 @@
-"""What a proof needs of the user's code, be it a script or a notebook's cells."""
+"""Declare what a proof needs of the user's code, be it a script or a notebook's cells."""
 
 from __future__ import annotations
 

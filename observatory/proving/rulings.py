@@ -1,4 +1,4 @@
-"""A judgement together with the input that decided it, which is the user's data and so is never stored."""
+"""A ruling is a judgement with the input that decided it, which is the user's data and so is never stored."""
 
 from __future__ import annotations
 

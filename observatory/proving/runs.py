@@ -1,4 +1,4 @@
-"""One revision of the user's code, run in a confined process that stays to answer questions."""
+"""Run one revision of the user's code in a confined process that stays to answer questions."""
 
 from __future__ import annotations
 

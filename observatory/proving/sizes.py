@@ -1,4 +1,4 @@
-"""The sizes that a method takes."""
+"""Describe the sizes that a method takes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The accuracy, size and time that the user asks for. In the search and in the proof they stand for a fault."""
+"""Hold the accuracy, size and time that the user asks for. In the search and in the proof they stand for a fault."""
 
 from __future__ import annotations
 

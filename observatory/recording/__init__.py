@@ -1,1 +1,1 @@
-"""Everything left of the archive. It meets torch's objects but never imports torch before the user has."""
+"""Record what the user's code does into the archive. This meets torch's objects, but never imports torch first."""

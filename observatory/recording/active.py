@@ -1,4 +1,4 @@
-"""Which session is recording. Where sessions are nested, the innermost is."""
+"""Track which session is recording. Where sessions are nested, the innermost is."""
 
 from __future__ import annotations
 

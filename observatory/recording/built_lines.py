@@ -1,4 +1,4 @@
-"""The lines that built the layers of an `nn.Sequential`. Only torch's code calls them, so a trace has no line.
+"""Find the lines that built the layers of an `nn.Sequential`. Only torch's code calls them, so a trace has no line.
 
 They are found in the source. A hook on the constructor would be exact, but strict export could not trace through it.
 """

@@ -1,4 +1,4 @@
-"""Which lenses there are, and their config."""
+"""Find the lenses, and check their config."""
 
 from __future__ import annotations
 

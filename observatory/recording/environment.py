@@ -1,4 +1,4 @@
-"""What a session says about the process that recorded it."""
+"""Describe the process that records a session."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The source around each warning and error, kept so that the archive alone is enough to write the fix."""
+"""Keep the source around each warning and error, so that the archive alone is enough to write the fix."""
 
 from __future__ import annotations
 

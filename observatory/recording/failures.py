@@ -1,4 +1,4 @@
-"""An exception as data, with the graph node that was being handled when it was raised."""
+"""Describe an exception as data, with the graph node that was being handled when it was raised."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Hooks: generators that run around a call which the core makes, so that no lens can change or swallow it."""
+"""A hook is a generator that runs around a call which the core makes, so that no lens can change or swallow it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The class that every lens extends."""
+"""Define the class that every lens extends."""
 
 from __future__ import annotations
 

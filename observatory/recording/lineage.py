@@ -1,4 +1,4 @@
-"""Which record made a live object, known without keeping that object alive."""
+"""Know which record made a live object, without keeping that object alive."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which method of a multi-method program is being lowered just now."""
+"""Track which method of a multi-method program is being lowered just now."""
 
 from __future__ import annotations
 

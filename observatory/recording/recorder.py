@@ -1,4 +1,4 @@
-"""The writing side of one session: it attaches the lenses and stores what they record."""
+"""The recorder of a session attaches the lenses and stores what they record."""
 
 from __future__ import annotations
 

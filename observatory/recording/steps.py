@@ -1,4 +1,4 @@
-"""A record while it is being written."""
+"""A step is a record while it is being written."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The inside of a worker: it cuts itself off from its parent, does its work, and sends back the results."""
+"""A worker cuts itself off from its parent, does its work, and sends back the results."""
 
 from __future__ import annotations
 

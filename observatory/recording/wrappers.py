@@ -1,4 +1,4 @@
-"""A hooked function that can be copied and pickled like the plain one, which wrapt's own cannot."""
+"""Wrap a hooked function so that it can be copied and pickled like the plain one, which wrapt's own wrapper cannot."""
 
 from __future__ import annotations
 

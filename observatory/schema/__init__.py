@@ -1,1 +1,1 @@
-"""Plain data: each record kind with its dataclass, graphs, findings and views. Any lens may read these."""
+"""Define plain data: each record kind with its dataclass, graphs, findings and views. Any lens may read these."""

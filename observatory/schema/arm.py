@@ -1,4 +1,4 @@
-"""The record of one method's check on Arm."""
+"""Define the record of one method's check on Arm."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The record of what a script does with a program's inputs and outputs."""
+"""Define the record of what a script does with a program's inputs and outputs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The records that a session keeps of its child processes."""
+"""Define the records that a session keeps of its child processes."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The record of the trials that were made for one finding."""
+"""Define the record of the trials that were made for one finding."""
 
 from __future__ import annotations
 

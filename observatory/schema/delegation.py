@@ -1,4 +1,4 @@
-"""The records of a partitioner's choices and of a delegate's compilation."""
+"""Define the records of a partitioner's choices and of a delegate's compilation."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the adb lens stores."""
+"""Define what the adb lens stores."""
 
 from __future__ import annotations
 

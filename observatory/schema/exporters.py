@@ -1,4 +1,4 @@
-"""Advice for users of an LLM exporter, who have its settings and never wrote a quantizer."""
+"""Word advice for users of an LLM exporter, who have its settings and never wrote a quantizer."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An exception as data, and the lines of code that it passed through."""
+"""Describe an exception as data, and the lines of code that it passed through."""
 
 from __future__ import annotations
 

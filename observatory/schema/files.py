@@ -1,4 +1,4 @@
-"""What the files lens stores."""
+"""Define what the files lens stores."""
 
 from __future__ import annotations
 

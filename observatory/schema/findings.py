@@ -1,4 +1,4 @@
-"""A diagnosis: what went wrong, where in the model, and what to do."""
+"""A finding says what went wrong, where in the model, and what to do."""
 
 from __future__ import annotations
 

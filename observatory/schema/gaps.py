@@ -1,4 +1,4 @@
-"""How far two sets of outputs are apart, and whether their precision explains that."""
+"""Say how far two sets of outputs are apart, and whether their precision explains that."""
 
 from __future__ import annotations
 

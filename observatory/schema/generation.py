@@ -1,4 +1,7 @@
-"""The record of one generation by a language model, of kind `generation`. Its steps are the records beneath it."""
+"""Define the record of one generation by a language model, of kind `generation`.
+
+Its steps are the records beneath it.
+"""
 
 from __future__ import annotations
 

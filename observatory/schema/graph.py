@@ -1,4 +1,4 @@
-"""A graph as plain data."""
+"""Describe a graph as plain data."""
 
 from __future__ import annotations
 

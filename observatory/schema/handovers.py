@@ -1,4 +1,4 @@
-"""Live objects that one lens hands to the others. They are never stored."""
+"""Define live objects that one lens hands to the others. They are never stored."""
 
 from __future__ import annotations
 

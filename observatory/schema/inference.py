@@ -1,4 +1,4 @@
-"""The record of one inference, on the host or on a device."""
+"""Define the record of one inference, on the host or on a device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What came of judging a patch. It holds words and figures, and none of the user's data."""
+"""Define what came of judging a patch. It holds words and figures, and none of the user's data."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The record of one method's accuracy from stage to stage, of kind `ladder`."""
+"""Define the record of one method's accuracy from stage to stage, of kind `ladder`."""
 
 from __future__ import annotations
 

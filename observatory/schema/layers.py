@@ -1,4 +1,4 @@
-"""The table of a program's layers, of kind `layers`. It is a child of the program's record."""
+"""Define the table of a program's layers, of kind `layers`. It is a child of the program's record."""
 
 from __future__ import annotations
 

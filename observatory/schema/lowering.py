@@ -1,4 +1,4 @@
-"""The record of a call that makes or transforms an edge program."""
+"""Define the record of a call that makes or transforms an edge program."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The figures by which a session is summed up, and by which two are compared."""
+"""Define the figures by which a session is summed up, and by which two are compared."""
 
 from __future__ import annotations
 

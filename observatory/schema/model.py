@@ -1,4 +1,4 @@
-"""The record of values that the user gave their model, and that its program did not get."""
+"""Define the record of values that the user gave their model, and that its program did not get."""
 
 from __future__ import annotations
 

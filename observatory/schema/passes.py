@@ -1,4 +1,4 @@
-"""The records of passes, and of the schedules that put them in order."""
+"""Define the records of passes, and of the schedules that put them in order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Live values as data that is safe to store: tensors become statistics, and nothing is pickled."""
+"""Turn live values into data that is safe to store: tensors become statistics, and nothing is pickled."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The record of a search for a quantization setting, and of each setting that it met."""
+"""Define the record of a search for a quantization setting, and of each setting that it met."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Recorded text that cannot steer a terminal."""
+"""Make recorded text unable to steer a terminal."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the profile lens stores."""
+"""Define what the profile lens stores."""
 
 from __future__ import annotations
 

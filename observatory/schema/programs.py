@@ -1,4 +1,4 @@
-"""The record of a `.pte`, of kind `program`, and how another lens finds it."""
+"""Define the record of a `.pte`, of kind `program`, and how another lens finds it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the quantization lens stores."""
+"""Define what the quantization lens stores."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the reduce lens stores and returns."""
+"""Define what the reduce lens stores and returns."""
 
 from __future__ import annotations
 

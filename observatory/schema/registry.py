@@ -1,4 +1,4 @@
-"""What the registry lens stores."""
+"""Define what the registry lens stores."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The record of one source transform of an LLM."""
+"""Define the record of one source transform of an LLM."""
 
 from __future__ import annotations
 

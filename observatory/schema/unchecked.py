@@ -1,4 +1,4 @@
-"""A sentence about something that was not checked, which knows the record that it is about."""
+"""Define a sentence about something that was not checked, which knows the record that it is about."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The kinds of view. A lens yields these, and needs no JavaScript. `frontend/src/protocol/views.ts` mirrors them."""
+"""Define the kinds of view.
+
+A lens yields these, and needs no JavaScript. `frontend/src/protocol/views.ts` mirrors them.
+"""
 
 from __future__ import annotations
 

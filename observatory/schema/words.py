@@ -1,4 +1,4 @@
-"""Figures as people say them."""
+"""Write figures as people say them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A rough count of each operator's work, in multiply-adds or elements touched."""
+"""Count roughly each operator's work, in multiply-adds or elements touched."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A phone's CPU without a phone: fetch ExecuTorch's Arm wheel, and build a runner on its libraries."""
+"""Fetch ExecuTorch's Arm wheel and build a runner on its libraries, to have a phone's CPU without a phone."""
 
 from __future__ import annotations
 

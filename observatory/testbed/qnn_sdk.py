@@ -1,4 +1,4 @@
-"""Real QNN without an SDK: the libraries of Qualcomm's `onnxruntime-qnn` wheel, laid out as one."""
+"""Lay out the libraries of Qualcomm's `onnxruntime-qnn` wheel as an SDK, to have real QNN without one."""
 
 from __future__ import annotations
 

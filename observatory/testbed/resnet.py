@@ -1,4 +1,4 @@
-"""ResNet-18 and a few photographs, without torchvision, which would pin the user's torch."""
+"""Load ResNet-18 and a few photographs, without torchvision, which would pin the user's torch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`qnn_executor_runner` for the simulated device: the same flags, files and log, on the HTP emulator."""
+"""Be `qnn_executor_runner` for the simulated device, with the same flags, files and log, on the HTP emulator."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A real model and real inputs. torch is imported only when one is asked for."""
+"""Provide a real model and real inputs. torch is imported only when one is asked for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A simulated Android device that Qualcomm's `SimpleADB`, or any script that calls `adb`, can use."""
+"""Simulate an Android device that Qualcomm's `SimpleADB`, or any script that calls `adb`, can use."""
 
 from __future__ import annotations
 

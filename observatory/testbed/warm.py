@@ -1,4 +1,4 @@
-"""The simulated device's warm process. It pays for torch's import once and forks for each run.
+"""This is the simulated device's warm process. It pays for torch's import once and forks for each run.
 
 It reads the names of runs from its standard input, and ends when that closes.
 """

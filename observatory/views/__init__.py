@@ -1,1 +1,1 @@
-"""The renderers of findings and views: widget, HTML, terminal and matplotlib. Everything here only reads."""
+"""Render findings and views for the widget, HTML, a terminal and matplotlib. Everything here only reads."""

@@ -1,4 +1,4 @@
-"""A fix in a notebook: its diff, and under that the buttons that put it into the cells."""
+"""Show a fix in a notebook: its diff, and under that the buttons that put it into the cells."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A session as it stood at an earlier moment, for an explorer that stays on what it was asked to show."""
+"""Read a session as it stood at an earlier moment, for an explorer that stays on what it was asked to show."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What stands behind a finding, as short blocks of plain text: source, figures and the backend's own words."""
+"""Write what stands behind a finding, as short blocks of plain text: source, figures and the backend's own words."""
 
 from __future__ import annotations
 

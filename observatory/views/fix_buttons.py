@@ -1,4 +1,4 @@
-"""The buttons that put a fix into a notebook's cells, and run those that must run again."""
+"""Provide the buttons that put a fix into a notebook's cells, and run those that must run again."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Views as pandas frames."""
+"""Render views as pandas frames."""
 
 from __future__ import annotations
 

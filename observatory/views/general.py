@@ -1,4 +1,4 @@
-"""The views that the core gives every session and record."""
+"""Make the views that the core gives every session and record."""
 
 from __future__ import annotations
 

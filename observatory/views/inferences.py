@@ -1,4 +1,4 @@
-"""The views that inferences share, whether they ran on the host or on a device."""
+"""Make the views that inferences share, whether they ran on the host or on a device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A patch's verdict, for a terminal, a notebook and a program."""
+"""Render a patch's verdict, for a terminal, a notebook and a program."""
 
 from __future__ import annotations
 

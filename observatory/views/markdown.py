@@ -1,4 +1,4 @@
-"""The evidence for a fault as Markdown: all that a colleague or a coding assistant needs to write the fix."""
+"""Write the evidence for a fault as Markdown: all that a colleague or a coding assistant needs to write the fix."""
 
 from __future__ import annotations
 

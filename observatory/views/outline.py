@@ -1,4 +1,4 @@
-"""A session's tree and findings, as the explorer first shows them."""
+"""Outline a session's tree and findings, as the explorer first shows them."""
 
 from __future__ import annotations
 

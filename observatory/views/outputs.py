@@ -1,4 +1,4 @@
-"""Where observatory's outputs go among those of the notebook cell that is running."""
+"""Decide where observatory's outputs go among those of the notebook cell that is running."""
 
 from __future__ import annotations
 

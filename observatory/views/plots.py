@@ -1,4 +1,4 @@
-"""Views as matplotlib figures. It uses the Figure API, so pyplot's state is never touched."""
+"""Draw views as matplotlib figures. It uses the Figure API, so pyplot's state is never touched."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The parts of findings, as every renderer lays them out."""
+"""Define the parts of findings, as every renderer lays them out."""
 
 from __future__ import annotations
 

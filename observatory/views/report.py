@@ -1,4 +1,4 @@
-"""The explorer as one HTML file."""
+"""Write the explorer as one HTML file."""
 
 from __future__ import annotations
 

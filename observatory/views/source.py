@@ -1,4 +1,4 @@
-"""Answers the explorer's requests, for the widget and the report alike. See `frontend/src/protocol/`."""
+"""Answer the explorer's requests, for the widget and the report alike. See `frontend/src/protocol/`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Observatory's own lines, which go to stderr so that stdout stays the user's."""
+"""Write observatory's own lines to stderr, so that stdout stays the user's."""
 
 import sys
 from collections.abc import Callable

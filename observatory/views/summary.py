@@ -1,4 +1,4 @@
-"""Findings and the tree as plain HTML, which stays readable in a saved notebook and on GitHub."""
+"""Render findings and the tree as plain HTML, which stays readable in a saved notebook and on GitHub."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sessions, findings and views in a terminal. Recorded text is never taken for markup."""
+"""Render sessions, findings and views in a terminal. Recorded text is never taken for markup."""
 
 from __future__ import annotations
 

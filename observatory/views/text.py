@@ -1,4 +1,4 @@
-"""A session as lines of text and as JSON."""
+"""Render a session as lines of text and as JSON."""
 
 from __future__ import annotations
 

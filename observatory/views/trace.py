@@ -1,4 +1,4 @@
-"""Sessions in the Trace Event format, which Perfetto and chrome://tracing open."""
+"""Write sessions in the Trace Event format, which Perfetto and chrome://tracing open."""
 
 from __future__ import annotations
 

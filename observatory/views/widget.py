@@ -1,4 +1,4 @@
-"""The explorer as an ipywidgets widget."""
+"""Provide the explorer as an ipywidgets widget."""
 
 from __future__ import annotations
 

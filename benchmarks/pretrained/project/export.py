@@ -1,4 +1,4 @@
-"""A first try: the float model on XNNPACK. This is what `fix` is given."""
+"""Lower the float model to XNNPACK, as a first try would. This is what `fix` is given."""
 
 import sys
 from pathlib import Path

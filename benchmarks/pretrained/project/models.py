@@ -1,4 +1,7 @@
-"""Pretrained models, each with 12 inputs. The export scripts see the first 8, and the last 4 judge what they made."""
+"""Load pretrained models, each with 12 inputs.
+
+The export scripts see the first 8, and the last 4 judge what they made.
+"""
 
 import torch
 

@@ -1,4 +1,7 @@
-"""The same with one of ExecuTorch's own recipes for XNNPACK. It also saves the inputs and outputs that judge both."""
+"""Lower the model with one of ExecuTorch's own recipes for XNNPACK.
+
+It also saves the inputs and outputs that judge both.
+"""
 
 import sys
 from pathlib import Path

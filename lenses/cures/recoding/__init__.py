@@ -1,4 +1,4 @@
-"""Edits of the model's own code, where export cannot follow it. None changes what PyTorch itself computes."""
+"""Offer edits of the model's own code, where export cannot follow it. None changes what PyTorch itself computes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sizes and positions that come from a tensor's values, with the range that lowering has to be told."""
+"""Tell the lowering the range of each size or position that comes from a tensor's values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An `if` on a tensor's values, with another form for export. PyTorch itself still runs the user's own."""
+"""Give an `if` on a tensor's values another form for export. PyTorch itself still runs the user's own."""
 
 from __future__ import annotations
 

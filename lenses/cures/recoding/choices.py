@@ -1,4 +1,4 @@
-"""`a if test else b` on a tensor's values, in a form that export can record.
+"""Rewrite `a if test else b` on a tensor's values, in a form that export can record.
 
 `torch.where` computes both ways, and broadcasts them. So it is taken only where the text shows that both have one
 shape, and that neither can fail or change a tensor. `torch.cond` runs only one way, and export refuses it where a

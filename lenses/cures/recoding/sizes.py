@@ -1,4 +1,4 @@
-"""Sizes that Python's `len` and `int` fix at the example's, written so that they follow the input."""
+"""Rewrite sizes that Python's `len` and `int` fix at the example's, so that they follow the input."""
 
 from __future__ import annotations
 

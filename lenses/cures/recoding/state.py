@@ -1,4 +1,4 @@
-"""State that a model keeps in plain attributes, moved into buffers in a copy that only export sees."""
+"""Move state that a model keeps in plain attributes into buffers, in a copy that only export sees."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Numbers and arrays that a model takes out of a tensor, kept as tensors for export."""
+"""Keep as tensors, for export, the numbers and arrays that a model takes out of a tensor."""
 
 from __future__ import annotations
 

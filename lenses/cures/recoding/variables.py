@@ -1,4 +1,4 @@
-"""What the text of a function tells of its variables. A wrong guess here makes a rewrite fail in its trial."""
+"""Read what the text of a function tells of its variables. A wrong guess here makes a rewrite fail in its trial."""
 
 from __future__ import annotations
 

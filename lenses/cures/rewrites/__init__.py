@@ -1,4 +1,4 @@
-"""Functions that a patch copies into the user's script. So each needs nothing but `torch` and the others.
+"""A patch copies these functions into the user's script. So each needs nothing but `torch` and the others.
 
 Most stand in for operators that have no decomposition, and no kernel or only a slow one. Each computes what PyTorch
 does, or else returns `NotImplemented`, which leaves that call of the operator as it is.

@@ -1,4 +1,4 @@
-"""Operators that accumulate along a dimension. Most of these take memory by the square of its size."""
+"""Rewrite operators that accumulate along a dimension. Most of these take memory by the square of its size."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Elementwise operators that PyTorch decomposes only into `prims`, for which no runtime has kernels."""
+"""Rewrite elementwise operators that PyTorch decomposes only into `prims`, for which no runtime has kernels."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Operators on integers. None goes through a float, which holds integers exactly only up to 2**24."""
+"""Rewrite operators on integers. None goes through a float, which holds integers exactly only up to 2**24."""
 
 import torch
 

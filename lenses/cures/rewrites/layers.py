@@ -1,4 +1,4 @@
-"""Layers, in terms of plainer ones."""
+"""Rewrite layers in terms of plainer ones."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Operators that put values in order."""
+"""Rewrite operators that put values in order."""
 
 import torch
 

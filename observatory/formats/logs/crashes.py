@@ -1,4 +1,4 @@
-"""The lines with which a shell, the C++ library, a debugger or Android's crash reporter tell of a crash."""
+"""Recognise the lines with which a shell, the C++ library, a debugger or Android's crash reporter tell of a crash."""
 
 from __future__ import annotations
 

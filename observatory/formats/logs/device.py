@@ -1,4 +1,4 @@
-"""What a log gives away of the device."""
+"""Read what a log gives away of the device."""
 
 from __future__ import annotations
 

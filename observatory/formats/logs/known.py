@@ -1,4 +1,4 @@
-"""The lines that name a cause, as a table. `tests/formats/known_lines.py` has a sample of each."""
+"""List the lines that name a cause, as a table. `tests/formats/known_lines.py` has a sample of each."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The known lines of the backends."""
+"""List the known lines of the backends."""
 
 from observatory.formats.logs import qnn_codes
 from observatory.formats.logs.known_line import LESS_MEMORY, SAME_VERSION, KnownLine

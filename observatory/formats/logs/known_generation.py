@@ -1,4 +1,4 @@
-"""The known lines of ExecuTorch's LLM runners, their kernels and their tokenizers."""
+"""List the known lines of ExecuTorch's LLM runners, their kernels and their tokenizers."""
 
 from observatory.formats.logs.known_line import KnownLine
 

@@ -1,4 +1,4 @@
-"""A row of the table of known lines."""
+"""Define a row of the table of known lines."""
 
 from __future__ import annotations
 

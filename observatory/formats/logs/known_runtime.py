@@ -1,4 +1,4 @@
-"""The known lines of ExecuTorch's runtime and kernels."""
+"""List the known lines of ExecuTorch's runtime and kernels."""
 
 from observatory.formats.logs.known_line import LESS_MEMORY, SAME_VERSION, KnownLine
 

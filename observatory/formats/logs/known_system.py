@@ -1,4 +1,4 @@
-"""The known lines of linkers, shells, allocators and Android."""
+"""List the known lines of linkers, shells, allocators and Android."""
 
 from observatory.formats.logs.known_line import LESS_MEMORY, KnownLine
 

@@ -1,4 +1,4 @@
-"""Which part of a log's line may be stored.
+"""Decide which part of a log's line may be stored.
 
 A log also holds prompts, replies, cookies and accounts, and masking them would always miss some. So nothing is kept
 unless it is known to be ExecuTorch's, a backend's, the loader's, the shell's or a crash's.

@@ -1,4 +1,4 @@
-"""QNN's error codes in plain words."""
+"""Explain QNN's error codes in plain words."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What one run's lines show: its errors, the one that holds the cause, and how it ended."""
+"""Read what one run's lines show: its errors, the one that holds the cause, and how it ended."""
 
 from __future__ import annotations
 

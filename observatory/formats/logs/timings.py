@@ -1,4 +1,4 @@
-"""The figures that ExecuTorch's runners print."""
+"""Read the figures that ExecuTorch's runners print."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Edits of a pipeline, and the code that makes the same change in the user's source."""
+"""Edit a pipeline, and describe the same change in the user's source."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""A change to the user's source, as data. `observatory.patching` makes it."""
+"""Describe a change to the user's source, as data. `observatory.patching` makes it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Edits: changes to a pipeline that can also be made in the user's source."""
+"""An edit is a change to a pipeline that can also be made in the user's source."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Another body for a function of the model. It holds only while a trial builds, so the reference keeps the old one."""
+"""Give a function of the model another body. It holds only while a trial builds, so the reference keeps the old one."""
 
 from __future__ import annotations
 

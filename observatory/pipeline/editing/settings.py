@@ -1,4 +1,4 @@
-"""The ways in which one quantization can be set, and the code for each."""
+"""List the ways in which one quantization can be set, and the code for each."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What counts as wrong. The ladder, a reduction and a proof all ask here, so they agree."""
+"""Decide what counts as wrong. The ladder, a reduction and a proof all ask here, so they agree."""
 
 from __future__ import annotations
 

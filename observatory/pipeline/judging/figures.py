@@ -1,4 +1,4 @@
-"""The figures of a program before and after a change, and those that got worse, for trials and proofs."""
+"""Give the figures of a program before and after a change, and those that got worse, for trials and proofs."""
 
 from __future__ import annotations
 

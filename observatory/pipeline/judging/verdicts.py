@@ -1,4 +1,4 @@
-"""What came of a trial."""
+"""Describe what came of a trial."""
 
 from __future__ import annotations
 

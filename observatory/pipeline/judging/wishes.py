@@ -1,4 +1,4 @@
-"""What the user asked of their program, which no cure may give up. A trial and a proof both ask here."""
+"""Read what the user asked of their program, which no cure may give up. A trial and a proof both ask here."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Copies of the user's models, graphs, tensors and calls, taken while their run goes on."""
+"""Copy the user's models, graphs, tensors and calls while their run goes on."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""A graph as a flat list of calls. It is quick to take, and no later pass can change it."""
+"""Copy a graph as a flat list of calls. It is quick to take, and no later pass can change it."""
 
 from __future__ import annotations
 

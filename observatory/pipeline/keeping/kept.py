@@ -1,4 +1,4 @@
-"""From a live session to the pipelines that it has kept."""
+"""Find the pipelines that a live session has kept."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A copy of the user's module that computes what the module did when it was taken."""
+"""Copy the user's module, so that the copy computes what the module did at that moment."""
 
 from __future__ import annotations
 

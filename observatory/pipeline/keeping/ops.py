@@ -1,4 +1,4 @@
-"""One entry of a `GraphCopy`: an input, a weight or a call."""
+"""Define one entry of a `GraphCopy`: an input, a weight or a call."""
 
 from __future__ import annotations
 

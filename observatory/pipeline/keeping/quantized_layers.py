@@ -1,4 +1,4 @@
-"""What `quantize_` found in each layer that it changed.
+"""Keep what `quantize_` found in each layer that it changed.
 
 What is exported later may be a wrapper around the model that was quantized, or only a part of it. So its float form
 is made layer by layer.

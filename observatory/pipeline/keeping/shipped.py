@@ -1,4 +1,4 @@
-"""The methods of a `.pte`, and which of their calls are kept."""
+"""Hold the methods of a `.pte`, and decide which of their calls are kept."""
 
 from __future__ import annotations
 

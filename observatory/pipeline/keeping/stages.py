@@ -1,4 +1,4 @@
-"""The model as each stage of the user's own run left it."""
+"""Hold the model as each stage of the user's own run left it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The user's own samples, labels and metric."""
+"""Hold the user's own samples, labels and metric."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a model's code reads from outside the model: class attributes, globals and closures."""
+"""Keep what a model's code reads from outside the model: class attributes, globals and closures."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Private copies of the user's tensors, so that later changes do not reach a replay."""
+"""Keep private copies of the user's tensors, so that later changes do not reach a replay."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The Arm cores on offer, and the folder in which `observatory.testbed.arm()` leaves what runs programs on them."""
+"""List the Arm cores on offer, and find the folder in which `observatory.testbed.arm()` leaves their runner."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The inside of one trial: build the pipeline, run it, and measure."""
+"""Inside one trial, build the pipeline, run it, and measure."""
 
 from __future__ import annotations
 

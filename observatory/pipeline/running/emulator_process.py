@@ -1,4 +1,4 @@
-"""The other end of `emulator.py`. It reads its task from a file, and leaves the answer there."""
+"""This is the other end of `emulator.py`. It reads its task from a file, and leaves the answer there."""
 
 from __future__ import annotations
 

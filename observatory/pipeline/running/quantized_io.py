@@ -1,4 +1,4 @@
-"""A program that takes and gives integers where its graphs have floats, as QNN's quantized inputs and outputs are."""
+"""Call a program that takes and gives integers where its graphs have floats, as a quantized one for QNN may."""
 
 from __future__ import annotations
 

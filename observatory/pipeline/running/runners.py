@@ -1,4 +1,4 @@
-"""The places where a built pipeline can be run, behind one interface."""
+"""Put the places where a built pipeline can be run behind one interface."""
 
 from __future__ import annotations
 

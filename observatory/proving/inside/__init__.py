@@ -1,1 +1,1 @@
-"""What runs inside the confined process of one version of the user's code."""
+"""These modules run inside the confined process of one version of the user's code."""

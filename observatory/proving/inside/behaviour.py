@@ -1,4 +1,4 @@
-"""What a model does in training, and what its other methods do. It belongs in a worker."""
+"""Observe what a model does in training, and what its other methods do. It belongs in a worker."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The models and programs that a run made, held in its process so that they can be run on other inputs."""
+"""Hold the models and programs that a run made in its process, so that they can be run on other inputs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A lens that only a proof's runs have. It holds on to what the judge will ask about."""
+"""Only a proof's runs have this lens. It holds on to what the judge will ask about."""
 
 from __future__ import annotations
 

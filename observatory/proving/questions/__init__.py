@@ -1,1 +1,1 @@
-"""The four questions of a proof, one in each module."""
+"""Each module here asks one of the four questions of a proof."""

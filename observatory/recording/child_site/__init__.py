@@ -1,1 +1,1 @@
-"""The folder that a child process gets on its `PYTHONPATH`, so that Python runs its `sitecustomize`."""
+"""A child process gets this folder on its `PYTHONPATH`, so that Python runs its `sitecustomize`."""

@@ -1,4 +1,4 @@
-"""Runs first in a Python child of a recorded process, hides itself, and waits for torch to be imported.
+"""This runs first in a Python child of a recorded process, hides itself, and waits for torch to be imported.
 
 The child may be any Python 3, with or without observatory, and most children never import torch. So this file
 imports nothing that Python has not loaded already, and its annotations are strings.

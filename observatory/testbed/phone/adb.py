@@ -1,4 +1,4 @@
-"""The `adb` stand-in. It opens no socket: the device is a folder."""
+"""Stand in for `adb`. It opens no socket: the device is a folder."""
 
 from __future__ import annotations
 

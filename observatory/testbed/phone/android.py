@@ -1,4 +1,4 @@
-"""Android's own tools, and the device end of the runner."""
+"""Simulate Android's own tools, and the device end of the runner."""
 
 from __future__ import annotations
 

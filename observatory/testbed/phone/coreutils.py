@@ -1,4 +1,4 @@
-"""The file and text commands that deployment scripts use."""
+"""Simulate the file and text commands that deployment scripts use."""
 
 from __future__ import annotations
 

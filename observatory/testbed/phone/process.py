@@ -1,4 +1,4 @@
-"""What one command on the device is given."""
+"""Hold what one command on the device is given."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The device's shell: a small interpreter, so that no device command ever reaches the host's shell.
+"""Interpret the device's shell commands, so that none ever reaches the host's shell.
 
 It knows `; && || | ( )`, quotes, variables, redirections and globs.
 """

@@ -1,4 +1,4 @@
-"""The scratch folder that is the whole of a simulated device, shared by its processes."""
+"""Keep the scratch folder that is the whole of a simulated device, shared by its processes."""
 
 from __future__ import annotations
 
