@@ -80,7 +80,7 @@ class Checker:
         self._deadline = time.monotonic() + self.seconds
         yield "running it in PyTorch"
         self._reference = ReferenceRun(self.method.graph, self.method.calls)
-        self.check.cores = [CoreResult(core.name, str(core)) for core in self.cores]
+        self.check.cores = [CoreResult(core.name, str(core), bool(core.emulated_as)) for core in self.cores]
         pairs = list(zip(self.cores, self.check.cores, strict=True))
         is_whole = self.whole or self._whole_seconds < _WHOLE_AT_ONCE_SECONDS or host_is_arm()
         self._on_host = self._gaps_on_host(may_build=is_whole)

@@ -86,7 +86,7 @@ def _worst_results(session: Session) -> Iterator[tuple[Record, ArmCheck, CoreRes
 
 def scores(session: Session) -> Iterator[Score]:
     for record, check, result, gap in _worst_results(session):
-        caveat = "estimated" if result.is_estimate else "emulated" if "emulated" in result.label else ""
+        caveat = "estimated" if result.is_estimate else "emulated" if result.is_emulated else ""
         detail = f"SQNR on {result.core}"
         yield Score("on Arm", _figure(gap), detail, record.id, check.method, result.is_wrong, caveat)
 

@@ -35,6 +35,7 @@ class CoreResult:
     core: str
     label: str
     """This names the core for the user, as in "an emulated Cortex-A76"."""
+    is_emulated: bool = True
     on_arm: Gap | None = None
     """This compares the output that suffers most on Arm with PyTorch's."""
     on_host: Gap | None = None
