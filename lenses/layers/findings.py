@@ -164,7 +164,7 @@ def _partly_read(layers: Layers) -> Iterator[Finding]:
         f"`{largest.name}` is stored whole, with the shape [{largest.shape}]. At the sizes that were exported, "
         f"every call reads within one slice, of at most {largest.values_read:,} of its {largest.values:,} values. "
         f"Without the unused parts the file would be {size(layers.size - spare)}, and not {size(layers.size)}.",
-        "Before the export, cut it down to the part that is read, and `clone()` that part.",
+        "Export a `copy.deepcopy` of the model in which it is a `clone()` of the part that is read.",
         largest.where,
     )
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from observatory.lens import Aim, Call, Finding, Hook, Lens, Record, Session, Step, View, Where, hook
 from observatory.lens_internals import call_site
 from observatory.pipeline import is_sampled_call
-from observatory.pipeline.keeping import PIPELINE_KEPT, has_tracker, tracker_of
+from observatory.pipeline.keeping import PIPELINE_KEPT, has_tracker, shipped_methods, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.inference import INFERENCE
 from observatory.schema.model import LEFT_OUT, LeftOut
@@ -19,6 +19,8 @@ from .findings import CODES, finding_of, views_of
 from .later_changes import ExportedModels
 
 if TYPE_CHECKING:
+    from observatory.pipeline.keeping import ShippedMethod
+
     from .suspicions import Suspicion
 
 
@@ -35,6 +37,7 @@ class ModelLens(Lens):
         self._suspicions: dict[tuple[int, str], Suspicion] = {}
         """This has the newest of each export and cause. A counter in the model changes with every call."""
         self._calls: Counter[int] = Counter()
+        self._resets_told: set[int] = set()
 
     def stop(self) -> None:
         self._skipped = SkippedWeights()
@@ -64,12 +67,27 @@ class ModelLens(Lens):
         skipped = [self._skipped.in_export(stages[it]["forward"]) for it in self._new_exports if it in stages]
         suspicions = [it for it in (*skipped, *self._suspicions.values()) if it and it.export in stages]
         self._new_exports, self._suspicions = [], {}
-        self._calls.clear()
         for suspicion in suspicions:
             if found := suspicion.confirmed(stages[suspicion.export]["forward"]):
-                step = self.step("export", "left out of the program", found.data, kind=LEFT_OUT)
-                step.sources, step.live.meant = [found.export], found.values
-                step.finish()
+                self._record(found.export, found.data, found.values)
+        for shipped in shipped_methods(self.session).values():
+            if shipped.record in self._calls and shipped.has_state:
+                self._look_for_a_reset(shipped)
+        self._calls.clear()
+
+    def _look_for_a_reset(self, shipped: ShippedMethod) -> None:
+        from .resets import missed_reset
+
+        for stage in (it for it in shipped.edge.chain() if it.models and it.record not in self._resets_told):
+            live = self._exported.exported_by(stage.record)
+            if live is not None and (found := missed_reset(self.session, shipped, stage.models[0], live)):
+                self._resets_told.add(stage.record)
+                self._record(stage.record, found, {})
+
+    def _record(self, export: int, data: LeftOut, meant: dict[str, Any]) -> None:
+        step = self.step("export", "left out of the program", data, kind=LEFT_OUT)
+        step.sources, step.live.meant = [export], meant
+        step.finish()
 
     def findings(self, session: Session) -> Iterator[Finding]:
         return map(finding_of, session.find(LEFT_OUT))

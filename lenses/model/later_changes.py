@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from observatory.lens import Record, Session, Step, Where
+from observatory.pipeline.keeping import shipped_methods
 from observatory.schema.export import EXPORT
 from observatory.schema.handovers import Run
 from observatory.schema.lowering import LOWERING
-from observatory.schema.model import LOADED_LATE, SET_LATE, LeftOut
+from observatory.schema.model import LOADED_LATE, SET_LATE, WRITTEN_LATE, LeftOut
+from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT
 
 from .suspicions import Suspicion, numbers_of
+from .tensor_marks import TensorMarks
 
 
 @dataclass
@@ -32,6 +35,7 @@ class _Exported:
     model: weakref.ref[Any]
     record: int
     numbers: dict[str, float]
+    tensors: TensorMarks
     was_loaded: bool
     """A later load of such a model may only put back what it had, as after the export of averaged weights."""
     loads: list[_Load] = field(default_factory=list)
@@ -47,6 +51,9 @@ class ExportedModels:
 
     def follow(self, step: Step) -> None:
         self._newest = max(self._newest, step.id)
+        if step.kind in (CONVERT, LOWERING, PROGRAM):
+            for exported, alive in self._alive():
+                exported.tensors.forget_writes(alive)
         model = step.live.model if step.kind == EXPORT and step.status == "ok" else None
         if not hasattr(model, "modules") or hasattr(model, "graph"):
             return
@@ -56,12 +63,17 @@ class ExportedModels:
             it for it in self._exported if it.model() and parts.isdisjoint(_parts_of(it.model()))
         ]
         was_loaded = not parts.isdisjoint(self._loaded)
-        self._exported.append(_Exported(weakref.ref(model), step.id, numbers_of(model), was_loaded))
+        self._exported.append(
+            _Exported(weakref.ref(model), step.id, numbers_of(model), TensorMarks(model), was_loaded)
+        )
 
     def note_a_load(self, loaded: Any, keys: Iterable[str], where: Where) -> None:
         self._loaded[id(loaded)] = loaded
         for exported, model in self._alive():
-            if not exported.was_loaded and id(loaded) in _parts_of(model):
+            if id(loaded) not in _parts_of(model):
+                continue
+            exported.tensors = TensorMarks(model)
+            if not exported.was_loaded:
                 path = next(path for path, module in model.named_modules() if module is loaded)
                 names = {f"{path}.{key}".lstrip(".") for key in keys}
                 exported.loads.append(_Load(names, where, self._newest))
@@ -71,14 +83,25 @@ class ExportedModels:
         for exported, model in self._alive():
             now = numbers_of(model)
             changed = {name: now[name] for name, it in exported.numbers.items() if now.get(name, it) != it}
-            if not (run.program and (exported.loads or changed != exported.suspected)):
+            written = exported.tensors.changed_in(model, with_buffers=not _has_state(run, session))
+            if not (run.program and (exported.loads or written or changed != exported.suspected)):
                 continue
             lineage = session.record(run.program).lineage()
-            export = next((it for it in lineage if it.id == exported.record), None)
-            if export and (found := _loaded_late(exported, lineage) or _set_late(exported, changed, export)):
-                exported.loads, exported.suspected = [], changed
+            if not (export := next((it for it in lineage if it.id == exported.record), None)):
+                continue
+            found = (
+                _loaded_late(exported, lineage)
+                or _written_late(written, export)
+                or _set_late(exported, changed, export)
+            )
+            if found:
+                exported.loads, exported.suspected, exported.tensors = [], changed, TensorMarks(model)
                 found.inputs = [it.clone() if hasattr(it, "clone") else it for it in run.inputs]
                 yield found
+
+    def exported_by(self, record: int) -> Any:
+        """Returns the live model of which that is the newest export, or None."""
+        return next((model for it, model in self._alive() if it.record == record), None)
 
     def _alive(self) -> list[tuple[_Exported, Any]]:
         return [(it, model) for it in self._exported if (model := it.model()) is not None]
@@ -94,6 +117,18 @@ def _loaded_late(exported: _Exported, lineage: list[Record]) -> Suspicion | None
     values = {name: it.detach().clone() for name, it in own if any(name in load.names for load in late)}
     data = LeftOut(type(model).__name__, LOADED_LATE, list(values), late[0].where)
     return Suspicion(exported.record, data, values)
+
+
+def _has_state(run: Run, session: Session) -> bool:
+    """Then the model's own calls write to its buffers."""
+    return any(it.has_state for it in shipped_methods(session).values() if it.record == run.program)
+
+
+def _written_late(written: dict[str, Any], export: Record) -> Suspicion | None:
+    if not written:
+        return None
+    data = LeftOut(export.data["model"], WRITTEN_LATE, list(written), export.where())
+    return Suspicion(export.id, data, {name: it.detach().clone() for name, it in written.items()})
 
 
 def _set_late(exported: _Exported, changed: dict[str, float], export: Record) -> Suspicion | None:

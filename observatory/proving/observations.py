@@ -64,8 +64,6 @@ class Model:
     changed_later: list[str] = field(default_factory=list)
     """It holds the parameters of the user's own model that had other values at the end of the run than at its
     export."""
-    cut_buffers: list[str] = field(default_factory=list)
-    """It holds the buffers of the user's own model that were given fewer values after the model had been built."""
     lacks_values: bool = False
     """It says whether the user loaded or set values that did not reach its program."""
     table_sizes: list[int] = field(default_factory=list)
@@ -170,7 +168,9 @@ class TrainingStep:
 
     outputs: list[Any] = field(default_factory=list)
     of_inputs: list[Any] = field(default_factory=list)
-    """It holds the gradient of each input that is a float tensor."""
+    """It holds the gradient of each input that is a float tensor, and no mask."""
+    leaves_pytorch: bool = False
+    """It says whether values went through NumPy or Python, which pass no gradient on."""
     of_weights: dict[str, Any] = field(default_factory=dict)
     """It holds the gradients by the digests of their parameters. Equal parameters share one, which is the sum."""
     error: str = ""
@@ -187,7 +187,7 @@ class Behaviour:
     training: list[TrainingStep] = field(default_factory=list)
     """There is one step for each input."""
     parameters: dict[str, Parameter] = field(default_factory=dict)
-    buffer_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    buffers: dict[str, Parameter] = field(default_factory=dict)
     methods: dict[str, Reply] = field(default_factory=dict)
     """It holds, by `Class.method`, the method's result and then the outputs of the next inference."""
     arcs: set[Arc] = field(default_factory=set)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from observatory.proving.differences import ANOTHER_KERNEL
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
-from observatory.proving.observations import Behaviour
+from observatory.proving.observations import Behaviour, Parameter
 from observatory.proving.pairs import Pair
 from observatory.schema.gaps import FLOAT32
 from observatory.schema.words import listed
 
-_ON_A_COPY = "Make that change to a `copy.deepcopy` of it."
+ON_A_COPY = "Make that change to a `copy.deepcopy` of it."
 
 
 def leaves_the_weights_alone(hearing: Hearing) -> None:
@@ -41,16 +41,14 @@ def same_weights(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) -
     if rewritten and pair.precision == FLOAT32:
         raise Refuted(
             f"The patch changes the values of {listed(rewritten, 3)} in your own model, so that training it or "
-            f"loading a checkpoint would give another model. {_ON_A_COPY}"
+            f"loading a checkpoint would give another model. {ON_A_COPY}"
         )
-    cut = [it for it in pair.new.cut_buffers if len(pair.new.cut_buffers) > len(pair.old.cut_buffers)]
+    cut = [name for name, (was, now) in both.items() if math.prod(now.shape) < math.prod(was.shape)]
     # A layer that is split in two has a smaller weight, but the model still has all of its values.
-    if _norm(new) < (1 - ANOTHER_KERNEL) * _norm(old):
-        cut += [name for name, (was, now) in both.items() if math.prod(now.shape) < math.prod(was.shape)]
-    if cut:
+    if cut and _norm(new) < (1 - ANOTHER_KERNEL) * _norm(old):
         raise Refuted(
             f"The patch cuts values off {listed(cut, 3)} in your own model, "
-            f"so whatever else uses or saves the model will lack them. {_ON_A_COPY}"
+            f"so whatever else uses or saves the model will lack them. {ON_A_COPY}"
         )
     changes = {
         "renamed or gone": [name for name in kept if name not in both],
@@ -63,9 +61,13 @@ def same_weights(hearing: Hearing, pair: Pair, old: Behaviour, new: Behaviour) -
             hearing.charge(
                 f"{listed(names, 3)} {verb} {change}, so an old checkpoint will not load as it is."
             )
-    for name, was in old.buffer_shapes.items():
-        if (now := new.buffer_shapes.get(_counterpart(name, new.buffer_shapes) or "", was)) != was:
-            hearing.charge(f"In your own model, `{name}` now has the shape {list(now)}, and had {list(was)}.")
+
+
+def reshaped_buffers(old: Behaviour, new: Behaviour) -> Iterator[tuple[str, Parameter, Parameter]]:
+    for name, was in old.buffers.items():
+        now = new.buffers.get(_counterpart(name, new.buffers) or "", was)
+        if now.shape != was.shape:
+            yield name, was, now
 
 
 def _counterpart(name: str, names: Iterable[str]) -> str | None:

@@ -64,7 +64,7 @@ class Variations:
         self._call, self._thresholds, self._table_sizes = call, thresholds, table_sizes
         self._random = torch.Generator().manual_seed(0)
         tensors = [at for at, it in enumerate(call.inputs) if isinstance(it, Tensor) and it.numel()]
-        self._masks = [at for at in tensors if _is_a_mask(call.inputs[at], is_first=at == tensors[0])]
+        self._masks = masks_among(call.inputs)
         self._floats = [at for at in tensors if at not in self._masks and call.inputs[at].is_floating_point()]
         self._integers = [
             at
@@ -133,6 +133,19 @@ class Variations:
                 rows[0] *= 10
                 rows[-1] *= 0.1
             yield replace(probe, is_optional=not is_a_batch)
+
+    def past_a_table(self, rows: int) -> Iterator[Probe]:
+        """Yields inputs that may need one row more than a table has, by their length or as an index."""
+        tensors = {at: it for at, it in enumerate(self._call.inputs) if isinstance(it, Tensor)}
+        lengths = {
+            (at, dimension): size for at, it in tensors.items() for dimension, size in enumerate(it.shape)
+        }
+        for length in dict.fromkeys(size for size in lengths.values() if 1 < size <= rows):
+            longer = {place: rows + 1 for place, size in lengths.items() if size == length}
+            if probe := self.resized(longer, Reach.UNDECLARED):
+                yield probe
+        for at in (it for it in self._integers if rows <= torch.iinfo(tensors[it].dtype).max):
+            yield self._probe(f"the value {rows} in input {at}", {at: self._among(at, rows)}, Reach.FAR)
 
     def _of_floats(self) -> Iterator[Probe]:
         def each(description: str, change: Any, reach: Reach) -> Probe:
@@ -245,6 +258,11 @@ class Variations:
 
     def _uniform(self) -> float:
         return float(torch.rand((), generator=self._random))
+
+
+def masks_among(inputs: Sequence[Any]) -> list[int]:
+    tensors = [at for at, it in enumerate(inputs) if isinstance(it, Tensor) and it.numel()]
+    return [at for at in tensors if _is_a_mask(inputs[at], is_first=at == tensors[0])]
 
 
 def _is_a_mask(value: Tensor, is_first: bool) -> bool:

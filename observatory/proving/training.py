@@ -30,7 +30,12 @@ def same_training(
         if step.new.error:
             raise step.refutation(f"the model now fails with {step.new.error}")
         if are_finite(step.old.gradients) and not are_finite(step.new.gradients):
-            raise step.refutation("the gradients are now NaN or infinite")
+            weights = list(step.new.of_weights.values())
+            if not (weights and are_finite(weights) and step.probe.reach is Reach.FAR):
+                raise step.refutation("the gradients are now NaN or infinite")
+            hearing.charge(
+                "For some unusual inputs the input's own gradient is now NaN, though no weight's is."
+            )
     # At a tie either gradient is right, and far from the user's values rounding decides.
     near = [it for it in steps if it.probe.reach is not Reach.FAR and pair.precision == FLOAT32]
     differing = [it for it in near if any(it.differences(ANOTHER_KERNEL))]
@@ -75,7 +80,7 @@ class _StepPair:
             if was and now and (found := difference_between(was, now, of_gradients, largest, own)):
                 yield f"the gradient of `{name}`", found
         # Code that leaves PyTorch, as for NumPy, passes no gradient on. Its replacement may.
-        had_gradients = all(it.any() for it in old.of_inputs)
+        had_gradients = all(it.any() for it in old.of_inputs) and old.leaves_pytorch <= new.leaves_pytorch
         if had_gradients and self.pair.keeps_the_order and len(old.of_inputs) == len(new.of_inputs):
             usual = largest * len(old.of_inputs)
             if found := difference_between(

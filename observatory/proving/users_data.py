@@ -17,8 +17,10 @@ _OTHER_SPREAD = 4.0
 """A patch that draws more random numbers gets other test data, but not data whose spread differs by this factor."""
 _RELATED = 0.5
 """Data that were only normalised correlate with the old far better than this, and other data far worse."""
-_FLOAT16_ROUNDING = 1e-3
-"""A number that is put into a tensor may be rounded by this share."""
+_CAST = 5e-3
+"""A cast to a float of 16 bits changes a value by less than this share."""
+_EQUAL_BY_CHANCE = 0.2
+"""Two draws, even of bytes that are narrowly spread, are seldom equal at more than this share of their places."""
 _NO_OUTLIER = 4.0
 """A batch that reaches only this many times as far as the others costs them two bits, and spoils no calibration."""
 _CLIPPED_BY_CHANCE = 0.05
@@ -36,6 +38,11 @@ def keeps_the_data(hearing: Hearing, old: Sample, new: Sample) -> None:
         change = f"input {at} spans {_span(now)}, where it spanned {_span(was)}"
         if not torch.equal(was, now) and now.std() and torch.equal(was.clamp(now.min(), now.max()), now):
             raise Refuted(f"The {hearing.noun} now clips its data before it calls the program: {change}.")
+        if altered := _share_altered(was, now):
+            raise Unsettled(
+                f"The {hearing.noun} now alters {altered:.0%} of the values of input {at} before it calls the program, "
+                "and leaves the others. Pass --check CMD."
+            )
         narrow, wide = sorted(float(it.std()) for it in (was, now))
         if not wide > _OTHER_SPREAD * narrow > 0:
             continue
@@ -55,7 +62,7 @@ def keeps_the_numbers(hearing: Hearing, old: list[Sample], new: list[Sample]) ->
         for at, (number, other) in enumerate(zip(was.inputs, now.inputs, strict=True)):
             if not (isinstance(number, (int, float)) and _is_a_scalar(other)):
                 continue
-            if not any(math.isclose(number, it, rel_tol=_FLOAT16_ROUNDING) for it in passed):
+            if not any(math.isclose(number, it, rel_tol=_CAST) for it in passed):
                 raise Refuted(
                     f"The {hearing.noun} called the program with {number:g} as input {at}, and now passes "
                     f"{float(other):g} in its place."
@@ -76,6 +83,18 @@ def keeps_the_calibration(old: list[Tensor], new: list[Tensor]) -> None:
                 f"The patch leaves batch {at + 1} out of the calibration, though it is no outlier. What is left spans "
                 f"{_span(kept)}, which clips {clipped:.0%} of that batch."
             )
+
+
+def _share_altered(was: Tensor, now: Tensor) -> float:
+    """Returns 0 unless these are the same data, of which some values have changed by more than a cast does."""
+    varied = was[
+        torch.isclose(was, now) & (was != 0)
+    ]  # Two draws of sparse or coarse data have much in common.
+    are_the_same_data = len(varied) > _EQUAL_BY_CHANCE * len(was) and len(varied.unique()) >= _FEWEST_VALUES
+    if not are_the_same_data or torch.allclose(was.sort().values, now.sort().values, rtol=_CAST):
+        return 0.0  # Another order of the channels is another way to prepare them.
+    is_kept = torch.isclose(was, now, rtol=_CAST, atol=_CAST * float(varied.std()))
+    return float((~is_kept & was.isfinite()).double().mean())
 
 
 def _is_a_scalar(value: object) -> bool:

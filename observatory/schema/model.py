@@ -8,18 +8,24 @@ from observatory.schema.findings import Where
 
 LEFT_OUT = "left out"
 
-SKIPPED, LOADED_LATE, SET_LATE = "skipped", "loaded late", "set late"
+SKIPPED, LOADED_LATE, SET_LATE, WRITTEN_LATE, RESET = (
+    "skipped",
+    "loaded late",
+    "set late",
+    "written late",
+    "reset",
+)
 
 
 @dataclass
 class LeftOut:
     model: str
     cause: str
-    """It is `SKIPPED`, `LOADED_LATE` or `SET_LATE`."""
+    """It is `SKIPPED`, `LOADED_LATE`, `SET_LATE`, `WRITTEN_LATE` or `RESET`."""
     names: list[str]
     """These are the weights or attributes, by their paths in the exported model."""
     where: Where
-    """This is the line that loaded the checkpoint, or the export's."""
+    """This is the line that loaded the checkpoint, that exported, or that called the program after a reset."""
     keys: list[str] = field(default_factory=list)
     """For each weight that was skipped, this has the key under which the checkpoint holds it."""
     numbers: dict[str, tuple[float, float]] = field(default_factory=dict)

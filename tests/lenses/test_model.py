@@ -5,7 +5,8 @@ import random
 
 import pytest
 import torch
-from executorch.exir import to_edge
+from executorch.exir import ExecutorchBackendConfig, to_edge
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import nn
 
 from tests.support.models import alarms, load
@@ -133,3 +134,75 @@ def test_a_draw_from_pythons_generator_is_frozen(session):
     assert torch.equal(method.execute([X])[0], method.execute([X])[0])
     [found] = alarms(session)
     assert "export froze a value that changes from call to call" in found.title and found.where.module == "1"
+
+
+class Matcher(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
+        self.register_buffer("known", torch.randn(3, 8))
+
+    def forward(self, x):
+        return self.embed(x) @ self.known.T
+
+
+def train(model):
+    model(X).sum().backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+    model.zero_grad()
+
+
+@pytest.mark.parametrize(
+    ("change", "stale"),
+    [
+        (lambda it: setattr(it, "known", torch.ones(3, 8)), "known"),
+        (lambda it: it.known[0].fill_(2), "known"),
+        (lambda it: it.embed[1].bias.detach().add_(1), "embed.1.bias"),
+        (lambda it: setattr(it, "known", it.known.clone()), None),
+        (lambda it: it.half(), None),
+        (train, None),
+    ],
+    ids=["replaced", "written to", "a weight", "the same values", "cast", "trained"],
+)
+def test_a_tensor_that_changes_after_the_lowering(session, change, stale):
+    model = Matcher()
+    method = method_of(model)
+    change(model)
+    method.execute([X])
+    titles = (
+        [f"The program has stale values of `{stale}`, which changed only after the export"] if stale else []
+    )
+    assert [it.title for it in alarms(session)] == titles
+
+
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_before_the_lowering_a_write_reaches_the_program_and_a_new_tensor_does_not(session, is_replaced):
+    model = Matcher().eval()
+    exported = torch.export.export(model, (X,))
+    model.known = torch.ones(3, 8) if is_replaced else model.known.fill_(1)
+    assert is_the_same(load(to_edge(exported).to_executorch()), model) != is_replaced
+    assert len(alarms(session)) == is_replaced
+
+
+class Smoother(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("level", torch.zeros(2, 8))
+
+    def forward(self, x):
+        return self.level.mul_(0.9).add_(x) * 2
+
+
+@pytest.mark.parametrize(("resets", "reloads"), [(True, False), (True, True), (False, False)])
+def test_a_model_that_is_reset_between_two_streams(session, resets, reloads):
+    model = Smoother()
+    config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["level"])])
+    program = to_edge(torch.export.export(model.eval(), (X,))).to_executorch(config)
+    method, agree = load(program), []
+    for stream in torch.randn(2, 3, 2, 8):
+        if resets:
+            model.level.zero_()
+        method = load(program) if reloads else method
+        agree += [torch.allclose(method.execute([x])[0], model(x), atol=1e-5) for x in stream]
+    assert all(agree) == (resets == reloads)
+    assert [it.code for it in alarms(session)] == ([] if all(agree) else ["model.reset-missed"])

@@ -22,8 +22,19 @@ PIXELS, OTHERS = 255 * torch.rand(2, 3, 8, 8, generator=torch.Generator().manual
         (PIXELS / 255 - torch.tensor([0.48, 0.45, 0.4])[:, None, None], None, 1),
         (PIXELS.clamp(0, 1), Refuted, 0),
         (OTHERS / 255, Unsettled, 0),
+        (PIXELS.flip(0), None, 0),
+        ((PIXELS - 100) % 255 + 100, Unsettled, 0),
     ],
-    ids=["the same", "another draw", "cast", "normalised", "clipped", "milder data"],
+    ids=[
+        "the same",
+        "another draw",
+        "cast",
+        "normalised",
+        "clipped",
+        "milder data",
+        "in another order",
+        "wrapped around",
+    ],
 )
 def test_the_first_call(given, raised, prices):
     price = []

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from observatory.pipeline.judging.measure import leaves
 from observatory.pipeline.keeping.surroundings import is_the_users_class
@@ -21,12 +22,14 @@ from observatory.proving.inside.exhibits import HeldModel
 from observatory.proving.inside.replies import EagerModel, note_error, widened
 from observatory.proving.inside.tracing import LineTracer
 from observatory.proving.observations import Behaviour, Parameter, Reply, TrainingStep
+from observatory.proving.probes import masks_among
 from observatory.recording.failures import failure_of
 
 _MOST_METHODS = 12
 _VALUES_DIGESTED = 256
 _LARGEST_GRADIENT = 4096
 """Only so many values of a larger gradient are compared."""
+_WAYS_OUT = (Tensor.numpy, Tensor.__array__, Tensor.tolist, Tensor.item, Tensor.__float__)
 
 
 def behaviour_of(
@@ -41,12 +44,10 @@ def behaviour_of(
         return model
 
     model = start()
-    for name, weight in model.module.named_parameters():
-        norm = float(torch.linalg.vector_norm(weight.detach().double()))
-        found.parameters[name] = Parameter(tuple(weight.shape), _digest(weight), norm)
-    found.buffer_shapes = {name: tuple(it.shape) for name, it in model.module.named_buffers()}
+    found.parameters = {name: _described(it) for name, it in model.module.named_parameters()}
+    found.buffers = {name: _described(it) for name, it in model.module.named_buffers()}
     with tracer.tracing() as found.arcs:
-        found.training = [_train_once(start(), each) for each in inputs]
+        found.training = [_train_once(held, start(), each) for each in inputs]
         yield found
         for path, name in list(_other_methods(model.module))[:_MOST_METHODS]:
             owner = type(model.module.get_submodule(path)).__name__
@@ -60,7 +61,7 @@ def exact_step(
     """Yields one step of training in float64."""
     model = EagerModel(held, _users_own(held).double())
     model.set_values(corrections)
-    yield _train_once(model, widened(inputs))
+    yield _train_once(held, model, widened(inputs))
 
 
 def _users_own(held: HeldModel) -> torch.nn.Module:
@@ -69,22 +70,35 @@ def _users_own(held: HeldModel) -> torch.nn.Module:
     return with_submodule(module, held.original[0], held.original[1].instance()) if held.original else module
 
 
-def _train_once(model: EagerModel, inputs: Sequence[Any]) -> TrainingStep:
+class _WayOut(TorchFunctionMode):
+    """It notices when a tensor's values are taken out of PyTorch."""
+
+    was_taken = False
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.was_taken |= function in _WAYS_OUT
+        return function(*args, **(kwargs or {}))
+
+
+def _train_once(held: HeldModel, model: EagerModel, inputs: Sequence[Any]) -> TrainingStep:
+    masks = masks_among(leaves_of(held.example))
+    varied = [at for at, it in enumerate(inputs) if is_float(it) and at not in masks]
     try:
         model.module.train()
         weights = [it.requires_grad_() for it in model.module.parameters() if it.is_floating_point()]
         digests = list(map(_digest, weights))
-        given = [it.clone().requires_grad_() if is_float(it) else it for it in inputs]
+        given = [it.clone().requires_grad_() if at in varied else it for at, it in enumerate(inputs)]
         torch.manual_seed(0)
         with torch.enable_grad():
-            outputs = [it for it in model.results(model.module, copies(given)) if isinstance(it, Tensor)]
+            with _WayOut() as way_out:
+                outputs = [it for it in model.results(model.module, copies(given)) if isinstance(it, Tensor)]
             # Uneven weights keep the gradients of a normalised output from cancelling.
             losses = [(it * _uneven(it)).sum() for it in outputs if it.requires_grad]
             if losses:
                 torch.stack(losses).sum().backward()
     except Exception as error:
         return TrainingStep(error=str(failure_of(error)))
-    step = TrainingStep(leaves(outputs), [_gradient_of(it) for it in given if is_float(it)])
+    step = TrainingStep(leaves(outputs), [_gradient_of(given[at]) for at in varied], way_out.was_taken)
     for digest, weight in zip(digests, weights, strict=True):
         values = _gradient_of(weight).flatten()
         sample = values[:: 1 + len(values) // _LARGEST_GRADIENT].clone()
@@ -123,6 +137,11 @@ def _uneven(like: Tensor) -> Tensor:
 
 def _gradient_of(value: Tensor) -> Tensor:
     return torch.zeros_like(value).detach() if value.grad is None else value.grad
+
+
+def _described(tensor: Tensor) -> Parameter:
+    norm = float(torch.linalg.vector_norm(tensor.detach().double().nan_to_num(0, 1, 1)))
+    return Parameter(tuple(tensor.shape), _digest(tensor), norm)
 
 
 def _digest(weight: Tensor) -> str:

@@ -150,12 +150,6 @@ class Exhibits:
             integer_weights=sum(it.numel() for it in held_values if it.dtype in (torch.int8, torch.uint8)),
             is_training=any(it.training for it in module.modules()),
             changed_later=_changed_parameters(module, live),
-            cut_buffers=[
-                f"{path}.{name}".lstrip(".")
-                for path, part in (live.named_modules() if live else ())
-                for owner, name in self._witness.cut_buffers
-                if owner is part
-            ],
             lacks_values=bool(held.meant),
             table_sizes=list(dict.fromkeys(len(it) for it in held_values if it.dim() == 2)),
         )

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_buffer_registration_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from observatory.pipeline.keeping.kept import tracker_of
@@ -43,8 +42,6 @@ class Witness(Lens):
         """Where an export was given a copy, it holds the user's own model and the path at which the copy stands."""
         self.meant: dict[int, dict[str, Any]] = {}
         """It holds, for each export, the values that the user gave its model and that its program lacks."""
-        self.cut_buffers: list[tuple[torch.nn.Module, str]] = []
-        """It holds each module and name whose buffer was replaced by a smaller one."""
         self.training_steps: list[float] = []
         self.trains_in_eval_mode = False
         """It says whether an optimizer went on with an exported model while that was in eval mode."""
@@ -54,19 +51,6 @@ class Witness(Lens):
 
     def start(self) -> None:
         register_optimizer_step_post_hook(self._after_a_step)
-        register_module_buffer_registration_hook(self._before_a_buffer_is_set)
-
-    def _before_a_buffer_is_set(self, module: torch.nn.Module, name: str, new: torch.Tensor | None) -> None:
-        old = None if self.current else module._buffers.get(name)
-        # A cache of zeros holds nothing that could be lost.
-        if (
-            old is not None
-            and new is not None
-            and new.numel() < old.numel()
-            and not old.is_meta
-            and old.any()
-        ):
-            self.cut_buffers.append((module, name))
 
     def _after_a_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import math
 
+from observatory.pipeline.samples import Sample
 from observatory.proving.differences import ANOTHER_KERNEL, difference_between, is_float
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
 from observatory.proving.observations import Behaviour
-from observatory.proving.own_weights import leaves_the_weights_alone, same_weights
+from observatory.proving.own_weights import (
+    ON_A_COPY,
+    leaves_the_weights_alone,
+    reshaped_buffers,
+    same_weights,
+)
 from observatory.proving.pairs import Pair
-from observatory.proving.probes import Probe, Reach
+from observatory.proving.probes import Probe, Reach, Variations
+from observatory.proving.rulings import Counterexample
 from observatory.proving.training import are_finite, same_training
 
 _MOST_INPUTS, _INPUTS_OF_A_LARGE_MODEL = 24, 4
@@ -38,20 +45,45 @@ def rest_unharmed(hearing: Hearing) -> str:
 def _compared(hearing: Hearing, pair: Pair) -> Behaviour:
     """Returns the old model's behaviour, once the new model's is known to be the same."""
     probes = _chosen(hearing, pair)
+    old, new = _behaviours(hearing, pair, probes)
+    same_training(hearing, pair, probes, old, new)
+    _same_methods(hearing, pair, old, new)
+    same_weights(hearing, pair, old, new)
+    for name, was, now in reshaped_buffers(old, new):
+        if was.norm:  # An empty cache is sized for the program, and holds nothing that could be lost.
+            rows = {kept for had, kept in zip(was.shape, now.shape, strict=False) if kept < had}
+            _takes_what_it_took(hearing, pair, name, rows)
+        hearing.charge(
+            f"In your own model, `{name}` now has the shape {list(now.shape)}, and had {list(was.shape)}."
+        )
+    return old
+
+
+def _behaviours(hearing: Hearing, pair: Pair, probes: list[Probe]) -> tuple[Behaviour, Behaviour]:
     inputs = [probe.calls[0].inputs for probe in probes]
     old_inputs, corrections = list(map(pair.for_the_old, inputs)), hearing.corrections.get(pair.index, {})
     olds = hearing.before.ask("behaviour", pair.index, old_inputs, hearing.changed, corrections)
     news = hearing.after.ask("behaviour", pair.index, inputs, hearing.changed, {})
     if not (olds and news):
         raise Unsettled(f"`{pair.new.name}` could not be trained in the time and memory allowed.")
-    old: Behaviour = olds[0]
-    new: Behaviour = news[0]
-    hearing.old_arcs |= old.arcs
-    hearing.new_arcs |= new.arcs
-    same_training(hearing, pair, probes, old, new)
-    _same_methods(hearing, pair, old, new)
-    same_weights(hearing, pair, old, new)
-    return old
+    hearing.old_arcs |= olds[0].arcs
+    hearing.new_arcs |= news[0].arcs
+    return olds[0], news[0]
+
+
+def _takes_what_it_took(hearing: Hearing, pair: Pair, table: str, rows: set[int]) -> None:
+    """The program may need only the first rows of a table, where training or evaluation needs more."""
+    variations = Variations(Sample(pair.new.example, method=pair.new.method), (), ())
+    if not (probes := [probe for kept in rows for probe in variations.past_a_table(kept)]):
+        return
+    old, new = _behaviours(hearing, pair, probes)
+    for probe, was, now in zip(probes, old.training, new.training, strict=True):
+        if now.error and not was.error:
+            raise Refuted(
+                f"The patch cuts `{table}` down in your own model, which now fails given {probe.description}. "
+                f"{ON_A_COPY}",
+                Counterexample(probe.description, probe.calls, "a result", now.error),
+            )
 
 
 def _trains_as_it_did(hearing: Hearing) -> None:
