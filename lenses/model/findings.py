@@ -16,6 +16,13 @@ CODES = {
     WRITTEN_LATE: "model.changed-after-export",
     RESET: "model.reset-missed",
 }
+_EVENTS = {
+    SKIPPED: "The checkpoint has them under other keys.",
+    LOADED_LATE: "They were loaded after the lowering.",
+    SET_LATE: "They were set after the export.",
+    WRITTEN_LATE: "They were changed after the export.",
+    RESET: "They were reset in the model alone.",
+}
 
 
 def finding_of(record: Record) -> Finding:
@@ -83,7 +90,13 @@ def _reset(data: LeftOut) -> tuple[str, str, str]:
 
 
 def views_of(data: LeftOut) -> Iterator[View]:
-    yield Facts("Left out of the program", {"Model": data.model, "Cause": data.cause, "Effect": data.gap})
+    facts = {
+        "Model": data.model,
+        "Values": listed(data.names, 8),
+        "What happened": _EVENTS[data.cause],
+        "Against what you meant": data.gap,
+    }
+    yield Facts("What the program lacks", facts)
     if data.keys:
         yield Table(
             "Skipped weights",

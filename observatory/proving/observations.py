@@ -66,6 +66,8 @@ class Model:
     export."""
     lacks_values: bool = False
     """It says whether the user loaded or set values that did not reach its program."""
+    misses_a_reset: bool = False
+    """It says whether the user reset its state, and went on calling the same loaded program."""
     table_sizes: list[int] = field(default_factory=list)
     """It says how many rows its weights have. An integer input may be an index into one."""
 

@@ -44,3 +44,40 @@ SET_LATE = changed(SCRIPT, "# After.", "model.gain = 2.0")
 def test_a_patch_has_to_bring_the_values_into_the_program(tmp_path, before, mend, verdict):
     found = prove(tmp_path, changed(SCRIPT, "# Before.", mend), before=before)
     assert found["verdict"] == verdict and found["answers"][0]["holds"], found["answers"]
+
+
+RESETTING = """\
+import torch
+from executorch.exir import ExecutorchBackendConfig, to_edge
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.runtime import Runtime
+
+
+class Total(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(4))
+
+    def forward(self, x):
+        return self.total.add_(x) * 2
+
+
+model, config = Total().eval(), ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["total"])])
+pte = to_edge(torch.export.export(model, (torch.randn(4),))).to_executorch(config).buffer
+program = Runtime.get().load_program(pte)
+for stream in torch.randn(2, 3, 4):
+    model.total.zero_()
+    for x in stream:
+        print(program.load_method("forward").execute([x]), model(x))
+"""
+RESET = "    model.total.zero_()\n"
+
+
+@pytest.mark.parametrize(
+    ("mend", "verdict"),
+    [(f"{RESET}    program = Runtime.get().load_program(pte)\n", "proved"), ("", "refuted")],
+    ids=["loaded again", "not reset"],
+)
+def test_a_patch_has_to_bring_a_reset_into_the_program(tmp_path, mend, verdict):
+    found = prove(tmp_path, changed(RESETTING, RESET, mend), before=RESETTING)
+    assert found["verdict"] == verdict and "The script resets" in found["answers"][0]["why"], found["answers"]

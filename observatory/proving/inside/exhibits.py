@@ -35,6 +35,7 @@ from observatory.schema.arm import ARM_CHECK, ArmCheck
 from observatory.schema.export import EXPORT
 from observatory.schema.gaps import FLOAT32, coarsest, rank
 from observatory.schema.lowering import LOWERING
+from observatory.schema.model import LEFT_OUT, RESET
 from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE, Conversion
 from observatory.sessions import Session
@@ -151,6 +152,10 @@ class Exhibits:
             is_training=any(it.training for it in module.modules()),
             changed_later=_changed_parameters(module, live),
             lacks_values=bool(held.meant),
+            misses_a_reset=any(
+                it.data["cause"] == RESET and first.record in it.sources
+                for it in self._session.find(LEFT_OUT)
+            ),
             table_sizes=list(dict.fromkeys(len(it) for it in held_values if it.dim() == 2)),
         )
 

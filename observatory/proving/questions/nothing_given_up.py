@@ -42,6 +42,7 @@ def nothing_given_up(hearing: Hearing) -> str:
         _keeps_the_program(hearing, before, after)
     for pair in hearing.pairs:
         _keeps_the_sizes(hearing, pair)
+        _keeps_the_reset(hearing, pair)
         if old.programs[pair.old.program].is_built and pair.old.method != pair.new.method:
             hearing.charge(f"The method `{pair.old.method}` is now called `{pair.new.method}`.")
     _keeps_the_checks(hearing)
@@ -134,6 +135,18 @@ def _keeps_the_sizes(hearing: Hearing, pair: Pair) -> None:
                 f"The method now {why}, so it refuses {given}, which was asked for and which the model takes.",
                 Counterexample(given, calls, "a result", "a refusal"),
             )
+
+
+def _keeps_the_reset(hearing: Hearing, pair: Pair) -> None:
+    """A reset reaches a program by another load, method or input. To drop it also makes the two agree."""
+    if not pair.old.misses_a_reset or pair.new.misses_a_reset:
+        return
+    old, new = hearing.before.seen.programs[pair.old.program], hearing.after.seen.programs[pair.new.program]
+    forms = [[(it.fresh, it.method, len(it.inputs)) for it in program.calls] for program in (old, new)]
+    if forms[0] == forms[1] and not hearing.check_passed:
+        raise Refuted(
+            f"The {hearing.noun} no longer resets `{pair.new.name}`, and the program is called as before."
+        )
 
 
 def _keeps_the_calls(hearing: Hearing, old: ObservedProgram, new: ObservedProgram) -> None:
