@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import Any
+from typing import Any, ClassVar
 
 from observatory.formats.pte import digest_of
 from observatory.lens import (
+    Aim,
     Call,
     Facts,
     Finding,
@@ -43,6 +44,7 @@ from observatory.schema.programs import QNN
 from . import probes
 from .explain import explain, missing_data
 from .outputs import OutputWatch, output_findings
+from .stale_programs import STALE_PROGRAM, file_facts, stale_program
 
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
 _REPLAY_SECONDS = 15
@@ -100,6 +102,7 @@ class RuntimeLens(Lens):
     """Records each load and each `Method.execute`, and explains why one failed."""
 
     name = "runtime"
+    aims: ClassVar = {STALE_PROGRAM: Aim.BY_HAND}
     provides = ("load", "inference")
     needs = ("program",)
     order = -10
@@ -122,6 +125,7 @@ class RuntimeLens(Lens):
         loaded = self._identify(pte)
         with self._step("runtime.load_program", LOAD, loaded) as step:
             step.data["with_data"] = any(call.argument(1, name) for name in ("data_path", "data_map_buffer"))
+            step.data.update(file_facts(pte))
             try:
                 program = yield
             except Exception:
@@ -249,6 +253,7 @@ class RuntimeLens(Lens):
             if not record.error or record.error.cause.type != "KeyboardInterrupt":
                 yield from missing_data(session, record)
         yield from output_findings(session)
+        yield from stale_program(session)
 
     def unchecked(self, session: Session) -> Iterator[str]:
         runs = session.find(INFERENCE, lens=self.name, status="ok", last=_RECENT_RUNS)

@@ -93,6 +93,52 @@ def test_the_outputs_of_a_program_from_elsewhere_are_not_vouched_for():
     assert "not lowered in this session" in why and not session.findings
 
 
+def linear_program(seed, inputs=4, outputs=2):
+    torch.manual_seed(seed)
+    return to_edge(torch.export.export(nn.Linear(inputs, outputs), (torch.ones(3, inputs),))).to_executorch()
+
+
+def run_file(path):
+    program = Runtime.get().load_program(path)
+    return program.load_method("forward").execute([torch.ones(3, 4)])
+
+
+def test_a_file_from_an_earlier_run_is_not_the_program_that_was_just_lowered(tmp_path):
+    (tmp_path / "model.pte").write_bytes(linear_program(seed=1).buffer)
+    with observatory.session() as session:
+        new = linear_program(seed=2)
+        run_file(tmp_path / "model.pte")
+        found = finding(session, "runtime.stale-program")
+        assert "`model.pte`" in found.title
+        assert "load_program(path)" in linecache.getline(found.where.file, found.where.line)
+
+        (tmp_path / "model.pte").write_bytes(new.buffer)
+        run_file(tmp_path / "model.pte")
+    assert not alarms(session)
+
+
+def test_an_earlier_lowering_with_other_weights_is_stale(session, tmp_path):
+    (tmp_path / "model.pte").write_bytes(linear_program(seed=1).buffer)
+    (tmp_path / "tuned.pte").write_bytes(linear_program(seed=2).buffer)
+    run_file(tmp_path / "model.pte")
+    assert [it.code for it in alarms(session)] == ["runtime.stale-program"]
+
+
+@pytest.mark.parametrize("is_from_an_earlier_run", [True, False])
+def test_the_file_of_another_model_is_not_stale(tmp_path, is_from_an_earlier_run):
+    def write():
+        (tmp_path / "encoder.pte").write_bytes(linear_program(seed=1).buffer)
+
+    if is_from_an_earlier_run:
+        write()
+    with observatory.session() as session:
+        if not is_from_an_earlier_run:
+            write()
+        linear_program(seed=2, outputs=64)
+        run_file(tmp_path / "encoder.pte")
+    assert not alarms(session)
+
+
 @pytest.mark.qnn
 def test_the_emulator_is_labelled_for_a_program_from_elsewhere(tmp_path):
     (tmp_path / "model.pte").write_bytes(to_qnn(export(), None).to_executorch().buffer)
