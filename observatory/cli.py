@@ -7,7 +7,7 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from observatory.errors import ObservatoryError
@@ -15,6 +15,9 @@ from observatory.schema.findings import SEVERITIES
 from observatory.views.stderr import say
 
 _ARCHIVE = "an archive, or ARCHIVE:NAME for one of its sessions"
+
+_AddCommand = Callable[[str, str, str], argparse.ArgumentParser]
+"""It takes a command's name, its "module:function" in `commands/`, and its help."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,6 +47,16 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(command=handler)
         return added
 
+    _add_recording_commands(command)
+    _add_reading_commands(command)
+    _add_searching_commands(command)
+    _add_benchmark_command(command)
+    command("skill", "skill:skill", "print the SKILL.md that teaches a coding assistant to use observatory")
+    command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN, the Arm runner and adb")
+    return parser
+
+
+def _add_recording_commands(command: _AddCommand) -> None:
     demo = command("demo", "demo:demo", "take ResNet-18 through int8, XNNPACK and the runtime")
     demo.add_argument("-o", "--output", type=Path, default=Path("demo.obs"), metavar="FILE")
 
@@ -51,6 +64,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: the script's name with .obs")
     _add_script_arguments(run)
 
+
+def _add_reading_commands(command: _AddCommand) -> None:
     inspect = command("inspect", "inspect:inspect", "explain a .pte, a .ptd, an ETDump or the log of a run")
     inspect.add_argument("files", nargs="+", metavar="FILE", help="in any order")
     inspect.add_argument(
@@ -106,6 +121,8 @@ def _parser() -> argparse.ArgumentParser:
     trace.add_argument("file", help=_ARCHIVE)
     trace.add_argument("-o", "--output", type=Path, metavar="OUT.json", help="default: beside the archive")
 
+
+def _add_searching_commands(command: _AddCommand) -> None:
     reduce = command(
         "reduce", "reduce:reduce", "run a script, and shrink its first fault to a minimal script"
     )
@@ -150,6 +167,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_confinement_arguments(prove)
     _add_script_arguments(prove)
 
+
+def _add_benchmark_command(command: _AddCommand) -> None:
     benchmark = command("benchmark", "benchmark:benchmark", "time a .pte on a device, and repeat one input")
     benchmark.add_argument("program", type=Path, metavar="MODEL.pte")
     _add_device_arguments(benchmark, needs_a_runner=True)
@@ -160,10 +179,6 @@ def _parser() -> argparse.ArgumentParser:
     benchmark.add_argument("--runs", type=int, default=20, metavar="N", help="starts of the runner (20)")
     benchmark.add_argument("--iterations", type=int, default=10, metavar="N", help="inferences in each (10)")
     benchmark.add_argument("-o", "--output", type=Path, metavar="OUT.obs", help="keep the session")
-
-    command("skill", "skill:skill", "print the SKILL.md that teaches a coding assistant to use observatory")
-    command("doctor", "doctor:doctor", "check versions, lenses, hooks, QNN, the Arm runner and adb")
-    return parser
 
 
 def _add_device_arguments(parser: argparse._ActionsContainer, needs_a_runner: bool) -> None:

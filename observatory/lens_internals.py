@@ -6,6 +6,9 @@ from observatory.analysis.layers import layer_tables, layer_tree, names_of, newe
 from observatory.analysis.log_levels import Line
 from observatory.analysis.programs import (
     calls_behind,
+    came_from_export_llm,
+    exporter_of,
+    ladders,
     line_that_built,
     nodes_calling,
     partitionings_behind,
@@ -50,10 +53,13 @@ __all__ = [
     "built_lines",
     "call_site",
     "calls_behind",
+    "came_from_export_llm",
+    "exporter_of",
     "hooked",
     "inference_overview",
     "inference_views",
     "innermost",
+    "ladders",
     "latency_metrics",
     "latency_scores",
     "layer_tables",

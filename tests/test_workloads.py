@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import observatory
-from observatory.schema.ladder import ladders
+from observatory.analysis.programs import ladders
 from tests.support import processes
 from tests.support.models import alarms
 

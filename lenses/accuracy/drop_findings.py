@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from observatory.lens import Finding, FindingFacts, Record, Session, counted, listed
+from observatory.lens_internals import exporter_of
 from observatory.pipeline import backend_named
-from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
+from observatory.schema.exporters import MORE_PRECISION, gentler
 from observatory.schema.gaps import FLOAT16, Gap, decibels, rank
 from observatory.schema.ladder import (
     CONVERTED,
@@ -59,7 +60,7 @@ RUNTIME_CAUSES = (
 
 
 def finding_of_a_drop(session: Session, record: Record, ladder: Ladder, drop: Drop) -> Finding:
-    finding = replace(_explained(session, record, ladder, drop), facts=_facts_of(drop))
+    finding = replace(_Explainer(session, record, ladder, drop).explain(), facts=_facts_of(drop))
     if drop.doubt:
         return replace(finding, severity="note", detail=f"{finding.detail} {drop.doubt}")
     return finding
@@ -103,76 +104,132 @@ def _lost(gap: Gap) -> str:
     return f"{lost.lost} of the {lost.count} channels along dimension {lost.axis} are lost, from channel {lost.first}."
 
 
-def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> Finding:
-    def finding(
-        code: str, stage: str, title: str, detail: str, fix: str, causes: tuple[str, ...] = ()
+@dataclass(frozen=True)
+class _Explainer:
+    """Words a drop by its cause where that was found, and else by its stage."""
+
+    session: Session
+    record: Record
+    ladder: Ladder
+    drop: Drop
+
+    def explain(self) -> Finding:
+        by_cause = {
+            "transform": self._transform,
+            "prepare": self._prepare,
+            "bias-overflow": self._bias,
+            "bias-shared": self._bias,
+            "overflow": self._overflow,
+            "pass": self._pass,
+            "edit": self._edit,
+            "frozen": self._frozen,
+            "sensitive": self._sensitive,
+            "rounding": self._rounding,
+        }
+        if self.drop.rung == CONVERTED and self.drop.cause not in ("transform", "prepare"):
+            return self._by_stage()
+        return by_cause.get(self.drop.cause, self._by_stage)()
+
+    def _finding(
+        self, code: str, stage: str, title: str, detail: str, fix: str, causes: tuple[str, ...] = ()
     ) -> Finding:
-        detail = f"{measured} {detail}".strip()
+        detail = f"{_measured(self.ladder, self.drop)} {detail}".strip()
         return Finding(
-            f"accuracy.{code}", "warning", stage, title, detail, fix, record.id, drop.where, causes
+            f"accuracy.{code}", "warning", stage, title, detail, fix, self.record.id, self.drop.where, causes
         )
 
-    measured, at = _measured(ladder, drop), named(drop.where)
-    first = f"The first value to differ is that of {at}." if at else ""
-    first += f" There {drop.difference}." if drop.difference else ""
-    first += changes_in_words(drop.changes)
-    if drop.cause == "transform":
-        transform = session.record(drop.record).read(Transform)
-        return finding(
+    @property
+    def _place(self) -> str:
+        return named(self.drop.where)
+
+    def _first_difference(self) -> str:
+        text = f"The first value to differ is that of {self._place}." if self._place else ""
+        text += f" There {self.drop.difference}." if self.drop.difference else ""
+        return text + changes_in_words(self.drop.changes)
+
+    def _by_stage(self) -> Finding:
+        drop, ladder, at = self.drop, self.ladder, self._place
+        if drop.rung == CONVERTED:
+            causes = (*FAULTY_SCALES, *_EARLIER_CAUSES)
+            return self._finding("quantization", "quantization", *_quantization(self.record, drop), causes)
+        if drop.rung in (RUNTIME, DEVICE):
+            return self._finding("runtime", "device", *_runtime(ladder, drop), RUNTIME_CAUSES)
+        if drop.rung == EDGE:
+            title = wrong_answer("the edge graph does not compute what the exported one does")
+            return self._finding("graph-changed", "edge", title, shortfalls(ladder), REDUCE, _EARLIER_CAUSES)
+        return self._finding(
+            "export",
+            "export",
+            wrong_answer(f"the exported graph departs from the model{f' at {at}' if at else ''}"),
+            "",
+            "Look there for what export freezes: state in plain attributes, a Python value that changes from "
+            "call to call, or a branch on `torch.compiler.is_exporting()`.",
+            _EARLIER_CAUSES,
+        )
+
+    def _transform(self) -> Finding:
+        gap, transform = self.drop.gap, self.session.record(self.drop.record).read(Transform)
+        return self._finding(
             "transform",
             "quantization" if transform.quantizes else "export",
-            f"The source transform `{transform.label}` spoils the {drop.gap.output}: {drop.gap.clause}",
-            f"The error begins in {at}." if at else "",
+            f"The source transform `{transform.label}` spoils the {gap.output}: {gap.clause}",
+            f"The error begins in {self._place}." if self._place else "",
             gentler(transform),
             _EARLIER_CAUSES,
         )
-    if drop.cause == "prepare":
-        cause, detail, fix = prepare_in_words(drop)
-        return finding("quantization", "quantization", wrong_answer(cause), detail, fix, _EARLIER_CAUSES)
-    if drop.rung == CONVERTED:
-        causes = (*FAULTY_SCALES, *_EARLIER_CAUSES)
-        return finding("quantization", "quantization", *_quantization(record, drop), causes)
-    if drop.cause in ("bias-overflow", "bias-shared"):
-        cause, detail, fix = bias_in_words(drop)
-        return finding("runtime", "quantization", wrong_answer(cause), detail, fix)
-    if drop.cause == "overflow":
-        if drop.rung == EDGE:
-            measured = (
-                f"On {ladder.inputs}, cutting such values off at the limit spoils the {drop.gap.output}: "
-                f"{drop.gap.clause}."
-            )
-        return finding(
+
+    def _prepare(self) -> Finding:
+        cause, detail, fix = prepare_in_words(self.drop)
+        return self._finding(
+            "quantization", "quantization", wrong_answer(cause), detail, fix, _EARLIER_CAUSES
+        )
+
+    def _bias(self) -> Finding:
+        cause, detail, fix = bias_in_words(self.drop)
+        return self._finding("runtime", "quantization", wrong_answer(cause), detail, fix)
+
+    def _overflow(self) -> Finding:
+        reach = f"The operator's values reach {self.drop.figure:.3g}, and fp16 ends at 65,504."
+        finding = self._finding(
             "fp16-overflow",
             "edge",
-            wrong_answer(f"{at or 'an operator'} overflows fp16, in which the backend computes"),
-            f"The operator's values reach {drop.figure:.3g}, and fp16 ends at 65,504.",
+            wrong_answer(f"{self._place or 'an operator'} overflows fp16, in which the backend computes"),
+            reach,
             "Scale the values down before this operator and undo that after it, or keep it out of the "
             "delegate with `skip_node_id_set`.",
         )
-    if drop.cause == "pass":
+        if self.drop.rung != EDGE:
+            return finding
+        # No backend ran, so the harm was measured by cutting the values off in PyTorch.
+        gap = self.drop.gap
+        harm = f"On {self.ladder.inputs}, cutting such values off at the limit spoils the {gap.output}: {gap.clause}."
+        return replace(finding, detail=f"{harm} {reach}")
+
+    def _pass(self) -> Finding:
+        gap = self.drop.gap
+        what = f"the shape of the {gap.output}" if gap.reshaped else "the model's results"
+        title = f"The pass `{self.drop.where.pass_}` changes {what}"
         fix = "Its record shows what it changed in the graph. Correct the pass or leave it out."
-        what = f"the shape of the {drop.gap.output}" if drop.gap.reshaped else "the model's results"
-        return finding("pass", "edge", f"The pass `{drop.where.pass_}` changes {what}", first, fix)
-    if drop.cause == "edit":
-        call = session.record(drop.culprit_record or drop.record)
-        title = f"The model's results change in `{call.name}`, or just before it"
-        fix = (
-            "Look for an edit of the graph by hand; `observatory.observe_pass` records a function as a pass. "
-        )
+        return self._finding("pass", "edge", title, self._first_difference(), fix)
+
+    def _edit(self) -> Finding:
+        drop = self.drop
+        call = self.session.record(drop.culprit_record or drop.record)
         if drop.difference:
-            title = wrong_answer(f"{at} was changed before `{call.name}`, and there {drop.difference}")
-            fix = "Set that argument back on the node, after the call that rewrites it and before this one. "
+            title = wrong_answer(
+                f"{self._place} was changed before `{call.name}`, and there {drop.difference}"
+            )
+            fix = "Set that argument back on the node, after the call that rewrites it and before this one."
+        else:
+            title = f"The model's results change in `{call.name}`, or just before it"
+            fix = "Look for an edit of the graph by hand; `observatory.observe_pass` records a function as a pass."
         stage = "export" if call.kind == "export" else "edge"
-        return finding(
-            "graph-changed",
-            stage,
-            title,
-            f"No recorded pass does it. {first}",
-            fix + REDUCE,
-            _EARLIER_CAUSES,
-        )
-    if drop.cause == "frozen":
-        return finding(
+        detail = f"No recorded pass does it. {self._first_difference()}"
+        return self._finding("graph-changed", stage, title, detail, f"{fix} {REDUCE}", _EARLIER_CAUSES)
+
+    def _frozen(self) -> Finding:
+        at = self._place
+        return self._finding(
             "frozen",
             "export",
             wrong_answer(f"export froze a value that changes from call to call{f', in {at}' if at else ''}"),
@@ -182,8 +239,10 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             "If that is meant for training, put it under `if self.training`. Otherwise pass the value in as an input.",
             _EARLIER_CAUSES,
         )
-    if drop.cause == "sensitive":
-        return finding(
+
+    def _sensitive(self) -> Finding:
+        at = self._place
+        return self._finding(
             "sensitive",
             "export",
             f"The model's result hangs on rounding{f', from {at} on' if at else ''}",
@@ -193,28 +252,16 @@ def _explained(session: Session, record: Record, ladder: Ladder, drop: Drop) -> 
             "value that lies on the boundary. Give the comparison a margin, or compute the value in another way.",
             _EARLIER_CAUSES,
         )
-    if drop.cause == "rounding":
-        title = wrong_answer(f"{drop.precision} is too coarse for this model")
-        detail = f"Rounding every value to {drop.precision} in PyTorch does as much harm. {first}"
-        fix = (
-            "Look for a difference of large, nearly equal values or a tiny epsilon, and keep that part in "
-            "float32."
+
+    def _rounding(self) -> Finding:
+        precision = self.drop.precision
+        return self._finding(
+            "rounding",
+            "device" if self.drop.rung in (RUNTIME, DEVICE) else "edge",
+            wrong_answer(f"{precision} is too coarse for this model"),
+            f"Rounding every value to {precision} in PyTorch does as much harm. {self._first_difference()}",
+            "Look for a difference of large, nearly equal values or a tiny epsilon, and keep that part in float32.",
         )
-        return finding("rounding", "device" if drop.rung in (RUNTIME, DEVICE) else "edge", title, detail, fix)
-    if drop.rung in (RUNTIME, DEVICE):
-        return finding("runtime", "device", *_runtime(ladder, drop), RUNTIME_CAUSES)
-    if drop.rung == EDGE:
-        title = wrong_answer("the edge graph does not compute what the exported one does")
-        return finding("graph-changed", "edge", title, shortfalls(ladder), REDUCE, _EARLIER_CAUSES)
-    return finding(
-        "export",
-        "export",
-        wrong_answer(f"the exported graph departs from the model{f' at {at}' if at else ''}"),
-        "",
-        "Look there for what export freezes: state in plain attributes, a Python value that changes from "
-        "call to call, or a branch on `torch.compiler.is_exporting()`.",
-        _EARLIER_CAUSES,
-    )
 
 
 def shortfalls(ladder: Ladder) -> str:

@@ -6,21 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from observatory.lens import Finding, Record, Session
-from observatory.lens_internals import Unchecked
+from observatory.lens_internals import Unchecked, exporter_of, ladders
 from observatory.pipeline.judging import is_unexplained
-from observatory.schema.exporters import MORE_PRECISION, exporter_of, gentler
+from observatory.schema.exporters import MORE_PRECISION, gentler
 from observatory.schema.gaps import QUANTIZED, Gap, decibels, rank, worst
-from observatory.schema.ladder import (
-    CONVERTED,
-    DEVICE,
-    EDGE,
-    FROM_EXAMPLE,
-    RUNTIME,
-    SKIPPED,
-    Drop,
-    Ladder,
-    ladders,
-)
+from observatory.schema.ladder import CONVERTED, DEVICE, EDGE, FROM_EXAMPLE, RUNTIME, SKIPPED, Drop, Ladder
 from observatory.schema.transforms import TRANSFORM, Transform
 
 from .drop_findings import (

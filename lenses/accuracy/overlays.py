@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Graph, Link, Node, Overlay, Record, Session, Table
+from observatory.lens_internals import ladders
 from observatory.schema.gaps import decibels, rank
-from observatory.schema.ladder import Ladder, ladders
+from observatory.schema.ladder import Ladder
 
 EXACT_DB = 150.0
 """An exact result is drawn here, just above all that float32 can tell apart."""

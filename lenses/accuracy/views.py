@@ -19,10 +19,11 @@ from observatory.lens import (
     Tone,
     View,
 )
+from observatory.lens_internals import ladders
 from observatory.pipeline.judging import is_unexplained
 from observatory.schema.gaps import QUANTIZED, decibels, rank, worst
 from observatory.schema.inference import INFERENCE
-from observatory.schema.ladder import DEVICE, LADDER, RUNTIME, SKIPPED, Ladder, Rung, ladders
+from observatory.schema.ladder import DEVICE, LADDER, RUNTIME, SKIPPED, Ladder, Rung
 
 from .overlays import EXACT_DB, overlays_on, ways_to_overlays
 from .wording import form_of

@@ -22,7 +22,9 @@ from observatory.schema.export import Attribute
 from .bytecode import line_that_writes, may_write, methods_of, reachable_code
 
 _MOST_TRIED = 24
+"""Each attribute that is tried costs runs of the model."""
 _DEEPEST = 4
+"""State lies close to its module, and a deeper walk would wander into libraries."""
 _ABSENT = object()
 
 _State = dict[tuple[str, str], Any]

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from observatory.lens import Finding, FindingFacts, Graph, Node, Session, listed
+from observatory.lens_internals import came_from_export_llm
 from observatory.schema.delegation import ON_REQUEST, PARTITION
-from observatory.schema.exporters import came_from_export_llm, llm_setting
+from observatory.schema.exporters import llm_setting
 from observatory.schema.graph import family_of
 from observatory.schema.lowering import LOWERING
 from observatory.schema.programs import PROGRAM

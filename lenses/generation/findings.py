@@ -13,8 +13,8 @@ from observatory.formats.logs import explanation
 from observatory.formats.logs.reading import read
 from observatory.formats.logs.runs import lines_of
 from observatory.lens import Finding, Record, Session, Severity, Where, counted, fenced, listed
-from observatory.lens_internals import Unchecked
-from observatory.schema.exporters import CONTEXT_SETTING, exporter_of, llm_setting
+from observatory.lens_internals import Unchecked, exporter_of
+from observatory.schema.exporters import CONTEXT_SETTING, llm_setting
 from observatory.schema.gaps import FLOOR_DB, QUANTIZED, decibels, rank
 from observatory.schema.generation import GENERATION, LOOP, Agreement, Generation
 from observatory.schema.inference import MISSING_KERNEL
@@ -32,14 +32,17 @@ OF_THE_LOOP = (
 )
 """The loop, the runner or the `LlmConfig` must change."""
 
-_READ = 200
+_RECENT_GENERATIONS = 200
+"""Findings are read after every cell, so a long evaluation is not read whole."""
 _FEWEST_STEPS = 8
+"""Drift sets the first quarter of the steps against the last, and each needs two."""
 _FALL_DB = 12.0
+"""This is two bits, which is more than the steps of a sound generation differ by."""
 _DECODING_BEGAN = re.compile(r"Max new tokens resolved: (\d+), given pos_ (\d+)")
 
 
 def findings(session: Session) -> Iterator[Finding]:
-    for record in session.find(GENERATION, last=_READ):
+    for record in session.find(GENERATION, last=_RECENT_GENERATIONS):
         generation = _Generation(record)
         faults = [*generation.misplaced(), *generation.state(), *generation.tokenizer()]
         yield from faults
@@ -51,7 +54,7 @@ def findings(session: Session) -> Iterator[Finding]:
 
 
 def unchecked(session: Session) -> Iterator[str]:
-    for record in session.find(GENERATION, last=_READ):
+    for record in session.find(GENERATION, last=_RECENT_GENERATIONS):
         if why := record.data.get("unchecked"):
             how = "only partly" if record.data.get("steps") else "not"
             yield Unchecked(f"A generation was {how} compared with PyTorch: {why}.", record.id)

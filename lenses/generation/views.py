@@ -30,7 +30,9 @@ from .findings import origin_of
 
 _LISTED = 200
 _EXACT_DB = 160.0
+"""This is past what float32 can resolve, so it stands for infinity in a chart."""
 _AGREEMENT_TOLERANCE = 0.1
+"""A few near ties fall either way between two builds, which is no regression."""
 _LEGEND: list[tuple[Tone, str]] = [
     ("good", "same first choice"),
     ("warning", "near-tie"),

@@ -20,6 +20,7 @@ DISCARDED_WORK = "layers.discarded-work"
 _NOTICEABLE_BYTES = 200e3
 """The runtime itself is larger than this, so nobody would change a model to save less."""
 _SHARE_WORTH_A_NOTE = 0.1
+"""A smaller share of the bytes or the work is not worth a change to the model."""
 _SHARE_WORTH_A_WARNING = 1 / 3
 """This is a share of the file, which is then half as large again as it need be."""
 _SHARE_OF_COPIES_WORTH_A_WARNING = 0.5
@@ -30,6 +31,7 @@ _NOTICEABLE_MULTIPLY_ADDS = 50e6
 NOTICEABLE_MS = 3.0
 """This is a fifth of a frame at 60 Hz, and well above what a busy machine adds to a measurement."""
 _MOST_OF_THE_TIME = 0.5
+"""Curing what takes this share would make the inference twice as fast."""
 _NEARLY_ALL_OF_THE_TIME = 0.9
 """A sound transformer spends about half its time in many small operators on the CPU, and a narrow one more."""
 _FEWEST_CONSTANT_MULTIPLY_ADDS = 1e6

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from observatory.lens import Node, Record
+from observatory.lens_internals import exporter_of
 from observatory.schema import quantization
-from observatory.schema.exporters import exporter_of
 from observatory.schema.graph import family_of
 from observatory.schema.layers import FloatWeights
 from observatory.schema.quantization import CONVERT, PREPARE, QUANTIZE, QuantizedModel

@@ -20,6 +20,7 @@ from observatory.schema.model import RESET, LeftOut
 _CPU_SECONDS = 1.0
 """A healthy run may pay this, and it is enough to try each place in a stream of a small model."""
 _LONGEST_WAIT_SECONDS = 15
+"""This wall time ends a worker that hangs, and so uses no CPU."""
 
 
 def missed_reset(session: Session, shipped: ShippedMethod, exported: ModelCopy, live: Any) -> LeftOut | None:

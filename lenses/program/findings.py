@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 
 from observatory.lens import Edit, Finding, Pipeline, Record, Session, Snippet, Where, fenced, listed, size
+from observatory.lens_internals import came_from_export_llm
 from observatory.pipeline.editing import extend
 from observatory.schema.export import EXPORT
-from observatory.schema.exporters import came_from_export_llm
 from observatory.schema.inference import INFERENCE, Inference
 from observatory.schema.programs import Buffer, Program
 
@@ -16,8 +16,11 @@ STATE_LOST = "program.initial-state-lost"
 
 _IMPORT_THE_PASS = "from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass"
 _NOTEWORTHY_MEMORY = 100e6
+"""An app on a phone can spare less than this without harm."""
 _FAR_BELOW_THE_BOUND = 16
+"""A bound should leave room, so the inputs that were run must be far smaller: four times on each side of an image."""
 _CALLS_READ = 200
+"""Findings are read after every cell, so a long loop is not read whole."""
 
 
 def lost_buffers(record: Record) -> list[Buffer]:

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from observatory.lens import Finding, FindingFacts, Record, Session, Where, counted, structure
+from observatory.lens_internals import exporter_of, ladders
 from observatory.schema.export import EXPORT
-from observatory.schema.exporters import BETTER_CALIBRATION, MORE_PRECISION, exporter_of
+from observatory.schema.exporters import BETTER_CALIBRATION, MORE_PRECISION
 from observatory.schema.gaps import decibels, rank
-from observatory.schema.ladder import Culprit, Drop, Ladder, Usage, ladders
+from observatory.schema.ladder import Culprit, Drop, Ladder, Usage
 from observatory.schema.quantization import CALIBRATION, CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
 
 from .shared_layers import shared_layer_findings

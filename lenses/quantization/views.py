@@ -20,8 +20,8 @@ from observatory.lens import (
     View,
     size,
 )
+from observatory.lens_internals import ladders
 from observatory.schema.gaps import decibels
-from observatory.schema.ladder import ladders
 from observatory.schema.quantization import (
     CALIBRATION,
     CONVERT,

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from observatory.lens import Finding, Record, Session, Step, counted
+from observatory.lens_internals import ladders
 from observatory.pipeline import MOST_CALLS, is_sampled_call
 from observatory.schema.inference import OUTPUT_CHECK, OutputCheck
-from observatory.schema.ladder import RUNTIME, ladders
+from observatory.schema.ladder import RUNTIME
 
 _FEWEST_INPUTS = 3
 """Two inputs may give one output by chance, as when both saturate."""

@@ -15,9 +15,11 @@ from .settings import EMBEDDING
 _GROUP_SIZES = (256, 128, 64, 32)
 """XNNPACK takes only multiples of 32."""
 _SCALE_BYTES = 2
+"""Each group of weights has one scale, in 16 bits."""
 _WORTH_A_WARNING = 0.1
+"""The user asked for these layers to be quantized, so a tenth of the model's size is too much to lose."""
 _WORTH_A_NOTE = 0.25
-"""Shares of the model's size."""
+"""An embedding in float may be meant, so it must be a larger share of the model."""
 
 
 def left_in_float(records: list[Record], exports: list[int]) -> Iterator[Finding]:

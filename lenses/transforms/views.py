@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from observatory.lens import Link, Record, Session, Table
+from observatory.lens_internals import ladders
 from observatory.schema.gaps import worst
-from observatory.schema.ladder import ladders
 from observatory.schema.transforms import Transform
 
 

@@ -1,4 +1,4 @@
-"""Find a recorded program, and the nodes in it."""
+"""Find a recorded program, what it was made from, its accuracy checks and its nodes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from observatory.archive.records import Record
 from observatory.schema.delegation import PARTITION
 from observatory.schema.export import EXPORT
 from observatory.schema.graph import Node
+from observatory.schema.ladder import LADDER, Ladder
 from observatory.schema.programs import PROGRAM
+from observatory.schema.transforms import EXPORT_LLM, TRANSFORM, Transform
 
 _USUAL_SECONDS = 30.0
 """The lenses' time limits suit a pipeline that takes up to this long."""
@@ -19,6 +21,20 @@ def program_with(session: ReadableSession, digest: str) -> Record | None:
     """Returns the newest `to_executorch` of the session that made these very bytes."""
     made = reversed(session.find(PROGRAM, status="ok")) if digest else ()
     return next((record for record in made if record.data.get("digest") == digest), None)
+
+
+def ladders(session: ReadableSession) -> list[tuple[Record, Ladder]]:
+    return [(record, record.read(Ladder)) for record in session.find(LADDER)]
+
+
+def exporter_of(record: Record) -> str:
+    """Returns the exporter that the record's model went through, or an empty string."""
+    transforms = (it for it in record.lineage() if it.kind == TRANSFORM and it.data["setting"])
+    return next((it.read(Transform).exporter for it in transforms), "")
+
+
+def came_from_export_llm(record: Record) -> bool:
+    return exporter_of(record) == EXPORT_LLM
 
 
 def records_behind(record: Record) -> list[Record]:

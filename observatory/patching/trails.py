@@ -11,6 +11,7 @@ from observatory.patching.names import Declared, declarations
 from observatory.patching.sources import Source, Sources, key_of, name_of, newest_only
 
 _MOST_STEPS = 24
+"""No real value is handed on so often, and a recursive function would be followed for ever."""
 _HAND_ON = (
     "list",
     "tuple",

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from observatory.schema.transforms import EXPORT_LLM, LLAMA_PY, OPTIMUM, TRANSFORM, Transform
-
-if TYPE_CHECKING:
-    from observatory.archive.records import Record
+from observatory.schema.transforms import EXPORT_LLM, LLAMA_PY, OPTIMUM, Transform
 
 _FLAGS = {
     "quantization.qmode": "--quantization_mode",
@@ -49,16 +44,6 @@ MORE_PRECISION = {
     "that lose most, or train the loss away with `--qat`.",
 }
 """This advice and `BETTER_CALIBRATION` are for the exporters that call `prepare_pt2e`."""
-
-
-def exporter_of(record: Record) -> str:
-    """Returns the exporter that the record's model went through, or an empty string."""
-    transforms = (it for it in record.lineage() if it.kind == TRANSFORM and it.data["setting"])
-    return next((it.read(Transform).exporter for it in transforms), "")
-
-
-def came_from_export_llm(record: Record) -> bool:
-    return exporter_of(record) == EXPORT_LLM
 
 
 def llm_setting(name: str, value: object, exporter: str = EXPORT_LLM) -> str:

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from observatory.schema.export import Guard
 from observatory.schema.findings import Where
 from observatory.schema.gaps import Gap, decibels, worst
-
-if TYPE_CHECKING:
-    from observatory.archive.records import Record
-    from observatory.archive.session import StoredSession
 
 LADDER = "ladder"
 SKIPPED = "accuracy-skipped"
@@ -234,7 +229,3 @@ class Ladder:
         width = max([10, *(len(rung.name) for rung in self.rungs)])
         title = f"Accuracy of {self.method} on {self.inputs}"
         return "\n".join(filter(None, (title, *map(line, self.rungs), *self.skipped, self.unfinished)))
-
-
-def ladders(session: StoredSession) -> list[tuple[Record, Ladder]]:
-    return [(record, record.read(Ladder)) for record in session.find(LADDER)]

@@ -17,8 +17,8 @@ from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPas
 from torch import nn
 
 import observatory
+from observatory.analysis.programs import ladders
 from observatory.lens import ObservatoryError
-from observatory.schema.ladder import ladders
 from tests.support import device_model, models
 from tests.support.models import Apply, Net, alarms, example, finding, load
 from tests.support.quantizing import ladder, noise, quantize, sqnr

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import observatory
-from observatory.schema.ladder import ladders
+from observatory.analysis.programs import ladders
 from observatory.views.source import record_views
 from tests.support import processes
 from tests.support.decoders import news, write_tokenizer

@@ -13,10 +13,10 @@ from torch import nn
 from torch.utils._pytree import tree_structure
 
 import observatory
+from observatory.analysis.programs import ladders
 from observatory.lens import pipeline_of, trial
 from observatory.pipeline.keeping import tensors
 from observatory.pipeline.keeping.models import RunningModel
-from observatory.schema.ladder import ladders
 from tests.support.models import Apply, alarms, example, finding, load
 from tests.support.quantizing import ladder
 

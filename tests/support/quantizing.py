@@ -3,7 +3,7 @@
 import torch
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from observatory.schema.ladder import ladders
+from observatory.analysis.programs import ladders
 
 
 def xnnpack_quantizer(**options):

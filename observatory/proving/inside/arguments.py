@@ -14,6 +14,7 @@ from observatory.pipeline.containers import members_of, with_members
 from observatory.proving.sizes import DynamicSize
 
 _DEEPEST_OBJECT = 3
+"""This reaches the tensors of a cache of layers, and ends at an object that holds itself."""
 
 
 def leaves_of(value: Any) -> list[Any]:

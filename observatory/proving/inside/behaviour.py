@@ -26,7 +26,9 @@ from observatory.proving.probes import masks_among
 from observatory.recording.failures import failure_of
 
 _MOST_METHODS = 12
+"""Each method is called before and after the patch, and a model of the user's seldom has more."""
 _VALUES_DIGESTED = 256
+"""A sample tells a large tensor from another, and is quick to send."""
 _LARGEST_GRADIENT = 4096
 """Only so many values of a larger gradient are compared."""
 _WAYS_OUT = (Tensor.numpy, Tensor.__array__, Tensor.tolist, Tensor.item, Tensor.__float__)

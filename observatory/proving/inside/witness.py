@@ -23,6 +23,7 @@ from observatory.schema.programs import PROGRAM
 from observatory.schema.quantization import CONVERT, PREPARE
 
 _MOST_ORIGINALS = 2000
+"""A script may copy modules in a loop, and each original that is remembered stays in memory."""
 
 
 class Witness(Lens):

@@ -20,6 +20,7 @@ from observatory.proving.users_data import keeps_the_calibration, keeps_the_data
 from observatory.schema.words import counted, listed
 
 _SECONDS = 60.0
+"""One answer of the unpatched model may take this long, which ends a run that hangs."""
 _INTEGERS_KEPT = 0.5
 """This much of the old share of work in integers must stay. Leaving a sensitive layer in float is a cure, and leaving
 most is none."""
