@@ -14,7 +14,7 @@ from observatory.pipeline import Sample
 from observatory.pipeline.judging import compare, gap_between
 from observatory.pipeline.keeping import GraphCopy, ModelCopy, RunningModel, Stage
 from observatory.pipeline.running import Instance, first_to_differ, in_pytorch, module_outputs
-from observatory.schema.gaps import HARMLESS_DB, QUARTER_DB, rank
+from observatory.schema.gaps import HARMLESS_DB, QUARTER_DB, rank, sqnr_of
 from observatory.schema.generation import Departure
 from observatory.schema.ladder import CONVERTED
 
@@ -97,10 +97,11 @@ def find_origin(replay: Replay, at: int, departure: Departure) -> None:
         ours, theirs = wanted.rows_by_position(name), got.rows_by_position(name)
         if ours is None or theirs is None or ours.shape != theirs.shape:
             continue
-        sqnrs = 10 * (ours.double().square().sum(1) / (ours - theirs).double().square().sum(1)).log10()
-        if poor := (sqnrs < bound).nonzero().flatten().tolist():
-            departure.cache, departure.entry, departure.entry_sqnr = name, poor[0], float(sqnrs[poor[0]])
-            return
+        signals, noises = (rows.double().square().sum(1).tolist() for rows in (ours, ours - theirs))
+        for entry, sqnr in enumerate(map(sqnr_of, signals, noises)):
+            if sqnr < bound:
+                departure.cache, departure.entry, departure.entry_sqnr = name, entry, sqnr
+                return
 
 
 def _wrong_encoder(replay: Replay, at: int, bound: float) -> tuple[str, float] | None:
