@@ -17,6 +17,8 @@ from observatory.pipeline.judging import unexplained
 from observatory.pipeline.keeping import ModelCopy, ShippedMethod, same
 from observatory.schema.model import RESET, LeftOut
 
+_FEWEST_CALLS = 2
+"""One call in common is no stream: a script may well try both the model and the program on its example."""
 _CPU_SECONDS = 1.0
 """A healthy run may pay this, and it is enough to try each place in a stream of a small model."""
 _LONGEST_WAIT_SECONDS = 15
@@ -26,7 +28,7 @@ _LONGEST_WAIT_SECONDS = 15
 def missed_reset(session: Session, shipped: ShippedMethod, exported: ModelCopy, live: Any) -> LeftOut | None:
     instance = shipped.runs[-1].instance if shipped.runs else None
     calls = [it for it in shipped.runs if it.instance == instance and it.outputs is not None]
-    if len(calls) < 2 or instance in shipped.broken or shipped.shared:
+    if len(calls) <= _FEWEST_CALLS or instance in shipped.broken or shipped.shared:
         return None
     buffers = {name: it.detach() for name, it in live.named_buffers() if name in exported.weights}
     if any(it.device.type != "cpu" for it in buffers.values()):
@@ -54,7 +56,7 @@ def _restart(model: ModelCopy, calls: Sequence[Sample], state: dict[str, Any]) -
     stream = list(replay(0))
     if any(has_arrived for _, has_arrived in stream):
         return
-    for first in reversed(range(1, len(stream))):
+    for first in reversed(range(1, len(stream) - _FEWEST_CALLS + 1)):
         later = list(replay(first))
         if len(later) < len(calls) - first:
             return
