@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from observatory.lens import Finding, FindingFacts, Record, Session, Where, counted, structure
+from observatory.lens import Finding, FindingFacts, Record, Session, Severity, Where, counted, structure
 from observatory.lens_internals import exporter_of, ladders
 from observatory.schema.export import EXPORT
 from observatory.schema.exporters import BETTER_CALIBRATION, MORE_PRECISION
@@ -16,6 +16,7 @@ from observatory.schema.gaps import decibels, rank
 from observatory.schema.ladder import Culprit, Drop, Ladder, Usage
 from observatory.schema.quantization import CALIBRATION, CONVERT, INPUT_RANGE, Conversion, InputRange, Tensor
 
+from .least_scales import LEAST_SCALE, is_held_at_the_least_scale, least_scale_in_words
 from .shared_layers import shared_layer_findings
 from .unused import unused_findings
 
@@ -32,7 +33,10 @@ _OF_CHANNELS = FindingFacts(
     ("is_per_channel", "is_conv_per_channel", "is_linear_per_channel"), loses_channels=True
 )
 _MISREAD = "quantization.misread"
-_FACTS = {_PER_TENSOR: _OF_CHANNELS, _MISREAD: FindingFacts(settings=("eps",))}
+_FACTS = {
+    _PER_TENSOR: _OF_CHANNELS,
+    **dict.fromkeys((_MISREAD, LEAST_SCALE), FindingFacts(settings=("eps",))),
+}
 _CALIBRATE = "Calibrate on real inputs, prepared exactly as they are at run time."
 _NEARLY_AS_BAD_DB = 10.0
 """A culprit with under a tenth of the first one's error is not worth a finding of its own."""
@@ -71,7 +75,7 @@ def _of_conversion(
     by_place = {(it.code, it.where.module): it for it in (*wrong_inputs, *_erased_weights(convert, tensors))}
     for record, ladder in replayed:
         for drop in (drop for drop in ladder.drops if drop.record == convert.id):
-            for finding in _faults(record, ladder, drop, bool(wrong_inputs)):
+            for finding in _faults(record, ladder, drop, tensors, bool(wrong_inputs)):
                 by_place[finding.code, finding.where.module] = finding
     return by_place.values()
 
@@ -152,22 +156,27 @@ def _takes_several_values(convert: Record) -> bool:
 
 
 def _input_range(record: Record, misfit: InputRange, convert: Record) -> Finding:
+    tensor, where = misfit.tensor, _place(convert, misfit.tensor)
+    if is_held_at_the_least_scale(tensor) and not misfit.clipped:
+        code, title, detail, fix = least_scale_in_words(tensor, where)
+    else:
+        code, title, detail, fix = _unlike_the_calibration(misfit)
+    detail += f" Once quantized, the input itself has an accuracy of {decibels(misfit.sqnr)}."
+    return Finding(code, "warning", "quantization", title, detail, fix, record.id, where)
+
+
+def _unlike_the_calibration(misfit: InputRange) -> tuple[str, str, str, str]:
     tensor = misfit.tensor
     if misfit.clipped:
-        title = (
-            f"{misfit.clipped:.0%} of the input `{tensor.node}` lies outside the calibrated range, and is "
-            "clipped"
-        )
+        title = f"{misfit.clipped:.0%} of the input `{tensor.node}` lies outside the calibrated range, and is clipped"
     else:
         title = f"The input `{tensor.node}` uses a sliver of the calibrated range"
-    detail = (
+    return (
+        _INPUT_RANGE,
+        title,
         f"Calibration saw {_span(*tensor.observed or tensor.limits or (0, 0))}, but the program was given "
-        f"{_span(misfit.low, misfit.high)}. Once quantized, the input itself has an accuracy of "
-        f"{decibels(misfit.sqnr)}."
-    )
-    fix = f"{_CALIBRATE} Look for a normalization that only one of the two has."
-    return Finding(
-        _INPUT_RANGE, "warning", "quantization", title, detail, fix, record.id, _place(convert, tensor)
+        f"{_span(misfit.low, misfit.high)}.",
+        f"{_CALIBRATE} Look for a normalization that only one of the two has.",
     )
 
 
@@ -189,25 +198,46 @@ def _one_scale(where: Where) -> str:
     return f"One scale for all weights of `{where.module or where.node}` erases its smaller channels"
 
 
-def _faults(record: Record, ladder: Ladder, drop: Drop, inputs_are_wrong: bool) -> Iterator[Finding]:
+def _faults(
+    record: Record, ladder: Ladder, drop: Drop, tensors: list[Tensor], inputs_are_wrong: bool
+) -> Iterator[Finding]:
     """Yields a finding for the first culprit of each kind. The others are in the ladder's table."""
-    told = {"", *(("clipped", "outliers") if inputs_are_wrong else ())}
+    told = {"", *(("clipped", "outliers", LEAST_SCALE) if inputs_are_wrong else ())}
     for culprit in drop.culprits:
+        # Neighbours that are both held at the least scale seem to share it, and the smaller is then the branch.
+        smallest = culprit.branch or culprit.usage
+        held = culprit.fault != "clipped" and _held_at_the_least_scale(smallest, tensors)
+        fault = LEAST_SCALE if held else culprit.fault
         as_bad = rank(culprit.alone) <= max(rank(drop.culprits[0].alone), 0) + _NEARLY_AS_BAD_DB
-        if culprit.fault in told or not (as_bad or culprit.fault == "shared"):
+        if fault in told or not (as_bad or culprit.fault == "shared"):
             continue
-        told.add(culprit.fault)
-        code, title, detail, fix = _FAULTS[culprit.fault](culprit, culprit.usage)
-        if culprit.fault != "shared":
-            detail += (
-                f" On {ladder.inputs}, quantizing this tensor alone brings the model's accuracy down to "
-                f"{decibels(culprit.alone)}."
-            )
-            if culprit.remedied is not None:
-                remedy = _REMEDIES.get(culprit.fault, "With a step that suits its typical values")
-                detail += f" {remedy}, it would be {decibels(culprit.remedied)}."
-        finding = Finding(code, "warning", "quantization", title, detail, fix, record.id, culprit.usage.where)
-        yield replace(finding, severity="note", detail=f"{detail} {drop.doubt}") if drop.doubt else finding
+        told.add(fault)
+        where = smallest.where if held else culprit.usage.where
+        harm = "" if culprit.fault == "shared" else _harm_of(culprit, ladder)
+        code, title, detail, fix = (
+            least_scale_in_words(held, where) if held else _FAULTS[fault](culprit, culprit.usage)
+        )
+        detail = " ".join(filter(None, (detail, harm, drop.doubt)))
+        severity: Severity = "note" if drop.doubt else "warning"
+        yield Finding(code, severity, "quantization", title, detail, fix, record.id, where)
+
+
+def _held_at_the_least_scale(usage: Usage, tensors: list[Tensor]) -> Tensor | None:
+    own = (
+        it for it in tensors if (it.reader == usage.where.node if usage.weight else it.node == usage.tensor)
+    )
+    return next((it for it in own if it.weight == usage.weight and is_held_at_the_least_scale(it)), None)
+
+
+def _harm_of(culprit: Culprit, ladder: Ladder) -> str:
+    harm = (
+        f"On {ladder.inputs}, quantizing this tensor alone brings the model's accuracy down to "
+        f"{decibels(culprit.alone)}."
+    )
+    if culprit.remedied is None:
+        return harm
+    remedy = _REMEDIES.get(culprit.fault, "With a step that suits its typical values")
+    return f"{harm} {remedy}, it would be {decibels(culprit.remedied)}."
 
 
 def _named(usage: Usage) -> str:

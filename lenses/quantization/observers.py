@@ -52,6 +52,8 @@ def observed(prepared: Any) -> list[Tensor]:
         if scheme != "dynamic" and torch.is_tensor(low):
             tensor.unobserved = not low.numel() or bool((low > observer.max_val).any())
             tensor.observed = None if tensor.unobserved else (float(low.min()), float(observer.max_val.max()))
+        if (eps := getattr(observer, "eps", None)) is not None:
+            tensor.least_scale = float(eps)
         tensor.input = inputs.index(source) if source in inputs else None
         if tensor.weight and tensor.observed and tensor.scheme.startswith("per tensor"):
             _count_erased(tensor, operator.attrgetter(source.target)(prepared).detach(), module)

@@ -39,6 +39,8 @@ class Tensor:
     channels: int = 0
     erased_channels: int = 0
     erased_weights: float = 0.0
+    least_scale: float | None = None
+    """This is the observer's `eps`, below which it chooses no scale."""
 
 
 @dataclass

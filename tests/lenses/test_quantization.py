@@ -110,6 +110,23 @@ def test_an_inner_tensor_that_leaves_its_range(session):
     assert alarms(session)[0].where.module == "0"
 
 
+@pytest.mark.parametrize("small", ["input", "activation", "weight", None])
+def test_values_that_are_too_small_for_the_observers_least_scale(session, small):
+    model, unit = nn.Sequential(nn.Linear(16, 32, bias=False), nn.Linear(32, 8, bias=False)), 2e-4
+    gains = {"input": (1 / unit, 1), "activation": (unit * 100, 1 / unit), "weight": (unit * 10, 1)}
+    sizes = {"input": unit, "activation": 0.01, "weight": 1000}
+    for layer, gain in zip(model, gains.get(small, (1, 1)), strict=True):
+        layer.weight.data *= gain
+    batches = [(it * sizes.get(small, 1),) for (it,) in noise(8, 16)]
+    converted = quantize(model, batches, xnnpack_quantizer(is_per_channel=small != "weight"))
+    load(models.to_xnnpack(torch.export.export(converted, batches[0])).to_executorch()).execute(batches[1])
+
+    assert (sqnr(model(*batches[1]), converted(*batches[1])) < 20) == bool(small)
+    assert codes(session)[:1] == (["quantization.least-scale"] if small else [])
+    if small:
+        assert f"{2**-12:.3g}" in alarms(session)[0].detail and alarms(session)[0].where.module == "0"
+
+
 def with_a_loud_channel(gain):
     """The same function, in which one channel of layer 2 is scaled up and layer 4 undoes that."""
     model = mlp(nn.Linear(32, 32), nn.Identity(), nn.Linear(32, 32), nn.ReLU())
