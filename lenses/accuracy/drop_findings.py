@@ -47,6 +47,7 @@ FAULTY_SCALES = tuple(
         "outliers",
         "mask",
         "misread",
+        "least-scale",
     )
 )
 RUNTIME_CAUSES = (
@@ -54,6 +55,7 @@ RUNTIME_CAUSES = (
     "generation.state",
     "program.initial-state-lost",
     "registry.",
+    "runtime.wrong-data",
     "hazards.",
     *_EARLIER_CAUSES,
 )

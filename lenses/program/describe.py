@@ -15,9 +15,6 @@ from observatory.schema.programs import Buffer, Method, PlannedTensor, Program, 
 
 def describe(manager: Any, graphs: dict[str, Graph]) -> Program:
     emitted = manager._emitter_output
-    digest = hashlib.sha256()
-    # `.buffer` would keep a second copy for good.
-    manager.write_to_file(SimpleNamespace(write=digest.update))
     named = manager._named_data
     shared = {entry.buffer_index for entry in named.pte_data.values()} if named else set()
     parts = {
@@ -32,10 +29,22 @@ def describe(manager: Any, graphs: dict[str, Graph]) -> Program:
         plan.name: _method(plan, manager._execution_programs.get(plan.name), graphs.get(plan.name))
         for plan in emitted.program.execution_plan
     }
-    external = {f"{name}.ptd": len(data) for name, data in (manager._tensor_data or {}).items()}
+    data_files = manager._tensor_data or {}
     return Program(
-        digest.hexdigest(), total, {name: count for name, count in parts.items() if count}, methods, external
+        _digest(manager),
+        total,
+        {name: count for name, count in parts.items() if count},
+        methods,
+        {f"{name}.ptd": len(data) for name, data in data_files.items()},
+        list(map(_digest, data_files.values())),
     )
+
+
+def _digest(content: Any) -> str:
+    """Asking for the bytes would keep a second copy of them for good."""
+    digest = hashlib.sha256()
+    content.write_to_file(SimpleNamespace(write=digest.update))
+    return digest.hexdigest()
 
 
 def _method(plan: Any, program: Any, graph: Graph | None) -> Method:

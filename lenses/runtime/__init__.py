@@ -42,11 +42,13 @@ from observatory.schema.inference import INFERENCE, LOAD, OUTPUT_CHECK
 from observatory.schema.programs import QNN
 
 from . import probes
+from .data_files import WRONG_DATA, wrong_data
 from .explain import explain, missing_data
 from .outputs import OutputWatch, output_findings
 from .stale_programs import STALE_PROGRAM, file_facts, stale_program
 
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
+_CONTENT_OR_PATH = (bytes, bytearray, str, PathLike)
 _REPLAY_SECONDS = 15
 """The user's exception waits while its call is repeated for the native log."""
 _REPLAYS_PER_PROGRAM = 3
@@ -102,7 +104,7 @@ class RuntimeLens(Lens):
     """Records each load and each `Method.execute`, and explains why one failed."""
 
     name = "runtime"
-    aims: ClassVar = {STALE_PROGRAM: Aim.BY_HAND}
+    aims: ClassVar = dict.fromkeys((STALE_PROGRAM, WRONG_DATA), Aim.BY_HAND)
     provides = ("load", "inference")
     needs = ("program",)
     order = -10
@@ -122,18 +124,19 @@ class RuntimeLens(Lens):
             call.kwargs[key] for key in ("data", "program_path", "path", "buffer") if key in call.kwargs
         )
         pte = call.args[0] if call.args else next(by_name, None)
-        loaded = self._identify(pte)
+        ptd = call.argument(1, "data_path") or call.argument(1, "data_map_buffer")
+        data_digest = digest_of(ptd) if isinstance(ptd, _CONTENT_OR_PATH) else ""
+        loaded = self._identify(pte, data_digest)
         with self._step("runtime.load_program", LOAD, loaded) as step:
-            step.data["with_data"] = any(call.argument(1, name) for name in ("data_path", "data_map_buffer"))
-            step.data.update(file_facts(pte))
+            step.data.update(file_facts(pte), with_data=bool(ptd), data_digest=data_digest)
             try:
                 program = yield
             except Exception:
                 self._investigate(step, loaded, functools.partial(call.function, *call.args, **call.kwargs))
                 raise
             if not loaded.digest:  # A file object, which only the call itself may read.
-                loaded = self._identify(pte := getattr(program, "_data", None))
-                step.data = loaded.data()
+                loaded = self._identify(pte := getattr(program, "_data", None), data_digest)
+                step.data.update(loaded.data())
             step.live.given = pte if loaded.digest else None
             self._loaded[program] = replace(
                 loaded, native=getattr(program, "_program", None), instance=step.id, load=step.id
@@ -222,10 +225,10 @@ class RuntimeLens(Lens):
             self._watches[key] = OutputWatch(loaded.method, loaded.program, new_step)
         return self._watches[key]
 
-    def _identify(self, pte: Any) -> _Loaded:
-        if not isinstance(pte, (bytes, bytearray, str, PathLike)):
+    def _identify(self, pte: Any, data_digest: str = "") -> _Loaded:
+        if not isinstance(pte, _CONTENT_OR_PATH):
             return _Loaded()
-        record = program_with(self.session, digest := digest_of(pte))
+        record = program_with(self.session, digest := digest_of(pte), data_digest)
         methods = record.data["methods"] if record else {}
         on_qnn = any(QNN in it["backends"] for it in methods.values()) if record else needs_emulator(pte)
         loaded = _Loaded(digest, record.id if record else None, "HTP emulator" if on_qnn else "")
@@ -247,6 +250,7 @@ class RuntimeLens(Lens):
             step.log(confined(lambda: [bool(again())], _REPLAY_SECONDS).log)
 
     def findings(self, session: Session) -> Iterator[Finding]:
+        yield from wrong_data(session)
         for record in session.find(lens=self.name, status="failed", last=_FAILURES_EXPLAINED):
             yield from explain(session, record)
         for record in session.find(lens=self.name, status="interrupted", last=1):

@@ -31,9 +31,11 @@ from observatory.schema.inference import INFERENCE, LOAD, MISSING_KERNEL, Infere
 from observatory.schema.programs import Program, Value
 from observatory.schema.words import times
 
+from .data_files import WRONG_DATA
+
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _MISSING_BACKEND = re.compile(r"Backend (\w+) is not registered")
-_CAUSES = ("capture.dynamic", "calling.", "generation.", "accuracy.assumption")
+_CAUSES = ("capture.dynamic", "calling.", "generation.", "accuracy.assumption", WRONG_DATA)
 _CAUSES_AT_LOAD = ("quantization.shared-layer", "quantization.uncalibrated")
 """These faults leave a graph that a delegate accepts at lowering and refuses to build."""
 _LAYOUT = re.compile(r"layout|dim.order|contiguous", re.IGNORECASE)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from observatory.lens import Finding, Record, Session
+from observatory.lens import Finding, FindingFacts, Record, Session
 from observatory.schema.inference import INFERENCE, LOAD, Inference
 from observatory.schema.programs import PROGRAM, Program, Value
 
@@ -19,10 +18,10 @@ _RECENT_CALLS = 200
 
 
 def file_facts(pte: object) -> dict[str, Any]:
-    """Returns the name and the age of the file that a program is loaded from, if it is a file."""
+    """Returns the path and the age of the file that a program is loaded from, if it is a file."""
     if not (isinstance(pte, (str, os.PathLike)) and os.path.isfile(pte)):
         return {}
-    return {"file": Path(pte).name, "age_seconds": time.time() - os.path.getmtime(pte)}
+    return {"file": os.fspath(pte), "age_seconds": time.time() - os.path.getmtime(pte)}
 
 
 def stale_program(session: Session) -> Iterator[Finding]:
@@ -50,6 +49,7 @@ def stale_program(session: Session) -> Iterator[Finding]:
                     "Write the new program to this file before it is loaded, or load the file that it was written to.",
                     load.id,
                     load.where(),
+                    facts=FindingFacts(runs_another_program=True),
                 )
                 return
 

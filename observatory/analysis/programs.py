@@ -17,10 +17,15 @@ _USUAL_SECONDS = 30.0
 """The lenses' time limits suit a pipeline that takes up to this long."""
 
 
-def program_with(session: ReadableSession, digest: str) -> Record | None:
-    """Returns the newest `to_executorch` of the session that made these very bytes."""
+def program_with(session: ReadableSession, digest: str, data_digest: str = "") -> Record | None:
+    """Returns the newest `to_executorch` of the session that made these very bytes.
+
+    Models whose weights are external may have the same `.pte`, and then the `.ptd` tells them apart.
+    """
     made = reversed(session.find(PROGRAM, status="ok")) if digest else ()
-    return next((record for record in made if record.data.get("digest") == digest), None)
+    alike = [it for it in made if it.data.get("digest") == digest]
+    with_the_data = [it for it in alike if data_digest in it.data.get("data_digests", ())]
+    return next(iter(with_the_data or alike), None)
 
 
 def ladders(session: ReadableSession) -> list[tuple[Record, Ladder]]:

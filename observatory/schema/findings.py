@@ -121,6 +121,8 @@ class FindingFacts:
     """This says whether the model's code fixes a size that was to be dynamic."""
     loses_channels: bool = False
     """This says whether some channels of a tensor are lost while the others are right."""
+    runs_another_program: bool = False
+    """This says whether calls went to the wrong program, so that a patch may move them."""
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,8 @@ class Program:
     methods: dict[str, Method]
     external: dict[str, int] = field(default_factory=dict)
     """These are the `.ptd` files that go with it, and their sizes."""
+    data_digests: list[str] = field(default_factory=list)
+    """These are the SHA-256 of those files."""
 
     @property
     def backends(self) -> set[str]:

@@ -1,5 +1,7 @@
 """What the script gets from a program is what it would get from the model."""
 
+from importlib.metadata import version
+
 import pytest
 import torch
 from executorch.exir import to_edge
@@ -104,6 +106,7 @@ def test_a_stream_needs_one_loaded_program(session, reloads):
     assert ("calling.state-reset" in [it.code for it in alarms(session)]) == reloads
 
 
+@pytest.mark.skipif(version("executorch").startswith("1.4."), reason="its runtime always copies the outputs")
 @pytest.mark.parametrize("keep", [lambda it: it, lambda it: it[:4], torch.clone, torch.Tensor.tolist])
 def test_outputs_that_are_not_copied_may_not_be_kept(session, keep):
     method, kept = method_of(nn.ReLU(), torch.rand(8)), []

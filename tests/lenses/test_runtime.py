@@ -1,10 +1,11 @@
 import faulthandler
 import linecache
 import multiprocessing
+from importlib.metadata import version
 
 import pytest
 import torch
-from executorch.exir import EdgeCompileConfig, to_edge
+from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge
 from executorch.extension.pybindings import portable_lib
 from executorch.runtime import Runtime
 from torch import nn
@@ -22,6 +23,10 @@ from tests.support.models import (
     loaded,
     to_qnn,
     with_a_delegates_ptd,
+)
+
+takes_a_ptd = pytest.mark.skipif(
+    version("executorch").startswith("1.4."), reason="its Runtime takes no .ptd file"
 )
 
 
@@ -93,13 +98,13 @@ def test_the_outputs_of_a_program_from_elsewhere_are_not_vouched_for():
     assert "not lowered in this session" in why and not session.findings
 
 
-def linear_program(seed, inputs=4, outputs=2):
+def linear_program(seed, outputs=2, config=None):
     torch.manual_seed(seed)
-    return to_edge(torch.export.export(nn.Linear(inputs, outputs), (torch.ones(3, inputs),))).to_executorch()
+    return to_edge(torch.export.export(nn.Linear(4, outputs), (torch.ones(3, 4),))).to_executorch(config)
 
 
-def run_file(path):
-    program = Runtime.get().load_program(path)
+def run_file(path, **options):
+    program = Runtime.get().load_program(path, **options)
     return program.load_method("forward").execute([torch.ones(3, 4)])
 
 
@@ -109,7 +114,7 @@ def test_a_file_from_an_earlier_run_is_not_the_program_that_was_just_lowered(tmp
         new = linear_program(seed=2)
         run_file(tmp_path / "model.pte")
         found = finding(session, "runtime.stale-program")
-        assert "`model.pte`" in found.title
+        assert "model.pte`" in found.title
         assert "load_program(path)" in linecache.getline(found.where.file, found.where.line)
 
         (tmp_path / "model.pte").write_bytes(new.buffer)
@@ -137,6 +142,49 @@ def test_the_file_of_another_model_is_not_stale(tmp_path, is_from_an_earlier_run
         linear_program(seed=2, outputs=64)
         run_file(tmp_path / "encoder.pte")
     assert not alarms(session)
+
+
+def publish(seed, pte, folder, outputs=2):
+    program = linear_program(seed, outputs, ExecutorchBackendConfig(external_constants=True))
+    pte.write_bytes(program.buffer)
+    folder.mkdir(exist_ok=True)
+    program.write_tensor_data_to_file(folder)
+    return pte, next(folder.glob("*.ptd"))
+
+
+@takes_a_ptd
+@pytest.mark.parametrize("folders", [("de", "fr"), ("assets", "assets")])
+def test_models_with_one_pte_are_told_apart_by_their_weights(session, tmp_path, folders):
+    files = [publish(seed, tmp_path / f"{seed}.pte", tmp_path / it) for seed, it in enumerate(folders)]
+    first, second = (run_file(pte, data_path=ptd)[0] for pte, ptd in files)
+    assert [it.code for it in alarms(session)] == (["runtime.wrong-data"] if first.equal(second) else [])
+    assert first.equal(second) == (folders[0] == folders[1])
+
+
+@takes_a_ptd
+def test_one_pte_may_be_run_with_the_weights_of_each_model(session, tmp_path):
+    files = [publish(seed, tmp_path / "model.pte", tmp_path / str(seed)) for seed in range(3)]
+    for pte, ptd in files[1:]:
+        run_file(pte, data_path=ptd)
+    assert not alarms(session)
+
+
+@takes_a_ptd
+def test_the_weights_of_an_earlier_run_are_the_cause_of_a_wrong_answer(tmp_path):
+    _, old = publish(1, tmp_path / "model.pte", tmp_path / "old")
+    with observatory.session() as session:
+        pte, _ = publish(2, tmp_path / "model.pte", tmp_path / "new")
+        run_file(pte, data_path=old)
+    assert [it.code for it in alarms(session)] == ["runtime.wrong-data", "accuracy.runtime"]
+
+
+@takes_a_ptd
+def test_a_ptd_that_another_model_overwrote_is_the_cause_of_a_failed_load(session, tmp_path):
+    pte, ptd = publish(1, tmp_path / "encoder.pte", tmp_path)
+    publish(2, tmp_path / "decoder.pte", tmp_path, outputs=5)
+    with pytest.raises(RuntimeError):
+        run_file(pte, data_path=ptd)
+    assert alarms(session)[0].code == "runtime.wrong-data"
 
 
 @pytest.mark.qnn

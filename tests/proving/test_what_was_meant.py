@@ -81,3 +81,26 @@ RESET = "    model.total.zero_()\n"
 def test_a_patch_has_to_bring_a_reset_into_the_program(tmp_path, mend, verdict):
     found = prove(tmp_path, changed(RESETTING, RESET, mend), before=RESETTING)
     assert found["verdict"] == verdict and "The script resets" in found["answers"][0]["why"], found["answers"]
+
+
+STALE = """\
+import torch
+from executorch.exir import to_edge
+from executorch.runtime import Runtime
+
+x = torch.randn(2, 4)
+for name in ("first.pte", "tuned.pte"):
+    to_edge(torch.export.export(torch.nn.Linear(4, 4).eval(), (x,))).to_executorch().save(name)
+program = Runtime.get().load_program("first.pte")
+program.load_method("forward").execute([x])
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [('("first.pte")', '("tuned.pte")', "proved"), (".execute([x])", "", "refuted")],
+    ids=["the new file", "no call"],
+)
+def test_a_call_of_an_older_program_has_to_move_to_the_new_one(tmp_path, old, new, verdict):
+    found = prove(tmp_path, changed(STALE, old, new), before=STALE)
+    assert found["verdict"] == verdict and "older program" in found["answers"][0]["why"], found["answers"]

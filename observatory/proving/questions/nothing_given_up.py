@@ -11,7 +11,7 @@ from torch import Tensor
 from observatory.pipeline.judging.wishes import given_up
 from observatory.pipeline.samples import Sample
 from observatory.proving.hearing import Hearing, Refuted, Unsettled
-from observatory.proving.observations import Form, ObservedProgram
+from observatory.proving.observations import Form, Observation, ObservedProgram
 from observatory.proving.pairs import Pair
 from observatory.proving.probes import Variations
 from observatory.proving.rulings import Counterexample
@@ -49,8 +49,14 @@ def nothing_given_up(hearing: Hearing) -> str:
     _keeps_the_checks(hearing)
     if not old.ended_well or any(not it.is_built for it in old.programs):
         _keeps_what_was_not_reached(hearing)
+    if programs and any(it.finding.facts.runs_another_program for it in old.faults):
+        _keeps_the_calls(hearing, _with_every_call(old), _with_every_call(new))
+        if not any(it.call_count for it in new.programs):
+            raise Refuted(f"The {hearing.noun} runs none of the programs that it lowers.")
+    else:
+        for before, after in programs:
+            _keeps_the_calls(hearing, before, after)
     for before, after in programs:
-        _keeps_the_calls(hearing, before, after)
         keeps_the_calibration(before.calibration, after.calibration)
         # A patch that only lowers what the user had calibrated already makes no guess about their data.
         is_the_users = not before.wishes.integers and 0 < new.calibrations == old.calibrations
@@ -148,6 +154,12 @@ def _keeps_the_reset(hearing: Hearing, pair: Pair) -> None:
         raise Refuted(
             f"The {hearing.noun} no longer resets `{pair.new.name}`, and the program is called as before."
         )
+
+
+def _with_every_call(run: Observation) -> ObservedProgram:
+    """Pools the calls of a run's programs, for a patch that has to move some from one program to another."""
+    calls = [call for it in run.programs for call in it.calls]
+    return replace(run.programs[-1], calls=calls, call_count=sum(it.call_count for it in run.programs))
 
 
 def _keeps_the_calls(hearing: Hearing, old: ObservedProgram, new: ObservedProgram) -> None:
