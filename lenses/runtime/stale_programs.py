@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from observatory.lens import Finding, FindingFacts, Record, Session
+from observatory.schema.export import EXPORT
 from observatory.schema.inference import INFERENCE, LOAD, Inference
 from observatory.schema.programs import PROGRAM, Program, Value
 
@@ -57,9 +58,11 @@ def stale_program(session: Session) -> Iterator[Finding]:
 def _why_stale(session: Session, load: Record, run: Record, newest: Record) -> str:
     program = newest.read(Program)
     if load.sources:
-        older = session.record(load.sources[0]).read(Program)
-        # Builds with other settings are a sweep, of which a script may well run only one.
-        if older.parts == program.parts and older.digest != program.digest:
+        earlier = session.record(load.sources[0])
+        older = earlier.read(Program)
+        # A script may well run only one build of a sweep, such as that of its best epoch.
+        is_a_sweep = older.parts != program.parts or _loop_rounds(earlier) != _loop_rounds(newest)
+        if not is_a_sweep and older.digest != program.digest:
             return "It holds an earlier lowering of the same size, with other weights."
         return ""
     call = run.read(Inference)
@@ -68,6 +71,10 @@ def _why_stale(session: Session, load: Record, run: Record, newest: Record) -> s
     if is_its_like and load.started - load.data["age_seconds"] < newest.started:
         return "The file is from before this lowering, and takes and returns the same shapes."
     return ""
+
+
+def _loop_rounds(program: Record) -> set[str]:
+    return {it.data.get("loop", "") for it in program.lineage() if it.kind == EXPORT}
 
 
 def _forms(values: list[Value]) -> list[tuple[str, list[int] | None]]:

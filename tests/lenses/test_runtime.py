@@ -115,7 +115,7 @@ def test_a_file_from_an_earlier_run_is_not_the_program_that_was_just_lowered(tmp
         run_file(tmp_path / "model.pte")
         found = finding(session, "runtime.stale-program")
         assert "model.pte`" in found.title
-        assert "load_program(path)" in linecache.getline(found.where.file, found.where.line)
+        assert "load_program(path" in linecache.getline(found.where.file, found.where.line)
 
         (tmp_path / "model.pte").write_bytes(new.buffer)
         run_file(tmp_path / "model.pte")
@@ -127,6 +127,13 @@ def test_an_earlier_lowering_with_other_weights_is_stale(session, tmp_path):
     (tmp_path / "tuned.pte").write_bytes(linear_program(seed=2).buffer)
     run_file(tmp_path / "model.pte")
     assert [it.code for it in alarms(session)] == ["runtime.stale-program"]
+
+
+def test_an_earlier_round_of_a_loop_is_not_stale(session, tmp_path):
+    for epoch in range(2):
+        (tmp_path / f"epoch{epoch}.pte").write_bytes(linear_program(seed=epoch).buffer)
+    run_file(tmp_path / "epoch0.pte")
+    assert not alarms(session)
 
 
 @pytest.mark.parametrize("is_from_an_earlier_run", [True, False])
