@@ -89,8 +89,10 @@ from executorch.exir import to_edge
 from executorch.runtime import Runtime
 
 x = torch.randn(2, 4)
-for name in ("first.pte", "tuned.pte"):
-    to_edge(torch.export.export(torch.nn.Linear(4, 4).eval(), (x,))).to_executorch().save(name)
+model = torch.nn.Linear(4, 4).eval()
+to_edge(torch.export.export(model, (x,))).to_executorch().save("first.pte")
+model.weight.data *= 2
+to_edge(torch.export.export(model, (x,))).to_executorch().save("tuned.pte")
 program = Runtime.get().load_program("first.pte")
 program.load_method("forward").execute([x])
 """
