@@ -115,7 +115,7 @@ def test_a_file_from_an_earlier_run_is_not_the_program_that_was_just_lowered(tmp
         run_file(tmp_path / "model.pte")
         found = finding(session, "runtime.stale-program")
         assert "model.pte`" in found.title
-        assert "load_program(path" in linecache.getline(found.where.file, found.where.line)
+        assert "load_program(path, **options)" in linecache.getline(found.where.file, found.where.line)
 
         (tmp_path / "model.pte").write_bytes(new.buffer)
         run_file(tmp_path / "model.pte")
