@@ -68,7 +68,8 @@ class CaptureLens(Lens):
         data = Export(type(model).__name__, bool(call.kwargs.get("strict")), inputs.training_modules(model))
         data.state, data.state_unchecked = state.find(model, args, kwargs, self.config.state_seconds)
         data.built_at = built_lines(model)
-        data.loop = loop_variables()
+        loop = loop_variables()
+        data.loop, data.in_a_loop = loop or "", loop is not None
         step = self.step("export", "torch.export.export", data, kind=EXPORT)
         step.summary, data.parameters = data.model, inputs.parameter_count(model)
         for module in model.modules() if hasattr(model, "modules") else ():

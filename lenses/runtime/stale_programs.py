@@ -73,8 +73,10 @@ def _why_stale(session: Session, load: Record, run: Record, newest: Record) -> s
     return ""
 
 
-def _loop_rounds(program: Record) -> set[str]:
-    return {it.data.get("loop", "") for it in program.lineage() if it.kind == EXPORT}
+def _loop_rounds(program: Record) -> set[str | int]:
+    """Where a loop has no variable that tells its rounds apart, each export counts as a round."""
+    exports = (it for it in program.lineage() if it.kind == EXPORT and it.data.get("in_a_loop"))
+    return {it.data["loop"] or it.id for it in exports}
 
 
 def _forms(values: list[Value]) -> list[tuple[str, list[int] | None]]:

@@ -92,31 +92,34 @@ def variable_holding(fits: Callable[[object], bool]) -> str | None:
     return None
 
 
-def loop_variables() -> str:
-    """Returns what tells this round of the user's `for` loops from the others, such as `name='resnet18'`."""
-    found: dict[str, str] = {}
-    for frame in _users_frames():
-        for first, last, names in _loops_in("".join(linecache.getlines(frame.f_code.co_filename))):
-            if first <= frame.f_lineno <= last:
-                found |= {name: _label_of(frame.f_locals.get(name)) for name in names}
-    return ", ".join(f"{name}={label}" for name, label in found.items() if label)
+def loop_variables() -> str | None:
+    """Returns what tells this round of the user's loops from the others, such as `name='resnet18'`.
+
+    It is empty where nothing does, as in a `while`, and None outside any loop.
+    """
+    around = [
+        {name: _label_of(frame.f_locals.get(name)) for name in names}
+        for frame in _users_frames()
+        for first, last, names in _loops_in("".join(linecache.getlines(frame.f_code.co_filename)))
+        if first <= frame.f_lineno <= last
+    ]
+    found = {name: label for labels in around for name, label in labels.items()}
+    return ", ".join(f"{name}={label}" for name, label in found.items() if label) if around else None
 
 
 @functools.lru_cache(maxsize=16)
 def _loops_in(text: str) -> list[tuple[int, int, list[str]]]:
     """Returns the first and last line of each loop, and its variables."""
     try:
-        loops = [it for it in ast.walk(ast.parse(text)) if isinstance(it, ast.For)]
+        loops = [it for it in ast.walk(ast.parse(text)) if isinstance(it, (ast.For, ast.While))]
     except (SyntaxError, ValueError):
         return []
-    return [
-        (
-            it.lineno,
-            it.end_lineno or 0,
-            [name.id for name in ast.walk(it.target) if isinstance(name, ast.Name)],
-        )
-        for it in loops
-    ]
+    return [(it.lineno, it.end_lineno or 0, _variables_of(it)) for it in loops]
+
+
+def _variables_of(loop: ast.For | ast.While) -> list[str]:
+    targets = ast.walk(loop.target) if isinstance(loop, ast.For) else ()
+    return [it.id for it in targets if isinstance(it, ast.Name)]
 
 
 def _label_of(value: object) -> str:

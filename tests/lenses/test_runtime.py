@@ -136,6 +136,22 @@ def test_an_earlier_round_of_a_loop_is_not_stale(session, tmp_path):
     assert not alarms(session)
 
 
+def test_an_earlier_round_of_a_while_loop_is_not_stale(session, tmp_path):
+    seeds = [1, 0]
+    while seeds:
+        (tmp_path / f"epoch{seeds[-1]}.pte").write_bytes(linear_program(seeds.pop()).buffer)
+    run_file(tmp_path / "epoch0.pte")
+    assert not alarms(session)
+
+
+def test_an_earlier_lowering_in_the_same_round_is_stale(session, tmp_path):
+    for name in ["model"]:
+        (tmp_path / f"{name}.pte").write_bytes(linear_program(seed=1).buffer)
+        (tmp_path / f"{name}-tuned.pte").write_bytes(linear_program(seed=2).buffer)
+    run_file(tmp_path / "model.pte")
+    assert [it.code for it in alarms(session)] == ["runtime.stale-program"]
+
+
 @pytest.mark.parametrize("is_from_an_earlier_run", [True, False])
 def test_the_file_of_another_model_is_not_stale(tmp_path, is_from_an_earlier_run):
     def write():
