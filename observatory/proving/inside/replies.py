@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._export.utils import _compiling_state_context
 from torch.overrides import TorchFunctionMode
 
 from observatory.pipeline.judging.measure import leaves
@@ -117,11 +118,13 @@ def widened(inputs: Sequence[Any]) -> list[Any]:
     return [it.double() if is_float(it) else it for it in inputs]
 
 
-@contextlib.contextmanager
-def _conditions_of(form: Form) -> Iterator[None]:
-    torch.compiler._is_exporting_flag = torch.compiler._is_compiling_flag = form is Form.EXPORTING
-    with _WithoutDropout() if form in (Form.EVALUATING, Form.WIDENED) else contextlib.nullcontext():
-        yield
+def _conditions_of(form: Form) -> contextlib.AbstractContextManager[object]:
+    conditions: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+    if form is Form.EXPORTING:
+        conditions = _compiling_state_context()  # This is how export itself makes `is_exporting()` true.
+    elif form in (Form.EVALUATING, Form.WIDENED):
+        conditions = _WithoutDropout()
+    return conditions
 
 
 class _WithoutDropout(TorchFunctionMode):
