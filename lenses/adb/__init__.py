@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from observatory.formats import simple_adb
 from observatory.formats.shell import POSITION_OF_CWD, POSITION_OF_SHELL, words_of
 from observatory.lens import (
     Call,
@@ -42,7 +43,7 @@ from .mirror import DeviceMirror
 from .output import OutputFilter
 from .probes import Prober
 
-_SIMPLE_ADB = "executorch.backends.qualcomm.export_utils:SimpleADB"
+_TRANSFERS = ("push", "pull", "pull_etdump", "pull_debug_output", "pull_heap_output")
 _NEED_A_DEVICE = ("push", "pull", "shell", "exec-out")
 _ATTEMPTS_TO_IDENTIFY = 3
 """A device that does not answer costs a time-out each time that it is asked."""
@@ -90,23 +91,25 @@ class AdbLens(Lens):
         if step.parent is None and step.kind != DEVICE:
             self._group = None
 
-    @hook(f"{_SIMPLE_ADB}.execute")
+    @hook(*simple_adb.methods("execute"), optional=True)
     def execute(self, call: Call) -> Hook:
+        if not simple_adb.uses_adb(call.instance):
+            return
         step = self._inference(call.instance.device_id)
         with step:
             step.live["adb"] = call.instance
             yield
 
-    @hook(*(f"{_SIMPLE_ADB}.{name}" for name in ("push", "pull", "pull_etdump", "pull_debug_output")))
-    @hook(f"{_SIMPLE_ADB}.pull_heap_output", optional=True)
+    @hook(*simple_adb.methods(*_TRANSFERS), optional=True)
     def transfer(self, call: Call) -> Hook:
         name = call.function.__name__
-        if name == "push" and getattr(call.instance, "skip_push", False):
+        is_skipped = name == "push" and getattr(call.instance, "skip_push", False)
+        if is_skipped or not simple_adb.uses_adb(call.instance):
             return
         with self.step("device", f"adb.{name}", kind=TRANSFER):
             yield
 
-    @hook(f"{_SIMPLE_ADB}._adb")
+    @hook(*simple_adb.COMMAND_RUNNERS, optional=True)
     def direct(self, call: Call) -> Hook:
         self._latest = None
         try:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from observatory.formats import simple_adb
 from observatory.pipeline.editing import SourceWriter, sorted_imports
 from observatory.pipeline.running import AdbRunner
 
@@ -38,9 +39,9 @@ _ON_THE_HOST = """def execute(pte, inputs, expected):
 _ON_THE_DEVICE = """def execute(pte, inputs, expected):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "repro.pte").write_bytes(pte)
-        adb = SimpleADB({config}, f"{{folder}}/repro.pte", {workspace!r}, runner={runner!r})
+        adb = {name}({config}, f"{{folder}}/repro.pte", {workspace!r}, runner={runner!r})
         adb.push(inputs=[inputs])
-        adb.execute(output_callback=lambda result: print(result.stdout))
+        adb.execute()
         adb.pull(folder)
         files = [next(Path(folder).rglob(f"output_0_{{index}}.raw")) for index in range(len(expected))]
         raw = [bytearray(file.read_bytes()) for file in files]
@@ -196,7 +197,8 @@ def _execute(device: AdbRunner | None, writer: SourceWriter) -> str:
         writer.imported("executorch.runtime", "Runtime")
         return _ON_THE_HOST
     writer.imports |= {"import tempfile", "from pathlib import Path"}
-    writer.imported("executorch.backends.qualcomm.export_utils", "SimpleADB")
+    name, config = simple_adb.installed().__name__, writer.expression(device.config)
+    writer.imported(simple_adb.MODULE, name)
     return _ON_THE_DEVICE.format(
-        config=writer.expression(device.config), workspace=device.workspace, runner=device.executable
+        name=name, config=config, workspace=device.workspace, runner=device.executable
     )

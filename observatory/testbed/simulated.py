@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from observatory.formats import simple_adb
 from observatory.testbed.phone.state import RUNNER, WRITABLE, Phone
 from observatory.testbed.qnn_sdk import name_loaded_libraries, qnn
 
@@ -89,7 +90,7 @@ class Device:
     ) -> Any:
         """Returns a `SimpleADB` for this device. Other keywords go to it or to its `QnnConfig`."""
         self._require_open()
-        from executorch.backends.qualcomm.export_utils import QnnConfig, SimpleADB
+        from executorch.backends.qualcomm.export_utils import QnnConfig
         from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
 
         paths = [os.fspath(path) for path in ([pte] if isinstance(pte, str | os.PathLike) else pte)]
@@ -99,7 +100,7 @@ class Device:
         if settings["soc_model"] not in QcomChipset.__members__:
             known = ", ".join(name for name in QcomChipset.__members__ if name != "UNKNOWN_SM")
             raise ValueError(f"ExecuTorch knows no SoC called {settings['soc_model']!r}; it knows {known}")
-        return SimpleADB(QnnConfig(**settings), paths, workspace, **own)
+        return simple_adb.installed()(QnnConfig(**settings), paths, workspace, **own)
 
     def inject(self, fault: Fault) -> None:
         """Make the next run of the runner meet this fault. After "throttle" it stays hot until `reset()`."""

@@ -16,6 +16,7 @@ from observatory.lens import Lens
 from observatory.lenses.hazards import Rule
 from observatory.views.source import lens_views, record_views
 from tests.support import device_model
+from tests.support.phones import HAS_A_BRIDGE
 
 
 class Listener(Lens):
@@ -71,11 +72,8 @@ def test_a_healthy_run_is_one_record_with_its_whole_story(rig, tmp_path, capfd):
     assert not alarms(session)
     first, second = session.find("inference")
     assert "Total 2 inference took" in first.log and is_part_of(first.log, streamed)
-    assert is_part_of(second.log, results[0].stdout) and results[0].args[:3] == [
-        "adb",
-        "-s",
-        rig.phone.serial,
-    ]
+    assert is_part_of(second.log, results[0] if HAS_A_BRIDGE else results[0].stdout)
+    assert HAS_A_BRIDGE or results[0].args[:3] == ["adb", "-s", rig.phone.serial]
     assert not first.children
     run = first.data
     assert (run["exit_code"], run["label"], run["method"]) == (0, "simulated", "forward")
@@ -106,7 +104,7 @@ def test_each_failure_gives_its_finding_and_the_same_exception(rig, tmp_path):
         ("watchdog", "adb.watchdog", "1007"),
     ]:
         phone.inject(fault)
-        with pytest.raises(RuntimeError, match=r"^adb command failed"):
+        with pytest.raises(RuntimeError, match=r"^(adb|device) command failed"):
             adb.execute()
         record = newest(session)
         assert (record.status, record.data["signal"]) == ("failed", "SIGABRT (exit code 134)")
@@ -142,7 +140,7 @@ def test_a_custom_command_that_fails_leaves_stale_outputs_too(rig, tmp_path):
     failed, stale = alarms(rig.session).values()
     assert (failed.title, stale.code) == ("A run failed: memory ran out", "adb.stale-outputs")
     with pytest.raises(RuntimeError):
-        rig.adb._adb(["shell", "exit 4"])
+        rig.adb.bridge.run("exit 4") if HAS_A_BRIDGE else rig.adb._adb(["shell", "exit 4"])
     assert alarms(rig.session)["adb.command-failed"].severity == "error"
 
 

@@ -7,9 +7,10 @@ import torch
 from packaging.version import Version
 from torch import nn
 
-needs_the_tracer = pytest.mark.skipif(
-    Version(version("executorch")) < Version("1.6"), reason="older runtimes have no event tracer"
-)
+EXECUTORCH = Version(version("executorch")).release[:2]
+
+needs_the_tracer = pytest.mark.skipif(EXECUTORCH < (1, 6), reason="older runtimes have no event tracer")
+mended_in_1_7 = pytest.mark.skipif(EXECUTORCH >= (1, 7), reason="ExecuTorch 1.7 no longer has this fault")
 
 
 class Net(nn.Module):

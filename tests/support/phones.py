@@ -8,6 +8,10 @@ import pytest
 from observatory.testbed import Device, Unavailable, qnn
 from observatory.testbed import phone as programs
 from tests.support import adbd
+from tests.support.models import EXECUTORCH
+
+HAS_A_BRIDGE = EXECUTORCH >= (1, 7)
+"""`SimpleADB` is then `Device`, whose callback is given only text, and only after a success."""
 
 
 class AdbdDevice(Device):

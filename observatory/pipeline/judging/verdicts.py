@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from observatory.formats import simple_adb
 from observatory.schema.failures import Failure
 from observatory.schema.gaps import FLOAT32, Gap, rank, worst
 
@@ -112,7 +113,7 @@ def raises_the_same(verdict: Verdict, failure: Failure) -> bool:
 
 def _device_error(verdict: Verdict) -> str:
     """SimpleADB raises the same exception for every failure, and the code is only in the output."""
-    on_a_device = verdict.failure and "adb command failed" in verdict.failure.cause.message
+    on_a_device = verdict.failure and verdict.failure.cause.message.startswith(simple_adb.FAILURES)
     return found[1] if on_a_device and (found := _ERROR_CODE.search(verdict.log)) else ""
 
 

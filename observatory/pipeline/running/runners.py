@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from observatory.formats import simple_adb
 from observatory.pipeline.backend import backend_named
 from observatory.pipeline.judging.measure import leaves
 from observatory.pipeline.running.emulator import emulate, needs_emulator
@@ -158,13 +159,11 @@ class AdbRunner:
             ]
 
     def _output_files(self, pte: bytes, inputs: list[tuple[Any, ...]]) -> dict[str, bytes]:
-        from executorch.backends.qualcomm.export_utils import SimpleADB
-
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "trial.pte")).write_bytes(pte)
-            adb = SimpleADB(self.config, str(path), self.workspace, runner=self.executable)
+            adb = simple_adb.installed()(self.config, str(path), self.workspace, runner=self.executable)
             adb.push(inputs=inputs)
-            adb.execute(output_callback=lambda result: print(result.stdout))
+            adb.execute()  # Since 1.7, a callback would swallow the output of a run that fails.
             adb.pull(folder)
             return {file.name: file.read_bytes() for file in Path(folder).rglob("output_*.raw")}
 
