@@ -265,6 +265,21 @@ SAMPLES = {
         "Quantize",
     ),
     "file-too-small": (ET + "Program data size 0 is too small (minimum 64)", "only 0", "Copy"),
+    "buffer-cut-short": (
+        ET + "Program size 9000000 from the header is larger than the 4000000 bytes of data",
+        "4 MB of 9 MB",
+        "again",
+    ),
+    "input-above-the-bound": (
+        ET + "Input 0 dimension 1 is 9 but its upper bound is 8.",
+        "dimension 1 of input 0 may be 8 at most, and was 9",
+        "`max`",
+    ),
+    "input-strides": (
+        ET + "Input 1 has strides that do not match the method's expected layout.",
+        "input 1 lies in memory in another order",
+        "`.contiguous()`",
+    ),
     "data-cut-short": (
         ET + "File size is too small; file may be corrupted or truncated. Expected 9000 from flat_tensor "
         "header, received 4000 from data loader",

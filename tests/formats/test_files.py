@@ -22,7 +22,7 @@ from observatory.views.source import record_views
 from tests.formats import lookup
 from tests.formats.lookup import IDS, export, tables
 from tests.support import device_model
-from tests.support.models import with_a_delegates_ptd
+from tests.support.models import EXECUTORCH, with_a_delegates_ptd
 
 BUG_REPORT = Path(__file__).parents[2] / "notebooks" / "bug-report"
 
@@ -127,7 +127,9 @@ def test_the_weights_that_only_a_delegate_needs_are_checked_too(made, tmp_path):
 def test_the_real_runtimes_log_is_placed_in_the_program(made):
     folder, _ = made
     (shape,) = alarms(native_log(folder, "long.txt", [torch.ones(9, dtype=torch.int64)]), folder / "net.pte")
-    assert "room for 8 elements was given 9" in shape.title
+    assert (
+        "room for 8 elements was given 9" if EXECUTORCH < (1, 7) else "8 at most, and was 9"
+    ) in shape.title
     assert shape.where.node == "input_0" and "takes int64[≤8]" in shape.detail
 
     log = native_log(folder, "index.txt", [IDS + 20])
@@ -200,10 +202,10 @@ def test_inspect_writes_what_the_name_of_its_output_says(tmp_path, capsys):
 
 def test_an_operator_that_no_library_has_is_found_before_any_run(made, tmp_path):
     (tmp_path / "odd.pte").write_bytes(
-        (made[0] / "net.pte").read_bytes().replace(b"aten::topk", b"aten::sort")
+        (made[0] / "net.pte").read_bytes().replace(b"aten::topk", b"aten::mode")
     )
     (finding,) = alarms(tmp_path / "odd.pte")
-    assert (finding.code, finding.where.op) == ("files.no-kernel", "aten.sort.values")
+    assert (finding.code, finding.where.op) == ("files.no-kernel", "aten.mode.values")
 
 
 def test_every_kernel_of_the_real_runtime_has_a_library():

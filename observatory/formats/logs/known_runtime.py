@@ -3,6 +3,7 @@
 from observatory.formats.logs.known_line import LESS_MEMORY, SAME_VERSION, KnownLine
 
 _EXPORTED_SHAPE = "Give the inputs the shapes that were exported, or export again with `dynamic_shapes`."
+_LARGER_BOUND = "Export with a larger `max` for that dynamic dimension, or pass a smaller input."
 _COPY_AGAIN = "Copy the file again, and compare its size with the original's."
 
 LOADING = [
@@ -63,6 +64,12 @@ LOADING = [
         _COPY_AGAIN,
     ),
     KnownLine(
+        "buffer-cut-short",
+        r"Program size (?P<whole_bytes>\d+) from the header is larger than the (?P<actual_bytes>\d+) bytes",
+        "the `.pte` is cut short: it has {actual_bytes} of {whole_bytes}",
+        _COPY_AGAIN,
+    ),
+    KnownLine(
         "read-past-the-end",
         r"File (?P<file>.+): offset \d+ \+ size \d+ > file_size_ (?P<actual_bytes>\d+)",
         "`{file}` is cut short at {actual_bytes}",
@@ -95,7 +102,8 @@ LOADING = [
     ),
     KnownLine(
         "missing-data",
-        r"no external \.ptd file was provided|external_data_map is null|Failed to get (constant data|metadata) for key",
+        r"no (?:external )?\.ptd (?:file|data) was provided|external_data_map is null"
+        r"|Failed to get (constant data|metadata) for key",
         "weights that the program keeps in a `.ptd` file were not found",
         "Pass the `.ptd` that was written with this `.pte`, as with `--data_path` for `executor_runner` or "
         "`--data_paths` for `llama_main`.",
@@ -120,7 +128,7 @@ LOADING = [
     ),
     KnownLine(
         "file-too-small",
-        r"(?:Program|FlatTensor) data size (?P<actual_bytes>\d+) is too small",
+        r"(?:Program|FlatTensor) data (?:size|is|of) (?P<actual_bytes>\d+) (?:is too small|bytes.* its header)",
         "the file has only {actual_bytes}, too little for a header",
         _COPY_AGAIN,
     ),
@@ -263,7 +271,19 @@ INPUTS = [
             "above-the-bound",
             r"bounded tensor with (?:a maximum )?capacity (?:of )?(?P<most>\d+) elements to (?P<given>\d+)",
             "a tensor with room for {most} elements was given {given}",
-            "Export with a larger `max` for that dynamic dimension, or pass a smaller input.",
+            _LARGER_BOUND,
+        ),
+        (
+            "input-above-the-bound",
+            r"Input (?P<input>\d+) dimension (?P<dim>\d+) is (?P<given>\d+) but its upper bound is (?P<most>\d+)",
+            "dimension {dim} of input {input} may be {most} at most, and was {given}",
+            _LARGER_BOUND,
+        ),
+        (
+            "input-strides",
+            r"Input (?P<input>\d+) has strides that do not match the method's expected layout",
+            "input {input} lies in memory in another order than the export's example did",
+            "Call `.contiguous()` on both the example and the input, and export again.",
         ),
         (
             "rank",
