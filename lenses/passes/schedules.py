@@ -6,6 +6,7 @@ import inspect
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from observatory.lens import Hook, ObservatoryError
@@ -32,8 +33,18 @@ def follow(manager: Any, schedule: Schedule) -> Hook:
 
     pairs = (pair for constraint in manager.constraints for pair in _pairs(constraint, members))
     schedule.constraints = list(dict.fromkeys((label(first), label(then)) for first, then in pairs))
+    if moved := _moved_last(manager, members):
+        schedule.moved_last, schedule.must_be_last = list(map(label, moved)), None
     yield
-    schedule.order = [label(member) for member in manager.passes]
+    schedule.order = schedule.as_run([label(member) for member in manager.passes])
+
+
+def _moved_last(manager: Any, members: list[Any]) -> list[Any]:
+    """Since ExecuTorch 1.7, QNN's manager moves some passes to the end. They are there from any order."""
+    if (move := getattr(manager, "_move_terminal_passes_to_end", None)) is None:
+        return []
+    ends = zip(move(members)[::-1], move(members[::-1])[::-1], strict=True)
+    return [one for one, _ in takewhile(lambda pair: pair[0] is pair[1], ends)][::-1]
 
 
 def _pairs(constraint: Any, members: list[Any]) -> Iterator[tuple[Any, Any]]:

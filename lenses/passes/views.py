@@ -55,9 +55,8 @@ def of_record(session: Session, record: Record) -> Iterator[View]:
 
 def what_if(session: Session, record: Record, edges: list[Edge]) -> Order:
     recorded = record.read(Schedule)
-    return _order(
-        session, record, replace(recorded, constraints=edges, order=solve(recorded.passes, edges)), recorded
-    )
+    order = recorded.as_run(solve(recorded.passes, edges))
+    return _order(session, record, replace(recorded, constraints=edges, order=order), recorded)
 
 
 def _state(run: Record) -> _State:
@@ -215,6 +214,8 @@ def _runs_of(session: Session, record: Record, schedule: Schedule) -> dict[str, 
 
 
 def _why(name: str, schedule: Schedule) -> str:
+    if name in schedule.moved_last and name not in schedule.inactive:
+        return f"`{schedule.manager}` moves it to the end, whatever the constraints say."
     known = [edge for edge in schedule.constraints if set(edge) <= set(schedule.order)]
     after = sorted((first for first, then in known if then == name), key=schedule.order.index)
     before = [then for first, then in known if first == name]

@@ -38,6 +38,12 @@ class Schedule:
     """This gives the module from which each pass can be imported."""
     replaced_at: dict[str, Where] = field(default_factory=dict)
     """This gives the user's line that replaced a pass's entry in the table."""
+    moved_last: list[str] = field(default_factory=list)
+    """The manager puts these at the end, in this order, wherever the solver has placed them."""
+
+    def as_run(self, solved: list[str]) -> list[str]:
+        """Returns the order that the manager makes of the solver's."""
+        return solved and [it for it in solved if it not in self.moved_last] + self.moved_last
 
     @property
     def dropped(self) -> list[Edge]:

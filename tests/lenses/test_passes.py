@@ -7,7 +7,7 @@ from torch.fx.passes.infra.pass_manager import PassManager, this_before_that_pas
 
 import observatory
 from observatory.views.source import ViewSource
-from tests.support.models import alarms, example, export, finding, qnn_spec, to_qnn
+from tests.support.models import alarms, example, export, finding, mended_in_1_7, qnn_spec, to_qnn
 
 
 class ReluToTanh(ExportPass):
@@ -110,6 +110,7 @@ def test_any_manager_with_constraints_has_its_schedule_recorded(session):
 
 
 @pytest.mark.qnn
+@mended_in_1_7
 def test_the_sharded_schedule_is_explained_and_can_be_mended_without_lowering(record_case):
     session = observatory.open(record_case("sharded_pass_order"))[-1]
     found = finding(session, "passes.dropped-constraint")
@@ -143,6 +144,15 @@ def test_a_dropped_constraint_that_nothing_asserts_is_a_warning(session):
     assert found.severity == "warning" and "FoldQDQ → FixedLinearKeepDim" in found.title
     order = session.view("passes").to_frame("Schedule for forward")
     assert set(order["state"]) <= {"changed", "unchanged", "inactive"}
+
+
+@pytest.mark.qnn
+def test_the_schedule_has_the_order_in_which_the_passes_ran(session):
+    to_qnn(export(), None, qnn_spec())
+    order = session.view("passes").to_frame("Schedule for forward")
+    active = list(order["name"][order["state"] != "inactive"])
+    ran = [it.name for it in session.find("pass")]
+    assert len(active) > 30 and " ".join(active) in " ".join(ran)
 
 
 @pytest.mark.qnn
