@@ -13,7 +13,16 @@ from packaging.version import Version
 import observatory
 from tests.conftest import CASES, CURED, EXPECTED
 from tests.support import processes
-from tests.support.models import alarms
+from tests.support.models import alarms, mended_in_1_7
+
+MENDED_IN_1_7 = {
+    "htp_fp16_overflow",
+    "integer_remainder_sign",
+    "matmul_not_delegated",
+    "sharded_pass_order",
+    "signature_match",
+    "strided_example_input",
+}
 
 
 def cases(names=EXPECTED):
@@ -21,7 +30,8 @@ def cases(names=EXPECTED):
         needs_qnn = "qualcomm" in (CASES / f"{name}.py").read_text()
         is_too_old = Version(version("executorch")) < Version(EXPECTED[name].get("since", "0"))
         skip = pytest.mark.skipif(is_too_old, reason="this fault was seen with a newer ExecuTorch")
-        yield pytest.param(name, marks=[skip, *[pytest.mark.qnn] * needs_qnn])
+        mended = [mended_in_1_7] * (name in MENDED_IN_1_7)
+        yield pytest.param(name, marks=[skip, *mended, *[pytest.mark.qnn] * needs_qnn])
 
 
 def inside(finding, module):

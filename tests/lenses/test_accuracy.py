@@ -20,7 +20,7 @@ import observatory
 from observatory.analysis.programs import ladders
 from observatory.lens import ObservatoryError
 from tests.support import device_model, models
-from tests.support.models import Apply, Net, alarms, example, finding, load
+from tests.support.models import Apply, Net, alarms, example, finding, load, mended_in_1_7
 from tests.support.quantizing import ladder, noise, quantize, sqnr
 
 
@@ -129,6 +129,7 @@ def test_nested_integer_and_keyword_inputs_and_outputs(session):
     assert not session.findings
 
 
+@mended_in_1_7
 def test_each_method_has_its_own_ladder(session):
     edge = to_edge(
         {"right": models.export(), "wrong": models.export(Apply(lambda x: x * (torch.arange(-4, 4) % 3)))}

@@ -8,7 +8,7 @@ from executorch.exir.pass_base import ExportPass, PassResult
 from torch import nn
 
 from tests.support import models
-from tests.support.models import Apply, Net, alarms, example, finding, load
+from tests.support.models import Apply, Net, alarms, example, finding, load, mended_in_1_7
 from tests.support.quantizing import ladder, noise, qnn_quantizer, quantize
 
 
@@ -123,6 +123,7 @@ class Wrap(nn.Module):
         return self.table(self.index(ids)).relu_()
 
 
+@mended_in_1_7
 def test_a_portable_kernel_that_is_wrong_only_on_a_later_input(session):
     method = load(to_edge(torch.export.export(Wrap(), (torch.arange(3, 9),))).to_executorch())
     for first in (3, 4, 5, 6, 0):

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from tests.support import models
+from tests.support.models import mended_in_1_7
 from tests.support.quantizing import qnn_quantizer, quantize, sqnr
 
 pytestmark = pytest.mark.qnn
@@ -43,6 +44,7 @@ class MaskedMean(nn.Module):
         return (x * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
 
 
+@mended_in_1_7
 def test_poor_calibration_and_a_wrong_kernel_are_both_named(session):
     model, x = MaskedMean(), torch.randn(2, 12, 16)
     mask = (torch.arange(12) < torch.tensor([[5], [10]])).int()

@@ -328,7 +328,13 @@ def test_a_cache_is_not_state(session):
             "eager-mode quantization",
         ),
         (lambda: Apply(lambda x: torch.from_numpy(x.numpy())), "NumPy"),
-        (lambda: torch.jit.script(nn.ReLU()), "TorchScript"),
+        pytest.param(
+            lambda: torch.jit.script(nn.ReLU()),
+            "TorchScript",
+            marks=pytest.mark.skipif(
+                not hasattr(torch.jit, "script"), reason="torch 2.16 has no TorchScript"
+            ),
+        ),
     ],
 )
 def test_what_export_cannot_take_is_named(session, make, named):

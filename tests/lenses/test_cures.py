@@ -16,7 +16,7 @@ from observatory.lens import Finding, Lens, SetArgument, pipeline_of, trial
 from observatory.lenses.cures.decomposing import decomposed
 from tests.support import models
 from tests.support.advice import pasted
-from tests.support.models import Apply, Net, alarms, example, load
+from tests.support.models import Apply, Net, alarms, example, load, mended_in_1_7
 from tests.support.quantizing import noise, quantize, xnnpack_quantizer
 
 
@@ -34,6 +34,7 @@ def test_a_healthy_run_starts_no_trial(session):
     assert not session.fix() and "nothing to fix" in repr(session.fix())
 
 
+@mended_in_1_7
 def test_a_wrong_kernel_is_gone_around_and_the_printed_code_works(session):
     model, inputs = Apply(lambda x: x % 8).eval(), (torch.arange(12) - 9,)
     exported = torch.export.export(model, inputs)

@@ -12,7 +12,7 @@ import observatory
 from observatory.lens import Edit, Finding, SetArgument, isolated, pipeline_of, trial
 from observatory.lenses.cures.inputs import holds_every_value
 from tests.support import models
-from tests.support.models import Apply, Net, alarms, example, load
+from tests.support.models import Apply, Net, alarms, example, load, mended_in_1_7
 from tests.support.quantizing import noise, quantize, xnnpack_quantizer
 
 
@@ -138,6 +138,7 @@ def test_calibrating_on_the_example_is_a_guess(tmp_path):
     assert "prepared(*inputs)" in cure.fix and "real inputs" in cure.supposes
 
 
+@mended_in_1_7
 def test_a_probe_that_dies_of_another_error_says_nothing(tmp_path):
     """With static shapes the second call is refused. That is no sign of the wrong remainder in the first."""
 

@@ -6,7 +6,7 @@ from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, Par
 from torch import nn
 
 import observatory
-from tests.support.models import Apply, alarms, export, finding, to_qnn, to_xnnpack
+from tests.support.models import Apply, alarms, export, finding, mended_in_1_7, to_qnn, to_xnnpack
 
 
 class ToyBackend(BackendDetails):
@@ -44,6 +44,7 @@ def test_a_healthy_transformer_has_fallbacks_with_reasons_and_no_warning(record_
     assert left["% of work"].sum() < 10
 
 
+@mended_in_1_7
 def test_a_product_with_a_weight_is_told_to_use_linear(record_case):
     found = finding(observatory.open(record_case("matmul_not_delegated")), "delegation.costly-fallback")
     assert "static param" in found.detail and "functional.linear" in found.fix
@@ -108,6 +109,7 @@ def test_a_partitioner_that_fails_is_traced_to_its_node(session):
     assert found.title.startswith("Partitioning failed") and found.where.module == "mix.1"
 
 
+@mended_in_1_7
 def test_a_weight_that_a_parametrization_computes_is_named(session):
     convolution = nn.utils.parametrizations.weight_norm(nn.Conv1d(16, 16, 7))
     to_xnnpack(torch.export.export(nn.Sequential(convolution, nn.ReLU()).eval(), (torch.randn(1, 16, 200),)))

@@ -18,7 +18,7 @@ import observatory
 from observatory import ObservatoryError
 from observatory.lenses.precision import _Progress
 from tests.support import processes
-from tests.support.models import finding, load
+from tests.support.models import EXECUTORCH, finding, load
 from tests.support.quantizing import noise, qnn_quantizer, quantize, sqnr, xnnpack_quantizer
 
 
@@ -280,6 +280,7 @@ def test_bad_requests_name_their_cause(session):
 
 
 @pytest.mark.qnn
+@pytest.mark.xfail(EXECUTORCH >= (1, 7), reason="a layer in blocks becomes a convolution", strict=True)
 def test_qnn_keeps_the_users_submodule_configs_and_blocks(session):
     from executorch.backends.qualcomm.quantizer.quantizer import ModuleQConfig, QuantDtype
 

@@ -19,7 +19,18 @@ from observatory.lenses.reduce import Irreducible, output
 from observatory.lenses.reduce.search import smaller_and_smaller
 from tests.conftest import CASES
 from tests.support import processes
-from tests.support.models import Apply, Net, alarms, example, export, finding, load, qnn_spec, to_qnn
+from tests.support.models import (
+    Apply,
+    Net,
+    alarms,
+    example,
+    export,
+    finding,
+    load,
+    mended_in_1_7,
+    qnn_spec,
+    to_qnn,
+)
 
 
 @pytest.fixture
@@ -78,6 +89,7 @@ def test_the_script_carries_the_users_pass_and_exits_0_once_the_fault_is_gone(se
     assert subprocess.run([sys.executable, mended]).returncode == 0
 
 
+@mended_in_1_7
 def test_a_fault_that_only_the_executed_input_shows_is_reduced(session, tmp_path, unverified):
     model = nn.Sequential(Apply(lambda x: x + 1), Apply(lambda x: x % 8), Apply(lambda x: x * 2)).eval()
     method = load(to_edge(torch.export.export(model, (torch.arange(12),))).to_executorch())
@@ -86,6 +98,7 @@ def test_a_fault_that_only_the_executed_input_shows_is_reduced(session, tmp_path
     assert session.reduce(folder=tmp_path / "out", bracket=False).ops == ["aten.remainder.Scalar"]
 
 
+@mended_in_1_7
 def test_a_fault_that_needs_the_strides_of_the_example_is_reduced(session, tmp_path, unverified):
     model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh()).eval(), torch.randn(1, 3, 8, 8).transpose(2, 3)
     edge = to_edge_transform_and_lower(torch.export.export(model, (x,)), partitioner=[XnnpackPartitioner()])
@@ -257,7 +270,9 @@ def test_a_trial_can_run_on_a_device(session, simulated, tmp_path, unverified):
         session.reduce(alarms(session)[0], tmp_path / "out")
     simulated.inject("watchdog")
     result = session.reduce(alarms(session)[0], tmp_path / "out", bracket=False, trials=1)
-    assert result.symptom == "raises (device error 1007)" and "SimpleADB(QnnConfig(" in result.script
+    assert (
+        result.symptom == "raises (device error 1007)" and f"{type(adb).__name__}(QnnConfig(" in result.script
+    )
 
 
 def test_what_cannot_be_reduced_says_why(session, tmp_path):

@@ -16,7 +16,7 @@ from observatory.pipeline.running.timing import time_side_by_side
 from observatory.pipeline.samples import Sample
 from tests.lenses.test_precision import on_xnnpack, with_a_loud_channel
 from tests.support import processes
-from tests.support.models import finding, needs_the_tracer
+from tests.support.models import finding, mended_in_1_7, needs_the_tracer
 from tests.support.quantizing import noise, quantize, sqnr
 
 HEAD = """\
@@ -197,6 +197,7 @@ def test_convolutions_are_quantized_too_and_a_size_out_of_reach_says_what_is_lef
 
 
 @needs_the_tracer
+@mended_in_1_7
 def test_constant_work_is_folded_to_reach_a_time_and_nothing_is_quantized(session, tmp_path):
     model = """\
     class Adapted(nn.Module):

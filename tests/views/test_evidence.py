@@ -11,6 +11,7 @@ import observatory
 from observatory import cli
 from observatory.views.markdown import session_markdown
 from observatory.views.source import ViewSource
+from tests.support.models import mended_in_1_7
 
 _TWO_PAGES = 8000
 
@@ -27,6 +28,7 @@ def test_markdown_of_a_run_with_no_finding_still_has_the_layers(record_case):
     assert "no findings" in text and "The layers that stand out" in text
 
 
+@mended_in_1_7
 def test_the_copy_of_a_finding_has_its_consequence_and_the_backends_words(record_case):
     outline = ViewSource([observatory.open(record_case("signature_match"))[-1]]).outline()
     text = outline["sessions"][0]["findings"][0]["markdown"]
