@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import linecache
 import re
 import sys
@@ -11,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
 
-from observatory.recording.sites import display_name, is_users
+from observatory.recording.sites import display_name, end_of_call, is_users
 from observatory.schema.findings import Where
 
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
@@ -111,7 +110,7 @@ def here() -> Place | None:
             if timed_line:  # That code is a string in this line's magic.
                 frames.append(Frame(frame.f_code.co_filename, line + timed_line - 1))
             else:
-                frames.append(Frame(frame.f_code.co_filename, line, _end_of_call(frame)))
+                frames.append(Frame(frame.f_code.co_filename, line, end_of_call(frame)))
             timed_line = 0
             is_the_script = frame.f_code.co_name == "<module>" and _package_of(frame) == "__main__"
             if is_the_script or len(frames) == _MOST_FRAMES:  # Above the script is only what started it.
@@ -123,10 +122,3 @@ def here() -> Place | None:
 
 def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def _end_of_call(frame: FrameType) -> tuple[int, int] | None:
-    if sys.version_info < (3, 11):
-        return None
-    _, line, _, column = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-    return None if line is None or column is None else (line, column)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 import functools
+import itertools
 import linecache
 import os
 import re
@@ -19,6 +20,8 @@ from observatory.schema.failures import Site
 
 _LIBRARIES = frozenset({"observatory", "torch", "torchao", "executorch", "wrapt"}) | sys.stdlib_module_names
 _LIBRARY_FILE = re.compile(r"(^|-packages/)(torch|torchao)/|^<(?!ipython|stdin|string)|/executorch/exir/")
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_END_OF_LINE = sys.maxsize
 _LABEL = re.compile(r"[\w./:+-]{1,60}", re.ASCII)
 _HOOKS = vars(hooks)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in ([^\n]+)\n(?!\s*File ")[ \t]*([^\n]*)')
@@ -92,6 +95,14 @@ def variable_holding(fits: Callable[[object], bool]) -> str | None:
     return None
 
 
+def end_of_call(frame: FrameType) -> tuple[int, int] | None:
+    """Returns the line and column at which the call that a frame is making ends."""
+    if sys.version_info < (3, 11):
+        return None
+    _, line, _, column = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    return None if line is None or column is None else (line, column)
+
+
 def loop_variables() -> str | None:
     """Returns what tells this round of the user's loops from the others, such as `name='resnet18'`.
 
@@ -100,26 +111,38 @@ def loop_variables() -> str | None:
     around = [
         {name: _label_of(frame.f_locals.get(name)) for name in names}
         for frame in _users_frames()
-        for first, last, names in _loops_in("".join(linecache.getlines(frame.f_code.co_filename)))
-        if first <= frame.f_lineno <= last
+        for names in _loops_around(frame)
     ]
     found = {name: label for labels in around for name, label in labels.items()}
     return ", ".join(f"{name}={label}" for name, label in found.items() if label) if around else None
 
 
+def _loops_around(frame: FrameType) -> list[list[str]]:
+    """Returns the variables of each loop that a frame is in."""
+    at = end_of_call(frame) or (frame.f_lineno, _END_OF_LINE)
+    loops = _loops_in("".join(linecache.getlines(frame.f_code.co_filename)))
+    return [names for first, last, names in loops if first <= at <= last]
+
+
 @functools.lru_cache(maxsize=16)
-def _loops_in(text: str) -> list[tuple[int, int, list[str]]]:
-    """Returns the first and last line of each loop, and its variables."""
+def _loops_in(text: str) -> list[tuple[tuple[int, int], tuple[int, int], list[str]]]:
+    """Returns where each loop or comprehension begins and ends, and its variables."""
     try:
-        loops = [it for it in ast.walk(ast.parse(text)) if isinstance(it, (ast.For, ast.While))]
+        nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError):
         return []
-    return [(it.lineno, it.end_lineno or 0, _variables_of(it)) for it in loops]
+    return [
+        ((it.lineno, it.col_offset), _end_of(it), _variables_of(it)) for it in nodes if isinstance(it, _LOOPS)
+    ]
 
 
-def _variables_of(loop: ast.For | ast.While) -> list[str]:
-    targets = ast.walk(loop.target) if isinstance(loop, ast.For) else ()
-    return [it.id for it in targets if isinstance(it, ast.Name)]
+def _end_of(loop: ast.stmt | ast.expr) -> tuple[int, int]:
+    return loop.end_lineno or 0, _END_OF_LINE if isinstance(loop, ast.stmt) else loop.end_col_offset or 0
+
+
+def _variables_of(loop: ast.AST) -> list[str]:
+    targets = [it.target for it in getattr(loop, "generators", [loop]) if hasattr(it, "target")]
+    return [it.id for target in targets for it in ast.walk(target) if isinstance(it, ast.Name)]
 
 
 def _label_of(value: object) -> str:

@@ -144,6 +144,19 @@ def test_an_earlier_round_of_a_while_loop_is_not_stale(session, tmp_path):
     assert not alarms(session)
 
 
+def test_an_earlier_round_of_a_comprehension_is_not_stale(session, tmp_path):
+    programs = {seed: linear_program(seed).buffer for seed in (1, 2)}
+    (tmp_path / "best.pte").write_bytes(programs[1])
+    run_file(tmp_path / "best.pte")
+    assert not alarms(session)
+    assert [it.data["loop"] for it in session.find("export")] == ["seed=1", "seed=2"]
+
+
+def test_a_comprehension_among_the_arguments_is_no_loop_around_the_export(session):
+    torch.export.export(nn.Linear(4, 4), tuple(torch.ones(size) for size in [4]))
+    assert not session.find("export")[0].data["in_a_loop"]
+
+
 def test_an_earlier_lowering_in_the_same_round_is_stale(session, tmp_path):
     for name in ["model"]:
         (tmp_path / f"{name}.pte").write_bytes(linear_program(seed=1).buffer)
