@@ -5,6 +5,7 @@ import torch
 
 from observatory.views.prose import blocks
 from observatory.views.source import ViewSource
+from tests.support.models import mended_in_1_7
 
 QNN = """
 import torch
@@ -57,6 +58,7 @@ def attempt(notebook, cell):
 
 
 @pytest.mark.qnn
+@mended_in_1_7
 def test_a_dropped_constraint_names_its_line_and_trying_an_order_records_nothing(notebook):
     notebook.run("%observatory start accuracy.enabled=false")
     notebook.run(TABLE)
