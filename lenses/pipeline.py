@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from observatory import confinement
-from observatory.formats import simple_adb
 from observatory.lens import Call, Hook, Lens, Step, hook, programs_in
-from observatory.pipeline import EXIR, backends
+from observatory.pipeline import EXIR, backends, simple_adb
 from observatory.pipeline.keeping import PIPELINE_KEPT, forget_tracker, has_tracker, tracker_of
 from observatory.schema.export import EXPORT
 from observatory.schema.lowering import LOWERING
@@ -155,7 +154,7 @@ class PipelineLens(Lens):
             yield from self._outermost()
             self.tracker.calls.note(call.instance, made_by, is_set_up=True)
 
-    @hook(*simple_adb.methods("__init__"), optional=True)
+    @hook(simple_adb.method("__init__"), optional=True)
     def meet_device(self, call: Call) -> Hook:
         yield
         if hasattr(call.instance, "qnn_config"):

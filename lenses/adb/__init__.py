@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from observatory.formats import simple_adb
 from observatory.formats.shell import POSITION_OF_CWD, POSITION_OF_SHELL, words_of
 from observatory.lens import (
     Call,
@@ -29,6 +28,7 @@ from observatory.lens import (
     hook,
 )
 from observatory.lens_internals import latency_metrics, latency_scores, secrets_of
+from observatory.pipeline import simple_adb
 from observatory.schema.children import MISSED
 from observatory.schema.device import COMMAND, DEVICE, TRANSFER, Command, DeviceInference
 from observatory.schema.inference import INFERENCE
@@ -43,7 +43,6 @@ from .mirror import DeviceMirror
 from .output import OutputFilter
 from .probes import Prober
 
-_TRANSFERS = ("push", "pull", "pull_etdump", "pull_debug_output", "pull_heap_output")
 _NEED_A_DEVICE = ("push", "pull", "shell", "exec-out")
 _ATTEMPTS_TO_IDENTIFY = 3
 """A device that does not answer costs a time-out each time that it is asked."""
@@ -91,7 +90,7 @@ class AdbLens(Lens):
         if step.parent is None and step.kind != DEVICE:
             self._group = None
 
-    @hook(*simple_adb.methods("execute"), optional=True)
+    @hook(simple_adb.method("execute"))
     def execute(self, call: Call) -> Hook:
         if not simple_adb.uses_adb(call.instance):
             return
@@ -100,7 +99,8 @@ class AdbLens(Lens):
             step.live["adb"] = call.instance
             yield
 
-    @hook(*simple_adb.methods(*_TRANSFERS), optional=True)
+    @hook(*map(simple_adb.method, ("push", "pull", "pull_etdump", "pull_debug_output")))
+    @hook(simple_adb.method("pull_heap_output"), optional=True)
     def transfer(self, call: Call) -> Hook:
         name = call.function.__name__
         is_skipped = name == "push" and getattr(call.instance, "skip_push", False)
@@ -109,7 +109,7 @@ class AdbLens(Lens):
         with self.step("device", f"adb.{name}", kind=TRANSFER):
             yield
 
-    @hook(*simple_adb.COMMAND_RUNNERS, optional=True)
+    @hook(simple_adb.COMMAND_RUNNER)
     def direct(self, call: Call) -> Hook:
         self._latest = None
         try:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from observatory.formats import simple_adb
+from observatory.pipeline import simple_adb
 from observatory.pipeline.editing import SourceWriter, sorted_imports
 from observatory.pipeline.running import AdbRunner
 

@@ -54,6 +54,7 @@ def hook(*targets: str, optional: bool = False) -> Callable[[F], F]:
     """Run a lens's generator method around every call of each `"package.module:Class.function"`.
 
     A target that has moved is reported as a note, unless it is `optional`: one that only some versions have.
+    One that was renamed is `"module:Old.function|New.function"`, and the first that exists is taken.
     """
 
     def mark(method: F) -> F:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -84,10 +85,18 @@ def wrap(function: Any, subscribers: Callable[[], list[Subscription] | None]) ->
 
 def resolve(module: ModuleType, target: HookTarget) -> tuple[Any, str]:
     """Returns the owner and name of a target, and raises AttributeError if it has moved."""
-    *path, name = target.attribute.split(".")
+    *earlier, latest = target.attribute.split("|")
+    for attribute in earlier:
+        with contextlib.suppress(AttributeError):
+            return _owner_and_name(module, attribute)
+    return _owner_and_name(module, latest)
+
+
+def _owner_and_name(module: ModuleType, attribute: str) -> tuple[Any, str]:
+    *path, name = attribute.split(".")
     owner = functools.reduce(getattr, path, module)
     if not callable(getattr(owner, name)):
-        raise AttributeError(f"{target} is not callable")
+        raise AttributeError(f"{module.__name__}:{attribute} is not callable")
     return owner, name
 
 

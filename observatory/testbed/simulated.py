@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from observatory.formats import simple_adb
+from observatory.pipeline import simple_adb
 from observatory.testbed.phone.state import RUNNER, WRITABLE, Phone
 from observatory.testbed.qnn_sdk import name_loaded_libraries, qnn
 

@@ -209,7 +209,13 @@ def test_under_strict_a_lenss_failure_is_raised():
 
 
 @pytest.mark.parametrize(
-    "target", ["tests.support.toy:gone", "tests.support.toy:Gone.run", "tests.support.gone:work"]
+    "target",
+    [
+        "tests.support.toy:gone",
+        "tests.support.toy:Gone.run",
+        "tests.support.gone:work",
+        "tests.support.toy:gone|Gone.run",
+    ],
 )
 @pytest.mark.parametrize("optional", [False, True])
 def test_a_target_that_has_moved_is_a_note_unless_optional(target, optional):
@@ -219,6 +225,14 @@ def test_a_target_that_has_moved_is_a_note_unless_optional(target, optional):
     assert [(it.code, target in it.detail) for it in session.findings] == [("session.hook-missing", True)] * (
         not optional
     )
+
+
+@pytest.mark.parametrize("names", ["Gone.run|work", "work|gone", "work|Machine.run"])
+def test_of_a_renamed_target_the_first_name_that_exists_is_hooked(names):
+    with toy.alone(None, lens_with(recording, f"tests.support.toy:{names}")) as session:
+        toy.work()
+        toy.Machine().run(1)
+    assert session.count("probe") == 1 and not session.findings
 
 
 def test_mistakes_in_a_hook_are_named():

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from observatory.formats import simple_adb
+from observatory.pipeline import simple_adb
 from observatory.schema.failures import Failure
 from observatory.schema.gaps import FLOAT32, Gap, rank, worst
 

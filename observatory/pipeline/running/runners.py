@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from observatory.formats import simple_adb
+from observatory.pipeline import simple_adb
 from observatory.pipeline.backend import backend_named
 from observatory.pipeline.judging.measure import leaves
 from observatory.pipeline.running.emulator import emulate, needs_emulator

@@ -6,9 +6,8 @@ import importlib
 from typing import Any
 
 MODULE = "executorch.backends.qualcomm.export_utils"
-_NAMES = ("SimpleADB", "Device")
 
-COMMAND_RUNNERS = (f"{MODULE}:SimpleADB._adb", f"{MODULE}:ADB._exec")
+COMMAND_RUNNER = f"{MODULE}:SimpleADB._adb|ADB._exec"
 FAILURES = ("adb command failed", "device command failed")
 """The message for any command that fails begins with one of these."""
 
@@ -19,9 +18,9 @@ def installed() -> Any:
     return getattr(module, "SimpleADB", None) or module.Device
 
 
-def methods(*names: str) -> list[str]:
-    """Returns the hook targets of these methods in every version."""
-    return [f"{MODULE}:{owner}.{name}" for owner in _NAMES for name in names]
+def method(name: str) -> str:
+    """Returns the hook target of one of its methods."""
+    return f"{MODULE}:SimpleADB.{name}|Device.{name}"
 
 
 def uses_adb(instance: object) -> bool:
