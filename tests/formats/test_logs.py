@@ -297,3 +297,15 @@ def test_any_text_is_read_and_what_is_kept_of_it_reads_the_same(text):
         reading = read(run.lines)
         assert explain(reading).words
         assert read(lines_of("\n".join(line.raw for line in run.lines))).failed == reading.failed
+
+
+@pytest.mark.parametrize(
+    "line, name",
+    [
+        ("Program data is 20 bytes, shorter than the 64 bytes read for its header", "file-too-small"),
+        ("FlatTensor data of 20 bytes is shorter than the 64 bytes read for its header", "file-too-small"),
+        ("Tensor head.weight is in a .ptd file, but no .ptd data was provided", "missing-data"),
+    ],
+)
+def test_a_line_that_executorch_1_7_words_anew_is_known(line, name):
+    assert reading_of(f"{ET}{line}\n{FATAL}").causes[0].known.name == name

@@ -104,7 +104,9 @@ def test_each_failure_gives_its_finding_and_the_same_exception(rig, tmp_path):
         ("watchdog", "adb.watchdog", "1007"),
     ]:
         phone.inject(fault)
-        with pytest.raises(RuntimeError, match=r"^(adb|device) command failed"):
+        with pytest.raises(
+            RuntimeError, match="^device command failed" if HAS_A_BRIDGE else "^adb command failed"
+        ):
             adb.execute()
         record = newest(session)
         assert (record.status, record.data["signal"]) == ("failed", "SIGABRT (exit code 134)")

@@ -31,6 +31,7 @@ from tests.support.models import (
     qnn_spec,
     to_qnn,
 )
+from tests.support.phones import HAS_A_BRIDGE
 
 
 @pytest.fixture
@@ -270,9 +271,8 @@ def test_a_trial_can_run_on_a_device(session, simulated, tmp_path, unverified):
         session.reduce(alarms(session)[0], tmp_path / "out")
     simulated.inject("watchdog")
     result = session.reduce(alarms(session)[0], tmp_path / "out", bracket=False, trials=1)
-    assert (
-        result.symptom == "raises (device error 1007)" and f"{type(adb).__name__}(QnnConfig(" in result.script
-    )
+    assert result.symptom == "raises (device error 1007)"
+    assert ("Device(QnnConfig(" if HAS_A_BRIDGE else "SimpleADB(QnnConfig(") in result.script
 
 
 def test_what_cannot_be_reduced_says_why(session, tmp_path):
