@@ -15,22 +15,13 @@ from tests.conftest import CASES, CURED, EXPECTED
 from tests.support import processes
 from tests.support.models import alarms, mended_in_1_7
 
-MENDED_IN_1_7 = {
-    "htp_fp16_overflow",
-    "integer_remainder_sign",
-    "matmul_not_delegated",
-    "sharded_pass_order",
-    "signature_match",
-    "strided_example_input",
-}
-
 
 def cases(names=EXPECTED):
     for name in names:
         needs_qnn = "qualcomm" in (CASES / f"{name}.py").read_text()
         is_too_old = Version(version("executorch")) < Version(EXPECTED[name].get("since", "0"))
         skip = pytest.mark.skipif(is_too_old, reason="this fault was seen with a newer ExecuTorch")
-        mended = [mended_in_1_7] * (name in MENDED_IN_1_7)
+        mended = [mended_in_1_7] * (EXPECTED[name].get("mended_in") == "1.7")
         yield pytest.param(name, marks=[skip, *mended, *[pytest.mark.qnn] * needs_qnn])
 
 

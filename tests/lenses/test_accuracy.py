@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 import weakref
-from importlib.metadata import version
 
 import pytest
 import torch
@@ -20,7 +19,7 @@ import observatory
 from observatory.analysis.programs import ladders
 from observatory.lens import ObservatoryError
 from tests.support import device_model, models
-from tests.support.models import Apply, Net, alarms, example, finding, load, mended_in_1_7
+from tests.support.models import EXECUTORCH, Apply, Net, alarms, example, finding, load, mended_in_1_7
 from tests.support.quantizing import ladder, noise, quantize, sqnr
 
 
@@ -306,7 +305,7 @@ def test_asked_for_with_no_samples_it_takes_the_calls_that_were_made(session):
     assert (asked.inputs, asked.rungs[-1].name) == ("3 inferences of yours", "runtime")
 
 
-@pytest.mark.skipif(version("executorch").startswith("1.4."), reason="its Runtime takes no .ptd file")
+@pytest.mark.skipif(EXECUTORCH == (1, 4), reason="its Runtime takes no .ptd file")
 def test_a_program_with_its_weights_in_a_ptd_is_run_on_the_users_samples(session):
     to_edge(models.export()).to_executorch(ExecutorchBackendConfig(external_constants=True))
     asked = session.accuracy(noise(3, 4, count=2))

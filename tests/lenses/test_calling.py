@@ -1,13 +1,11 @@
 """What the script gets from a program is what it would get from the model."""
 
-from importlib.metadata import version
-
 import pytest
 import torch
 from executorch.exir import to_edge
 from torch import nn
 
-from tests.support.models import alarms, load
+from tests.support.models import EXECUTORCH, alarms, load
 
 
 class Centred(nn.Module):
@@ -106,7 +104,7 @@ def test_a_stream_needs_one_loaded_program(session, reloads):
     assert ("calling.state-reset" in [it.code for it in alarms(session)]) == reloads
 
 
-@pytest.mark.skipif(version("executorch").startswith("1.4."), reason="its runtime always copies the outputs")
+@pytest.mark.skipif(EXECUTORCH == (1, 4), reason="its runtime always copies the outputs")
 @pytest.mark.parametrize("keep", [lambda it: it, lambda it: it[:4], torch.clone, torch.Tensor.tolist])
 def test_outputs_that_are_not_copied_may_not_be_kept(session, keep):
     method, kept = method_of(nn.ReLU(), torch.rand(8)), []

@@ -1,5 +1,3 @@
-from importlib.metadata import version
-
 import pytest
 import torch
 
@@ -8,8 +6,9 @@ from observatory.lens import ObservatoryError
 from observatory.views.source import record_views
 from observatory.views.trace import trace
 from tests.support import device_model, models
+from tests.support.models import EXECUTORCH
 
-NO_TRACER = version("executorch").startswith("1.4.")
+NO_TRACER = EXECUTORCH == (1, 4)
 traces = pytest.mark.skipif(NO_TRACER, reason="this wheel has no event tracer")
 
 

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from observatory.lenses.cures.recoding.values import with_tensors
 from observatory.lenses.cures.recoding.variables import FunctionVariables
 from observatory.patching.functions import Function
 from observatory.pipeline.places import Definition
-from tests.support.models import load
+from tests.support.models import EXECUTORCH, load
 
 INPUTS = [torch.arange(1.0, 13).reshape(6, 2) * scale for scale in (-3, -0.01, 0, 0.01, 0.2, 3)]
 
@@ -209,7 +208,7 @@ def test_len_still_takes_a_list_in_pytorch():
     assert module_of(new)([torch.ones(1)] * 2).item() == 0.5
 
 
-@pytest.mark.skipif(version("executorch").startswith("1.4."), reason="that runtime crashes on such a slice")
+@pytest.mark.skipif(EXECUTORCH == (1, 4), reason="that runtime crashes on such a slice")
 @pytest.mark.parametrize(("index", "is_a_guess"), [(":n", False), ("n:", False), ("n : n + 2", True)])
 def test_a_slice_beyond_its_bounds_is_right_or_is_called_a_guess(index, is_a_guess):
     old = function_with(f"n = x[0, 0].long().item()\nreturn x[{index}].sum(0)")

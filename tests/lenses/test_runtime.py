@@ -1,7 +1,6 @@
 import faulthandler
 import linecache
 import multiprocessing
-from importlib.metadata import version
 
 import pytest
 import torch
@@ -14,6 +13,7 @@ import observatory
 from observatory.analysis.scores import in_words, scores_of
 from tests.lenses.test_delegation import ToyPartitioner
 from tests.support.models import (
+    EXECUTORCH,
     Apply,
     alarms,
     example,
@@ -25,9 +25,7 @@ from tests.support.models import (
     with_a_delegates_ptd,
 )
 
-takes_a_ptd = pytest.mark.skipif(
-    version("executorch").startswith("1.4."), reason="its Runtime takes no .ptd file"
-)
+takes_a_ptd = pytest.mark.skipif(EXECUTORCH == (1, 4), reason="its Runtime takes no .ptd file")
 
 
 @pytest.fixture
